@@ -1,0 +1,1 @@
+//! Block formats of weights: layout, decoding and encoding.

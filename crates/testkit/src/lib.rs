@@ -1,0 +1,1 @@
+//! Tiny generated models and the back-end conformance suite.
