@@ -114,6 +114,14 @@ impl Format {
     pub const fn needs_importance(self) -> bool {
         matches!(self, Self::IQ1_S | Self::IQ2_XXS | Self::IQ2_XS)
     }
+
+    #[track_caller]
+    pub(crate) fn check_lengths(self, weights: usize, bytes: usize) {
+        assert!(
+            weights.is_multiple_of(self.block_len()) && bytes == self.row_bytes(weights),
+            "{weights} weights and {bytes} bytes are not the same whole number of {self} blocks"
+        );
+    }
 }
 
 impl fmt::Display for Format {
