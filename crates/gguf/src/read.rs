@@ -1,0 +1,98 @@
+//! Parses one file, and says what it is when it is not GGUF.
+
+use std::path::Path;
+
+use crate::wire::Reader;
+use crate::{Bytes, Error, MAGIC, Metadata, Tensor, TensorInfo, shards, tensor};
+
+/// A model's metadata and tensors.
+#[derive(Clone, Debug, Default)]
+pub struct Gguf {
+    /// Keys and values, in file order.
+    pub metadata: Metadata,
+    /// Tensors, in file order.
+    pub tensors: Vec<Tensor>,
+}
+
+impl Gguf {
+    /// Maps a file, or a whole set of shards given its first. A joined set has no `split.*` keys.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        shards::join(Self::open_one(path)?, path).map_err(|error| error.in_file(path))
+    }
+
+    /// Maps one file as it stands, even if it is a shard.
+    pub fn open_one(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        Self::parse(Bytes::map(path)?).map_err(|error| error.in_file(path))
+    }
+
+    /// Parses the contents of one file. The tensors share `file`'s storage.
+    pub fn parse(file: Bytes) -> Result<Self, Error> {
+        check_magic(&file)?;
+        let mut reader = Reader::new(&file);
+        reader.take(MAGIC.len())?;
+        check_version(reader.read()?)?;
+        let (tensor_count, key_count) = reader.read()?;
+        let metadata = Metadata::from_entries(reader.list(key_count)?)?;
+        let alignment = metadata.alignment()?;
+        let placed: Vec<(TensorInfo, usize)> = reader.list(tensor_count)?;
+        tensor::check_all(placed.iter().map(|(info, _)| info))?;
+
+        // The header has been copied out, and a large vocabulary would otherwise be resident twice.
+        file.slice(0..reader.position()).release();
+        let data_start = reader.position().next_multiple_of(alignment);
+        check_offsets(&placed, data_start, alignment, file.len())?;
+        let tensors = placed.into_iter().map(|(info, offset)| {
+            let start = data_start + offset;
+            Tensor { data: file.slice(start..start + info.bytes()), info }
+        });
+        Ok(Self { metadata, tensors: tensors.collect() })
+    }
+}
+
+fn check_magic(file: &[u8]) -> Result<(), Error> {
+    let text = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
+    let text = text[..text.len().min(1024)].trim_ascii_start();
+    let start = &file[..file.len().min(MAGIC.len())];
+    Err(match start {
+        [] => Error::Empty,
+        _ if MAGIC.starts_with(start) => return Ok(()),
+        b"lmgg" | b"fmgg" | b"tjgg" | b"algg" => Error::Ggml,
+        // A 64-bit length, then JSON.
+        _ if matches!(file, [_, _, _, _, 0, 0, 0, 0, b'{', ..]) => Error::Safetensors,
+        _ if text.starts_with(b"version https://git-lfs") => Error::LfsPointer,
+        _ if matches!(text, [b'<', b'!' | b'?' | b'h' | b'H', ..]) => Error::WebPage,
+        _ => Error::NotGguf { start: start.to_vec() },
+    })
+}
+
+fn check_version(version: u32) -> Result<(), Error> {
+    match version {
+        2 | 3 => Ok(()),
+        0 | 1 => Err(Error::OldVersion(version)),
+        _ if version.swap_bytes() <= 0xff => Err(Error::BigEndian),
+        _ => Err(Error::FutureVersion(version)),
+    }
+}
+
+/// Checks that each tensor is aligned, lies inside the file and has its bytes to itself.
+fn check_offsets(placed: &[(TensorInfo, usize)], data_start: usize, alignment: usize, len: usize) -> Result<(), Error> {
+    let mut spans = Vec::with_capacity(placed.len());
+    for &(ref info, offset) in placed {
+        let end = offset.checked_add(info.bytes()).and_then(|end| end.checked_add(data_start));
+        let end = end.ok_or_else(|| Error::Overflow(info.name.clone()))?;
+        if !offset.is_multiple_of(alignment) {
+            return Err(Error::Misaligned { tensor: info.name.clone(), offset, alignment });
+        }
+        spans.push((data_start + offset, end, &info.name));
+    }
+    spans.sort_unstable();
+    if let Some([(.., first), (.., second)]) = spans.windows(2).find(|pair| pair[0].1 > pair[1].0) {
+        return Err(Error::Overlap(first.to_string(), second.to_string()));
+    }
+    match spans.last() {
+        Some(&(_, needed, _)) if needed > len => Err(Error::Truncated { len, needed }),
+        _ => Ok(()),
+    }
+}
