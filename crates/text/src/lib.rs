@@ -1,1 +1,25 @@
-//! Tokenizers and chat templates.
+//! Text to tokens and back: tokenizers, streamed decoding and chat templates.
+//!
+//! A [`Tokenizer`] is always built from GGUF metadata. A Hugging Face folder is first described as such metadata by
+//! [`folder_metadata`], so a folder and the file converted from it tokenize alike.
+
+mod added;
+mod chat;
+mod error;
+mod folder;
+mod keys;
+mod model;
+mod special;
+mod split;
+mod stream;
+mod tokenizer;
+mod vocabulary;
+
+pub use chat::{ChatTemplate, Message};
+pub use error::Error;
+pub use folder::folder_metadata;
+pub use stream::TextStream;
+pub use tokenizer::{EncodeOptions, Tokenizer};
+
+/// A token's index in its vocabulary.
+pub type Token = u32;

@@ -1,0 +1,78 @@
+//! Jinja as `transformers` sets it up.
+
+use std::fmt::Write;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{AutoEscape, Environment, ErrorKind};
+
+use super::tojson::tojson;
+use crate::Error;
+
+const NAME: &str = "template";
+
+/// The most instructions in one rendering. A message takes about a hundred.
+const FUEL: u64 = 20_000_000;
+
+/// One compiled template.
+#[derive(Clone, Debug)]
+pub struct Jinja {
+    environment: Environment<'static>,
+    source: String,
+}
+
+impl Jinja {
+    pub fn new(source: &str) -> Result<Self, Error> {
+        // Python's Jinja reads every kind of line end as a newline.
+        let source = source.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n");
+        let invalid = |error: minijinja::Error| Error::TemplateSyntax(error.to_string());
+        let mut environment = Environment::new();
+        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(invalid)?);
+        environment.set_auto_escape_callback(|_| AutoEscape::None);
+        environment.set_fuel(Some(FUEL));
+        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.add_filter("tojson", tojson);
+        environment.add_function("strftime_now", strftime_now);
+        environment.add_function("raise_exception", |message: String| Err::<(), _>(failure(message)));
+        environment.add_template_owned(NAME, without_generation_tags(&source)).map_err(invalid)?;
+        Ok(Self { environment, source })
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    pub fn render(&self, context: &serde_json::Value) -> Result<String, Error> {
+        self.environment.get_template(NAME).and_then(|template| template.render(Serde(context))).map_err(|error| {
+            Error::TemplateRender(match (error.kind(), error.detail(), error.line()) {
+                (ErrorKind::OutOfFuel, ..) => format!("it ran past the limit of {FUEL} steps"),
+                (_, Some(detail), Some(line)) => format!("{} (line {line})", detail.trim_end_matches('.')),
+                _ => error.to_string(),
+            })
+        })
+    }
+}
+
+pub fn failure(message: impl ToString) -> minijinja::Error {
+    minijinja::Error::new(ErrorKind::InvalidOperation, message.to_string())
+}
+
+fn strftime_now(format: &str) -> Result<String, minijinja::Error> {
+    let mut text = String::new();
+    write!(text, "{}", chrono::Local::now().format(format))
+        .map_err(|_| failure(format!("{format:?} is not a date format")))?;
+    Ok(text)
+}
+
+/// `{% generation %}` marks text for training and prints its body, as an `if` that always holds does.
+fn without_generation_tags(source: &str) -> String {
+    let tags = source.split("{%").enumerate().map(|(index, rest)| {
+        let inside = rest.split_once("%}").filter(|_| index > 0).map_or("", |(inside, _)| inside);
+        match inside.trim_matches(['-', '+']).trim() {
+            "generation" => rest.replacen("generation", "if true", 1),
+            "endgeneration" => rest.replacen("endgeneration", "endif", 1),
+            _ => rest.into(),
+        }
+    });
+    tags.collect::<Vec<_>>().join("{%")
+}

@@ -1,0 +1,40 @@
+//! Reads the text and JSON files of a model's folder.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::Error;
+
+pub fn read_text(path: &Path) -> Result<String, Error> {
+    let bytes = std::fs::read(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (_, _, true) => Err(malformed(path, "it is not UTF-8 text")),
+        (text, ..) if text.starts_with("version https://git-lfs") => {
+            Err(malformed(path, "it is a Git LFS pointer, which `git lfs pull` replaces with the content"))
+        }
+        (text, ..) => Ok(text.into_owned()),
+    }
+}
+
+pub fn read_optional_text(path: &Path) -> Result<Option<String>, Error> {
+    match read_text(path) {
+        Err(Error::Read { cause, .. }) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// A JSON object, which is empty if the file is missing.
+pub fn read_settings(path: &Path) -> Result<Value, Error> {
+    Ok(Value::Object(read_optional_text(path)?.map_or_else(|| Ok(Map::new()), |text| parse(path, &text))?))
+}
+
+pub fn parse<'a, T: Deserialize<'a>>(path: &Path, json: &'a str) -> Result<T, Error> {
+    serde_json::from_str(json).map_err(|error| malformed(path, error))
+}
+
+pub fn malformed(path: &Path, problem: impl ToString) -> Error {
+    Error::Malformed { path: path.into(), problem: problem.to_string() }
+}

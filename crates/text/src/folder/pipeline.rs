@@ -1,0 +1,240 @@
+//! Recognizes the stages of a tokenizer.json, and names them as GGUF does. A stage that it cannot name is refused.
+
+use std::path::Path;
+
+use ingle_gguf::Metadata;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::model::WordPiece;
+use crate::split::{Pattern, PreTokenizer};
+use crate::{Error, Token, keys};
+
+/// The content of tokenizer.json.
+#[derive(Deserialize)]
+pub struct Pipeline<'a> {
+    #[serde(default)]
+    pub added_tokens: Vec<Added>,
+    #[serde(default)]
+    normalizer: Value,
+    #[serde(default)]
+    pre_tokenizer: Value,
+    #[serde(default)]
+    post_processor: Value,
+    #[serde(borrow)]
+    pub model: ModelStage<'a>,
+}
+
+#[derive(Deserialize)]
+pub struct Added {
+    #[serde(default)]
+    pub id: Token,
+    pub content: String,
+    #[serde(default)]
+    pub special: bool,
+    #[serde(default)]
+    pub lstrip: bool,
+    #[serde(default)]
+    pub rstrip: bool,
+    #[serde(default)]
+    pub single_word: bool,
+}
+
+#[derive(Deserialize)]
+pub struct ModelStage<'a> {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    #[serde(borrow)]
+    pub vocab: &'a RawValue,
+    #[serde(borrow)]
+    pub merges: Option<&'a RawValue>,
+    pub unk_token: Option<String>,
+    continuing_subword_prefix: Option<String>,
+    end_of_word_suffix: Option<String>,
+    max_input_chars_per_word: Option<usize>,
+    #[serde(default)]
+    byte_fallback: bool,
+    #[serde(default)]
+    ignore_merges: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Algorithm {
+    ByteLevel,
+    SentencePiece,
+    WordPiece,
+}
+
+/// The part of a tokenizer that cannot be named.
+pub struct Refusal(pub String);
+
+impl Refusal {
+    fn of(role: &str, stage: &Value) -> Self {
+        let json: String = stage.to_string().chars().take(400).collect();
+        Self(format!("the {role} {json}"))
+    }
+
+    pub fn in_file(self, path: &Path) -> Error {
+        Error::Unsupported { origin: path.display().to_string(), what: self.0 }
+    }
+}
+
+impl Pipeline<'_> {
+    /// Sets the keys that name the algorithm, its normalizer and its pre-tokenizer.
+    pub fn describe(&self, metadata: &mut Metadata) -> Result<Algorithm, Refusal> {
+        let model = &self.model;
+        // Early files do not name their model.
+        let kind = model.kind.as_deref().unwrap_or(match (model.merges, model.max_input_chars_per_word) {
+            (Some(_), _) => "BPE",
+            (None, Some(_)) => "WordPiece",
+            (None, None) => "Unigram",
+        });
+        let mut normalizers = stages(&self.normalizer, "normalizers");
+        if normalizers.first().is_some_and(|stage| stage["type"] == "NFC") {
+            normalizers.remove(0);
+            metadata.set(keys::NFC, true);
+        }
+        let splitters = stages(&self.pre_tokenizer, "pretokenizers");
+        let affixes = [&model.continuing_subword_prefix, &model.end_of_word_suffix];
+        let (algorithm, name, pre) = match kind {
+            "BPE" if affixes.into_iter().flatten().any(|affix| !affix.is_empty()) => {
+                return Err(Refusal("BPE with a continuing_subword_prefix or end_of_word_suffix".into()));
+            }
+            "BPE" if model.byte_fallback && splitters.iter().all(|stage| stage["type"] != "ByteLevel") => {
+                self.sentencepiece(&normalizers, &splitters, metadata)?;
+                (Algorithm::SentencePiece, "llama", "default")
+            }
+            "BPE" => (Algorithm::ByteLevel, "gpt2", self.byte_level(&normalizers, &splitters)?),
+            "WordPiece" => {
+                self.wordpiece(&normalizers, &splitters, metadata)?;
+                (Algorithm::WordPiece, "bert", "default")
+            }
+            _ => return Err(Refusal(format!("the tokenizer model {kind:?}"))),
+        };
+        metadata.set(keys::MODEL, name);
+        metadata.set(keys::PRE, pre);
+        Ok(algorithm)
+    }
+
+    fn byte_level(&self, normalizers: &[&Value], splitters: &[&Value]) -> Result<&'static str, Refusal> {
+        if let Some(stage) = normalizers.first() {
+            return Err(Refusal::of("normalizer", stage));
+        }
+        let mut patterns = Vec::new();
+        for stage in splitters {
+            if stage["type"] != "ByteLevel" || stage["use_regex"] != false || stage["add_prefix_space"] == true {
+                patterns.push(pattern(stage).ok_or_else(|| Refusal::of("pre-tokenizer", stage))?);
+            }
+        }
+        let ignore_merges = self.model.ignore_merges;
+        match PreTokenizer::made_of(&patterns, ignore_merges) {
+            Some(pre) if splitters.iter().any(|stage| stage["type"] == "ByteLevel") => Ok(pre.names[0]),
+            _ => Err(Refusal::of(&format!("BPE (ignore_merges: {ignore_merges}) pre-tokenizer"), &self.pre_tokenizer)),
+        }
+    }
+
+    fn sentencepiece(
+        &self,
+        normalizers: &[&Value],
+        splitters: &[&Value],
+        metadata: &mut Metadata,
+    ) -> Result<(), Refusal> {
+        if self.model.ignore_merges {
+            return Err(Refusal("SentencePiece with ignore_merges".into()));
+        }
+        let prepend = json!({"type": "Prepend", "prepend": "▁"});
+        let replace = json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"});
+        let prefix = match (normalizers, splitters) {
+            ([first, second], []) if **first == prepend && **second == replace => true,
+            ([only], []) if **only == replace => false,
+            // No space is left to split at.
+            ([only], [split]) if **only == replace && split["pattern"]["String"] == " " && split["invert"] != true => {
+                false
+            }
+            ([], [stage]) if stage["type"] == "Metaspace" && stage["replacement"] == "▁" && stage["split"] == false =>
+            {
+                let scheme = stage["prepend_scheme"].as_str().unwrap_or("always");
+                let prefix = scheme != "never" && stage["add_prefix_space"] != false;
+                if prefix {
+                    metadata.set(keys::METASPACE, scheme);
+                }
+                prefix
+            }
+            ([], _) => return Err(Refusal::of("pre-tokenizer", &self.pre_tokenizer)),
+            (_, []) => return Err(Refusal::of("normalizer", &self.normalizer)),
+            _ => {
+                return Err(Refusal::of("normalizer and pre-tokenizer", &json!([self.normalizer, self.pre_tokenizer])));
+            }
+        };
+        metadata.set(keys::ADD_SPACE_PREFIX, prefix);
+        Ok(())
+    }
+
+    fn wordpiece(&self, normalizers: &[&Value], splitters: &[&Value], metadata: &mut Metadata) -> Result<(), Refusal> {
+        if self.model.continuing_subword_prefix.as_deref() != Some("##")
+            || self.model.max_input_chars_per_word != Some(WordPiece::MAX_WORD_CHARS)
+        {
+            return Err(Refusal("WordPiece with its own continuing_subword_prefix or max_input_chars_per_word".into()));
+        }
+        if !matches!(splitters, [stage] if stage["type"] == "BertPreTokenizer") {
+            return Err(Refusal::of("pre-tokenizer", &self.pre_tokenizer));
+        }
+        let stage = match normalizers {
+            [stage] if stage["clean_text"] == true && stage["handle_chinese_chars"] == true => stage,
+            _ => return Err(Refusal::of("normalizer", &self.normalizer)),
+        };
+        let lowercase = stage["lowercase"] == true;
+        metadata.set(keys::LOWERCASE, lowercase);
+        metadata.set(keys::STRIP_ACCENTS, stage["strip_accents"].as_bool().unwrap_or(lowercase));
+        metadata.set(keys::SEGMENT_TYPES, 2u32);
+        Ok(())
+    }
+
+    /// The tokens that the post-processor puts before and after a text.
+    pub fn frame(&self) -> Result<[Option<&str>; 2], Refusal> {
+        let mut frame = [None, None];
+        for stage in stages(&self.post_processor, "processors") {
+            let refusal = || Refusal::of("post-processor", stage);
+            frame = match stage["type"].as_str() {
+                Some("ByteLevel") => continue,
+                Some("BertProcessing" | "RobertaProcessing") => [stage["cls"][0].as_str(), stage["sep"][0].as_str()],
+                Some("TemplateProcessing") => {
+                    let items = stage["single"].as_array().ok_or_else(refusal)?;
+                    match items.iter().map(|item| item["SpecialToken"]["id"].as_str()).collect::<Vec<_>>()[..] {
+                        [None] => [None, None],
+                        [before, None] => [before, None],
+                        [None, after] => [None, after],
+                        [before, None, after] => [before, after],
+                        _ => return Err(refusal()),
+                    }
+                }
+                _ => return Err(refusal()),
+            };
+        }
+        Ok(frame)
+    }
+}
+
+/// A stage as a flat list. A `Sequence` keeps its members under `members`.
+fn stages<'a>(stage: &'a Value, members: &str) -> Vec<&'a Value> {
+    match stage[members].as_array() {
+        Some(list) => list.iter().flat_map(|member| stages(member, members)).collect(),
+        None if stage.is_null() => Vec::new(),
+        None => vec![stage],
+    }
+}
+
+fn pattern(stage: &Value) -> Option<Pattern> {
+    match stage["type"].as_str()? {
+        "ByteLevel" if stage["add_prefix_space"] == false => Some(Pattern::Gpt2),
+        "Digits" if stage["individual_digits"] == true => Some(Pattern::Digit),
+        "Digits" => Some(Pattern::Digits),
+        "Punctuation" if stage["behavior"] == "Contiguous" => Some(Pattern::Punctuation),
+        "Split" => Pattern::from_regex(stage["pattern"]["Regex"].as_str()?).filter(|pattern| {
+            let keeps_only_matches = stage["behavior"] == "Removed" && stage["invert"] == true;
+            stage["behavior"] == "Isolated" || keeps_only_matches && pattern.covers_all_text()
+        }),
+        _ => None,
+    }
+}

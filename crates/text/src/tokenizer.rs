@@ -1,0 +1,184 @@
+//! The tokenizer: added tokens first, then the model's algorithm on the text between them.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::path::Path;
+
+use ingle_gguf::Metadata;
+use unicode_normalization::{UnicodeNormalization, is_nfc};
+
+use crate::added::AddedTokens;
+use crate::model::{ByteLevel, Merger, Model, SentencePiece, WordPiece};
+use crate::special::{Special, added_tokens};
+use crate::vocabulary::{Kind, MAX_TOKENS, Spelling, Vocabulary, byte_value};
+use crate::{Error, Token, folder, keys};
+
+/// How [`Tokenizer::encode`] treats special tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct EncodeOptions {
+    /// Add the tokens that the model wants around a text: BOS and EOS, or CLS and SEP.
+    pub add_special: bool,
+    /// Read the text of a control token as that token. Leave it off for text that the program did not write.
+    pub parse_special: bool,
+}
+
+/// Turns text into a model's tokens, and back.
+pub struct Tokenizer {
+    pub(crate) vocabulary: Vocabulary,
+    pub(crate) special: Special,
+    pub(crate) added: AddedTokens,
+    /// What `add_special` puts before a text.
+    pub(crate) opening: Option<Token>,
+    /// What `add_special` puts after a text.
+    closing: Option<Token>,
+    model: Model,
+    nfc: bool,
+}
+
+impl Tokenizer {
+    /// Builds the tokenizer that a GGUF file's `tokenizer.*` keys describe.
+    pub fn from_gguf(metadata: &Metadata) -> Result<Self, Error> {
+        let name: &str = metadata.require(keys::MODEL)?;
+        let spelling = match name {
+            "gpt2" => Spelling::ByteLevel,
+            "llama" | "bert" => Spelling::MarkedSpaces,
+            _ => {
+                let origin = format!("The model's {}", keys::MODEL);
+                return Err(Error::Unsupported { origin, what: format!("the tokenizer {name:?}") });
+            }
+        };
+        let texts: &[String] = metadata.require(keys::TOKENS)?;
+        check_lengths(metadata, texts.len())?;
+        let mut kinds = match metadata.optional::<&[i32]>(keys::TYPES)? {
+            Some(codes) => codes.iter().map(|&code| Kind::from_code(code)).collect::<Result<Vec<_>, _>>()?,
+            None => texts.iter().map(|text| byte_value(text).map_or(Kind::Normal, |_| Kind::Byte)).collect(),
+        };
+        let special = Special::new(metadata, name, texts, &mut kinds)?;
+        let added = added_tokens(metadata, texts, &kinds)?;
+        let vocabulary = Vocabulary::new(texts, kinds, spelling)?;
+        let model = match name {
+            "gpt2" => Model::ByteLevel(Box::new(ByteLevel::new(metadata, &vocabulary)?)),
+            "llama" => Model::SentencePiece(Box::new(SentencePiece::new(metadata, &vocabulary, special.unknown)?)),
+            _ => Model::WordPiece(WordPiece::new(metadata, special.unknown)?),
+        };
+
+        let wanted = |key, default, token: Option<Token>| -> Result<_, Error> {
+            Ok(if metadata.optional(key)?.unwrap_or(default) { token } else { None })
+        };
+        let usually_opens = !matches!(&model, Model::ByteLevel(model) if !model.pre.ignore_merges);
+        let opening = wanted(keys::ADD_BOS, usually_opens, special.bos)?;
+        let closing = match model {
+            Model::WordPiece(_) => wanted(keys::ADD_SEPARATOR, true, special.separator)?,
+            _ => wanted(keys::ADD_EOS, false, special.eos)?,
+        };
+        let nfc = metadata.optional(keys::NFC)?.unwrap_or(false);
+        Ok(Self { vocabulary, special, added, opening, closing, model, nfc })
+    }
+
+    /// Builds the tokenizer of a Hugging Face folder, from `tokenizer.json` and the configuration beside it.
+    pub fn from_folder(folder: &Path) -> Result<Self, Error> {
+        Self::from_gguf(&folder::tokenizer_metadata(folder, None)?)
+    }
+
+    /// The number of tokens, which is at least one.
+    #[expect(clippy::len_without_is_empty)]
+    pub fn len(&self) -> usize {
+        self.vocabulary.len()
+    }
+
+    /// The tokens of `text`.
+    pub fn encode(&self, text: &str, options: EncodeOptions) -> Vec<Token> {
+        let mut tokens = Vec::from_iter(self.opening.filter(|_| options.add_special));
+        self.encode_into(text, |_| options.parse_special, &mut tokens);
+        tokens.extend(self.closing.filter(|_| options.add_special));
+        tokens
+    }
+
+    /// Appends the tokens of `text`, reading a control token only at the offsets that `control_allowed` accepts.
+    pub(crate) fn encode_into(&self, text: &str, control_allowed: impl Fn(usize) -> bool, tokens: &mut Vec<Token>) {
+        let mut merger = Merger::default();
+        let mut from = 0;
+        while let Some((token, span)) = self.added.next(text, from, &control_allowed) {
+            self.encode_ordinary(&text[from..span.start], from == 0, &mut merger, tokens);
+            tokens.push(token);
+            from = span.end;
+        }
+        self.encode_ordinary(&text[from..], from == 0, &mut merger, tokens);
+    }
+
+    fn encode_ordinary(&self, text: &str, at_start: bool, merger: &mut Merger, tokens: &mut Vec<Token>) {
+        if text.is_empty() {
+            return;
+        }
+        let text = if self.nfc && !is_nfc(text) { Cow::Owned(text.nfc().collect()) } else { Cow::Borrowed(text) };
+        match &self.model {
+            Model::ByteLevel(model) => model.encode(&self.vocabulary, &text, merger, tokens),
+            Model::SentencePiece(model) => model.encode(&self.vocabulary, &text, at_start, merger, tokens),
+            Model::WordPiece(model) => model.encode(&self.vocabulary, &text, tokens),
+        }
+    }
+
+    /// The text that `tokens` were encoded from, control tokens included and without the spaces that encoding adds.
+    pub fn decode(&self, tokens: &[Token]) -> String {
+        let prefixes = |at_start| match &self.model {
+            Model::ByteLevel(_) => false,
+            Model::SentencePiece(model) => model.prefixes(at_start),
+            Model::WordPiece(_) => at_start,
+        };
+        let mut bytes = Vec::new();
+        let mut prefixed = prefixes(true);
+        for &token in tokens {
+            let piece = self.piece(token);
+            let added = matches!(self.vocabulary.kind(token), Kind::Control | Kind::UserDefined);
+            bytes.extend(piece.strip_prefix(b" ").filter(|_| prefixed && !added).unwrap_or(piece));
+            prefixed = added && prefixes(false);
+        }
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// The bytes of a token, which may be part of a character. Empty for padding and for an id past the end.
+    pub fn piece(&self, token: Token) -> &[u8] {
+        self.vocabulary.piece(token)
+    }
+
+    /// Whether `token` is a control token, such as BOS or `<|im_start|>`, rather than text.
+    pub fn is_control(&self, token: Token) -> bool {
+        self.vocabulary.kind(token) == Kind::Control
+    }
+
+    /// Whether a reply ends at `token`.
+    pub fn ends_generation(&self, token: Token) -> bool {
+        self.special.ends.binary_search(&token).is_ok()
+    }
+
+    /// The token that begins a sequence: BOS, or CLS.
+    pub fn bos(&self) -> Option<Token> {
+        self.special.bos
+    }
+
+    /// The token that ends a sequence: EOS, or SEP.
+    pub fn eos(&self) -> Option<Token> {
+        self.special.eos
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Tokenizer").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
+
+fn check_lengths(metadata: &Metadata, count: usize) -> Result<(), Error> {
+    if !(1..=MAX_TOKENS).contains(&count) {
+        let problem = format!("has {count} tokens, outside the limit of 1 to {MAX_TOKENS}");
+        return Err(Error::Invalid { key: keys::TOKENS, problem });
+    }
+    let types = metadata.optional::<&[i32]>(keys::TYPES)?.map(<[_]>::len);
+    let scores = metadata.optional::<&[f32]>(keys::SCORES)?.map(<[_]>::len);
+    for (key, len) in [(keys::TYPES, types), (keys::SCORES, scores)] {
+        if let Some(len) = len.filter(|&len| len != count) {
+            return Err(Error::Invalid { key, problem: format!("has {len} entries for {count} tokens") });
+        }
+    }
+    Ok(())
+}
