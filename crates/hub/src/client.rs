@@ -1,0 +1,185 @@
+//! The hub's HTTP interface.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+use ureq::config::RedirectAuthHeaders;
+use ureq::http::{Response, Uri};
+use ureq::tls::{PemItem, RootCerts, TlsConfig};
+use ureq::{Agent, Body, Proxy};
+
+use crate::error::At;
+use crate::listing::{self, Blob, Listing};
+use crate::{Error, Settings};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_JSON_BYTES: u64 = 64 << 20;
+/// The hub puts a thousand files on a page.
+const MAX_PAGES: usize = 200;
+const API_RETRIES: u32 = 2;
+const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
+
+pub(crate) struct Client {
+    agent: Agent,
+    endpoint: String,
+    token: Option<String>,
+}
+
+impl Client {
+    pub fn new(settings: &Settings) -> Result<Self, Error> {
+        let endpoint = settings.endpoint.trim_end_matches('/').to_owned();
+        if !endpoint.parse::<Uri>().is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https"))) {
+            return Err(Error::BadEndpoint(settings.endpoint.clone()));
+        }
+        #[allow(deprecated, reason = "the provider that rustls prefers is a large C build")]
+        let crypto = Arc::new(rustls::crypto::ring::default_provider());
+        let tls = TlsConfig::builder().root_certs(root_certificates()?).unversioned_rustls_crypto_provider(crypto);
+        let config = Agent::config_builder()
+            .tls_config(tls.build())
+            .proxy(settings.use_proxy.then(Proxy::try_from_env).flatten())
+            .user_agent(concat!("ingle/", env!("CARGO_PKG_VERSION")))
+            .http_status_as_error(false)
+            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
+            .timeout_resolve(Some(CONNECT_TIMEOUT))
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_per_read(Some(settings.stall_timeout))
+            .timeout_per_write(Some(settings.stall_timeout));
+        Ok(Self { agent: config.build().new_agent(), endpoint, token: settings.token.clone() })
+    }
+
+    /// The newest commit of the main branch, and its files.
+    pub fn latest(&self, repo: &str) -> Result<(String, Listing), Error> {
+        let (revision, _) = self.json(repo, &format!("{}/api/models/{repo}/revision/main", self.endpoint))?;
+        let commit = revision["sha"].as_str().filter(|commit| listing::is_commit(commit));
+        let commit = commit.ok_or_else(|| Error::BadReply(format!("no commit for {repo}")))?;
+
+        let mut listing = Listing::new();
+        let mut query = "recursive=true".to_owned();
+        for _ in 0..MAX_PAGES {
+            let (page, next) =
+                self.json(repo, &format!("{}/api/models/{repo}/tree/{commit}?{query}", self.endpoint))?;
+            self.add_page(repo, &page, &mut listing)?;
+            match next {
+                Some(next) => query = next,
+                None => return Ok((commit.to_owned(), listing)),
+            }
+        }
+        Err(Error::BadReply(format!("a list of files for {repo} that is longer than the limit of {MAX_PAGES} pages")))
+    }
+
+    fn add_page(&self, repo: &str, page: &Value, listing: &mut Listing) -> Result<(), Error> {
+        let malformed = || Error::BadReply(format!("a malformed list of files for {repo}"));
+        for entry in page.as_array().ok_or_else(malformed)?.iter().filter(|entry| entry["type"] == "file") {
+            // The hub masks the hashes of files that the account may not read.
+            if entry["lfs"]["oid"].as_str().is_some_and(|hash| hash.starts_with('*')) {
+                return Err(self.gated(repo));
+            }
+            let (path, blob) = entry["path"].as_str().zip(Blob::from_tree(entry)).ok_or_else(malformed)?;
+            if listing::is_contained(path) {
+                listing.insert(path.to_owned(), blob);
+            }
+        }
+        Ok(())
+    }
+
+    /// A file's contents from `offset` or from before it, and the position where they start.
+    pub fn file(&self, repo: &str, commit: &str, path: &str, offset: u64) -> Result<(impl Read + use<>, u64), Error> {
+        let url = format!("{}/{repo}/resolve/{commit}/{}", self.endpoint, utf8_percent_encode(path, ESCAPED_IN_PATH));
+        let response = self.get(repo, &url, offset)?;
+        let start = match response.status().as_u16() {
+            206 => header(&response, "content-range")
+                .and_then(|range| range.strip_prefix("bytes ")?.split_once('-')?.0.parse().ok())
+                .filter(|&start| start <= offset)
+                .ok_or_else(|| Error::BadReply(format!("the wrong part of {path}")))?,
+            _ => 0,
+        };
+        Ok((response.into_body().into_reader(), start))
+    }
+
+    /// An API reply, and the query that asks for its next page.
+    fn json(&self, repo: &str, url: &str) -> Result<(Value, Option<String>), Error> {
+        let attempt = || {
+            let mut response = self.get(repo, url, 0)?;
+            let body = response.body_mut().with_config().limit(MAX_JSON_BYTES).read_to_vec();
+            let value = serde_json::from_slice(&body.map_err(|cause| self.unreachable(cause))?)
+                .map_err(|_| Error::BadReply(format!("something other than JSON for {url}")))?;
+            Ok((value, header(&response, "link").and_then(next_query)))
+        };
+        let mut failures = 0;
+        loop {
+            let started = Instant::now();
+            match attempt() {
+                Err(Error::Status { status: status @ (401 | 403 | 404), .. }) => {
+                    return Err(Error::UnknownRepo { repo: repo.to_owned(), status });
+                }
+                // A failure that was slow to come is not waited for twice.
+                Err(error)
+                    if error.is_transient() && failures < API_RETRIES && started.elapsed() < CONNECT_TIMEOUT / 2 =>
+                {
+                    back_off(&mut failures, &error);
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn get(&self, repo: &str, url: &str, offset: u64) -> Result<Response<Body>, Error> {
+        let mut request = self.agent.get(url);
+        if let Some(token) = &self.token {
+            request = request.header("authorization", format!("Bearer {token}"));
+        }
+        if offset > 0 {
+            request = request.header("range", format!("bytes={offset}-"));
+        }
+        let response = request.call().map_err(|cause| self.unreachable(cause))?;
+        match response.status().as_u16() {
+            200 | 206 => Ok(response),
+            _ if header(&response, "x-error-code") == Some("GatedRepo") => Err(self.gated(repo)),
+            status => Err(Error::Status { url: url.to_owned(), status }),
+        }
+    }
+
+    fn gated(&self, repo: &str) -> Error {
+        Error::Gated { repo: repo.to_owned(), endpoint: self.endpoint.clone() }
+    }
+
+    fn unreachable(&self, cause: ureq::Error) -> Error {
+        Error::Unreachable { endpoint: self.endpoint.clone(), cause: cause.into_io().to_string() }
+    }
+}
+
+/// Waits before another attempt, twice as long after each failure.
+pub(crate) fn back_off(failures: &mut u32, error: &Error) {
+    tracing::debug!("retrying after: {error}");
+    thread::sleep(Duration::from_millis(200 << *failures));
+    *failures += 1;
+}
+
+fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+/// Only the query of a `Link` header is followed: a mirror may link to another host, which must not see the token.
+fn next_query(links: &str) -> Option<String> {
+    let (url, _) = links.split('<').filter_map(|link| link.split_once('>')).find(|(_, rest)| rest.contains("next"))?;
+    Some(url.split_once('?')?.1.to_owned())
+}
+
+/// The system's certificates. Its verifier reads `SSL_CERT_FILE` by itself, except on Windows and macOS.
+fn root_certificates() -> Result<RootCerts, Error> {
+    match env::var_os("SSL_CERT_FILE") {
+        Some(path) if cfg!(any(windows, target_vendor = "apple")) && !path.is_empty() => {
+            let pem = fs::read(&path).at(path.as_ref())?;
+            let certificates = ureq::tls::parse_pem(&pem).filter_map(|item| match item {
+                Ok(PemItem::Certificate(certificate)) => Some(certificate),
+                _ => None,
+            });
+            Ok(RootCerts::new_with_certs(&certificates.collect::<Vec<_>>()))
+        }
+        _ => Ok(RootCerts::PlatformVerifier),
+    }
+}

@@ -1,0 +1,140 @@
+//! From a name to files on disk: the cache first, then the hub.
+
+use std::path::PathBuf;
+
+use crate::cache::{Repo, Snapshot};
+use crate::download::Download;
+use crate::{Error, Hub, Name, folder, variant};
+
+/// Where a fetched model lies.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fetched {
+    /// A GGUF file, or the first of its shards.
+    Gguf(PathBuf),
+    /// A folder with `config.json`, the tokenizer and safetensors.
+    Folder(PathBuf),
+}
+
+/// How far the download of one file has come. The last report for a file has `done == total`.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress<'a> {
+    /// Its path in the repo.
+    pub file: &'a str,
+    /// Bytes on disk, those of an earlier attempt included.
+    pub done: u64,
+    /// Its size in bytes.
+    pub total: u64,
+}
+
+impl Hub {
+    /// The repo's GGUF of the named type or, if it has no GGUFs, its safetensors folder.
+    ///
+    /// A cached model is returned without a request, unless `refresh` asks for the hub's newest revision.
+    pub fn fetch(&self, name: &Name, refresh: bool, progress: &dyn Fn(Progress)) -> Result<Fetched, Error> {
+        let repo = Repo::new(&self.cache, name);
+        let snapshots = if refresh && !self.offline { Vec::new() } else { repo.main_snapshots() };
+        let cached = |guess| snapshots.iter().find_map(|snapshot| cached_model(snapshot, name, guess));
+        if let Some(model) = cached(false) {
+            return Ok(model);
+        }
+        let snapshot = match self.latest(name, &repo) {
+            Err(error @ (Error::Offline(_) | Error::Unreachable { .. })) => return cached(true).ok_or(error),
+            result => result?,
+        };
+
+        let download = |files: &[String]| self.download(name, &repo, &snapshot, files, progress);
+        let variants = snapshot.variants();
+        let model = if variants.is_empty() {
+            let entry = folder::weights_entry(&snapshot).ok_or_else(|| Error::NoModel(name.repo().to_owned()))?;
+            download(&[folder::small_files(&snapshot), vec![entry.to_owned()]].concat())?;
+            if entry == folder::INDEX {
+                download(&folder::indexed_weights(&snapshot)?)?;
+            }
+            Fetched::Folder(snapshot.folder.clone())
+        } else {
+            let files = &variant::choose(&variants, name)?.files;
+            download(files)?;
+            Fetched::Gguf(snapshot.path(&files[0]))
+        };
+        // Moved last, so that an interrupted update leaves the older model in use.
+        repo.set_head(&snapshot)?;
+        Ok(model)
+    }
+
+    /// Like [`fetch`](Self::fetch), but only a safetensors repo's config and tokenizer, so the folder may lack weights.
+    ///
+    /// For a repo with GGUFs this downloads nothing and returns `None`.
+    pub fn fetch_config(
+        &self,
+        name: &Name,
+        refresh: bool,
+        progress: &dyn Fn(Progress),
+    ) -> Result<Option<PathBuf>, Error> {
+        let repo = Repo::new(&self.cache, name);
+        if !refresh || self.offline {
+            for snapshot in repo.main_snapshots() {
+                if !snapshot.variants().is_empty() {
+                    return Ok(None);
+                }
+                if folder::cached_small_files(&snapshot).is_some() {
+                    return Ok(Some(snapshot.folder));
+                }
+            }
+        }
+        let snapshot = self.latest(name, &repo)?;
+        if !snapshot.variants().is_empty() {
+            return Ok(None);
+        }
+        if !snapshot.offers(folder::CONFIG) {
+            return Err(Error::NoModel(name.repo().to_owned()));
+        }
+        self.download(name, &repo, &snapshot, &folder::small_files(&snapshot), progress)?;
+        // An older revision that has its weights stays the head until this one has them too.
+        if repo.main_snapshots().iter().all(|older| folder::cached_files(older).is_none()) {
+            repo.set_head(&snapshot)?;
+        }
+        Ok(Some(snapshot.folder))
+    }
+
+    fn latest(&self, name: &Name, repo: &Repo) -> Result<Snapshot, Error> {
+        if self.offline {
+            return Err(Error::Offline(name.to_string()));
+        }
+        let (commit, listing) = self.client.latest(name.repo())?;
+        let mut snapshot = repo.snapshot(&commit);
+        snapshot.listing = Some(listing);
+        Ok(snapshot)
+    }
+
+    fn download(
+        &self,
+        name: &Name,
+        repo: &Repo,
+        snapshot: &Snapshot,
+        files: &[String],
+        progress: &dyn Fn(Progress),
+    ) -> Result<(), Error> {
+        let downloads = files.iter().map(|file| {
+            let blob = snapshot.listing.as_ref().and_then(|listing| listing.get(file));
+            let blob = blob.ok_or_else(|| Error::MissingFile { repo: name.repo().to_owned(), file: file.clone() })?;
+            Ok(Download { client: &self.client, name, repo, snapshot, file, blob, progress })
+        });
+        let downloads = downloads.collect::<Result<Vec<_>, Error>>()?;
+        snapshot.record()?;
+        downloads.iter().try_for_each(Download::run)
+    }
+}
+
+/// The model that `name` means, if the snapshot holds all of it.
+///
+/// Without a listing, the only cached GGUF need not be the repo's only one, so it answers to a bare name only if
+/// `guess` allows.
+fn cached_model(snapshot: &Snapshot, name: &Name, guess: bool) -> Option<Fetched> {
+    let variants = snapshot.variants();
+    if variants.is_empty() {
+        return folder::cached_files(snapshot).map(|_| Fetched::Folder(snapshot.folder.clone()));
+    }
+    let variant = variant::choose(&variants, name).ok()?;
+    let certain = snapshot.listing.is_some() || variant.is_called(name.quant().unwrap_or(variant::DEFAULT_TYPE));
+    ((certain || guess) && snapshot.holds_all(&variant.files)).then(|| Fetched::Gguf(snapshot.path(&variant.files[0])))
+}

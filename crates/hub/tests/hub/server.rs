@@ -1,0 +1,141 @@
+//! A stand-in for the hub on a local port. It serves the repo `o/m`, and misbehaves on request.
+
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+
+use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
+use serde_json::{Value, json};
+
+const PAGE: usize = 3;
+
+/// What happens to one request for a file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fault {
+    DropAfter(usize),
+    StallAfter(usize),
+    IgnoreRange,
+    WrongBytes,
+    Status(u16),
+    Gated,
+    Redirect(&'static str),
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub target: String,
+    pub offset: usize,
+    pub authorization: Option<String>,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub commit: String,
+    pub files: Vec<(String, Vec<u8>)>,
+    pub faults: VecDeque<Fault>,
+    pub requests: Vec<Request>,
+    /// Replaces the hash of every file in the listing.
+    pub listed_hash: Option<String>,
+}
+
+pub struct Server {
+    pub port: u16,
+    state: Arc<Mutex<State>>,
+}
+
+fn is_lfs(path: &str) -> bool {
+    path.ends_with(".gguf") || path.ends_with(".safetensors")
+}
+
+pub fn hash(path: &str, contents: &[u8]) -> String {
+    let git_object = [format!("blob {}\0", contents.len()).as_bytes(), contents].concat();
+    let hash = if is_lfs(path) { digest(&SHA256, contents) } else { digest(&SHA1_FOR_LEGACY_USE_ONLY, &git_object) };
+    hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+impl Server {
+    pub fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
+        let state = Arc::clone(&server.state);
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let state = Arc::clone(&state);
+                thread::spawn(move || serve(&stream, &state));
+            }
+        });
+        server
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+}
+
+fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
+    let head: Vec<_> =
+        BufReader::new(stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let header = |name| head.iter().find_map(|line| line.strip_prefix(name));
+    let request = Request {
+        target: head[0].split(' ').nth(1).unwrap().to_owned(),
+        offset: header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap()),
+        authorization: header("authorization: ").map(str::to_owned),
+    };
+    let mut state = state.lock().unwrap();
+    let fault = if request.target.contains("/resolve/") { state.faults.pop_front() } else { None };
+    let (status, headers, body) = state.answer(&request, fault, stream.local_addr()?.port());
+    state.requests.push(request);
+    drop(state);
+
+    write!(stream, "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n", body.len())?;
+    match fault {
+        Some(Fault::DropAfter(count)) => stream.write_all(&body[..count]),
+        Some(Fault::StallAfter(count)) => {
+            stream.write_all(&body[..count])?;
+            io::copy(&mut stream, &mut io::sink()).map(drop)
+        }
+        _ => stream.write_all(&body),
+    }
+}
+
+impl State {
+    fn answer(&self, request: &Request, fault: Option<Fault>, port: u16) -> (u16, String, Vec<u8>) {
+        let Request { target, offset, .. } = request;
+        let after = |prefix: String| target.strip_prefix(&prefix);
+        if target == "/api/models/o/m/revision/main" {
+            return (200, String::new(), json!({ "sha": self.commit }).to_string().into());
+        }
+        if let Some(query) = after(format!("/api/models/o/m/tree/{}?recursive=true", self.commit)) {
+            return self.page(query.strip_prefix("&cursor=").map_or(0, |cursor| cursor.parse().unwrap()), port);
+        }
+        let wanted = after(format!("/o/m/resolve/{}/", self.commit));
+        let Some((_, contents)) = self.files.iter().find(|(path, _)| Some(&*path.replace(' ', "%20")) == wanted) else {
+            return (401, String::new(), Vec::new());
+        };
+        let len = contents.len();
+        match fault {
+            Some(Fault::Status(status)) => (status, String::new(), Vec::new()),
+            Some(Fault::Gated) => (403, "x-error-code: GatedRepo\r\n".into(), Vec::new()),
+            Some(Fault::Redirect(host)) => (302, format!("location: http://{host}:{port}{target}\r\n"), Vec::new()),
+            Some(Fault::WrongBytes) => (200, String::new(), vec![b'?'; len]),
+            _ if *offset == 0 || fault == Some(Fault::IgnoreRange) => (200, String::new(), contents.clone()),
+            _ => (206, format!("content-range: bytes {offset}-{}/{len}\r\n", len - 1), contents[*offset..].to_vec()),
+        }
+    }
+
+    fn page(&self, start: usize, port: u16) -> (u16, String, Vec<u8>) {
+        let entries = self.files.iter().skip(start).take(PAGE).map(|(path, contents)| {
+            let hash = self.listed_hash.clone().unwrap_or_else(|| hash(path, contents));
+            let lfs = is_lfs(path).then(|| json!({ "oid": hash }));
+            let oid = if is_lfs(path) { "0".repeat(40) } else { hash };
+            json!({ "type": "file", "path": path, "size": contents.len(), "oid": oid, "lfs": lfs })
+        });
+        let page: Value = entries.chain([json!({ "type": "directory", "path": "folder" })]).collect();
+        let next = start + PAGE;
+        let url = format!("http://localhost:{port}/api/models/o/m/tree/{}?recursive=true&cursor={next}", self.commit);
+        let link = if next < self.files.len() { format!("link: <{url}>; rel=\"next\"\r\n") } else { String::new() };
+        (200, link, page.to_string().into())
+    }
+}
