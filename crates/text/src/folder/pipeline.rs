@@ -127,6 +127,10 @@ impl Pipeline<'_> {
                 patterns.push(pattern(stage).ok_or_else(|| Refusal::of("pre-tokenizer", stage))?);
             }
         }
+        // Falcon's vocabulary has no merge across the edge of a run of digits, so GGUF leaves that stage out.
+        if patterns == [Pattern::Punctuation, Pattern::Gpt2, Pattern::Digits, Pattern::ThreeAsciiDigits] {
+            patterns.remove(2);
+        }
         let ignore_merges = self.model.ignore_merges;
         match PreTokenizer::made_of(&patterns, ignore_merges) {
             Some(pre) if splitters.iter().any(|stage| stage["type"] == "ByteLevel") => Ok(pre.names[0]),

@@ -1,0 +1,144 @@
+//! Tokenizers read from a Hugging Face folder, and their GGUF metadata.
+
+use std::sync::LazyLock;
+
+use ingle_text::{Token, Tokenizer, folder_metadata};
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use crate::fixture::*;
+
+fn id(file: &Value, text: &str) -> Token {
+    file["model"]["vocab"][text].as_u64().unwrap() as Token
+}
+
+#[test]
+fn a_folder_and_its_metadata_give_the_ids_that_tokenizers_gives() {
+    for pipeline in pipelines() {
+        let name = pipeline["name"].as_str().unwrap();
+        let folder = folder(&[("tokenizer.json", tokenizer_json(name))]);
+        let metadata = folder_metadata(folder.path(), 1024).unwrap();
+        assert_eq!(metadata.require::<&str>("tokenizer.ggml.pre").unwrap(), pipeline["pre"]);
+        let padded = Tokenizer::from_gguf(&metadata).unwrap();
+        assert_eq!((padded.len(), padded.piece(1023)), (1024, &[][..]));
+        for tokenizer in [Tokenizer::from_folder(folder.path()).unwrap(), padded] {
+            for (index, text) in FIXTURE["texts"].as_array().unwrap().iter().enumerate() {
+                let ids = tokenizer.encode(text.as_str().unwrap(), PARSE);
+                assert_eq!(json!(ids), pipeline["ids"][index], "{name} on {text}");
+            }
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn text_round_trips(text in "(.|[ \n\r\ta-cA-C0-9'.]{1,8}|<s>|</s>|<plain>){0,24}") {
+        // The others normalize, or cannot tell a leading space from their prefix.
+        static LOSSLESS: LazyLock<Vec<(&str, Tokenizer)>> = LazyLock::new(|| {
+            let names = pipelines().iter().map(|pipeline| pipeline["name"].as_str().unwrap());
+            let lossy = ["qwen2", "metaspace-first", "metaspace-always", "uncased", "cased"];
+            names.filter(|name| !lossy.contains(name)).map(|name| (name, tokenizer(name))).collect()
+        });
+        let text = text.replace('▁', "_");
+        for (name, tokenizer) in LOSSLESS.iter() {
+            let plain = tokenizer.encode(&text, PLAIN);
+            prop_assert!(!plain.iter().any(|&token| tokenizer.is_control(token)), "{}", name);
+            prop_assert_eq!(&tokenizer.decode(&plain), &text, "{}", name);
+            prop_assert_eq!(&tokenizer.decode(&tokenizer.encode(&text, PARSE)), &text, "{}", name);
+        }
+    }
+}
+
+#[test]
+fn wordpiece_decodes_to_its_normalized_words() {
+    let tokenizer = tokenizer("uncased");
+    assert_eq!(tokenizer.decode(&tokenizer.encode("Hello  thÉre,world", PLAIN)), "hello there , world");
+}
+
+#[test]
+fn the_post_processor_says_what_frames_a_text() {
+    for name in ["uncased", "llama-bpe", "prepend"] {
+        let mut file = tokenizer_json(name);
+        let (open, close) = (id(&file, "<s>"), id(&file, "</s>"));
+        let single = json!([{"SpecialToken": {"id": "<s>"}}, {"Sequence": {}}, {"SpecialToken": {"id": "</s>"}}]);
+        let template = json!({"type": "TemplateProcessing", "single": single});
+        for (processor, expected) in [(template, vec![open, close]), (Value::Null, vec![])] {
+            file["post_processor"] = processor;
+            let tokenizer = Tokenizer::from_folder(folder(&[("tokenizer.json", file.clone())]).path()).unwrap();
+            assert_eq!(tokenizer.encode("", FRAME), expected, "{name}");
+        }
+    }
+}
+
+#[test]
+fn every_configured_end_token_ends_generation() {
+    let file = tokenizer_json("gpt-2");
+    let eos = id(&file, "<unk>");
+    let size = file["model"]["vocab"].as_object().unwrap().len() as Token;
+    let folder = folder(&[
+        ("tokenizer.json", file),
+        ("special_tokens_map.json", json!({"eos_token": {"content": "<unk>"}})),
+        ("tokenizer_config.json", json!({"added_tokens_decoder": {size.to_string(): {"content": "<|eot_id|>"}}})),
+        ("generation_config.json", json!({"eos_token_id": [5, 6, 7, 99_999]})),
+        ("config.json", json!({"bos_token_id": 3, "eos_token_id": 4})),
+    ]);
+    let tokenizer = Tokenizer::from_folder(folder.path()).unwrap();
+    assert_eq!((tokenizer.bos(), tokenizer.eos()), (Some(3), Some(eos)));
+    let ends: Vec<Token> = (0..100_000).filter(|&token| tokenizer.ends_generation(token)).collect();
+    assert_eq!(ends, [5, 6, 7, eos, id(&tokenizer_json("gpt-2"), "</s>"), size]);
+}
+
+#[test]
+fn json_may_have_a_bom_and_crlf() {
+    let folder = folder(&[]);
+    let json = format!("\u{FEFF}{:#}", tokenizer_json("gpt-2")).replace('\n', "\r\n");
+    std::fs::write(folder.path().join("tokenizer.json"), json).unwrap();
+    let ids = Tokenizer::from_folder(folder.path()).unwrap().encode(FIXTURE["texts"][2].as_str().unwrap(), PARSE);
+    assert_eq!(json!(ids), pipelines()[0]["ids"][2]);
+}
+
+#[test]
+fn an_unknown_or_malformed_part_is_refused_by_name() {
+    for (name, pointer, value, mention) in [
+        ("gpt-2", "/model/type", json!("Unigram"), "Unigram"),
+        ("gpt-2", "/model/end_of_word_suffix", json!("</w>"), "end_of_word_suffix"),
+        ("gpt-2", "/model/ignore_merges", json!(true), "ignore_merges"),
+        ("gpt-2", "/model/vocab/a", json!(4_000_000_000u32), "limit"),
+        ("gpt-2", "/model/vocab/a", json!(0), "id 0"),
+        ("gpt-2", "/model/vocab", json!([]), "expected a map"),
+        ("gpt-2", "/model/merges", json!([["a"]]), "length"),
+        ("gpt-2", "/normalizer", json!({"type": "NFKC"}), "NFKC"),
+        ("gpt-2", "/pre_tokenizer", json!({"type": "Whitespace"}), "Whitespace"),
+        ("gpt-2", "/pre_tokenizer/pretokenizers/0/add_prefix_space", json!(true), "add_prefix_space"),
+        ("gpt-2", "/added_tokens/0/single_word", json!(true), "single_word"),
+        ("qwen2", "/pre_tokenizer/pretokenizers/0/pattern/Regex", json!("x+y"), "x+y"),
+        ("prepend", "/normalizer/normalizers/0", json!({"type": "Precompiled"}), "Precompiled"),
+        ("metaspace-first", "/pre_tokenizer/split", json!(true), "Metaspace"),
+        ("cased", "/normalizer", json!({"type": "Lowercase"}), "Lowercase"),
+    ] {
+        let mut file = tokenizer_json(name);
+        *file.pointer_mut(pointer).unwrap() = value;
+        let message = Tokenizer::from_folder(folder(&[("tokenizer.json", file)]).path()).unwrap_err().to_string();
+        assert!(message.contains("tokenizer.json") && message.contains(mention), "{message}");
+    }
+}
+
+#[test]
+fn an_unreadable_file_is_named() {
+    let folder = folder(&[]);
+    let message = || Tokenizer::from_folder(folder.path()).unwrap_err().to_string();
+    assert!(message().contains("tokenizer.json"));
+    for (content, mention) in [("", "EOF"), ("<html>", "line 1"), ("version https://git-lfs.github.com/spec/v1", "LFS")]
+    {
+        std::fs::write(folder.path().join("tokenizer.json"), content).unwrap();
+        assert!(message().contains("tokenizer.json") && message().contains(mention), "{}", message());
+    }
+}
+
+#[test]
+fn a_vocabulary_larger_than_the_model_is_refused() {
+    let folder = folder(&[("tokenizer.json", tokenizer_json("gpt-2"))]);
+    assert!(folder_metadata(folder.path(), 10).unwrap_err().to_string().contains("room for 10"));
+}

@@ -1,0 +1,109 @@
+//! Tokenizers read from GGUF metadata as other programs write it.
+
+use ingle_gguf::{Array, Metadata, Value};
+use ingle_text::Tokenizer;
+
+use crate::fixture::{FRAME, PARSE, PLAIN};
+
+/// Text, score and type.
+const TOKENS: [(&str, f32, i32); 13] = [
+    ("<unk>", 0.0, 2),
+    ("<s>", 0.0, 3),
+    ("</s>", 0.0, 3),
+    ("▁", -9.0, 1),
+    ("a", -9.0, 1),
+    ("b", -9.0, 1),
+    ("ab", -2.0, 1),
+    ("ba", 1.0, 1),
+    ("aa", -3.0, 1),
+    ("<0xC3>", 0.0, 6),
+    ("<0xA9>", 0.0, 6),
+    ("<|im_end|>", 0.0, 1),
+    ("bb", 5.0, 3),
+];
+
+fn strings(texts: &[&str]) -> Value {
+    Value::Array(Array::String(texts.iter().map(|&text| text.into()).collect()))
+}
+
+fn sentencepiece() -> Metadata {
+    let mut metadata = Metadata::default();
+    metadata.set("tokenizer.ggml.model", "llama");
+    metadata.set("tokenizer.ggml.tokens", strings(&TOKENS.map(|token| token.0)));
+    metadata.set("tokenizer.ggml.scores", Value::Array(Array::F32(TOKENS.map(|token| token.1).into())));
+    metadata.set("tokenizer.ggml.token_type", Value::Array(Array::I32(TOKENS.map(|token| token.2).into())));
+    metadata
+}
+
+#[test]
+fn the_highest_score_merges_first_and_the_leftmost_on_a_tie() {
+    let tokenizer = Tokenizer::from_gguf(&sentencepiece()).unwrap();
+    assert_eq!(tokenizer.encode("aba", PLAIN), [3, 4, 7]);
+    assert_eq!(tokenizer.encode("aab", PLAIN), [3, 4, 6]);
+    assert_eq!(tokenizer.encode("aaa", FRAME), [1, 3, 8, 4]);
+}
+
+#[test]
+fn a_character_without_a_token_becomes_bytes_or_else_unknown() {
+    let tokenizer = Tokenizer::from_gguf(&sentencepiece()).unwrap();
+    assert_eq!(tokenizer.encode("ézz", PLAIN), [3, 9, 10, 0]);
+    assert_eq!([9, 3, 1, 13, u32::MAX].map(|token| tokenizer.piece(token)), [&[0xC3][..], b" ", b"<s>", b"", b""]);
+}
+
+#[test]
+fn merging_never_makes_a_control_token() {
+    let tokenizer = Tokenizer::from_gguf(&sentencepiece()).unwrap();
+    assert_eq!(tokenizer.encode("bb", PLAIN), [3, 5, 5]);
+    assert_eq!(tokenizer.encode("bb", PARSE), [12]);
+}
+
+#[test]
+fn a_well_known_end_of_turn_token_is_control_whatever_its_type() {
+    let tokenizer = Tokenizer::from_gguf(&sentencepiece()).unwrap();
+    assert!(tokenizer.is_control(11));
+    assert_eq!((0..20).filter(|&token| tokenizer.ends_generation(token)).collect::<Vec<_>>(), [2, 11]);
+}
+
+#[test]
+fn phi_3_swallows_the_white_space_after_its_role_tokens() {
+    let mut metadata = sentencepiece();
+    metadata.set("general.name", "Phi-3 Mini");
+    assert_eq!(Tokenizer::from_gguf(&metadata).unwrap().encode("<s> a</s>\n a", PARSE), [1, 3, 3, 4, 2, 3, 4]);
+}
+
+#[test]
+fn malformed_metadata_is_an_error_that_names_the_key() {
+    let numbers = |numbers: &[i32]| Value::Array(Array::I32(numbers.into()));
+    for (key, value) in [
+        ("tokenizer.ggml.model", "rwkv".into()),
+        ("tokenizer.ggml.model", 1u32.into()),
+        ("tokenizer.ggml.tokens", strings(&[])),
+        ("tokenizer.ggml.tokens", strings(&["x"; 13])),
+        ("tokenizer.ggml.tokens", numbers(&[1])),
+        ("tokenizer.ggml.token_type", numbers(&[1])),
+        ("tokenizer.ggml.token_type", numbers(&[9; 13])),
+        ("tokenizer.ggml.scores", Value::Array(Array::F32(vec![0.0]))),
+        ("tokenizer.ggml.eos_token_id", 13u32.into()),
+        ("tokenizer.ggml.add_bos_token", "yes".into()),
+        ("tokenizer.ingle.eos_token_ids", numbers(&[-1])),
+        ("tokenizer.ingle.merges", strings(&["ab"])),
+        ("tokenizer.ingle.metaspace", "sometimes".into()),
+    ] {
+        let mut metadata = sentencepiece();
+        metadata.set(key, value);
+        let message = Tokenizer::from_gguf(&metadata).unwrap_err().to_string();
+        assert!(message.contains(key), "{message}");
+    }
+}
+
+#[test]
+fn a_missing_or_unknown_pre_tokenizer_is_never_guessed() {
+    let mut metadata = sentencepiece();
+    metadata.set("tokenizer.ggml.model", "gpt2");
+    metadata.set("tokenizer.ggml.merges", strings(&["a b"]));
+    assert!(Tokenizer::from_gguf(&metadata).unwrap_err().to_string().contains("tokenizer.ggml.pre is missing"));
+    metadata.set("tokenizer.ggml.pre", "novel");
+    assert!(Tokenizer::from_gguf(&metadata).unwrap_err().to_string().contains("\"novel\""));
+    metadata.set("tokenizer.ggml.pre", "refact");
+    assert_eq!(Tokenizer::from_gguf(&metadata).unwrap().encode("aba", FRAME), [6, 4]);
+}

@@ -1,0 +1,7 @@
+//! The public API, on small generated vocabularies. `fixtures/generate.py` wrote the expected values.
+
+mod chat;
+mod fixture;
+mod folder;
+mod gguf;
+mod stream;
