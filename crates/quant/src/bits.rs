@@ -15,3 +15,17 @@ pub fn unpack<const BITS: usize, const STRIDE: usize, const N: usize>(bytes: &[u
     }
     codes
 }
+
+/// Writes the low `BITS` bits of each code to the start of `bytes`.
+#[inline(always)]
+pub fn pack<const BITS: usize, const STRIDE: usize>(codes: &[u8], bytes: &mut [u8]) {
+    let runs = bytes[..codes.len() * BITS / 8].as_chunks_mut::<STRIDE>().0;
+    for (run, layers) in runs.iter_mut().zip(codes.as_chunks::<STRIDE>().0.chunks_exact(8 / BITS)) {
+        *run = [0; STRIDE];
+        for (index, layer) in layers.iter().enumerate() {
+            for (byte, code) in run.iter_mut().zip(layer) {
+                *byte |= (code & ((1 << BITS) - 1)) << (index * BITS);
+            }
+        }
+    }
+}
