@@ -31,6 +31,8 @@ impl Jinja {
         environment.set_auto_escape_callback(|_| AutoEscape::None);
         environment.set_fuel(Some(FUEL));
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        // Templates ask this of `tools`, and Python's None is not iterable.
+        environment.add_test("iterable", |value: &minijinja::Value| !value.is_none() && value.try_iter().is_ok());
         environment.add_filter("tojson", tojson);
         environment.add_function("strftime_now", strftime_now);
         environment.add_function("raise_exception", |message: String| Err::<(), _>(failure(message)));
