@@ -24,7 +24,7 @@ GRIDS = {
 def main() -> None:
     text = HEADER
     for name, kind in GRIDS.items():
-        kind.init_grid()
+        kind.init_grid()  # type: ignore[no-untyped-call]
         assert kind.grid is not None
         levels = list(kind.grid_map)
         entries = [
