@@ -1,1 +1,23 @@
-//! Ops, fusion, the memory plan, the back-end trait and a reference interpreter.
+//! What models and devices agree on: a graph of coarse ops, and the trait that runs one.
+//!
+//! Every value is a matrix of `f32` with one row per token, and the token count is the one dynamic dimension.
+
+mod backend;
+mod builder;
+mod fusion;
+mod op;
+mod plan;
+mod reference;
+mod step;
+mod weight;
+
+pub use backend::{Backend, Error, Limits, Observer, Program};
+pub use builder::Builder;
+pub use op::{
+    Attention, CacheShape, Finish, Graph, MatMul, Node, Norm, Op, Projection, Rope, RopeLayout, Rows, Value, ValueInfo,
+    Vector, WeightId,
+};
+pub use plan::MemoryPlan;
+pub use reference::Reference;
+pub use step::{PAGE_TOKENS, Span, Step};
+pub use weight::Weight;

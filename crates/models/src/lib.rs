@@ -1,1 +1,17 @@
 //! Model architectures: weights and configuration in, graph out.
+//!
+//! A [`Source`] shows a GGUF file or a safetensors folder under GGUF's names, so an architecture is written once, and
+//! converting a folder is writing its source down.
+
+mod architectures;
+mod blocks;
+mod error;
+mod folder;
+mod net;
+mod rope;
+mod source;
+
+pub use error::{Error, Fault};
+pub use folder::check_config;
+pub use net::Model;
+pub use source::{Source, Stored};

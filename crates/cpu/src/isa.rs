@@ -1,0 +1,109 @@
+//! The instruction sets: which ones this processor has, and whether one can be trusted.
+
+use std::sync::{Arc, Mutex};
+
+use ingle_graph::{Builder, Error, Graph, Limits, Norm, Program, Step, Weight};
+use ingle_quant::Format;
+
+#[cfg(target_arch = "x86_64")]
+use crate::simd::{Avx2, Avx512};
+use crate::{pool::Pool, program::Compiled, simd::Portable};
+
+type Compile = fn(&Arc<Mutex<Pool>>, &Graph, Limits) -> Result<Box<dyn Program>, Error>;
+
+/// An instruction set that this processor has.
+#[derive(Clone, Copy)]
+pub struct Isa {
+    name: &'static str,
+    pub(crate) compile: Compile,
+}
+
+impl Isa {
+    const PORTABLE: Self = Self { name: "scalar", compile: |pool, graph, limits| Compiled::boxed(Portable, pool, graph, limits) };
+
+    /// All that this processor has, fastest first. The last is the portable one, which emulates 16 lanes.
+    pub fn available() -> Vec<Self> {
+        #[cfg(target_arch = "x86_64")]
+        macro_rules! detect {
+            ($name:literal, $set:ident) => {
+                $set::detect().map(|_| Self {
+                    name: $name,
+                    compile: |pool, graph, limits| Compiled::boxed($set::detect().expect("it was found"), pool, graph, limits),
+                })
+            };
+        }
+        let sets = [
+            #[cfg(target_arch = "x86_64")]
+            detect!("avx512", Avx512),
+            #[cfg(target_arch = "x86_64")]
+            detect!("avx2", Avx2),
+            Some(Self::PORTABLE),
+        ];
+        sets.into_iter().flatten().collect()
+    }
+
+    /// The name that `INGLE_ISA` takes.
+    pub fn name(self) -> &'static str {
+        self.name
+    }
+
+    /// The first of `candidates` that gives the portable code's bits on a tiny model. Hypervisors and emulators have
+    /// been known to offer instructions that they get wrong.
+    pub(crate) fn first_sound(candidates: &[Self], pool: &Arc<Mutex<Pool>>) -> Result<Self, Error> {
+        let (graph, mut step) = (probe(), Step::default());
+        step.push(&[3, 1, 4, 15, 9, 2, 6, 5, 8, 7, 13, 0, 11], 0, &[0], 1);
+        let bits = |isa: Self| -> Result<Vec<u32>, Error> {
+            let mut program = (isa.compile)(pool, &graph, Limits { tokens: step.tokens().len(), outputs: 1 })?;
+            Ok(program.run(&step)?.iter().map(|value| value.to_bits()).collect())
+        };
+        let expected = bits(Self::PORTABLE)?;
+        for &isa in candidates {
+            if bits(isa)? == expected {
+                return Ok(isa);
+            }
+            tracing::warn!("This processor's {} instructions gave a wrong result, so slower ones are used.", isa.name);
+        }
+        Ok(Self::PORTABLE)
+    }
+}
+
+/// A graph that reaches both integer kernels with signed and unsigned codes, the float kernel and attention.
+fn probe() -> Graph {
+    let mut graph = Builder::default();
+    let mut weight = |format: Format, columns: usize| {
+        // With bit 6 of every byte clear, every float and scale is below 2.
+        let byte = |index: usize| (index.wrapping_mul(2_654_435_761) >> 11) as u8 & 0xbf;
+        let bytes: Vec<u8> = (0..32 * format.row_bytes(columns)).map(byte).collect();
+        graph.weight(Weight::new("probe", format, [1, 32, columns], &bytes.into()))
+    };
+    let [table, query, key, value, last] =
+        [(Format::F16, 256), (Format::Q4_K, 256), (Format::Q6_K, 256), (Format::IQ2_XS, 256), (Format::Q8_0, 32)]
+            .map(|(format, columns)| weight(format, columns));
+    let embedded = graph.embed(table);
+    let normed = graph.norm(embedded, Norm { gain: [1e-3; 256].into(), epsilon: 1e-5 });
+    let inputs = [query, key, value].map(|weight| graph.matmul(normed, weight, None));
+    let attended = graph.attention(inputs, 32, 1e-3, None);
+    let (gate, up) = (graph.matmul(attended, last, None), graph.matmul(normed, table, None));
+    let gated = graph.gated(gate, up);
+    let output = graph.select(gated);
+    graph.finish(output).fused()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_instruction_set_with_wrong_results_is_passed_over() {
+        let faulty = Isa {
+            name: "faulty",
+            compile: |pool, graph, limits| {
+                let mut graph = graph.clone();
+                graph.weights[2].deinterleaved = Some(32);
+                Compiled::boxed(Portable, pool, &graph, limits)
+            },
+        };
+        let (best, pool) = (Isa::available()[0], Arc::new(Mutex::new(Pool::new(1).unwrap())));
+        assert_eq!(Isa::first_sound(&[faulty, best], &pool).unwrap().name, best.name);
+    }
+}

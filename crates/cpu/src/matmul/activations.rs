@@ -1,0 +1,107 @@
+//! Turns a matmul's input into the form that a weight format multiplies: int8 blocks, or padded floats.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use crate::{
+    formats::Unpack,
+    packed::FLOAT_BLOCK,
+    simd::{LANES, Simd},
+};
+
+/// The layout of a block of activations, in words: its codes, its scale, its starts, then its sums.
+///
+/// The codes and the scale depend on `columns` alone. Starts and sums are exact integers derived from the codes.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Rule {
+    /// Columns that share a scale: the weight's block. [`Rule::FLOAT`] has only the columns, as they are.
+    pub columns: usize,
+    /// Words whose products are summed before they are scaled.
+    pub run: usize,
+    /// What each weight's code is too large by. A run's *start* is the sum that cancels it.
+    pub offset: u32,
+    /// Columns in each of the 16-bit sums that multiply a weight's mins; 0 if it has none.
+    pub summed: usize,
+}
+
+impl Rule {
+    pub const FLOAT: Self = Self { columns: FLOAT_BLOCK, run: 0, offset: 0, summed: 0 };
+
+    pub const fn of<S: Simd, U: Unpack>() -> Self {
+        let shape = U::SHAPE;
+        let mut run = shape.group / 4;
+        // The true sum of each pair of bytes must fit in 16 bits. On the way, it may wrap.
+        while S::PAIRS && run as u32 * 2 * 127 * shape.peak > i16::MAX as u32 {
+            run /= 2;
+        }
+        let offset = if shape.signed() && !S::PAIRS { 128 } else { shape.offset };
+        Self { columns: U::FORMAT.block_len(), run, offset, summed: if shape.has_mins { shape.group } else { 0 } }
+    }
+
+    pub const fn scale_at(self) -> usize {
+        self.columns / 4
+    }
+
+    pub const fn starts_at(self) -> usize {
+        self.scale_at() + 1
+    }
+
+    pub const fn sums_at(self) -> usize {
+        self.starts_at() + if self.offset == 0 { 0 } else { self.columns / 4 / self.run }
+    }
+
+    pub const fn sum_pairs(self) -> usize {
+        if self.summed == 0 { 0 } else { (self.columns / self.summed).div_ceil(2) }
+    }
+
+    pub const fn words(self) -> usize {
+        if self.run == 0 { self.columns } else { self.sums_at() + self.sum_pairs() }
+    }
+
+    /// Words from one row to the next: an odd number of cache lines, so that neighbours fall in different sets.
+    pub const fn stride(self, columns: usize) -> usize {
+        ((columns.div_ceil(self.columns) * self.words()).div_ceil(LANES) | 1) * LANES
+    }
+
+    /// Writes one row. `self` should be a constant.
+    #[inline(always)]
+    pub fn encode<S: Simd>(self, s: S, row: &[f32], out: &mut [u32]) {
+        if self.run == 0 {
+            let (values, padding) = out.split_at_mut(row.len());
+            values.copy_from_slice(cast_slice(row));
+            return padding.fill(0);
+        }
+        for (values, out) in row.chunks_exact(self.columns).zip(out.chunks_exact_mut(self.words())) {
+            let values = values.as_chunks().0;
+            let mut peaks = s.splat(0.0);
+            for values in values {
+                peaks = s.max(s.with_bits(s.field(s.to_bits(s.load(values)), 0, 31)), peaks);
+            }
+            // The floor keeps the inverse finite.
+            let peak = s.max_across(peaks).max(1e-30);
+            let inverse = s.splat(127.0 / peak);
+            let (codes, tail) = out.split_at_mut(self.scale_at());
+            for (values, codes) in values.iter().zip(cast_slice_mut::<_, i8>(codes).as_chunks_mut().0) {
+                *codes = s.to_i8(s.round(s.mul(s.load(values), inverse)));
+            }
+            tail[0] = (peak / 127.0).to_bits();
+            let (starts, sums) = tail[1..].split_at_mut(self.sums_at() - self.starts_at());
+            for (start, codes) in starts.iter_mut().zip(codes.chunks_exact(self.run)) {
+                let [low, high] = pair_sums(codes).map(|sum| (-sum * self.offset as i32) as u32);
+                *start = if S::PAIRS { low & 0xffff | high << 16 } else { low.wrapping_add(high) };
+            }
+            if self.summed > 0 {
+                for (sum, codes) in cast_slice_mut(sums).iter_mut().zip(codes.chunks_exact(self.summed / 4)) {
+                    *sum = pair_sums(codes).iter().sum::<i32>() as i16;
+                }
+            }
+        }
+    }
+}
+
+/// The sum of bytes 0 and 1 of all `words`, and that of bytes 2 and 3, as signed numbers.
+#[inline(always)]
+fn pair_sums(words: &[u32]) -> [i32; 2] {
+    let unsigned = words.iter().map(|word| word ^ 0x8080_8080);
+    let sums: u32 = unsigned.map(|word| (word & 0x00ff_00ff) + (word >> 8 & 0x00ff_00ff)).sum();
+    [sums & 0xffff, sums >> 16].map(|sum| sum as i32 - 256 * words.len() as i32)
+}

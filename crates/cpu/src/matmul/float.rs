@@ -1,0 +1,94 @@
+//! Float weights times float activations, one output row to a lane: one chain of fused multiply-adds in column order.
+
+use std::array::from_fn;
+
+use ingle_quant::Format;
+
+use super::{Product, activations::Rule};
+use crate::{
+    packed::{Cut, FLOAT_BLOCK, Tile},
+    simd::{LANES, Simd, eight_times, vectorized},
+};
+
+/// A float format.
+pub trait Float {
+    const FORMAT: Format;
+
+    /// One column of a tile.
+    fn column<S: Simd>(s: S, tile: Tile, column: usize) -> S::F;
+}
+
+pub struct F32;
+pub struct F16;
+pub struct Bf16;
+
+impl Float for F32 {
+    const FORMAT: Format = Format::F32;
+
+    #[inline(always)]
+    fn column<S: Simd>(s: S, tile: Tile, column: usize) -> S::F {
+        s.load(tile.line(column))
+    }
+}
+
+impl Float for F16 {
+    const FORMAT: Format = Format::F16;
+
+    #[inline(always)]
+    fn column<S: Simd>(s: S, tile: Tile, column: usize) -> S::F {
+        s.load_f16(&tile.line::<[[u16; LANES]; 2]>(column / 2)[column % 2])
+    }
+}
+
+impl Float for Bf16 {
+    const FORMAT: Format = Format::BF16;
+
+    #[inline(always)]
+    fn column<S: Simd>(s: S, tile: Tile, column: usize) -> S::F {
+        s.with_bits(s.shl(s.load_u16(&tile.line::<[[u16; LANES]; 2]>(column / 2)[column % 2]), 16))
+    }
+}
+
+pub fn multiply<S: Simd, W: Float>(s: S, product: &mut Product) {
+    assert!(product.rule == Rule::FLOAT);
+    let (tokens, mut done) = (product.rows.len(), 0);
+    while done < tokens {
+        done += match tokens - done {
+            12.. if const { S::ROOMY } => pass::<S, W, 2, 12>(s, product, done),
+            6.. => pass::<S, W, 1, 6>(s, product, done),
+            4.. => pass::<S, W, 1, 4>(s, product, done),
+            2.. => pass::<S, W, 2, 2>(s, product, done),
+            _ => pass::<S, W, 2, 1>(s, product, done),
+        };
+    }
+}
+
+/// Does the `T` tokens from `first` on, `R` tiles at a time, and returns `T`.
+#[expect(clippy::needless_range_loop, reason = "the indices stand for registers")]
+fn pass<S: Simd, W: Float, const R: usize, const T: usize>(s: S, product: &mut Product, first: usize) -> usize {
+    vectorized!(s, {
+        let (cut, inputs) = (const { Cut::of(W::FORMAT) }, product.inputs::<T>(first));
+        for half in (0..2).step_by(R) {
+            let mut totals = [[s.splat(0.0); R]; T];
+            for block in 0..product.blocks {
+                // SAFETY: the panel has `2 × blocks` tiles.
+                let tiles: [_; R] = from_fn(|r| unsafe { product.panel.skip(cut, (half + r) * product.blocks + block) });
+                eight_times!(COLUMN, {
+                    let mut weights = [s.splat(0.0); R];
+                    for r in 0..R {
+                        weights[r] = W::column(s, tiles[r], COLUMN);
+                    }
+                    for t in 0..T {
+                        // SAFETY: each input has `blocks` blocks.
+                        let input = s.splat(unsafe { inputs[t].add(block * FLOAT_BLOCK + COLUMN).cast::<f32>().read() });
+                        for r in 0..R {
+                            totals[t][r] = s.fma(weights[r], input, totals[t][r]);
+                        }
+                    }
+                });
+            }
+            product.store(s, first, half, totals);
+        }
+    });
+    T
+}

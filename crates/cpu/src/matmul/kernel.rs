@@ -1,0 +1,98 @@
+//! What the matmul kernels of all formats have in common: their arguments, and the pair of functions for each.
+
+use ingle_quant::Format;
+
+use super::{activations::Rule, float, integer};
+use crate::{
+    formats::Unpack,
+    packed::Tile,
+    simd::{LANES, Simd, vectorized},
+};
+
+/// Lines in a thread's slab of widened weights: 20 kB, which leaves room for activations in a 32 kB cache.
+pub const SLAB_LINES: usize = 320;
+
+/// A panel's outputs for one token.
+pub type Totals = [[f32; LANES]; 2];
+
+/// One panel of weights times some rows of activations.
+pub struct Product<'a> {
+    pub panel: Tile<'a>,
+    /// Blocks in a row.
+    pub blocks: usize,
+    pub rule: Rule,
+    pub activations: &'a [u32],
+    /// Words from one row of `activations` to the next.
+    pub stride: usize,
+    /// The row of each token.
+    pub rows: &'a [usize],
+    /// The result for each token.
+    pub totals: &'a mut [Totals],
+    pub slab: &'a mut [[u32; LANES]],
+}
+
+#[expect(clippy::needless_range_loop, reason = "the indices stand for registers")]
+impl Product<'_> {
+    /// The activations of `T` tokens, checked to be a whole row each.
+    #[inline(always)]
+    pub fn inputs<const T: usize>(&self, first: usize) -> [*const u32; T] {
+        let mut inputs = [std::ptr::null(); T];
+        for t in 0..T {
+            inputs[t] = self.activations[self.rows[first + t] * self.stride..][..self.stride].as_ptr();
+        }
+        inputs
+    }
+
+    #[inline(always)]
+    pub fn load<S: Simd, const R: usize, const T: usize>(&self, s: S, first: usize, half: usize) -> [[S::F; R]; T] {
+        let mut totals = [[s.splat(0.0); R]; T];
+        for t in 0..T {
+            for r in 0..R {
+                totals[t][r] = s.load(&self.totals[first + t][half + r]);
+            }
+        }
+        totals
+    }
+
+    #[inline(always)]
+    pub fn store<S: Simd, const R: usize, const T: usize>(
+        &mut self,
+        s: S,
+        first: usize,
+        half: usize,
+        totals: [[S::F; R]; T],
+    ) {
+        for t in 0..T {
+            for r in 0..R {
+                self.totals[first + t][half + r] = s.to_array(totals[t][r]);
+            }
+        }
+    }
+}
+
+/// The code for one weight format on one instruction set.
+pub struct Kernel<S> {
+    pub rule: Rule,
+    /// Writes a row of activations under `rule`.
+    pub encode: fn(S, &[f32], &mut [u32]),
+    pub multiply: fn(S, &mut Product),
+}
+
+impl<S: Simd> Kernel<S> {
+    pub fn integer<U: Unpack>() -> Self {
+        Self {
+            rule: Rule::of::<S, U>(),
+            encode: |s, row, out| vectorized!(s, const { Rule::of::<S, U>() }.encode(s, row, out)),
+            multiply: integer::multiply::<S, U>,
+        }
+    }
+
+    pub fn float(format: Format) -> Self {
+        let multiply = match format {
+            Format::F16 => float::multiply::<S, float::F16>,
+            Format::BF16 => float::multiply::<S, float::Bf16>,
+            _ => float::multiply::<S, float::F32>,
+        };
+        Self { rule: Rule::FLOAT, encode: |s, row, out| Rule::FLOAT.encode(s, row, out), multiply }
+    }
+}

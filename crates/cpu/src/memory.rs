@@ -1,0 +1,77 @@
+//! Large buffers, and views of them that threads write side by side.
+
+use std::{
+    marker::PhantomData,
+    ops::{Deref, DerefMut},
+};
+
+use bytemuck::Pod;
+use ingle_graph::Error;
+use memmap2::MmapMut;
+
+/// Zeroed, page-aligned memory that the system commits as it is touched.
+pub struct Buffer<T> {
+    map: MmapMut,
+    len: usize,
+    kind: PhantomData<T>,
+}
+
+impl<T: Pod> Buffer<T> {
+    /// `what` names the purpose in an error.
+    pub fn new(len: usize, what: &'static str) -> Result<Self, Error> {
+        let bytes = len.saturating_mul(size_of::<T>());
+        let map = MmapMut::map_anon(bytes.max(1)).map_err(|_| Error::OutOfMemory { what, bytes })?;
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
+        Ok(Self { map, len, kind: PhantomData })
+    }
+}
+
+impl<T: Pod> Deref for Buffer<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        bytemuck::cast_slice(&self.map[..self.len * size_of::<T>()])
+    }
+}
+
+impl<T: Pod> DerefMut for Buffer<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(&mut self.map[..self.len * size_of::<T>()])
+    }
+}
+
+/// A mutable slice whose parts go to different threads. Bounds are checked; overlap is the caller's business.
+#[derive(Clone, Copy)]
+pub struct Disjoint<'a, T> {
+    start: *mut T,
+    len: usize,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: it stands for a `&mut [T]`, and every access is unsafe.
+unsafe impl<T: Send + Sync> Sync for Disjoint<'_, T> {}
+
+impl<'a, T> Disjoint<'a, T> {
+    pub fn new(slice: &'a mut [T]) -> Self {
+        Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
+    }
+
+    /// # Safety
+    /// While the result lives, nothing else reads or writes those elements.
+    #[inline(always)]
+    pub unsafe fn part(&self, start: usize, len: usize) -> &'a mut [T] {
+        assert!(start <= self.len && len <= self.len - start);
+        // SAFETY: the range is in bounds, and the caller has it alone.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(start), len) }
+    }
+
+    /// # Safety
+    /// While the result lives, nothing writes those elements.
+    #[inline(always)]
+    pub unsafe fn shared(&self, start: usize, len: usize) -> &'a [T] {
+        assert!(start <= self.len && len <= self.len - start);
+        // SAFETY: the range is in bounds, and nobody changes it.
+        unsafe { std::slice::from_raw_parts(self.start.add(start), len) }
+    }
+}

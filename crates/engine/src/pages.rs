@@ -1,0 +1,113 @@
+//! Hands out the cache's pages, and finds full ones again by the tokens that led up to them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use ingle_graph::PAGE_TOKENS;
+use ingle_text::Token;
+
+pub type PageId = u32;
+
+/// The serial number of the page before, or 0, and a page's own tokens. It is compared whole, so nothing collides.
+type Key = (u64, [Token; PAGE_TOKENS]);
+
+#[derive(Default)]
+struct Page {
+    users: usize,
+    /// Set once the page is full and can be shared.
+    key: Option<Key>,
+    /// Stands for the page's contents and all before them. Never used twice.
+    serial: u64,
+    idle_since: u64,
+}
+
+pub struct PageTable {
+    capacity: usize,
+    pages: Vec<Page>,
+    empty: Vec<PageId>,
+    full: HashMap<Key, PageId>,
+    /// Full pages that nobody uses, longest idle first.
+    idle: BTreeMap<u64, PageId>,
+    clock: u64,
+}
+
+impl PageTable {
+    pub fn new(capacity: usize) -> Self {
+        Self { capacity, pages: Vec::new(), empty: Vec::new(), full: HashMap::new(), idle: BTreeMap::new(), clock: 0 }
+    }
+
+    /// Lengthens a sequence's `pages` to hold `tokens`, or changes nothing and returns false.
+    pub fn reserve(&mut self, pages: &mut Vec<PageId>, tokens: usize) -> bool {
+        let needed = tokens.div_ceil(PAGE_TOKENS).saturating_sub(pages.len());
+        let fits = needed <= self.empty.len() + self.idle.len() + self.capacity - self.pages.len();
+        if fits {
+            pages.extend((0..needed).map(|_| self.allocate()));
+        }
+        fits
+    }
+
+    fn allocate(&mut self) -> PageId {
+        let id = self.empty.pop().unwrap_or_else(|| {
+            if self.pages.len() < self.capacity {
+                self.pages.push(Page::default());
+                return self.pages.len() as PageId - 1;
+            }
+            self.idle.pop_first().expect("`reserve` counted it").1
+        });
+        if let Some(key) = std::mem::replace(&mut self.pages[id as usize], Page { users: 1, ..Page::default() }).key {
+            self.full.remove(&key);
+        }
+        id
+    }
+
+    /// Gives pages back, last first, so that a prefix outlives what followed it.
+    pub fn release(&mut self, pages: &[PageId]) {
+        for &id in pages.iter().rev() {
+            let page = &mut self.pages[id as usize];
+            page.users -= 1;
+            if page.users == 0 && page.key.is_some() {
+                self.clock += 1;
+                page.idle_since = self.clock;
+                self.idle.insert(self.clock, id);
+            } else if page.users == 0 {
+                self.empty.push(id);
+            }
+        }
+    }
+
+    /// Takes a share of the full pages that `tokens` start with.
+    pub fn share_prefix(&mut self, tokens: &[Token]) -> Vec<PageId> {
+        let mut pages = Vec::new();
+        for &tokens in tokens.as_chunks().0 {
+            let Some(id) = self.share(&self.key(&pages, tokens)) else { break };
+            pages.push(id);
+        }
+        pages
+    }
+
+    /// Offers the last of `pages`, which now holds `tokens`, to others. If it has a twin, the twin takes its place.
+    pub fn publish(&mut self, pages: &mut [PageId], tokens: [Token; PAGE_TOKENS]) {
+        let (last, before) = pages.split_last_mut().expect("there is a page to publish");
+        let key = self.key(before, tokens);
+        if let Some(twin) = self.share(&key) {
+            return self.release(&[std::mem::replace(last, twin)]);
+        }
+        self.clock += 1;
+        self.full.insert(key, *last);
+        let page = &mut self.pages[*last as usize];
+        (page.key, page.serial) = (Some(key), self.clock);
+    }
+
+    fn key(&self, before: &[PageId], tokens: [Token; PAGE_TOKENS]) -> Key {
+        (before.last().map_or(0, |&id| self.pages[id as usize].serial), tokens)
+    }
+
+    fn share(&mut self, key: &Key) -> Option<PageId> {
+        let id = *self.full.get(key)?;
+        let page = &mut self.pages[id as usize];
+        if page.users == 0 {
+            self.idle.remove(&page.idle_since);
+        }
+        page.users += 1;
+        Some(id)
+    }
+}

@@ -1,0 +1,137 @@
+//! Folds small ops into the matmul or attention beside them. No rule changes a bit of the result.
+
+use crate::{Finish, Graph, MatMul, Node, Op, Value};
+
+impl Graph {
+    /// The same computation in fewer nodes.
+    pub fn fused(mut self) -> Self {
+        let mut nodes = Nodes {
+            nodes: self.nodes.into_iter().map(Some).collect(),
+            writers: vec![0; self.values.len()],
+            readers: vec![Vec::new(); self.values.len()],
+            output: self.output,
+        };
+        for rule in [Nodes::bias, Nodes::residual, Nodes::siblings, Nodes::gate, Nodes::norm, Nodes::rope] {
+            nodes.index();
+            (0..nodes.nodes.len()).for_each(|node| _ = rule(&mut nodes, node));
+        }
+        self.nodes = nodes.nodes.into_iter().flatten().collect();
+        self
+    }
+}
+
+/// Nodes keep their places while a rule runs; a removed one leaves a hole. A rule gives `None` where it does not apply.
+struct Nodes {
+    nodes: Vec<Option<Node>>,
+    writers: Vec<usize>,
+    readers: Vec<Vec<usize>>,
+    output: Value,
+}
+
+impl Nodes {
+    fn index(&mut self) {
+        self.readers.iter_mut().for_each(Vec::clear);
+        for (place, node) in self.nodes.iter().enumerate() {
+            let Some(node) = node else { continue };
+            node.op.inputs().iter().for_each(|input| self.readers[input.0].push(place));
+            node.outputs.iter().for_each(|output| self.writers[output.0] = place);
+        }
+    }
+
+    fn op(&self, place: usize) -> Option<&Op> {
+        Some(&self.nodes[place].as_ref()?.op)
+    }
+
+    fn matmul(&mut self, place: usize) -> Option<&mut MatMul> {
+        if let Op::MatMul(matmul) = &mut self.nodes[place].as_mut()?.op { Some(matmul) } else { None }
+    }
+
+    /// The place of the node that writes exactly `values`, if each has only one use.
+    fn private_writer(&self, values: &[Value]) -> Option<usize> {
+        let place = self.writers[values[0].0];
+        let private = values.iter().all(|&value| self.readers[value.0].len() == 1 && value != self.output);
+        (private && self.nodes[place].as_ref()?.outputs == values).then_some(place)
+    }
+
+    /// Puts the matmul that writes `products` in the place of their reader, if `absorb` can give it that work.
+    fn absorb(&mut self, reader: usize, products: &[Value], absorb: impl FnOnce(&mut MatMul) -> bool) -> Option<()> {
+        let writer = self.private_writer(products)?;
+        let matmul = self.matmul(writer)?;
+        (matmul.finish == Finish::Separate && absorb(matmul)).then_some(())?;
+        self.nodes[reader].as_mut()?.op = self.nodes[writer].take()?.op;
+        Some(())
+    }
+
+    fn bias(&mut self, place: usize) -> Option<()> {
+        let Op::Bias { input, bias } = self.op(place)?.clone() else { return None };
+        self.absorb(place, &[input], |matmul| {
+            let free = matmul.routes.is_none() && matmul.projections[0].bias.is_none();
+            free.then(|| matmul.projections[0].bias = Some(bias)).is_some()
+        })
+    }
+
+    fn residual(&mut self, place: usize) -> Option<()> {
+        let &Op::Add { left, right, scale } = self.op(place)? else { return None };
+        self.finish(place, &[right], Finish::Add { left, scale })
+    }
+
+    fn gate(&mut self, place: usize) -> Option<()> {
+        let &Op::Gated { gate, up } = self.op(place)? else { return None };
+        self.finish(place, &[gate, up], Finish::Gated)
+    }
+
+    fn finish(&mut self, reader: usize, products: &[Value], finish: Finish) -> Option<()> {
+        self.absorb(reader, products, |matmul| {
+            matmul.finish = finish;
+            true
+        })
+    }
+
+    /// Joins a matmul to the first one with the same input.
+    fn siblings(&mut self, place: usize) -> Option<()> {
+        let key = |op: &Op| match op {
+            Op::MatMul(MatMul { input, norm: None, routes, finish: Finish::Separate, .. }) => Some((*input, *routes)),
+            _ => None,
+        };
+        let own = key(self.op(place)?)?;
+        let is_sibling = |&&other: &&usize| other < place && self.op(other).and_then(key) == Some(own);
+        let first = *self.readers[own.0.0].iter().find(is_sibling)?;
+        let projections = std::mem::take(&mut self.matmul(place)?.projections);
+        let outputs = self.nodes[place].take()?.outputs;
+        self.matmul(first)?.projections.extend(projections);
+        self.nodes[first].as_mut()?.outputs.extend(outputs);
+        Some(())
+    }
+
+    /// Moves a norm into its readers, if all are matmuls that multiply it.
+    fn norm(&mut self, place: usize) -> Option<()> {
+        let Node { op: Op::Norm { input, norm }, outputs } = self.nodes[place].clone()? else { return None };
+        let (normed, readers) = (outputs[0], self.readers[outputs[0].0].clone());
+        let takes_it = |&reader: &usize| match self.op(reader) {
+            Some(op @ Op::MatMul(MatMul { norm: None, .. })) => !op.inputs()[1..].contains(&normed),
+            _ => false,
+        };
+        (normed != self.output && readers.iter().all(takes_it)).then_some(())?;
+        for reader in readers {
+            let matmul = self.matmul(reader)?;
+            (matmul.input, matmul.norm) = (input, Some(norm.clone()));
+        }
+        self.nodes[place] = None;
+        Some(())
+    }
+
+    fn rope(&mut self, place: usize) -> Option<()> {
+        let Op::Attention(mut attention) = self.op(place)?.clone() else { return None };
+        let writers = [self.private_writer(&[attention.query])?, self.private_writer(&[attention.key])?];
+        let (Op::Rope { input: query, rope }, Op::Rope { input: key, rope: other }) =
+            (self.op(writers[0])?, self.op(writers[1])?)
+        else {
+            return None;
+        };
+        (rope == other && attention.rope.is_none()).then_some(())?;
+        (attention.query, attention.key, attention.rope) = (*query, *key, Some(rope.clone()));
+        self.nodes[place].as_mut()?.op = Op::Attention(attention);
+        writers.iter().for_each(|&writer| self.nodes[writer] = None);
+        Some(())
+    }
+}

@@ -1,0 +1,39 @@
+//! Granite and Granite MoE: Llama with four constant factors.
+
+use ingle_graph::Value;
+
+use super::llama::{self, Multipliers};
+use crate::{
+    Fault,
+    folder::{Import, View},
+    net::Net,
+};
+
+pub fn build(net: &mut Net) -> Result<Value, Fault> {
+    let multipliers = Multipliers {
+        embedding: net.factor("embedding_scale")?,
+        attention: net.factor("attention.scale")?,
+        residual: net.factor("residual_scale")?,
+        logits: net.factor("logit_scale")?.map(f32::recip),
+    };
+    llama::build_with(net, multipliers)
+}
+
+pub fn import(import: &mut Import) -> Result<(), Fault> {
+    llama::import(import)?;
+    for (theirs, ours) in [
+        ("embedding_multiplier", "embedding_scale"),
+        ("attention_multiplier", "attention.scale"),
+        ("residual_multiplier", "residual_scale"),
+        ("logits_scaling", "logit_scale"),
+    ] {
+        import.set(ours, import.config.optional_number(theirs)?.unwrap_or(1.0) as f32);
+    }
+    import.tensors(&[
+        ("model.layers.#.block_sparse_moe.router.layer", "blk.#.ffn_gate_inp", View::Whole),
+        ("model.layers.#.block_sparse_moe.input_linear", "blk.#.ffn_gate_exps", View::Half(0)),
+        ("model.layers.#.block_sparse_moe.input_linear", "blk.#.ffn_up_exps", View::Half(1)),
+        ("model.layers.#.block_sparse_moe.output_linear", "blk.#.ffn_down_exps", View::Whole),
+    ]);
+    Ok(())
+}

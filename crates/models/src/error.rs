@@ -1,0 +1,57 @@
+//! What can be wrong with a model.
+
+use std::path::PathBuf;
+
+/// Why a model cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A file could not be read, or is not sound GGUF.
+    #[error(transparent)]
+    File(#[from] ingle_gguf::Error),
+    /// The contents do not make a model.
+    #[error("{}: {fault}", path.display())]
+    Model {
+        /// The file or folder.
+        path: PathBuf,
+        /// What is wrong with it.
+        fault: Fault,
+    },
+}
+
+/// A fault in a model's contents.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum Fault {
+    #[error("the architecture \"{name}\" is not supported. These are: {known}.")]
+    UnknownArchitecture { name: String, known: String },
+    #[error("{0} is not supported, and the model would give wrong text without it.")]
+    Unsupported(String),
+    #[error("{key} is {value}, but must be {expected}.")]
+    BadValue { key: String, value: String, expected: String },
+    #[error("the tensor {0} is missing. The model is incomplete: download or convert it again.")]
+    MissingTensor(String),
+    #[error("the tensor {name} has the shape {found:?}, but the model's settings call for {expected:?}.")]
+    MisshapenTensor { name: String, found: Vec<usize>, expected: Vec<usize> },
+    #[error("the tensor {name} has the type {kind}, which is not supported. Use a model in BF16, F16 or F32.")]
+    TensorType { name: String, kind: String },
+    #[error("it holds a vocabulary but no weights, so it can tokenize and nothing else.")]
+    NoWeights,
+    #[error("this folder has no {0}. Name a GGUF file, or a folder with config.json and safetensors weights.")]
+    NotInFolder(&'static str),
+    #[error("it is {0}. Download it again.")]
+    Damaged(String),
+    #[error("it is a Git LFS pointer, not the file itself. Run `git lfs pull`, or download the file.")]
+    LfsPointer,
+    #[error(transparent)]
+    Metadata(#[from] ingle_gguf::Error),
+}
+
+impl Fault {
+    pub(crate) fn at(self, path: impl Into<PathBuf>) -> Error {
+        Error::Model { path: path.into(), fault: self }
+    }
+
+    pub(crate) fn bad_value(key: impl ToString, value: impl ToString, expected: impl ToString) -> Self {
+        Self::BadValue { key: key.to_string(), value: value.to_string(), expected: expected.to_string() }
+    }
+}

@@ -1,0 +1,96 @@
+//! A Hugging Face folder as a [`Source`].
+
+mod config;
+mod names;
+mod safetensors;
+
+use std::path::Path;
+
+use config::{Config, read_json};
+use ingle_gguf::{Metadata, Tensor, TensorInfo, Value};
+use ingle_quant::Format;
+use names::Rename;
+pub use names::View;
+
+use crate::{Error, Fault, Source, Stored, architectures};
+
+/// What an architecture says about a folder, given its config.
+pub struct Import<'a> {
+    pub config: Config<'a>,
+    prefix: &'static str,
+    metadata: Metadata,
+    table: Vec<Rename>,
+    computed: Vec<Stored>,
+}
+
+impl<'a> Import<'a> {
+    fn new(config: Config<'a>) -> Result<Self, Fault> {
+        let model_type = config.text("model_type").ok_or_else(|| Fault::bad_value("model_type", "missing", "a name"))?;
+        let architecture = architectures::for_model_type(model_type)?;
+        if let Some(quantization) = config.section("quantization_config").or(config.section("quantization")) {
+            let method = quantization.text("quant_method").unwrap_or("packed");
+            return Err(Fault::Unsupported(format!("{method} quantization")));
+        }
+        let (prefix, metadata) = (architecture.name, Metadata::default());
+        let mut import = Self { config, prefix, metadata, table: Vec::new(), computed: Vec::new() };
+        import.metadata.set("general.architecture", prefix);
+        (architecture.import)(&mut import)?;
+        Ok(import)
+    }
+
+    /// Sets one of the architecture's keys.
+    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.metadata.set(format!("{}.{key}", self.prefix), value);
+    }
+
+    /// Copies sizes from the config's keys to the architecture's.
+    pub fn sizes(&mut self, keys: &[(&str, &str)]) -> Result<(), Fault> {
+        keys.iter().try_for_each(|(theirs, ours)| self.config.size(theirs).map(|size| self.set(ours, size)))
+    }
+
+    pub fn tensors(&mut self, table: &[Rename]) {
+        self.table.extend(table);
+    }
+
+    /// Adds a tensor that GGUF stores and folders do not.
+    pub fn add_vector(&mut self, name: &str, values: impl ExactSizeIterator<Item = f32>) {
+        let info = TensorInfo { name: name.into(), format: Format::F32, shape: vec![values.len()] };
+        self.computed.push(Tensor { info, data: values.flat_map(f32::to_le_bytes).collect::<Vec<_>>().into() }.into());
+    }
+}
+
+fn with_import<T>(folder: &Path, then: impl FnOnce(Import) -> Result<T, Error>) -> Result<T, Error> {
+    let path = folder.join("config.json");
+    if !path.exists() {
+        return Err(Fault::NotInFolder("config.json").at(folder));
+    }
+    then(Import::new(Config(&read_json(&path)?)).map_err(|fault| fault.at(&path))?)
+}
+
+/// Checks that a folder's `config.json` describes a supported model. The weights need not be there yet.
+pub fn check_config(folder: &Path) -> Result<(), Error> {
+    with_import(folder, |_| Ok(()))
+}
+
+pub fn open(folder: &Path) -> Result<Source, Error> {
+    with_import(folder, |Import { config, metadata, table, computed: mut tensors, .. }| {
+        let tied = config.get("tie_word_embeddings").is_some_and(|tied| tied == true);
+        tensors.extend(names::rename(safetensors::read(folder)?, &table, tied).map_err(|fault| fault.at(folder))?);
+        // Without this, the embeddings would stand in for an output layer that was lost.
+        let untied = table.iter().find(|(.., view)| *view == View::Untied && !tied);
+        match untied.filter(|(_, ours, _)| tensors.iter().all(|tensor| tensor.weight.name != format!("{ours}.weight"))) {
+            Some((theirs, ..)) => Err(Fault::MissingTensor(format!("{theirs}.weight")).at(folder)),
+            None => Ok(Source { path: folder.into(), metadata, tensors }),
+        }
+    })
+}
+
+/// What a file that failed to parse is. `otherwise` describes one that is none of the usual mishaps.
+fn damaged(bytes: &[u8], otherwise: String) -> Fault {
+    match bytes.trim_ascii_start() {
+        _ if bytes.is_empty() => Fault::Damaged("empty".into()),
+        text if text.starts_with(b"version https://git-lfs") => Fault::LfsPointer,
+        [b'<', b'!' | b'h' | b'H', ..] => Fault::Damaged("a saved web page, not the file that the page shows".into()),
+        _ => Fault::Damaged(otherwise),
+    }
+}

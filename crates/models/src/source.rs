@@ -1,0 +1,48 @@
+//! A model's settings and tensors under GGUF's names, whichever way they are stored.
+
+use std::path::{Path, PathBuf};
+
+use ingle_gguf::{Gguf, Metadata, Tensor};
+use ingle_graph::Weight;
+
+use crate::{Error, folder};
+
+/// A tensor. A vector is one row.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    /// Innermost first, as GGUF has it.
+    pub shape: Vec<usize>,
+    /// Its name and its rows.
+    pub weight: Weight,
+}
+
+impl From<Tensor> for Stored {
+    fn from(Tensor { info, data }: Tensor) -> Self {
+        let [columns, rows] = [0, 1].map(|axis| info.shape.get(axis).copied().unwrap_or(1));
+        // An empty tensor's other dimensions are not bounded by the size of the file.
+        let matrices = if data.is_empty() { 0 } else { info.shape.iter().skip(2).product() };
+        Self { weight: Weight::new(info.name, info.format, [matrices, rows, columns], &data), shape: info.shape }
+    }
+}
+
+/// A model as it is stored. Weights are mapped, not read.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// The file or folder.
+    pub path: PathBuf,
+    /// All of a GGUF file's keys. A folder gives those of its architecture, and none of its tokenizer's.
+    pub metadata: Metadata,
+    /// In stored order.
+    pub tensors: Vec<Stored>,
+}
+
+impl Source {
+    /// Opens a GGUF file of any architecture, or a safetensors folder of a known one.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        if path.is_dir() {
+            return folder::open(path);
+        }
+        let Gguf { metadata, tensors } = Gguf::open(path)?;
+        Ok(Self { path: path.into(), metadata, tensors: tensors.into_iter().map(Stored::from).collect() })
+    }
+}
