@@ -19,7 +19,8 @@ pub struct Isa {
 }
 
 impl Isa {
-    const PORTABLE: Self = Self { name: "scalar", compile: |pool, graph, limits| Compiled::boxed(Portable, pool, graph, limits) };
+    const PORTABLE: Self =
+        Self { name: "scalar", compile: |pool, graph, limits| Compiled::boxed(Portable, pool, graph, limits) };
 
     /// All that this processor has, fastest first. The last is the portable one, which emulates 16 lanes.
     pub fn available() -> Vec<Self> {
@@ -28,7 +29,9 @@ impl Isa {
             ($name:literal, $set:ident) => {
                 $set::detect().map(|_| Self {
                     name: $name,
-                    compile: |pool, graph, limits| Compiled::boxed($set::detect().expect("it was found"), pool, graph, limits),
+                    compile: |pool, graph, limits| {
+                        Compiled::boxed($set::detect().expect("it was found"), pool, graph, limits)
+                    },
                 })
             };
         }

@@ -214,7 +214,8 @@ impl Packed {
         let (strides, mut block) = (cut.strides(), [0; 256]);
         for (index, out) in out.chunks_mut(cut.columns).enumerate() {
             cut.pieces(row % LANES, |place, plane, offset, len| {
-                block[place..][..len].copy_from_slice(&self.bytes[offsets[plane] + index * strides[plane] + offset..][..len]);
+                block[place..][..len]
+                    .copy_from_slice(&self.bytes[offsets[plane] + index * strides[plane] + offset..][..len]);
             });
             layout.format.decode(&block[..layout.format.row_bytes(out.len())], out);
         }

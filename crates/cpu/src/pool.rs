@@ -119,7 +119,8 @@ impl Shared {
     fn help(&self, thread: usize, threads: usize) {
         let portion = |left: usize| left.div_ceil(2 * threads);
         let mut finished = 0;
-        while let Ok(left) = self.unclaimed.fetch_update(Acquire, Relaxed, |left| (left > 0).then(|| left - portion(left)))
+        while let Ok(left) =
+            self.unclaimed.fetch_update(Acquire, Relaxed, |left| (left > 0).then(|| left - portion(left)))
         {
             // SAFETY: `share` keeps the job alive until the tasks just claimed are reported below.
             let job = unsafe { &*self.job.load(Relaxed).cast::<Job>() };

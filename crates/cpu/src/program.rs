@@ -57,7 +57,9 @@ impl<S: Simd> Program for Compiled<S> {
             let output = node.outputs[0];
             match &node.op {
                 Op::MatMul(matmul) => self.multiplier.run(s, pool, matmul, &node.outputs, &values),
-                Op::Attention(op) => self.attender.run(s, pool, op, output, self.angles.rotation(op.rope.as_ref()), &values),
+                Op::Attention(op) => {
+                    self.attender.run(s, pool, op, output, self.angles.rotation(op.rope.as_ref()), &values)
+                }
                 op => pool.share(values.rows(output), |rows, _| {
                     rows.for_each(|row| run_row(s, op, output, row, &values, &self.multiplier, &self.angles));
                 }),
@@ -72,24 +74,35 @@ impl<S: Simd> Program for Compiled<S> {
 }
 
 /// One row of an op that works row by row.
-fn run_row<S: Simd>(s: S, op: &Op, output: Value, row: usize, values: &Values, weights: &Multiplier<S>, angles: &Angles) {
+fn run_row<S: Simd>(
+    s: S,
+    op: &Op,
+    output: Value,
+    row: usize,
+    values: &Values,
+    weights: &Multiplier<S>,
+    angles: &Angles,
+) {
     let (step, packed, of) = (values.step, &weights.packed, |value: &Value| values.row(*value, row));
     // SAFETY: each row is one task's.
     let out = unsafe { values.write(output, row * values.width(output), values.width(output)) };
-    vectorized!(s, match op {
-        Op::Embed { table } => packed.decode_row(&packed.layouts[table.0], step.tokens()[row] as usize, out),
-        Op::Select { input } => out.copy_from_slice(values.row(*input, step.outputs()[row])),
-        Op::Scale { input, factor } => rows::scale(s, of(input), *factor, out),
-        Op::Bias { input, bias } => rows::add(s, of(input), bias, 1.0, out),
-        Op::Add { left, right, scale } => rows::add(s, of(left), of(right), *scale, out),
-        Op::Gated { gate, up } => rows::gated(s, of(gate), of(up), out),
-        Op::Norm { input, norm } => rows::norm(s, of(input), norm, out),
-        Op::Route { scores, .. } => rows::route(s, of(scores), out),
-        Op::Combine { experts, routes } => rows::combine(of(experts), of(routes), out),
-        Op::Rope { input, rope } => {
-            out.copy_from_slice(of(input));
-            angles.rotation(Some(rope)).apply(row, out);
+    vectorized!(
+        s,
+        match op {
+            Op::Embed { table } => packed.decode_row(&packed.layouts[table.0], step.tokens()[row] as usize, out),
+            Op::Select { input } => out.copy_from_slice(values.row(*input, step.outputs()[row])),
+            Op::Scale { input, factor } => rows::scale(s, of(input), *factor, out),
+            Op::Bias { input, bias } => rows::add(s, of(input), bias, 1.0, out),
+            Op::Add { left, right, scale } => rows::add(s, of(left), of(right), *scale, out),
+            Op::Gated { gate, up } => rows::gated(s, of(gate), of(up), out),
+            Op::Norm { input, norm } => rows::norm(s, of(input), norm, out),
+            Op::Route { scores, .. } => rows::route(s, of(scores), out),
+            Op::Combine { experts, routes } => rows::combine(of(experts), of(routes), out),
+            Op::Rope { input, rope } => {
+                out.copy_from_slice(of(input));
+                angles.rotation(Some(rope)).apply(row, out);
+            }
+            Op::MatMul(_) | Op::Attention(_) => unreachable!("these share out their own work"),
         }
-        Op::MatMul(_) | Op::Attention(_) => unreachable!("these share out their own work"),
-    });
+    );
 }

@@ -26,7 +26,9 @@ pub enum Error {
     PromptTooLong { tokens: usize, context: usize },
     #[error("The prompt is empty, and this model has no token to start from. Give it some text.")]
     EmptyPrompt,
-    #[error("The prompt has the token {token}, but the model knows only {vocabulary}. Its tokenizer is another model's.")]
+    #[error(
+        "The prompt has the token {token}, but the model knows only {vocabulary}. Its tokenizer is another model's."
+    )]
     UnknownToken { token: Token, vocabulary: usize },
     #[error("The {name} is {value}, but must be {expected}.")]
     BadSetting { name: &'static str, value: f32, expected: &'static str },
@@ -209,7 +211,8 @@ impl Engine {
         match self.program.run(&self.step) {
             Ok(logits) => {
                 let mut rows = logits.chunks(self.vocabulary);
-                self.scheduler.advance(|sequence| self.decoder.extend(sequence, rows.next().expect("it was asked for")));
+                self.scheduler
+                    .advance(|sequence| self.decoder.extend(sequence, rows.next().expect("it was asked for")));
                 self.scheduler.remove(|generation| generation.is_over);
             }
             Err(error) => {

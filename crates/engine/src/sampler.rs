@@ -31,7 +31,15 @@ pub struct Sampling {
 
 impl Default for Sampling {
     fn default() -> Self {
-        Self { temperature: 0.8, top_k: 40, top_p: 0.95, min_p: 0.05, repeat_penalty: 1.0, repeat_last_n: 64, seed: None }
+        Self {
+            temperature: 0.8,
+            top_k: 40,
+            top_p: 0.95,
+            min_p: 0.05,
+            repeat_penalty: 1.0,
+            repeat_last_n: 64,
+            seed: None,
+        }
     }
 }
 
@@ -41,7 +49,12 @@ impl Sampling {
             ("temperature", self.temperature, self.temperature.is_finite(), "a finite number"),
             ("top-p", self.top_p, (0.0..=1.0).contains(&self.top_p), "from 0 to 1"),
             ("min-p", self.min_p, (0.0..=1.0).contains(&self.min_p), "from 0 to 1"),
-            ("repeat penalty", self.repeat_penalty, self.repeat_penalty.is_normal() && self.repeat_penalty > 0.0, "above 0"),
+            (
+                "repeat penalty",
+                self.repeat_penalty,
+                self.repeat_penalty.is_normal() && self.repeat_penalty > 0.0,
+                "above 0",
+            ),
         ];
         match checks.into_iter().find(|&(_, _, sound, _)| !sound) {
             Some((name, value, _, expected)) => Err(Error::BadSetting { name, value, expected }),
@@ -82,7 +95,13 @@ impl Sampler {
                 }
             }
         }
-        let count = if temperature <= 0.0 { 1 } else if top_k == 0 { logits.len() } else { top_k.min(logits.len()) };
+        let count = if temperature <= 0.0 {
+            1
+        } else if top_k == 0 {
+            logits.len()
+        } else {
+            top_k.min(logits.len())
+        };
         self.keep_likeliest(logits, count);
 
         let highest = self.candidates.first().filter(|first| first.0.is_finite())?.0;
@@ -130,8 +149,15 @@ impl Sampler {
 mod tests {
     use super::*;
 
-    const PLAIN: Sampling =
-        Sampling { temperature: 1.0, top_k: 0, top_p: 1.0, min_p: 0.0, repeat_penalty: 1.0, repeat_last_n: 64, seed: Some(1) };
+    const PLAIN: Sampling = Sampling {
+        temperature: 1.0,
+        top_k: 0,
+        top_p: 1.0,
+        min_p: 0.0,
+        repeat_penalty: 1.0,
+        repeat_last_n: 64,
+        seed: Some(1),
+    };
 
     #[track_caller]
     fn assert_shares(settings: Sampling, expected: [f32; 4]) {

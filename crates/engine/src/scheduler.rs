@@ -177,7 +177,8 @@ mod tests {
     fn a_later_request_computes_only_what_follows_the_shared_pages() {
         let mut scheduler = Scheduler::new(Capacity { context: 256, batch: 64, sequences: 4 });
         let (prompt, cache): (Vec<Token>, _) = ((0..48).collect(), &mut HashMap::new());
-        for (tokens, computed) in [(prompt.clone(), 48), ([&prompt[..40], &[7; 3]].concat(), 11), (prompt.clone(), 16)] {
+        for (tokens, computed) in [(prompt.clone(), 48), ([&prompt[..40], &[7; 3]].concat(), 11), (prompt.clone(), 16)]
+        {
             scheduler.add(tokens, 1);
             assert_eq!(drain(&mut scheduler, cache), [computed]);
         }

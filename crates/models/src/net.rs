@@ -85,7 +85,9 @@ impl<'a> Net<'a> {
     /// A positive number. Files write 0 for one that does not apply.
     pub fn factor(&self, key: &str) -> Result<Option<f32>, Fault> {
         match self.optional::<f32>(key)? {
-            Some(factor) if !factor.is_finite() || factor < 0.0 => Err(self.bad_value(key, factor, "a positive number")),
+            Some(factor) if !factor.is_finite() || factor < 0.0 => {
+                Err(self.bad_value(key, factor, "a positive number"))
+            }
             factor => Ok(factor.filter(|&factor| factor > 0.0)),
         }
     }

@@ -61,7 +61,15 @@ impl Attender {
         }
     }
 
-    pub fn run<S: Simd>(&mut self, s: S, pool: &mut Pool, op: &Attention, output: Value, rotation: Rotation, values: &Values) {
+    pub fn run<S: Simd>(
+        &mut self,
+        s: S,
+        pool: &mut Pool,
+        op: &Attention,
+        output: Value,
+        rotation: Rotation,
+        values: &Values,
+    ) {
         let (shape, step) = (values.graph.caches[op.cache], values.step);
         let group = values.width(op.query) / values.width(op.key);
         let node = Node { s, op, output, rotation, values, cache: &self.cache, shape, group };
@@ -84,7 +92,8 @@ impl Attender {
             }
         }
         let (bundles, len) = (&self.bundles, partial_len(shape.head_size));
-        let (tasks, task) = (shape.heads * bundles.len(), |task: usize| (task / bundles.len(), &bundles[task % bundles.len()]));
+        let (tasks, task) =
+            (shape.heads * bundles.len(), |task: usize| (task / bundles.len(), &bundles[task % bundles.len()]));
         let chunks = bundles.iter().map(|bundle| bundle.chunks.len()).max().unwrap_or(0);
         let room = bundles.iter().map(|bundle| bundle.queries.len() * len).max().unwrap_or(0);
         let is_split = chunks > 1 && tasks < BUNDLES_PER_THREAD * pool.threads() && tasks * chunks * room <= SPLIT_ROOM;
@@ -180,7 +189,15 @@ impl<S: Simd> Node<'_, S> {
     }
 
     /// Writes each query's partial result for one chunk.
-    fn attend(&self, head: usize, bundle: &Bundle, chunk: usize, queries: &[f32], scores: &mut Scores, partials: &mut [f32]) {
+    fn attend(
+        &self,
+        head: usize,
+        bundle: &Bundle,
+        chunk: usize,
+        queries: &[f32],
+        scores: &mut Scores,
+        partials: &mut [f32],
+    ) {
         let (step, size, start) = (self.values.step, self.shape.head_size, chunk * CHUNK_TOKENS);
         let span = &step.spans()[bundle.span];
         let last = self.visible(span, bundle.queries.end - 1).end - 1;

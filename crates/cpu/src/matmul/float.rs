@@ -72,7 +72,8 @@ fn pass<S: Simd, W: Float, const R: usize, const T: usize>(s: S, product: &mut P
             let mut totals = [[s.splat(0.0); R]; T];
             for block in 0..product.blocks {
                 // SAFETY: the panel has `2 × blocks` tiles.
-                let tiles: [_; R] = from_fn(|r| unsafe { product.panel.skip(cut, (half + r) * product.blocks + block) });
+                let tiles: [_; R] =
+                    from_fn(|r| unsafe { product.panel.skip(cut, (half + r) * product.blocks + block) });
                 eight_times!(COLUMN, {
                     let mut weights = [s.splat(0.0); R];
                     for r in 0..R {
@@ -80,7 +81,8 @@ fn pass<S: Simd, W: Float, const R: usize, const T: usize>(s: S, product: &mut P
                     }
                     for t in 0..T {
                         // SAFETY: each input has `blocks` blocks.
-                        let input = s.splat(unsafe { inputs[t].add(block * FLOAT_BLOCK + COLUMN).cast::<f32>().read() });
+                        let input =
+                            s.splat(unsafe { inputs[t].add(block * FLOAT_BLOCK + COLUMN).cast::<f32>().read() });
                         for r in 0..R {
                             totals[t][r] = s.fma(weights[r], input, totals[t][r]);
                         }

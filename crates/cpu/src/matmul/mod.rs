@@ -125,7 +125,9 @@ impl<S: Simd> Multiplier<S> {
                         match matmul.finish {
                             Finish::Separate => rows::scale(s, product, 1.0, out),
                             Finish::Gated => rows::gated(s, product, up, out),
-                            Finish::Add { left, scale } => rows::add(s, &values.read(left)[start..][..count], product, scale, out),
+                            Finish::Add { left, scale } => {
+                                rows::add(s, &values.read(left)[start..][..count], product, scale, out)
+                            }
                         }
                     }
                 });
@@ -137,7 +139,8 @@ impl<S: Simd> Multiplier<S> {
     fn encode(&mut self, s: S, pool: &mut Pool, matmul: &MatMul, values: &Values, columns: usize) {
         let (input, width) = (values.read(matmul.input), values.width(matmul.input));
         let kernel = |projection: usize| &self.kernels[matmul.projections[projection].weight.0];
-        let first_alike = |projection: usize| (0..projection).find(|&other| kernel(other).rule == kernel(projection).rule);
+        let first_alike =
+            |projection: usize| (0..projection).find(|&other| kernel(other).rule == kernel(projection).rule);
         self.starts.clear();
         let mut end = 0;
         for projection in 0..matmul.projections.len() {
@@ -198,7 +201,8 @@ impl Groups {
     fn arrange(&mut self, matmul: &MatMul, values: &Values, experts: usize, parts: usize) {
         let routes = matmul.routes.map(|routes| values.read(routes));
         let used = matmul.routes.map_or(1, |routes| values.width(routes) / 2);
-        let expert = |choice: usize| routes.map_or(0, |routes| routes[choice / used * 2 * used + choice % used] as usize);
+        let expert =
+            |choice: usize| routes.map_or(0, |routes| routes[choice / used * 2 * used + choice % used] as usize);
         let choices = values.rows(matmul.input) * used;
 
         self.ends.clear();

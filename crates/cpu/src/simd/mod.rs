@@ -8,9 +8,9 @@ mod avx2;
 mod avx512;
 mod portable;
 
+pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
-pub use portable::Portable;
 
 pub const LANES: usize = 16;
 

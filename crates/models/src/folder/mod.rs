@@ -25,7 +25,8 @@ pub struct Import<'a> {
 
 impl<'a> Import<'a> {
     fn new(config: Config<'a>) -> Result<Self, Fault> {
-        let model_type = config.text("model_type").ok_or_else(|| Fault::bad_value("model_type", "missing", "a name"))?;
+        let model_type =
+            config.text("model_type").ok_or_else(|| Fault::bad_value("model_type", "missing", "a name"))?;
         let architecture = architectures::for_model_type(model_type)?;
         if let Some(quantization) = config.section("quantization_config").or(config.section("quantization")) {
             let method = quantization.text("quant_method").unwrap_or("packed");
@@ -78,7 +79,8 @@ pub fn open(folder: &Path) -> Result<Source, Error> {
         tensors.extend(names::rename(safetensors::read(folder)?, &table, tied).map_err(|fault| fault.at(folder))?);
         // Without this, the embeddings would stand in for an output layer that was lost.
         let untied = table.iter().find(|(.., view)| *view == View::Untied && !tied);
-        match untied.filter(|(_, ours, _)| tensors.iter().all(|tensor| tensor.weight.name != format!("{ours}.weight"))) {
+        match untied.filter(|(_, ours, _)| tensors.iter().all(|tensor| tensor.weight.name != format!("{ours}.weight")))
+        {
             Some((theirs, ..)) => Err(Fault::MissingTensor(format!("{theirs}.weight")).at(folder)),
             None => Ok(Source { path: folder.into(), metadata, tensors }),
         }

@@ -68,7 +68,8 @@ fn viewed(mut tensor: Stored, view: View) -> Result<Stored, Fault> {
     match view {
         View::Interleaved(run) if shape.len() == 1 && weight.columns > 0 => {
             divisible(weight.columns, run)?;
-            let column = ingle_graph::Weight { rows: weight.columns, columns: 1, deinterleaved: Some(run), ..weight.clone() };
+            let column =
+                ingle_graph::Weight { rows: weight.columns, columns: 1, deinterleaved: Some(run), ..weight.clone() };
             let bytes: Vec<u8> = (0..column.rows).flat_map(|row| column.row(0, row)).copied().collect();
             weight.matrices = vec![bytes.into()];
         }

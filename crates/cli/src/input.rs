@@ -1,0 +1,84 @@
+//! Text from a flag, a file or a pipe.
+
+use std::{
+    io::{self, IsTerminal, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{anyhow, ensure};
+use clap::Args;
+
+#[derive(Args)]
+pub struct Prompt {
+    /// The text
+    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with = "file")]
+    prompt: Option<String>,
+    /// A file with the text
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+    /// Leave \n, \r, \t, \', \", \\ and \xHH as they are typed
+    #[arg(long, overrides_with = "escape")]
+    no_escape: bool,
+    #[arg(short, long, hide = true)]
+    escape: bool,
+}
+
+impl Prompt {
+    /// The text of `-p` or `-f`, or else of a pipe. With `escape_all`, escapes count in those two as well.
+    pub fn read(&self, escape_all: bool) -> anyhow::Result<Option<String>> {
+        let text = match (&self.prompt, &self.file) {
+            (Some(prompt), _) => return Ok(Some(self.unescaped(prompt))),
+            (_, Some(path)) => read_file(path)?,
+            _ if io::stdin().is_terminal() => return Ok(None),
+            _ => read_stdin()?,
+        };
+        Ok(Some(if escape_all { self.unescaped(&text) } else { text }))
+    }
+
+    pub fn unescaped(&self, text: &str) -> String {
+        if self.no_escape { text.into() } else { unescape(text) }
+    }
+}
+
+pub fn read_file(path: &Path) -> anyhow::Result<String> {
+    let bytes = std::fs::read(path).map_err(|error| anyhow!("{} cannot be read: {error}.", path.display()))?;
+    decode(&bytes, &path.display().to_string())
+}
+
+pub fn read_stdin() -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes).map_err(|error| anyhow!("The input cannot be read: {error}."))?;
+    decode(&bytes, "The input")
+}
+
+fn decode(bytes: &[u8], name: &str) -> anyhow::Result<String> {
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
+    ensure!(!malformed, "{name} is not valid {} text. Save it as UTF-8.", encoding.name());
+    Ok(text.into_owned())
+}
+
+/// A backslash that starts no known escape stays.
+fn unescape(text: &str) -> String {
+    let (mut rest, mut bytes) = (text.as_bytes(), Vec::new());
+    let digit = |digit: &u8| char::from(*digit).to_digit(16).map(|value| value as u8);
+    while let Some(&first) = rest.first() {
+        let (byte, len) = match rest {
+            [b'\\', b'n', ..] => (b'\n', 2),
+            [b'\\', b'r', ..] => (b'\r', 2),
+            [b'\\', b't', ..] => (b'\t', 2),
+            [b'\\', same @ (b'\'' | b'"' | b'\\'), ..] => (*same, 2),
+            [b'\\', b'x', high, low, ..] => {
+                digit(high).zip(digit(low)).map_or((first, 1), |(high, low)| (high * 16 + low, 4))
+            }
+            _ => (first, 1),
+        };
+        bytes.push(byte);
+        rest = &rest[len..];
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+#[test]
+fn known_escapes_are_replaced_and_others_stay() {
+    assert_eq!(unescape(r#"a\n\t\\n \"\xc3\xA9 \q \xZZ \"#), "a\n\t\\n \"é \\q \\xZZ \\");
+}

@@ -1,0 +1,79 @@
+//! Results go to stdout; progress, notes and timings to stderr.
+
+use std::{
+    cell::RefCell,
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use ingle::{Ending, Event, Reply, Usage};
+
+/// A line on stderr, which may be closed.
+pub fn note(text: impl Display) {
+    _ = writeln!(io::stderr(), "{text}");
+}
+
+/// One progress bar at a time, which is cleared at the end. Bars show only on a terminal.
+#[derive(Default)]
+pub struct Bars(RefCell<Option<ProgressBar>>);
+
+impl Bars {
+    /// Shows progress in bytes. Another `task` gets a new bar.
+    pub fn show(&self, task: &str, done: u64, total: u64) {
+        let mut bar = self.0.borrow_mut();
+        drop(bar.take_if(|bar| bar.message() != task));
+        let bar = bar.get_or_insert_with(|| {
+            let style =
+                ProgressStyle::with_template("{msg} {wide_bar} {decimal_bytes} of {decimal_total_bytes}, {eta} left");
+            let bar = ProgressBar::new(total).with_style(style.expect("the template is valid"));
+            bar.with_message(task.to_owned()).with_position(done)
+        });
+        bar.set_position(done);
+    }
+}
+
+/// Prints a reply as it comes, then its timings. Unless `exact`, stdout ends in a line break.
+pub fn stream(mut reply: Reply, exact: bool) -> anyhow::Result<()> {
+    let (mut out, mut mid_line) = (io::stdout(), false);
+    let end_line = |mid_line: &mut bool| match std::mem::take(mid_line) {
+        true if !exact => writeln!(io::stdout()),
+        true if io::stdout().is_terminal() => writeln!(io::stderr()),
+        _ => Ok(()),
+    };
+    for event in &mut reply {
+        match event {
+            Ok(Event::Text(text)) => {
+                out.write_all(text.as_bytes()).and_then(|()| out.flush())?;
+                mid_line = !text.ends_with('\n');
+            }
+            other => {
+                end_line(&mut mid_line)?;
+                match other? {
+                    Event::DroppedTurns(1) => note("[The context is full, so the oldest turn was dropped.]"),
+                    Event::DroppedTurns(turns) => {
+                        note(format!("[The context is full, so the {turns} oldest turns were dropped.]"))
+                    }
+                    Event::End(Ending::ContextFull) => {
+                        note("[The reply was cut short because the context is full. Raise -c for more.]")
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+    note(timings(reply.usage()));
+    Ok(())
+}
+
+fn timings(usage: Usage) -> String {
+    let rate = |tokens: usize, time: std::time::Duration| match time.is_zero() {
+        true => String::new(),
+        false => format!(" at {:.1}/s", tokens as f64 / time.as_secs_f64()),
+    };
+    let Usage { prompt_tokens, reused_tokens, generated_tokens, .. } = usage;
+    let reused = if reused_tokens > 0 { format!(" ({reused_tokens} reused)") } else { String::new() };
+    let prompt_rate = rate(prompt_tokens - reused_tokens, usage.prompt_time);
+    let reply_rate = rate(generated_tokens.saturating_sub(1), usage.generation_time);
+    format!("[prompt: {prompt_tokens} tokens{reused}{prompt_rate}; reply: {generated_tokens} tokens{reply_rate}]")
+}

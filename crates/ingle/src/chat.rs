@@ -1,0 +1,102 @@
+//! A conversation, which forgets its oldest turns when it outgrows the context.
+
+use ingle_text::{ChatTemplate, Message, Token};
+
+use crate::{Error, Event, Model, Reply, ReplyOptions, reply::Note};
+
+/// A conversation with a model. Each turn computes only what the last one did not.
+#[derive(Clone)]
+pub struct Chat {
+    model: Model,
+    transcript: Transcript,
+}
+
+#[derive(Clone, Default)]
+struct Transcript {
+    system: Option<String>,
+    /// Each message, with its answer so far.
+    turns: Vec<[String; 2]>,
+}
+
+impl Chat {
+    pub(crate) fn new(model: Model) -> Self {
+        Self { model, transcript: Transcript::default() }
+    }
+
+    /// Sets the system prompt, in place of the one that the model's template may have.
+    pub fn set_system(&mut self, prompt: impl Into<String>) {
+        self.transcript.system = Some(prompt.into());
+    }
+
+    /// Says something. As much of the reply as is read becomes part of the conversation.
+    ///
+    /// The message is only ever text, even if it spells a control token. If it is refused, the chat is unchanged.
+    pub fn send(&mut self, message: &str, options: &ReplyOptions) -> Result<Reply<'_>, Error> {
+        let loaded = &self.model.0;
+        let mut prompter = Prompter {
+            template: loaded.template.clone().map_err(Error::new)?,
+            tokenizer: loaded.tokenizer.clone(),
+            context: loaded.context,
+            transcript: self.transcript.clone(),
+        };
+        prompter.transcript.turns.push([message.into(), String::new()]);
+        let (prompt, dropped) = prompter.fit(0)?;
+        let mut prompt_len = prompt.len();
+
+        let (mut reply, mut request) = Reply::new(&self.model, prompt, options);
+        let notes = reply.canceller().notes;
+        let report = move |turns: usize| _ = (turns > 0).then(|| notes.send(Note::DroppedTurns(turns)));
+        report(dropped);
+        request.shorten = Some(Box::new(move |tokens| {
+            let generated = &tokens[prompt_len..];
+            let (prompt, dropped) = prompter.fit(generated.len()).ok()?;
+            report(dropped);
+            prompt_len = prompt.len();
+            Some([&prompt, generated].concat())
+        }));
+        self.model.submit(request)?;
+        self.transcript.turns.push([message.into(), String::new()]);
+        reply.chat = Some(self);
+        Ok(reply)
+    }
+
+    pub(crate) fn record(&mut self, event: &Event) {
+        match (event, self.transcript.turns.last_mut()) {
+            (Event::Text(text), Some([_, answer])) => answer.push_str(text),
+            (&Event::DroppedTurns(turns), _) => _ = self.transcript.turns.drain(..turns),
+            _ => {}
+        }
+    }
+}
+
+/// Makes the prompt for a transcript's last message. It holds no [`Model`], because the model's own thread drops it.
+struct Prompter {
+    template: ChatTemplate,
+    tokenizer: crate::Tokenizer,
+    context: usize,
+    transcript: Transcript,
+}
+
+impl Prompter {
+    fn encode(&self) -> Result<Vec<Token>, Error> {
+        let message = |role: &str, content: &String| Message { role: role.into(), content: content.clone() };
+        let mut messages: Vec<_> = self.transcript.system.iter().map(|system| message("system", system)).collect();
+        for [asked, answer] in &self.transcript.turns {
+            messages.extend([message("user", asked), message("assistant", answer)]);
+        }
+        messages.pop();
+        self.template.encode(&self.tokenizer.0, &messages).map_err(Error::new)
+    }
+
+    /// The prompt, and how many turns were dropped so that it fits with `generated` tokens after it.
+    ///
+    /// Dropping a turn means computing all the rest again, so once it comes to that, a quarter of the context is freed.
+    fn fit(&mut self, generated: usize) -> Result<(Vec<Token>, usize), Error> {
+        let (mut prompt, mut dropped, mut room) = (self.encode()?, 0, self.context);
+        while prompt.len() + generated > room && self.transcript.turns.len() > 1 {
+            self.transcript.turns.remove(0);
+            (prompt, dropped, room) = (self.encode()?, dropped + 1, self.context - self.context / 4);
+        }
+        Ok((prompt, dropped))
+    }
+}

@@ -1,0 +1,79 @@
+//! Turns a model's name into a path, downloading and converting it if need be.
+
+use std::path::{Path, PathBuf};
+
+use ingle_hub::{Fetched, Hub, Name};
+
+use crate::Error;
+
+/// How far a download or conversion has got.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// What is being done, such as `Downloading model.safetensors`.
+    pub task: &'a str,
+    /// Bytes done.
+    pub done: u64,
+    /// Bytes in all.
+    pub total: u64,
+}
+
+type AnyError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The file or folder that a model's name stands for.
+///
+/// The name is a GGUF file, a safetensors folder, or a Hugging Face repo as `owner/name[:QUANT]`. A repo is downloaded
+/// unless it is in the cache, and one without GGUF files is converted, once.
+pub fn locate(name: impl AsRef<Path>, progress: &dyn Fn(Progress)) -> Result<PathBuf, Error> {
+    match hub_name(name.as_ref())? {
+        Some(name) => fetch(&name, false, progress).map_err(Error::new),
+        None => Ok(name.as_ref().into()),
+    }
+}
+
+/// As [`locate`] for a repo, but asks the hub for its newest revision even if an older one is in the cache.
+pub fn pull(name: &str, progress: &dyn Fn(Progress)) -> Result<PathBuf, Error> {
+    fetch(&name.parse().map_err(Error::new)?, true, progress).map_err(Error::new)
+}
+
+/// As [`locate`], but of a safetensors repo it fetches only the small files.
+pub(crate) fn locate_tokenizer(path: &Path, progress: &dyn Fn(Progress)) -> Result<PathBuf, Error> {
+    let Some(name) = hub_name(path)? else { return Ok(path.into()) };
+    let folder = Hub::from_env().and_then(|hub| hub.fetch_config(&name, false, &downloading(progress)));
+    folder.map_err(Error::new)?.map_or_else(|| locate(path, progress), Ok)
+}
+
+/// A path that exists is never a repo, and neither is one that ends as a model file does.
+fn hub_name(path: &Path) -> Result<Option<Name>, Error> {
+    let is_file_name = |name: &str| !name.contains(':') && name.to_lowercase().ends_with(".gguf");
+    match path.to_str().filter(|name| !is_file_name(name)).and_then(|name| name.parse().ok()) {
+        _ if path.exists() => Ok(None),
+        Some(name) => Ok(Some(name)),
+        None => Err(Error::new(format!(
+            "{} does not exist. Name a GGUF file, a safetensors folder, or a Hugging Face repo as owner/name.",
+            path.display()
+        ))),
+    }
+}
+
+fn downloading(progress: &dyn Fn(Progress)) -> impl Fn(ingle_hub::Progress) {
+    |ingle_hub::Progress { file, done, total }| progress(Progress { task: &format!("Downloading {file}"), done, total })
+}
+
+fn fetch(name: &Name, refresh: bool, progress: &dyn Fn(Progress)) -> Result<PathBuf, AnyError> {
+    let (hub, quant) = (Hub::from_env()?, name.quant().unwrap_or("Q8_0").to_uppercase());
+    // What cannot be converted is refused before its weights are downloaded.
+    if let Some(folder) = hub.fetch_config(name, refresh, &downloading(progress))? {
+        ingle_models::check_config(&folder)?;
+        if quant != "Q8_0" {
+            return Err(format!("{} has no GGUF files, and can be converted only to Q8_0.", name.repo()).into());
+        }
+    }
+    match hub.fetch(name, refresh, &downloading(progress))? {
+        Fetched::Gguf(path) => Ok(path),
+        Fetched::Folder(folder) => hub.converted(name, &folder, &quant, |destination| {
+            let task = &format!("Converting to {quant}");
+            Ok(ingle_workshop::convert(&folder, destination, &|done, total| progress(Progress { task, done, total }))?)
+        }),
+    }
+}
