@@ -1,1 +1,13 @@
-//! Tiny generated models and the back-end conformance suite.
+//! What the other crates' tests share. Its functions panic where a library's would return an error.
+
+mod files;
+mod logits;
+mod tiny;
+mod tokenizer;
+mod weights;
+
+pub use ingle_quant::Format;
+pub use logits::logits;
+pub use tiny::Tiny;
+pub use tokenizer::{END_OF_TEXT, END_OF_TURN, START_OF_TURN, VOCABULARY};
+pub use weights::Tensor;

@@ -1,0 +1,76 @@
+//! Writes a tiny model as a safetensors folder or as a GGUF file.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use ingle_gguf::{TensorInfo, Writer};
+use ingle_models::{Model, Source, Stored};
+use ingle_quant::Format;
+use serde_json::{Map, json};
+
+use crate::{Tensor, Tiny, tokenizer};
+
+impl Tiny {
+    /// Makes `folder` and gives it back: config, BF16 weights, tokenizer and chat template.
+    pub fn write_folder(&self, folder: impl Into<PathBuf>) -> PathBuf {
+        let folder = folder.into();
+        fs::create_dir_all(&folder).unwrap();
+        let write = |name: &str, bytes: &[u8]| fs::write(folder.join(name), bytes).unwrap();
+        for (name, contents) in tokenizer::files().into_iter().chain([("config.json", self.config.clone())]) {
+            write(name, format!("{contents:#}\n").as_bytes());
+        }
+        if self.shards == 1 {
+            write("model.safetensors", &safetensors(self.tensors.iter()));
+            return folder;
+        }
+        let mut places = Map::new();
+        for shard in 0..self.shards {
+            let name = format!("model-{:05}-of-{:05}.safetensors", shard + 1, self.shards);
+            let tensors = self.tensors.iter().skip(shard).step_by(self.shards);
+            places.extend(tensors.clone().map(|tensor| (tensor.name.clone(), name.as_str().into())));
+            write(&name, &safetensors(tensors));
+        }
+        write("model.safetensors.index.json", json!({"weight_map": places}).to_string().as_bytes());
+        folder
+    }
+
+    /// Writes `file` and gives it back. Vectors and routers are F32, and every other tensor is in `format`.
+    pub fn write_gguf(&self, file: impl Into<PathBuf>, format: Format) -> PathBuf {
+        let (file, scratch) = (file.into(), tempfile::tempdir().unwrap());
+        fs::write(&file, gguf(&self.write_folder(scratch.path()), format)).unwrap();
+        file
+    }
+}
+
+fn safetensors<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> Vec<u8> {
+    let (mut header, mut data) = (Map::new(), Vec::new());
+    for Tensor { name, shape, values } in tensors {
+        let start = data.len();
+        data.extend(values.iter().flat_map(|value| ((value.to_bits() >> 16) as u16).to_le_bytes()));
+        header.insert(name.clone(), json!({"dtype": "BF16", "shape": shape, "data_offsets": [start, data.len()]}));
+    }
+    let header = serde_json::to_vec(&header).unwrap();
+    [&(header.len() as u64).to_le_bytes()[..], &header, &data].concat()
+}
+
+fn gguf(folder: &Path, format: Format) -> Vec<u8> {
+    let source = Source::open(folder).unwrap();
+    let mut metadata = source.metadata.clone();
+    metadata.extend(ingle_text::folder_metadata(folder, Model::build(&source).unwrap().vocabulary()).unwrap());
+    let info = |Stored { shape, weight }: &Stored| {
+        let format = if shape.len() == 1 || weight.name.contains("ffn_gate_inp") { Format::F32 } else { format };
+        TensorInfo { name: weight.name.clone(), format, shape: shape.clone() }
+    };
+    let infos: Vec<_> = source.tensors.iter().map(info).collect();
+    let mut writer = Writer::new(Vec::new(), &metadata, &infos).unwrap();
+    for (Stored { weight, .. }, info) in source.tensors.iter().zip(&infos) {
+        let mut encoded = vec![0; info.format.row_bytes(weight.columns)];
+        for row in 0..weight.matrices.len() * weight.rows {
+            info.format.encode(&weight.decode_row(row / weight.rows, row % weight.rows), None, &mut encoded);
+            writer.write(&encoded).unwrap();
+        }
+    }
+    writer.finish().unwrap()
+}
