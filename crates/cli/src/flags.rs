@@ -1,11 +1,30 @@
 //! Flags that several commands share, in llama.cpp's spelling and meaning.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fmt::{self, Display},
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use clap::{ArgAction, Args};
 use ingle::{LoadOptions, Model, ReplyOptions, Sampling};
+use ingle_cpu::MAX_THREADS;
 
 use crate::output::Bars;
+
+/// Bad usage that clap cannot see.
+#[derive(Debug)]
+pub struct Misuse(String);
+
+impl Display for Misuse {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+pub fn misuse(message: impl Display) -> anyhow::Error {
+    anyhow::Error::msg(Misuse(message.to_string()))
+}
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
@@ -28,14 +47,36 @@ impl ModelName {
 
     /// The model's path, after any download and conversion.
     pub fn locate(&self) -> anyhow::Result<PathBuf> {
-        let bars = Bars::default();
-        Ok(ingle::locate(self.given(), &|progress| bars.show(progress.task, progress.done, progress.total))?)
+        Ok(ingle::locate(self.given(), &Bars::default().hub())?)
     }
 }
 
 /// A count for which 0 and below mean the default.
 pub fn positive(count: Option<i64>) -> Option<usize> {
     count.and_then(|count| usize::try_from(count).ok()).filter(|&count| count > 0)
+}
+
+#[derive(Args)]
+pub struct Threads {
+    /// Threads [default: one for each physical core]
+    #[arg(short, long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(..=MAX_THREADS as i64))]
+    threads: Option<i64>,
+}
+
+impl Threads {
+    pub fn count(&self) -> usize {
+        positive(self.threads).unwrap_or_else(ingle_cpu::usable_cores)
+    }
+}
+
+impl FromStr for Threads {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let count = text.parse().ok().filter(|&count| count <= MAX_THREADS as i64);
+        let refusal = || format!("\"{text}\" is not a count of threads. Choose from 1 to {MAX_THREADS}.");
+        Ok(Self { threads: Some(count.ok_or_else(refusal)?) })
+    }
 }
 
 /// Where and in what steps a model runs.

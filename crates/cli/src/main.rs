@@ -32,7 +32,7 @@ fn main() -> ExitCode {
         Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => ExitCode::SUCCESS,
         Err(error) => {
             output::note(format_args!("error: {error}"));
-            ExitCode::FAILURE
+            if error.is::<flags::Misuse>() { ExitCode::from(2) } else { ExitCode::FAILURE }
         }
     }
 }

@@ -13,11 +13,13 @@ mod locate;
 mod model;
 mod reply;
 mod tokenizer;
+mod trace;
 
 pub use chat::Chat;
 pub use error::Error;
 pub use ingle_engine::{Ending, Sampling, Usage};
-pub use locate::{Progress, locate, pull};
+pub use locate::{Progress, locate, locate_original, pull};
 pub use model::{LoadOptions, Model};
 pub use reply::{Canceller, Event, Reply, ReplyOptions};
 pub use tokenizer::Tokenizer;
+pub use trace::{Node, trace};

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use ingle_hub::{Fetched, Hub, Name};
+use ingle_workshop::quantize::{Mix, Options, Plan};
 
 use crate::Error;
 
@@ -29,6 +30,13 @@ pub fn locate(name: impl AsRef<Path>, progress: &dyn Fn(Progress)) -> Result<Pat
         Some(name) => fetch(&name, false, progress).map_err(Error::new),
         None => Ok(name.as_ref().into()),
     }
+}
+
+/// As [`locate`], but leaves a safetensors repo as its folder, unconverted.
+pub fn locate_original(name: impl AsRef<Path>, progress: &dyn Fn(Progress)) -> Result<PathBuf, Error> {
+    let Some(repo) = hub_name(name.as_ref())? else { return Ok(name.as_ref().into()) };
+    let fetched = download(&Hub::from_env().map_err(Error::new)?, &repo, false, progress, || Ok(()));
+    fetched.map(|(Fetched::Gguf(path) | Fetched::Folder(path))| path).map_err(Error::new)
 }
 
 /// As [`locate`] for a repo, but asks the hub for its newest revision even if an older one is in the cache.
@@ -60,20 +68,33 @@ fn downloading(progress: &dyn Fn(Progress)) -> impl Fn(ingle_hub::Progress) {
     |ingle_hub::Progress { file, done, total }| progress(Progress { task: &format!("Downloading {file}"), done, total })
 }
 
-fn fetch(name: &Name, refresh: bool, progress: &dyn Fn(Progress)) -> Result<PathBuf, AnyError> {
-    let (hub, quant) = (Hub::from_env()?, name.quant().unwrap_or("Q8_0").to_uppercase());
-    // What cannot be converted is refused before its weights are downloaded.
+/// The repo's GGUF or its folder. What could not be converted, or what `check` refuses to convert, is refused before
+/// its weights are downloaded.
+fn download(
+    hub: &Hub,
+    name: &Name,
+    refresh: bool,
+    progress: &dyn Fn(Progress),
+    check: impl FnOnce() -> Result<(), ingle_workshop::Error>,
+) -> Result<Fetched, AnyError> {
     if let Some(folder) = hub.fetch_config(name, refresh, &downloading(progress))? {
         ingle_models::check_config(&folder)?;
-        if quant != "Q8_0" {
-            return Err(format!("{} has no GGUF files, and can be converted only to Q8_0.", name.repo()).into());
-        }
+        check().map_err(|error| format!("{} has no GGUF files, so it must be converted. {error}", name.repo()))?;
     }
-    match hub.fetch(name, refresh, &downloading(progress))? {
-        Fetched::Gguf(path) => Ok(path),
-        Fetched::Folder(folder) => hub.converted(name, &folder, &quant, |destination| {
-            let task = &format!("Converting to {quant}");
-            Ok(ingle_workshop::convert(&folder, destination, &|done, total| progress(Progress { task, done, total }))?)
-        }),
-    }
+    Ok(hub.fetch(name, refresh, &downloading(progress))?)
+}
+
+fn fetch(name: &Name, refresh: bool, progress: &dyn Fn(Progress)) -> Result<PathBuf, AnyError> {
+    let (hub, mix) = (Hub::from_env()?, || name.quant().unwrap_or("Q8_0").parse::<Mix>());
+    let folder = match download(&hub, name, refresh, progress, || mix()?.check_without_importance())? {
+        Fetched::Gguf(path) => return Ok(path),
+        Fetched::Folder(folder) => folder,
+    };
+    let mix = mix()?;
+    hub.converted(name, &folder, mix.name, |destination| {
+        let options = Options { mix: Some(mix), name: Some(name.repo().into()), ..Options::default() };
+        let task = &format!("Converting to {}", mix.name);
+        let progress = |done, total| progress(Progress { task, done, total });
+        Ok(Plan::new(&folder, &options)?.write(destination, ingle_cpu::usable_cores(), &progress)?)
+    })
 }

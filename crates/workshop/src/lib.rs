@@ -1,6 +1,17 @@
 //! Making and measuring model files.
 
 pub mod bench;
-mod convert;
+mod error;
+pub mod files;
+pub mod importance;
+mod parallel;
+pub mod perplexity;
+pub mod quantize;
+mod subject;
+pub mod trace;
 
-pub use convert::{Error, convert};
+pub use error::Error;
+pub use subject::{Chunks, Machine, Subject};
+
+/// Hears how much of a long job is done, and how much there is in all.
+pub type Progress<'a> = &'a dyn Fn(u64, u64);

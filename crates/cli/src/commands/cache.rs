@@ -16,9 +16,7 @@ pub struct Repo {
 
 impl Repo {
     pub fn pull(self) -> anyhow::Result<()> {
-        let bars = Bars::default();
-        let path = ingle::pull(&self.name, &|progress| bars.show(progress.task, progress.done, progress.total))?;
-        drop(bars);
+        let path = ingle::pull(&self.name, &Bars::default().hub())?;
         Ok(writeln!(io::stdout(), "{}", path.display())?)
     }
 

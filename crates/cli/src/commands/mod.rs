@@ -5,7 +5,11 @@ mod cache;
 mod chat;
 mod complete;
 mod devices;
+mod gguf;
+mod measure;
+mod quantize;
 mod tokenize;
+mod trace;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -17,6 +21,19 @@ pub enum Command {
     Tokenize(tokenize::Tokenize),
     /// Measure a model's speed
     Bench(bench::Bench),
+    /// Write a safetensors folder or repo as a GGUF file of any type
+    Convert(quantize::Convert),
+    /// Write a model in a smaller type
+    Quantize(quantize::Quantize),
+    /// Measure which weights matter most on a text, for better quantization
+    Imatrix(measure::Imatrix),
+    /// Measure how well a model predicts a text, alone or against a base model
+    Perplexity(measure::Perplexity),
+    /// Show, edit, split, merge or check a GGUF file
+    #[command(subcommand)]
+    Gguf(gguf::Gguf),
+    /// Print the values that a model computes for a prompt
+    Trace(trace::Trace),
     /// List what models can run on
     Devices,
     /// Download a model, or its newest revision
@@ -34,6 +51,12 @@ impl Command {
             Self::Complete(command) => command.run(),
             Self::Tokenize(command) => command.run(),
             Self::Bench(command) => command.run(),
+            Self::Convert(command) => command.run(),
+            Self::Quantize(command) => command.run(),
+            Self::Imatrix(command) => command.run(),
+            Self::Perplexity(command) => command.run(),
+            Self::Gguf(command) => command.run(),
+            Self::Trace(command) => command.run(),
             Self::Devices => devices::list(),
             Self::Pull(repo) => repo.pull(),
             Self::List => cache::list(),

@@ -37,10 +37,7 @@ pub struct Tokenize {
 
 impl Tokenize {
     pub fn run(self) -> anyhow::Result<()> {
-        let bars = Bars::default();
-        let tokenizer =
-            Tokenizer::load(self.name.given(), &|progress| bars.show(progress.task, progress.done, progress.total))?;
-        drop(bars);
+        let tokenizer = Tokenizer::load(self.name.given(), &Bars::default().hub())?;
         let text = match self.prompt.read(true)? {
             Some(text) => text,
             None if self.stdin => self.prompt.unescaped(&read_stdin()?),

@@ -1,0 +1,167 @@
+//! `ingle imatrix` and `perplexity`, which run a text through a model in chunks.
+
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+    time::Instant,
+};
+
+use ingle_cpu::Cpu;
+use ingle_gguf::OutputFile;
+use ingle_workshop::{
+    Chunks, Machine, Subject,
+    files::protect,
+    importance::{self, Importance},
+    perplexity::{self, Base, Estimate, Report, Saved},
+};
+
+use crate::{
+    flags::{Device, ModelName, Threads, misuse, positive},
+    input::read_file,
+    output::{Bars, note},
+};
+
+#[derive(clap::Args)]
+struct Text {
+    /// A file with the text
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+    /// Tokens in a chunk [default: 512]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(3..=1 << 24))]
+    ctx_size: Option<u32>,
+    /// The most chunks to take; -1 for all
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    chunks: Option<i64>,
+    #[command(flatten)]
+    threads: Threads,
+    #[command(flatten)]
+    device: Device,
+}
+
+impl Text {
+    fn read(&self) -> anyhow::Result<String> {
+        read_file(self.file.as_ref().ok_or_else(|| misuse("There is no text to run. Give a file with -f."))?)
+    }
+
+    fn cut(&self, subject: &Subject, text: &str) -> anyhow::Result<Chunks> {
+        Ok(subject.chunks(text, self.ctx_size.unwrap_or(512) as usize, positive(self.chunks))?)
+    }
+
+    /// Runs `job` under a bar, and ends with the line of timings.
+    fn run<T>(
+        &self,
+        task: &str,
+        chunks: &Chunks,
+        job: impl FnOnce(Machine, ingle_workshop::Progress) -> Result<T, ingle_workshop::Error>,
+    ) -> anyhow::Result<T> {
+        let (cpu, start) = (Cpu::new(Some(self.threads.count()))?, Instant::now());
+        let machine = Machine { backend: &cpu, batch: self.device.batch(), threads: cpu.threads() };
+        let result = job(machine, &Bars::default().tokens(task))?;
+        let (count, size, seconds) = (chunks.count(), chunks.size(), start.elapsed().as_secs_f64());
+        note(format!("[{count} × {size} tokens in {seconds:.1} s, at {:.1}/s]", (count * size) as f64 / seconds));
+        Ok(result)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(mut_group("ModelName", |group| group.required(false)))]
+pub struct Imatrix {
+    #[command(flatten)]
+    name: Option<ModelName>,
+    /// The file to write
+    #[arg(short, long, alias = "output-file", value_name = "FILE", default_value = "imatrix.gguf")]
+    output: PathBuf,
+    /// An importance matrix to merge in; may be given several times, and then needs no model or text
+    #[arg(long, value_name = "FILE")]
+    in_file: Vec<PathBuf>,
+    /// Cover the output layer too
+    #[arg(long)]
+    process_output: bool,
+    #[arg(long, hide = true)]
+    no_ppl: bool,
+    #[command(flatten)]
+    text: Text,
+}
+
+impl Imatrix {
+    pub fn run(self) -> anyhow::Result<()> {
+        let merging = self.text.file.is_none() && !self.in_file.is_empty();
+        let text = (!merging).then(|| self.text.read()).transpose()?;
+        if !merging && self.name.is_none() {
+            return Err(misuse("There is no model to run. Name one first, or with -m."));
+        }
+        let model = self.name.as_ref().map(ModelName::locate).transpose()?;
+        protect(self.in_file.iter().chain(&model).chain(&self.text.file), &self.output)?;
+        let subject = model.as_deref().map(Subject::open).transpose()?;
+        let mut matrix = Importance::open_all(&self.in_file, subject.as_ref().map(|subject| &subject.source))?;
+        let file = OutputFile::create(&self.output)?;
+        if let Some((subject, text)) = subject.zip(text) {
+            let dataset = self.text.file.as_deref().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+            let chunks = self.text.cut(&subject, &text)?;
+            self.text.run("Collecting", &chunks, |machine, progress| {
+                importance::collect(&mut matrix, &subject, (&dataset, &chunks), self.process_output, machine, progress)
+            })?;
+        }
+        Ok(matrix.save(file, &self.output)?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Perplexity {
+    #[command(flatten)]
+    name: ModelName,
+    /// A model to compare with, usually the unquantized one
+    #[arg(long, value_name = "MODEL", conflicts_with = "kl_divergence")]
+    base: Option<PathBuf>,
+    /// Save this model's predictions in FILE; with --kl-divergence, read a base's from it
+    #[arg(long, alias = "save-all-logits", value_name = "FILE")]
+    kl_divergence_base: Option<PathBuf>,
+    /// Compare with the saved predictions, on the text that they were saved for
+    #[arg(long, requires = "kl_divergence_base")]
+    kl_divergence: bool,
+    #[command(flatten)]
+    text: Text,
+}
+
+impl Perplexity {
+    pub fn run(self) -> anyhow::Result<()> {
+        let logits = self.kl_divergence_base.as_deref();
+        let measure = |subject: &Subject, chunks: &Chunks, base: Option<Base>, save: Option<&Path>| {
+            let job = |machine: Machine, progress: ingle_workshop::Progress| {
+                perplexity::measure(subject, chunks, base, save, machine, progress)
+            };
+            Ok(print(&self.text.run("Scoring", chunks, job)?)?)
+        };
+        if let Some(path) = logits.filter(|_| self.kl_divergence) {
+            let saved = Saved::open(path, positive(self.text.ctx_size.map(i64::from)), positive(self.text.chunks))?;
+            return measure(&Subject::open(&self.name.locate()?)?, &saved.chunks, Some(Base::Saved(&saved)), None);
+        }
+        let (text, model) = (self.text.read()?, self.name.locate()?);
+        let base = self.base.as_ref().map(|base| ingle::locate(base, &Bars::default().hub())).transpose()?;
+        logits.map_or(Ok(()), |output| protect([&model].into_iter().chain(&base).chain(&self.text.file), output))?;
+        let (subject, base) = (Subject::open(&model)?, base.as_deref().map(Subject::open).transpose()?);
+        measure(&subject, &self.text.cut(&subject, &text)?, base.as_ref().map(Base::Model), logits)
+    }
+}
+
+/// The labels are llama.cpp's, for the scripts that look for them.
+fn print(Report { perplexity, comparison, .. }: &Report) -> io::Result<()> {
+    let mut out = io::stdout();
+    if let Some(comparison) = comparison {
+        let means = [
+            ("Mean PPL(Q)", *perplexity),
+            ("Mean PPL(base)", comparison.base_perplexity),
+            ("Mean PPL(Q)/PPL(base)", comparison.ratio),
+            ("Mean    KLD", comparison.divergence),
+        ];
+        for (label, Estimate { value, error }) in means {
+            writeln!(out, "{label}: {value:.6} ± {error:.6}")?;
+        }
+        for (label, share) in [("Median", 0.5), ("99.0%", 0.99), ("Maximum", 1.0)] {
+            writeln!(out, "{label:7} KLD: {:.6}", comparison.divergence_within(share))?;
+        }
+        let Estimate { value, error } = comparison.same_top;
+        writeln!(out, "Same top p: {:.3} ± {:.3} %", 100.0 * value, 100.0 * error)?;
+    }
+    writeln!(out, "Final estimate: PPL = {:.4} +/- {:.5}", perplexity.value, perplexity.error)
+}

@@ -1,0 +1,35 @@
+//! Shows each value that a model computes on its way through a prompt.
+
+use std::path::Path;
+
+use ingle_cpu::Cpu;
+use ingle_workshop::Subject;
+
+use crate::{Error, LoadOptions, locate};
+
+/// The result of one operation.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Node<'a> {
+    /// Such as `blk.0.attn_q`. A layer may have several nodes of one name.
+    pub name: &'a str,
+    /// Rows, then columns. There is a row for each token, and after the last attention only for the last token.
+    pub shape: [usize; 2],
+    /// Row after row.
+    pub values: &'a [f32],
+}
+
+/// Runs `prompt` through anything that [`locate`] takes, one operation at a time, and calls `watch` with each node
+/// whose name matches the regular expression `filter`. An empty filter matches all. The last node is the logits.
+pub fn trace(
+    name: impl AsRef<Path>,
+    options: &LoadOptions,
+    prompt: &str,
+    filter: &str,
+    mut watch: impl FnMut(Node),
+) -> Result<(), Error> {
+    let (filter, cpu) = (filter.parse().map_err(Error::new)?, Cpu::new(options.threads).map_err(Error::new)?);
+    let subject = Subject::open(&locate(name, &|_| {})?).map_err(Error::new)?;
+    let mut watch = |name: &str, shape, values: &[f32]| watch(Node { name, shape, values });
+    ingle_workshop::trace::trace(&subject, &cpu, prompt, &filter, &mut watch).map_err(Error::new)
+}

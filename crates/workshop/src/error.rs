@@ -1,0 +1,73 @@
+//! What can go wrong in the workshop.
+
+use std::path::PathBuf;
+
+use ingle_quant::Format;
+
+use crate::{importance, quantize::Mix};
+
+const COLLECT: &str =
+    "Make one with `ingle imatrix`, and give it to `ingle quantize` or `ingle convert` with --imatrix.";
+
+/// Why a job could not be done.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error(transparent)]
+    Model(#[from] ingle_models::Error),
+    #[error(transparent)]
+    Text(#[from] ingle_text::Error),
+    #[error(transparent)]
+    File(#[from] ingle_gguf::Error),
+    #[error(transparent)]
+    Device(#[from] ingle_graph::Error),
+    #[error("{}: {cause}", path.display())]
+    Tokenizer { path: PathBuf, cause: ingle_text::Error },
+    #[error("{}: {fault}", path.display())]
+    Importance { path: PathBuf, fault: importance::Fault },
+    #[error("A thread could not be started: {0}. Try fewer threads.")]
+    Spawn(std::io::Error),
+    #[error("The output {} is the same file as the input {}, which would be lost. Choose another output.", output.display(), input.display())]
+    OutputIsInput { output: PathBuf, input: PathBuf },
+
+    #[error("\"{0}\" is not a known type. The types are {names}.", names = Mix::names())]
+    UnknownMix(String),
+    #[error("\"{pattern}\" is not a regular expression: {cause}.")]
+    BadPattern { pattern: String, cause: regex_lite::Error },
+    #[error("{0} gives nonsense without an importance matrix. {COLLECT}")]
+    NeedsImportance(&'static str),
+    #[error(
+        "The importance matrix has nothing for {tensor}, and {format} gives nonsense without it. Collect it from more text, or choose a larger type with --tensor-type."
+    )]
+    TensorNeedsImportance { tensor: String, format: Format },
+    #[error("{}: the tensor {tensor} is already {format}, and quantizing twice loses quality. Start from the original weights, or add --allow-requantize.", path.display())]
+    Requantize { path: PathBuf, tensor: String, format: Format },
+    #[error("{}: the tensor {tensor} holds NaN or infinite values. The model is damaged: download or convert it again.", path.display())]
+    NotFinite { path: PathBuf, tensor: String },
+    #[error("{}: it has no weights to quantize. Name a model.", .0.display())]
+    NothingToQuantize(PathBuf),
+
+    #[error("The text has {tokens} tokens, and one chunk takes {size}. Give a longer text, or a smaller -c.")]
+    ShortText { tokens: usize, size: usize },
+    #[error("A chunk of {0} tokens is too short. Choose at least {min}.", min = crate::subject::MIN_CHUNK)]
+    ShortChunk(usize),
+    #[error("The prompt has {tokens} tokens, but a trace takes from 1 to {most}.")]
+    TraceLength { tokens: usize, most: usize },
+    #[error("{}: the text has token {token}, but the weights know only {vocabulary} tokens. Download or convert the model again.", path.display())]
+    UnknownToken { path: PathBuf, token: u32, vocabulary: usize },
+    #[error("{}: the model computed NaN or infinite values for {what}. Look for damaged weights with `ingle gguf check`.", path.display())]
+    Diverged { path: PathBuf, what: String },
+    #[error("{} and {} have different vocabularies. Compare two forms of the same model.", model.display(), base.display())]
+    OtherVocabulary { model: PathBuf, base: PathBuf },
+    #[error("{}: {problem}. Save it again with `ingle perplexity BASE -f TEXT --kl-divergence-base FILE`.", path.display())]
+    SavedLogits { path: PathBuf, problem: String },
+
+    #[error("{}: there is no key \"{key}\". `ingle gguf show` lists the keys.", path.display())]
+    NoSuchKey { path: PathBuf, key: String },
+    #[error("{0} ties shards together, and cannot be changed. Use `ingle gguf split` or `ingle gguf merge`.")]
+    ShardKey(String),
+    #[error("\"{0}\" is not a type of value. The types are {names}, and arrays such as [string].", names = crate::files::TYPES.join(", "))]
+    UnknownValueType(String),
+    #[error("\"{text}\" is not a value of type {kind}. Change the value, or choose another type with --type.")]
+    BadValue { text: String, kind: String },
+}

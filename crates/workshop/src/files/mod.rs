@@ -1,0 +1,111 @@
+//! Work on GGUF files as they stand: showing, editing, splitting, merging and checking.
+
+mod check;
+mod guard;
+mod values;
+
+use std::path::{Path, PathBuf};
+
+pub use check::check;
+pub(crate) use check::{Piece, count_not_finite};
+pub use guard::protect;
+pub use ingle_gguf::ShardLimit;
+use ingle_gguf::{Gguf, Metadata, OutputFile, Tensor, Writer};
+use serde_json::{Map, Value as Json, json};
+pub use values::TYPES;
+
+use crate::{Error, Progress};
+
+/// Bytes copied at a time.
+const COPY_BYTES: usize = 1 << 22;
+
+/// Everything in a model's header: `metadata` has each key's `type` and `value`, and `tensors` each tensor's
+/// `name`, `type`, `shape` and `bytes`.
+pub fn show(path: &Path) -> Result<Json, Error> {
+    let Gguf { metadata, tensors } = Gguf::open(path)?;
+    let keys = metadata.iter().map(|(key, value)| {
+        let (kind, value) = values::describe(value);
+        (key.to_owned(), json!({ "type": kind, "value": value }))
+    });
+    let tensors = tensors.iter().map(|Tensor { info, data }| {
+        json!({ "name": info.name, "type": info.format.name(), "shape": info.shape, "bytes": data.len() })
+    });
+    Ok(json!({ "metadata": Map::from_iter(keys), "tensors": Json::from_iter(tensors) }))
+}
+
+/// Sets `key` to `text` read as a value of type `kind`, or else of the type that the key has.
+///
+/// The result goes to `output`, or else replaces `path`. `progress` counts bytes.
+pub fn set(
+    path: &Path,
+    key: &str,
+    text: &str,
+    kind: Option<&str>,
+    output: Option<&Path>,
+    progress: Progress,
+) -> Result<(), Error> {
+    edit(path, key, output, progress, |metadata| {
+        let value = values::parse(text, kind.or_else(|| metadata.get(key).map(|old| values::describe(old).0)))?;
+        metadata.set(key, value);
+        Ok(())
+    })
+}
+
+/// As [`set`], but takes `key` out.
+pub fn remove(path: &Path, key: &str, output: Option<&Path>, progress: Progress) -> Result<(), Error> {
+    let missing = || Error::NoSuchKey { path: path.into(), key: key.into() };
+    edit(path, key, output, progress, |metadata| metadata.remove(key).map(drop).ok_or_else(missing))
+}
+
+fn edit(
+    path: &Path,
+    key: &str,
+    output: Option<&Path>,
+    progress: Progress,
+    change: impl FnOnce(&mut Metadata) -> Result<(), Error>,
+) -> Result<(), Error> {
+    if key.starts_with("split.") {
+        return Err(Error::ShardKey(key.into()));
+    }
+    let (whole, output) = (Gguf::open(path)?, output.unwrap_or(path));
+    // In place, only the first of several shards is rewritten: it holds all the metadata.
+    let mut model = match guard::is_same_file(path, output) {
+        true => Gguf::open_one(path)?,
+        false => protect([path], output).map(|()| whole)?,
+    };
+    change(&mut model.metadata)?;
+    copy(&model, output, progress)
+}
+
+/// Writes a model as shards named `PREFIX-00001-of-0000N.gguf` and so on, and returns their paths.
+pub fn split(path: &Path, prefix: &Path, limit: ShardLimit) -> Result<Vec<PathBuf>, Error> {
+    let has_extension = prefix.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"));
+    let (model, prefix) = (Gguf::open(path)?, if has_extension { &prefix.with_extension("") } else { prefix });
+    guard::shards_of(prefix).try_for_each(|old| protect([path], &old))?;
+    Ok(ingle_gguf::write_shards(&model, prefix, limit)?)
+}
+
+/// Writes the shards that start at `first` as one file. `progress` counts bytes.
+pub fn merge(first: &Path, output: &Path, progress: Progress) -> Result<(), Error> {
+    let model = Gguf::open(first)?;
+    protect([first], output)?;
+    copy(&model, output, progress)
+}
+
+fn copy(Gguf { metadata, tensors }: &Gguf, output: &Path, progress: Progress) -> Result<(), Error> {
+    let infos: Vec<_> = tensors.iter().map(|tensor| tensor.info.clone()).collect();
+    let (mut done, total) = (0, tensors.iter().map(|tensor| tensor.data.len() as u64).sum());
+    let mut write = || {
+        let mut writer = Writer::new(OutputFile::create(output)?, metadata, &infos)?;
+        for Tensor { data, .. } in tensors {
+            for piece in data.chunks(COPY_BYTES) {
+                writer.write(piece)?;
+                data.release();
+                done += piece.len() as u64;
+                progress(done, total);
+            }
+        }
+        writer.finish()?.commit()
+    };
+    Ok(write().map_err(|error| error.in_file(output))?)
+}

@@ -1,0 +1,103 @@
+//! Runs a model over a text, and adds up the squares of what each matrix is multiplied with.
+
+use ingle_graph::{Graph, Op, Value};
+
+use super::{Entry, Importance};
+use crate::{Chunks, Error, Machine, Progress, Subject, subject::Runner};
+
+/// Watches one input for all the weights that share it.
+struct Tap {
+    input: Value,
+    routes: Option<Value>,
+    /// Experts for each token.
+    used: usize,
+    names: Vec<String>,
+    entry: Entry,
+    /// Whichever of the input and the routes was computed first in this step.
+    held: Option<Vec<f32>>,
+}
+
+impl Tap {
+    fn see(&mut self, value: Value, numbers: &[f32]) {
+        if value != self.input && Some(value) != self.routes {
+            return;
+        }
+        let columns = self.entry.sums.len() / self.entry.counts.len();
+        let Entry { sums, counts } = &mut self.entry;
+        let mut add = |matrix: usize, row: &[f32]| {
+            counts[matrix] += 1.0;
+            sums[matrix * columns..].iter_mut().zip(row).for_each(|(sum, &number)| *sum += f64::from(number * number));
+        };
+        if self.routes.is_none() {
+            return numbers.chunks(columns).for_each(|row| add(0, row));
+        }
+        let Some(held) = &self.held.take() else { return self.held = Some(numbers.to_vec()) };
+        let (input, routes) = if value == self.input { (numbers, &held[..]) } else { (&held[..], numbers) };
+        let routes = routes.chunks(2 * self.used);
+        for (row, routes) in input.chunks(input.len() / routes.len()).zip(routes) {
+            // A row is shared by the token's experts, or has a part for each.
+            let parts = routes[..self.used].iter().zip(row.chunks(columns).cycle());
+            parts.for_each(|(&expert, part)| add(expert as usize, part));
+        }
+    }
+}
+
+fn taps(graph: &Graph) -> Vec<Tap> {
+    let mut taps = Vec::<Tap>::new();
+    for node in &graph.nodes {
+        let Op::MatMul(matmul) = &node.op else { continue };
+        let (input, routes, weight) = (matmul.input, matmul.routes, &graph.weights[matmul.projections[0].weight.0]);
+        let entry =
+            Entry { sums: vec![0.0; weight.matrices.len() * weight.columns], counts: vec![0.0; weight.matrices.len()] };
+        let name = weight.name.clone();
+        match taps.iter_mut().find(|tap| (tap.input, tap.routes) == (input, routes)) {
+            Some(tap) => tap.names.push(name),
+            None => {
+                taps.push(Tap { input, routes, used: graph.experts_used(matmul), names: vec![name], entry, held: None })
+            }
+        }
+    }
+    taps
+}
+
+/// `graph` up to the input of its last product, which would give logits that nobody reads.
+fn without_logits(graph: &Graph) -> Graph {
+    let mut graph = graph.clone();
+    while let Some(node) = graph.nodes.pop() {
+        if let Op::MatMul(matmul) = node.op {
+            graph.values.truncate(node.outputs[0].0);
+            graph.output = matmul.input;
+            break;
+        }
+    }
+    graph
+}
+
+/// Adds to `importance` what the model sees in `chunks` of the text called `dataset`. The output layer is left out
+/// unless `with_output`. `progress` counts tokens.
+pub fn collect(
+    importance: &mut Importance,
+    subject: &Subject,
+    (dataset, chunks): (&str, &Chunks),
+    with_output: bool,
+    machine: Machine,
+    progress: Progress,
+) -> Result<(), Error> {
+    let graph = without_logits(&subject.model.graph);
+    let mut taps = taps(if with_output { &subject.model.graph } else { &graph });
+    // Every row is wanted, because the end of the last layer runs on no others.
+    let mut runner = Runner::new(subject, &graph, machine, chunks, 0..chunks.size())?;
+    for batch in runner.batches() {
+        progress(batch.done, batch.total);
+        runner.run(&batch, Some(&mut |value, numbers| taps.iter_mut().for_each(|tap| tap.see(value, numbers))))?;
+    }
+    let path = &subject.source.path;
+    if let Some(tap) = taps.iter().find(|tap| !tap.entry.sums.iter().all(|sum| sum.is_finite())) {
+        return Err(Error::Diverged { path: path.clone(), what: format!("the input of {}", tap.names[0]) });
+    }
+    let entries = taps.iter().flat_map(|tap| tap.names.iter().map(|name| (name.clone(), tap.entry.clone()))).collect();
+    let (datasets, chunk_size) = (vec![dataset.into()], chunks.size() as u32);
+    importance
+        .merge(Importance { entries, datasets, chunks: chunks.count() as u32, chunk_size })
+        .map_err(|fault| fault.at(path))
+}

@@ -1,0 +1,160 @@
+//! A model under measurement, and the running of a text through it in chunks that each start afresh.
+
+use std::{ops::Range, path::Path};
+
+use ingle_graph::{Backend, Graph, Limits, Observer, PAGE_TOKENS, Program, Step};
+use ingle_models::{Model, Source};
+use ingle_text::{EncodeOptions, Tokenizer};
+
+use crate::Error;
+
+/// The shortest chunk that has a token to score.
+pub const MIN_CHUNK: usize = 3;
+const AS_TEXT: EncodeOptions = EncodeOptions { add_special: true, parse_special: false };
+
+/// Where and in what steps a model runs. None of it changes a result.
+#[derive(Clone, Copy)]
+pub struct Machine<'a> {
+    /// The device.
+    pub backend: &'a dyn Backend,
+    /// The most tokens in a step.
+    pub batch: usize,
+    /// Threads for the work on the device's results.
+    pub threads: usize,
+}
+
+/// A model with its tokenizer, not yet on a device.
+pub struct Subject {
+    /// The model as it is stored.
+    pub source: Source,
+    pub(crate) model: Model,
+    pub(crate) tokenizer: Tokenizer,
+}
+
+impl Subject {
+    /// Opens a GGUF file or a safetensors folder.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let source = Source::open(path)?;
+        let model = Model::build(&source)?;
+        let tokenizer = match path.is_dir() {
+            true => Tokenizer::from_folder(path)?,
+            false => {
+                Tokenizer::from_gguf(&source.metadata).map_err(|cause| Error::Tokenizer { path: path.into(), cause })?
+            }
+        };
+        Ok(Self { source, model, tokenizer })
+    }
+
+    /// Cuts `text` into at most `most` chunks of `size` tokens, as llama.cpp does: one last line break is dropped,
+    /// and so are the tokens left over.
+    pub fn chunks(&self, text: &str, size: usize, most: Option<usize>) -> Result<Chunks, Error> {
+        Chunks::new(self.tokenizer.encode(text.strip_suffix('\n').unwrap_or(text), AS_TEXT), size, most)
+    }
+
+    pub(crate) fn check_tokens(&self, tokens: &[u32]) -> Result<(), Error> {
+        let vocabulary = self.model.vocabulary();
+        let unknown = tokens.iter().find(|&&token| token as usize >= vocabulary);
+        unknown.map_or(Ok(()), |&token| Err(Error::UnknownToken { path: self.source.path.clone(), token, vocabulary }))
+    }
+}
+
+/// One or more runs of tokens, all of one length.
+#[derive(Clone, Debug)]
+pub struct Chunks {
+    pub(crate) tokens: Vec<u32>,
+    size: usize,
+}
+
+impl Chunks {
+    pub(crate) fn new(mut tokens: Vec<u32>, size: usize, most: Option<usize>) -> Result<Self, Error> {
+        if size < MIN_CHUNK {
+            return Err(Error::ShortChunk(size));
+        } else if tokens.len() < size {
+            return Err(Error::ShortText { tokens: tokens.len(), size });
+        }
+        tokens.truncate((tokens.len() / size).min(most.unwrap_or(usize::MAX).max(1)) * size);
+        Ok(Self { tokens, size })
+    }
+
+    /// Tokens in each.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.tokens.len() / self.size
+    }
+}
+
+/// One step's part of a chunk.
+pub struct Batch {
+    /// Its place among all the chunks' tokens.
+    tokens: Range<usize>,
+    /// The end of that place, whose results are wanted.
+    pub wanted: Range<usize>,
+    /// Tokens run before it.
+    pub done: u64,
+    /// Tokens in all batches.
+    pub total: u64,
+}
+
+pub struct Runner {
+    program: Box<dyn Program>,
+    /// With each chunk's first token replaced by BOS, if the model's texts begin with it.
+    chunks: Chunks,
+    wanted: Range<usize>,
+    batch: usize,
+    pages: Vec<u32>,
+    step: Step,
+}
+
+impl Runner {
+    /// Compiles `graph` to give the results at the `wanted` positions of each chunk. Later positions are not run.
+    pub fn new(
+        subject: &Subject,
+        graph: &Graph,
+        machine: Machine,
+        chunks: &Chunks,
+        wanted: Range<usize>,
+    ) -> Result<Self, Error> {
+        let (mut chunks, batch) = (chunks.clone(), machine.batch.clamp(1, wanted.end));
+        if let Some(bos) =
+            subject.tokenizer.bos().filter(|bos| subject.tokenizer.encode("", AS_TEXT).first() == Some(bos))
+        {
+            chunks.tokens.iter_mut().step_by(chunks.size).for_each(|first| *first = bos);
+        }
+        subject.check_tokens(&chunks.tokens)?;
+        if chunks.size > subject.model.context {
+            tracing::warn!("The model was trained on {} tokens, and does badly past that many.", subject.model.context);
+        }
+        let program = machine.backend.compile(graph, Limits { tokens: batch, outputs: batch.min(wanted.len()) })?;
+        let pages = (0..wanted.end.div_ceil(PAGE_TOKENS) as u32).collect();
+        Ok(Self { program, chunks, wanted, batch, pages, step: Step::default() })
+    }
+
+    /// The batches, which must be run in order.
+    pub fn batches(&self) -> impl Iterator<Item = Batch> + use<> {
+        let (Range { start: first, end: len }, batch) = (self.wanted.clone(), self.batch);
+        let (size, count) = (self.chunks.size, self.chunks.count());
+        (0..count).flat_map(move |chunk| {
+            (0..len).step_by(batch).map(move |start| {
+                let (offset, end) = (chunk * size, len.min(start + batch));
+                let (done, total) = ((chunk * len + start) as u64, (count * len) as u64);
+                Batch {
+                    tokens: offset + start..offset + end,
+                    wanted: offset + first.clamp(start, end)..offset + end,
+                    done,
+                    total,
+                }
+            })
+        })
+    }
+
+    pub fn run(&mut self, batch: &Batch, observer: Option<&mut Observer>) -> Result<&[f32], Error> {
+        let position = batch.tokens.start % self.chunks.size;
+        self.step.clear();
+        self.step.push(&self.chunks.tokens[batch.tokens.clone()], position, &self.pages, batch.wanted.len());
+        Ok(self.program.run_observed(&self.step, observer)?)
+    }
+}
