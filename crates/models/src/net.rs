@@ -107,7 +107,7 @@ impl<'a> Net<'a> {
         let name = format!("{}{name}", self.scope);
         let Some(tensor) = self.unused.remove(name.as_str()) else { return Err(Fault::MissingTensor(name)) };
         let axis = |shape: &[usize], axis: usize| shape.get(axis).copied().unwrap_or(1);
-        if (0..4).any(|index| axis(&tensor.shape, index) != axis(shape, index)) {
+        if (0..tensor.shape.len().max(shape.len())).any(|index| axis(&tensor.shape, index) != axis(shape, index)) {
             return Err(Fault::MisshapenTensor { name, found: tensor.shape.clone(), expected: shape.to_vec() });
         }
         Ok(tensor)
@@ -135,7 +135,8 @@ impl<'a> Net<'a> {
     }
 
     pub fn rms_norm(&mut self, name: &str, input: Value) -> Result<Value, Fault> {
-        let epsilon = self.metadata.require(&format!("{}.attention.layer_norm_rms_epsilon", self.prefix))?;
+        let key = "attention.layer_norm_rms_epsilon";
+        let epsilon = self.factor(key)?.ok_or_else(|| self.bad_value(key, "missing or 0", "a positive number"))?;
         let gain = self.vector(&format!("{name}.weight"), self.width(input))?;
         Ok(self.norm(input, Norm { gain, epsilon }))
     }

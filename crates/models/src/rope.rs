@@ -54,8 +54,8 @@ pub fn load(net: &mut Net, head_size: usize, layout: RopeLayout) -> Result<Rope,
 /// Reads `rope_parameters`, or the older `rope_theta` and `rope_scaling`.
 pub fn import(import: &mut Import, head_size: u32, default_base: f64) -> Result<(), Fault> {
     let config = import.config;
-    let scaling = config.section("rope_parameters").or(config.section("rope_scaling")).unwrap_or(config);
-    let either = |key: &str| Ok::<_, Fault>(scaling.optional_number(key)?.or(config.optional_number(key)?));
+    let scaling = config.section("rope_parameters")?.or(config.section("rope_scaling")?).unwrap_or(config);
+    let either = |key: &str| Ok::<_, Fault>(scaling.optional_factor(key)?.or(config.optional_factor(key)?));
     let base = either("rope_theta")?.unwrap_or(default_base);
     if let Some(share) = either("partial_rotary_factor")?.filter(|&share| share != 1.0) {
         return Err(Fault::Unsupported(format!("a partial_rotary_factor of {share}")));
@@ -66,33 +66,34 @@ pub fn import(import: &mut Import, head_size: u32, default_base: f64) -> Result<
         Some(trained) => Ok(trained),
         None => config.size("max_position_embeddings"),
     };
-    match scaling.text("rope_type").or(scaling.text("type")).unwrap_or("default") {
+    match scaling.text("rope_type")?.or(scaling.text("type")?).unwrap_or("default") {
         "default" => {}
         "linear" => {
             import.set("rope.scaling.type", "linear");
-            import.set("rope.scaling.factor", scaling.number("factor")? as f32);
+            import.set("rope.scaling.factor", scaling.factor("factor")? as f32);
         }
         "yarn" => {
             scaling.insist("truncate", &true.into())?;
-            let factor = scaling.number("factor")?;
+            let factor = scaling.factor("factor")?;
             import.set("rope.scaling.type", "yarn");
             import.set("rope.scaling.factor", factor as f32);
             import.set("rope.scaling.original_context_length", trained()?);
             for beta in ["beta_fast", "beta_slow"] {
-                if let Some(turns) = scaling.optional_number(beta)? {
+                if let Some(turns) = scaling.optional_factor(beta)? {
                     import.set(&format!("rope.scaling.yarn_{beta}"), turns as f32);
                 }
             }
             let strengths = scaling.optional_number("mscale")?.zip(scaling.optional_number("mscale_all_dim")?);
+            let strengths = strengths.filter(|&(own, all)| own != 0.0 && all != 0.0);
             let ratio = strengths.map(|(own, all)| yarn_magnitude(factor, own) / yarn_magnitude(factor, all));
-            if let Some(magnitude) = scaling.optional_number("attention_factor")?.or(ratio) {
+            if let Some(magnitude) = scaling.optional_factor("attention_factor")?.or(ratio) {
                 import.set("rope.scaling.attn_factor", (magnitude / yarn_magnitude(factor, 1.0)) as f32);
             }
         }
         // A pair that turned often in training keeps its speed, one that turned seldom is slowed, and so on between.
         "llama3" => {
-            let (seldom, often) = (scaling.number("low_freq_factor")?, scaling.number("high_freq_factor")?);
-            let (factor, trained, pairs) = (scaling.number("factor")?, f64::from(trained()?), head_size as usize / 2);
+            let (seldom, often) = (scaling.factor("low_freq_factor")?, scaling.factor("high_freq_factor")?);
+            let (factor, trained, pairs) = (scaling.factor("factor")?, f64::from(trained()?), head_size as usize / 2);
             let divisor = |pair: usize| {
                 let turns = trained * plain_frequency(base, pair, pairs) / TAU;
                 let kept = ((turns - seldom) / (often - seldom)).clamp(0.0, 1.0);

@@ -71,10 +71,13 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
     import.set("attention.head_count_kv", config.optional_size("num_key_value_heads")?.unwrap_or(heads));
     import.set("attention.key_length", head_size);
     import.set("attention.value_length", head_size);
-    import.set("attention.layer_norm_rms_epsilon", config.number("rms_norm_eps")? as f32);
-    let model_type = config.text("model_type").unwrap_or_default();
+    import.set("attention.layer_norm_rms_epsilon", config.factor("rms_norm_eps")? as f32);
+    let model_type = config.text("model_type")?.unwrap_or_default();
     if matches!(model_type, "mistral" | "mixtral") && config.optional_size("sliding_window")?.is_some() {
         import.sizes(&[("sliding_window", "attention.sliding_window")])?;
+    } else if model_type == "mistral" && config.0.get("sliding_window").is_none() {
+        // Only a null turns Mistral's window off.
+        import.set("attention.sliding_window", 4096_u32);
     }
     if matches!(model_type, "mixtral" | "granitemoe") {
         import.sizes(&[("num_local_experts", "expert_count"), ("num_experts_per_tok", "expert_used_count")])?;
@@ -92,7 +95,7 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
         ("model.layers.#.self_attn.k_proj", "blk.#.attn_k", pairs),
         ("model.layers.#.self_attn.v_proj", "blk.#.attn_v", View::Whole),
         ("model.layers.#.self_attn.o_proj", "blk.#.attn_output", View::Whole),
-        ("model.layers.#.self_attn.rotary_emb", "", View::Ignored),
+        ("model.layers.#.self_attn.rotary_emb.inv_freq", "", View::Ignored),
         ("model.layers.#.post_attention_layernorm", "blk.#.ffn_norm", View::Whole),
         ("model.layers.#.mlp.gate_proj", "blk.#.ffn_gate", View::Whole),
         ("model.layers.#.mlp.up_proj", "blk.#.ffn_up", View::Whole),
@@ -101,6 +104,10 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
         ("model.layers.#.block_sparse_moe.experts.#.w1", "blk.#.ffn_gate_exps", View::Expert),
         ("model.layers.#.block_sparse_moe.experts.#.w3", "blk.#.ffn_up_exps", View::Expert),
         ("model.layers.#.block_sparse_moe.experts.#.w2", "blk.#.ffn_down_exps", View::Expert),
+        ("model.layers.#.mlp.gate", "blk.#.ffn_gate_inp", View::Whole),
+        ("model.layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_gate_exps", View::Half(0)),
+        ("model.layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_up_exps", View::Half(1)),
+        ("model.layers.#.mlp.experts.down_proj", "blk.#.ffn_down_exps", View::Whole),
     ]);
     Ok(())
 }

@@ -22,29 +22,41 @@ impl<'a> Config<'a> {
         self.0.get(key).filter(|value| !value.is_null())
     }
 
-    pub fn section(self, key: &str) -> Option<Self> {
-        self.get(key).map(Self)
+    /// The value of `key` as `read` takes it. One that it does not take is an error, never a default.
+    fn typed<T>(self, key: &str, expected: &str, read: impl Fn(&'a Value) -> Option<T>) -> Result<Option<T>, Fault> {
+        self.get(key).map(|value| read(value).ok_or_else(|| Fault::bad_value(key, value, expected))).transpose()
     }
 
-    pub fn text(self, key: &str) -> Option<&'a str> {
-        self.get(key)?.as_str()
+    pub fn section(self, key: &str) -> Result<Option<Self>, Fault> {
+        self.typed(key, "an object", |value| value.is_object().then_some(Self(value)))
+    }
+
+    pub fn text(self, key: &str) -> Result<Option<&'a str>, Fault> {
+        self.typed(key, "a string", Value::as_str)
+    }
+
+    pub fn flag(self, key: &str) -> Result<Option<bool>, Fault> {
+        self.typed(key, "true or false", Value::as_bool)
     }
 
     pub fn optional_number(self, key: &str) -> Result<Option<f64>, Fault> {
-        self.get(key).map(|value| value.as_f64().ok_or_else(|| Fault::bad_value(key, value, "a number"))).transpose()
+        self.typed(key, "a number", Value::as_f64)
     }
 
-    pub fn number(self, key: &str) -> Result<f64, Fault> {
-        self.optional_number(key)?.ok_or_else(|| Fault::bad_value(key, "missing", "a number"))
+    /// A number that is positive as an `f32`. GGUF's keys take 0 to mean that they do not apply.
+    pub fn optional_factor(self, key: &str) -> Result<Option<f64>, Fault> {
+        let is_factor = |&number: &f64| number > 0.0 && (number as f32).is_normal();
+        self.typed(key, "a positive number", |value| value.as_f64().filter(is_factor))
+    }
+
+    pub fn factor(self, key: &str) -> Result<f64, Fault> {
+        self.optional_factor(key)?.ok_or_else(|| Fault::bad_value(key, "missing", "a positive number"))
     }
 
     pub fn optional_size(self, key: &str) -> Result<Option<u32>, Fault> {
-        match self.optional_number(key)? {
-            Some(size) if size.fract() != 0.0 || !(1.0..=MAX_SIZE as f64).contains(&size) => {
-                Err(Fault::bad_value(key, size, format!("a whole number from 1 to {MAX_SIZE}")))
-            }
-            size => Ok(size.map(|size| size as u32)),
-        }
+        let is_size = |size: &f64| size.fract() == 0.0 && (1.0..=MAX_SIZE as f64).contains(size);
+        let expected = format!("a whole number from 1 to {MAX_SIZE}");
+        self.typed(key, &expected, |value| value.as_f64().filter(is_size).map(|size| size as u32))
     }
 
     pub fn size(self, key: &str) -> Result<u32, Fault> {

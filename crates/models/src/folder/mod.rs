@@ -18,6 +18,8 @@ use crate::{Error, Fault, Source, Stored, architectures};
 pub struct Import<'a> {
     pub config: Config<'a>,
     prefix: &'static str,
+    /// Whether the embeddings are also the output layer.
+    tied: bool,
     metadata: Metadata,
     table: Vec<Rename>,
     computed: Vec<Stored>,
@@ -26,14 +28,15 @@ pub struct Import<'a> {
 impl<'a> Import<'a> {
     fn new(config: Config<'a>) -> Result<Self, Fault> {
         let model_type =
-            config.text("model_type").ok_or_else(|| Fault::bad_value("model_type", "missing", "a name"))?;
+            config.text("model_type")?.ok_or_else(|| Fault::bad_value("model_type", "missing", "a name"))?;
         let architecture = architectures::for_model_type(model_type)?;
-        if let Some(quantization) = config.section("quantization_config").or(config.section("quantization")) {
-            let method = quantization.text("quant_method").unwrap_or("packed");
+        if let Some(quantization) = config.section("quantization_config")?.or(config.section("quantization")?) {
+            let method = quantization.text("quant_method")?.unwrap_or("packed");
             return Err(Fault::Unsupported(format!("{method} quantization")));
         }
         let (prefix, metadata) = (architecture.name, Metadata::default());
-        let mut import = Self { config, prefix, metadata, table: Vec::new(), computed: Vec::new() };
+        let tied = config.flag("tie_word_embeddings")?.unwrap_or(false);
+        let mut import = Self { config, prefix, tied, metadata, table: Vec::new(), computed: Vec::new() };
         import.metadata.set("general.architecture", prefix);
         (architecture.import)(&mut import)?;
         Ok(import)
@@ -74,8 +77,7 @@ pub fn check_config(folder: &Path) -> Result<(), Error> {
 }
 
 pub fn open(folder: &Path) -> Result<Source, Error> {
-    with_import(folder, |Import { config, metadata, table, computed: mut tensors, .. }| {
-        let tied = config.get("tie_word_embeddings").is_some_and(|tied| tied == true);
+    with_import(folder, |Import { tied, metadata, table, computed: mut tensors, .. }| {
         tensors.extend(names::rename(safetensors::read(folder)?, &table, tied).map_err(|fault| fault.at(folder))?);
         // Without this, the embeddings would stand in for an output layer that was lost.
         let untied = table.iter().find(|(.., view)| *view == View::Untied && !tied);

@@ -38,7 +38,9 @@ pub fn rename(tensors: Vec<Tensor>, table: &[Rename], tied: bool) -> Result<Vec<
     let mut renamed: BTreeMap<_, BTreeMap<usize, Stored>> = BTreeMap::new();
     for tensor in tensors {
         let name = tensor.info.name.clone();
-        let (module, suffix) = name.rsplit_once('.').unwrap_or((&name, ""));
+        // A stack of experts may be a bare parameter, with no module of its own.
+        let parts = name.rsplit_once('.').filter(|(_, suffix)| matches!(*suffix, "weight" | "bias"));
+        let (module, suffix) = parts.unwrap_or((&name, "weight"));
         let mut known = false;
         for (row, &(theirs, ours, view)) in table.iter().enumerate() {
             let Some(numbers) = numbers(theirs, module) else { continue };
