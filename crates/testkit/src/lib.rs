@@ -1,11 +1,13 @@
 //! What the other crates' tests share. Its functions panic where a library's would return an error.
 
 mod files;
+mod hub;
 mod logits;
 mod tiny;
 mod tokenizer;
 mod weights;
 
+pub use hub::{REPO, serve_repo};
 pub use ingle_quant::Format;
 pub use logits::logits;
 pub use tiny::Tiny;

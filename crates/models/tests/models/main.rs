@@ -1,0 +1,4 @@
+//! Tiny models against `transformers`, and with faulty settings.
+
+mod logits;
+mod settings;
