@@ -1,0 +1,131 @@
+//! What ends a reply, what is refused, and what is reused.
+
+use ingle::{Ending, Event, LoadOptions, Model, ReplyOptions};
+use ingle_testkit::{END_OF_TEXT, END_OF_TURN, START_OF_TURN, Tiny};
+
+use crate::{finish, greedy, load, script};
+
+#[test]
+fn a_reply_ends_at_the_first_limit_that_it_meets() {
+    let (model, _folder) = load(&Tiny::reciting(&script("abcdea", &[])), 16);
+    let cases: [(usize, &[&str], &str, Ending); 8] = [
+        (0, &[], "", Ending::MaxTokens),
+        (7, &[], "bcdeabc", Ending::MaxTokens),
+        (99, &[], "bcdeabcdeabcdeab", Ending::ContextFull),
+        (99, &["eab"], "bcd", Ending::StopString),
+        (99, &["b"], "", Ending::StopString),
+        (99, &["ab", "cdx", "de"], "bc", Ending::StopString),
+        (3, &["cd"], "b", Ending::StopString),
+        (3, &["cde"], "bcd", Ending::MaxTokens),
+    ];
+    for (max_tokens, stops, text, ending) in cases {
+        let mut options = greedy(max_tokens);
+        options.stop = stops.iter().map(|&stop| stop.into()).collect();
+        let mut reply = model.complete("a", &options).unwrap();
+        assert_eq!(finish(&mut reply), (text.into(), ending), "{max_tokens} tokens, stopping at {stops:?}");
+        assert!(reply.next().is_none());
+    }
+}
+
+#[test]
+fn every_end_of_turn_token_ends_a_reply_unless_that_is_forbidden() {
+    let declared_in_config = u32::from(b'!');
+    for end in [END_OF_TURN, END_OF_TEXT, declared_in_config] {
+        let mut tiny = Tiny::reciting(&script("abc", &[end]));
+        tiny.config["eos_token_id"] = vec![END_OF_TURN, declared_in_config].into();
+        let ((model, _folder), mut options) = (load(&tiny, 64), greedy(9));
+        let mut reply = model.complete("a", &options).unwrap();
+        assert_eq!(finish(&mut reply), ("bc".into(), Ending::Finished), "token {end}");
+        assert_eq!(reply.usage().generated_tokens, 3);
+
+        options.ignore_eos = true;
+        assert_eq!(finish(&mut model.complete("a", &options).unwrap()).1, Ending::MaxTokens, "token {end}");
+    }
+}
+
+#[test]
+fn text_comes_in_whole_characters_and_without_control_tokens() {
+    let (model, _folder) = load(&Tiny::reciting(&script("a語", &[START_OF_TURN, b'z'.into(), END_OF_TURN])), 64);
+    let events: Vec<_> = model.complete("a", &greedy(9)).unwrap().map(Result::unwrap).collect();
+    assert_eq!(events, [Event::Text("語".into()), Event::Text("z".into()), Event::End(Ending::Finished)]);
+}
+
+#[test]
+fn a_seed_fixes_the_text_and_no_seed_does_not() {
+    let (model, _folder) = load(&Tiny::dense(64), 64);
+    let texts = [Some(1), Some(1), Some(2), None, None].map(|seed| {
+        let mut options = greedy(32);
+        (options.sampling.temperature, options.sampling.seed, options.ignore_eos) = (2.0, seed, true);
+        model.complete("Once", &options).unwrap().text().unwrap()
+    });
+    assert_eq!(texts[0], texts[1]);
+    assert_ne!(texts[1], texts[2]);
+    assert_ne!(texts[3], texts[4]);
+}
+
+#[test]
+fn a_cancelled_or_dropped_reply_frees_the_model_for_the_next() {
+    // Left alone, this reply would take days to fill the context.
+    const CONTEXT: usize = 1 << 24;
+    let (model, _folder) = load(&Tiny::reciting(&script("aba", &[])), CONTEXT);
+    let mut cancelled = model.complete("a", &greedy(CONTEXT)).unwrap();
+    assert_eq!(cancelled.next().unwrap().unwrap(), Event::Text("b".into()));
+    let canceller = cancelled.canceller();
+    std::thread::spawn(move || canceller.cancel()).join().unwrap();
+    assert_eq!(finish(&mut cancelled).1, Ending::Cancelled);
+
+    // These are more than run side by side, so the last reply starts only if they give their places up.
+    (0..200).for_each(|_| drop(model.complete("a", &greedy(CONTEXT)).unwrap()));
+    assert_eq!(model.complete("b", &greedy(3)).unwrap().text().unwrap(), "aba");
+}
+
+#[test]
+fn a_shared_prefix_is_reused_in_whole_pages_and_changes_nothing() {
+    let [(used, _first), (fresh, _second)] = [(); 2].map(|()| load(&Tiny::dense(64), 256));
+    let prefix = "Forty bytes of text, and so forty tokens";
+    used.complete(&format!("{prefix} and one end"), &greedy(4)).unwrap().text().unwrap();
+    let [reused, computed] = [used, fresh].map(|model| {
+        let mut reply = model.complete(&format!("{prefix}, then another"), &greedy(24)).unwrap();
+        (reply.text().unwrap(), reply.usage().reused_tokens)
+    });
+    assert_eq!((reused.1, computed.1), (32, 0));
+    assert_eq!(reused.0, computed.0);
+}
+
+#[test]
+fn an_impossible_request_is_refused_with_its_numbers() {
+    let (model, folder) = load(&Tiny::dense(64), 40);
+    let with = |change: fn(&mut ReplyOptions)| {
+        let mut options = greedy(1);
+        change(&mut options);
+        options
+    };
+    for (prompt, options, expected) in [
+        (41, greedy(1), "has 41 tokens, but the context holds 40"),
+        (0, greedy(1), "prompt is empty"),
+        (1, with(|options| options.sampling.temperature = f32::NAN), "temperature is NaN"),
+        (1, with(|options| options.sampling.top_p = 1.5), "top-p is 1.5"),
+        (1, with(|options| options.sampling.repeat_penalty = 0.0), "repeat penalty is 0"),
+    ] {
+        let message = model.complete(&"x".repeat(prompt), &options).err().expect(expected).to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+    assert_eq!(model.complete(&"x".repeat(40), &greedy(1)).unwrap().text().unwrap().len(), 1);
+
+    let mut options = LoadOptions::default();
+    options.context = Some(usize::MAX);
+    let message = Model::load_with(folder.path().join("tiny.gguf"), &options).err().unwrap().to_string();
+    assert!(message.contains("from 1 to 16777216"), "{message}");
+}
+
+#[test]
+fn weights_that_are_not_numbers_give_an_error_and_no_text() {
+    for tensor in ["model.norm.weight", "model.layers.0.input_layernorm.weight"] {
+        let mut tiny = Tiny::experts(64);
+        tiny.tensor(tensor).values.fill(f32::NAN);
+        let folder = tempfile::tempdir().unwrap();
+        let model = Model::load(tiny.write_folder(folder.path())).unwrap();
+        let message = model.complete("a", &greedy(4)).unwrap().text().unwrap_err().to_string();
+        assert!(message.contains("not a number"), "{message}");
+    }
+}
