@@ -59,15 +59,27 @@ impl Isa {
             let mut program = (isa.compile)(pool, &graph, Limits { tokens: step.tokens().len(), outputs: 1 })?;
             Ok(program.run(&step)?.iter().map(|value| value.to_bits()).collect())
         };
-        let expected = bits(Self::PORTABLE)?;
-        for &isa in candidates {
-            if bits(isa)? == expected {
-                return Ok(isa);
-            }
+        first_agreeing(candidates, bits, |isa| {
             tracing::warn!("This processor's {} instructions gave a wrong result, so slower ones are used.", isa.name);
-        }
-        Ok(Self::PORTABLE)
+        })
     }
+}
+
+/// The first of `candidates` whose result is the last one's.
+fn first_agreeing<T: Copy, R: PartialEq>(
+    candidates: &[T],
+    result: impl Fn(T) -> Result<R, Error>,
+    mut pass_over: impl FnMut(T),
+) -> Result<T, Error> {
+    let (&last, others) = candidates.split_last().expect("the portable set is always there");
+    let expected = result(last)?;
+    for &candidate in others {
+        if result(candidate)? == expected {
+            return Ok(candidate);
+        }
+        pass_over(candidate);
+    }
+    Ok(last)
 }
 
 /// A graph that reaches both integer kernels with signed and unsigned codes, the float kernel and attention.
@@ -92,21 +104,11 @@ fn probe() -> Graph {
     graph.finish(output).fused()
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_instruction_set_with_wrong_results_is_passed_over() {
-        let faulty = Isa {
-            name: "faulty",
-            compile: |pool, graph, limits| {
-                let mut graph = graph.clone();
-                graph.weights[2].deinterleaved = Some(32);
-                Compiled::boxed(Portable, pool, &graph, limits)
-            },
-        };
-        let (best, pool) = (Isa::available()[0], Arc::new(Mutex::new(Pool::new(1).unwrap())));
-        assert_eq!(Isa::first_sound(&[faulty, best], &pool).unwrap().name, best.name);
+#[test]
+fn candidates_with_wrong_results_are_reported_and_passed_over() {
+    for (candidates, chosen, reported) in [(&[11, 22, 32][..], 22, &[11][..]), (&[11, 21, 32], 32, &[11, 21])] {
+        let mut passed = Vec::new();
+        assert_eq!(first_agreeing(candidates, |set| Ok(set % 10), |set| passed.push(set)).unwrap(), chosen);
+        assert_eq!(passed, reported);
     }
 }

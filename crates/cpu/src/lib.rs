@@ -11,6 +11,7 @@ mod pool;
 mod program;
 mod rows;
 mod simd;
+mod tile;
 mod values;
 
 use std::sync::{Arc, Mutex};

@@ -57,21 +57,31 @@ impl<'a, T> Disjoint<'a, T> {
         Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
     }
 
+    #[inline(always)]
+    pub fn narrowed(&self, start: usize, len: usize) -> Self {
+        assert!(start <= self.len && len <= self.len - start);
+        Self { start: self.start.wrapping_add(start), len, borrow: PhantomData }
+    }
+
+    /// For prefetching.
+    #[inline(always)]
+    pub fn address(&self, index: usize) -> *const T {
+        self.start.wrapping_add(index)
+    }
+
     /// # Safety
     /// While the result lives, nothing else reads or writes those elements.
     #[inline(always)]
     pub unsafe fn part(&self, start: usize, len: usize) -> &'a mut [T] {
-        assert!(start <= self.len && len <= self.len - start);
         // SAFETY: the range is in bounds, and the caller has it alone.
-        unsafe { std::slice::from_raw_parts_mut(self.start.add(start), len) }
+        unsafe { std::slice::from_raw_parts_mut(self.narrowed(start, len).start, len) }
     }
 
     /// # Safety
     /// While the result lives, nothing writes those elements.
     #[inline(always)]
     pub unsafe fn shared(&self, start: usize, len: usize) -> &'a [T] {
-        assert!(start <= self.len && len <= self.len - start);
         // SAFETY: the range is in bounds, and nobody changes it.
-        unsafe { std::slice::from_raw_parts(self.start.add(start), len) }
+        unsafe { std::slice::from_raw_parts(self.narrowed(start, len).start, len) }
     }
 }

@@ -1,11 +1,6 @@
-//! Weights rearranged so that each lane of a vector works on a row of its own.
-//!
-//! A tile is one block from each of 16 rows, with its bytes unchanged but interleaved: a *line* holds the same 32-bit
-//! word of all 16. Lines are dealt in turn to four *planes*, and the one or two bytes of a block that are left over go
-//! to a fifth. Reading tile after tile then reads several streams at once, which processors fetch a fifth faster than
-//! one. A packed weight is the size of the stored one, and packing knows nothing of what the bits mean.
+//! A graph's weights, packed into tiles.
 
-use std::marker::PhantomData;
+use std::array::from_fn;
 
 use ingle_graph::{Error, Weight};
 use ingle_quant::Format;
@@ -13,132 +8,9 @@ use ingle_quant::Format;
 use crate::{
     memory::{Buffer, Disjoint},
     pool::Pool,
-    simd::{LANES, Simd},
+    simd::LANES,
+    tile::{Cut, LINE_BYTES, PANEL_ROWS, PLANES, Tile, Visit},
 };
-
-/// Rows that one task multiplies: two tiles. Matrices are padded with zeros to a multiple.
-pub const PANEL_ROWS: usize = 2 * LANES;
-pub const LINE_BYTES: usize = 4 * LANES;
-/// Float rows are cut into blocks of this many weights, the last one padded with zeros.
-pub const FLOAT_BLOCK: usize = 8;
-const PLANES: usize = 4;
-
-/// How a format's block is cut up.
-#[derive(Clone, Copy)]
-pub struct Cut {
-    pub columns: usize,
-    bytes: usize,
-    /// Where the whole words start in a block, and where the bytes that are left over do.
-    starts: [usize; 2],
-    /// Whether a line holds two 16-bit floats of each row as two runs of 16, in place of 16 words.
-    halves: bool,
-}
-
-impl Cut {
-    pub const fn of(format: Format) -> Self {
-        let blocks = if format.is_float() { FLOAT_BLOCK } else { 1 };
-        let bytes = format.block_bytes() * blocks;
-        let scale_last = matches!(format, Format::Q3_K | Format::Q6_K | Format::TQ1_0 | Format::TQ2_0);
-        let starts = if scale_last { [0, bytes / 4 * 4] } else { [bytes % 4, 0] };
-        Self { columns: format.block_len() * blocks, bytes, starts, halves: format.block_bytes() == 2 }
-    }
-
-    /// The bytes that one tile takes in each plane.
-    pub const fn strides(self) -> [usize; PLANES + 1] {
-        let mut strides = [self.bytes % 4 * LANES; PLANES + 1];
-        let mut plane = 0;
-        while plane < PLANES {
-            strides[plane] = (self.bytes / 4 + PLANES - 1 - plane) / PLANES * LINE_BYTES;
-            plane += 1;
-        }
-        strides
-    }
-
-    /// Calls `visit(place in the block, plane, place in the tile's part of the plane, bytes)` for each piece of a row.
-    #[inline(always)]
-    fn pieces(self, lane: usize, mut visit: impl FnMut(usize, usize, usize, usize)) {
-        for word in 0..self.bytes / 4 {
-            let (from, plane, line) = (self.starts[0] + 4 * word, word % PLANES, word / PLANES * LINE_BYTES);
-            if self.halves {
-                visit(from, plane, line + 2 * lane, 2);
-                visit(from + 2, plane, line + 2 * (LANES + lane), 2);
-            } else {
-                visit(from, plane, line + 4 * lane, 4);
-            }
-        }
-        let rest = self.bytes % 4;
-        (0..rest).for_each(|byte| visit(self.starts[1] + byte, PLANES, rest * lane + byte, 1));
-    }
-}
-
-/// Where a tile starts in each plane. Whoever makes or moves one keeps it within its weight, so reading is safe.
-#[derive(Clone, Copy)]
-pub struct Tile<'a> {
-    planes: [*const u8; PLANES + 1],
-    borrow: PhantomData<&'a [u8]>,
-}
-
-impl<'a> Tile<'a> {
-    /// A tile whose lines follow one another, for [`Tile::flat_line`].
-    #[inline(always)]
-    pub fn flat(lines: &'a [[u32; LANES]]) -> Self {
-        Self { planes: [lines.as_ptr().cast(); PLANES + 1], borrow: PhantomData }
-    }
-
-    /// # Safety
-    /// The result is read only if it lies in the same weight. `cut` is that weight's.
-    #[inline(always)]
-    pub unsafe fn skip(mut self, cut: Cut, tiles: usize) -> Self {
-        for (plane, stride) in self.planes.iter_mut().zip(cut.strides()) {
-            *plane = plane.wrapping_add(tiles * stride);
-        }
-        self
-    }
-
-    /// Asks for some lines of each plane, counted from this tile on.
-    #[inline(always)]
-    pub fn prefetch<S: Simd>(self, s: S, lines: std::ops::Range<usize>) {
-        for line in lines {
-            self.planes[..PLANES].iter().for_each(|plane| s.prefetch(plane.wrapping_add(line * LINE_BYTES)));
-        }
-    }
-
-    #[inline(always)]
-    fn read<T>(self, plane: usize, offset: usize) -> &'a T {
-        // SAFETY: the tile lies in its weight, a format asks only for parts of its own block, and all of those are
-        // aligned. The conformance suite runs every format.
-        unsafe { &*self.planes[plane].add(offset).cast() }
-    }
-
-    /// The `index`th line, as any type of 64 bytes.
-    #[inline(always)]
-    pub fn line<T>(self, index: usize) -> &'a T {
-        self.read(index % PLANES, index / PLANES * LINE_BYTES)
-    }
-
-    /// The `index`th word of each row's block.
-    #[inline(always)]
-    pub fn word<S: Simd>(self, s: S, index: usize) -> S::I {
-        s.load_words(self.line(index))
-    }
-
-    #[inline(always)]
-    pub fn flat_line<S: Simd>(self, s: S, index: usize) -> S::I {
-        s.load_words(self.read(0, index * LINE_BYTES))
-    }
-
-    /// The two bytes left over in each block, as an F16.
-    #[inline(always)]
-    pub fn odd_half<S: Simd>(self, s: S) -> S::F {
-        s.load_f16(self.read(PLANES, 0))
-    }
-
-    /// The one byte left over in each block.
-    #[inline(always)]
-    pub fn odd_byte<S: Simd>(self, s: S) -> S::I {
-        s.load_u8(self.read(PLANES, 0))
-    }
-}
 
 /// One weight's place in [`Packed`]. Tiles are ordered by matrix, then rows, then columns.
 pub struct Layout {
@@ -148,6 +20,7 @@ pub struct Layout {
     pub blocks: usize,
     pub panels: usize,
     pub matrices: usize,
+    cut: Cut,
     planes: [usize; PLANES + 1],
 }
 
@@ -156,8 +29,8 @@ impl Layout {
     fn offsets(&self, matrix: usize, row: usize) -> [usize; PLANES + 1] {
         assert!(matrix < self.matrices && row < self.rows);
         let tiles = (matrix * self.panels * PANEL_ROWS + row) / LANES * self.blocks;
-        let strides = Cut::of(self.format).strides();
-        std::array::from_fn(|plane| self.planes[plane] + tiles * strides[plane])
+        let strides = self.cut.strides();
+        from_fn(|plane| self.planes[plane] + tiles * strides[plane])
     }
 }
 
@@ -179,7 +52,7 @@ impl Packed {
                 len += (matrices * panels * PANEL_ROWS / LANES * blocks * stride).next_multiple_of(LINE_BYTES);
                 start
             });
-            Layout { format, rows, columns, blocks, panels, matrices, planes }
+            Layout { format, rows, columns, blocks, panels, matrices, cut, planes }
         };
         let layouts: Vec<_> = weights.iter().map(&mut place).collect();
         let mut bytes = Buffer::new(len, "the model's weights")?;
@@ -204,38 +77,63 @@ impl Packed {
 
     /// The first tile of a panel. The panel's `2 × blocks` tiles follow it.
     pub fn panel(&self, layout: &Layout, matrix: usize, panel: usize) -> Tile<'_> {
-        let planes = layout.offsets(matrix, panel * PANEL_ROWS).map(|offset| self.bytes[offset..].as_ptr());
-        Tile { planes, borrow: PhantomData }
+        // SAFETY: `offsets` checks that the row is in the weight, whose planes are of one size.
+        unsafe { Tile::new(&self.bytes, layout.offsets(matrix, panel * PANEL_ROWS), layout.cut) }
     }
 
     /// The values of one row of a table.
     pub fn decode_row(&self, layout: &Layout, row: usize, out: &mut [f32]) {
-        let (cut, offsets) = (Cut::of(layout.format), layout.offsets(0, row));
-        let (strides, mut block) = (cut.strides(), [0; 256]);
-        for (index, out) in out.chunks_mut(cut.columns).enumerate() {
-            cut.pieces(row % LANES, |place, plane, offset, len| {
-                block[place..][..len]
-                    .copy_from_slice(&self.bytes[offsets[plane] + index * strides[plane] + offset..][..len]);
-            });
-            layout.format.decode(&block[..layout.format.row_bytes(out.len())], out);
+        let cut = layout.cut;
+        let planes = layout.offsets(0, row).map(|offset| &self.bytes[offset..]);
+        let mut unpacking = Unpacking { planes, lane: row % LANES, block: [0; 256] };
+        for out in out.chunks_mut(cut.columns) {
+            cut.pieces(&mut unpacking);
+            layout.format.decode(&unpacking.block[..layout.format.row_bytes(out.len())], out);
+            unpacking.planes.iter_mut().zip(cut.strides()).for_each(|(plane, stride)| *plane = &plane[stride..]);
         }
     }
 }
 
-/// Packs the 16 rows from `first` on.
-fn pack(weight: &Weight, layout: &Layout, matrix: usize, first: usize, out: Disjoint<u8>) {
-    let (cut, offsets) = (Cut::of(weight.format), layout.offsets(matrix, first));
-    let strides = cut.strides();
-    // SAFETY: these rows' tiles are written by this call alone.
-    let planes: [_; PLANES + 1] =
-        std::array::from_fn(|plane| unsafe { out.part(offsets[plane], layout.blocks * strides[plane]) });
-    for (lane, row) in (first..weight.rows.min(first + LANES)).enumerate() {
-        for (index, block) in weight.row(matrix, row).chunks(cut.bytes).enumerate() {
-            cut.pieces(lane, |place, plane, offset, len| {
-                if let Some(piece) = block.get(place..place + len) {
-                    planes[plane][index * strides[plane] + offset..][..len].copy_from_slice(piece);
-                }
-            });
+struct Unpacking<'a> {
+    planes: [&'a [u8]; PLANES + 1],
+    lane: usize,
+    block: [u8; 256],
+}
+
+impl Visit for Unpacking<'_> {
+    fn piece<const N: usize>(&mut self, from: usize, plane: usize, to: usize) {
+        self.block[from..][..N].copy_from_slice(&self.planes[plane][to + N * self.lane..][..N]);
+    }
+}
+
+struct Packing<'a> {
+    planes: [&'a mut [u8]; PLANES + 1],
+    /// All of one length.
+    rows: [&'a [u8]; LANES],
+    /// Where the block starts in each row.
+    block: usize,
+}
+
+impl Visit for Packing<'_> {
+    #[inline(always)]
+    fn piece<const N: usize>(&mut self, from: usize, plane: usize, to: usize) {
+        let (from, line) = (self.block + from, self.planes[plane][to..][..N * LANES].as_chunks_mut::<N>().0);
+        if from + N <= self.rows[0].len() {
+            for (piece, row) in line.iter_mut().zip(&self.rows) {
+                // SAFETY: every row is as long as the first.
+                piece.copy_from_slice(unsafe { row.get_unchecked(from..from + N) });
+            }
         }
+    }
+}
+
+/// Packs the 16 rows from `first` on. Past the last row, that one is repeated.
+fn pack(weight: &Weight, layout: &Layout, matrix: usize, first: usize, out: Disjoint<u8>) {
+    let (cut, offsets) = (layout.cut, layout.offsets(matrix, first));
+    let (strides, rows) = (cut.strides(), from_fn(|lane| weight.row(matrix, (first + lane).min(weight.rows - 1))));
+    for block in 0..layout.blocks {
+        // SAFETY: these rows' tiles are written by this call alone.
+        let planes = from_fn(|plane| unsafe { out.part(offsets[plane] + block * strides[plane], strides[plane]) });
+        cut.pieces(&mut Packing { planes, rows, block: block * cut.bytes });
     }
 }

@@ -85,7 +85,7 @@ fn run_row<S: Simd>(
 ) {
     let (step, packed, of) = (values.step, &weights.packed, |value: &Value| values.row(*value, row));
     // SAFETY: each row is one task's.
-    let out = unsafe { values.write(output, row * values.width(output), values.width(output)) };
+    let out = unsafe { values.output(output).part(row * values.width(output), values.width(output)) };
     vectorized!(
         s,
         match op {

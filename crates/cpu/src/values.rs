@@ -32,12 +32,9 @@ impl Values<'_> {
         &self.read(value)[row * self.width(value)..][..self.width(value)]
     }
 
-    /// # Safety
-    /// `value` is an output of the running node, and no other task has these elements of it.
+    /// All the rows of an output of the running node, for its tasks to write.
     #[inline]
-    #[expect(clippy::mut_from_ref, reason = "the caller has the elements alone")]
-    pub unsafe fn write(&self, value: Value, start: usize, len: usize) -> &mut [f32] {
-        // SAFETY: as the caller promises.
-        unsafe { self.memory.part(self.plan.offsets[value.0] + start, len) }
+    pub fn output(&self, value: Value) -> Disjoint<'_, f32> {
+        self.memory.narrowed(self.plan.offsets[value.0], self.rows(value) * self.width(value))
     }
 }

@@ -174,7 +174,7 @@ unsafe fn accumulate<S: Simd, const R: usize, const T: usize>(
         let line = s.load_f16(unsafe { &*lines[r] });
         for t in 0..T {
             // SAFETY: as the caller promises.
-            sums[t][r] = s.fma(line, s.splat(unsafe { factors[t].add(index).read() }), sums[t][r]);
+            sums[t][r] = s.fma_in_order(line, s.splat(unsafe { factors[t].add(index).read() }), sums[t][r]);
         }
     }
 }

@@ -226,7 +226,7 @@ impl<S: Simd> Node<'_, S> {
         vectorized!(self.s, {
             for ((row, start), total) in self.places(head, bundle).zip(totals.chunks(partial_len(size))) {
                 // SAFETY: each query is in one bundle.
-                let out = unsafe { self.values.write(self.output, row * width + start, size) };
+                let out = unsafe { self.values.output(self.output).part(row * width + start, size) };
                 rows::scale(self.s, total, 1.0 / total[total.len() - LANES + 1], out);
             }
         });

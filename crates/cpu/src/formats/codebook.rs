@@ -1,13 +1,13 @@
 //! Formats that store an index into a grid, and signs, for each *octet* of eight columns.
 //!
-//! Gathers are slow, so a grid is kept with one word per entry. Byte `i` has column `i` in its low half and column
+//! Look-ups are slow, so a grid is kept with one word per entry. Byte `i` has column `i` in its low half and column
 //! `4 + i` in its high one. A half has the rank of the column's level in its top three bits, and gets the sign in its
-//! lowest; one table look-up then gives the code.
+//! lowest, which makes it a place in the format's table of codes.
 
 use ingle_quant::codebooks;
 
 use super::{SPREAD, Shape, bits, format_is, table};
-use crate::{packed::Tile, simd::Simd};
+use crate::{simd::Simd, tile::Tile};
 
 const IQ2_LEVELS: [i8; 8] = [8, 25, 43, 0, 0, 0, 0, 0];
 const IQ3_XXS_LEVELS: [i8; 8] = [4, 12, 20, 28, 36, 44, 52, 62];
@@ -52,8 +52,13 @@ const fn ranks(entry: &[u8], levels: [i8; 8]) -> u32 {
     word
 }
 
-/// Each level and its negative, plus `offset`.
-const fn with_negatives(levels: [i8; 8], offset: u8) -> [u8; 16] {
+/// `indices` into `grid` for each block, and codes of at most `peak` either way.
+const fn shape(group: usize, indices: usize, grid: &'static [u32], peak: u32) -> Shape {
+    Shape { grid: Some((indices, grid)), ..Shape::grouped(group, peak, peak) }
+}
+
+/// Each level, then its negative.
+const fn signed(levels: [i8; 8], offset: u8) -> [u8; 16] {
     let (mut values, mut rank) = ([0; 16], 0);
     while rank < 8 {
         (values[2 * rank], values[2 * rank + 1]) = (levels[rank], -levels[rank]);
@@ -62,14 +67,27 @@ const fn with_negatives(levels: [i8; 8], offset: u8) -> [u8; 16] {
     table(values, offset)
 }
 
-const IQ2_CODES: [u8; 16] = with_negatives(IQ2_LEVELS, 43);
 /// In eighths: each of −1, 0 and 1, moved up or down by one.
 const IQ1_CODES: [u8; 16] = table([-7, -9, 1, -1, 9, 7, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0], 9);
+const IQ2_CODES: [u8; 16] = signed(IQ2_LEVELS, 43);
 const SIGN_BITS: u32 = 0x1111_1111;
 
+/// One bit of each row's block, in the place of all eight signs.
 #[inline(always)]
-fn codes<S: Simd>(s: S, entry: S::I, signs: S::I, word: usize, table: [u8; 16]) -> S::I {
-    s.look_up(s.byte_field(s.or(entry, signs), word % 2 * 4, 4), table)
+fn shared_sign<S: Simd>(s: S, tile: Tile, base: usize, bit: usize) -> S::I {
+    s.and(s.sar(s.shl(tile.word(s, base + bit / 32), 31 - bit % 32), 31), s.word(SIGN_BITS))
+}
+
+/// A word of an octet's codes, where an entry has eight columns.
+#[inline(always)]
+fn octet<S: Simd>(s: S, tile: Tile, strip: usize, word: usize, signs: S::I, codes: [u8; 16]) -> S::I {
+    s.look_up(s.byte_field(s.or(tile.entry(s, 4 * strip + word / 2), signs), word % 2 * 4, 4), codes)
+}
+
+/// The same where an entry has four.
+#[inline(always)]
+fn quartet<S: Simd>(s: S, tile: Tile, strip: usize, word: usize, signs: S::I, codes: [u8; 16]) -> S::I {
+    s.look_up(s.or(tile.entry(s, 8 * strip + word), s.byte_field(signs, word % 2 * 4, 1)), codes)
 }
 
 #[inline(always)]
@@ -90,10 +108,10 @@ fn stored_signs<S: Simd>(s: S, tile: Tile, base: usize, octet: usize) -> S::I {
     s.or(seven_signs(s, bits(s, tile, base, 8 * octet, 7)), s.shl(bits(s, tile, base, 8 * octet + 7, 1), 28))
 }
 
-/// The `index`th byte of the block, under `high`.
+/// The `byte`th byte from word `base` on, under `high`.
 #[inline(always)]
-fn index<S: Simd>(s: S, tile: Tile, index: usize, high: S::I) -> S::I {
-    s.or(bits(s, tile, 0, 8 * index, 8), s.shl(high, 8))
+fn index<S: Simd>(s: S, tile: Tile, base: usize, byte: usize, high: S::I) -> S::I {
+    s.or(bits(s, tile, base, 8 * byte, 8), s.shl(high, 8))
 }
 
 #[inline(always)]
@@ -108,11 +126,12 @@ fn eighth<S: Simd>(s: S, a: S::F) -> S::F {
 
 format_is! {
     /// Each strip has 16 bits from word 8 on: the tops of four indices, a sub-scale, and the direction of the shift.
-    IQ1_S: Shape::grouped(32, 9, 9);
+    IQ1_S: shape(32, 32, &grid::IQ1, 9);
+    fn index(s, tile, strip, entry) -> I {
+        index(s, tile, strip, entry, s.shr(tile.word(s, 8 + strip / 2), strip % 2 * 16 + 3 * entry))
+    }
     fn codes(s, tile, strip, word) -> I {
-        let high = bits(s, tile, 8, 16 * strip + word / 2 * 3, 3);
-        let down = s.mul_words(bits(s, tile, 8, 16 * strip + 15, 1), s.word(SIGN_BITS));
-        codes(s, s.gather(&grid::IQ1, index(s, tile, 4 * strip + word / 2, high)), down, word, IQ1_CODES)
+        octet(s, tile, strip, word, shared_sign(s, tile, 8, 16 * strip + 15), IQ1_CODES)
     }
     fn scale(s, tile) -> F { eighth(s, tile.odd_half(s)) }
     fn sub_scale(s, tile, group) -> I { odd(s, bits(s, tile, 8, 16 * group + 12, 3)) }
@@ -120,11 +139,12 @@ format_is! {
 
 format_is! {
     /// Each 16 bits of words 12 and 13 hold four sub-scales and a quarter of the scale.
-    IQ1_M: Shape::grouped(16, 9, 9);
+    IQ1_M: shape(16, 32, &grid::IQ1, 9);
+    fn index(s, tile, strip, entry) -> I {
+        index(s, tile, strip, entry, s.shr(tile.word(s, 8 + strip / 2), strip % 2 * 16 + 4 * entry))
+    }
     fn codes(s, tile, strip, word) -> I {
-        let octet = 4 * strip + word / 2;
-        let down = s.mul_words(bits(s, tile, 8, 4 * octet + 3, 1), s.word(SIGN_BITS));
-        codes(s, s.gather(&grid::IQ1, index(s, tile, octet, bits(s, tile, 8, 4 * octet, 3))), down, word, IQ1_CODES)
+        octet(s, tile, strip, word, shared_sign(s, tile, 8 + strip / 2, strip % 2 * 16 + word / 2 * 4 + 3), IQ1_CODES)
     }
     fn scale(s, tile) -> F {
         let mut scale = s.word(0);
@@ -138,10 +158,12 @@ format_is! {
 
 format_is! {
     /// Each strip has a word of indices, then one of signs and its sub-scale.
-    IQ2_XXS: Shape::grouped(32, 43, 43);
+    IQ2_XXS: shape(32, 32, &grid::IQ2_XXS, 43);
+    fn index(s, tile, strip, entry) -> I {
+        bits(s, tile, 2 * strip, 8 * entry, 8)
+    }
     fn codes(s, tile, strip, word) -> I {
-        let entry = s.gather(&grid::IQ2_XXS, s.shr(tile.word(s, 2 * strip), word / 2 * 8));
-        codes(s, entry, even_signs(s, bits(s, tile, 2 * strip + 1, word / 2 * 7, 7)), word, IQ2_CODES)
+        octet(s, tile, strip, word, even_signs(s, bits(s, tile, 2 * strip + 1, word / 2 * 7, 7)), IQ2_CODES)
     }
     fn scale(s, tile) -> F { eighth(s, tile.odd_half(s)) }
     fn sub_scale(s, tile, group) -> I { odd(s, bits(s, tile, 2 * group + 1, 28, 4)) }
@@ -149,21 +171,24 @@ format_is! {
 
 format_is! {
     /// Each octet has a 9-bit index under 7 signs.
-    IQ2_XS: Shape::grouped(16, 43, 43);
+    IQ2_XS: shape(16, 32, &grid::IQ2_XS, 43);
+    fn index(s, tile, strip, entry) -> I {
+        bits(s, tile, 2 * strip, 16 * entry, 9)
+    }
     fn codes(s, tile, strip, word) -> I {
-        let entry = s.gather(&grid::IQ2_XS, bits(s, tile, 2 * strip, word / 2 * 16, 9));
-        codes(s, entry, even_signs(s, bits(s, tile, 2 * strip, word / 2 * 16 + 9, 7)), word, IQ2_CODES)
+        octet(s, tile, strip, word, even_signs(s, bits(s, tile, 2 * strip, word / 2 * 16 + 9, 7)), IQ2_CODES)
     }
     fn scale(s, tile) -> F { eighth(s, tile.odd_half(s)) }
     fn sub_scale(s, tile, group) -> I { odd(s, bits(s, tile, 16, 4 * group, 4)) }
 }
 
 format_is! {
-    IQ2_S: Shape::grouped(16, 43, 43);
+    IQ2_S: shape(16, 32, &grid::IQ2_S, 43);
+    fn index(s, tile, strip, entry) -> I {
+        index(s, tile, strip, entry, s.shr(bits(s, tile, 16, 8 * strip, 8), 2 * entry))
+    }
     fn codes(s, tile, strip, word) -> I {
-        let octet = 4 * strip + word / 2;
-        let entry = s.gather(&grid::IQ2_S, index(s, tile, octet, bits(s, tile, 16, 2 * octet, 2)));
-        codes(s, entry, stored_signs(s, tile, 8, octet), word, IQ2_CODES)
+        octet(s, tile, strip, word, stored_signs(s, tile, 8 + strip, word / 2), IQ2_CODES)
     }
     fn scale(s, tile) -> F { eighth(s, tile.odd_half(s)) }
     fn sub_scale(s, tile, group) -> I { odd(s, bits(s, tile, 18, 4 * group, 4)) }
@@ -171,11 +196,13 @@ format_is! {
 
 format_is! {
     /// An entry has four columns. Each strip has a word of signs and its sub-scale, from word 16 on.
-    IQ3_XXS: Shape::grouped(32, 62, 62);
+    IQ3_XXS: shape(32, 64, &grid::IQ3_XXS, 62);
+    fn index(s, tile, strip, entry) -> I {
+        bits(s, tile, 2 * strip, 8 * entry, 8)
+    }
     fn codes(s, tile, strip, word) -> I {
-        let entry = s.shl(s.gather(&grid::IQ3_XXS, bits(s, tile, 2 * strip, 8 * word, 8)), word % 2 * 4);
         let signs = even_signs(s, bits(s, tile, 16 + strip, word / 2 * 7, 7));
-        codes(s, entry, signs, word, const { with_negatives(IQ3_XXS_LEVELS, 62) })
+        quartet(s, tile, strip, word, signs, const { signed(IQ3_XXS_LEVELS, 62) })
     }
     fn scale(s, tile) -> F { s.mul(tile.odd_half(s), s.splat(0.25)) }
     fn sub_scale(s, tile, group) -> I { odd(s, bits(s, tile, 16 + group, 28, 4)) }
@@ -183,11 +210,12 @@ format_is! {
 
 format_is! {
     /// An entry has four columns.
-    IQ3_S: Shape::grouped(32, 15, 15);
+    IQ3_S: shape(32, 64, &grid::IQ3_S, 15);
+    fn index(s, tile, strip, entry) -> I {
+        index(s, tile, 2 * strip, entry, s.shr(bits(s, tile, 16, 8 * strip, 8), entry))
+    }
     fn codes(s, tile, strip, word) -> I {
-        let quad = 8 * strip + word;
-        let entry = s.shl(s.gather(&grid::IQ3_S, index(s, tile, quad, bits(s, tile, 16, quad, 1))), word % 2 * 4);
-        codes(s, entry, stored_signs(s, tile, 18, quad / 2), word, const { with_negatives(IQ3_S_LEVELS, 15) })
+        quartet(s, tile, strip, word, stored_signs(s, tile, 18 + strip, word / 2), const { signed(IQ3_S_LEVELS, 15) })
     }
     fn sub_scale(s, tile, group) -> I { odd(s, bits(s, tile, 26, 4 * group, 4)) }
 }

@@ -3,7 +3,7 @@
 use ingle_quant::codebooks::IQ4;
 
 use super::{Shape, bits, format_is, half, nibbles, table};
-use crate::{packed::Tile, simd::Simd};
+use crate::{simd::Simd, tile::Tile};
 
 /// Codes of `COUNT` bits from word `base` on, where each 32 bytes hold as many whole strips as fit.
 #[inline(always)]

@@ -12,17 +12,17 @@ use ingle_quant::Format;
 
 use crate::{
     matmul::Kernel,
-    packed::Tile,
-    simd::{LANES, Simd},
+    simd::{LANES, Simd, eight_times},
+    tile::Tile,
 };
 
-/// The kernel for a format's weights.
-pub fn kernel<S: Simd>(format: Format) -> Kernel<S> {
+/// The kernel for a weight.
+pub fn kernel<S: Simd>(format: Format, columns: usize) -> Kernel<S> {
     macro_rules! kernels {
         ($($module:ident: $($name:ident)+;)+) => {
             match format {
-                Format::F32 | Format::F16 | Format::BF16 => Kernel::float(format),
-                $($(Format::$name => Kernel::integer::<$module::$name>(),)+)+
+                Format::F32 | Format::F16 | Format::BF16 => Kernel::float(format, columns),
+                $($(Format::$name => Kernel::integer::<$module::$name>(columns),)+)+
             }
         };
     }
@@ -56,12 +56,14 @@ pub struct Shape {
     pub peak: u32,
     pub sub_scales: SubScales,
     pub has_mins: bool,
+    /// If set, a block has this many indices into this grid, whose length is a power of two.
+    pub grid: Option<(usize, &'static [u32])>,
 }
 
 impl Shape {
     /// Codes with one scale for the whole block.
     const fn plain(offset: u32, peak: u32) -> Self {
-        Self { group: 32, offset, peak, sub_scales: SubScales::None, has_mins: false }
+        Self { group: 32, offset, peak, sub_scales: SubScales::None, has_mins: false, grid: None }
     }
 
     /// Codes with an integer sub-scale for each `group` columns.
@@ -86,6 +88,12 @@ pub trait Unpack {
     /// Four codes of each row, a byte each. `word` is a constant after inlining; `strip` may not be.
     fn codes<S: Simd>(s: S, tile: Tile, strip: usize, word: usize) -> S::I;
 
+    /// One of a strip's indices into the grid. Bits above the grid's length are ignored.
+    #[inline(always)]
+    fn index<S: Simd>(s: S, _tile: Tile, _strip: usize, _entry: usize) -> S::I {
+        s.word(0)
+    }
+
     #[inline(always)]
     fn scale<S: Simd>(s: S, tile: Tile) -> S::F {
         tile.odd_half(s)
@@ -108,6 +116,31 @@ pub trait Unpack {
     }
 }
 
+/// Room for the grid entries of one tile.
+pub type Entries = [[u32; LANES]; 64];
+
+/// Gives a tile of a format with a grid its [`Tile::entry`]s.
+///
+/// A plain loop over the whole tile is several times as fast as gather instructions, or as loads that wait for a vector.
+#[inline(always)]
+pub fn with_entries<'a, S: Simd, U: Unpack>(s: S, tile: Tile<'a>, entries: &'a mut Entries) -> Tile<'a> {
+    let Some((count, grid)) = U::SHAPE.grid else { return tile };
+    for (strip, entries) in entries[..count].chunks_exact_mut(count / 8).enumerate() {
+        eight_times!(ENTRY, {
+            if ENTRY < count / 8 {
+                entries[ENTRY] = s.to_words(s.and(U::index(s, tile, strip, ENTRY), s.word(grid.len() as u32 - 1)));
+            }
+        });
+    }
+    for line in &mut entries[..count] {
+        for entry in line {
+            // SAFETY: it was masked to the grid's length above. Volatile, the loop is not turned back into gathers.
+            unsafe { std::ptr::write_volatile(entry, *grid.get_unchecked(*entry as usize)) };
+        }
+    }
+    tile.with_entries(entries)
+}
+
 /// Declares a format, with `#[inline(always)]` and the usual arguments on each of its methods.
 macro_rules! format_is {
     ($(#[$doc:meta])* $name:ident: $shape:expr; $(fn $method:ident($s:ident, $tile:pat $(, $index:ident)*) -> $out:ident $body:block)+) => {
@@ -120,7 +153,7 @@ macro_rules! format_is {
             const SHAPE: super::Shape = $shape;
             $(
                 #[inline(always)]
-                fn $method<S: crate::simd::Simd>($s: S, $tile: crate::packed::Tile $(, $index: usize)*) -> S::$out $body
+                fn $method<S: crate::simd::Simd>($s: S, $tile: crate::tile::Tile $(, $index: usize)*) -> S::$out $body
             )+
         }
     };

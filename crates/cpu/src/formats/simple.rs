@@ -3,7 +3,7 @@
 use ingle_quant::codebooks::{FP4, IQ4};
 
 use super::{SPREAD, Shape, SubScales, bits, format_is, half, nibbles, table};
-use crate::{packed::Tile, simd::Simd};
+use crate::{simd::Simd, tile::Tile};
 
 /// Nibbles from word `base + 1` on, under fifth bits that word `base` holds in column order.
 #[inline(always)]

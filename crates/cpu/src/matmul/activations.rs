@@ -4,8 +4,8 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::{
     formats::Unpack,
-    packed::FLOAT_BLOCK,
     simd::{LANES, Simd},
+    tile::FLOAT_BLOCK,
 };
 
 /// The layout of a block of activations, in words: its codes, its scale, its starts, then its sums.

@@ -6,8 +6,8 @@ use ingle_quant::Format;
 
 use super::{Product, activations::Rule};
 use crate::{
-    packed::{Cut, FLOAT_BLOCK, Tile},
     simd::{LANES, Simd, eight_times, vectorized},
+    tile::{Cut, FLOAT_BLOCK, Tile},
 };
 
 /// A float format.
@@ -84,7 +84,7 @@ fn pass<S: Simd, W: Float, const R: usize, const T: usize>(s: S, product: &mut P
                         let input =
                             s.splat(unsafe { inputs[t].add(block * FLOAT_BLOCK + COLUMN).cast::<f32>().read() });
                         for r in 0..R {
-                            totals[t][r] = s.fma(weights[r], input, totals[t][r]);
+                            totals[t][r] = s.fma_in_order(weights[r], input, totals[t][r]);
                         }
                     }
                 });

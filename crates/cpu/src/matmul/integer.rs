@@ -8,9 +8,9 @@ use std::{array::from_fn, marker::PhantomData};
 
 use super::{Product, SLAB_LINES, activations::Rule};
 use crate::{
-    formats::{SubScales, Unpack},
-    packed::{Cut, LINE_BYTES, Tile},
+    formats::{SubScales, Unpack, with_entries},
     simd::{LANES, Simd, eight_times, vectorized},
+    tile::{Cut, Tile},
 };
 
 /// From this many tokens on, widening pays.
@@ -30,6 +30,12 @@ struct InPlace<U>(PhantomData<U>);
 impl<S: Simd, U: Unpack> Source<S> for InPlace<U> {
     #[inline(always)]
     fn codes(s: S, tile: Tile, strip: usize, word: usize) -> S::I {
+        // A long block is not read in order, which defeats the processor's own prefetching.
+        if word == 0 && const { U::FORMAT.block_len() == 256 } {
+            let lines = const { Cut::of(U::FORMAT).lines() };
+            let first = lines + strip * lines / 8;
+            tile.prefetch(s, first..first + lines.div_ceil(8));
+        }
         let codes = U::codes(s, tile, strip, word);
         if const { U::SHAPE.signed() && !S::PAIRS } { s.xor(codes, s.word(0x8080_8080)) } else { codes }
     }
@@ -68,7 +74,7 @@ impl<S: Simd, U: Unpack> Widened<S, U> {
     #[inline(always)]
     fn fill(s: S, tile: Tile, lines: &mut [[u32; LANES]]) {
         for (strip, lines) in lines[..Self::MULTIPLIERS].as_chunks_mut::<8>().0.iter_mut().enumerate() {
-            // All are read before any is written, so that words can share a gather.
+            // All are read before any is written, so that neighbours can share their work.
             let mut codes = [s.word(0); 8];
             eight_times!(WORD, { codes[WORD] = InPlace::<U>::codes(s, tile, strip, WORD) });
             eight_times!(WORD, { lines[WORD] = s.to_words(codes[WORD]) });
@@ -204,15 +210,20 @@ pub fn multiply<S: Simd, U: Unpack>(s: S, product: &mut Product) {
 fn few_tokens<S: Simd, U: Unpack, const T: usize>(s: S, product: &mut Product, first: usize) -> usize {
     vectorized!(s, {
         let (cut, words) = const { (Cut::of(U::FORMAT), Rule::of::<S, U>().words()) };
-        let (mut tile, inputs) = (product.panel, product.inputs::<T>(first));
+        let inputs = product.inputs::<T>(first);
         for half in 0..2 {
             let mut totals = [[s.splat(0.0)]; T];
             for index in 0..product.blocks {
                 // SAFETY: each input has `blocks` blocks, and the panel twice as many tiles.
                 unsafe {
                     let inputs = from_fn(|t| inputs[t].add(index * words));
-                    block::<S, U, InPlace<U>, 1, T>(s, [tile], inputs, &mut totals);
-                    tile = tile.skip(cut, 1);
+                    let tile = product.panel.skip(cut, half * product.blocks + index);
+                    block::<S, U, InPlace<U>, 1, T>(
+                        s,
+                        [with_entries::<S, U>(s, tile, product.entries)],
+                        inputs,
+                        &mut totals,
+                    );
                 }
             }
             product.store(s, first, half, totals);
@@ -228,7 +239,7 @@ fn many_tokens<S: Simd, U: Unpack, const R: usize, const T: usize>(s: S, product
         let (cut, words, lines) = const { (Cut::of(U::FORMAT), Rule::of::<S, U>().words(), Widened::<S, U>::LINES) };
         let per_slab = product.blocks.div_ceil(product.blocks.div_ceil(SLAB_LINES / lines / R));
         // The weights of the next slab are fetched little by little during this one.
-        let fetched = (per_slab * R * cut.strides()[0] / LINE_BYTES).div_ceil(passes);
+        let fetched = (per_slab * cut.lines()).div_ceil(passes);
         for half in (0..2).step_by(R) {
             for start in (0..product.blocks).step_by(per_slab) {
                 let count = per_slab.min(product.blocks - start);
@@ -236,12 +247,16 @@ fn many_tokens<S: Simd, U: Unpack, const R: usize, const T: usize>(s: S, product
                 // SAFETY: the panel has `2 × blocks` tiles, and one past those is only prefetched.
                 let tile = |r: usize, index: usize| unsafe { panel.skip(cut, (half + r) * blocks + start + index) };
                 for (place, lines) in product.slab.chunks_exact_mut(lines).take(count * R).enumerate() {
-                    Widened::<S, U>::fill(s, tile(place % R, place / R), lines);
+                    Widened::<S, U>::fill(
+                        s,
+                        with_entries::<S, U>(s, tile(place % R, place / R), product.entries),
+                        lines,
+                    );
                 }
                 for (pass, first) in (0..passes * T).step_by(T).enumerate() {
                     for r in 0..R {
                         let next = if start + count < blocks { tile(r, count) } else { tile(r + R - 1, count) };
-                        next.prefetch(s, pass * fetched.div_ceil(R)..(pass + 1) * fetched.div_ceil(R));
+                        next.prefetch(s, pass * fetched..(pass + 1) * fetched);
                     }
                     let inputs = product.inputs::<T>(first);
                     let mut totals = if start == 0 { [[s.splat(0.0); R]; T] } else { product.load(s, first, half) };

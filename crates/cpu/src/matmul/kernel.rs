@@ -4,9 +4,9 @@ use ingle_quant::Format;
 
 use super::{activations::Rule, float, integer};
 use crate::{
-    formats::Unpack,
-    packed::Tile,
+    formats::{Entries, Unpack},
     simd::{LANES, Simd, vectorized},
+    tile::Tile,
 };
 
 /// Lines in a thread's slab of widened weights: 20 kB, which leaves room for activations in a 32 kB cache.
@@ -29,6 +29,7 @@ pub struct Product<'a> {
     /// The result for each token.
     pub totals: &'a mut [Totals],
     pub slab: &'a mut [[u32; LANES]],
+    pub entries: &'a mut Entries,
 }
 
 #[expect(clippy::needless_range_loop, reason = "the indices stand for registers")]
@@ -70,29 +71,37 @@ impl Product<'_> {
     }
 }
 
-/// The code for one weight format on one instruction set.
+/// The code for one weight on one instruction set.
 pub struct Kernel<S> {
     pub rule: Rule,
+    /// Words from one row of activations to the next.
+    pub stride: usize,
     /// Writes a row of activations under `rule`.
     pub encode: fn(S, &[f32], &mut [u32]),
     pub multiply: fn(S, &mut Product),
 }
 
 impl<S: Simd> Kernel<S> {
-    pub fn integer<U: Unpack>() -> Self {
+    pub fn integer<U: Unpack>(columns: usize) -> Self {
         Self {
             rule: Rule::of::<S, U>(),
+            stride: Rule::of::<S, U>().stride(columns),
             encode: |s, row, out| vectorized!(s, const { Rule::of::<S, U>() }.encode(s, row, out)),
             multiply: integer::multiply::<S, U>,
         }
     }
 
-    pub fn float(format: Format) -> Self {
+    pub fn float(format: Format, columns: usize) -> Self {
         let multiply = match format {
             Format::F16 => float::multiply::<S, float::F16>,
             Format::BF16 => float::multiply::<S, float::Bf16>,
             _ => float::multiply::<S, float::F32>,
         };
-        Self { rule: Rule::FLOAT, encode: |s, row, out| Rule::FLOAT.encode(s, row, out), multiply }
+        Self {
+            rule: Rule::FLOAT,
+            stride: Rule::FLOAT.stride(columns),
+            encode: |s, row, out| Rule::FLOAT.encode(s, row, out),
+            multiply,
+        }
     }
 }

@@ -2,11 +2,13 @@
 
 mod activations;
 mod float;
+mod groups;
 mod integer;
 mod kernel;
 
-use std::{ops::Range, sync::Mutex};
+use std::sync::Mutex;
 
+use groups::{GROUP_TOKENS, Groups};
 use ingle_graph::{Error, Finish, Graph, Limits, MatMul, Op, Value};
 pub use kernel::Kernel;
 use kernel::{Product, SLAB_LINES, Totals};
@@ -14,20 +16,19 @@ use kernel::{Product, SLAB_LINES, Totals};
 use crate::{
     formats,
     memory::{Buffer, Disjoint},
-    packed::{PANEL_ROWS, Packed},
+    packed::Packed,
     pool::Pool,
     rows,
     simd::{LANES, Simd, vectorized},
+    tile::PANEL_ROWS,
     values::Values,
 };
-
-/// The most tokens that go past a panel at a time, so that their activations stay in the L2 cache.
-const GROUP_TOKENS: usize = 256;
 
 /// A thread's own memory.
 #[repr(C, align(64))]
 struct Scratch {
     slab: [[u32; LANES]; SLAB_LINES],
+    entries: formats::Entries,
     totals: [[Totals; GROUP_TOKENS]; 2],
     normed: Vec<f32>,
 }
@@ -45,13 +46,14 @@ pub struct Multiplier<S> {
 
 impl<S: Simd> Multiplier<S> {
     pub fn new(graph: &Graph, limits: Limits, pool: &mut Pool) -> Result<Self, Error> {
-        let kernels: Vec<Kernel<S>> = graph.weights.iter().map(|weight| formats::kernel(weight.format)).collect();
+        let kernels: Vec<Kernel<S>> =
+            graph.weights.iter().map(|weight| formats::kernel(weight.format, weight.columns)).collect();
         let (mut words, mut width, mut projections, mut used) = (0, 0, 0, 0);
         for node in &graph.nodes {
             let Op::MatMul(matmul) = &node.op else { continue };
             let row_words = matmul.projections.iter().map(|projection| {
                 let columns = graph.weights[projection.weight.0].columns;
-                kernels[projection.weight.0].rule.stride(columns) * (graph.width(matmul.input) / columns)
+                kernels[projection.weight.0].stride * (graph.width(matmul.input) / columns)
             });
             words = words.max(row_words.sum());
             width = width.max(graph.width(matmul.input));
@@ -59,7 +61,8 @@ impl<S: Simd> Multiplier<S> {
             used = used.max(graph.experts_used(matmul));
         }
         let scratch = || Scratch {
-            slab: [[0; LANES]; SLAB_LINES],
+            slab: [[0; LANES]; _],
+            entries: [[0; LANES]; _],
             totals: [[Totals::default(); GROUP_TOKENS]; 2],
             normed: vec![0.0; width],
         };
@@ -101,10 +104,11 @@ impl<S: Simd> Multiplier<S> {
                         blocks: layout.blocks,
                         rule: kernel.rule,
                         activations: &self.activations[self.starts[projection]..],
-                        stride: kernel.rule.stride(columns),
+                        stride: kernel.stride,
                         rows: &self.groups.inputs[group.members.clone()],
                         totals: &mut totals[..group.members.len()],
                         slab: &mut scratch.slab,
+                        entries: &mut scratch.entries,
                     };
                     (kernel.multiply)(s, &mut product);
                     if let Some(bias) = bias {
@@ -114,23 +118,9 @@ impl<S: Simd> Multiplier<S> {
                         }
                     }
                 }
-                let (rows, first) = (layout(output).rows, panel * PANEL_ROWS);
-                let (places, count) = (&self.groups.outputs[group.members.clone()], PANEL_ROWS.min(rows - first));
-                vectorized!(s, {
-                    for (member, place) in places.iter().enumerate() {
-                        let start = place * rows + first;
-                        // SAFETY: only this task has these rows of the weight for this token and expert.
-                        let out = unsafe { values.write(outputs[output], start, count) };
-                        let [product, up] = [0, 1].map(|index| &scratch.totals[index][member].as_flattened()[..count]);
-                        match matmul.finish {
-                            Finish::Separate => rows::scale(s, product, 1.0, out),
-                            Finish::Gated => rows::gated(s, product, up, out),
-                            Finish::Add { left, scale } => {
-                                rows::add(s, &values.read(left)[start..][..count], product, scale, out)
-                            }
-                        }
-                    }
-                });
+                let (rows, places) = (layout(output).rows, &self.groups.outputs[group.members.clone()]);
+                let piece = Piece { places, rows, first: panel * PANEL_ROWS, out: values.output(outputs[output]) };
+                vectorized!(s, piece.finish(s, matmul.finish, &scratch.totals, values));
             }
         });
     }
@@ -146,7 +136,7 @@ impl<S: Simd> Multiplier<S> {
         for projection in 0..matmul.projections.len() {
             self.starts.push(first_alike(projection).map_or(end, |other| self.starts[other]));
             if first_alike(projection).is_none() {
-                end += input.len() / columns * kernel(projection).rule.stride(columns);
+                end += input.len() / columns * kernel(projection).stride;
             }
         }
         let out = Disjoint::new(&mut self.activations);
@@ -159,7 +149,7 @@ impl<S: Simd> Multiplier<S> {
                     row = &scratch.normed[..width];
                 }
                 for projection in (0..matmul.projections.len()).filter(|&index| first_alike(index).is_none()) {
-                    let stride = kernel(projection).rule.stride(columns);
+                    let stride = kernel(projection).stride;
                     for (index, part) in (token * (width / columns)..).zip(row.chunks(columns)) {
                         // SAFETY: each part of each token has a row of its own under each rule.
                         let out = unsafe { out.part(self.starts[projection] + index * stride, stride) };
@@ -171,58 +161,36 @@ impl<S: Simd> Multiplier<S> {
     }
 }
 
-/// Rows that go through the same matrix.
-struct Group {
-    matrix: usize,
-    members: Range<usize>,
+/// The part of an output that one task writes: a panel's rows, at some places.
+struct Piece<'a> {
+    places: &'a [usize],
+    /// Numbers from one place to the next.
+    rows: usize,
+    first: usize,
+    out: Disjoint<'a, f32>,
 }
 
-/// Every choice of an expert by a token, sorted by expert. A plain matmul has one expert, which all tokens choose.
-struct Groups {
-    groups: Vec<Group>,
-    /// For each choice, its row of activations.
-    inputs: Vec<usize>,
-    /// For each choice, its part of the output.
-    outputs: Vec<usize>,
-    ends: Vec<usize>,
-}
-
-impl Groups {
-    fn with_capacity(choices: usize, experts: usize) -> Self {
-        Self {
-            groups: Vec::with_capacity(choices / GROUP_TOKENS + experts),
-            inputs: Vec::with_capacity(choices),
-            outputs: Vec::with_capacity(choices),
-            ends: Vec::with_capacity(experts),
-        }
-    }
-
-    /// `parts` is 1 if a token's experts share its input.
-    fn arrange(&mut self, matmul: &MatMul, values: &Values, experts: usize, parts: usize) {
-        let routes = matmul.routes.map(|routes| values.read(routes));
-        let used = matmul.routes.map_or(1, |routes| values.width(routes) / 2);
-        let expert =
-            |choice: usize| routes.map_or(0, |routes| routes[choice / used * 2 * used + choice % used] as usize);
-        let choices = values.rows(matmul.input) * used;
-
-        self.ends.clear();
-        self.ends.resize(experts, 0);
-        (0..choices).for_each(|choice| self.ends[expert(choice)] += 1);
-        self.groups.clear();
-        let mut start = 0;
-        for (matrix, end) in self.ends.iter_mut().enumerate() {
-            let count = std::mem::replace(end, start);
-            let size = count.div_ceil(count.div_ceil(GROUP_TOKENS).max(1)).max(1).next_multiple_of(4);
-            let members = (start..start + count).step_by(size).map(|first| first..(first + size).min(start + count));
-            self.groups.extend(members.map(|members| Group { matrix, members }));
-            start += count;
-        }
-        self.inputs.resize(choices, 0);
-        self.outputs.resize(choices, 0);
-        for choice in 0..choices {
-            let end = &mut self.ends[expert(choice)];
-            (self.inputs[*end], self.outputs[*end]) = (if parts == 1 { choice / used } else { choice }, choice);
-            *end += 1;
+impl Piece<'_> {
+    #[inline(always)]
+    fn finish<S: Simd>(&self, s: S, finish: Finish, [products, ups]: &[[Totals; GROUP_TOKENS]; 2], values: &Values) {
+        let residual = if let Finish::Add { left, .. } = finish { values.read(left) } else { &[] };
+        let count = PANEL_ROWS.min(self.rows - self.first);
+        for (member, ((place, product), up)) in self.places.iter().zip(products).zip(ups).enumerate() {
+            // Places lie too far apart for the processor to see them coming.
+            if let Some(later) = self.places.get(member + 8) {
+                for start in [0, LANES].map(|half| later * self.rows + self.first + half) {
+                    s.prefetch(self.out.address(start).cast());
+                    residual.get(start).into_iter().for_each(|number| s.prefetch(std::ptr::from_ref(number).cast()));
+                }
+            }
+            let (start, product) = (place * self.rows + self.first, product.as_flattened());
+            // SAFETY: only this task has these rows of the weight for this token and expert.
+            let out = unsafe { self.out.part(start, count) };
+            match finish {
+                Finish::Separate => rows::scale(s, product, 1.0, out),
+                Finish::Gated => rows::gated(s, product, up.as_flattened(), out),
+                Finish::Add { scale, .. } => rows::add(s, &residual[start..], product, scale, out),
+            }
         }
     }
 }

@@ -28,12 +28,13 @@ macro_rules! halfwise {
     )*};
 }
 
-/// Hides where `value` came from. Otherwise LLVM turns a chain of additions into a tree, which spills.
+/// Hides where `value` came from, and keeps its place among other such values. Otherwise LLVM turns a chain of
+/// additions into a tree, or finishes one chain before it starts the next, and either way it spills.
 #[target_feature(enable = "avx2")]
 #[inline]
 fn opaque(mut value: __m256i) -> __m256i {
     // SAFETY: the assembly is empty.
-    unsafe { asm!("/* {0} */", inout(ymm_reg) value, options(pure, nomem, nostack, preserves_flags)) };
+    unsafe { asm!("/* {0} */", inout(ymm_reg) value, options(nomem, nostack, preserves_flags)) };
     value
 }
 
@@ -79,6 +80,7 @@ impl Simd for Avx2 {
         multiplier(a: I) -> I = _mm256_shuffle_epi8(a, cast([[0_u8, 1, 0, 1, 4, 5, 4, 5, 8, 9, 8, 9, 12, 13, 12, 13]; 2]));
         add_scaled(total: I, sums: I, multiplier: I) -> I =
             opaque(_mm256_add_epi32(total, _mm256_madd_epi16(sums, multiplier)));
+        fma_in_order(a: F, b: F, c: F) -> F = _mm256_castsi256_ps(opaque(_mm256_castps_si256(_mm256_fmadd_ps(a, b, c))));
         dot_halves(total: I, a: I, b: I) -> I = _mm256_add_epi32(total, _mm256_madd_epi16(a, b));
     }
 
@@ -87,6 +89,8 @@ impl Simd for Avx2 {
         #[target_feature(enable = "avx2,fma,f16c")]
         #[inline(never)]
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            // This makes LLVM align the frame, so that no spilled register straddles two cache lines.
+            std::hint::black_box(&std::mem::MaybeUninit::<__m256>::uninit());
             body()
         }
         // SAFETY: `self` proves that the processor has the instructions.
@@ -152,12 +156,5 @@ impl Simd for Avx2 {
             let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
         }
-    }
-
-    #[inline(always)]
-    fn gather<const N: usize>(self, table: &[u32; N], a: I) -> I {
-        let ([low, high], table) = (self.and(a, self.word(N as u32 - 1)), table.as_ptr().cast());
-        // SAFETY: `self` proves that the processor has the instructions, and each index is below `N`.
-        unsafe { [_mm256_i32gather_epi32::<4>(table, low), _mm256_i32gather_epi32::<4>(table, high)] }
     }
 }

@@ -96,10 +96,4 @@ impl Simd for Avx512 {
     fn to_words(self, a: I) -> [u32; LANES] {
         cast(a)
     }
-
-    #[inline(always)]
-    fn gather<const N: usize>(self, table: &[u32; N], a: I) -> I {
-        // SAFETY: `self` proves that the processor has the instructions, and each index is below `N`.
-        unsafe { _mm512_i32gather_epi32::<4>(self.and(a, self.word(N as u32 - 1)), table.as_ptr().cast()) }
-    }
 }

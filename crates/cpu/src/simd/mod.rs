@@ -68,6 +68,11 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn div(self, a: Self::F, b: Self::F) -> Self::F;
     /// `a × b + c`, rounded once.
     fn fma(self, a: Self::F, b: Self::F, c: Self::F) -> Self::F;
+    /// As [`Simd::fma`], for a kernel's running sums: the compiler may not reorder these among themselves.
+    #[inline(always)]
+    fn fma_in_order(self, a: Self::F, b: Self::F, c: Self::F) -> Self::F {
+        self.fma(a, b, c)
+    }
     /// `c − a × b`, rounded once.
     fn fnma(self, a: Self::F, b: Self::F, c: Self::F) -> Self::F;
     /// `a` if it is greater, otherwise `b`: a NaN in `a` gives `b`, and one in `b` stays.
@@ -102,8 +107,6 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn mul_words(self, a: Self::I, b: Self::I) -> Self::I;
     /// Replaces each byte, which is below 16, with its entry in `table`.
     fn look_up(self, a: Self::I, table: [u8; 16]) -> Self::I;
-    /// Replaces each word with its entry in `table`, whose length is a power of two. Higher bits are ignored.
-    fn gather<const N: usize>(self, table: &[u32; N], a: Self::I) -> Self::I;
 
     /// Adds the products of each lane's four unsigned bytes with the signed bytes of `four`, which are within ±127.
     /// With [`Simd::PAIRS`] the codes are at most 128, and the sums wrap.

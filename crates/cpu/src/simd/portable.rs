@@ -1,4 +1,6 @@
 //! Sixteen lanes in plain Rust. It runs anywhere, and with AVX-512's kernel shapes and sums, so it tests those too.
+//!
+//! Its operations are not inlined: in every kernel of every format, they would take most of the program's build time.
 
 use std::array::from_fn;
 
@@ -11,7 +13,7 @@ pub struct Portable;
 
 macro_rules! lanewise {
     ($($name:ident($($input:ident: $from:ident),+) -> $to:ident = $body:expr;)*) => {$(
-        #[inline]
+        #[inline(never)]
         fn $name(self, $($input: Self::$from),+) -> Self::$to {
             from_fn(|lane| {
                 $(let $input = $input[lane];)+
@@ -57,7 +59,6 @@ impl Simd for Portable {
         body()
     }
 
-    // Inlined, it would be compiled some thousands of times over.
     #[inline(never)]
     fn dot(self, sums: Self::I, codes: Self::I, four: Self::I) -> Self::I {
         from_fn(|lane| {
@@ -78,10 +79,12 @@ impl Simd for Portable {
         a
     }
 
+    #[inline(never)]
     fn load_f16(self, values: &[u16; LANES]) -> Self::F {
         values.map(|bits| f16::from_bits(bits).to_f32())
     }
 
+    #[inline(never)]
     fn to_f16(self, a: Self::F) -> [u16; LANES] {
         a.map(|value| f16::from_f32(value).to_bits())
     }
@@ -98,10 +101,12 @@ impl Simd for Portable {
         *values
     }
 
+    #[inline(never)]
     fn load_u16(self, values: &[u16; LANES]) -> Self::I {
         values.map(u32::from)
     }
 
+    #[inline(never)]
     fn load_u8(self, values: &[u8; LANES]) -> Self::I {
         values.map(u32::from)
     }
@@ -110,27 +115,28 @@ impl Simd for Portable {
         a
     }
 
+    #[inline(never)]
     fn to_i8(self, a: Self::I) -> [i8; LANES] {
         a.map(|word| (word as i32).clamp(-128, 127) as i8)
     }
 
+    #[inline(never)]
     fn shl(self, a: Self::I, bits: usize) -> Self::I {
         a.map(|word| word << bits)
     }
 
+    #[inline(never)]
     fn shr(self, a: Self::I, bits: usize) -> Self::I {
         a.map(|word| word >> bits)
     }
 
+    #[inline(never)]
     fn sar(self, a: Self::I, bits: usize) -> Self::I {
         a.map(|word| (word as i32 >> bits) as u32)
     }
 
+    #[inline(never)]
     fn look_up(self, a: Self::I, table: [u8; 16]) -> Self::I {
         a.map(|word| u32::from_le_bytes(word.to_le_bytes().map(|byte| table[usize::from(byte & 15)])))
-    }
-
-    fn gather<const N: usize>(self, table: &[u32; N], a: Self::I) -> Self::I {
-        a.map(|word| table[word as usize % N])
     }
 }

@@ -1,0 +1,179 @@
+//! Weights rearranged so that each lane of a vector works on a row of its own.
+//!
+//! A tile is one block from each of 16 rows, with its bytes unchanged but interleaved: a *line* holds the same 32-bit
+//! word of all 16. Lines are dealt in turn to four *planes*, and what is left over of a block goes to a fifth, the
+//! *tail*. Reading tile after tile then reads several streams at once, which processors fetch a fifth faster than
+//! one. A packed weight is the size of the stored one, and packing knows nothing of what the bits mean.
+
+use ingle_quant::Format;
+
+use crate::simd::{LANES, Simd};
+
+/// Rows that one task multiplies: two tiles. Matrices are padded to a multiple.
+pub const PANEL_ROWS: usize = 2 * LANES;
+pub const LINE_BYTES: usize = 4 * LANES;
+/// Float rows are cut into blocks of this many weights, the last one padded with zeros.
+pub const FLOAT_BLOCK: usize = 8;
+pub const PLANES: usize = 4;
+
+/// How a format's block is cut up.
+#[derive(Clone, Copy)]
+pub struct Cut {
+    pub columns: usize,
+    pub bytes: usize,
+    /// Where the whole words start in a block, and where the bytes that are left over do.
+    starts: [usize; 2],
+    /// Whether a line holds two 16-bit floats of each row as two runs of 16, in place of 16 words.
+    halves: bool,
+}
+
+impl Cut {
+    pub const fn of(format: Format) -> Self {
+        let blocks = if format.is_float() { FLOAT_BLOCK } else { 1 };
+        let bytes = format.block_bytes() * blocks;
+        let scale_last = matches!(format, Format::Q3_K | Format::Q6_K | Format::TQ1_0 | Format::TQ2_0);
+        let starts = if scale_last { [0, bytes / 4 * 4] } else { [bytes % 4, 0] };
+        Self { columns: format.block_len() * blocks, bytes, starts, halves: format.block_bytes() == 2 }
+    }
+
+    /// The lines that one tile has in each of the four planes.
+    pub const fn lines(self) -> usize {
+        self.bytes / 4 / PLANES
+    }
+
+    /// The bytes that one tile takes in each plane, and in the tail.
+    pub const fn strides(self) -> [usize; PLANES + 1] {
+        let mut strides = [self.lines() * LINE_BYTES; PLANES + 1];
+        strides[PLANES] = self.bytes % (4 * PLANES) * LANES;
+        strides
+    }
+
+    /// The plane of a word's line, and its place in the tile's part of that. Left-over bytes follow the last word.
+    #[inline(always)]
+    const fn place(self, word: usize) -> (usize, usize) {
+        match word.checked_sub(self.lines() * PLANES) {
+            None => (word % PLANES, word / PLANES * LINE_BYTES),
+            Some(line) => (PLANES, line * LINE_BYTES),
+        }
+    }
+
+    /// Calls `visit` for each piece of a block.
+    #[inline(always)]
+    pub fn pieces(self, visit: &mut impl Visit) {
+        for word in 0..self.bytes / 4 {
+            let (from, (plane, to)) = (self.starts[0] + 4 * word, self.place(word));
+            if self.halves {
+                visit.piece::<2>(from, plane, to);
+                visit.piece::<2>(from + 2, plane, to + 2 * LANES);
+            } else {
+                visit.piece::<4>(from, plane, to);
+            }
+        }
+        let (plane, to) = self.place(self.bytes / 4);
+        match self.bytes % 4 {
+            1 => visit.piece::<1>(self.starts[1], plane, to),
+            2 => visit.piece::<2>(self.starts[1], plane, to),
+            _ => {}
+        }
+    }
+}
+
+pub trait Visit {
+    /// The `N` bytes at `from` in each row's block lie side by side at `to` in the tile's part of `plane`.
+    fn piece<const N: usize>(&mut self, from: usize, plane: usize, to: usize);
+}
+
+/// Where a tile lies. Whoever makes or moves one keeps it within its weight, so reading is safe.
+#[derive(Clone, Copy)]
+pub struct Tile<'a> {
+    first_plane: *const u8,
+    /// Bytes from one plane to the next.
+    apart: usize,
+    tail: *const u8,
+    cut: Cut,
+    entries: &'a [[u32; LANES]],
+}
+
+impl<'a> Tile<'a> {
+    /// # Safety
+    /// A tile cut by `cut` starts at each of `offsets` in `bytes`. The four planes are evenly spaced.
+    pub unsafe fn new(bytes: &'a [u8], [first, second, .., tail]: [usize; PLANES + 1], cut: Cut) -> Self {
+        let [first_plane, tail] = [first, tail].map(|offset| bytes.as_ptr().wrapping_add(offset));
+        Self { first_plane, apart: second - first, tail, cut, entries: &[] }
+    }
+
+    /// A tile whose lines follow one another, for [`Tile::flat_line`].
+    #[inline(always)]
+    pub fn flat(lines: &'a [[u32; LANES]]) -> Self {
+        let start = lines.as_ptr().cast();
+        Self { first_plane: start, apart: 0, tail: start, cut: Cut::of(Format::F32), entries: &[] }
+    }
+
+    /// Kernels pass a constant `cut`, which makes constants of most addresses in the result.
+    ///
+    /// # Safety
+    /// The result is read only if it lies in the same weight. `cut` is that weight's.
+    #[inline(always)]
+    pub unsafe fn skip(self, cut: Cut, tiles: usize) -> Self {
+        let [plane, .., tail] = cut.strides();
+        let (first_plane, tail) = (self.first_plane.wrapping_add(tiles * plane), self.tail.wrapping_add(tiles * tail));
+        Self { first_plane, tail, cut, ..self }
+    }
+
+    /// Asks for some lines of each plane, counted from this tile on.
+    #[inline(always)]
+    pub fn prefetch<S: Simd>(self, s: S, lines: std::ops::Range<usize>) {
+        for line in lines {
+            (0..PLANES)
+                .for_each(|plane| s.prefetch(self.first_plane.wrapping_add(plane * self.apart + line * LINE_BYTES)));
+        }
+    }
+
+    #[inline(always)]
+    fn read<T>(self, (plane, offset): (usize, usize)) -> &'a T {
+        let start = if plane == PLANES { self.tail } else { self.first_plane.wrapping_add(plane * self.apart) };
+        // SAFETY: the tile lies in its weight, a format asks only for parts of its own block, and all of those are
+        // aligned. The conformance suite runs every format.
+        unsafe { &*start.add(offset).cast() }
+    }
+
+    /// The `index`th line, as any type that fits in it.
+    #[inline(always)]
+    pub fn line<T>(self, index: usize) -> &'a T {
+        self.read(self.cut.place(index))
+    }
+
+    /// The `index`th word of each row's block.
+    #[inline(always)]
+    pub fn word<S: Simd>(self, s: S, index: usize) -> S::I {
+        s.load_words(self.line(index))
+    }
+
+    #[inline(always)]
+    pub fn flat_line<S: Simd>(self, s: S, index: usize) -> S::I {
+        s.load_words(self.read((0, index * LINE_BYTES)))
+    }
+
+    #[inline(always)]
+    pub fn with_entries(self, entries: &'a [[u32; LANES]]) -> Self {
+        Self { entries, ..self }
+    }
+
+    /// What each row's `index`th index stands for in its format's grid.
+    #[inline(always)]
+    pub fn entry<S: Simd>(self, s: S, index: usize) -> S::I {
+        s.load_words(&self.entries[index])
+    }
+
+    /// The two bytes left over in each block, as an F16.
+    #[inline(always)]
+    pub fn odd_half<S: Simd>(self, s: S) -> S::F {
+        s.load_f16(self.line(self.cut.bytes / 4))
+    }
+
+    /// The one byte left over in each block.
+    #[inline(always)]
+    pub fn odd_byte<S: Simd>(self, s: S) -> S::I {
+        s.load_u8(self.line(self.cut.bytes / 4))
+    }
+}
