@@ -38,6 +38,8 @@ pub enum Fault {
     NoWeights,
     #[error("this folder has no {0}. Name a GGUF file, or a folder with config.json and safetensors weights.")]
     NotInFolder(&'static str),
+    #[error("the shard {0} is missing. Download it into the same folder as the others.")]
+    MissingShard(String),
     #[error("it is {0}. Download it again.")]
     Damaged(String),
     #[error("it is a Git LFS pointer, not the file itself. Run `git lfs pull`, or download the file.")]

@@ -24,6 +24,9 @@ pub fn read(folder: &Path) -> Result<Vec<Tensor>, Error> {
         .as_object()
         .and_then(|map| map.values().map(|shard| shard.as_str().filter(is_in_folder)).collect());
     let shards = shards.ok_or_else(|| Fault::Damaged("not a list of the shards in its folder".into()).at(&index))?;
+    if let Some(&shard) = shards.iter().find(|shard| !folder.join(shard).exists()) {
+        return Err(Fault::MissingShard(shard.into()).at(folder));
+    }
     let tensors: Result<Vec<_>, _> = shards.iter().map(|shard| read_file(&folder.join(shard))).collect();
     Ok(tensors?.into_iter().flatten().collect())
 }
