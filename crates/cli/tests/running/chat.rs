@@ -1,0 +1,28 @@
+//! `ingle chat` with one message. The conformance tier holds conversations, through a terminal.
+
+use ingle_testkit::{END_OF_TURN, Tiny};
+
+use crate::sandbox::Sandbox;
+
+#[test]
+fn the_answer_goes_to_stdout_and_one_line_of_timings_to_stderr() {
+    let sandbox = Sandbox::with(&Tiny::reciting(&[b'\n'.into(), b'O'.into(), b'K'.into(), END_OF_TURN]));
+    for model in ["tiny", "-m tiny.gguf", "-hf tiny"] {
+        let [stdout, stderr] = sandbox.exits(0, &format!("chat {model} -p Hi -ngl 0 -ub 4 -t 1"));
+        assert_eq!(stdout, "OK\n");
+        assert!(stderr.lines().count() == 1 && stderr.contains("prompt: 21 tokens"), "{stderr}");
+    }
+}
+
+#[test]
+fn a_message_is_the_same_from_a_flag_a_file_or_a_pipe() {
+    let sandbox = Sandbox::with(&Tiny::dense(64));
+    let prompt = r"<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nOne\ntwo<|im_end|>\n<|im_start|>assistant\n";
+    let expected = sandbox.output(&format!("complete tiny -n 24 --temp 0 -p {prompt}")) + "\n";
+    sandbox.write("unix.txt", "One\ntwo\n");
+    sandbox.write("windows.txt", "\u{feff}One\r\ntwo\r\n");
+    sandbox.write("stdin", "\u{feff}One\r\ntwo\r\n");
+    for source in [r" -p One\ntwo", " -f unix.txt", " -f windows.txt", ""] {
+        assert_eq!(sandbox.output(&format!("chat tiny -sys S -n 24 --temp 0{source}")), expected, "{source}");
+    }
+}

@@ -1,0 +1,58 @@
+//! `ingle complete`, and the habits that every command shares.
+
+use std::{fs, io, process::Output};
+
+use ingle_testkit::{END_OF_TURN, Tiny};
+
+use crate::sandbox::Sandbox;
+
+#[test]
+fn stdout_has_the_generated_text_and_nothing_else() {
+    let sandbox = Sandbox::with(&Tiny::reciting(&[97, 98, 99, 100, END_OF_TURN]));
+    for (flags, text) in [("-no-cnv --no-display-prompt", "bcd"), ("-n 2", "bc"), ("--stop x --stop cd", "b")] {
+        assert_eq!(sandbox.output(&format!("complete tiny.gguf -p a {flags}")), text, "{flags}");
+    }
+    let [stdout, stderr] = sandbox.exits(0, "complete tiny.gguf -p a -c 2");
+    assert!(stdout == "bc" && stderr.contains("context is full"), "{stdout}\n{stderr}");
+}
+
+#[test]
+fn each_sampling_flag_reaches_the_sampler() {
+    let sandbox = Sandbox::with(&Tiny::dense(64));
+    let text = |flags: &str| sandbox.output(&format!("complete tiny.gguf -p Once -n 40 {flags}"));
+    let greedy = text("--temp 0");
+    for flags in ["--top-k 1", "--top-p 0", "--min-p 1"] {
+        assert_eq!(text(flags), greedy, "{flags}");
+    }
+    assert_ne!(text("--temp 0 --repeat-penalty 9"), greedy);
+    assert_eq!(text("--seed 1 -t 1"), text("--seed 1 -t 3 -b 1"));
+    assert_ne!(text("--seed 1"), text("--seed 2"));
+}
+
+#[test]
+fn paths_in_any_script_and_files_saved_by_windows_work() {
+    let sandbox = Sandbox::with(&Tiny::dense(64));
+    let expected = sandbox.output(r"complete tiny -n 16 --temp 0 -p One\r\ntwo");
+    for name in ["tiny/config.json", "tiny/tokenizer.json", "tiny/tokenizer_config.json"] {
+        sandbox
+            .write(name, format!("\u{feff}{}", fs::read_to_string(sandbox.path(name)).unwrap().replace('\n', "\r\n")));
+    }
+    fs::rename(sandbox.path("tiny"), sandbox.path("小さな モデル")).unwrap();
+    fs::rename(sandbox.path("tiny.gguf"), sandbox.path("моя модель.GGUF")).unwrap();
+    sandbox.write("نص قصير.txt", "\u{feff}One\r\ntwo");
+    for model in ["小さな␣モデル", "моя␣модель.GGUF"] {
+        assert_eq!(sandbox.output(&format!("complete {model} -n 16 --temp 0 -f نص␣قصير.txt")), expected, "{model}");
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_a_command_quietly() {
+    let sandbox = Sandbox::with(&Tiny::dense(64));
+    for arguments in
+        ["complete tiny -p a --temp 0", "chat tiny -p a --temp 0", "tokenize tiny -p a", "bench tiny", "devices"]
+    {
+        let (_, closed) = io::pipe().unwrap();
+        let Output { status, stderr, .. } = sandbox.command(arguments).stdout(closed).output().unwrap();
+        assert_eq!((status.code(), String::from_utf8(stderr).unwrap()), (Some(0), String::new()), "{arguments}");
+    }
+}

@@ -1,0 +1,9 @@
+//! The commands that run models and keep the cache, driven as a user drives them.
+
+mod bad_input;
+mod bench;
+mod cache;
+mod chat;
+mod complete;
+mod sandbox;
+mod tokenize;
