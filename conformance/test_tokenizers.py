@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import random
 import subprocess
 from pathlib import Path
@@ -12,12 +11,13 @@ import pytest
 from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
-DATA = Path(os.environ["INGLE_TEST_DATA"])
+from programs import DATA, GRANITE, INGLE, SMOL
+
 VOCABULARIES = sorted((DATA / "vocab").glob("*.gguf"))
 FIXTURE = json.loads((Path(__file__).parents[1] / "crates/text/tests/fixtures/tokenizers.json").read_bytes())
 REPOS = [
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "ibm-granite/granite-3.1-1b-a400m-instruct",
+    SMOL,
+    GRANITE,
     "openai-community/gpt2",
     "sentence-transformers/all-MiniLM-L6-v2",
 ]
@@ -25,7 +25,7 @@ REPOS = [
 
 def tokenize(model: Path, text: str) -> list[int]:
     flags = ["--stdin", "--ids", "--no-escape", "--no-bos", "--no-parse-special"]
-    command = [os.environ["INGLE"], "tokenize", str(model), *flags]
+    command = [str(INGLE), "tokenize", str(model), *flags]
     ids: list[int] = json.loads(subprocess.run(command, input=text.encode(), stdout=subprocess.PIPE, check=True).stdout)
     return ids
 
