@@ -30,6 +30,6 @@ pub fn trace(
 ) -> Result<(), Error> {
     let (filter, cpu) = (filter.parse().map_err(Error::new)?, Cpu::new(options.threads).map_err(Error::new)?);
     let subject = Subject::open(&locate(name, &|_| {})?).map_err(Error::new)?;
-    let mut watch = |name: &str, shape, values: &[f32]| watch(Node { name, shape, values });
-    ingle_workshop::trace::trace(&subject, &cpu, prompt, &filter, &mut watch).map_err(Error::new)
+    let watch = |name: &str, shape, values: &[f32]| watch(Node { name, shape, values });
+    ingle_workshop::trace::trace(&subject, &cpu, prompt, &filter, watch).map_err(Error::new)
 }

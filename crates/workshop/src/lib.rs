@@ -5,12 +5,14 @@ mod error;
 pub mod files;
 pub mod importance;
 mod parallel;
+mod pattern;
 pub mod perplexity;
 pub mod quantize;
 mod subject;
 pub mod trace;
 
 pub use error::Error;
+pub use pattern::Pattern;
 pub use subject::{Chunks, Machine, Subject};
 
 /// Hears how much of a long job is done, and how much there is in all.

@@ -1,41 +1,12 @@
 //! Shows each value that a model computes on its way through a prompt.
 
-use std::{fmt, str::FromStr};
-
 use ingle_graph::{Backend, Limits, PAGE_TOKENS, Step};
 use ingle_text::EncodeOptions;
-use regex_lite::{Regex, RegexBuilder};
 
-use crate::{Error, Subject};
+use crate::{Error, Pattern, Subject};
 
 /// The longest prompt, which runs as one step.
 const MAX_TOKENS: usize = 1 << 13;
-
-/// A regular expression that is looked for anywhere in a name, in either case.
-#[derive(Clone, Debug)]
-pub struct Pattern(Regex);
-
-impl Pattern {
-    /// Whether it is found in `name`.
-    pub fn matches(&self, name: &str) -> bool {
-        self.0.is_match(name)
-    }
-}
-
-impl FromStr for Pattern {
-    type Err = Error;
-
-    fn from_str(pattern: &str) -> Result<Self, Error> {
-        let built = RegexBuilder::new(pattern).case_insensitive(true).build();
-        built.map(Self).map_err(|cause| Error::BadPattern { pattern: pattern.into(), cause })
-    }
-}
-
-impl fmt::Display for Pattern {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(formatter)
-    }
-}
 
 /// Runs `prompt` through the unfused graph. `watch` gets the name, the shape (rows, then columns) and the values of
 /// each node that `filter` matches. There is a row for each token, and after the last attention only for the last.
@@ -44,7 +15,7 @@ pub fn trace(
     backend: &dyn Backend,
     prompt: &str,
     filter: &Pattern,
-    watch: &mut dyn FnMut(&str, [usize; 2], &[f32]),
+    mut watch: impl FnMut(&str, [usize; 2], &[f32]),
 ) -> Result<(), Error> {
     let tokens = subject.tokenizer.encode(prompt, EncodeOptions { add_special: true, parse_special: true });
     if !(1..=MAX_TOKENS).contains(&tokens.len()) {

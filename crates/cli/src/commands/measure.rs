@@ -145,7 +145,7 @@ impl Perplexity {
 }
 
 /// The labels are llama.cpp's, for the scripts that look for them.
-fn print(Report { perplexity, comparison, .. }: &Report) -> io::Result<()> {
+fn print(Report { perplexity, comparison }: &Report) -> io::Result<()> {
     let mut out = io::stdout();
     if let Some(comparison) = comparison {
         let means = [

@@ -9,8 +9,8 @@ use std::{
 use indicatif::DecimalBytes;
 use ingle_quant::Format;
 use ingle_workshop::{
+    Pattern,
     quantize::{Choice, Mix, Options, Plan},
-    trace::Pattern,
 };
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
-use ingle_workshop::trace::Pattern;
+use ingle_workshop::Pattern;
 
 use crate::{
     flags::{ModelName, Threads, misuse},

@@ -52,8 +52,6 @@ impl Estimate {
 pub struct Report {
     /// The model's perplexity.
     pub perplexity: Estimate,
-    /// How many tokens were scored.
-    pub tokens: usize,
     /// If there was a base.
     pub comparison: Option<Comparison>,
 }
@@ -187,6 +185,6 @@ pub fn measure(
         }
     }
     file.map_or(Ok(()), |(file, _)| file.commit())?;
-    let (perplexity, tokens) = (Estimate::mean(losses.iter().copied()).exp(), losses.len());
-    Ok(Report { perplexity, tokens, comparison: base.map(|_| Comparison::new(&contrasts)) })
+    let perplexity = Estimate::mean(losses.iter().copied()).exp();
+    Ok(Report { perplexity, comparison: base.map(|_| Comparison::new(&contrasts)) })
 }

@@ -14,7 +14,7 @@ use ingle_quant::Format;
 pub use mix::Mix;
 use mix::{Place, Role};
 
-use crate::{Error, Progress, files, importance::Importance, trace::Pattern};
+use crate::{Error, Pattern, Progress, files, importance::Importance};
 
 /// Parts of the names of matrices that are small and sensitive, or that are not used in products.
 #[rustfmt::skip]
