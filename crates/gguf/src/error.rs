@@ -30,9 +30,9 @@ pub enum Error {
     Empty,
     #[error("the file is truncated: it has {len} bytes and needs at least {needed}. Download or copy it again.")]
     Truncated { len: usize, needed: usize },
-    #[error("this is a Git LFS pointer, not the model itself. Run `git lfs pull` in its repository.")]
+    #[error("this is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository.")]
     LfsPointer,
-    #[error("this is a saved web page, not a model. Use the page's download link (`resolve`, not `blob`).")]
+    #[error("this is a saved web page, not the file itself. Use the page's download link (`resolve`, not `blob`).")]
     WebPage,
     #[error("this is a safetensors file, not GGUF. Name the folder that holds it and its config.json.")]
     Safetensors,
@@ -106,6 +106,16 @@ impl Error {
         match self {
             Self::File { .. } => self,
             problem => Self::File { path: path.to_owned(), problem: Box::new(problem) },
+        }
+    }
+
+    /// What a file that failed to parse holds in place of its content, if it is one of the usual failed downloads.
+    pub fn mishap(file: &[u8]) -> Option<Self> {
+        match file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file).trim_ascii_start() {
+            _ if file.is_empty() => Some(Self::Empty),
+            text if text.starts_with(b"version https://git-lfs") => Some(Self::LfsPointer),
+            [b'<', b'!' | b'?' | b'h' | b'H', ..] => Some(Self::WebPage),
+            _ => None,
         }
     }
 

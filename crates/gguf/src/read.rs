@@ -52,8 +52,6 @@ impl Gguf {
 }
 
 fn check_magic(file: &[u8]) -> Result<(), Error> {
-    let text = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
-    let text = text[..text.len().min(1024)].trim_ascii_start();
     let start = &file[..file.len().min(MAGIC.len())];
     Err(match start {
         [] => Error::Empty,
@@ -61,9 +59,7 @@ fn check_magic(file: &[u8]) -> Result<(), Error> {
         b"lmgg" | b"fmgg" | b"tjgg" | b"algg" => Error::Ggml,
         // A 64-bit length, then JSON.
         _ if matches!(file, [_, _, _, _, 0, 0, 0, 0, b'{', ..]) => Error::Safetensors,
-        _ if text.starts_with(b"version https://git-lfs") => Error::LfsPointer,
-        _ if matches!(text, [b'<', b'!' | b'?' | b'h' | b'H', ..]) => Error::WebPage,
-        _ => Error::NotGguf { start: start.to_vec() },
+        _ => Error::mishap(file).unwrap_or_else(|| Error::NotGguf { start: start.to_vec() }),
     })
 }
 

@@ -3,7 +3,6 @@
 use std::fmt;
 
 /// Why something could not be done. Its message names the file or value, the cause, and what to do.
-#[derive(Debug)]
 pub struct Error(Box<dyn std::error::Error + Send + Sync>);
 
 impl Error {
@@ -15,7 +14,14 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(formatter)
+        fmt::Display::fmt(&self.0, formatter)
+    }
+}
+
+// The message is also what `unwrap`, or a `main` that returns the error, should show.
+impl fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
     }
 }
 

@@ -20,6 +20,7 @@ const MAX_CONTEXT: usize = 1 << 24;
 const MAX_BATCH: usize = 1 << 16;
 /// Requests that run side by side. Others wait their turn.
 const SEQUENCES: usize = 64;
+pub const ENGINE_STOPPED: &str = "The model's thread has stopped. Load the model again.";
 
 /// How a model is run. None of these changes its output.
 #[derive(Clone, Debug, Default)]
@@ -108,7 +109,7 @@ impl Model {
     pub(crate) fn submit(&self, request: Request) -> Result<(), Error> {
         request.check(self.0.context, self.0.vocabulary).map_err(Error::new)?;
         let (requests, _) = self.0.engine.as_ref().expect("it is there until the model is dropped");
-        requests.send(request).map_err(|_| Error::new("The model's thread has stopped. Load the model again."))
+        requests.send(request).map_err(|_| Error::new(ENGINE_STOPPED))
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::{
 
 use ingle_engine::{Ending, Request, Sampling, Usage};
 
-use crate::{Chat, Error, Model};
+use crate::{Chat, Error, Model, model::ENGINE_STOPPED};
 
 /// How one reply is generated.
 #[derive(Clone, Debug, Default)]
@@ -40,6 +40,8 @@ pub enum Event {
 pub(crate) enum Note {
     Engine(ingle_engine::Event),
     DroppedTurns(usize),
+    /// The engine let go of the request. After its last event that is never read, so it means the engine died.
+    Abandoned,
 }
 
 /// Stops a reply from any thread.
@@ -67,12 +69,18 @@ pub struct Reply<'a> {
     _model: Model,
 }
 
-/// Passes the engine's events on. If the engine's thread dies, that ends the reply too.
-struct Listener(Canceller);
+/// Passes the engine's events on.
+struct Listener(mpsc::Sender<Note>);
+
+impl Listener {
+    fn tell(&self, event: ingle_engine::Event) {
+        _ = self.0.send(Note::Engine(event));
+    }
+}
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.0.cancel();
+        _ = self.0.send(Note::Abandoned);
     }
 }
 
@@ -80,7 +88,7 @@ impl Reply<'_> {
     pub(crate) fn new(model: &Model, prompt: Vec<u32>, options: &ReplyOptions) -> (Self, Request) {
         let (sender, notes) = mpsc::channel();
         let canceller = Canceller { cancelled: Arc::default(), notes: sender };
-        let (listener, mut usage) = (Listener(canceller.clone()), Usage::default());
+        let (listener, mut usage) = (Listener(canceller.notes.clone()), Usage::default());
         usage.prompt_tokens = prompt.len();
         let request = Request {
             prompt,
@@ -111,12 +119,6 @@ impl Reply<'_> {
     }
 }
 
-impl Listener {
-    fn tell(&self, event: ingle_engine::Event) {
-        _ = self.0.notes.send(Note::Engine(event));
-    }
-}
-
 impl Iterator for Reply<'_> {
     type Item = Result<Event, Error>;
 
@@ -132,6 +134,7 @@ impl Iterator for Reply<'_> {
                 }
                 Note::Engine(End(ending)) => break Ok(Event::End(ending)),
                 Note::Engine(Failed(error)) => break Err(Error::new(error)),
+                Note::Abandoned => break Err(Error::new(ENGINE_STOPPED)),
                 Note::DroppedTurns(turns) => break Ok(Event::DroppedTurns(turns)),
             }
         };

@@ -42,8 +42,6 @@ pub enum Fault {
     MissingShard(String),
     #[error("it is {0}. Download it again.")]
     Damaged(String),
-    #[error("it is a Git LFS pointer, not the file itself. Run `git lfs pull`, or download the file.")]
-    LfsPointer,
     #[error(transparent)]
     Metadata(#[from] ingle_gguf::Error),
 }

@@ -42,13 +42,14 @@ impl Chat {
 }
 
 fn converse(mut chat: ingle::Chat, options: &ReplyOptions) -> anyhow::Result<()> {
+    let config = rustyline::Config::builder().auto_add_history(true).behavior(rustyline::Behavior::PreferTerm);
+    let mut editor = DefaultEditor::with_config(config.build())?;
+    // The editor installs a handler of its own, so ours must come after it.
     let latest = Arc::new(Mutex::new(None::<Canceller>));
     let interrupted = latest.clone();
     ctrlc::set_handler(move || {
         interrupted.lock().iter().flat_map(|latest| latest.as_ref()).for_each(Canceller::cancel)
     })?;
-    let config = rustyline::Config::builder().auto_add_history(true).behavior(rustyline::Behavior::PreferTerm);
-    let mut editor = DefaultEditor::with_config(config.build())?;
     note("Ctrl-C stops a reply, and Ctrl-D leaves.");
     loop {
         let message = match editor.readline("> ") {

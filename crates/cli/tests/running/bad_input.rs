@@ -86,10 +86,8 @@ fn a_damaged_or_missing_file_in_a_folder_is_named_with_its_fault() {
     for name in ["model.safetensors", "config.json", "tokenizer.json"] {
         let path = sandbox.path("tiny").join(name);
         let sound = fs::read(&path).unwrap();
-        // The tokenizer's reader tells only a pointer from other invalid JSON.
-        let cause = |cause| if name == "tokenizer.json" { "not valid" } else { cause };
         let cut = if name == "model.safetensors" { "truncated" } else { "not valid" };
-        let cases = [(&b""[..], cause("empty")), (WEB_PAGE, cause("web page")), (LFS_POINTER, "Git LFS pointer")];
+        let cases = [(&b""[..], "empty"), (WEB_PAGE, "web page"), (LFS_POINTER, "Git LFS pointer")];
         for (bytes, cause) in cases.into_iter().chain([(&sound[..sound.len() / 2], cut), (&[0x7f; 64][..], cut)]) {
             fs::write(&path, bytes).unwrap();
             sandbox.refuses("chat tiny -p Hi", &[name, cause]);

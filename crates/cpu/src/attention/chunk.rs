@@ -161,7 +161,6 @@ impl Pass<'_> {
 /// # Safety
 /// All of those can be read.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "the indices stand for registers")]
 unsafe fn accumulate<S: Simd, const R: usize, const T: usize>(
     s: S,
     sums: &mut [[S::F; R]; T],

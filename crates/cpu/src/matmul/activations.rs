@@ -50,7 +50,10 @@ impl Rule {
     }
 
     pub const fn sum_pairs(self) -> usize {
-        if self.summed == 0 { 0 } else { (self.columns / self.summed).div_ceil(2) }
+        match self.columns.checked_div(self.summed) {
+            Some(sums) => sums.div_ceil(2),
+            None => 0,
+        }
     }
 
     pub const fn words(self) -> usize {

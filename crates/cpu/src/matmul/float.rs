@@ -64,7 +64,6 @@ pub fn multiply<S: Simd, W: Float>(s: S, product: &mut Product) {
 }
 
 /// Does the `T` tokens from `first` on, `R` tiles at a time, and returns `T`.
-#[expect(clippy::needless_range_loop, reason = "the indices stand for registers")]
 fn pass<S: Simd, W: Float, const R: usize, const T: usize>(s: S, product: &mut Product, first: usize) -> usize {
     vectorized!(s, {
         let (cut, inputs) = (const { Cut::of(W::FORMAT) }, product.inputs::<T>(first));

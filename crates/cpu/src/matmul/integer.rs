@@ -13,9 +13,6 @@ use crate::{
     tile::{Cut, Tile},
 };
 
-/// From this many tokens on, widening pays.
-const MANY: usize = 12;
-
 /// Where the kernel gets a tile's numbers, in the form that it multiplies.
 trait Source<S: Simd> {
     fn codes(s: S, tile: Tile, strip: usize, word: usize) -> S::I;
@@ -118,7 +115,6 @@ impl<S: Simd, U: Unpack> Source<S> for Widened<S, U> {
 /// # Safety
 /// Each of `inputs` points to a block of activations under `U`'s rule.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "the indices stand for registers")]
 unsafe fn block<S: Simd, U: Unpack, W: Source<S>, const R: usize, const T: usize>(
     s: S,
     tiles: [Tile; R],
@@ -191,23 +187,21 @@ unsafe fn block<S: Simd, U: Unpack, W: Source<S>, const R: usize, const T: usize
 
 pub fn multiply<S: Simd, U: Unpack>(s: S, product: &mut Product) {
     assert!(product.rule == const { Rule::of::<S, U>() });
-    let tokens = product.rows.len();
-    let mut done = match tokens >= MANY {
-        false => 0,
-        true if const { S::ROOMY } => many_tokens::<S, U, 2, 6>(s, product),
-        true => many_tokens::<S, U, 1, 4>(s, product),
-    };
-    while done < tokens {
-        done += match tokens - done {
-            4.. => few_tokens::<S, U, 4>(s, product, done),
-            2.. => few_tokens::<S, U, 2>(s, product, done),
-            _ => few_tokens::<S, U, 1>(s, product, done),
-        };
+    match product.rows.len() {
+        1 => few_tokens::<S, U, 1>(s, product, 0),
+        2 => few_tokens::<S, U, 2>(s, product, 0),
+        3 | 4 => few_tokens::<S, U, 4>(s, product, 0),
+        // Unpacking twice is cheaper than widening, unless it goes through a grid.
+        5..=8 if U::SHAPE.grid.is_none() => {
+            [0, 4].into_iter().for_each(|first| few_tokens::<S, U, 4>(s, product, first))
+        }
+        _ if const { S::ROOMY } => many_tokens::<S, U, 2, 6>(s, product),
+        _ => many_tokens::<S, U, 1, 4>(s, product),
     }
 }
 
-/// Does the `T` tokens from `first` on, and returns `T`.
-fn few_tokens<S: Simd, U: Unpack, const T: usize>(s: S, product: &mut Product, first: usize) -> usize {
+/// Does up to `T` tokens straight from the packed weights.
+fn few_tokens<S: Simd, U: Unpack, const T: usize>(s: S, product: &mut Product, first: usize) {
     vectorized!(s, {
         let (cut, words) = const { (Cut::of(U::FORMAT), Rule::of::<S, U>().words()) };
         let inputs = product.inputs::<T>(first);
@@ -229,12 +223,11 @@ fn few_tokens<S: Simd, U: Unpack, const T: usize>(s: S, product: &mut Product, f
             product.store(s, first, half, totals);
         }
     });
-    T
 }
 
-/// Does as many whole groups of `T` tokens as there are, `R` tiles at a time, and returns how many tokens that is.
-fn many_tokens<S: Simd, U: Unpack, const R: usize, const T: usize>(s: S, product: &mut Product) -> usize {
-    let passes = product.rows.len() / T;
+/// Does `T` tokens and `R` tiles at a time, from widened weights.
+fn many_tokens<S: Simd, U: Unpack, const R: usize, const T: usize>(s: S, product: &mut Product) {
+    let passes = product.rows.len().div_ceil(T);
     vectorized!(s, {
         let (cut, words, lines) = const { (Cut::of(U::FORMAT), Rule::of::<S, U>().words(), Widened::<S, U>::LINES) };
         let per_slab = product.blocks.div_ceil(product.blocks.div_ceil(SLAB_LINES / lines / R));
@@ -273,5 +266,4 @@ fn many_tokens<S: Simd, U: Unpack, const R: usize, const T: usize>(s: S, product
             }
         }
     });
-    passes * T
 }

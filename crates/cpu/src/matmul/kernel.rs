@@ -12,6 +12,9 @@ use crate::{
 /// Lines in a thread's slab of widened weights: 20 kB, which leaves room for activations in a 32 kB cache.
 pub const SLAB_LINES: usize = 320;
 
+/// Kernels take tokens in whole passes, so they may write the results of up to this many that are not there.
+pub const SPARE_TOKENS: usize = 5;
+
 /// A panel's outputs for one token.
 pub type Totals = [[f32; LANES]; 2];
 
@@ -26,7 +29,7 @@ pub struct Product<'a> {
     pub stride: usize,
     /// The row of each token.
     pub rows: &'a [usize],
-    /// The result for each token.
+    /// The result for each token, and room for [`SPARE_TOKENS`] more.
     pub totals: &'a mut [Totals],
     pub slab: &'a mut [[u32; LANES]],
     pub entries: &'a mut Entries,
@@ -34,12 +37,14 @@ pub struct Product<'a> {
 
 #[expect(clippy::needless_range_loop, reason = "the indices stand for registers")]
 impl Product<'_> {
-    /// The activations of `T` tokens, checked to be a whole row each.
+    /// The activations of `T` tokens, checked to be a whole row each. Past the last token, that one is repeated.
     #[inline(always)]
     pub fn inputs<const T: usize>(&self, first: usize) -> [*const u32; T] {
         let mut inputs = [std::ptr::null(); T];
         for t in 0..T {
-            inputs[t] = self.activations[self.rows[first + t] * self.stride..][..self.stride].as_ptr();
+            inputs[t] = self.activations[self.rows[(first + t).min(self.rows.len() - 1)] * self.stride..]
+                [..self.stride]
+                .as_ptr();
         }
         inputs
     }

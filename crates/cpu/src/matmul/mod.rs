@@ -11,7 +11,7 @@ use std::sync::Mutex;
 use groups::{GROUP_TOKENS, Groups};
 use ingle_graph::{Error, Finish, Graph, Limits, MatMul, Op, Value};
 pub use kernel::Kernel;
-use kernel::{Product, SLAB_LINES, Totals};
+use kernel::{Product, SLAB_LINES, SPARE_TOKENS, Totals};
 
 use crate::{
     formats,
@@ -29,7 +29,7 @@ use crate::{
 struct Scratch {
     slab: [[u32; LANES]; SLAB_LINES],
     entries: formats::Entries,
-    totals: [[Totals; GROUP_TOKENS]; 2],
+    totals: [[Totals; GROUP_TOKENS + SPARE_TOKENS]; 2],
     normed: Vec<f32>,
 }
 
@@ -63,7 +63,7 @@ impl<S: Simd> Multiplier<S> {
         let scratch = || Scratch {
             slab: [[0; LANES]; _],
             entries: [[0; LANES]; _],
-            totals: [[Totals::default(); GROUP_TOKENS]; 2],
+            totals: [[Totals::default(); GROUP_TOKENS + SPARE_TOKENS]; 2],
             normed: vec![0.0; width],
         };
         let experts = graph.weights.iter().map(|weight| weight.matrices.len()).max().unwrap_or(0);
@@ -106,13 +106,13 @@ impl<S: Simd> Multiplier<S> {
                         activations: &self.activations[self.starts[projection]..],
                         stride: kernel.stride,
                         rows: &self.groups.inputs[group.members.clone()],
-                        totals: &mut totals[..group.members.len()],
+                        totals,
                         slab: &mut scratch.slab,
                         entries: &mut scratch.entries,
                     };
                     (kernel.multiply)(s, &mut product);
                     if let Some(bias) = bias {
-                        for totals in product.totals {
+                        for totals in &mut product.totals[..group.members.len()] {
                             let pairs = totals.as_flattened_mut().iter_mut().zip(&bias[panel * PANEL_ROWS..]);
                             pairs.for_each(|(total, bias)| *total += bias);
                         }
@@ -172,7 +172,13 @@ struct Piece<'a> {
 
 impl Piece<'_> {
     #[inline(always)]
-    fn finish<S: Simd>(&self, s: S, finish: Finish, [products, ups]: &[[Totals; GROUP_TOKENS]; 2], values: &Values) {
+    fn finish<S: Simd>(
+        &self,
+        s: S,
+        finish: Finish,
+        [products, ups]: &[[Totals; GROUP_TOKENS + SPARE_TOKENS]; 2],
+        values: &Values,
+    ) {
         let residual = if let Finish::Add { left, .. } = finish { values.read(left) } else { &[] };
         let count = PANEL_ROWS.min(self.rows - self.first);
         for (member, ((place, product), up)) in self.places.iter().zip(products).zip(ups).enumerate() {

@@ -10,7 +10,7 @@ use crate::{Error, Fault, net::MAX_SIZE};
 pub fn read_json(path: &Path) -> Result<Value, Error> {
     let bytes = Bytes::map(path)?;
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    serde_json::from_str(&text).map_err(|error| super::damaged(&bytes, format!("not valid JSON ({error})")).at(path))
+    serde_json::from_str(&text).map_err(|error| super::damaged(path, &bytes, format!("not valid JSON ({error})")))
 }
 
 /// A JSON object. A null is the same as an absent key.

@@ -89,12 +89,7 @@ pub fn open(folder: &Path) -> Result<Source, Error> {
     })
 }
 
-/// What a file that failed to parse is. `otherwise` describes one that is none of the usual mishaps.
-fn damaged(bytes: &[u8], otherwise: String) -> Fault {
-    match bytes.trim_ascii_start() {
-        _ if bytes.is_empty() => Fault::Damaged("empty".into()),
-        text if text.starts_with(b"version https://git-lfs") => Fault::LfsPointer,
-        [b'<', b'!' | b'h' | b'H', ..] => Fault::Damaged("a saved web page, not the file that the page shows".into()),
-        _ => Fault::Damaged(otherwise),
-    }
+/// The error for a file that failed to parse. `otherwise` describes one that is none of the usual mishaps.
+fn damaged(path: &Path, bytes: &[u8], otherwise: String) -> Error {
+    ingle_gguf::Error::mishap(bytes).map_or(Fault::Damaged(otherwise), Fault::Metadata).at(path)
 }

@@ -34,7 +34,7 @@ pub fn read(folder: &Path) -> Result<Vec<Tensor>, Error> {
 fn read_file(path: &Path) -> Result<Vec<Tensor>, Error> {
     let bytes = Bytes::map(path)?;
     let (header, metadata) = SafeTensors::read_metadata(&bytes)
-        .map_err(|error| damaged(&bytes, format!("truncated, or not a safetensors file ({error})")).at(path))?;
+        .map_err(|error| damaged(path, &bytes, format!("truncated, or not a safetensors file ({error})")))?;
     let start = size_of::<u64>() + header;
     let tensor = |(name, info): (String, &safetensors::tensor::TensorInfo)| {
         let format = match info.dtype {

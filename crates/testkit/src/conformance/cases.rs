@@ -39,7 +39,7 @@ fn product(inputs: &mut Inputs, input: Value, format: Format, rows: usize) -> Va
 
 fn weights(format: Format) -> Vec<Case> {
     // An odd number of blocks, and more columns than a kernel is likely to take in one go.
-    let (short, long) = (format.block_len(), (1100 / format.block_len() + 1) * format.block_len() | format.block_len());
+    let (short, long) = (format.block_len(), (1100_usize.div_ceil(format.block_len()) | 1) * format.block_len());
     let mut cases = vec![case(format!("embed {format}"), VOCABULARY, 0.0, |inputs| {
         let table = inputs.weight(format, [1, VOCABULARY, 3 * short]);
         inputs.graph.embed(table)

@@ -12,9 +12,6 @@ pub fn read_text(path: &Path) -> Result<String, Error> {
     let bytes = std::fs::read(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
     match encoding_rs::UTF_8.decode(&bytes) {
         (_, _, true) => Err(malformed(path, "it is not UTF-8 text")),
-        (text, ..) if text.starts_with("version https://git-lfs") => {
-            Err(malformed(path, "it is a Git LFS pointer, which `git lfs pull` replaces with the content"))
-        }
         (text, ..) => Ok(text.into_owned()),
     }
 }
@@ -32,7 +29,10 @@ pub fn read_settings(path: &Path) -> Result<Value, Error> {
 }
 
 pub fn parse<'a, T: Deserialize<'a>>(path: &Path, json: &'a str) -> Result<T, Error> {
-    serde_json::from_str(json).map_err(|error| malformed(path, error))
+    serde_json::from_str(json).map_err(|error| match ingle_gguf::Error::mishap(json.as_bytes()) {
+        Some(mishap) => mishap.in_file(path).into(),
+        None => malformed(path, error),
+    })
 }
 
 pub fn malformed(path: &Path, problem: impl ToString) -> Error {

@@ -130,7 +130,8 @@ fn an_unreadable_file_is_named() {
     let folder = folder(&[]);
     let message = || Tokenizer::from_folder(folder.path()).unwrap_err().to_string();
     assert!(message().contains("tokenizer.json"));
-    for (content, mention) in [("", "EOF"), ("<html>", "line 1"), ("version https://git-lfs.github.com/spec/v1", "LFS")]
+    for (content, mention) in
+        [("", "empty"), ("{", "line 1"), ("<html>", "web page"), ("version https://git-lfs.github.com/spec/v1", "LFS")]
     {
         std::fs::write(folder.path().join("tokenizer.json"), content).unwrap();
         assert!(message().contains("tokenizer.json") && message().contains(mention), "{}", message());
