@@ -19,7 +19,7 @@ pub use error::Error;
 pub use metadata::{FromValue, Metadata};
 pub use output::OutputFile;
 pub use read::Gguf;
-pub use shards::{ShardLimit, write_shards};
+pub use shards::{ShardLimit, write_file, write_shards};
 pub use tensor::{Tensor, TensorInfo};
 pub use value::{Array, Value};
 pub use write::Writer;

@@ -85,7 +85,12 @@ fn sibling(path: &Path, label: &Label, index: usize) -> Option<PathBuf> {
 /// Writes `model` as `PREFIX-00001-of-0000N.gguf` and so on, and returns the paths.
 ///
 /// No shard replaces an older file until all of them have been written.
-pub fn write_shards(model: &Gguf, prefix: &Path, limit: ShardLimit) -> Result<Vec<PathBuf>, Error> {
+pub fn write_shards(
+    model: &Gguf,
+    prefix: &Path,
+    limit: ShardLimit,
+    progress: &mut dyn FnMut(usize),
+) -> Result<Vec<PathBuf>, Error> {
     tensor::check_all(model.tensors.iter().map(|tensor| &tensor.info))?;
     let groups = group(&model.tensors, model.metadata.alignment()?, limit);
     let count = u16::try_from(groups.len()).map_err(|_| Error::TooManyShards(groups.len()))?;
@@ -101,7 +106,7 @@ pub fn write_shards(model: &Gguf, prefix: &Path, limit: ShardLimit) -> Result<Ve
 
         let mut path = prefix.to_owned();
         path.as_mut_os_string().push(numbering(index.into(), count.into()) + ".gguf");
-        written.push((write_one(&path, &metadata, tensors).map_err(|error| error.in_file(&path))?, path));
+        written.push((write_file(&path, &metadata, tensors, progress)?, path));
     }
     written.into_iter().map(|(file, path)| file.commit().map(|()| path)).collect()
 }
@@ -124,12 +129,24 @@ fn group(tensors: &[Tensor], alignment: usize, limit: ShardLimit) -> Vec<&[Tenso
     groups
 }
 
-fn write_one(path: &Path, metadata: &Metadata, tensors: &[Tensor]) -> Result<OutputFile, Error> {
+/// Writes `tensors` as one file, ready to be committed. `progress` hears the size of each piece of data written.
+pub fn write_file(
+    path: &Path,
+    metadata: &Metadata,
+    tensors: &[Tensor],
+    progress: &mut dyn FnMut(usize),
+) -> Result<OutputFile, Error> {
     let infos: Vec<_> = tensors.iter().map(|tensor| tensor.info.clone()).collect();
-    let mut writer = Writer::new(OutputFile::create(path)?, metadata, &infos)?;
-    for tensor in tensors {
-        writer.write(&tensor.data)?;
-        tensor.data.release();
-    }
-    writer.finish()
+    let mut write = || {
+        let mut writer = Writer::new(OutputFile::create(path)?, metadata, &infos)?;
+        for Tensor { data, .. } in tensors {
+            for piece in data.chunks(1 << 22) {
+                writer.write(piece)?;
+                data.release();
+                progress(piece.len());
+            }
+        }
+        writer.finish()
+    };
+    write().map_err(|error| error.in_file(path))
 }

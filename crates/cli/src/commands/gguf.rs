@@ -106,7 +106,7 @@ impl Gguf {
             Self::Remove(Key { file, key, output }) => files::remove(&file, &key, output.as_deref(), &writing())?,
             Self::Split { file, prefix, split_max_tensors, split_max_size } => {
                 let limit = split_max_size.map_or(ShardLimit::Tensors(split_max_tensors.get()), ShardLimit::Bytes);
-                for shard in files::split(&file, &prefix, limit)? {
+                for shard in files::split(&file, &prefix, limit, &writing())? {
                     writeln!(io::stdout(), "{}", shard.display())?;
                 }
             }

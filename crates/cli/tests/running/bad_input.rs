@@ -69,7 +69,7 @@ fn a_gguf_file_that_is_not_a_known_and_whole_model_is_refused() {
 fn shards_run_until_one_is_lost() {
     let sandbox = Sandbox::with(&Tiny { shards: 2, ..Tiny::dense(64) });
     let whole = Gguf::open(sandbox.path("tiny.gguf")).unwrap();
-    write_shards(&whole, &sandbox.path("part"), ShardLimit::Tensors(11)).unwrap();
+    write_shards(&whole, &sandbox.path("part"), ShardLimit::Tensors(11), &mut |_| {}).unwrap();
     let command = |model: &str| format!("complete {model} -p Hi -n 8 --temp 0");
     for (model, shard) in
         [("part-00001-of-00002.gguf", "part-00002-of-00002.gguf"), ("tiny", "tiny/model-00002-of-00002.safetensors")]

@@ -9,7 +9,7 @@ use tempfile::tempdir;
 use crate::{TINY, assert_refused, contents, parse};
 
 fn split(prefix: &Path, limit: ShardLimit) -> Vec<PathBuf> {
-    write_shards(&parse(TINY).unwrap(), prefix, limit).unwrap()
+    write_shards(&parse(TINY).unwrap(), prefix, limit, &mut |_| {}).unwrap()
 }
 
 #[test]

@@ -10,14 +10,11 @@ pub use check::check;
 pub(crate) use check::{Piece, count_not_finite};
 pub use guard::protect;
 pub use ingle_gguf::ShardLimit;
-use ingle_gguf::{Gguf, Metadata, OutputFile, Tensor, Writer};
+use ingle_gguf::{Gguf, Metadata, Tensor};
 use serde_json::{Map, Value as Json, json};
 pub use values::TYPES;
 
 use crate::{Error, Progress};
-
-/// Bytes copied at a time.
-const COPY_BYTES: usize = 1 << 22;
 
 /// Everything in a model's header: `metadata` has each key's `type` and `value`, and `tensors` each tensor's
 /// `name`, `type`, `shape` and `bytes`.
@@ -78,11 +75,11 @@ fn edit(
 }
 
 /// Writes a model as shards named `PREFIX-00001-of-0000N.gguf` and so on, and returns their paths.
-pub fn split(path: &Path, prefix: &Path, limit: ShardLimit) -> Result<Vec<PathBuf>, Error> {
+pub fn split(path: &Path, prefix: &Path, limit: ShardLimit, progress: Progress) -> Result<Vec<PathBuf>, Error> {
     let has_extension = prefix.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"));
     let (model, prefix) = (Gguf::open(path)?, if has_extension { &prefix.with_extension("") } else { prefix });
     guard::shards_of(prefix).try_for_each(|old| protect([path], &old))?;
-    Ok(ingle_gguf::write_shards(&model, prefix, limit)?)
+    Ok(ingle_gguf::write_shards(&model, prefix, limit, &mut tally(&model, progress))?)
 }
 
 /// Writes the shards that start at `first` as one file. `progress` counts bytes.
@@ -92,20 +89,15 @@ pub fn merge(first: &Path, output: &Path, progress: Progress) -> Result<(), Erro
     copy(&model, output, progress)
 }
 
-fn copy(Gguf { metadata, tensors }: &Gguf, output: &Path, progress: Progress) -> Result<(), Error> {
-    let infos: Vec<_> = tensors.iter().map(|tensor| tensor.info.clone()).collect();
-    let (mut done, total) = (0, tensors.iter().map(|tensor| tensor.data.len() as u64).sum());
-    let mut write = || {
-        let mut writer = Writer::new(OutputFile::create(output)?, metadata, &infos)?;
-        for Tensor { data, .. } in tensors {
-            for piece in data.chunks(COPY_BYTES) {
-                writer.write(piece)?;
-                data.release();
-                done += piece.len() as u64;
-                progress(done, total);
-            }
-        }
-        writer.finish()?.commit()
-    };
-    Ok(write().map_err(|error| error.in_file(output))?)
+fn copy(model: &Gguf, output: &Path, progress: Progress) -> Result<(), Error> {
+    Ok(ingle_gguf::write_file(output, &model.metadata, &model.tensors, &mut tally(model, progress))?.commit()?)
+}
+
+/// Adds up the bytes written, as a share of all of `model`'s.
+fn tally<'a>(model: &Gguf, progress: Progress<'a>) -> impl FnMut(usize) + use<'a> {
+    let (mut done, total) = (0, model.tensors.iter().map(|tensor| tensor.data.len() as u64).sum());
+    move |bytes| {
+        done += bytes as u64;
+        progress(done, total);
+    }
 }
