@@ -13,7 +13,7 @@ use tracing::Level;
 
 /// Run language models on your own machine.
 #[derive(Parser)]
-#[command(name = "ingle", version)]
+#[command(name = "ingle", version, args_override_self = true)]
 struct Arguments {
     #[command(subcommand)]
     command: commands::Command,
@@ -25,7 +25,7 @@ struct Arguments {
 fn main() -> ExitCode {
     let arguments = Arguments::parse_from(spelling::with_double_dashes(Arguments::command(), std::env::args_os()));
     let level = if arguments.verbose { Level::INFO } else { Level::WARN };
-    let log = tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr);
+    let log = tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr).log_internal_errors(false);
     log.without_time().with_level(false).with_target(false).init();
     match arguments.command.run() {
         Ok(()) => ExitCode::SUCCESS,

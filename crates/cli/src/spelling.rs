@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::Command;
 
-/// Doubles the dash of each argument that is an alias of a flag, unless it is some flag's value.
+/// Doubles the dash of each argument of several letters, unless it is some flag's value.
 pub fn with_double_dashes(mut command: Command, arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
     command.build();
     let (mut command, mut is_value, mut flags_ended) = (&command, true, false);
@@ -23,7 +23,12 @@ pub fn with_double_dashes(mut command: Command, arguments: impl Iterator<Item = 
         });
         let short = command.get_arguments().find(|flag| flag.get_short().is_some_and(|short| name.chars().eq([short])));
         is_value = long.or(short).is_some_and(|flag| flag.get_action().takes_values());
-        if long.is_some() { format!("--{name}").into() } else { argument }
+        // An unknown flag gets two dashes as well, so that the error names it.
+        if long.is_some() || (name.len() > 1 && name.bytes().all(|byte| byte.is_ascii_lowercase())) {
+            format!("--{name}").into()
+        } else {
+            argument
+        }
     };
     arguments.map(respell).collect()
 }
@@ -33,7 +38,7 @@ fn only_flags_are_respelled() {
     use clap::CommandFactory;
     let respelled = |line: &str| with_double_dashes(crate::Arguments::command(), line.split(' ').map(OsString::from));
     assert_eq!(
-        respelled("ingle -v chat -hf a/b -p -sys -sys -ub -ub 8 -n -1 -- -hf").join(" ".as_ref()),
-        "ingle -v chat --hf a/b -p -sys --sys -ub --ub 8 -n -1 -- -hf"
+        respelled("ingle -v chat -hf a/b -p -sys -sys -ub -ub 8 -n -1 -t4 -ctk -- -hf").join(" ".as_ref()),
+        "ingle -v chat --hf a/b -p -sys --sys -ub --ub 8 -n -1 -t4 --ctk -- -hf"
     );
 }

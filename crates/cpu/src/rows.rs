@@ -65,10 +65,10 @@ pub fn combine(experts: &[f32], routes: &[f32], out: &mut [f32]) {
 #[inline(always)]
 pub fn route<S: Simd>(s: S, scores: &[f32], out: &mut [f32]) {
     let (experts, shares) = out.split_at_mut(out.len() / 2);
-    // An insertion sort that keeps only the best, whatever the scores are.
+    // An insertion sort that keeps only the best. A NaN goes first, so that it shows in the result.
     for (expert, &score) in scores.iter().enumerate() {
         let mut place = expert.min(shares.len());
-        while place > 0 && score > shares[place - 1] {
+        while place > 0 && (score > shares[place - 1] || score.is_nan()) {
             if place < shares.len() {
                 (experts[place], shares[place]) = (experts[place - 1], shares[place - 1]);
             }

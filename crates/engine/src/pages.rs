@@ -7,6 +7,9 @@ use ingle_text::Token;
 
 pub type PageId = u32;
 
+/// With this many idle pages, the oldest is reused before the cache grows.
+const IDLE_PAGES: usize = 4096 / PAGE_TOKENS;
+
 /// The serial number of the page before, or 0, and a page's own tokens. It is compared whole, so nothing collides.
 type Key = (u64, [Token; PAGE_TOKENS]);
 
@@ -47,7 +50,7 @@ impl PageTable {
 
     fn allocate(&mut self) -> PageId {
         let id = self.empty.pop().unwrap_or_else(|| {
-            if self.pages.len() < self.capacity {
+            if self.pages.len() < self.capacity && self.idle.len() < IDLE_PAGES {
                 self.pages.push(Page::default());
                 return self.pages.len() as PageId - 1;
             }
@@ -110,4 +113,16 @@ impl PageTable {
         page.users += 1;
         Some(id)
     }
+}
+
+#[test]
+fn unrelated_requests_do_not_fill_a_large_context() {
+    let mut table = PageTable::new(100 * IDLE_PAGES);
+    for token in 0..10 * IDLE_PAGES as Token {
+        let mut pages = Vec::new();
+        assert!(table.reserve(&mut pages, PAGE_TOKENS));
+        table.publish(&mut pages, [token; PAGE_TOKENS]);
+        table.release(&pages);
+    }
+    assert_eq!(table.pages.len(), IDLE_PAGES);
 }

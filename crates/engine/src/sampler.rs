@@ -82,7 +82,7 @@ impl Sampler {
         Self { settings, random: Random::new(seed), candidates: Vec::new() }
     }
 
-    /// Changes `logits` on the way. Gives `None` if they leave nothing to choose from.
+    /// Changes `logits` on the way. Gives `None` if one is NaN, or they leave nothing to choose from.
     pub fn sample(&mut self, logits: &mut [f32], history: &[Token]) -> Option<Token> {
         let Sampling { temperature, top_k, top_p, min_p, repeat_penalty, repeat_last_n, .. } = self.settings;
         if repeat_penalty != 1.0 {
@@ -102,6 +102,9 @@ impl Sampler {
         } else {
             top_k.min(logits.len())
         };
+        if logits.iter().fold(false, |any, logit| any | logit.is_nan()) {
+            return None;
+        }
         self.keep_likeliest(logits, count);
 
         let highest = self.candidates.first().filter(|first| first.0.is_finite())?.0;
@@ -211,6 +214,6 @@ mod tests {
 
     #[test]
     fn logits_that_are_not_numbers_give_no_token() {
-        assert_eq!(Sampler::new(PLAIN).sample(&mut [f32::NAN; 3], &[]), None);
+        assert_eq!(Sampler::new(PLAIN).sample(&mut [1.0, f32::NAN, 2.0], &[]), None);
     }
 }

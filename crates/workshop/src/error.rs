@@ -29,6 +29,8 @@ pub enum Error {
     Spawn(std::io::Error),
     #[error("The output {} is the same file as the input {}, which would be lost. Choose another output.", output.display(), input.display())]
     OutputIsInput { output: PathBuf, input: PathBuf },
+    #[error("{} is a download in a shared cache, where an edit would be lost. Write a copy with -o.", .0.display())]
+    InCache(PathBuf),
 
     #[error("\"{0}\" is not a known type. The types are {names}.", names = Mix::names())]
     UnknownMix(String),

@@ -56,3 +56,17 @@ fn a_closed_pipe_ends_a_command_quietly() {
         assert_eq!((status.code(), String::from_utf8(stderr).unwrap()), (Some(0), String::new()), "{arguments}");
     }
 }
+
+#[test]
+fn a_warning_to_a_closed_stderr_is_harmless() {
+    let (sandbox, (_, closed)) = (Sandbox::with(&Tiny::dense(64)), io::pipe().unwrap());
+    let warning = "complete tiny -p a -n 1 -c 100000";
+    assert!(sandbox.exits(0, warning)[1].contains("trained on"));
+    assert!(sandbox.command(warning).stderr(closed).output().unwrap().status.success());
+}
+
+#[test]
+fn the_last_of_a_repeated_flag_counts() {
+    let sandbox = Sandbox::with(&Tiny::dense(64));
+    assert!(sandbox.exits(0, "complete tiny -p a --ignore-eos -n 9 -n 2")[1].contains("reply: 2 tokens"));
+}

@@ -47,10 +47,22 @@ fn an_output_that_is_an_input_is_refused() {
         "gguf merge part-00001-of-00002.gguf part-00002-of-00002.gguf",
         "gguf split part-00001-of-00002.gguf part --split-max-tensors 12",
         "gguf set part-00001-of-00002.gguf general.name x -o second.gguf",
+        "gguf set tiny.gguf general.name x -o hard.gguf",
     ] {
         sandbox.refuses(arguments, &["same file"]);
     }
     assert!(contents(&sandbox.path("")) == before);
+}
+
+#[test]
+fn a_download_in_the_cache_is_not_edited_in_place() {
+    let sandbox = workshop(&Tiny::dense(64));
+    fs::create_dir(sandbox.path("blobs")).unwrap();
+    fs::copy(sandbox.path("tiny.gguf"), sandbox.path("blobs/0123")).unwrap();
+    symlink("blobs/0123", sandbox.path("cached.gguf")).unwrap();
+    sandbox.refuses("gguf set cached.gguf general.name x", &["shared cache", "-o"]);
+    sandbox.output("gguf set cached.gguf general.name x -o copy.gguf");
+    assert!(sandbox.read("cached.gguf") == sandbox.read("tiny.gguf"));
 }
 
 #[test]

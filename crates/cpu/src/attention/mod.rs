@@ -183,7 +183,13 @@ impl<S: Simd> Node<'_, S> {
             for ((row, start), query) in self.places(head, bundle).zip(queries.chunks_mut(self.shape.head_size)) {
                 query.copy_from_slice(&self.values.row(self.op.query, row)[start..][..self.shape.head_size]);
                 self.rotation.apply(row, query);
-                query.iter_mut().for_each(|number| *number *= self.op.scale);
+                // The cache cannot hold a NaN, so the query carries that of its own key or value into the output.
+                let [key, value] = [self.op.key, self.op.value]
+                    .map(|input| &self.values.row(input, row)[head * query.len()..][..query.len()]);
+                let has_nan =
+                    key.iter().zip(value).fold(false, |any, (key, value)| any | key.is_nan() | value.is_nan());
+                let scale = if has_nan { f32::NAN } else { self.op.scale };
+                query.iter_mut().for_each(|number| *number *= scale);
             }
         });
     }

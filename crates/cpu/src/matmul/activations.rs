@@ -73,10 +73,12 @@ impl Rule {
             values.copy_from_slice(cast_slice(row));
             return padding.fill(0);
         }
+        let mut zero_if_finite = s.splat(0.0);
         for (values, out) in row.chunks_exact(self.columns).zip(out.chunks_exact_mut(self.words())) {
             let values = values.as_chunks().0;
             let mut peaks = s.splat(0.0);
             for values in values {
+                zero_if_finite = s.add(zero_if_finite, s.mul(s.load(values), s.splat(0.0)));
                 peaks = s.max(s.with_bits(s.field(s.to_bits(s.load(values)), 0, 31)), peaks);
             }
             // The floor keeps the inverse finite.
@@ -97,6 +99,10 @@ impl Rule {
                     *sum = pair_sums(codes).iter().sum::<i32>() as i16;
                 }
             }
+        }
+        // Codes cannot hold a NaN, so a scale carries it into the products.
+        if s.sum_across(zero_if_finite).is_nan() {
+            out[self.scale_at()] = f32::NAN.to_bits();
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What ends a reply, what is refused, and what is reused.
 
 use ingle::{Ending, Event, LoadOptions, Model, ReplyOptions};
-use ingle_testkit::{END_OF_TEXT, END_OF_TURN, START_OF_TURN, Tiny};
+use ingle_testkit::{END_OF_TEXT, END_OF_TURN, Format, START_OF_TURN, Tiny};
 
 use crate::{finish, greedy, load, script};
 
@@ -119,13 +119,20 @@ fn an_impossible_request_is_refused_with_its_numbers() {
 }
 
 #[test]
-fn weights_that_are_not_numbers_give_an_error_and_no_text() {
-    for tensor in ["model.norm.weight", "model.layers.0.input_layernorm.weight"] {
+fn one_weight_that_is_not_a_number_gives_an_error_and_no_text() {
+    let layer = ["input_layernorm", "self_attn.k_proj", "self_attn.v_proj", "block_sparse_moe.gate"];
+    for tensor in
+        layer.map(|name| format!("model.layers.0.{name}.weight")).into_iter().chain(["model.norm.weight".into()])
+    {
         let mut tiny = Tiny::experts(64);
-        tiny.tensor(tensor).values.fill(f32::NAN);
+        *tiny.tensor(&tensor).values.last_mut().unwrap() = f32::NAN;
         let folder = tempfile::tempdir().unwrap();
-        let model = Model::load(tiny.write_folder(folder.path())).unwrap();
-        let message = model.complete("a", &greedy(4)).unwrap().text().unwrap_err().to_string();
-        assert!(message.contains("not a number"), "{message}");
+        // A norm stays F32 in a quantized file, and its NaN must get through int8 activations.
+        let path = match tensor.contains("norm") {
+            true => tiny.write_gguf(folder.path().join("tiny.gguf"), Format::Q8_0),
+            false => tiny.write_folder(folder.path()),
+        };
+        let message = Model::load(path).unwrap().complete("a", &greedy(4)).unwrap().text().unwrap_err().to_string();
+        assert!(message.contains("not a number"), "{tensor}: {message}");
     }
 }

@@ -14,6 +14,10 @@ const NAME: &str = "template";
 /// The most instructions in one rendering. A message takes about a hundred.
 const FUEL: u64 = 20_000_000;
 
+/// The most punctuation and words in one tag. The compiler's stack grows with an expression's length, and its time
+/// with the square of that.
+const MAX_TAG_PARTS: usize = 1000;
+
 /// One compiled template.
 #[derive(Clone, Debug)]
 pub struct Jinja {
@@ -25,6 +29,11 @@ impl Jinja {
     pub fn new(source: &str) -> Result<Self, Error> {
         // Python's Jinja reads every kind of line end as a newline.
         let source = source.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n");
+        if longest_tag(&source) > MAX_TAG_PARTS {
+            return Err(Error::TemplateSyntax(format!(
+                "a tag has more than the limit of {MAX_TAG_PARTS} words and signs"
+            )));
+        }
         let invalid = |error: minijinja::Error| Error::TemplateSyntax(error.to_string());
         let mut environment = Environment::new();
         environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(invalid)?);
@@ -53,6 +62,33 @@ impl Jinja {
             })
         })
     }
+}
+
+/// The most words and signs in any `{{ }}` or `{% %}`. A string counts as one.
+fn longest_tag(source: &str) -> usize {
+    let (mut bytes, mut longest) = (source.bytes().peekable(), 0);
+    while let Some(byte) = bytes.next() {
+        if byte == b'{' && bytes.next_if_eq(&b'#').is_some() {
+            while bytes.next().is_some_and(|byte| byte != b'#' || bytes.peek() != Some(&b'}')) {}
+        } else if byte == b'{' && bytes.next_if(|next| b"{%".contains(next)).is_some() {
+            let (mut parts, mut braces) = (0, 1);
+            while let Some(byte) = bytes.next_if(|_| braces > 0) {
+                parts += usize::from(!byte.is_ascii_whitespace());
+                match byte {
+                    b'{' => braces += 1,
+                    b'}' => braces -= 1,
+                    b'"' | b'\'' => {
+                        while let Some(inner) = bytes.next().filter(|&inner| inner != byte) {
+                            bytes.next_if(|_| inner == b'\\');
+                        }
+                    }
+                    _ => while byte.is_ascii_alphabetic() && bytes.next_if(u8::is_ascii_alphabetic).is_some() {},
+                }
+            }
+            longest = longest.max(parts);
+        }
+    }
+    longest
 }
 
 pub fn failure(message: impl ToString) -> minijinja::Error {

@@ -94,6 +94,19 @@ fn strftime_now_writes_the_date() {
 }
 
 #[test]
+fn a_tag_may_have_long_strings_but_not_endless_terms() {
+    let template = |terms: usize| {
+        format!(
+            "{{# it's {{{{ #}}{{% set b = '\\'{}' %}}{{{{ {{1: {{}}}} ~ a{} }}}}",
+            "~ ".repeat(5000),
+            "~a".repeat(terms)
+        )
+    };
+    assert!(encode(&template(490), &[]).is_ok());
+    assert!(encode(&template(100_000), &[]).unwrap_err().to_string().contains("limit of 1000"));
+}
+
+#[test]
 fn a_failing_template_says_why() {
     for (source, mention) in [
         ("\n{% if %}", "template:2"),

@@ -8,8 +8,13 @@ use std::{
 use crate::Error;
 
 /// Whether both paths lead to one regular file, through any links. Opening a pipe would block.
-pub fn is_same_file(left: &Path, right: &Path) -> bool {
+fn is_same_file(left: &Path, right: &Path) -> bool {
     left.is_file() && right.is_file() && same_file::is_same_file(left, right).unwrap_or(false)
+}
+
+/// Whether `path` leads to a blob of the Hugging Face cache, which is named for its contents and shared with others.
+pub fn is_download(path: &Path) -> bool {
+    path.canonicalize().is_ok_and(|path| path.parent().is_some_and(|folder| folder.ends_with("blobs")))
 }
 
 fn listing(folder: &Path) -> impl Iterator<Item = PathBuf> {

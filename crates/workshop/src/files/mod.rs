@@ -64,14 +64,15 @@ fn edit(
     if key.starts_with("split.") {
         return Err(Error::ShardKey(key.into()));
     }
-    let (whole, output) = (Gguf::open(path)?, output.unwrap_or(path));
-    // In place, only the first of several shards is rewritten: it holds all the metadata.
-    let mut model = match guard::is_same_file(path, output) {
-        true => Gguf::open_one(path)?,
-        false => protect([path], output).map(|()| whole)?,
+    let whole = Gguf::open(path)?;
+    let mut model = match output {
+        Some(output) => protect([path], output).map(|()| whole)?,
+        None if guard::is_download(path) => return Err(Error::InCache(path.into())),
+        // In place, only the first of several shards is rewritten: it holds all the metadata.
+        None => Gguf::open_one(path)?,
     };
     change(&mut model.metadata)?;
-    copy(&model, output, progress)
+    copy(&model, output.unwrap_or(path), progress)
 }
 
 /// Writes a model as shards named `PREFIX-00001-of-0000N.gguf` and so on, and returns their paths.
