@@ -107,6 +107,15 @@ proptest! {
     }
 
     #[test]
+    fn grids_keep_the_size_of_the_weights(row in normal(), importance in log_normal()) {
+        for format in [IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S] {
+            let along = |other: &[f32]| row.iter().zip(other).zip(&importance).map(|((x, y), w)| x * y * w).sum::<f32>();
+            let kept = along(&round_trip(format, &row, Some(&importance))) / along(&row);
+            prop_assert!((0.97..1.08).contains(&kept), "{format}: {kept}");
+        }
+    }
+
+    #[test]
     fn extreme_values_decode_to_finite_ones(row in extreme(), importance in prop::option::of(extreme())) {
         let importance: Option<Vec<f32>> = importance.map(|values| values.iter().map(|x| x.abs()).collect());
         for &format in Format::ALL {

@@ -72,6 +72,7 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
         for _ in 0..plan.passes {
             unit = self.settle(tile, unit, &subs, &mut codes);
         }
+        unit = unit.times(Line { scale: V::splat(plan.gain), offset: one }).storable();
         tile::store(&codes, &mut out.codes);
         out.unit = Line { scale: unit.scale.array()[0], offset: unit.offset.array()[0] };
         let stored = match plan.scales {
