@@ -52,7 +52,7 @@ fn bound(format: Format) -> f64 {
         IQ2_XS => 0.31,
         IQ2_XXS => 0.35,
         IQ1_M => 0.46,
-        IQ1_S => 0.51,
+        IQ1_S => 0.48,
         MXFP4 => 0.12,
         NVFP4 => 0.095,
         TQ1_0 | TQ2_0 => 0.48,
@@ -107,8 +107,8 @@ proptest! {
     }
 
     #[test]
-    fn grids_keep_the_size_of_the_weights(row in normal(), importance in log_normal()) {
-        for format in [IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S] {
+    fn formats_with_a_gain_keep_the_size_of_the_weights(row in normal(), importance in log_normal()) {
+        for format in [IQ1_M, IQ2_XS] {
             let along = |other: &[f32]| row.iter().zip(other).zip(&importance).map(|((x, y), w)| x * y * w).sum::<f32>();
             let kept = along(&round_trip(format, &row, Some(&importance))) / along(&row);
             prop_assert!((0.97..1.08).contains(&kept), "{format}: {kept}");

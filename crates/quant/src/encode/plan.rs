@@ -61,8 +61,8 @@ pub struct Plan {
     pub neighbours: usize,
     /// How many times, at least one, the weights are rounded and the unit refitted at the end.
     pub passes: usize,
-    /// Multiplies the final unit. A least-squares fit shrinks weights by the share of them that it loses, and at one
-    /// to three bits a model suffers more from that, layer after layer, than from a little more squared error.
+    /// Multiplies the final unit. A least-squares fit shrinks weights by the share of them that it loses, which at
+    /// very few bits can cost a model more than a little squared error. It is set only where it was measured to help.
     pub gain: f32,
 }
 
@@ -107,19 +107,19 @@ impl Plan {
                 refits: 1, trials: 3),
             Q6_K => plan!(centred(-32.0, 31.0), 16, multiples(-128.0, 127.0), [(-27.5, -32.4, 8, 0.0)]),
             IQ1_S => plan!(Kind::Grid(&grid::IQ1, Shift(32)), 32, multiples(0.5, 7.5), [(1.42, 1.98, 2, 0.0)],
-                trials: 15, stretch: 0.03, gain: 1.1),
+                trials: 15, stretch: 0.03),
             IQ1_M => plan!(Kind::Grid(&grid::IQ1, Shift(8)), 16, multiples(0.5, 7.5), [(1.42, 1.98, 2, 0.0)],
                 trials: 15, stretch: 0.03, gain: 1.08),
             IQ2_XXS => plan!(Kind::Grid(&grid::IQ2_XXS, EvenSigns), 32, multiples(0.5, 15.5), [(39.0, 56.0, 3, 0.0)],
-                trials: 9, stretch: 0.02, gain: 1.06),
+                trials: 9, stretch: 0.02),
             IQ2_XS => plan!(Kind::Grid(&grid::IQ2_XS, EvenSigns), 16, multiples(0.5, 15.5), [(39.0, 56.0, 3, 0.0)],
-                trials: 9, stretch: 0.02, gain: 1.045),
-            IQ2_S => plan!(Kind::Grid(&grid::IQ2_S, Signs), 16, multiples(0.5, 15.5), [(39.0, 56.0, 3, 0.0)],
                 trials: 9, stretch: 0.02, gain: 1.03),
+            IQ2_S => plan!(Kind::Grid(&grid::IQ2_S, Signs), 16, multiples(0.5, 15.5), [(39.0, 56.0, 3, 0.0)],
+                trials: 9, stretch: 0.02),
             IQ3_XXS => plan!(Kind::Grid(&grid::IQ3_XXS, EvenSigns), 32, multiples(0.5, 15.5), [(49.0, 71.0, 4, 0.0)],
-                trials: 9, stretch: 0.02, gain: 1.015),
+                trials: 9, stretch: 0.02),
             IQ3_S => plan!(Kind::Grid(&grid::IQ3_S, Signs), 32, multiples(0.5, 15.5), [(11.5, 17.0, 4, 0.0)],
-                trials: 9, stretch: 0.02, gain: 1.01),
+                trials: 9, stretch: 0.02),
             IQ4_NL => plan!(iq4, 32, Half, [(-104.0, -140.0, 5, 0.0), (94.0, 125.0, 4, 0.0)], refits: 1),
             IQ4_XS => plan!(iq4, 32, multiples(-32.0, 31.0), [(-104.0, -140.0, 5, 0.0), (94.0, 125.0, 4, 0.0)],
                 refits: 1, trials: 5),
