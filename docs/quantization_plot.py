@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 WIDTH, PANEL_HEIGHT, MARGIN = 760, 270, 64
-SIZE_TICKS = [250, 500, 750, 1000, 1250, 1500]
+SIZE_TICKS = [250, 500, 750, 1000]
 BLUE, ORANGE, GREY = "#1f66b3", "#d9730d", "#767676"
 
 
@@ -61,7 +61,7 @@ def main() -> None:
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {2 * PANEL_HEIGHT}"',
         'font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
-        panel(0, "KL divergence from F16 (lower is better)", [0.001, 0.01, 0.1, 1, 3], rows, quality),
+        panel(0, "KL divergence from F16 (lower is better)", [0.01, 0.1, 1, 5], rows, quality),
         panel(PANEL_HEIGHT, "Tokens a second (higher is better)", [20, 50, 100, 200, 500], rows, speed),
         "</svg>\n",
     ]
