@@ -92,7 +92,7 @@ pub struct Usage {
 #[derive(Debug)]
 pub enum Event {
     /// A token was generated. The text is whatever that made whole and safe to show, and may be empty.
-    Token(String, Usage),
+    Token(Token, String, Usage),
     /// Nothing more will come.
     End(Ending),
     /// Nothing more will come.
@@ -101,6 +101,14 @@ pub enum Event {
 
 /// Given all of a sequence's tokens when they outgrow the context, gives fewer to go on from, or nothing to stop.
 pub type Shorten = Box<dyn FnMut(&[Token]) -> Option<Vec<Token>> + Send>;
+
+/// Keeps the first `keep` tokens, and drops the older half of the rest.
+pub fn keeping(keep: usize) -> Shorten {
+    Box::new(move |tokens| {
+        let keep = keep.min(tokens.len().saturating_sub(4));
+        Some([&tokens[..keep], &tokens[keep + (tokens.len() - keep) / 2..]].concat())
+    })
+}
 
 /// Something to generate.
 pub struct Request {
@@ -268,7 +276,7 @@ impl Decoder {
         if ending.is_some() && !stopped {
             text.extend([stops.finish(), stream.finish()]);
         }
-        (request.listener)(Event::Token(text, *usage));
+        (request.listener)(Event::Token(token, text, *usage));
         if let Some(ending) = ending {
             *is_over = true;
             (request.listener)(Event::End(ending));

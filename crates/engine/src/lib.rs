@@ -7,6 +7,6 @@ mod sampler;
 mod scheduler;
 mod stops;
 
-pub use engine::{Capacity, Ending, Engine, Error, Event, Request, Shorten, Usage};
+pub use engine::{Capacity, Ending, Engine, Error, Event, Request, Shorten, Usage, keeping};
 pub use random::Random;
 pub use sampler::Sampling;

@@ -98,11 +98,17 @@ impl Model {
 
     /// Continues `prompt` as it is. The name of a control token in it is read as that token.
     pub fn complete(&self, prompt: &str, options: &ReplyOptions) -> Result<Reply<'static>, Error> {
-        let mut tokens = self.tokenizer().encode(prompt, true, true);
+        self.complete_tokens(&self.tokenizer().encode(prompt, true, true), options)
+    }
+
+    /// Continues a prompt that is already tokens.
+    pub fn complete_tokens(&self, prompt: &[u32], options: &ReplyOptions) -> Result<Reply<'static>, Error> {
+        let mut tokens = prompt.to_vec();
         if tokens.is_empty() {
             tokens.extend(self.0.tokenizer.0.bos());
         }
-        let (reply, request) = Reply::new(self, tokens, options);
+        let (reply, mut request) = Reply::new(self, tokens, options);
+        request.shorten = options.keep.map(|keep| ingle_engine::keeping(keep));
         self.submit(request).map(|()| reply)
     }
 

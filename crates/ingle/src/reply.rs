@@ -22,6 +22,9 @@ pub struct ReplyOptions {
     pub stop: Vec<String>,
     /// Keeps the model from ending its turn.
     pub ignore_eos: bool,
+    /// Lets a completion go on past a full context: this many of its first tokens are kept, and the older half of the
+    /// rest is dropped. A chat drops its oldest turns instead.
+    pub keep: Option<usize>,
 }
 
 /// Something that happens in a reply.
@@ -65,6 +68,7 @@ pub struct Reply<'a> {
     notes: Option<mpsc::Receiver<Note>>,
     canceller: Canceller,
     usage: Usage,
+    tokens: Vec<u32>,
     pub(crate) chat: Option<&'a mut Chat>,
     _model: Model,
 }
@@ -100,7 +104,7 @@ impl Reply<'_> {
             cancelled: canceller.cancelled.clone(),
             listener: Box::new(move |event| listener.tell(event)),
         };
-        (Self { notes: Some(notes), canceller, usage, chat: None, _model: model.clone() }, request)
+        (Self { notes: Some(notes), canceller, usage, tokens: Vec::new(), chat: None, _model: model.clone() }, request)
     }
 
     /// A handle that stops this reply.
@@ -111,6 +115,11 @@ impl Reply<'_> {
     /// Counts and times, up to the latest event.
     pub fn usage(&self) -> Usage {
         self.usage
+    }
+
+    /// The tokens generated up to the latest event, with an end-of-turn token and those of a stop string.
+    pub fn tokens(&self) -> &[u32] {
+        &self.tokens
     }
 
     /// Waits for the rest of the reply, and gives its text.
@@ -126,7 +135,8 @@ impl Iterator for Reply<'_> {
         use ingle_engine::Event::{End, Failed, Token};
         let event = loop {
             match self.notes.as_ref()?.recv().ok()? {
-                Note::Engine(Token(text, usage)) => {
+                Note::Engine(Token(token, text, usage)) => {
+                    self.tokens.push(token);
                     self.usage = usage;
                     if !text.is_empty() {
                         break Ok(Event::Text(text));
