@@ -5,9 +5,12 @@ use std::sync::{Arc, Mutex};
 use ingle_graph::{Builder, Error, Graph, Limits, Norm, Program, Step, Weight};
 use ingle_quant::Format;
 
-#[cfg(target_arch = "x86_64")]
-use crate::simd::{Avx2, Avx512};
-use crate::{pool::Pool, program::Compiled, simd::Portable};
+use crate::{
+    Ceilings,
+    pool::Pool,
+    program::Compiled,
+    simd::{self, Simd},
+};
 
 type Compile = fn(&Arc<Mutex<Pool>>, &Graph, Limits) -> Result<Box<dyn Program>, Error>;
 
@@ -16,33 +19,28 @@ type Compile = fn(&Arc<Mutex<Pool>>, &Graph, Limits) -> Result<Box<dyn Program>,
 pub struct Isa {
     name: &'static str,
     pub(crate) compile: Compile,
+    pub(crate) ceilings: fn(&mut Pool) -> Result<Ceilings, Error>,
 }
 
 impl Isa {
-    const PORTABLE: Self =
-        Self { name: "scalar", compile: |pool, graph, limits| Compiled::boxed(Portable, pool, graph, limits) };
-
     /// All that this processor has, fastest first. The last is the portable one, which emulates 16 lanes.
     pub fn available() -> Vec<Self> {
-        #[cfg(target_arch = "x86_64")]
-        macro_rules! detect {
-            ($name:literal, $set:ident) => {
-                $set::detect().map(|_| Self {
-                    name: $name,
-                    compile: |pool, graph, limits| {
-                        Compiled::boxed($set::detect().expect("it was found"), pool, graph, limits)
-                    },
-                })
-            };
-        }
         let sets = [
             #[cfg(target_arch = "x86_64")]
-            detect!("avx512", Avx512),
+            Self::of::<simd::Avx512>("avx512"),
             #[cfg(target_arch = "x86_64")]
-            detect!("avx2", Avx2),
-            Some(Self::PORTABLE),
+            Self::of::<simd::Avx2>("avx2"),
+            Self::of::<simd::Portable>("scalar"),
         ];
         sets.into_iter().flatten().collect()
+    }
+
+    fn of<S: Simd>(name: &'static str) -> Option<Self> {
+        S::detect().map(|_| Self {
+            name,
+            compile: |pool, graph, limits| Compiled::boxed(S::detect().expect("it was found"), pool, graph, limits),
+            ceilings: |pool| Ceilings::measure(S::detect().expect("it was found"), pool),
+        })
     }
 
     /// The name that `INGLE_ISA` takes.

@@ -2,6 +2,7 @@
 
 mod angles;
 mod attention;
+mod ceilings;
 mod formats;
 mod isa;
 mod matmul;
@@ -16,6 +17,7 @@ mod values;
 
 use std::sync::{Arc, Mutex};
 
+pub use ceilings::Ceilings;
 use ingle_graph::{Backend, Graph, Limits, Program};
 pub use isa::Isa;
 use pool::Pool;
@@ -85,6 +87,11 @@ impl Cpu {
     /// The size of the pool.
     pub fn threads(&self) -> usize {
         self.threads
+    }
+
+    /// Takes about a second, and a gigabyte of memory.
+    pub fn ceilings(&self) -> Result<Ceilings, Error> {
+        Ok((self.isa.ceilings)(&mut pool::lock(&self.pool))?)
     }
 }
 

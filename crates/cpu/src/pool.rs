@@ -7,7 +7,7 @@ use std::{
     ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
-        Arc,
+        Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::*},
     },
     thread::{self, JoinHandle},
@@ -84,6 +84,11 @@ impl Drop for Pool {
             _ = worker.join();
         }
     }
+}
+
+/// Nothing behind this crate's locks is left in a bad state by a panic.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Spins briefly, and offers the core to others if `ready` still does not hold.

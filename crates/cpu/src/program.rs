@@ -9,7 +9,7 @@ use crate::{
     attention::Attender,
     matmul::Multiplier,
     memory::{Buffer, Disjoint},
-    pool::Pool,
+    pool::{Pool, lock},
     rows,
     simd::{Simd, vectorized},
     values::Values,
@@ -29,7 +29,7 @@ pub struct Compiled<S> {
 
 impl<S: Simd> Compiled<S> {
     pub fn boxed(s: S, pool: &Arc<Mutex<Pool>>, graph: &Graph, limits: Limits) -> Result<Box<dyn Program>, Error> {
-        let threads = &mut *pool.lock().unwrap_or_else(|poison| poison.into_inner());
+        let threads = &mut *lock(pool);
         let plan = MemoryPlan::new(graph, limits);
         Ok(Box::new(Self {
             s,
@@ -49,7 +49,7 @@ impl<S: Simd> Compiled<S> {
 impl<S: Simd> Program for Compiled<S> {
     fn run_observed(&mut self, step: &Step, mut observer: Option<&mut Observer>) -> Result<&[f32], Error> {
         assert!(step.tokens().len() <= self.limits.tokens && step.outputs().len() <= self.limits.outputs);
-        let (s, pool) = (self.s, &mut *self.pool.lock().unwrap_or_else(|poison| poison.into_inner()));
+        let (s, pool) = (self.s, &mut *lock(&self.pool));
         self.attender.cache.grow_to(step.pages_needed())?;
         self.angles.prepare(step, pool);
         let values = Values { graph: &self.graph, step, plan: &self.plan, memory: Disjoint::new(&mut self.memory) };
@@ -70,6 +70,22 @@ impl<S: Simd> Program for Compiled<S> {
         }
         let len = values.read(self.graph.output).len();
         Ok(&self.memory[self.plan.offsets[self.graph.output.0]..][..len])
+    }
+
+    fn copy_page(&mut self, from: u32, to: u32) -> Result<(), Error> {
+        self.attender.cache.copy_page(from as usize, to as usize)
+    }
+
+    fn page_bytes(&self) -> usize {
+        self.graph.page_bytes()
+    }
+
+    fn save_page(&mut self, page: u32, out: &mut [u8]) {
+        self.attender.cache.save_page(page as usize, out);
+    }
+
+    fn load_page(&mut self, page: u32, bytes: &[u8]) -> Result<(), Error> {
+        self.attender.cache.load_page(page as usize, bytes)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Builds a graph op by op and works out the shapes.
 
 use crate::{
-    Attention, CacheShape, Finish, Graph, MatMul, Node, Norm, Op, Projection, Rope, Rows, Value, ValueInfo, Vector,
-    Weight, WeightId,
+    Attention, CacheShape, CacheTypes, Finish, Graph, MatMul, Node, Norm, Op, Projection, Rope, Rows, Value, ValueInfo,
+    Vector, Weight, WeightId,
 };
 
 /// A graph under construction.
@@ -110,7 +110,7 @@ impl Builder {
         assert!(self.width(key) == self.width(value) && self.width(query).is_multiple_of(self.width(key)));
         assert!(self.width(key).is_multiple_of(head_size) && window != Some(0));
         assert_eq!(self.values[query.0].rows, Rows::Tokens);
-        self.caches.push(CacheShape { heads: self.width(key) / head_size, head_size });
+        self.caches.push(CacheShape { heads: self.width(key) / head_size, head_size, types: CacheTypes::default() });
         let attention = Attention { query, key, value, rope: None, cache: self.caches.len() - 1, scale, window };
         self.push("attention", self.width(query), Op::Attention(attention))
     }

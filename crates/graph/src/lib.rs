@@ -4,6 +4,7 @@
 
 mod backend;
 mod builder;
+mod cache;
 mod fusion;
 mod op;
 mod plan;
@@ -13,9 +14,10 @@ mod weight;
 
 pub use backend::{Backend, Error, Limits, Observer, Program};
 pub use builder::Builder;
+pub use cache::{CacheShape, CacheTypes, encode_cached, spread};
 pub use op::{
-    Attention, CacheShape, Finish, Graph, MatMul, Node, Norm, Op, Projection, Rope, RopeLayout, Rows, Value, ValueInfo,
-    Vector, WeightId,
+    Attention, Finish, Graph, MatMul, Node, Norm, Op, Projection, Rope, RopeLayout, Rows, Value, ValueInfo, Vector,
+    WeightId,
 };
 pub use plan::MemoryPlan;
 pub use reference::Reference;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::Weight;
+use crate::{CacheShape, Weight};
 
 /// An index into [`Graph::values`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -114,15 +114,6 @@ pub struct MatMul {
     pub projections: Vec<Projection>,
     /// Applied to the products.
     pub finish: Finish,
-}
-
-/// What one attention layer keeps for each token, in pages, as F16.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CacheShape {
-    /// Key and value heads.
-    pub heads: usize,
-    /// Numbers in a head.
-    pub head_size: usize,
 }
 
 /// Causal attention. The step's keys and values are cached first, then all are read as cached.

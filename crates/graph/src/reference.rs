@@ -2,11 +2,9 @@
 
 use std::collections::HashMap;
 
-use half::f16;
-
 use crate::{
-    Attention, Backend, Error, Finish, Graph, Limits, MatMul, Norm, Observer, Op, PAGE_TOKENS, Program, Rope, Step,
-    Value,
+    Attention, Backend, CacheShape, Error, Finish, Graph, Limits, MatMul, Norm, Observer, Op, PAGE_TOKENS, Program,
+    Rope, Step, Value, encode_cached, spread,
 };
 
 /// The reference interpreter. It decodes weights to floats, sums in `f64`, and never quantizes activations.
@@ -24,8 +22,8 @@ type Row = Vec<f32>;
 struct Interpreter {
     graph: Graph,
     values: Vec<Vec<Row>>,
-    /// Keys and values by layer, page and place in the page.
-    cache: HashMap<[usize; 3], [Row; 2]>,
+    /// Each page, as it is saved.
+    cache: HashMap<usize, Vec<u8>>,
     result: Vec<f32>,
 }
 
@@ -45,6 +43,24 @@ impl Program for Interpreter {
         }
         self.result = self.values[self.graph.output.0].concat();
         Ok(&self.result)
+    }
+
+    fn copy_page(&mut self, from: u32, to: u32) -> Result<(), Error> {
+        let bytes = self.page(from as usize).to_vec();
+        self.load_page(to, &bytes)
+    }
+
+    fn page_bytes(&self) -> usize {
+        self.graph.page_bytes()
+    }
+
+    fn save_page(&mut self, page: u32, out: &mut [u8]) {
+        out.copy_from_slice(self.page(page as usize));
+    }
+
+    fn load_page(&mut self, page: u32, bytes: &[u8]) -> Result<(), Error> {
+        self.page(page as usize).copy_from_slice(bytes);
+        Ok(())
     }
 }
 
@@ -87,30 +103,54 @@ impl Interpreter {
         projection.bias.as_ref().map(|bias| add(&product, bias, 1.0)).unwrap_or(product)
     }
 
+    fn page(&mut self, page: usize) -> &mut [u8] {
+        self.cache.entry(page).or_insert_with(|| vec![0; self.graph.page_bytes()])
+    }
+
+    /// Where a position's keys and values of a layer start in their page.
+    fn place(&self, attention: &Attention, position: usize) -> usize {
+        let before: usize = self.graph.caches[..attention.cache].iter().map(|shape| shape.token_bytes()).sum();
+        position % PAGE_TOKENS * self.graph.page_bytes() / PAGE_TOKENS + before
+    }
+
     fn remember(&mut self, attention: &Attention, step: &Step) {
-        let rounded = |row: &[f32]| row.iter().map(|x| f16::from_f32(x.clamp(-65504.0, 65504.0)).to_f32()).collect();
+        let CacheShape { head_size, types, .. } = self.graph.caches[attention.cache];
         for span in step.spans() {
             for row in span.rows.clone() {
-                let position = step.positions()[row];
-                let key = rotated(&self.values[attention.key.0][row], attention.rope.as_ref(), position);
-                let entry = [rounded(&key), rounded(&self.values[attention.value.0][row])];
-                self.cache.insert([attention.cache, step.page(span, position), position % PAGE_TOKENS], entry);
+                let (position, of) = (step.positions()[row], |value: Value| &self.values[value.0][row]);
+                let keys = rotated(of(attention.key), attention.rope.as_ref(), position);
+                let mut place = self.place(attention, position);
+                for (format, mut heads) in [(types.keys, keys), (types.values, of(attention.value).clone())] {
+                    for head in heads.chunks_mut(head_size) {
+                        let bytes = format.row_bytes(head_size);
+                        encode_cached(format, head, &mut self.page(step.page(span, position))[place..][..bytes]);
+                        place += bytes;
+                    }
+                }
             }
         }
     }
 
     fn attend(&self, attention: &Attention, step: &Step, row: usize) -> Row {
         let span = step.spans().iter().find(|span| span.rows.contains(&row)).expect("every row is in a span");
-        let position = step.positions()[row];
-        let cached = |position| &self.cache[&[attention.cache, step.page(span, position), position % PAGE_TOKENS]];
+        let (position, CacheShape { heads, head_size, types }) =
+            (step.positions()[row], self.graph.caches[attention.cache]);
+        let cached = |position| {
+            let mut bytes = &self.cache[&step.page(span, position)][self.place(attention, position)..];
+            [types.keys, types.values].map(|format| {
+                let mut row = vec![0.0; heads * head_size];
+                format.decode(bytes.split_off(..format.row_bytes(row.len())).expect("the page has it"), &mut row);
+                row.chunks_mut(head_size).for_each(|head| spread(format, head));
+                row
+            })
+        };
         let seen: Vec<_> = attention.visible(position).map(cached).collect();
 
-        let shape = self.graph.caches[attention.cache];
         let queries = rotated(&self.values[attention.query.0][row], attention.rope.as_ref(), position);
-        let group = queries.len() / shape.head_size / shape.heads;
+        let group = queries.len() / head_size / heads;
         let mut output = Vec::new();
-        for (head, query) in queries.chunks(shape.head_size).enumerate() {
-            let shared = head / group * shape.head_size..(head / group + 1) * shape.head_size;
+        for (head, query) in queries.chunks(head_size).enumerate() {
+            let shared = head / group * head_size..(head / group + 1) * head_size;
             let scores: Row =
                 seen.iter().map(|[key, _]| dot(query, &key[shared.clone()]) as f32 * attention.scale).collect();
             output.extend(weighted_sum(&softmax(&scores), seen.iter().map(|[_, value]| &value[shared.clone()])));

@@ -5,9 +5,10 @@
 
 use std::{array::from_fn, ops::Range};
 
-use ingle_graph::PAGE_TOKENS;
+use ingle_graph::{CacheTypes, PAGE_TOKENS};
+use ingle_quant::Format;
 
-use super::cache::{Head, Line};
+use super::cache::{BLOCK, Part, line};
 use crate::{
     rows,
     simd::{LANES, Simd, vectorized},
@@ -41,7 +42,8 @@ pub fn merge<S: Simd>(s: S, total: &mut [f32], other: &[f32]) {
 
 /// Up to [`PASS_QUERIES`] queries, and one chunk.
 pub struct Pass<'a> {
-    pub head: Head<'a>,
+    pub keys: Part<'a>,
+    pub values: Part<'a>,
     /// The chunk's pages, up to the last that any of the queries sees.
     pub pages: &'a [usize],
     /// One head for each query, already scaled.
@@ -70,42 +72,60 @@ impl Pass<'_> {
 
     /// Works on `R` vectors for each of `T` queries at a time.
     fn shaped<S: Simd, const R: usize, const T: usize>(&mut self, s: S) {
-        assert!(self.visible.len() == T && self.queries.len() == T * self.head.size);
+        assert!(self.visible.len() == T && self.queries.len() == T * self.keys.size);
         let first = self.visible.iter().map(|visible| visible.start).min().unwrap_or(0) / PAGE_TOKENS;
         let pages = first..self.visible.iter().map(|visible| visible.end).max().unwrap_or(0).div_ceil(PAGE_TOKENS);
-        vectorized!(s, {
-            let whole = pages.end - pages.len() % R;
-            for page in (pages.start..whole).step_by(R) {
-                self.score::<S, R, T>(s, page);
-            }
-            for page in whole..pages.end {
-                self.score::<S, 1, T>(s, page);
-            }
-            for query in 0..T {
-                self.soften(s, query, pages.clone());
-            }
-            let whole = self.head.vectors / R * R;
-            for vector in (0..whole).step_by(R) {
-                self.weigh::<S, R, T>(s, pages.clone(), vector);
-            }
-            for vector in whole..self.head.vectors {
-                self.weigh::<S, 1, T>(s, pages.clone(), vector);
-            }
-        });
+        // Calls a method for each `R` of a range, then for each one left over, with the part's type as a constant.
+        macro_rules! over {
+            ($range:expr, $part:expr, $method:ident $(, $more:expr)?) => {
+                match $part.format {
+                    Format::Q8_0 => over!(1; $range, $method $(, $more)?),
+                    Format::Q4_0 => over!(2; $range, $method $(, $more)?),
+                    _ => over!(0; $range, $method $(, $more)?),
+                }
+            };
+            ($type:literal; $range:expr, $method:ident $(, $more:expr)?) => {
+                vectorized!(s, {
+                    let whole = $range.end - $range.len() % R;
+                    for first in ($range.start..whole).step_by(R) {
+                        self.$method::<S, $type, R, T>(s, first $(, $more)?);
+                    }
+                    for first in whole..$range.end {
+                        self.$method::<S, $type, 1, T>(s, first $(, $more)?);
+                    }
+                })
+            };
+        }
+        over!(pages, self.keys, score);
+        self.soften(s, pages.clone());
+        over!(0..self.values.vectors(), self.values, weigh, pages.clone());
     }
 
     /// The scores of `R` pages.
     #[inline(always)]
-    fn score<S: Simd, const R: usize, const T: usize>(&mut self, s: S, page: usize) {
-        let keys: [_; R] = from_fn(|r| self.head.keys(self.pages[page + r]));
-        let queries: [_; T] = from_fn(|t| self.queries[t * self.head.size..].as_ptr());
-        let ahead: [_; R] = from_fn(|r| self.head.keys(self.pages[(page + R + r).min(self.pages.len() - 1)]));
-        let mut sums = [[s.splat(0.0); R]; T];
-        for index in 0..self.head.size {
-            // A head's keys and values together are one cache line for each index.
-            ahead.iter().for_each(|ahead| s.prefetch(ahead.wrapping_add(2 * index).cast()));
-            // SAFETY: each page has `size` lines of keys, and each query `size` numbers.
-            unsafe { accumulate(s, &mut sums, from_fn(|r| keys[r].add(index)), queries, index) };
+    fn score<S: Simd, const TYPE: usize, const R: usize, const T: usize>(&mut self, s: S, page: usize) {
+        let (format, size) = (const { CacheTypes::FORMATS[TYPE] }, self.keys.size);
+        let keys: [_; R] = from_fn(|r| self.keys.start(self.pages[page + r]));
+        let queries: [_; T] = from_fn(|t| self.queries[t * size..].as_ptr());
+        let ahead: [_; R] = from_fn(|r| self.keys.start(self.pages[(page + R + r).min(self.pages.len() - 1)]));
+        let (mut sums, mut lines, mut scales) = ([[s.splat(0.0); R]; T], [s.splat(0.0); R], [s.splat(0.0); R]);
+        for index in 0..size {
+            // A head's keys and values together are at most one cache line for each index.
+            let step = 2 * LANES * format.block_bytes() / format.block_len();
+            // SAFETY: each page has `size` lines of keys with their scales, and each query `size` numbers.
+            unsafe {
+                for r in 0..R {
+                    s.prefetch(ahead[r].wrapping_add(index * step));
+                    lines[r] = line(s, format, keys[r], index, LANES);
+                    if !format.is_float() {
+                        if index % BLOCK == 0 {
+                            scales[r] = s.load_f16(&*self.keys.scales(self.pages[page + r], index / BLOCK));
+                        }
+                        lines[r] = s.mul(lines[r], scales[r]);
+                    }
+                }
+                accumulate(s, &mut sums, lines, queries, index);
+            }
         }
         for (scores, sums) in self.scores.iter_mut().zip(sums) {
             for (scores, sum) in scores[page..page + R].iter_mut().zip(sums) {
@@ -114,41 +134,59 @@ impl Pass<'_> {
         }
     }
 
-    /// Turns a query's scores into `e^(score − maximum)`, with zeros where it sees nothing.
-    #[inline(always)]
-    fn soften<S: Simd>(&mut self, s: S, query: usize, pages: Range<usize>) {
-        let (visible, scores) = (self.visible[query].clone(), &mut self.scores[query]);
-        scores.as_flattened_mut()[pages.start * LANES..visible.start].fill(f32::NEG_INFINITY);
-        scores.as_flattened_mut()[visible.end..pages.end * LANES].fill(f32::NEG_INFINITY);
-        let mut highest = s.splat(f32::MIN);
-        for scores in &scores[pages.clone()] {
-            highest = s.max(s.load(scores), highest);
-        }
-        let (highest, mut sums) = (s.max_across(highest), s.splat(0.0));
-        for scores in &mut scores[pages] {
-            let powers = s.exp(s.sub(s.load(scores), s.splat(highest)));
-            (*scores, sums) = (s.to_array(powers), s.add(sums, powers));
-        }
-        let end = (query + 1) * partial_len(self.head.size) - LANES;
-        self.partials[end..end + 2].copy_from_slice(&[highest, s.sum_across(sums)]);
+    /// Turns each query's scores into `e^(score − maximum)`, with zeros where it sees nothing.
+    fn soften<S: Simd>(&mut self, s: S, pages: Range<usize>) {
+        let partials = self.partials.chunks_mut(partial_len(self.keys.size));
+        vectorized!(s, {
+            for ((visible, scores), partial) in self.visible.iter().zip(&mut *self.scores).zip(partials) {
+                scores.as_flattened_mut()[pages.start * LANES..visible.start].fill(f32::NEG_INFINITY);
+                scores.as_flattened_mut()[visible.end..pages.end * LANES].fill(f32::NEG_INFINITY);
+                let mut highest = s.splat(f32::MIN);
+                for scores in &scores[pages.clone()] {
+                    highest = s.max(s.load(scores), highest);
+                }
+                let (highest, mut sums) = (s.max_across(highest), s.splat(0.0));
+                for scores in &mut scores[pages.clone()] {
+                    let powers = s.exp(s.sub(s.load(scores), s.splat(highest)));
+                    (*scores, sums) = (s.to_array(powers), s.add(sums, powers));
+                }
+                let end = partial.len() - LANES;
+                partial[end..end + 2].copy_from_slice(&[highest, s.sum_across(sums)]);
+            }
+        });
     }
 
     /// `R` vectors of each query's output.
     #[inline(always)]
-    fn weigh<S: Simd, const R: usize, const T: usize>(&mut self, s: S, pages: Range<usize>, vector: usize) {
-        let mut sums = [[s.splat(0.0); R]; T];
+    fn weigh<S: Simd, const TYPE: usize, const R: usize, const T: usize>(
+        &mut self,
+        s: S,
+        vector: usize,
+        pages: Range<usize>,
+    ) {
+        let (format, vectors) = (const { CacheTypes::FORMATS[TYPE] }, self.values.vectors());
+        let (mut sums, mut lines, mut scales) = ([[s.splat(0.0); R]; T], [s.splat(0.0); R], [[0.0; LANES]; R]);
         for page in pages {
-            let values = self.head.values(self.pages[page]);
+            let values = self.values.start(self.pages[page]);
             let shares: [_; T] = from_fn(|t| self.scores[t][page].as_ptr());
-            for place in 0..PAGE_TOKENS {
-                // SAFETY: a page has `vectors` lines of values, and one share, for each place.
-                unsafe {
-                    let values = from_fn(|r| values.add(place * self.head.vectors + vector + r));
-                    accumulate(s, &mut sums, values, shares, place);
+            // SAFETY: a page has `vectors` lines of values with their scales, and one share, for each place.
+            unsafe {
+                for r in (0..R).filter(|_| !format.is_float()) {
+                    let block = (vector + r) * LANES / BLOCK;
+                    scales[r] = s.to_array(s.load_f16(&*self.values.scales(self.pages[page], block)));
+                }
+                for place in 0..PAGE_TOKENS {
+                    for r in 0..R {
+                        lines[r] = line(s, format, values, place * vectors + vector + r, 1);
+                        if !format.is_float() {
+                            lines[r] = s.mul(lines[r], s.splat(scales[r][place]));
+                        }
+                    }
+                    accumulate(s, &mut sums, lines, shares, place);
                 }
             }
         }
-        for (partial, sums) in self.partials.chunks_mut(partial_len(self.head.size)).zip(sums) {
+        for (partial, sums) in self.partials.chunks_mut(partial_len(self.keys.size)).zip(sums) {
             for (out, sum) in partial.as_chunks_mut().0[vector..vector + R].iter_mut().zip(sums) {
                 *out = s.to_array(sum);
             }
@@ -159,21 +197,20 @@ impl Pass<'_> {
 /// Adds each line times each `factors[t][index]`.
 ///
 /// # Safety
-/// All of those can be read.
+/// All of those factors can be read.
 #[inline(always)]
 unsafe fn accumulate<S: Simd, const R: usize, const T: usize>(
     s: S,
     sums: &mut [[S::F; R]; T],
-    lines: [*const Line; R],
+    lines: [S::F; R],
     factors: [*const f32; T],
     index: usize,
 ) {
-    for r in 0..R {
+    for t in 0..T {
         // SAFETY: as the caller promises.
-        let line = s.load_f16(unsafe { &*lines[r] });
-        for t in 0..T {
-            // SAFETY: as the caller promises.
-            sums[t][r] = s.fma_in_order(line, s.splat(unsafe { factors[t].add(index).read() }), sums[t][r]);
+        let factor = s.splat(unsafe { factors[t].add(index).read() });
+        for r in 0..R {
+            sums[t][r] = s.fma_in_order(lines[r], factor, sums[t][r]);
         }
     }
 }

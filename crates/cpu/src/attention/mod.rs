@@ -5,14 +5,15 @@ mod chunk;
 
 use std::{array::from_fn, ops::Range, sync::Mutex};
 
+use bytemuck::cast_slice_mut;
 use cache::Cache;
 use chunk::{CHUNK_PAGES, CHUNK_TOKENS, PASS_QUERIES, Pass, Scores, merge, partial_len};
-use ingle_graph::{Attention, CacheShape, Graph, Limits, PAGE_TOKENS, Span, Value};
+use ingle_graph::{Attention, CacheShape, Graph, Limits, PAGE_TOKENS, Span, Value, encode_cached, spread};
 
 use crate::{
     angles::Rotation,
     memory::Disjoint,
-    pool::Pool,
+    pool::{Pool, lock},
     rows,
     simd::{LANES, Simd, vectorized},
     values::Values,
@@ -43,6 +44,8 @@ struct Scratch {
 /// The cache, and the memory that attending to it takes.
 pub struct Attender {
     pub cache: Cache,
+    /// Rows of one span that fall in one page.
+    runs: Vec<(usize, Range<usize>)>,
     bundles: Vec<Bundle>,
     split: Vec<f32>,
     scratch: Vec<Mutex<Scratch>>,
@@ -55,6 +58,7 @@ impl Attender {
         let scratch = || Scratch { scores: Scores::default(), queries: room(), partials: room(), totals: room() };
         Self {
             cache: Cache::new(&graph.caches),
+            runs: Vec::with_capacity(limits.tokens),
             bundles: Vec::with_capacity(limits.tokens),
             split: vec![0.0; SPLIT_ROOM],
             scratch: (0..threads).map(|_| Mutex::new(scratch())).collect(),
@@ -73,13 +77,26 @@ impl Attender {
         let (shape, step) = (values.graph.caches[op.cache], values.step);
         let group = values.width(op.query) / values.width(op.key);
         let node = Node { s, op, output, rotation, values, cache: &self.cache, shape, group };
-        let scratch = |thread: usize| self.scratch[thread].lock().unwrap_or_else(|poison| poison.into_inner());
+        let scratch = |thread: usize| lock(&self.scratch[thread]);
 
-        // Tasks are ordered by head, so that threads seldom write the same line of keys.
-        let spans = step.spans().len();
-        pool.share(shape.heads * spans, |tasks, thread| {
-            let key = &mut scratch(thread).queries[..shape.head_size];
-            tasks.for_each(|task| node.remember(task / spans, &step.spans()[task % spans], key));
+        // A task has a page's rows of one head, so that threads never write the same line of keys.
+        self.runs.clear();
+        for (index, span) in step.spans().iter().enumerate() {
+            let page = |&row: &usize| step.positions()[row] / PAGE_TOKENS;
+            for row in span.rows.clone() {
+                match self.runs.last_mut() {
+                    Some((span, rows)) if *span == index && page(&rows.start) == page(&row) => rows.end += 1,
+                    _ => self.runs.push((index, row..row + 1)),
+                }
+            }
+        }
+        let runs = self.runs.len();
+        pool.share(shape.heads * runs, |tasks, thread| {
+            let Scratch { queries, totals, .. } = &mut *scratch(thread);
+            for task in tasks {
+                let (span, rows) = &self.runs[task % runs];
+                node.remember(task / runs, &step.spans()[*span], rows.clone(), queries, cast_slice_mut(totals));
+            }
         });
 
         self.bundles.clear();
@@ -163,16 +180,22 @@ impl<S: Simd> Node<'_, S> {
         bundle.queries.clone().map(place)
     }
 
-    fn remember(&self, head: usize, span: &Span, key: &mut [f32]) {
-        let (step, cached) = (self.values.step, self.cache.head(self.op.cache, self.shape, head));
-        let numbers = head * cached.size..(head + 1) * cached.size;
+    fn remember(&self, head: usize, span: &Span, rows: Range<usize>, numbers: &mut [f32], bytes: &mut [u8]) {
+        let (step, size, parts) = (self.values.step, self.shape.head_size, self.cache.head(self.op.cache, head));
+        let numbers = &mut numbers[..size];
         vectorized!(self.s, {
-            for row in span.rows.clone() {
-                let (position, value) = (step.positions()[row], &self.values.row(self.op.value, row)[numbers.clone()]);
-                key.copy_from_slice(&self.values.row(self.op.key, row)[numbers.clone()]);
-                self.rotation.apply(row, key);
-                // SAFETY: this task alone has this head of the span, and the span alone has the page.
-                unsafe { cached.write(self.s, step.page(span, position), position % PAGE_TOKENS, key, value) };
+            for (part, (input, is_key)) in parts.into_iter().zip([(self.op.key, true), (self.op.value, false)]) {
+                let bytes = &mut bytes[..part.format.row_bytes(size)];
+                for row in rows.clone() {
+                    numbers.copy_from_slice(&self.values.row(input, row)[head * size..][..size]);
+                    if is_key {
+                        self.rotation.apply(row, numbers);
+                    }
+                    encode_cached(part.format, numbers, bytes);
+                    let position = step.positions()[row];
+                    // SAFETY: this task alone has this head of the page.
+                    unsafe { part.write(step.page(span, position), position % PAGE_TOKENS, bytes) };
+                }
             }
         });
     }
@@ -183,6 +206,7 @@ impl<S: Simd> Node<'_, S> {
             for ((row, start), query) in self.places(head, bundle).zip(queries.chunks_mut(self.shape.head_size)) {
                 query.copy_from_slice(&self.values.row(self.op.query, row)[start..][..self.shape.head_size]);
                 self.rotation.apply(row, query);
+                spread(self.shape.types.keys, query);
                 // The cache cannot hold a NaN, so the query carries that of its own key or value into the output.
                 let [key, value] = [self.op.key, self.op.value]
                     .map(|input| &self.values.row(input, row)[head * query.len()..][..query.len()]);
@@ -205,7 +229,7 @@ impl<S: Simd> Node<'_, S> {
         partials: &mut [f32],
     ) {
         let (step, size, start) = (self.values.step, self.shape.head_size, chunk * CHUNK_TOKENS);
-        let span = &step.spans()[bundle.span];
+        let (span, [keys, values]) = (&step.spans()[bundle.span], self.cache.head(self.op.cache, head));
         let last = self.visible(span, bundle.queries.end - 1).end - 1;
         let pages: [_; CHUNK_PAGES] = from_fn(|page| step.page(span, last.min(start + page * PAGE_TOKENS)));
         let in_chunk = |position: usize| position.saturating_sub(start).min(CHUNK_TOKENS);
@@ -216,7 +240,8 @@ impl<S: Simd> Node<'_, S> {
                 in_chunk(visible.start)..in_chunk(visible.end)
             });
             let mut pass = Pass {
-                head: self.cache.head(self.op.cache, self.shape, head),
+                keys,
+                values,
                 pages: &pages[..in_chunk(last + 1).div_ceil(PAGE_TOKENS)],
                 queries: &queries[first * size..][..count * size],
                 visible: &visible[..count],
@@ -234,6 +259,7 @@ impl<S: Simd> Node<'_, S> {
                 // SAFETY: each query is in one bundle.
                 let out = unsafe { self.values.output(self.output).part(row * width + start, size) };
                 rows::scale(self.s, total, 1.0 / total[total.len() - LANES + 1], out);
+                spread(self.shape.types.values, out);
             }
         });
     }

@@ -17,7 +17,7 @@ use crate::{
     formats,
     memory::{Buffer, Disjoint},
     packed::Packed,
-    pool::Pool,
+    pool::{Pool, lock},
     rows,
     simd::{LANES, Simd, vectorized},
     tile::PANEL_ROWS,
@@ -88,7 +88,7 @@ impl<S: Simd> Multiplier<S> {
         let layout = |projection: usize| &self.packed.layouts[matmul.projections[projection].weight.0];
         let panels: usize = (0..outputs.len()).map(|output| layout(output).panels).sum();
         pool.share(self.groups.groups.len() * panels, |tasks, thread| {
-            let scratch = &mut **self.scratch[thread].lock().unwrap_or_else(|poison| poison.into_inner());
+            let scratch = &mut **lock(&self.scratch[thread]);
             for task in tasks {
                 let (group, mut panel, mut output) = (&self.groups.groups[task / panels], task % panels, 0);
                 while panel >= layout(output).panels {
@@ -141,7 +141,7 @@ impl<S: Simd> Multiplier<S> {
         }
         let out = Disjoint::new(&mut self.activations);
         pool.share(input.len() / width, |tokens, thread| {
-            let scratch = &mut **self.scratch[thread].lock().unwrap_or_else(|poison| poison.into_inner());
+            let scratch = &mut **lock(&self.scratch[thread]);
             for token in tokens {
                 let mut row = &input[token * width..][..width];
                 if let Some(norm) = &matmul.norm {

@@ -9,14 +9,6 @@ use super::{LANES, Simd};
 #[derive(Clone, Copy)]
 pub struct Avx2(());
 
-impl Avx2 {
-    pub fn detect() -> Option<Self> {
-        let present =
-            is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
-        present.then_some(Self(()))
-    }
-}
-
 /// Defines methods that apply `$body` to each half of their vector arguments. Arguments after `;` pass unchanged.
 macro_rules! halfwise {
     ($($name:ident($($input:ident: $from:ty),* $(; $other:ident: $kind:ty)?) -> $to:ty = $body:expr;)*) => {$(
@@ -65,6 +57,7 @@ impl Simd for Avx2 {
         to_bits(a: F) -> I = _mm256_castps_si256(a);
         with_bits(a: I) -> F = _mm256_castsi256_ps(a);
         word(; value: u32) -> I = _mm256_set1_epi32(value as i32);
+        opaque(a: I) -> I = opaque(a);
         and(a: I, b: I) -> I = _mm256_and_si256(a, b);
         or(a: I, b: I) -> I = _mm256_or_si256(a, b);
         xor(a: I, b: I) -> I = _mm256_xor_si256(a, b);
@@ -82,6 +75,12 @@ impl Simd for Avx2 {
             opaque(_mm256_add_epi32(total, _mm256_madd_epi16(sums, multiplier)));
         fma_in_order(a: F, b: F, c: F) -> F = _mm256_castsi256_ps(opaque(_mm256_castps_si256(_mm256_fmadd_ps(a, b, c))));
         dot_halves(total: I, a: I, b: I) -> I = _mm256_add_epi32(total, _mm256_madd_epi16(a, b));
+    }
+
+    fn detect() -> Option<Self> {
+        let present =
+            is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
+        present.then_some(Self(()))
     }
 
     #[inline(always)]
@@ -136,6 +135,13 @@ impl Simd for Avx2 {
         let [low, high]: [i64; 2] = cast(*values);
         // SAFETY: `self` proves that the processor has the instructions.
         unsafe { [_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(low)), _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(high))] }
+    }
+
+    #[inline(always)]
+    fn load_i8(self, values: &[u8; LANES]) -> I {
+        let [low, high]: [i64; 2] = cast(*values);
+        // SAFETY: `self` proves that the processor has the instructions.
+        unsafe { [_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(low)), _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(high))] }
     }
 
     #[inline(always)]

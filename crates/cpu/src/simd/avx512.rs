@@ -9,16 +9,6 @@ use super::{LANES, Simd};
 #[derive(Clone, Copy)]
 pub struct Avx512(());
 
-impl Avx512 {
-    pub fn detect() -> Option<Self> {
-        let present = is_x86_feature_detected!("avx512f")
-            && is_x86_feature_detected!("avx512bw")
-            && is_x86_feature_detected!("avx512vl")
-            && is_x86_feature_detected!("avx512vnni");
-        present.then_some(Self(()))
-    }
-}
-
 macro_rules! instructions {
     ($($name:ident($($input:ident: $from:ty),*) -> $to:ty = $body:expr;)*) => {$(
         #[inline(always)]
@@ -28,6 +18,14 @@ macro_rules! instructions {
             unsafe { $body }
         }
     )*};
+}
+
+#[target_feature(enable = "avx512f")]
+#[inline]
+fn opaque(mut value: __m512i) -> __m512i {
+    // SAFETY: the assembly is empty.
+    unsafe { std::arch::asm!("/* {0} */", inout(zmm_reg) value, options(nomem, nostack, preserves_flags)) };
+    value
 }
 
 type F = __m512;
@@ -62,6 +60,8 @@ impl Simd for Avx512 {
         load_words(values: &[u32; LANES]) -> I = _mm512_loadu_si512(values.as_ptr().cast());
         load_u16(values: &[u16; LANES]) -> I = _mm512_cvtepu16_epi32(cast(*values));
         load_u8(values: &[u8; LANES]) -> I = _mm512_cvtepu8_epi32(cast(*values));
+        load_i8(values: &[u8; LANES]) -> I = _mm512_cvtepi8_epi32(cast(*values));
+        opaque(a: I) -> I = opaque(a);
         to_i8(a: I) -> [i8; LANES] = cast(_mm512_cvtsepi32_epi8(a));
         and(a: I, b: I) -> I = _mm512_and_si512(a, b);
         or(a: I, b: I) -> I = _mm512_or_si512(a, b);
@@ -74,6 +74,14 @@ impl Simd for Avx512 {
         look_up(a: I, table: [u8; 16]) -> I = _mm512_shuffle_epi8(cast([table; 4]), a);
         dot(sums: I, codes: I, four: I) -> I = _mm512_dpbusd_epi32(sums, codes, four);
         dot_halves(total: I, a: I, b: I) -> I = _mm512_dpwssd_epi32(total, a, b);
+    }
+
+    fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512vl")
+            && is_x86_feature_detected!("avx512vnni");
+        present.then_some(Self(()))
     }
 
     #[inline(always)]

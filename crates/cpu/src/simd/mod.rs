@@ -53,6 +53,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Whether the registers hold 32 such vectors rather than 8.
     const ROOMY: bool;
 
+    fn detect() -> Option<Self>;
     /// See [`vectorized`].
     fn enter<R>(self, body: impl FnOnce() -> R) -> R;
 
@@ -93,6 +94,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn load_words(self, values: &[u32; LANES]) -> Self::I;
     fn load_u16(self, values: &[u16; LANES]) -> Self::I;
     fn load_u8(self, values: &[u8; LANES]) -> Self::I;
+    fn load_i8(self, values: &[u8; LANES]) -> Self::I;
+    /// `a`, with the compiler knowing nothing of it.
+    fn opaque(self, a: Self::I) -> Self::I;
     fn to_words(self, a: Self::I) -> [u32; LANES];
     /// Narrows each lane, with saturation.
     fn to_i8(self, a: Self::I) -> [i8; LANES];

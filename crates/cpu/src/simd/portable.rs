@@ -54,6 +54,19 @@ impl Simd for Portable {
         };
     }
 
+    fn detect() -> Option<Self> {
+        Some(Self)
+    }
+
+    fn opaque(self, a: Self::I) -> Self::I {
+        std::hint::black_box(a)
+    }
+
+    #[inline(never)]
+    fn load_i8(self, values: &[u8; LANES]) -> Self::I {
+        values.map(|byte| byte as i8 as u32)
+    }
+
     #[inline(never)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
         body()

@@ -1,6 +1,6 @@
 //! The cases: every op, every weight format, and sizes that fit no vector or tile.
 
-use ingle_graph::{Norm, Rope, RopeLayout, Value};
+use ingle_graph::{CacheTypes, Norm, Rope, RopeLayout, Value};
 use ingle_quant::Format;
 
 use super::{
@@ -29,6 +29,8 @@ pub fn all() -> Vec<Case> {
     cases.extend([64, 80, 96, 112, 128, 256, 6, 100].map(|head_size| attention([2, 2, head_size], 37, None)));
     cases.extend([1, 3, 4, 5, 7, 32].map(|group| attention([1, group, 64], 21, None)));
     cases.extend([None, Some(1), Some(20), Some(270)].map(|window| attention([2, 3, 16], 530, window)));
+    let pairs = CacheTypes::FORMATS.into_iter().zip([Format::Q4_0, Format::F16, Format::Q8_0]);
+    cases.extend(pairs.flat_map(|(keys, values)| [32, 96, 128].map(|size| cached(CacheTypes { keys, values }, size))));
     cases
 }
 
@@ -151,4 +153,14 @@ fn attention([heads, group, head_size]: [usize; 3], tokens: usize, window: Optio
             inputs.graph.attention([query, key, value], head_size, 1.0 / (head_size as f32).sqrt(), window)
         },
     )
+}
+
+/// Without RoPE, every back end encodes the very same numbers.
+fn cached(types: CacheTypes, head_size: usize) -> Case {
+    let name = format!("attention to {} keys and {} values of {head_size}", types.keys, types.values);
+    let case = case(name, 83, 10.0 * EXACT, |inputs| {
+        let heads = [2, 2, 2].map(|count| inputs.floats(count * head_size, 2.5));
+        inputs.graph.attention(heads, head_size, 1.0 / (head_size as f32).sqrt(), None)
+    });
+    Case { graph: case.graph.with_cache(types).expect("the heads are whole blocks"), ..case }
 }

@@ -8,7 +8,7 @@ mod inputs;
 
 use std::thread;
 
-use ingle_graph::{Backend, Graph, Limits, PAGE_TOKENS, Reference, Step};
+use ingle_graph::{Backend, Error, Graph, Limits, PAGE_TOKENS, Reference, Step};
 
 /// A graph, and how many tokens to feed it.
 struct Case {
@@ -53,9 +53,11 @@ fn check(backend: &dyn Backend, case: &Case, expected: &[f32]) -> Result<Vec<u32
     if found.len() != expected.len() || !(allowed.is_normal() || case.tolerance == 0.0) {
         return Err(format!("{} values for {}, to be within {allowed}", found.len(), expected.len()));
     }
-    let is_close = |&index: &usize| (found[index] - expected[index]).abs() <= allowed;
-    if let Some(index) = (0..found.len()).find(|index| !is_close(index)) {
-        return Err(format!("value {index} is {}, but should be {} ± {allowed}", found[index], expected[index]));
+    compare(&found, expected, allowed)?;
+    if !case.graph.caches.is_empty() {
+        let last = handed_over(backend, case).map_err(|error| error.to_string())?;
+        compare(&last, &expected[expected.len() - last.len()..], allowed)
+            .map_err(|fault| format!("on the reference's saved pages, {fault}"))?;
     }
     let (found, fused) = (bits(found), case.graph.clone().fused());
     for (pieces, neighbour) in [(&[case.tokens][..], false), (&[1, 2, 3, 1, 5, 13, 8], true)] {
@@ -64,6 +66,40 @@ fn check(backend: &dyn Backend, case: &Case, expected: &[f32]) -> Result<Vec<u32
         }
     }
     Ok(found)
+}
+
+fn compare(found: &[f32], expected: &[f32], allowed: f32) -> Result<(), String> {
+    let is_close = |&index: &usize| (found[index] - expected[index]).abs() <= allowed;
+    match (0..found.len()).find(|index| !is_close(index)) {
+        Some(index) => Err(format!("value {index} is {}, but should be {} ± {allowed}", found[index], expected[index])),
+        None => Ok(()),
+    }
+}
+
+fn token_ids(tokens: usize) -> Vec<u32> {
+    (0..tokens).map(|position| (position * 7 % inputs::VOCABULARY) as u32).collect()
+}
+
+/// The last token's result, when the reference ran the others and their pages were saved, loaded, copied, and saved
+/// and loaded again.
+fn handed_over(backend: &dyn Backend, case: &Case) -> Result<Vec<f32>, Error> {
+    let (limits, ids, last) = (Limits { tokens: case.tokens, outputs: 1 }, token_ids(case.tokens), case.tokens - 1);
+    let (mut first, mut second) = (Reference.compile(&case.graph, limits)?, backend.compile(&case.graph, limits)?);
+    let pages: Vec<u32> = (0..case.tokens.div_ceil(PAGE_TOKENS) as u32).collect();
+    let (mut step, spare) = (Step::default(), pages.len() as u32);
+    step.push(&ids[..last], 0, &pages, 0);
+    first.run(&step)?;
+    for &page in &pages {
+        let (mut saved, mut again) = (vec![0; first.page_bytes()], vec![0; second.page_bytes()]);
+        first.save_page(page, &mut saved);
+        second.load_page(spare, &saved)?;
+        second.copy_page(spare, spare + 1)?;
+        second.save_page(spare + 1, &mut again);
+        second.load_page(page, &again)?;
+    }
+    step.clear();
+    step.push(&ids[last..], last, &pages, 1);
+    Ok(second.run(&step)?.to_vec())
 }
 
 /// The results of `tokens` tokens, fed in steps whose sizes cycle through `pieces`.
@@ -79,7 +115,7 @@ fn feed(
     // The two sequences' pages alternate, and run backwards.
     let pages =
         [0, 1].map(|own| (0..tokens.div_ceil(PAGE_TOKENS) as u32).rev().map(|page| 2 * page + own).collect::<Vec<_>>());
-    let ids: Vec<u32> = (0..tokens).map(|position| (position * 7 % inputs::VOCABULARY) as u32).collect();
+    let ids = token_ids(tokens);
     let (mut step, mut results, mut done) = (Step::default(), Vec::new(), 0);
     for (index, &size) in pieces.iter().cycle().enumerate() {
         let size = size.min(tokens - done);
@@ -99,7 +135,7 @@ fn feed(
 
 #[cfg(test)]
 mod tests {
-    use ingle_graph::{Error, Op, Program};
+    use ingle_graph::{Op, Program};
 
     use super::*;
 

@@ -1,0 +1,143 @@
+//! What attention keeps of each token, and how it is rounded.
+
+use half::f16;
+use ingle_quant::Format;
+
+use crate::{Error, Graph, PAGE_TOKENS};
+
+/// How keys and values are stored. Each is one of [`CacheTypes::FORMATS`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CacheTypes {
+    /// The type of the keys.
+    pub keys: Format,
+    /// The type of the values.
+    pub values: Format,
+}
+
+impl CacheTypes {
+    /// The types that a cache may have.
+    pub const FORMATS: [Format; 3] = [Format::F16, Format::Q8_0, Format::Q4_0];
+}
+
+impl Default for CacheTypes {
+    fn default() -> Self {
+        Self { keys: Format::F16, values: Format::F16 }
+    }
+}
+
+/// What one attention layer keeps for each token, in pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CacheShape {
+    /// Key and value heads.
+    pub heads: usize,
+    /// Numbers in a head.
+    pub head_size: usize,
+    /// How they are stored.
+    pub types: CacheTypes,
+}
+
+impl CacheShape {
+    /// The bytes of one token's keys and values.
+    pub fn token_bytes(self) -> usize {
+        self.heads * (self.types.keys.row_bytes(self.head_size) + self.types.values.row_bytes(self.head_size))
+    }
+}
+
+impl Graph {
+    /// The same graph with other types of cache.
+    pub fn with_cache(mut self, types: CacheTypes) -> Result<Self, Error> {
+        for shape in &mut self.caches {
+            for format in [types.keys, types.values] {
+                if !CacheTypes::FORMATS.contains(&format) {
+                    return Err(Error::NoSuchCache(format));
+                } else if !shape.head_size.is_multiple_of(format.block_len()) {
+                    return Err(Error::CacheMisfit { format, head_size: shape.head_size });
+                }
+            }
+            shape.types = types;
+        }
+        Ok(self)
+    }
+
+    /// See [`Program::page_bytes`](crate::Program::page_bytes).
+    pub fn page_bytes(&self) -> usize {
+        PAGE_TOKENS * self.caches.iter().map(|shape| shape.token_bytes()).sum::<usize>()
+    }
+}
+
+/// Spreads a head's few large numbers over all of them, if `format` is quantized, so that they do not take all of a
+/// block's range. It is a Hadamard transform of the longest runs that are a power of two: it keeps dot products, and
+/// undoes itself. Queries go through it with keys, and outputs with values.
+#[inline(always)]
+pub fn spread(format: Format, head: &mut [f32]) {
+    if format.is_float() {
+        return;
+    }
+    let run = 1_usize << head.len().trailing_zeros();
+    for apart in (0..run.ilog2()).map(|power| 1 << power) {
+        for pairs in head.chunks_exact_mut(2 * apart) {
+            let (first, second) = pairs.split_at_mut(apart);
+            first.iter_mut().zip(second).for_each(|(x, y)| (*x, *y) = (*x + *y, *x - *y));
+        }
+    }
+    let factor = 1.0 / (run as f32).sqrt();
+    head.iter_mut().for_each(|number| *number *= factor);
+}
+
+/// Encodes one key or value, changing `head` on the way. What is stored is always finite.
+#[inline(always)]
+pub fn encode_cached(format: Format, head: &mut [f32], out: &mut [u8]) {
+    spread(format, head);
+    let limit = f16::MAX.to_f32_const();
+    head.iter_mut().for_each(|number| *number = if *number > -limit { number.min(limit) } else { -limit });
+    if format != Format::Q4_0 {
+        return format.encode(head, None, out);
+    }
+    // Weights get a search for the best scale, which is too slow here. The furthest number becomes −8.
+    for (block, out) in head.as_chunks::<32>().0.iter().zip(out.as_chunks_mut::<18>().0) {
+        let furthest = block.iter().fold(0.0_f32, |peak, &x| if x.abs() > peak.abs() { x } else { peak });
+        let scale = f16::from_f32(furthest / -8.0);
+        let inverse = if scale.to_f32() == 0.0 { 0.0 } else { 1.0 / scale.to_f32() };
+        let code = |index: usize| ((block[index] * inverse + 8.5) as u8).min(15);
+        out[..2].copy_from_slice(&scale.to_le_bytes());
+        out[2..].iter_mut().zip(0..).for_each(|(byte, index)| *byte = code(index) | code(index + 16) << 4);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spreading_multiplies_each_run_by_sylvesters_matrix() {
+        for column in [0, 5, 31, 77] {
+            let mut head = [0.0; 96];
+            head[column] = 32_f32.sqrt();
+            spread(Format::Q8_0, &mut head);
+            for (row, found) in head.into_iter().enumerate() {
+                let sign = if (row & column & 31).count_ones() % 2 == 0 { 1.0 } else { -1.0 };
+                assert!((found - if row / 32 == column / 32 { sign } else { 0.0 }).abs() < 1e-6);
+            }
+        }
+    }
+
+    #[test]
+    fn what_is_cached_is_near_its_input_and_always_finite() {
+        for (format, allowed) in CacheTypes::FORMATS.into_iter().zip([1e-3, 1e-2, 0.12]) {
+            let through = |mut head: [f32; 64]| {
+                let mut bytes = vec![0; format.row_bytes(64)];
+                encode_cached(format, &mut head, &mut bytes);
+                format.decode(&bytes, &mut head);
+                spread(format, &mut head);
+                head
+            };
+            let head: [f32; 64] = std::array::from_fn(|index| ((index * index) as f32).sin());
+            let squares = |values: &mut dyn Iterator<Item = f32>| values.map(|x| x * x).sum::<f32>().sqrt();
+            let error = squares(&mut head.iter().zip(through(head)).map(|(before, after)| before - after));
+            assert!(error < allowed * squares(&mut head.into_iter()), "{format}: {error}");
+            for odd in [f32::NAN, f32::INFINITY, -1e30, 1e-30, 0.0] {
+                assert!(through([odd; 64]).iter().all(|number| number.is_finite()), "{format}: {odd}");
+            }
+        }
+    }
+}
