@@ -9,6 +9,8 @@ use std::{
 use clap::{ArgAction, Args};
 use ingle::{LoadOptions, Model, ReplyOptions, Sampling};
 use ingle_cpu::MAX_THREADS;
+use ingle_graph::CacheTypes;
+use ingle_quant::Format;
 
 use crate::output::Bars;
 
@@ -89,6 +91,12 @@ pub struct Device {
     /// The same; the smaller of the two counts (-ub)
     #[arg(long, alias = "ub", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 16))]
     ubatch_size: Option<u32>,
+    /// How keys are cached: f16, q8_0 or q4_0 (-ctk)
+    #[arg(long, alias = "ctk", value_name = "TYPE", default_value = "f16", value_parser = cache_type)]
+    cache_type_k: Format,
+    /// How values are cached (-ctv)
+    #[arg(long, alias = "ctv", value_name = "TYPE", default_value = "f16", value_parser = cache_type)]
+    cache_type_v: Format,
     /// Where the model runs; see `ingle devices`
     #[arg(long, alias = "dev", value_parser = ["cpu", "none"], ignore_case = true)]
     device: Option<String>,
@@ -97,7 +105,15 @@ pub struct Device {
     n_gpu_layers: Option<String>,
 }
 
+fn cache_type(text: &str) -> Result<Format, &'static str> {
+    text.parse().ok().filter(|format| CacheTypes::FORMATS.contains(format)).ok_or("it must be f16, q8_0 or q4_0")
+}
+
 impl Device {
+    pub fn cache_types(&self) -> CacheTypes {
+        CacheTypes { keys: self.cache_type_k, values: self.cache_type_v }
+    }
+
     pub fn batch(&self) -> usize {
         self.ubatch_size.unwrap_or(512).min(self.batch_size.unwrap_or(u32::MAX)) as usize
     }

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, path::Path};
 
-use ingle_graph::{Backend, Graph, Limits, Observer, PAGE_TOKENS, Program, Step};
+use ingle_graph::{Backend, CacheTypes, Graph, Limits, Observer, PAGE_TOKENS, Program, Step};
 use ingle_models::{Model, Source};
 use ingle_text::{EncodeOptions, Tokenizer};
 
@@ -12,7 +12,7 @@ use crate::Error;
 pub const MIN_CHUNK: usize = 3;
 const AS_TEXT: EncodeOptions = EncodeOptions { add_special: true, parse_special: false };
 
-/// Where and in what steps a model runs. None of it changes a result.
+/// Where and in what steps a model runs. Only the cache changes a result.
 #[derive(Clone, Copy)]
 pub struct Machine<'a> {
     /// The device.
@@ -21,6 +21,8 @@ pub struct Machine<'a> {
     pub batch: usize,
     /// Threads for the work on the device's results.
     pub threads: usize,
+    /// How keys and values are stored.
+    pub cache: CacheTypes,
 }
 
 /// A model with its tokenizer, not yet on a device.
@@ -128,7 +130,8 @@ impl Runner {
         if chunks.size > subject.model.context {
             tracing::warn!("The model was trained on {} tokens, and does badly past that many.", subject.model.context);
         }
-        let program = machine.backend.compile(graph, Limits { tokens: batch, outputs: batch.min(wanted.len()) })?;
+        let limits = Limits { tokens: batch, outputs: batch.min(wanted.len()) };
+        let program = machine.backend.compile(&graph.clone().with_cache(machine.cache)?, limits)?;
         let pages = (0..wanted.end.div_ceil(PAGE_TOKENS) as u32).collect();
         Ok(Self { program, chunks, wanted, batch, pages, step: Step::default() })
     }

@@ -65,7 +65,8 @@ impl Bench {
 
     pub fn run(self) -> anyhow::Result<()> {
         let source = Source::open(&self.name.locate()?)?;
-        let (graph, tests, mut out) = (Model::build(&source)?.graph.fused(), self.tests(), io::stdout());
+        let graph = Model::build(&source)?.graph.with_cache(self.device.cache_types())?.fused();
+        let (tests, mut out) = (self.tests(), io::stdout());
         if self.output == Output::Md {
             writeln!(out, "| device     | threads | test               |      tokens a second |")?;
             writeln!(out, "| ---------- | ------: | ------------------ | -------------------: |")?;

@@ -55,7 +55,12 @@ impl Text {
         job: impl FnOnce(Machine, ingle_workshop::Progress) -> Result<T, ingle_workshop::Error>,
     ) -> anyhow::Result<T> {
         let (cpu, start) = (Cpu::new(Some(self.threads.count()))?, Instant::now());
-        let machine = Machine { backend: &cpu, batch: self.device.batch(), threads: cpu.threads() };
+        let machine = Machine {
+            backend: &cpu,
+            batch: self.device.batch(),
+            threads: cpu.threads(),
+            cache: self.device.cache_types(),
+        };
         let result = job(machine, &Bars::default().tokens(task))?;
         let (count, size, seconds) = (chunks.count(), chunks.size(), start.elapsed().as_secs_f64());
         note(format!("[{count} × {size} tokens in {seconds:.1} s, at {:.1}/s]", (count * size) as f64 / seconds));
