@@ -1,0 +1,105 @@
+//! Schemas and regular expressions, followed token by token by llguidance.
+
+use std::fmt::Display;
+
+use ingle_text::Token;
+use llguidance::api::{StopReason, TopLevelGrammar};
+use llguidance::toktrie::{ApproximateTokEnv, SimpleVob, TokEnv};
+use llguidance::{Matcher, ParserFactory};
+
+use crate::{Error, Vocabulary};
+
+/// llguidance compiles by recursion, along chains of references and lists of properties.
+const COMPILER_STACK_BYTES: usize = 256 << 20;
+
+pub fn factory(environment: &TokEnv) -> ParserFactory {
+    let mut factory = ParserFactory::new_simple(environment).expect("llguidance's own patterns compile");
+    factory.quiet().limits_mut().verbose_errors = false;
+    factory
+}
+
+#[derive(Debug)]
+pub struct Grammar {
+    what: &'static str,
+    grammar: TopLevelGrammar,
+}
+
+impl Grammar {
+    /// Takes a first step over plain bytes, so that faults show before there is a model.
+    pub fn new(what: &'static str, grammar: TopLevelGrammar) -> Result<Self, Error> {
+        let grammar = Self { what, grammar };
+        match grammar.start(&factory(&ApproximateTokEnv::single_byte_env()))?.mask() {
+            Ok(_) => Ok(grammar),
+            Err(Error::Stuck) => Err(unusable(what, "no text matches it")),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn start(&self, factory: &ParserFactory) -> Result<Cursor, Error> {
+        let parser = std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES);
+            let thread = thread.spawn_scoped(scope, || factory.create_parser(self.grammar.clone()));
+            let parser = thread.map_err(|error| unusable(self.what, error))?.join();
+            parser.expect("llguidance catches its panics").map_err(|error| unusable(self.what, format!("{error:#}")))
+        })?;
+        Ok(Cursor { what: self.what, matcher: Matcher::new(Ok(parser)) })
+    }
+}
+
+/// Keeps the first line of llguidance's message. The rest is about its own form of the grammar.
+fn unusable(what: &'static str, error: impl Display) -> Error {
+    let message = error.to_string();
+    let cause = if message.contains("coerce_one_of") {
+        "\"oneOf\" is enforced only where its choices differ in type or in a required constant. Use \"anyOf\""
+    } else {
+        message.lines().next().unwrap_or_default()
+    };
+    Error::Unusable { what, cause: cause.to_owned() }
+}
+
+/// A place in a grammar.
+#[derive(Clone)]
+pub struct Cursor {
+    what: &'static str,
+    matcher: Matcher,
+}
+
+impl Cursor {
+    pub fn mask(&mut self) -> Result<SimpleVob, Error> {
+        self.matcher.compute_mask_or_eos().map_err(|error| {
+            let stuck = error.to_string().starts_with(&StopReason::NoExtensionBias.to_string());
+            if stuck { Error::Stuck } else { unusable(self.what, error) }
+        })
+    }
+
+    /// Moves past `bytes`, which are all of `token` if that is given. Stays, and says so, if they do not fit.
+    pub fn advance(&mut self, bytes: &[u8], token: Option<Token>, vocabulary: &Vocabulary) -> Result<bool, Error> {
+        let tokens = match token {
+            _ if bytes.is_empty() => None,
+            Some(token) if vocabulary.text(token) == bytes => Some(vec![token]),
+            _ => vocabulary.spell(bytes),
+        };
+        let Some(tokens) = tokens else { return Ok(false) };
+        let fits = self.matcher.validate_tokens(&tokens).map_err(|error| unusable(self.what, error))? == tokens.len();
+        if fits {
+            self.matcher.consume_tokens(&tokens).map_err(|error| unusable(self.what, error))?;
+        }
+        Ok(fits)
+    }
+
+    pub fn may_end(&mut self) -> bool {
+        self.matcher.is_accepting().unwrap_or(false)
+    }
+
+    /// Whether no text can follow.
+    pub fn at_boundary(&self) -> bool {
+        self.matcher.is_stopped()
+    }
+
+    /// Up to `most` of the bytes that must come next.
+    pub fn forced_bytes(&mut self, most: usize) -> Vec<u8> {
+        let mut bytes = if self.at_boundary() { Vec::new() } else { self.matcher.compute_ff_bytes() };
+        bytes.truncate(most);
+        bytes
+    }
+}

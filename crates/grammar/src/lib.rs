@@ -1,0 +1,21 @@
+//! Constraints on generated text: GBNF grammars, JSON Schemas and regular expressions.
+//!
+//! A [`Constraint`] is read without a model. A [`Vocabulary`] is built once for each model. A [`Matcher`] joins the two
+//! for one sequence, and says which tokens may come next.
+
+mod constraint;
+mod cursor;
+mod error;
+mod gbnf;
+mod guidance;
+mod matcher;
+mod regex;
+mod schema;
+mod source;
+mod trigger;
+mod vocabulary;
+
+pub use constraint::Constraint;
+pub use error::Error;
+pub use matcher::Matcher;
+pub use vocabulary::Vocabulary;

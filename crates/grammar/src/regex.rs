@@ -1,0 +1,67 @@
+//! Checks regular expressions, and puts them in the form that llguidance reads.
+
+use llguidance::api::TopLevelGrammar;
+use llguidance::regex_to_lark;
+use regex_syntax::ast::{self, AssertionKind, Ast, RepetitionKind, RepetitionRange, Visitor};
+use regex_syntax::hir::translate::Translator;
+
+use crate::source::{self, MAX_DEPTH, MAX_REPEAT};
+use crate::{Error, guidance};
+
+const WHAT: &str = "regular expression";
+
+/// A byte offset and what is wrong there.
+pub type Fault = (usize, String);
+
+pub fn compile(pattern: &str) -> Result<guidance::Grammar, Error> {
+    let pattern = source::clean(WHAT, pattern)?;
+    check(&pattern).map_err(|(offset, cause)| Error::at(WHAT, &pattern, offset, cause))?;
+    // `\d` and `\w` are ASCII, as in a schema.
+    let lines: Vec<_> = pattern.split('\n').map(|line| regex_to_lark(line, "dw")).collect();
+    let parsed = regex_syntax::parse(&lines.join("\n"));
+    let parsed = parsed.map_err(|error| Error::Unusable { what: WHAT, cause: error.to_string() })?;
+    // Printing drops flags and comments. To llguidance, a group named `stop` would be a look-ahead.
+    let plain = parsed.to_string().replace("(?P<stop>", "(?:");
+    guidance::Grammar::new(WHAT, TopLevelGrammar::from_regex(&format!("(?:{plain})")))
+}
+
+pub fn check(pattern: &str) -> Result<(), Fault> {
+    let parsed = ast::parse::ParserBuilder::new().nest_limit(MAX_DEPTH).build().parse(pattern);
+    let parsed = parsed.map_err(|error| match error.kind() {
+        ast::ErrorKind::NestLimitExceeded(_) => {
+            (error.span().start.offset, format!("it nests deeper than the limit of {MAX_DEPTH}"))
+        }
+        kind => (error.span().start.offset, kind.to_string()),
+    })?;
+    ast::visit(&parsed, Enforceable)?;
+    let translated = Translator::new().translate(pattern, &parsed);
+    translated.map(drop).map_err(|error| (error.span().start.offset, error.kind().to_string()))
+}
+
+struct Enforceable;
+
+impl Visitor for Enforceable {
+    type Output = ();
+    type Err = Fault;
+
+    fn visit_pre(&mut self, node: &Ast) -> Result<(), Fault> {
+        use AssertionKind::{EndLine, EndText, StartLine, StartText};
+        use RepetitionRange::{AtLeast, Bounded, Exactly};
+        match node {
+            Ast::Assertion(assertion) if !matches!(assertion.kind, StartLine | EndLine | StartText | EndText) => {
+                Err((assertion.span.start.offset, "word boundaries are not supported".to_owned()))
+            }
+            Ast::Repetition(repeat) => match repeat.op.kind {
+                RepetitionKind::Range(Exactly(count) | AtLeast(count) | Bounded(_, count)) if count > MAX_REPEAT => {
+                    Err((repeat.op.span.start.offset, format!("the repeat count is over the limit of {MAX_REPEAT}")))
+                }
+                _ => Ok(()),
+            },
+            _ => Ok(()),
+        }
+    }
+
+    fn finish(self) -> Result<(), Fault> {
+        Ok(())
+    }
+}
