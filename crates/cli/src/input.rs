@@ -58,7 +58,7 @@ fn decode(bytes: &[u8], name: &str) -> anyhow::Result<String> {
 }
 
 /// A backslash that starts no known escape stays.
-fn unescape(text: &str) -> String {
+pub fn unescape(text: &str) -> String {
     let (mut rest, mut bytes) = (text.as_bytes(), Vec::new());
     let digit = |digit: &u8| char::from(*digit).to_digit(16).map(|value| value as u8);
     while let Some(&first) = rest.first() {

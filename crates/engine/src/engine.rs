@@ -191,7 +191,7 @@ impl Engine {
         }
         let prompt = std::mem::take(&mut request.prompt);
         let generation = Generation {
-            sampler: Sampler::new(request.sampling.clone()),
+            sampler: Sampler::new(request.sampling.clone(), &self.decoder.tokenizer),
             stream: TextStream::default(),
             stops: Stops::new(std::mem::take(&mut request.stops)),
             usage: Usage { prompt_tokens: prompt.len(), ..Usage::default() },

@@ -3,10 +3,10 @@
 mod engine;
 mod pages;
 mod random;
-mod sampler;
+pub mod sampler;
 mod scheduler;
 mod stops;
 
 pub use engine::{Capacity, Ending, Engine, Error, Event, Request, Shorten, Usage, keeping};
 pub use random::Random;
-pub use sampler::Sampling;
+pub use sampler::{Sampling, Stage};

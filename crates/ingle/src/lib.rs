@@ -17,7 +17,7 @@ mod trace;
 
 pub use chat::Chat;
 pub use error::Error;
-pub use ingle_engine::{Ending, Sampling, Usage};
+pub use ingle_engine::{Ending, Sampling, Stage, Usage};
 pub use locate::{Progress, locate, locate_original, pull};
 pub use model::{LoadOptions, Model};
 pub use reply::{Canceller, Event, Reply, ReplyOptions};

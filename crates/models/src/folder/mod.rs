@@ -1,16 +1,17 @@
 //! A Hugging Face folder as a [`Source`].
 
 mod config;
+mod generation;
 mod names;
 mod safetensors;
 
 use std::path::Path;
 
-use config::{Config, read_json};
+pub use config::{Config, read_json};
 use ingle_gguf::{Metadata, Tensor, TensorInfo, Value};
 use ingle_quant::Format;
-use names::Rename;
-pub use names::View;
+pub use names::{Names, Rename, View};
+pub use safetensors::read_file as read_safetensors;
 
 use crate::{Error, Fault, Source, Stored, architectures};
 
@@ -21,7 +22,6 @@ pub struct Import<'a> {
     /// Whether the embeddings are also the output layer.
     tied: bool,
     metadata: Metadata,
-    table: Vec<Rename>,
     computed: Vec<Stored>,
 }
 
@@ -36,7 +36,7 @@ impl<'a> Import<'a> {
         }
         let (prefix, metadata) = (architecture.name, Metadata::default());
         let tied = config.flag("tie_word_embeddings")?.unwrap_or(false);
-        let mut import = Self { config, prefix, tied, metadata, table: Vec::new(), computed: Vec::new() };
+        let mut import = Self { config, prefix, tied, metadata, computed: Vec::new() };
         import.metadata.set("general.architecture", prefix);
         (architecture.import)(&mut import)?;
         Ok(import)
@@ -52,10 +52,6 @@ impl<'a> Import<'a> {
         keys.iter().try_for_each(|(theirs, ours)| self.config.size(theirs).map(|size| self.set(ours, size)))
     }
 
-    pub fn tensors(&mut self, table: &[Rename]) {
-        self.table.extend(table);
-    }
-
     /// Adds a tensor that GGUF stores and folders do not.
     pub fn add_vector(&mut self, name: &str, values: impl ExactSizeIterator<Item = f32>) {
         let info = TensorInfo { name: name.into(), format: Format::F32, shape: vec![values.len()] };
@@ -65,7 +61,9 @@ impl<'a> Import<'a> {
 
 fn with_import<T>(folder: &Path, then: impl FnOnce(Import) -> Result<T, Error>) -> Result<T, Error> {
     let path = folder.join("config.json");
-    if !path.exists() {
+    if !path.exists() && folder.join("adapter_config.json").exists() {
+        return Err(Fault::IsAdapter.at(folder));
+    } else if !path.exists() {
         return Err(Fault::NotInFolder("config.json").at(folder));
     }
     then(Import::new(Config(&read_json(&path)?)).map_err(|fault| fault.at(&path))?)
@@ -77,10 +75,12 @@ pub fn check_config(folder: &Path) -> Result<(), Error> {
 }
 
 pub fn open(folder: &Path) -> Result<Source, Error> {
-    with_import(folder, |Import { tied, metadata, table, computed: mut tensors, .. }| {
-        tensors.extend(names::rename(safetensors::read(folder)?, &table, tied).map_err(|fault| fault.at(folder))?);
+    with_import(folder, |Import { tied, mut metadata, computed: mut tensors, .. }| {
+        generation::add_sampling(folder, &mut metadata)?;
+        let names = Names::of(&metadata).map_err(|fault| fault.at(folder))?;
+        tensors.extend(names.rename(safetensors::read(folder)?, tied).map_err(|fault| fault.at(folder))?);
         // Without this, the embeddings would stand in for an output layer that was lost.
-        let untied = table.iter().find(|(.., view)| *view == View::Untied && !tied);
+        let untied = names.table.iter().find(|(.., view)| *view == View::Untied && !tied);
         match untied.filter(|(_, ours, _)| tensors.iter().all(|tensor| tensor.weight.name != format!("{ours}.weight")))
         {
             Some((theirs, ..)) => Err(Fault::MissingTensor(format!("{theirs}.weight")).at(folder)),

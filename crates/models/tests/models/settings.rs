@@ -88,3 +88,19 @@ fn any_tensor_is_refused_when_it_is_lost_or_has_another_shape() {
         }
     }
 }
+
+#[test]
+fn a_folders_recommended_sampling_becomes_gguf_keys() {
+    let directory = tempfile::tempdir().unwrap();
+    let folder = Tiny::dense(64).write_folder(directory.path());
+    let recommending = |json: &str| {
+        std::fs::write(folder.join("generation_config.json"), json).unwrap();
+        let keys = ["temp", "top_k", "top_p", "penalty_repeat"].map(|key| format!("general.sampling.{key}"));
+        Source::open(&folder).map(|source| keys.map(|key| source.metadata.optional::<f32>(&key).unwrap()))
+    };
+    let windows = "\u{feff}{\r\n\"temperature\": 0.6, \"top_k\": 20, \"top_p\": null, \"repetition_penalty\": 1.1}\r\n";
+    assert_eq!(recommending(windows).unwrap(), [Some(0.6), Some(20.0), None, Some(1.1)]);
+    assert_eq!(recommending(r#"{"do_sample": false, "temperature": 0.6}"#).unwrap(), [Some(0.0), None, None, None]);
+    let message = recommending(r#"{"top_p": "high"}"#).unwrap_err().to_string();
+    assert!(message.contains("generation_config.json") && message.contains("top_p is \"high\""), "{message}");
+}

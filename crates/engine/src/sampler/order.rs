@@ -1,0 +1,53 @@
+//! The stages of sampling, and their names in llama.cpp.
+
+use std::str::FromStr;
+
+/// A stage of sampling. [`Sampling`](super::Sampling) has the settings of each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the settings say it")]
+pub enum Stage {
+    Penalties,
+    Dry,
+    TopNSigma,
+    TopK,
+    Typical,
+    TopP,
+    MinP,
+    Xtc,
+    Temperature,
+}
+
+/// Each stage with its letter and names, in the default order.
+pub const STAGES: [(Stage, char, &[&str]); 9] = [
+    (Stage::Penalties, 'e', &["penalties"]),
+    (Stage::Dry, 'd', &["dry"]),
+    (Stage::TopNSigma, 's', &["top_n_sigma"]),
+    (Stage::TopK, 'k', &["top_k"]),
+    (Stage::Typical, 'y', &["typ_p", "typ", "typical", "typical_p"]),
+    (Stage::TopP, 'p', &["top_p", "nucleus"]),
+    (Stage::MinP, 'm', &["min_p"]),
+    (Stage::Xtc, 'x', &["xtc"]),
+    (Stage::Temperature, 't', &["temperature", "temp"]),
+];
+
+impl FromStr for Stage {
+    type Err = String;
+
+    /// Reads a name such as `top_k`, or a letter such as `k`.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.trim().to_ascii_lowercase().replace('-', "_");
+        let found = STAGES.iter().find(|(_, letter, names)| names.contains(&&*name) || name.chars().eq([*letter]));
+        found.map(|&(stage, ..)| stage).ok_or_else(|| {
+            let known = STAGES.map(|(_, letter, names)| format!("{} ({letter})", names[0]));
+            format!("\"{text}\" is not a sampler. Choose from {}.", known.join(", "))
+        })
+    }
+}
+
+impl Stage {
+    /// Reads names with `;` or `,` between them.
+    pub fn list(names: &str) -> Result<Vec<Self>, String> {
+        names.split([';', ',']).filter(|name| !name.trim().is_empty()).map(str::parse).collect()
+    }
+}

@@ -1,0 +1,32 @@
+//! The sampling that `generation_config.json` recommends, as GGUF's `general.sampling.*` keys.
+
+use std::path::Path;
+
+use ingle_gguf::Metadata;
+
+use super::config::{Config, read_json};
+use crate::{Error, Fault};
+
+/// The file's name for each number, and GGUF's.
+const NUMBERS: [(&str, &str); 4] =
+    [("temperature", "temp"), ("top_p", "top_p"), ("min_p", "min_p"), ("repetition_penalty", "penalty_repeat")];
+
+pub fn add_sampling(folder: &Path, metadata: &mut Metadata) -> Result<(), Error> {
+    let path = folder.join("generation_config.json");
+    if path.exists() { copy(Config(&read_json(&path)?), metadata).map_err(|fault| fault.at(&path)) } else { Ok(()) }
+}
+
+fn copy(config: Config, metadata: &mut Metadata) -> Result<(), Fault> {
+    for (theirs, ours) in NUMBERS {
+        if let Some(number) = config.optional_number(theirs)? {
+            metadata.set(format!("general.sampling.{ours}"), number as f32);
+        }
+    }
+    if let Some(count) = config.optional_number("top_k")? {
+        metadata.set("general.sampling.top_k", count as i32);
+    }
+    if config.flag("do_sample")? == Some(false) {
+        metadata.set("general.sampling.temp", 0.0_f32);
+    }
+    Ok(())
+}
