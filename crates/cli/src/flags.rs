@@ -7,11 +7,12 @@ use std::{
 };
 
 use clap::{ArgAction, Args};
-use ingle::{LoadOptions, Model, ReplyOptions, Sampling};
+use ingle::{CacheType, LoadOptions, Model};
 use ingle_cpu::MAX_THREADS;
 use ingle_graph::CacheTypes;
 use ingle_quant::Format;
 
+pub use crate::generation::Generation;
 use crate::output::Bars;
 
 /// Bad usage that clap cannot see.
@@ -129,8 +130,31 @@ pub struct Loading {
     /// Threads [default: one for each physical core]
     #[arg(short, long, value_name = "N", allow_negative_numbers = true)]
     threads: Option<i64>,
+    /// A LoRA adapter, as a GGUF file or a PEFT folder; may be given several times, or as a list with commas
+    #[arg(long, value_name = "PATH", action = ArgAction::Append)]
+    lora: Vec<PathBuf>,
+    /// The same, each with a scale
+    #[arg(long, value_name = "PATH:SCALE", action = ArgAction::Append, value_parser = scaled_adapters)]
+    lora_scaled: Vec<Adapters>,
+    /// A smaller model of the same family, which guesses ahead (-md)
+    #[arg(long, aliases = ["md", "spec-draft-model", "hfd", "hf-repo-draft"], value_name = "MODEL")]
+    model_draft: Option<PathBuf>,
     #[command(flatten)]
     device: Device,
+}
+
+type Adapters = Vec<(PathBuf, f32)>;
+
+/// A comma separates paths, unless it is part of one that exists.
+fn listed(path: &Path) -> Vec<PathBuf> {
+    path.to_str().filter(|_| !path.exists()).map_or(vec![path.into()], |list| list.split(',').map(Into::into).collect())
+}
+
+fn scaled_adapters(text: &str) -> Result<Adapters, &'static str> {
+    let scaled = |text: &str| text.rsplit_once(':').and_then(|(path, scale)| Some((path.into(), scale.parse().ok()?)));
+    let whole = scaled(text).filter(|(path, _): &(PathBuf, f32)| path.exists());
+    let adapters = whole.map_or_else(|| text.split(',').map(scaled).collect(), |whole| Some(vec![whole]));
+    adapters.ok_or("it must be a path, a colon and a number, as in adapter.gguf:0.5")
 }
 
 impl Loading {
@@ -139,61 +163,17 @@ impl Loading {
         options.context = positive(self.ctx_size.map(i64::from));
         options.threads = positive(self.threads);
         options.batch = Some(self.device.batch());
-        Ok(Model::load_with(self.name.locate()?, &options)?)
-    }
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Generation")]
-pub struct Generation {
-    /// The most tokens to generate; -1 for no limit
-    #[arg(short, long, alias = "predict", value_name = "N", default_value_t = -1, allow_negative_numbers = true)]
-    n_predict: i64,
-    /// Temperature; 0 always takes the likeliest token
-    #[arg(long, alias = "temperature", value_name = "T", default_value_t = Sampling::default().temperature, allow_negative_numbers = true)]
-    temp: f32,
-    /// Keep this many of the likeliest tokens; 0 keeps all
-    #[arg(long, value_name = "K", default_value_t = Sampling::default().top_k as i64, allow_negative_numbers = true)]
-    top_k: i64,
-    /// Keep the fewest tokens whose probabilities add up to P
-    #[arg(long, value_name = "P", default_value_t = Sampling::default().top_p, value_parser = share)]
-    top_p: f32,
-    /// Drop tokens below P times the likeliest one's probability
-    #[arg(long, value_name = "P", default_value_t = Sampling::default().min_p, value_parser = share)]
-    min_p: f32,
-    /// Make recent tokens less likely; 1 does nothing
-    #[arg(long, value_name = "X", default_value_t = Sampling::default().repeat_penalty)]
-    repeat_penalty: f32,
-    /// How many tokens count as recent; -1 for all
-    #[arg(long, value_name = "N", default_value_t = Sampling::default().repeat_last_n as i64, allow_negative_numbers = true)]
-    repeat_last_n: i64,
-    /// The same seed gives the same text; -1 draws one
-    #[arg(short, long, default_value_t = -1, allow_negative_numbers = true)]
-    seed: i64,
-    /// End at this text, and leave it out; may be given several times
-    #[arg(long, value_name = "TEXT", action = ArgAction::Append, allow_hyphen_values = true)]
-    stop: Vec<String>,
-    /// Keep the model from ending its turn
-    #[arg(long)]
-    ignore_eos: bool,
-}
-
-fn share(text: &str) -> Result<f32, &'static str> {
-    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("it must be a number from 0 to 1")
-}
-
-impl Generation {
-    pub fn options(&self, prompt: &crate::input::Prompt) -> ReplyOptions {
-        let mut options = ReplyOptions::default();
-        options.max_tokens = self.n_predict.try_into().ok();
-        options.stop = self.stop.iter().map(|stop| prompt.unescaped(stop)).collect();
-        options.ignore_eos = self.ignore_eos;
-        let sampling = &mut options.sampling;
-        (sampling.temperature, sampling.top_p, sampling.min_p) = (self.temp, self.top_p, self.min_p);
-        sampling.top_k = self.top_k.try_into().unwrap_or(0);
-        sampling.repeat_penalty = self.repeat_penalty;
-        sampling.repeat_last_n = self.repeat_last_n.try_into().unwrap_or(usize::MAX);
-        sampling.seed = self.seed.try_into().ok();
-        options
+        let CacheTypes { keys, values } = self.device.cache_types();
+        [options.cache_keys, options.cache_values] = [keys, values].map(|format| match format {
+            Format::Q8_0 => CacheType::Q8_0,
+            Format::Q4_0 => CacheType::Q4_0,
+            _ => CacheType::F16,
+        });
+        let plain = self.lora.iter().flat_map(|list| listed(list)).map(|path| (path, 1.0));
+        options.adapters = plain.chain(self.lora_scaled.concat()).collect();
+        let model = self.name.locate()?;
+        let draft = self.model_draft.as_ref().map(|name| ingle::locate(name, &Bars::default().hub()));
+        options.draft = draft.transpose()?;
+        Ok(Model::load_with(model, &options)?)
     }
 }

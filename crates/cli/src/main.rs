@@ -2,8 +2,10 @@
 
 mod commands;
 mod flags;
+mod generation;
 mod input;
 mod output;
+mod sampling;
 mod spelling;
 
 use std::{io, process::ExitCode};

@@ -7,7 +7,8 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
-use ingle::{Ending, Event, Reply, Usage};
+use ingle::{Ending, Event, Reply, Scored, Tokenizer, Usage};
+use serde_json::json;
 
 const BYTES: &str = "{decimal_bytes} of {decimal_total_bytes}";
 
@@ -50,8 +51,11 @@ impl Bars {
 }
 
 /// Prints a reply as it comes, then its timings. Unless `exact`, stdout ends in a line break.
+///
+/// If its tokens have log probabilities, a line of JSON for each takes the place of the text.
 pub fn stream(mut reply: Reply, exact: bool) -> anyhow::Result<()> {
-    let (mut out, mut mid_line) = (io::stdout(), false);
+    let (mut out, mut mid_line, mut is_scored) = (io::stdout(), false, false);
+    let tokenizer = reply.tokenizer().clone();
     let end_line = |mid_line: &mut bool| match std::mem::take(mid_line) {
         true if !exact => writeln!(io::stdout()),
         true if io::stdout().is_terminal() => writeln!(io::stderr()),
@@ -59,6 +63,12 @@ pub fn stream(mut reply: Reply, exact: bool) -> anyhow::Result<()> {
     };
     for event in &mut reply {
         match event {
+            Ok(Event::PromptToken(scored)) => writeln!(out, "{}", scored_line(&scored, true, &tokenizer))?,
+            Ok(Event::Token(scored)) => {
+                writeln!(out, "{}", scored_line(&scored, false, &tokenizer))?;
+                is_scored = true;
+            }
+            Ok(Event::Text(_)) if is_scored => {}
             Ok(Event::Text(text)) => {
                 out.write_all(text.as_bytes()).and_then(|()| out.flush())?;
                 mid_line = !text.ends_with('\n');
@@ -82,14 +92,31 @@ pub fn stream(mut reply: Reply, exact: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn scored_line(scored: &Scored, in_prompt: bool, tokenizer: &Tokenizer) -> serde_json::Value {
+    let entry = |&(token, logprob): &(u32, f32)| {
+        // By way of its shortest text, so that widening it adds no digits.
+        let logprob = logprob.to_string().parse::<f64>().ok();
+        json!({"token": token, "text": String::from_utf8_lossy(tokenizer.piece(token)), "logprob": logprob})
+    };
+    let mut line = entry(&(scored.token, scored.logprob));
+    (line["prompt"], line["top"]) = (in_prompt.into(), scored.top.iter().map(entry).collect());
+    line
+}
+
 fn timings(usage: Usage) -> String {
     let rate = |tokens: usize, time: std::time::Duration| match time.is_zero() {
         true => String::new(),
         false => format!(" at {:.1}/s", tokens as f64 / time.as_secs_f64()),
     };
-    let Usage { prompt_tokens, reused_tokens, generated_tokens, .. } = usage;
+    let Usage { prompt_tokens, reused_tokens, generated_tokens, drafted_tokens, accepted_tokens, .. } = usage;
     let reused = if reused_tokens > 0 { format!(" ({reused_tokens} reused)") } else { String::new() };
     let prompt_rate = rate(prompt_tokens - reused_tokens, usage.prompt_time);
     let reply_rate = rate(generated_tokens.saturating_sub(1), usage.generation_time);
-    format!("[prompt: {prompt_tokens} tokens{reused}{prompt_rate}; reply: {generated_tokens} tokens{reply_rate}]")
+    let guessed = match drafted_tokens {
+        0 => String::new(),
+        _ => format!("; {accepted_tokens} of {drafted_tokens} guessed right"),
+    };
+    format!(
+        "[prompt: {prompt_tokens} tokens{reused}{prompt_rate}; reply: {generated_tokens} tokens{reply_rate}{guessed}]"
+    )
 }

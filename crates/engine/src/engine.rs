@@ -1,286 +1,139 @@
-//! Takes requests, runs steps, and turns logits into events.
+//! Takes requests, and runs steps until they are over.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::{Duration, Instant},
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering},
 };
 
-use ingle_graph::{Limits, Program, Step};
-use ingle_text::{TextStream, Token, Tokenizer};
+use ingle_text::Tokenizer;
 
 use crate::{
-    Sampling,
-    sampler::Sampler,
-    scheduler::{Scheduler, Sequence},
-    stops::Stops,
+    Capacity, Compiled, Ending, Event, Request, Usage,
+    choice::Choices,
+    generation::{Generation, Seat},
+    runner::Runner,
+    speculation::{Costs, Drafter, Means},
 };
-
-/// Why a request was refused, or failed on the way.
-#[derive(Clone, Debug, thiserror::Error)]
-#[expect(missing_docs, reason = "the messages say it")]
-pub enum Error {
-    #[error("The prompt has {tokens} tokens, but the context holds {context}. Shorten it, or raise the context size.")]
-    PromptTooLong { tokens: usize, context: usize },
-    #[error("The prompt is empty, and this model has no token to start from. Give it some text.")]
-    EmptyPrompt,
-    #[error(
-        "The prompt has the token {token}, but the model knows only {vocabulary}. Its tokenizer is another model's."
-    )]
-    UnknownToken { token: Token, vocabulary: usize },
-    #[error("The {name} is {value}, but must be {expected}.")]
-    BadSetting { name: &'static str, value: f32, expected: &'static str },
-    #[error("The model's output is not a number. Its file is probably damaged: download or convert it again.")]
-    NotANumber,
-    #[error(transparent)]
-    Device(Arc<ingle_graph::Error>),
-}
-
-/// How much an engine takes on. Each is at least 1.
-#[derive(Clone, Copy, Debug)]
-pub struct Capacity {
-    /// Tokens in the cache, which all sequences share, and so the most in any one.
-    pub context: usize,
-    /// Tokens in a step.
-    pub batch: usize,
-    /// Sequences that run at once. Others wait.
-    pub sequences: usize,
-}
-
-impl Capacity {
-    /// What the engine's program must be compiled for.
-    pub fn limits(self) -> Limits {
-        Limits { tokens: self.batch, outputs: self.sequences.min(self.batch) }
-    }
-}
-
-/// Why a reply ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Ending {
-    /// The model ended its turn.
-    Finished,
-    /// A stop string came. It is not part of the text.
-    StopString,
-    /// As many tokens as were asked for have come.
-    MaxTokens,
-    /// The context is full.
-    ContextFull,
-    /// The caller stopped it.
-    Cancelled,
-}
-
-/// What a reply has taken so far.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Usage {
-    /// Tokens in the prompt.
-    pub prompt_tokens: usize,
-    /// How many of those were found in the cache.
-    pub reused_tokens: usize,
-    /// Tokens generated, an end-of-turn token included.
-    pub generated_tokens: usize,
-    /// From the request to the first token.
-    pub prompt_time: Duration,
-    /// From the first token to the latest.
-    pub generation_time: Duration,
-}
-
-/// What a request's listener hears: tokens, then one end or one failure.
-#[derive(Debug)]
-pub enum Event {
-    /// A token was generated. The text is whatever that made whole and safe to show, and may be empty.
-    Token(Token, String, Usage),
-    /// Nothing more will come.
-    End(Ending),
-    /// Nothing more will come.
-    Failed(Error),
-}
-
-/// Given all of a sequence's tokens when they outgrow the context, gives fewer to go on from, or nothing to stop.
-pub type Shorten = Box<dyn FnMut(&[Token]) -> Option<Vec<Token>> + Send>;
-
-/// Keeps the first `keep` tokens, and drops the older half of the rest.
-pub fn keeping(keep: usize) -> Shorten {
-    Box::new(move |tokens| {
-        let keep = keep.min(tokens.len().saturating_sub(4));
-        Some([&tokens[..keep], &tokens[keep + (tokens.len() - keep) / 2..]].concat())
-    })
-}
-
-/// Something to generate.
-pub struct Request {
-    /// What to continue.
-    pub prompt: Vec<Token>,
-    /// How to choose tokens.
-    pub sampling: Sampling,
-    /// The most tokens to generate.
-    pub max_tokens: Option<usize>,
-    /// Texts that end the reply.
-    pub stops: Vec<String>,
-    /// Whether end-of-turn tokens are never chosen.
-    pub ignore_end: bool,
-    /// Makes room in a full context.
-    pub shorten: Option<Shorten>,
-    /// Ends the request before the next step, once it is set.
-    pub cancelled: Arc<AtomicBool>,
-    /// Hears the events.
-    pub listener: Box<dyn FnMut(Event) + Send>,
-}
-
-impl Request {
-    /// Checks that an engine with this context and vocabulary can take the request.
-    pub fn check(&self, context: usize, vocabulary: usize) -> Result<(), Error> {
-        if let Some(&token) = self.prompt.iter().find(|&&token| token as usize >= vocabulary) {
-            return Err(Error::UnknownToken { token, vocabulary });
-        }
-        match self.prompt.len() {
-            0 => Err(Error::EmptyPrompt),
-            tokens if tokens > context => Err(Error::PromptTooLong { tokens, context }),
-            _ => self.sampling.check(),
-        }
-    }
-}
-
-/// A request under way.
-struct Generation {
-    request: Request,
-    sampler: Sampler,
-    stream: TextStream,
-    stops: Stops,
-    usage: Usage,
-    submitted: Instant,
-    is_over: bool,
-}
 
 /// A model's program and everything that is running on it.
 pub struct Engine {
-    program: Box<dyn Program>,
-    scheduler: Scheduler<Generation>,
-    step: Step,
-    vocabulary: usize,
-    decoder: Decoder,
-}
-
-/// Turns a row of logits into a sequence's next token.
-struct Decoder {
-    tokenizer: Arc<Tokenizer>,
-    end_tokens: Vec<Token>,
-    context: usize,
-    logits: Vec<f32>,
+    runner: Runner<Seat>,
+    capacity: Capacity,
+    choices: Choices,
+    means: Means,
+    generations: BTreeMap<u64, Generation>,
+    submitted: u64,
 }
 
 impl Engine {
-    /// `program` was compiled for [`Capacity::limits`], and gives `vocabulary` logits for a token.
-    pub fn new(program: Box<dyn Program>, vocabulary: usize, tokenizer: Arc<Tokenizer>, capacity: Capacity) -> Self {
-        // Rows past the tokenizer's last token are padding, and are never chosen.
-        let choices = vocabulary.min(tokenizer.len());
-        let end_tokens = (0..choices as Token).filter(|&token| tokenizer.ends_generation(token)).collect();
-        let decoder = Decoder { tokenizer, end_tokens, context: capacity.context, logits: vec![0.0; choices] };
-        Self { program, scheduler: Scheduler::new(capacity), step: Step::default(), vocabulary, decoder }
+    /// `draft` is a smaller model with the same tokens, which guesses ahead.
+    pub fn new(model: Compiled, draft: Option<Compiled>, tokenizer: Arc<Tokenizer>, capacity: Capacity) -> Self {
+        let choices = Choices::new(tokenizer, model.vocabulary);
+        let means = Means { costs: Costs::default(), drafter: draft.map(|draft| Drafter::new(draft, capacity)) };
+        Self {
+            runner: Runner::new(model, capacity),
+            capacity,
+            choices,
+            means,
+            generations: BTreeMap::new(),
+            submitted: 0,
+        }
     }
 
     /// Queues a request. One that fails [`Request::check`] hears that at once.
     pub fn submit(&mut self, mut request: Request) {
-        if let Err(error) = request.check(self.decoder.context, self.vocabulary) {
+        if let Err(error) = request.check(self.capacity.context, self.runner.model.vocabulary) {
             return (request.listener)(Event::Failed(error));
-        } else if request.max_tokens == Some(0) {
-            return (request.listener)(Event::End(Ending::MaxTokens));
+        } else if request.max_tokens == Some(0) && request.prompt_logprobs.is_none() && request.saved.is_none() {
+            let usage = Usage { prompt_tokens: request.prompt.len(), ..Usage::default() };
+            return (request.listener)(Event::End(Ending::MaxTokens, usage));
         }
-        let prompt = std::mem::take(&mut request.prompt);
-        let generation = Generation {
-            sampler: Sampler::new(request.sampling.clone(), &self.decoder.tokenizer),
-            stream: TextStream::default(),
-            stops: Stops::new(std::mem::take(&mut request.stops)),
-            usage: Usage { prompt_tokens: prompt.len(), ..Usage::default() },
-            submitted: Instant::now(),
-            is_over: false,
-            request,
-        };
-        self.scheduler.add(prompt, generation);
+        self.submitted += 1;
+        let (mut generation, sequence) = Generation::new(request, self.submitted, self.capacity.context, &self.choices);
+        let request = &mut generation.output.request;
+        if let Some(Err(error)) = request.saved.as_mut().map(|saved| saved.restore(sequence.tokens(), &mut self.runner))
+        {
+            return (request.listener)(Event::Failed(error));
+        }
+        self.runner.scheduler.add(sequence);
+        self.generations.insert(self.submitted, generation);
     }
 
     /// Whether every request has ended.
     pub fn is_idle(&self) -> bool {
-        self.scheduler.is_idle()
+        self.generations.is_empty()
     }
 
     /// Runs one step, if there is anything to run.
     pub fn step(&mut self) {
-        for mut generation in self.scheduler.remove(|generation| generation.request.cancelled.load(Ordering::Relaxed)) {
-            (generation.request.listener)(Event::End(Ending::Cancelled));
+        for generation in self.generations.values_mut() {
+            if generation.output.request.cancelled.load(Ordering::Relaxed) {
+                generation.outcome = Some(Ok(Ending::Cancelled));
+            }
         }
+        self.settle();
         if self.is_idle() {
             return;
         }
-        self.scheduler.plan(&mut self.step);
-        match self.program.run(&self.step) {
-            Ok(logits) => {
-                let mut rows = logits.chunks(self.vocabulary);
-                self.scheduler
-                    .advance(|sequence| self.decoder.extend(sequence, rows.next().expect("it was asked for")));
-                self.scheduler.remove(|generation| generation.is_over);
+        self.guess();
+        self.runner.plan();
+        let Self { runner, generations, choices, means, .. } = self;
+        for sequence in runner.scheduler.running() {
+            owner(generations, &sequence.owner).output.usage.drafted_tokens += sequence.guess.len();
+        }
+        let ran = runner.run(|row, logits| owner(generations, row.owner).hear(row, logits, choices));
+        let step = &runner.plan.step;
+        match ran {
+            Ok(time) if step.spans().len() == 1 && step.outputs().len() == step.tokens().len() => {
+                means.costs.learn(step.tokens().len(), time);
             }
-            Err(error) => {
-                let error = Error::Device(Arc::new(error));
-                for mut generation in self.scheduler.remove(|_| true) {
-                    (generation.request.listener)(Event::Failed(error.clone()));
-                }
+            Ok(_) => {}
+            Err(error) => generations.values_mut().for_each(|generation| generation.outcome = Some(Err(error.clone()))),
+        }
+        self.settle();
+    }
+
+    /// Gives each decoding sequence its guess.
+    fn guess(&mut self) {
+        let running = self.runner.scheduler.running();
+        let mut base = running.iter().map(|sequence| sequence.left()).sum();
+        for sequence in running.iter_mut().filter(|sequence| sequence.left() == 1) {
+            if base < self.capacity.batch {
+                let generation = owner(&mut self.generations, &sequence.owner);
+                sequence.guess = generation.guess(sequence.tokens(), base, &mut self.means, &mut self.choices);
+                base += sequence.guess.len();
             }
         }
+    }
+
+    /// Writes the files that are due, swaps sequences for their successors, and ends what is over.
+    fn settle(&mut self) {
+        let Runner { scheduler, model, .. } = &mut self.runner;
+        for sequence in scheduler.running() {
+            let Generation { output, outcome, has_started, .. } = owner(&mut self.generations, &sequence.owner);
+            let Some(saved) = output.request.saved.as_mut().filter(|_| *has_started) else { continue };
+            let is_over = matches!(outcome, Some(Ok(_)));
+            if !matches!(outcome, Some(Err(_)))
+                && let Err(error) = saved.save_if_due(sequence.cached(), is_over, &mut *model.program)
+            {
+                *outcome = Some(Err(error));
+            }
+        }
+        scheduler.sweep(|seat| self.generations[&seat.request].outcome.is_some());
+        self.generations.retain(|_, Generation { output, successors, outcome, .. }| {
+            match outcome.take() {
+                Some(Ok(ending)) => (output.request.listener)(Event::End(ending, output.usage)),
+                Some(Err(error)) => (output.request.listener)(Event::Failed(error)),
+                None => {
+                    successors.drain(..).rev().for_each(|sequence| scheduler.add_first(sequence));
+                    return true;
+                }
+            }
+            false
+        });
     }
 }
 
-impl Decoder {
-    /// Returns whether earlier tokens changed.
-    fn extend(&mut self, sequence: &mut Sequence<Generation>, logits: &[f32]) -> bool {
-        let Generation { request, sampler, stream, stops, usage, submitted, is_over } = &mut sequence.owner;
-        let choices = self.logits.len();
-        self.logits.copy_from_slice(&logits[..choices]);
-        if request.ignore_end {
-            self.end_tokens.iter().for_each(|&token| self.logits[token as usize] = f32::NEG_INFINITY);
-        }
-        let Some(token) = sampler.sample(&mut self.logits, &sequence.tokens) else {
-            *is_over = true;
-            (request.listener)(Event::Failed(Error::NotANumber));
-            return false;
-        };
-        sequence.tokens.push(token);
-        usage.generated_tokens += 1;
-        if usage.generated_tokens == 1 {
-            (usage.prompt_time, usage.reused_tokens) = (submitted.elapsed(), sequence.reused.unwrap_or(0));
-        } else {
-            usage.generation_time = submitted.elapsed() - usage.prompt_time;
-        }
-
-        let is_end = self.tokenizer.ends_generation(token);
-        let bytes = if is_end || self.tokenizer.is_control(token) { &[] } else { self.tokenizer.piece(token) };
-        let (mut text, stopped) = stops.push(&stream.push(bytes));
-        let mut rewritten = false;
-        let ending = if stopped {
-            Some(Ending::StopString)
-        } else if is_end {
-            Some(Ending::Finished)
-        } else if request.max_tokens == Some(usage.generated_tokens) {
-            Some(Ending::MaxTokens)
-        } else if sequence.tokens.len() > self.context {
-            let shorter = request.shorten.as_mut().and_then(|shorten| shorten(&sequence.tokens));
-            let shorter = shorter.filter(|tokens| (1..=self.context).contains(&tokens.len()));
-            rewritten = shorter.map(|tokens| sequence.tokens = tokens).is_some();
-            (!rewritten).then_some(Ending::ContextFull)
-        } else {
-            None
-        };
-        if ending.is_some() && !stopped {
-            text.extend([stops.finish(), stream.finish()]);
-        }
-        (request.listener)(Event::Token(token, text, *usage));
-        if let Some(ending) = ending {
-            *is_over = true;
-            (request.listener)(Event::End(ending));
-        }
-        rewritten
-    }
+fn owner<'a>(generations: &'a mut BTreeMap<u64, Generation>, seat: &Seat) -> &'a mut Generation {
+    generations.get_mut(&seat.request).expect("a request outlives its sequences")
 }

@@ -1,6 +1,6 @@
-//! Hands out the cache's pages, and finds full ones again by the tokens that led up to them.
+//! Hands out the cache's pages, and finds them again by the tokens that led up to them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use ingle_graph::PAGE_TOKENS;
 use ingle_text::Token;
@@ -23,7 +23,21 @@ struct Page {
     idle_since: u64,
 }
 
+/// The partly filled last page of a sequence that has left. It is copied, never shared.
+struct Tail {
+    /// The serial number of the page before, or 0.
+    before: u64,
+    tokens: Vec<Token>,
+    page: PageId,
+    idle_since: u64,
+}
+
+#[derive(Default)]
 pub struct PageTable {
+    /// How many tails are kept.
+    pub most_tails: usize,
+    /// Oldest first.
+    tails: VecDeque<Tail>,
     capacity: usize,
     pages: Vec<Page>,
     empty: Vec<PageId>,
@@ -35,13 +49,13 @@ pub struct PageTable {
 
 impl PageTable {
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, pages: Vec::new(), empty: Vec::new(), full: HashMap::new(), idle: BTreeMap::new(), clock: 0 }
+        Self { capacity, most_tails: 4, ..Self::default() }
     }
 
     /// Lengthens a sequence's `pages` to hold `tokens`, or changes nothing and returns false.
     pub fn reserve(&mut self, pages: &mut Vec<PageId>, tokens: usize) -> bool {
         let needed = tokens.div_ceil(PAGE_TOKENS).saturating_sub(pages.len());
-        let fits = needed <= self.empty.len() + self.idle.len() + self.capacity - self.pages.len();
+        let fits = needed <= self.empty.len() + self.idle.len() + self.tails.len() + self.capacity - self.pages.len();
         if fits {
             pages.extend((0..needed).map(|_| self.allocate()));
         }
@@ -54,7 +68,9 @@ impl PageTable {
                 self.pages.push(Page::default());
                 return self.pages.len() as PageId - 1;
             }
-            self.idle.pop_first().expect("`reserve` counted it").1
+            let oldest = self.idle.first_key_value().map_or(u64::MAX, |(&since, _)| since);
+            let tail = self.tails.pop_front_if(|tail| tail.idle_since < oldest);
+            tail.map_or_else(|| self.idle.pop_first().expect("`reserve` counted it").1, |tail| tail.page)
         });
         if let Some(key) = std::mem::replace(&mut self.pages[id as usize], Page { users: 1, ..Page::default() }).key {
             self.full.remove(&key);
@@ -77,11 +93,32 @@ impl PageTable {
         }
     }
 
+    /// Gives back all of a sequence's pages, which hold `tokens`, and remembers its tail.
+    pub fn retire(&mut self, mut pages: Vec<PageId>, tokens: &[Token]) {
+        let (full, rest) = tokens.as_chunks::<PAGE_TOKENS>();
+        if !rest.is_empty() {
+            self.clock += 1;
+            let (before, page) = (self.serial(&pages[..full.len()]), pages.remove(full.len()));
+            self.tails.push_back(Tail { before, tokens: rest.into(), page, idle_since: self.clock });
+            if self.tails.len() > self.most_tails {
+                pages.extend(self.tails.pop_front().map(|tail| tail.page));
+            }
+        }
+        self.release(&pages);
+    }
+
+    /// The tail after the full pages `before` that starts with the most of `tokens`, and with how many.
+    pub fn find_tail(&self, before: &[PageId], tokens: &[Token]) -> Option<(PageId, usize)> {
+        let tails = self.tails.iter().filter(|tail| tail.before == self.serial(before));
+        let found = tails.map(|tail| (tail.page, common_prefix(&tail.tokens, tokens)));
+        found.filter(|&(_, count)| count > 0).max_by_key(|&(_, count)| count)
+    }
+
     /// Takes a share of the full pages that `tokens` start with.
     pub fn share_prefix(&mut self, tokens: &[Token]) -> Vec<PageId> {
         let mut pages = Vec::new();
         for &tokens in tokens.as_chunks().0 {
-            let Some(id) = self.share(&self.key(&pages, tokens)) else { break };
+            let Some(id) = self.share(&(self.serial(&pages), tokens)) else { break };
             pages.push(id);
         }
         pages
@@ -90,7 +127,7 @@ impl PageTable {
     /// Offers the last of `pages`, which now holds `tokens`, to others. If it has a twin, the twin takes its place.
     pub fn publish(&mut self, pages: &mut [PageId], tokens: [Token; PAGE_TOKENS]) {
         let (last, before) = pages.split_last_mut().expect("there is a page to publish");
-        let key = self.key(before, tokens);
+        let key = (self.serial(before), tokens);
         if let Some(twin) = self.share(&key) {
             return self.release(&[std::mem::replace(last, twin)]);
         }
@@ -100,8 +137,8 @@ impl PageTable {
         (page.key, page.serial) = (Some(key), self.clock);
     }
 
-    fn key(&self, before: &[PageId], tokens: [Token; PAGE_TOKENS]) -> Key {
-        (before.last().map_or(0, |&id| self.pages[id as usize].serial), tokens)
+    fn serial(&self, pages: &[PageId]) -> u64 {
+        pages.last().map_or(0, |&id| self.pages[id as usize].serial)
     }
 
     fn share(&mut self, key: &Key) -> Option<PageId> {
@@ -113,6 +150,11 @@ impl PageTable {
         page.users += 1;
         Some(id)
     }
+}
+
+/// How many tokens two lists start with alike.
+pub fn common_prefix(left: &[Token], right: &[Token]) -> usize {
+    left.iter().zip(right).take_while(|(left, right)| left == right).count()
 }
 
 #[test]

@@ -1,25 +1,111 @@
 //! Decides which tokens go into each step. It knows nothing of models or tensors.
 
-use std::collections::VecDeque;
+#[cfg(test)]
+mod tests;
 
-use ingle_graph::{PAGE_TOKENS, Step};
+use std::{collections::VecDeque, mem::take};
+
+use ingle_graph::{Limits, PAGE_TOKENS, Step};
 use ingle_text::Token;
 
-use crate::{
-    Capacity,
-    pages::{PageId, PageTable},
-};
+use crate::pages::{PageId, PageTable};
 
-/// A request's tokens, and how far the model has got with them.
+/// How much an engine takes on. Each is at least 1.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    /// Tokens in the cache, which all sequences share, and so the most in any one.
+    pub context: usize,
+    /// Tokens in a step.
+    pub batch: usize,
+    /// Sequences that run at once, and rows of logits in a step.
+    pub sequences: usize,
+}
+
+impl Capacity {
+    /// What the engine's program must be compiled for.
+    pub fn limits(self) -> Limits {
+        Limits { tokens: self.batch, outputs: self.sequences.min(self.batch) }
+    }
+}
+
+/// Some tokens, and how far the model has got with them.
 pub struct Sequence<T> {
-    /// The prompt and all that was generated.
-    pub tokens: Vec<Token>,
-    /// How many tokens were found in the cache when it first ran.
-    pub reused: Option<usize>,
     pub owner: T,
+    /// Tokens that may come next. The next plan takes as many as it has room for, and drops the rest.
+    pub guess: Vec<Token>,
+    tokens: Vec<Token>,
+    /// How many tokens were found in the cache when it first ran.
+    reused: Option<usize>,
+    /// The first position whose logits are yet to be heard. It is never before `computed`.
+    wanted: usize,
     computed: usize,
     scheduled: usize,
     pages: Vec<PageId>,
+    /// What [`Scheduler::sweep`] is to do.
+    fate: Option<Next>,
+}
+
+impl<T> Sequence<T> {
+    /// `tokens` are at least one, and no more than the context. Only the last one's logits are heard.
+    pub fn new(tokens: Vec<Token>, owner: T) -> Self {
+        let (wanted, guess, pages) = (tokens.len() - 1, Vec::new(), Vec::new());
+        Self { owner, guess, tokens, reused: None, wanted, computed: 0, scheduled: 0, pages, fate: None }
+    }
+
+    /// Asks for the logits of every token, so none is taken from the cache.
+    pub fn heard_whole(self) -> Self {
+        Self { wanted: 0, ..self }
+    }
+
+    pub fn tokens(&self) -> &[Token] {
+        &self.tokens
+    }
+
+    /// How many tokens are yet to be computed.
+    pub fn left(&self) -> usize {
+        self.tokens.len() - self.computed
+    }
+
+    /// The tokens that have been computed, and their pages.
+    pub fn cached(&self) -> (&[Token], &[PageId]) {
+        (&self.tokens[..self.computed], &self.pages)
+    }
+
+    fn retire(&mut self, table: &mut PageTable) {
+        table.retire(take(&mut self.pages), &self.tokens[..take(&mut self.computed)]);
+    }
+}
+
+/// One row of a step's logits.
+pub struct Row<'a, T> {
+    /// Its place among the step's outputs.
+    pub index: usize,
+    pub owner: &'a T,
+    /// The tokens that led to it.
+    pub history: &'a [Token],
+    /// The token that follows, if the sequence has it already.
+    pub known: Option<Token>,
+    /// The token that was guessed to follow, and computed in this step.
+    pub guessed: Option<Token>,
+    /// How many of the sequence's tokens came from the cache.
+    pub reused: usize,
+}
+
+/// What follows a row.
+pub enum Next {
+    /// This token, which must be the known one if there is one.
+    Token(Token),
+    /// The sequence goes on from these tokens, in place of its own.
+    Restart(Vec<Token>),
+    Stop,
+}
+
+/// What a device has to do next.
+#[derive(Default)]
+pub struct Plan {
+    /// Pages to copy, from and to, in this order and before the step.
+    pub copies: Vec<(PageId, PageId)>,
+    pub step: Step,
 }
 
 pub struct Scheduler<T> {
@@ -40,167 +126,151 @@ impl<T> Scheduler<T> {
         self.running.is_empty() && self.waiting.is_empty()
     }
 
-    /// `tokens` are at least one, and no more than the context.
-    pub fn add(&mut self, tokens: Vec<Token>, owner: T) {
-        self.waiting.push_back(Sequence { tokens, reused: None, owner, computed: 0, scheduled: 0, pages: Vec::new() });
+    pub fn add(&mut self, sequence: Sequence<T>) {
+        self.waiting.push_back(sequence);
     }
 
-    /// Takes out the sequences whose owners `pick` chooses. Their full pages stay to be found again.
-    pub fn remove(&mut self, pick: impl Fn(&T) -> bool) -> Vec<T> {
-        let mut removed: Vec<_> = self.running.extract_if(.., |sequence| pick(&sequence.owner)).collect();
-        while let Some(place) = self.waiting.iter().position(|sequence| pick(&sequence.owner)) {
-            removed.extend(self.waiting.remove(place));
+    /// Adds a sequence that takes over from one that was running, and so does not queue.
+    pub fn add_first(&mut self, sequence: Sequence<T>) {
+        self.waiting.push_front(sequence);
+    }
+
+    pub fn running(&mut self) -> &mut [Sequence<T>] {
+        &mut self.running
+    }
+
+    /// Forgets every sequence, and all that the cache holds.
+    pub fn clear(&mut self) {
+        *self = Self::new(self.capacity);
+    }
+
+    /// Makes `tokens` findable in the cache, if there is room. `load` fills each missing page, given its place in the
+    /// sequence and its id.
+    pub fn restore<E>(
+        &mut self,
+        tokens: &[Token],
+        mut load: impl FnMut(usize, PageId) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut pages = self.table.share_prefix(tokens);
+        let (shared, fits) = (pages.len(), self.table.reserve(&mut pages, tokens.len()));
+        let loaded = (shared..pages.len()).try_for_each(|place| load(place, pages[place]));
+        let held = if fits && loaded.is_ok() { tokens } else { &tokens[..shared * PAGE_TOKENS] };
+        for (place, &page) in held.as_chunks().0.iter().enumerate().skip(shared) {
+            self.table.publish(&mut pages[..=place], page);
         }
-        removed.iter().for_each(|sequence| self.table.release(&sequence.pages));
-        removed.into_iter().map(|sequence| sequence.owner).collect()
+        self.table.retire(pages, held);
+        loaded
     }
 
-    /// Fills `step` with a token of every sequence that is decoding, and prompt chunks for the rest of the budget.
-    pub fn plan(&mut self, step: &mut Step) {
+    /// Plans a token of every sequence that is decoding, and guesses and prompt chunks for the rest of the budget.
+    pub fn plan(&mut self, plan: &mut Plan) {
         let mut next = 0;
         while let Some(sequence) = self.running.get_mut(next) {
             if self.table.reserve(&mut sequence.pages, sequence.tokens.len()) {
                 next += 1;
             } else if let Some(mut newest) = self.running.pop() {
-                self.table.release(&std::mem::take(&mut newest.pages));
+                newest.retire(&mut self.table);
+                newest.guess.clear();
                 self.waiting.push_front(newest);
             }
         }
-        while self.running.len() < self.capacity.limits().outputs && self.admit() {}
+        plan.copies.clear();
+        plan.step.clear();
+        let Limits { tokens, outputs } = self.capacity.limits();
+        while self.running.len() < outputs && self.admit(&mut plan.copies) {}
+        // Each beam of a search leaves a tail, which its successors need.
+        self.table.most_tails = self.table.most_tails.max(self.running.len() + 2);
 
-        step.clear();
-        let left = |sequence: &Sequence<T>| sequence.tokens.len() - sequence.computed;
-        let mut spare = self.capacity.batch - self.running.iter().filter(|sequence| left(sequence) == 1).count();
+        let mut spare_tokens = tokens - self.running.iter().filter(|sequence| sequence.left() == 1).count();
+        let mut spare_rows = outputs - self.running.len();
         for sequence in &mut self.running {
-            let left = left(sequence);
-            sequence.scheduled = if left == 1 { 1 } else { left.min(spare) };
-            spare -= if left == 1 { 0 } else { sequence.scheduled };
+            let (length, left) = (sequence.tokens.len(), sequence.left());
+            spare_tokens += usize::from(left == 1);
+            let unheard = sequence.wanted - sequence.computed;
+            let room = spare_tokens.min(unheard + 1 + spare_rows).min(self.capacity.context - sequence.computed);
+            sequence.guess.truncate(room.saturating_sub(left));
+            while !self.table.reserve(&mut sequence.pages, length + sequence.guess.len()) {
+                sequence.guess.pop();
+            }
+            sequence.scheduled = room.min(left + sequence.guess.len());
+            let rows = sequence.scheduled.saturating_sub(unheard);
+            spare_tokens -= sequence.scheduled;
+            spare_rows -= rows.saturating_sub(1);
             if sequence.scheduled > 0 {
+                sequence.tokens.extend(&sequence.guess);
                 let tokens = &sequence.tokens[sequence.computed..][..sequence.scheduled];
-                step.push(tokens, sequence.computed, &sequence.pages, usize::from(sequence.scheduled == left));
+                plan.step.push(tokens, sequence.computed, &sequence.pages, rows);
+                sequence.tokens.truncate(length);
             }
         }
     }
 
     /// Starts the first waiting sequence, if there are pages for all its tokens.
-    fn admit(&mut self) -> bool {
+    fn admit(&mut self, copies: &mut Vec<(PageId, PageId)>) -> bool {
         let Some(mut sequence) = self.waiting.pop_front() else { return false };
-        // The last token is always computed, because its logits are not kept.
-        sequence.pages = self.table.share_prefix(&sequence.tokens[..sequence.tokens.len() - 1]);
-        sequence.computed = sequence.pages.len() * PAGE_TOKENS;
+        // A token whose logits are wanted is always computed, because logits are not kept.
+        let reusable = &sequence.tokens[..sequence.wanted];
+        sequence.pages = self.table.share_prefix(reusable);
+        let shared = sequence.pages.len();
+        let tail = self.table.find_tail(&sequence.pages, &reusable[shared * PAGE_TOKENS..]);
         if !self.table.reserve(&mut sequence.pages, sequence.tokens.len()) {
-            self.table.release(&std::mem::take(&mut sequence.pages));
+            self.table.release(&take(&mut sequence.pages));
             self.waiting.push_front(sequence);
             return false;
         }
+        // Even if `reserve` has just handed the tail's page out, nothing is written to it before this copy.
+        copies.extend(tail.map(|(page, _)| (page, sequence.pages[shared])).filter(|(from, to)| from != to));
+        sequence.computed = shared * PAGE_TOKENS + tail.map_or(0, |(_, count)| count);
         sequence.reused.get_or_insert(sequence.computed);
         self.running.push(sequence);
         true
     }
 
-    /// Records that the planned step has run, and calls `extend` for each of its outputs in order.
-    ///
-    /// `extend` adds a token, or has the sequence removed before the next plan. If it also changed earlier tokens,
-    /// it returns true and the sequence is computed afresh.
-    pub fn advance(&mut self, mut extend: impl FnMut(&mut Sequence<T>) -> bool) {
-        let mut rewritten = Vec::new();
-        for (place, sequence) in self.running.iter_mut().enumerate().filter(|(_, sequence)| sequence.scheduled > 0) {
-            let before = sequence.computed;
-            sequence.computed += std::mem::take(&mut sequence.scheduled);
+    /// Records that the planned step has run, and has its rows heard in order. The rows after a wrong guess are not.
+    pub fn advance(&mut self, mut hear: impl FnMut(Row<T>) -> Next) {
+        let mut first_row = 0;
+        for sequence in self.running.iter_mut().filter(|sequence| sequence.scheduled > 0) {
+            let (before, end) = (sequence.computed, sequence.computed + take(&mut sequence.scheduled));
+            let (positions, mut guess) = (sequence.wanted..end, take(&mut sequence.guess).into_iter());
+            sequence.computed = end.min(sequence.tokens.len());
+            for (index, position) in (first_row..).zip(positions.clone()) {
+                let (history, known) = (&sequence.tokens[..=position], sequence.tokens.get(position + 1).copied());
+                let (guessed, reused) = (known.map_or_else(|| guess.next(), |_| None), sequence.reused.unwrap_or(0));
+                sequence.wanted += 1;
+                match hear(Row { index, owner: &sequence.owner, history, known, guessed, reused }) {
+                    Next::Token(_) if known.is_some() => {}
+                    Next::Token(token) => {
+                        sequence.tokens.push(token);
+                        if guessed != Some(token) {
+                            break;
+                        }
+                        sequence.computed += 1;
+                    }
+                    fate => {
+                        sequence.fate = Some(fate);
+                        break;
+                    }
+                }
+            }
+            first_row += positions.len();
             for page in before / PAGE_TOKENS..sequence.computed / PAGE_TOKENS {
                 self.table.publish(&mut sequence.pages[..=page], sequence.tokens.as_chunks().0[page]);
             }
-            if sequence.computed == sequence.tokens.len() && extend(sequence) {
-                rewritten.push(place);
-            }
-        }
-        for place in rewritten.into_iter().rev() {
-            let mut sequence = self.running.remove(place);
-            self.table.release(&std::mem::take(&mut sequence.pages));
-            self.waiting.push_front(sequence);
+            let needed = sequence.tokens.len().div_ceil(PAGE_TOKENS).min(sequence.pages.len());
+            self.table.release(&sequence.pages.split_off(needed));
         }
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use std::collections::HashMap;
-
-    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
-
-    use super::*;
-
-    /// Stands in for a model: checks that each token finds its own history in its pages, and gives that history.
-    fn run(step: &Step, cache: &mut HashMap<(usize, usize), Token>) -> Vec<Vec<Token>> {
-        let mut histories = Vec::new();
-        for span in step.spans() {
-            let slot = |position: usize| (step.page(span, position), position % PAGE_TOKENS);
-            cache.extend(span.rows.clone().map(|row| (slot(step.positions()[row]), step.tokens()[row])));
-            let wanted = span.rows.clone().filter(|row| step.outputs().contains(row));
-            histories.extend(wanted.map(|row| (0..=step.positions()[row]).map(|at| cache[&slot(at)]).collect()));
-        }
-        histories
-    }
-
-    /// Runs sequences, each owning its final length, to the end. Returns the tokens in each step.
-    fn drain(scheduler: &mut Scheduler<usize>, cache: &mut HashMap<(usize, usize), Token>) -> Vec<usize> {
-        let (mut step, mut sizes) = (Step::default(), Vec::new());
-        while !scheduler.is_idle() {
-            scheduler.plan(&mut step);
-            assert!((1..=scheduler.capacity.batch).contains(&step.tokens().len()));
-            assert!(step.pages_needed() <= scheduler.capacity.context.div_ceil(PAGE_TOKENS));
-            sizes.push(step.tokens().len());
-            let mut histories = run(&step, cache).into_iter();
-            scheduler.advance(|sequence| {
-                assert_eq!(histories.next().as_ref(), Some(&sequence.tokens));
-                match sequence.tokens.len() < sequence.owner {
-                    true => sequence.tokens.push(sequence.tokens.iter().sum::<Token>() % 2),
-                    false => sequence.owner = 0,
-                }
-                false
-            });
-            assert_eq!(histories.next(), None);
-            scheduler.remove(|&length| length == 0);
-        }
-        sizes
-    }
-
-    #[test]
-    fn a_long_prompt_goes_in_chunks_beside_a_decoding_sequence() {
-        let mut scheduler = Scheduler::new(Capacity { context: 256, batch: 8, sequences: 4 });
-        scheduler.add(vec![1; 20], 21);
-        scheduler.add(vec![2], 5);
-        assert_eq!(drain(&mut scheduler, &mut HashMap::new()), [8, 8, 7, 2, 1]);
-    }
-
-    #[test]
-    fn a_later_request_computes_only_what_follows_the_shared_pages() {
-        let mut scheduler = Scheduler::new(Capacity { context: 256, batch: 64, sequences: 4 });
-        let (prompt, cache): (Vec<Token>, _) = ((0..48).collect(), &mut HashMap::new());
-        for (tokens, computed) in [(prompt.clone(), 48), ([&prompt[..40], &[7; 3]].concat(), 11), (prompt.clone(), 16)]
+    /// Follows each [`Self::advance`]. It takes out the sequences that stopped and those whose owners `is_over` picks,
+    /// and queues those that restart. Their pages stay to be found again.
+    pub fn sweep(&mut self, is_over: impl Fn(&T) -> bool) {
+        for mut sequence in self.running.extract_if(.., |sequence| sequence.fate.is_some() || is_over(&sequence.owner))
         {
-            scheduler.add(tokens, 1);
-            assert_eq!(drain(&mut scheduler, cache), [computed]);
-        }
-        scheduler.add(prompt[16..].to_vec(), 1);
-        assert_eq!(drain(&mut scheduler, cache), [32], "the same tokens at other positions are not the same pages");
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-        #[test]
-        fn every_sequence_finishes_and_sees_only_its_own_tokens_when_pages_are_short(
-            batch in 1..40_usize,
-            sequences in 1..6_usize,
-            requests in vec((0..60_usize, vec(0..2_u32, 1..30), 1..=96_usize), 1..10),
-        ) {
-            let mut scheduler = Scheduler::new(Capacity { context: 96, batch, sequences });
-            for (shared, own, length) in requests {
-                scheduler.add([vec![1; shared], own].concat(), length);
+            sequence.retire(&mut self.table);
+            if let Some(Next::Restart(tokens)) = sequence.fate {
+                self.waiting.push_front(Sequence::new(tokens, sequence.owner));
             }
-            drain(&mut scheduler, &mut HashMap::new());
-            prop_assert!(scheduler.table.reserve(&mut Vec::new(), 96), "a page was never given back");
         }
+        self.waiting.retain(|sequence| !is_over(&sequence.owner));
     }
 }

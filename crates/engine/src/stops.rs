@@ -1,15 +1,18 @@
 //! Finds stop strings in text that arrives in pieces.
 
+use std::sync::Arc;
+
 /// Holds back only the text that may yet turn out to start a stop string.
+#[derive(Clone)]
 pub struct Stops {
-    strings: Vec<String>,
+    strings: Arc<[String]>,
     held: String,
 }
 
 impl Stops {
     pub fn new(mut strings: Vec<String>) -> Self {
         strings.retain(|string| !string.is_empty());
-        Self { strings, held: String::new() }
+        Self { strings: strings.into(), held: String::new() }
     }
 
     /// The text that is now safe to show, and whether a stop string follows it.

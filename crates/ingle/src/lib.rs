@@ -8,18 +8,23 @@
 //! would get alone.
 
 mod chat;
+mod constraint;
 mod error;
+mod identity;
 mod locate;
 mod model;
+mod options;
 mod reply;
 mod tokenizer;
 mod trace;
 
 pub use chat::Chat;
+pub use constraint::Constraint;
 pub use error::Error;
-pub use ingle_engine::{Ending, Sampling, Stage, Usage};
+pub use ingle_engine::{Beams, Ending, PromptCache, Sampling, Scored, Speculation, Stage, Usage};
 pub use locate::{Progress, locate, locate_original, pull};
-pub use model::{LoadOptions, Model};
-pub use reply::{Canceller, Event, Reply, ReplyOptions};
+pub use model::Model;
+pub use options::{CacheType, LoadOptions, ReplyOptions};
+pub use reply::{Canceller, Event, Reply};
 pub use tokenizer::Tokenizer;
 pub use trace::{Node, trace};

@@ -2,17 +2,23 @@
 
 use std::{
     path::Path,
-    sync::{Arc, mpsc},
+    sync::{Arc, OnceLock, mpsc},
     thread::{self, JoinHandle},
 };
 
 use ingle_cpu::Cpu;
-use ingle_engine::{Capacity, Engine, Request};
-use ingle_graph::Backend;
-use ingle_models::Source;
+use ingle_engine::{Capacity, Compiled, Engine, Request, Sampling, SavedPrompt};
+use ingle_grammar::{Matcher, Vocabulary};
+use ingle_graph::{Backend, CacheTypes, Graph};
+use ingle_models::{Adapter, Source};
 use ingle_text::ChatTemplate;
 
-use crate::{Chat, Error, Reply, ReplyOptions, Tokenizer, locate};
+use crate::{
+    Chat, Constraint, Error, LoadOptions, Reply, ReplyOptions, Tokenizer,
+    identity::{Fingerprint, check_draft},
+    locate,
+    reply::Order,
+};
 
 /// The longest context that may be asked for.
 const MAX_CONTEXT: usize = 1 << 24;
@@ -21,18 +27,6 @@ const MAX_BATCH: usize = 1 << 16;
 /// Requests that run side by side. Others wait their turn.
 const SEQUENCES: usize = 64;
 pub const ENGINE_STOPPED: &str = "The model's thread has stopped. Load the model again.";
-
-/// How a model is run. None of these changes its output.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct LoadOptions {
-    /// By default, one for each physical core that the process may use.
-    pub threads: Option<usize>,
-    /// Tokens in the context, which takes memory only as it fills. By default, the length that the model was trained on.
-    pub context: Option<usize>,
-    /// The most tokens in one step. By default, 512.
-    pub batch: Option<usize>,
-}
 
 /// A model in memory. Clones share it, and it is unloaded when the last clone, chat and reply are gone.
 #[derive(Clone)]
@@ -44,6 +38,10 @@ pub(crate) struct Loaded {
     pub template: Result<ChatTemplate, String>,
     pub context: usize,
     vocabulary: usize,
+    sampling: Sampling,
+    fingerprint: Fingerprint,
+    /// Built for the first constraint.
+    spellings: OnceLock<Vocabulary>,
     engine: Option<(mpsc::Sender<Request>, JoinHandle<()>)>,
 }
 
@@ -57,8 +55,11 @@ impl Model {
     pub fn load_with(name: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Error> {
         let cpu = Cpu::new(options.threads).map_err(Error::new)?;
         let source = Source::open(&locate(name, &|_| {})?).map_err(Error::new)?;
-        let model = ingle_models::Model::build(&source).map_err(Error::new)?;
+        let adapters = options.adapters.iter().map(|(path, scale)| Adapter::open(path, *scale));
+        let adapters = adapters.collect::<Result<Vec<_>, _>>().map_err(Error::new)?;
+        let model = ingle_models::Model::build_with(&source, &adapters).map_err(Error::new)?;
         let (tokenizer, vocabulary) = (Tokenizer::of(&source)?, model.vocabulary());
+        let draft = options.draft.as_ref().map(|name| draft_graph(name, &tokenizer)).transpose()?;
         let template = match source.path.is_dir() {
             true => ChatTemplate::from_folder(&source.path),
             false => ChatTemplate::from_gguf(&source.metadata),
@@ -73,12 +74,28 @@ impl Model {
         }
         tracing::info!("Running {} on {} with {} threads.", source.path.display(), cpu.isa().name(), cpu.threads());
         let capacity = Capacity { context, batch, sequences: SEQUENCES };
-        let program = cpu.compile(&model.graph.fused(), capacity.limits()).map_err(Error::new)?;
+        let types = CacheTypes { keys: options.cache_keys.format(), values: options.cache_values.format() };
+        let graph = model.graph.with_cache(types).map_err(Error::new)?;
+        let fingerprint = Fingerprint::new(&source, &options.adapters, &graph, types)?;
+        let compile = |graph: Graph| {
+            let vocabulary = graph.width(graph.output);
+            let program = cpu.compile(&graph.fused(), capacity.limits()).map_err(Error::new)?;
+            Ok::<_, Error>(Compiled { program, vocabulary })
+        };
+        let engine = Engine::new(compile(graph)?, draft.map(compile).transpose()?, tokenizer.0.clone(), capacity);
 
-        let (engine, (requests, queue)) =
-            (Engine::new(program, vocabulary, tokenizer.0.clone(), capacity), mpsc::channel());
+        let (requests, queue) = mpsc::channel();
         let thread = thread::Builder::new().name("ingle".into()).spawn(|| serve(engine, queue)).map_err(Error::new)?;
-        Ok(Self(Arc::new(Loaded { tokenizer, template, context, vocabulary, engine: Some((requests, thread)) })))
+        Ok(Self(Arc::new(Loaded {
+            tokenizer,
+            template,
+            context,
+            vocabulary,
+            sampling: Sampling::recommended(&source.metadata),
+            fingerprint,
+            spellings: OnceLock::new(),
+            engine: Some((requests, thread)),
+        })))
     }
 
     /// The model's tokenizer.
@@ -89,6 +106,16 @@ impl Model {
     /// How many tokens the context holds.
     pub fn context_size(&self) -> usize {
         self.0.context
+    }
+
+    /// The settings that the model recommends, and ingle's own where it is silent.
+    pub fn sampling(&self) -> Sampling {
+        self.0.sampling.clone()
+    }
+
+    /// The default options for this model's replies, which sample as it recommends.
+    pub fn reply_options(&self) -> ReplyOptions {
+        ReplyOptions { sampling: self.sampling(), ..ReplyOptions::default() }
     }
 
     /// Starts a conversation.
@@ -103,20 +130,49 @@ impl Model {
 
     /// Continues a prompt that is already tokens.
     pub fn complete_tokens(&self, prompt: &[u32], options: &ReplyOptions) -> Result<Reply<'static>, Error> {
-        let mut tokens = prompt.to_vec();
+        let (mut tokens, bos) = (prompt.to_vec(), self.0.tokenizer.0.bos());
         if tokens.is_empty() {
-            tokens.extend(self.0.tokenizer.0.bos());
+            tokens.extend(bos);
         }
-        let (reply, mut request) = Reply::new(self, tokens, options);
-        request.shorten = options.keep.map(|keep| ingle_engine::keeping(keep));
-        self.submit(request).map(|()| reply)
+        // Without its opening token, a model that expects one rambles.
+        let kept = usize::from(bos.is_some() && tokens.first() == bos.as_ref())..=tokens.len();
+        let (reply, mut order) = Reply::new(self, tokens, options);
+        order.shorten = options.keep.map(|keep| ingle_engine::keeping(keep.clamp(*kept.start(), *kept.end())));
+        self.submit(order).map(|()| reply)
     }
 
-    pub(crate) fn submit(&self, request: Request) -> Result<(), Error> {
-        request.check(self.0.context, self.0.vocabulary).map_err(Error::new)?;
+    /// Whatever is slow or may be refused happens here, on the caller's thread.
+    pub(crate) fn submit(&self, Order { prompt, options, shorten, cancelled, listener }: Order) -> Result<(), Error> {
+        let Loaded { tokenizer, context, vocabulary, fingerprint, spellings, .. } = &*self.0;
+        let spellings = || spellings.get_or_init(|| Vocabulary::new(&tokenizer.0, tokenizer.0.len().min(*vocabulary)));
+        let matcher = options.constraint.map(|Constraint(constraint)| Matcher::new(&constraint, spellings()));
+        let saved = options.prompt_cache.map(|cache| SavedPrompt::open(&cache, fingerprint.identity()));
+        let request = Request {
+            prompt,
+            sampling: options.sampling,
+            beams: options.beams,
+            speculation: options.speculation,
+            matcher: matcher.transpose().map_err(Error::new)?,
+            max_tokens: options.max_tokens,
+            stops: options.stop,
+            ignore_end: options.ignore_eos,
+            logprobs: options.logprobs,
+            prompt_logprobs: options.prompt_logprobs,
+            saved: saved.transpose().map_err(Error::new)?,
+            shorten,
+            cancelled,
+            listener,
+        };
+        request.check(*context, *vocabulary).map_err(Error::new)?;
         let (requests, _) = self.0.engine.as_ref().expect("it is there until the model is dropped");
         requests.send(request).map_err(|_| Error::new(ENGINE_STOPPED))
     }
+}
+
+fn draft_graph(name: &Path, tokenizer: &Tokenizer) -> Result<Graph, Error> {
+    let source = Source::open(&locate(name, &|_| {})?).map_err(Error::new)?;
+    check_draft(name, &Tokenizer::of(&source)?, tokenizer)?;
+    Ok(ingle_models::Model::build(&source).map_err(Error::new)?.graph)
 }
 
 fn within(name: &str, value: usize, most: usize) -> Result<usize, Error> {

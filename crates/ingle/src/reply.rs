@@ -6,26 +6,9 @@ use std::sync::{
     mpsc,
 };
 
-use ingle_engine::{Ending, Request, Sampling, Usage};
+use ingle_engine::{Ending, Scored, Shorten, Usage};
 
-use crate::{Chat, Error, Model, model::ENGINE_STOPPED};
-
-/// How one reply is generated.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct ReplyOptions {
-    /// How tokens are chosen.
-    pub sampling: Sampling,
-    /// The most tokens to generate.
-    pub max_tokens: Option<usize>,
-    /// Texts that end the reply, and are left out of it.
-    pub stop: Vec<String>,
-    /// Keeps the model from ending its turn.
-    pub ignore_eos: bool,
-    /// Lets a completion go on past a full context: this many of its first tokens are kept, and the older half of the
-    /// rest is dropped. A chat drops its oldest turns instead.
-    pub keep: Option<usize>,
-}
+use crate::{Chat, Error, Model, ReplyOptions, Tokenizer, model::ENGINE_STOPPED};
 
 /// Something that happens in a reply.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +16,10 @@ pub struct ReplyOptions {
 pub enum Event {
     /// More text, in whole characters.
     Text(String),
+    /// A generated token, if [`ReplyOptions::logprobs`] is set. The text that it completes comes next.
+    Token(Scored),
+    /// A token of the prompt, if [`ReplyOptions::prompt_logprobs`] is set. These come before any generated token.
+    PromptToken(Scored),
     /// This many of a chat's oldest turns, each a message and its answer, were forgotten to make room.
     DroppedTurns(usize),
     /// The last event.
@@ -43,8 +30,18 @@ pub enum Event {
 pub(crate) enum Note {
     Engine(ingle_engine::Event),
     DroppedTurns(usize),
+    Cancelled,
     /// The engine let go of the request. After its last event that is never read, so it means the engine died.
     Abandoned,
+}
+
+/// A request, before [`Model::submit`] has prepared it for the engine.
+pub(crate) struct Order {
+    pub prompt: Vec<u32>,
+    pub options: ReplyOptions,
+    pub shorten: Option<Shorten>,
+    pub cancelled: Arc<AtomicBool>,
+    pub listener: Box<dyn FnMut(ingle_engine::Event) + Send>,
 }
 
 /// Stops a reply from any thread.
@@ -58,7 +55,7 @@ impl Canceller {
     /// The reply ends at once, after the text that it already has.
     pub fn cancel(&self) {
         self.cancelled.store(true, Ordering::Relaxed);
-        _ = self.notes.send(Note::Engine(ingle_engine::Event::End(Ending::Cancelled)));
+        _ = self.notes.send(Note::Cancelled);
     }
 }
 
@@ -69,8 +66,10 @@ pub struct Reply<'a> {
     canceller: Canceller,
     usage: Usage,
     tokens: Vec<u32>,
+    /// The text of a token whose own event has just been given.
+    held: Option<String>,
     pub(crate) chat: Option<&'a mut Chat>,
-    _model: Model,
+    model: Model,
 }
 
 /// Passes the engine's events on.
@@ -89,22 +88,16 @@ impl Drop for Listener {
 }
 
 impl Reply<'_> {
-    pub(crate) fn new(model: &Model, prompt: Vec<u32>, options: &ReplyOptions) -> (Self, Request) {
+    pub(crate) fn new(model: &Model, prompt: Vec<u32>, options: &ReplyOptions) -> (Self, Order) {
         let (sender, notes) = mpsc::channel();
         let canceller = Canceller { cancelled: Arc::default(), notes: sender };
         let (listener, mut usage) = (Listener(canceller.notes.clone()), Usage::default());
         usage.prompt_tokens = prompt.len();
-        let request = Request {
-            prompt,
-            sampling: options.sampling.clone(),
-            max_tokens: options.max_tokens,
-            stops: options.stop.clone(),
-            ignore_end: options.ignore_eos,
-            shorten: None,
-            cancelled: canceller.cancelled.clone(),
-            listener: Box::new(move |event| listener.tell(event)),
-        };
-        (Self { notes: Some(notes), canceller, usage, tokens: Vec::new(), chat: None, _model: model.clone() }, request)
+        let (options, cancelled) = (options.clone(), canceller.cancelled.clone());
+        let listener = Box::new(move |event| listener.tell(event));
+        let (notes, tokens, model) = (Some(notes), Vec::new(), model.clone());
+        let reply = Self { notes, canceller, usage, tokens, held: None, chat: None, model };
+        (reply, Order { prompt, options, shorten: None, cancelled, listener })
     }
 
     /// A handle that stops this reply.
@@ -122,6 +115,11 @@ impl Reply<'_> {
         &self.tokens
     }
 
+    /// The tokenizer that spells its tokens.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        self.model.tokenizer()
+    }
+
     /// Waits for the rest of the reply, and gives its text.
     pub fn text(&mut self) -> Result<String, Error> {
         self.map(|event| event.map(|event| if let Event::Text(text) = event { text } else { String::new() })).collect()
@@ -132,17 +130,25 @@ impl Iterator for Reply<'_> {
     type Item = Result<Event, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        use ingle_engine::Event::{End, Failed, Token};
+        use ingle_engine::Event::{End, Failed, Prompt, Token};
         let event = loop {
+            if let Some(text) = self.held.take().filter(|text| !text.is_empty()) {
+                break Ok(Event::Text(text));
+            }
             match self.notes.as_ref()?.recv().ok()? {
-                Note::Engine(Token(token, text, usage)) => {
+                Note::Engine(Token { token, scored, text, usage }) => {
                     self.tokens.push(token);
-                    self.usage = usage;
-                    if !text.is_empty() {
-                        break Ok(Event::Text(text));
+                    (self.usage, self.held) = (usage, Some(text));
+                    if let Some(scored) = scored {
+                        break Ok(Event::Token(scored));
                     }
                 }
-                Note::Engine(End(ending)) => break Ok(Event::End(ending)),
+                Note::Engine(Prompt(scored)) => break Ok(Event::PromptToken(scored)),
+                Note::Engine(End(ending, usage)) => {
+                    self.usage = usage;
+                    break Ok(Event::End(ending));
+                }
+                Note::Cancelled => break Ok(Event::End(Ending::Cancelled)),
                 Note::Engine(Failed(error)) => break Err(Error::new(error)),
                 Note::Abandoned => break Err(Error::new(ENGINE_STOPPED)),
                 Note::DroppedTurns(turns) => break Ok(Event::DroppedTurns(turns)),

@@ -24,7 +24,7 @@ fn a_turn_sees_the_whole_conversation_and_computes_only_what_is_new() {
     let first = chat.send("Hello", &greedy(8)).unwrap().text().unwrap();
     let mut reply = chat.send("More", &greedy(16)).unwrap();
     assert_eq!(reply.text().unwrap(), complete(&model, &prompt("Be brief", &["Hello", &first, "More"]), 16));
-    assert_eq!((reply.usage().prompt_tokens, reply.usage().reused_tokens), (18 + 13 + 21 + 12 + 11, 48));
+    assert_eq!((reply.usage().prompt_tokens, reply.usage().reused_tokens), (18 + 13 + 21 + 12 + 11, 49));
 }
 
 #[test]

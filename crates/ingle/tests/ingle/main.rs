@@ -1,8 +1,11 @@
 //! The library, on tiny models.
 
 mod chat;
+mod prompt_cache;
 mod replies;
 mod same_bits;
+mod speculation;
+mod steering;
 
 use ingle::{Ending, Event, LoadOptions, Model, Reply, ReplyOptions};
 use ingle_testkit::{Format, Tiny};

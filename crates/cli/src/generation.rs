@@ -1,0 +1,164 @@
+//! The flags that steer a reply, in llama.cpp's spelling and meaning.
+
+use std::{ops::RangeInclusive, path::PathBuf};
+
+use anyhow::anyhow;
+use clap::{ArgAction, Args, ValueEnum, builder::RangedU64ValueParser};
+use ingle::{Beams, Constraint, Model, PromptCache, ReplyOptions, Speculation};
+
+use crate::{
+    input::{Prompt, read_file},
+    sampling::SamplingFlags,
+};
+
+#[derive(Args)]
+#[command(next_help_heading = "Generation")]
+pub struct Generation {
+    /// The most tokens to generate; -1 for no limit, -2 until the context is full
+    #[arg(short, long, alias = "predict", value_name = "N", default_value_t = -1, allow_negative_numbers = true)]
+    n_predict: i64,
+    /// End at this text, and leave it out; may be given several times
+    #[arg(long, value_name = "TEXT", action = ArgAction::Append, allow_hyphen_values = true)]
+    stop: Vec<String>,
+    /// Keep the model from ending its turn
+    #[arg(long)]
+    ignore_eos: bool,
+    /// When a completion fills the context, keep this many of the prompt's tokens; -1 for all
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    keep: i64,
+    /// End a completion when the context is full
+    #[arg(long, overrides_with = "context_shift")]
+    no_context_shift: bool,
+    #[arg(long, hide = true)]
+    context_shift: bool,
+    /// Search for the likeliest reply along this many beams, in place of sampling
+    #[arg(long, value_name = "N", default_value_t = Beams::default().count, value_parser = count(1..=64))]
+    beams: usize,
+    /// Divide a beam's log probability by its length to this power
+    #[arg(long, value_name = "X", default_value_t = Beams::default().length_penalty, allow_negative_numbers = true)]
+    length_penalty: f32,
+    /// In place of the text, print a line of JSON for each token, with its log probability and N alternatives
+    #[arg(long, alias = "n-probs", value_name = "N", value_parser = count(0..=256))]
+    logprobs: Option<usize>,
+    /// Print such lines for the prompt's tokens too
+    #[arg(long)]
+    prompt_logprobs: bool,
+    /// Keep the computed prompt in this file, and reuse as much of it as matches
+    #[arg(long, value_name = "FILE")]
+    prompt_cache: Option<PathBuf>,
+    /// Keep the reply in it too
+    #[arg(long, requires = "prompt_cache")]
+    prompt_cache_all: bool,
+    /// Read it, but leave it as it is
+    #[arg(long, requires = "prompt_cache")]
+    prompt_cache_ro: bool,
+    #[command(flatten)]
+    constraint: Constraining,
+    #[command(flatten)]
+    guessing: Guessing,
+    #[command(flatten)]
+    sampling: SamplingFlags,
+}
+
+fn count(range: RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(range)
+}
+
+impl Generation {
+    pub fn options(&self, model: &Model, prompt: &Prompt) -> anyhow::Result<ReplyOptions> {
+        let mut options = model.reply_options();
+        self.sampling.apply(&mut options.sampling, model.tokenizer())?;
+        options.max_tokens = self.n_predict.try_into().ok();
+        options.stop = self.stop.iter().map(|stop| prompt.unescaped(stop)).collect();
+        options.ignore_eos = self.ignore_eos;
+        let shifts = self.n_predict != -2 && !self.no_context_shift;
+        options.keep = shifts.then(|| self.keep.try_into().unwrap_or(usize::MAX));
+        (options.beams.count, options.beams.length_penalty) = (self.beams, self.length_penalty);
+        options.prompt_logprobs = self.prompt_logprobs.then(|| self.logprobs.unwrap_or(0));
+        options.logprobs = self.logprobs.or(options.prompt_logprobs);
+        options.prompt_cache = self.prompt_cache.as_ref().map(|path| {
+            let mut cache = PromptCache::new(path);
+            (cache.with_reply, cache.read_only) = (self.prompt_cache_all, self.prompt_cache_ro);
+            cache
+        });
+        options.constraint = self.constraint.read(prompt)?;
+        options.speculation = self.guessing.settings();
+        Ok(options)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Constraints")]
+struct Constraining {
+    /// Write only what this GBNF grammar allows
+    #[arg(long, value_name = "GBNF", group = "constraint", allow_hyphen_values = true)]
+    grammar: Option<String>,
+    /// The same, from a file
+    #[arg(long, value_name = "FILE", group = "constraint")]
+    grammar_file: Option<PathBuf>,
+    /// Write JSON that is valid under this JSON Schema; {} allows any
+    #[arg(short, long, value_name = "SCHEMA", group = "constraint")]
+    json_schema: Option<String>,
+    /// The same, from a file (-jf)
+    #[arg(long, alias = "jf", value_name = "FILE", group = "constraint")]
+    json_schema_file: Option<PathBuf>,
+    /// Write what this regular expression matches from start to end
+    #[arg(long, value_name = "PATTERN", group = "constraint", allow_hyphen_values = true)]
+    regex: Option<String>,
+    /// Leave the text free until this comes, and constrain it from there, this included; may be given several times
+    #[arg(long, value_name = "TEXT", requires = "constraint", action = ArgAction::Append, allow_hyphen_values = true)]
+    grammar_trigger: Vec<String>,
+}
+
+impl Constraining {
+    fn read(&self, prompt: &Prompt) -> anyhow::Result<Option<Constraint>> {
+        type Parse = fn(&str) -> Result<Constraint, ingle::Error>;
+        let kinds: [(Parse, _, _); 3] = [
+            (Constraint::gbnf, &self.grammar, &self.grammar_file),
+            (Constraint::json_schema, &self.json_schema, &self.json_schema_file),
+            (Constraint::regex, &self.regex, &None),
+        ];
+        for (parse, text, file) in kinds {
+            let constraint = match (text, file) {
+                (Some(text), _) => parse(text)?,
+                (_, Some(path)) => parse(&read_file(path)?).map_err(|error| anyhow!("{}: {error}", path.display()))?,
+                _ => continue,
+            };
+            return Ok(Some(constraint.lazy(self.grammar_trigger.iter().map(|text| prompt.unescaped(text)).collect())));
+        }
+        Ok(None)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Guess {
+    None,
+    #[value(alias = "ngram-simple")]
+    Ngram,
+    #[value(alias = "draft-simple")]
+    Draft,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Speculation (it changes the speed, and never the text)")]
+struct Guessing {
+    /// Guess ahead from repeats in the context, from the model given with -md, or not at all
+    #[arg(long, value_name = "TYPES", action = ArgAction::Set, value_delimiter = ',', default_value = "ngram,draft", ignore_case = true)]
+    spec_type: Vec<Guess>,
+    /// The most tokens in a guess
+    #[arg(long, aliases = ["draft", "draft-n", "spec-draft-n-max"], value_name = "N", default_value_t = Speculation::default().max_tokens, value_parser = count(0..=1024))]
+    draft_max: usize,
+    /// Guess at least this many, even where it does not seem to pay
+    #[arg(long, aliases = ["draft-n-min", "spec-draft-n-min"], value_name = "N", default_value_t = Speculation::default().min_tokens)]
+    draft_min: usize,
+}
+
+impl Guessing {
+    fn settings(&self) -> Speculation {
+        let mut settings = Speculation::default();
+        settings.ngrams = self.spec_type.contains(&Guess::Ngram);
+        settings.draft_model = self.spec_type.contains(&Guess::Draft);
+        (settings.max_tokens, settings.min_tokens) = (self.draft_max, self.draft_min);
+        settings
+    }
+}

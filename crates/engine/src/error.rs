@@ -1,0 +1,35 @@
+//! Why a request was refused, or failed on the way.
+
+use std::{path::PathBuf, sync::Arc};
+
+use ingle_text::Token;
+
+/// Why a request was refused, or failed on the way.
+#[derive(Clone, Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("The prompt has {tokens} tokens, but the context holds {context}. Shorten it, or raise the context size.")]
+    PromptTooLong { tokens: usize, context: usize },
+    #[error("The prompt is empty, and this model has no token to start from. Give it some text.")]
+    EmptyPrompt,
+    #[error(
+        "The prompt has the token {token}, but the model knows only {vocabulary}. Its tokenizer is another model's."
+    )]
+    UnknownToken { token: Token, vocabulary: usize },
+    #[error("The {name} is {value}, but must be {expected}.")]
+    BadSetting { name: &'static str, value: f32, expected: &'static str },
+    #[error("The {name} is {value}, but must be from {least} to {most}.")]
+    BadCount { name: &'static str, value: usize, least: usize, most: usize },
+    #[error("The model's output is not a number. Its file is probably damaged: download or convert it again.")]
+    NotANumber,
+    #[error("No token may come next. Loosen the constraint or the logit bias.")]
+    NothingAllowed,
+    #[error(transparent)]
+    Constraint(#[from] ingle_grammar::Error),
+    #[error("{} {problem}", path.display())]
+    PromptCache { path: PathBuf, problem: String },
+    #[error(transparent)]
+    File(Arc<ingle_gguf::Error>),
+    #[error(transparent)]
+    Device(Arc<ingle_graph::Error>),
+}

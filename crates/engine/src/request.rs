@@ -1,0 +1,83 @@
+//! What may be asked of the engine.
+
+use std::sync::{Arc, atomic::AtomicBool};
+
+use ingle_grammar::Matcher;
+use ingle_text::Token;
+
+use crate::{Beams, Error, Event, Sampling, SavedPrompt, Speculation};
+
+const MAX_BEAMS: usize = 64;
+const MAX_ALTERNATIVES: usize = 256;
+const MAX_DRAFT: usize = 1024;
+
+/// Given all of a sequence's tokens when they outgrow the context, gives fewer to go on from, or nothing to stop.
+pub type Shorten = Box<dyn FnMut(&[Token]) -> Option<Vec<Token>> + Send>;
+
+/// Keeps the first `keep` tokens, short of the last four, and drops the older half of the rest.
+pub fn keeping(keep: usize) -> Shorten {
+    Box::new(move |tokens| {
+        let keep = keep.min(tokens.len().saturating_sub(4));
+        Some([&tokens[..keep], &tokens[keep + (tokens.len() - keep) / 2..]].concat())
+    })
+}
+
+/// Something to generate.
+pub struct Request {
+    /// What to continue.
+    pub prompt: Vec<Token>,
+    /// How to choose tokens, unless there are several beams.
+    pub sampling: Sampling,
+    /// How to search instead.
+    pub beams: Beams,
+    /// How to guess ahead.
+    pub speculation: Speculation,
+    /// What the text must match.
+    pub matcher: Option<Matcher>,
+    /// The most tokens to generate.
+    pub max_tokens: Option<usize>,
+    /// Texts that end the reply.
+    pub stops: Vec<String>,
+    /// Whether end-of-turn tokens are chosen only when nothing else is allowed.
+    pub ignore_end: bool,
+    /// Asks for the log probability of each generated token, and of this many of the likeliest in its place.
+    pub logprobs: Option<usize>,
+    /// The same, for each token of the prompt but the first.
+    pub prompt_logprobs: Option<usize>,
+    /// A file to take computed tokens from, and to leave them in.
+    pub saved: Option<SavedPrompt>,
+    /// Makes room in a full context, unless there are several beams.
+    pub shorten: Option<Shorten>,
+    /// Ends the request before the next step, once it is set.
+    pub cancelled: Arc<AtomicBool>,
+    /// Hears the events.
+    pub listener: Box<dyn FnMut(Event) + Send>,
+}
+
+impl Request {
+    /// Checks that an engine with this context and vocabulary can take the request.
+    pub fn check(&self, context: usize, vocabulary: usize) -> Result<(), Error> {
+        if let Some(&token) = self.prompt.iter().find(|&&token| token as usize >= vocabulary) {
+            return Err(Error::UnknownToken { token, vocabulary });
+        }
+        let counts = [
+            ("number of beams", self.beams.count, 1, MAX_BEAMS),
+            ("number of alternatives", self.logprobs.max(self.prompt_logprobs).unwrap_or(0), 0, MAX_ALTERNATIVES),
+            ("longest draft", self.speculation.max_tokens, 0, MAX_DRAFT),
+            ("shortest draft", self.speculation.min_tokens, 0, self.speculation.max_tokens),
+        ];
+        if let Some((name, value, least, most)) =
+            counts.into_iter().find(|&(_, value, least, most)| !(least..=most).contains(&value))
+        {
+            return Err(Error::BadCount { name, value, least, most });
+        } else if !(-10.0..=10.0).contains(&self.beams.length_penalty) {
+            let value = self.beams.length_penalty;
+            return Err(Error::BadSetting { name: "length penalty", value, expected: "from -10 to 10" });
+        }
+        match self.prompt.len() {
+            0 => Err(Error::EmptyPrompt),
+            tokens if tokens > context => Err(Error::PromptTooLong { tokens, context }),
+            _ => self.sampling.check(),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What a step of several tokens costs, and so how long a guess should be.
+
+use std::time::Duration;
+
+/// A guess must promise to be this much faster than none.
+const MARGIN: f32 = 1.05;
+
+/// A length to guess, and the tokens that it is expected to give for the time of a one-token step.
+#[derive(Clone, Copy, Debug)]
+pub struct Offer {
+    pub tokens: usize,
+    pub speed: f32,
+}
+
+/// A fixed curve, stretched to fit the times of this model's steps on this device.
+pub struct Costs {
+    /// Of a step of one token.
+    seconds: Option<f32>,
+    stretch: f32,
+}
+
+impl Default for Costs {
+    fn default() -> Self {
+        Self { seconds: None, stretch: 1.0 }
+    }
+}
+
+/// What a dense model on a CPU takes beyond a one-token step. The first few tokens ride on the reading of the weights.
+fn extra(tokens: usize) -> f32 {
+    (0.1 * (tokens - 1) as f32).max(0.21 * tokens as f32 - 0.6)
+}
+
+impl Costs {
+    fn of(&self, tokens: usize) -> f32 {
+        1.0 + self.stretch * extra(tokens)
+    }
+
+    /// `time` in steps of one token.
+    pub fn in_steps(&self, time: Duration) -> f32 {
+        self.seconds.map_or(0.0, |seconds| time.as_secs_f32() / seconds)
+    }
+
+    /// Learns from a step of one sequence. No single step moves it far, since a process may be held up at any time.
+    pub fn learn(&mut self, tokens: usize, time: Duration) {
+        let expected = self.of(tokens);
+        let seconds = self.seconds.get_or_insert(time.as_secs_f32().max(1e-9) / expected);
+        let error = (time.as_secs_f32() / *seconds / expected).clamp(0.6, 1.4) - 1.0;
+        if tokens == 1 {
+            *seconds *= 1.0 + error / 4.0;
+            // Otherwise a stretch that rules all guesses out would never be corrected.
+            self.stretch += (1.0 - self.stretch) / 256.0;
+        } else {
+            let extra = extra(tokens);
+            self.stretch = (self.stretch + 0.15 * error * expected * extra / (extra * extra + 0.1)).clamp(0.1, 10.0);
+        }
+    }
+
+    /// The best guess to add to a step of `base` tokens, if one pays or `least` demands one.
+    ///
+    /// Each guessed token has a chance of being right if those before it are, and takes `price` steps to come up with.
+    pub fn best(&self, base: usize, least: usize, price: f32, chances: impl Iterator<Item = f32>) -> Option<Offer> {
+        let (mut gain, mut all_right) = (base as f32, 1.0);
+        let (mut best, mut to_beat) = (None, MARGIN * gain / self.of(base));
+        for (tokens, chance) in (1..).zip(chances) {
+            all_right *= chance;
+            gain += all_right;
+            let speed = gain / (self.of(base + tokens) + price * tokens as f32);
+            if speed > to_beat || tokens <= least {
+                (best, to_beat) = (Some(Offer { tokens, speed }), speed);
+            }
+        }
+        best
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn length(costs: &Costs, base: usize, least: usize, price: f32, chance: f32) -> usize {
+        costs.best(base, least, price, [chance; 16].into_iter()).map_or(0, |offer| offer.tokens)
+    }
+
+    #[test]
+    fn a_guess_is_as_long_as_pays() {
+        let costs = Costs::default();
+        let lengths = [0.05, 0.4, 0.99].map(|chance| length(&costs, 1, 0, 0.0, chance));
+        assert!(lengths[0] == 0 && (1..4).contains(&lengths[1]) && lengths[2] >= 7, "{lengths:?}");
+        assert_eq!(length(&costs, 32, 0, 0.0, 0.9), 0, "a busy step has no room to spare");
+        assert_eq!(length(&costs, 1, 0, 1.0, 0.9), 0, "a draft model as slow as the model gains nothing");
+        assert_eq!(length(&costs, 32, 5, 1.0, 0.05), 5, "the shortest guess is made regardless");
+    }
+
+    #[test]
+    fn guessing_stops_where_each_token_costs_a_whole_step() {
+        let mut costs = Costs::default();
+        for tokens in [1, 2, 3].repeat(50) {
+            costs.learn(tokens, Duration::from_millis(10) * tokens as u32);
+        }
+        assert_eq!(length(&costs, 1, 0, 0.0, 0.7), 0);
+    }
+}

@@ -1,0 +1,67 @@
+//! Guesses with a smaller model. It keeps nothing for a request, and finds each one's tokens again in its own cache.
+
+use std::{ops::Range, time::Duration};
+
+use ingle_text::Token;
+
+use crate::{
+    Capacity, Compiled,
+    choice::{Choices, Chooser},
+    logprobs::normalize,
+    runner::Runner,
+    scheduler::{Next, Sequence},
+};
+
+/// A guess ends at a token that the draft model itself finds less likely than this.
+const CONFIDENT: f32 = 0.3;
+
+pub struct Drafter {
+    runner: Runner<()>,
+    /// Of a step of one token, lately.
+    pub token_time: Duration,
+}
+
+impl Drafter {
+    pub fn new(model: Compiled, capacity: Capacity) -> Self {
+        Self { runner: Runner::new(model, capacity), token_time: Duration::ZERO }
+    }
+
+    /// Goes on from `history` for at most `lengths.end` tokens, and is not put off before `lengths.start`.
+    ///
+    /// `chooser` is a copy of the request's. It draws the same random numbers, so it tends to choose alike.
+    pub fn draft(
+        &mut self,
+        history: &[Token],
+        mut chooser: Chooser,
+        lengths: Range<usize>,
+        choices: &mut Choices,
+    ) -> Vec<Token> {
+        // A control token that the draft model lacks can only make its guess worse.
+        let last = self.runner.model.vocabulary as Token - 1;
+        self.runner.scheduler.add(Sequence::new(history.iter().map(|&token| token.min(last)).collect(), ()));
+        let mut guess = Vec::new();
+        while !self.runner.scheduler.is_idle() {
+            self.runner.plan();
+            let time = self.runner.run(|row, logits| {
+                let Ok(token) = chooser.choose(logits, row.history, choices) else { return Next::Stop };
+                if token > last || choices.tokenizer.ends_generation(token) {
+                    return Next::Stop;
+                }
+                guess.push(token);
+                let is_confident = || {
+                    let mut logprobs = logits.to_vec();
+                    normalize(&mut logprobs).is_ok() && libm::expf(logprobs[token as usize]) >= CONFIDENT
+                };
+                let goes_on = guess.len() < lengths.end && (guess.len() < lengths.start || is_confident());
+                if goes_on { Next::Token(token) } else { Next::Stop }
+            });
+            // A failed step only cuts the guess short.
+            if let Some(time) = time.ok().filter(|_| self.runner.plan.step.tokens().len() <= 2) {
+                let before = if self.token_time.is_zero() { time } else { self.token_time };
+                self.token_time = (before * 7 + time.min(before * 2)) / 8;
+            }
+            self.runner.scheduler.sweep(|()| false);
+        }
+        guess
+    }
+}

@@ -1,0 +1,29 @@
+//! What a reply's text must match.
+
+use crate::Error;
+
+/// The texts that a model may write. It is checked when it is made, suits any model, and is cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Constraint(pub(crate) ingle_grammar::Constraint);
+
+impl Constraint {
+    /// The texts that match the rule `root` of a GBNF grammar.
+    pub fn gbnf(grammar: &str) -> Result<Self, Error> {
+        ingle_grammar::Constraint::gbnf(grammar).map(Self).map_err(Error::new)
+    }
+
+    /// JSON that is valid under a JSON Schema. A keyword that cannot be enforced is an error.
+    pub fn json_schema(schema: &str) -> Result<Self, Error> {
+        ingle_grammar::Constraint::json_schema(schema).map(Self).map_err(Error::new)
+    }
+
+    /// The texts that a regular expression matches from start to end.
+    pub fn regex(pattern: &str) -> Result<Self, Error> {
+        ingle_grammar::Constraint::regex(pattern).map(Self).map_err(Error::new)
+    }
+
+    /// Leaves the text free until one of `triggers` appears in it. The constraint applies from the trigger's start.
+    pub fn lazy(self, triggers: Vec<String>) -> Self {
+        Self(self.0.lazy(triggers))
+    }
+}

@@ -1,0 +1,93 @@
+//! Tells whether a prompt cache or a draft model belongs with a model.
+
+use std::{
+    hash::Hasher,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
+
+use ingle_engine::Identity;
+use ingle_gguf::{Bytes, Metadata, Writer};
+use ingle_graph::{CacheTypes, Graph, PAGE_TOKENS};
+use ingle_models::{Source, Stored};
+use ingle_text::Token;
+use twox_hash::XxHash3_64;
+
+use crate::{Error, Tokenizer};
+
+/// Gives a model's [`Identity`]. Hashing every weight waits until a prompt cache needs it.
+pub struct Fingerprint {
+    /// The architecture's keys, as a GGUF header. Names, templates and the like change no bit of the cache.
+    settings: Vec<u8>,
+    tensors: Vec<Stored>,
+    model: OnceLock<u64>,
+    adapters: u64,
+    types: CacheTypes,
+    token_bytes: usize,
+}
+
+impl Fingerprint {
+    pub fn new(source: &Source, adapters: &[(PathBuf, f32)], graph: &Graph, types: CacheTypes) -> Result<Self, Error> {
+        let prefix = format!("{}.", source.metadata.require::<&str>("general.architecture").map_err(Error::new)?);
+        let mut entries: Vec<_> = source.metadata.iter().filter(|(key, _)| key.starts_with(&prefix)).collect();
+        entries.sort_by_key(|&(key, _)| key);
+        let mut metadata = Metadata::default();
+        entries.into_iter().for_each(|(key, value)| metadata.set(key, value.clone()));
+        let settings = Writer::new(Vec::new(), &metadata, &[]).and_then(Writer::finish).map_err(Error::new)?;
+
+        let mut hasher = XxHash3_64::new();
+        for (path, scale) in adapters {
+            hasher.write(&scale.to_le_bytes());
+            hash_adapter(path, &mut hasher).map_err(Error::new)?;
+        }
+        let adapters = if adapters.is_empty() { 0 } else { hasher.finish() };
+        let (tensors, token_bytes) = (source.tensors.clone(), graph.page_bytes() / PAGE_TOKENS);
+        Ok(Self { settings, tensors, model: OnceLock::new(), adapters, types, token_bytes })
+    }
+
+    pub fn identity(&self) -> Identity {
+        let types = [self.types.keys, self.types.values].map(|format| format.to_string());
+        let model = *self.model.get_or_init(|| self.hash_model());
+        Identity { model, adapters: self.adapters, types, token_bytes: self.token_bytes }
+    }
+
+    fn hash_model(&self) -> u64 {
+        let mut weights: Vec<_> = self.tensors.iter().map(|tensor| &tensor.weight).collect();
+        weights.sort_by_key(|weight| &weight.name);
+        let mut hasher = XxHash3_64::new();
+        hasher.write(&self.settings);
+        for weight in weights {
+            let order = weight.deinterleaved.unwrap_or(0);
+            hasher.write(format!("{} {} {} {order}\n", weight.name, weight.format, weight.columns).as_bytes());
+            for matrix in &weight.matrices {
+                hasher.write(&XxHash3_64::oneshot(matrix).to_le_bytes());
+                matrix.release();
+            }
+        }
+        hasher.finish()
+    }
+}
+
+fn hash_adapter(path: &Path, hasher: &mut XxHash3_64) -> Result<(), ingle_gguf::Error> {
+    // A PEFT folder may be named by either of its files.
+    let names = ["adapter_config.json", "adapter_model.safetensors"];
+    let folder =
+        if names.iter().any(|name| path.ends_with(name)) { path.parent() } else { path.is_dir().then_some(path) };
+    for file in folder.map_or(vec![path.into()], |folder| names.map(|name| folder.join(name)).into()) {
+        hasher.write(&Bytes::map(&file)?);
+    }
+    Ok(())
+}
+
+/// A draft model must spell each of the model's tokens alike. Control tokens and padding may differ.
+pub fn check_draft(path: &Path, Tokenizer(draft): &Tokenizer, Tokenizer(own): &Tokenizer) -> Result<(), Error> {
+    let is_text = |token| !own.piece(token).is_empty() && !own.is_control(token);
+    let differs = |&token: &Token| is_text(token) && own.piece(token) != draft.piece(token);
+    let Some(token) = (0..own.len() as Token).find(differs) else { return Ok(()) };
+    let [theirs, ours] = [draft, own].map(|tokenizer| String::from_utf8_lossy(tokenizer.piece(token)));
+    Err(Error::new(format!(
+        "{} cannot draft for this model, because its tokenizer is another: its token {token} is {theirs:?}, and the \
+         model's is {ours:?}. Choose a smaller model of the same family.",
+        path.display()
+    )))
+}

@@ -1,0 +1,82 @@
+//! How a model is loaded, and how a reply is generated.
+
+use std::path::PathBuf;
+
+use ingle_engine::{Beams, PromptCache, Sampling, Speculation};
+use ingle_quant::Format;
+
+use crate::Constraint;
+
+/// How a model is run. Only its adapters and cache types change its output.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// By default, one for each physical core that the process may use.
+    pub threads: Option<usize>,
+    /// Tokens in the context, which takes memory only as it fills. By default, the length that the model was trained on.
+    pub context: Option<usize>,
+    /// The most tokens in one step. By default, 512.
+    pub batch: Option<usize>,
+    /// LoRA adapters, each a GGUF file or a PEFT folder, with their scales.
+    pub adapters: Vec<(PathBuf, f32)>,
+    /// A smaller model with the same tokenizer, which guesses ahead. It is named as any model is.
+    pub draft: Option<PathBuf>,
+    /// How the context's keys are stored.
+    pub cache_keys: CacheType,
+    /// How its values are stored.
+    pub cache_values: CacheType,
+}
+
+/// How the context is stored. A smaller type takes less memory, and loses some accuracy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CacheType {
+    /// 16 bits a number.
+    #[default]
+    F16,
+    /// 8.5 bits a number.
+    Q8_0,
+    /// 4.5 bits a number.
+    Q4_0,
+}
+
+impl CacheType {
+    pub(crate) fn format(self) -> Format {
+        match self {
+            Self::F16 => Format::F16,
+            Self::Q8_0 => Format::Q8_0,
+            Self::Q4_0 => Format::Q4_0,
+        }
+    }
+}
+
+/// How one reply is generated. [`Model::reply_options`](crate::Model::reply_options) starts from the settings that a
+/// model recommends, and `default` from ingle's own.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReplyOptions {
+    /// How tokens are chosen, unless there are several beams.
+    pub sampling: Sampling,
+    /// The most tokens to generate.
+    pub max_tokens: Option<usize>,
+    /// Texts that end the reply, and are left out of it.
+    pub stop: Vec<String>,
+    /// Keeps the model from ending its turn, unless a constraint allows nothing else.
+    pub ignore_eos: bool,
+    /// Lets a completion go on past a full context: this many of the prompt's first tokens are kept, and the older
+    /// half of the rest is dropped. A chat drops its oldest turns instead, and a beam search ends.
+    pub keep: Option<usize>,
+    /// What the text must match.
+    pub constraint: Option<Constraint>,
+    /// Searches for the likeliest reply, in place of sampling.
+    pub beams: Beams,
+    /// How tokens are guessed ahead, which changes only the speed.
+    pub speculation: Speculation,
+    /// Asks for an [`Event::Token`](crate::Event::Token) for each generated token, with this many alternatives.
+    pub logprobs: Option<usize>,
+    /// Asks for an [`Event::PromptToken`](crate::Event::PromptToken) for each token of the prompt but the first, with
+    /// this many alternatives. The whole prompt is then computed, whatever is in the cache.
+    pub prompt_logprobs: Option<usize>,
+    /// A file that keeps the computed prompt between runs.
+    pub prompt_cache: Option<PromptCache>,
+}

@@ -1,0 +1,96 @@
+//! Guessing ahead changes nothing but the number of steps.
+
+use std::{fs, path::Path};
+
+use ingle::{Constraint, Event, LoadOptions, Model, ReplyOptions, Usage};
+use ingle_testkit::{Format, Tiny};
+
+use crate::{greedy, load, script};
+
+const PROMPT: &str = "one two one two one three one two";
+
+fn with_draft(folder: &Path, draft: &Path) -> Result<Model, ingle::Error> {
+    let mut options = LoadOptions::default();
+    (options.context, options.threads, options.draft) = (Some(80), Some(1), Some(folder.join(draft)));
+    Model::load_with(folder.join("tiny.gguf"), &options)
+}
+
+fn run(model: &Model, options: &ReplyOptions) -> (Vec<Event>, Usage) {
+    let mut reply = model.complete(PROMPT, options).unwrap();
+    (reply.by_ref().map(Result::unwrap).collect(), reply.usage())
+}
+
+/// Each runs past the end of the context.
+fn settings() -> [ReplyOptions; 5] {
+    let changes: [fn(&mut ReplyOptions); 5] = [
+        |options| options.sampling.temperature = 0.0,
+        |options| options.sampling.top_k = 3,
+        |options| (options.sampling.mirostat, options.sampling.mirostat_tau) = (2, 1.0),
+        |options| (options.sampling.dry_multiplier, options.sampling.xtc_probability) = (0.5, 0.5),
+        |options| options.constraint = Some(Constraint::regex("([ab]{2}forced){99}").unwrap()),
+    ];
+    changes.map(|change| {
+        let mut options = greedy(150);
+        (options.sampling.temperature, options.sampling.seed) = (1.0, Some(7));
+        (options.logprobs, options.keep, options.ignore_eos) = (Some(2), Some(3), true);
+        change(&mut options);
+        options
+    })
+}
+
+#[test]
+fn text_and_log_probabilities_are_the_same_with_right_and_wrong_guesses() {
+    let (plain, folder) = load(&Tiny::dense(64), 80);
+    Tiny::dense(64).write_gguf(folder.path().join("rough.gguf"), Format::Q4_0);
+    let drafted = with_draft(folder.path(), "rough.gguf".as_ref()).unwrap();
+    for (model, ngrams) in [(&plain, true), (&drafted, false), (&drafted, true)] {
+        let (mut right, mut all) = (0, 0);
+        for (index, mut options) in settings().into_iter().enumerate() {
+            (options.speculation.ngrams, options.speculation.max_tokens) = (ngrams, 0);
+            let (expected, _) = run(&plain, &options);
+            for least in [0, 1, 5, 20] {
+                (options.speculation.min_tokens, options.speculation.max_tokens) = (least, 20);
+                let (events, usage) = run(model, &options);
+                assert!(events == expected, "settings {index}, guesses of {least}");
+                if options.constraint.is_none() {
+                    (right, all) = (right + usage.accepted_tokens, all + usage.drafted_tokens);
+                }
+            }
+        }
+        assert!(0 < right && right < all, "{right} of {all}");
+    }
+}
+
+#[test]
+fn a_model_that_drafts_for_itself_is_always_right_even_when_it_samples() {
+    let (_, folder) = load(&Tiny::dense(64), 80);
+    let model = with_draft(folder.path(), "tiny.gguf".as_ref()).unwrap();
+    for mut options in settings() {
+        (options.speculation.ngrams, options.speculation.min_tokens) = (false, 4);
+        let (_, usage) = run(&model, &options);
+        assert!(usage.accepted_tokens > 100 && usage.accepted_tokens == usage.drafted_tokens, "{usage:?}");
+    }
+}
+
+#[test]
+fn repeats_are_guessed_unless_that_is_turned_off() {
+    let (model, _folder) = load(&Tiny::reciting(&script("abca", &[])), 256);
+    let mut options = greedy(40);
+    let accepted = [true, false].map(|ngrams| {
+        options.speculation.ngrams = ngrams;
+        let mut reply = model.complete(&"abc".repeat(20), &options).unwrap();
+        assert_eq!(reply.text().unwrap(), "abc".repeat(14)[..40]);
+        reply.usage().accepted_tokens
+    });
+    assert!(accepted[0] > 0 && accepted[1] == 0, "{accepted:?}");
+}
+
+#[test]
+fn a_draft_with_another_tokenizer_is_refused_with_a_token_that_differs() {
+    let (_, folder) = load(&Tiny::dense(64), 80);
+    let tokenizer = Tiny::dense(64).write_folder(folder.path().join("other")).join("tokenizer.json");
+    let changed = fs::read_to_string(&tokenizer).unwrap().replace("\"##\"", "\"%%\"").replace("# #", "% %");
+    fs::write(tokenizer, changed).unwrap();
+    let message = with_draft(folder.path(), "other".as_ref()).err().unwrap().to_string();
+    assert!(message.contains("other cannot draft") && message.contains("token 256 is \"%%\""), "{message}");
+}
