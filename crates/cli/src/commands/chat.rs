@@ -29,7 +29,8 @@ impl Chat {
     pub fn run(self) -> anyhow::Result<()> {
         let message = self.prompt.read(false)?;
         ensure!(message.as_ref().is_none_or(|text| !text.trim().is_empty()), "The message is empty. Give it with -p.");
-        let (mut chat, options) = (self.loading.load()?.chat(), self.generation.options(&self.prompt));
+        let model = self.loading.load()?;
+        let (mut chat, options) = (model.chat(), self.generation.options(&model, &self.prompt)?);
         if let Some(system) = &self.system_prompt {
             chat.set_system(self.prompt.unescaped(system));
         }

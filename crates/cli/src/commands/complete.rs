@@ -25,6 +25,7 @@ pub struct Complete {
 impl Complete {
     pub fn run(self) -> anyhow::Result<()> {
         let prompt = self.prompt.read(true)?.unwrap_or_default();
-        stream(self.loading.load()?.complete(&prompt, &self.generation.options(&self.prompt))?, true)
+        let model = self.loading.load()?;
+        stream(model.complete(&prompt, &self.generation.options(&model, &self.prompt)?)?, true)
     }
 }

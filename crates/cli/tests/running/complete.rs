@@ -12,7 +12,7 @@ fn stdout_has_the_generated_text_and_nothing_else() {
     for (flags, text) in [("-no-cnv --no-display-prompt", "bcd"), ("-n 2", "bc"), ("--stop x --stop cd", "b")] {
         assert_eq!(sandbox.output(&format!("complete tiny.gguf -p a {flags}")), text, "{flags}");
     }
-    let [stdout, stderr] = sandbox.exits(0, "complete tiny.gguf -p a -c 2");
+    let [stdout, stderr] = sandbox.exits(0, "complete tiny.gguf -p a -c 2 -n -2");
     assert!(stdout == "bc" && stderr.contains("context is full"), "{stdout}\n{stderr}");
 }
 

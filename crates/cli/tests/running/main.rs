@@ -5,5 +5,7 @@ mod bench;
 mod cache;
 mod chat;
 mod complete;
+mod sampling;
 mod sandbox;
+mod steering;
 mod tokenize;
