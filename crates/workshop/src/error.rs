@@ -64,6 +64,11 @@ pub enum Error {
     #[error("{}: {problem}. Save it again with `ingle perplexity BASE -f TEXT --kl-divergence-base FILE`.", path.display())]
     SavedLogits { path: PathBuf, problem: String },
 
+    #[error("\"{0}\" is not a known shape. The shapes are {names}.", names = crate::bench::Shape::names())]
+    UnknownShape(String),
+    #[error("{shape} as {mix} needs {:.1} GB of memory, but {:.1} GB is free. Choose a smaller shape or type.", *needed as f64 / 1e9, *free as f64 / 1e9)]
+    ShapeTooLarge { shape: &'static str, mix: &'static str, needed: u64, free: u64 },
+
     #[error("{}: there is no key \"{key}\". `ingle gguf show` lists the keys.", path.display())]
     NoSuchKey { path: PathBuf, key: String },
     #[error("{0} ties shards together, and cannot be changed. Use `ingle gguf split` or `ingle gguf merge`.")]

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use ingle_gguf::Metadata;
 use ingle_quant::Format::{self, *};
 
 use crate::Error;
@@ -193,6 +194,12 @@ impl Mix {
         let mut rules = RULES.iter().flat_map(|(_, rules)| *rules);
         let needs = rules.any(|(mixes, _, format)| self.is_among(mixes) && format.needs_importance());
         if needs || self.format.needs_importance() { Err(Error::NeedsImportance(self.name)) } else { Ok(()) }
+    }
+
+    /// Sets the keys that say that a file is of this type.
+    pub(crate) fn mark(self, metadata: &mut Metadata) {
+        metadata.set("general.file_type", self.file_type);
+        metadata.set("general.quantization_version", 2_u32);
     }
 
     fn is_among(self, mixes: &str) -> bool {

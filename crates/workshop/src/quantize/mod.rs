@@ -202,9 +202,15 @@ fn describe(source: &Source, mix: Mix, options: &Options) -> Result<Metadata, Er
     if let Some(name) = &options.name {
         metadata.set("general.name", name.as_str());
     }
-    metadata.set("general.file_type", mix.file_type);
-    metadata.set("general.quantization_version", 2_u32);
+    mix.mark(&mut metadata);
     Ok(metadata)
+}
+
+/// The format that `mix` gives each of a model's tensors.
+pub(crate) fn formats(source: &Source, mix: Mix) -> Vec<Format> {
+    let options = Options::default();
+    let chooser = Chooser::new(source, mix, &options);
+    source.tensors.iter().map(|stored| mix::fitting(chooser.wanted(stored), stored.weight.columns)).collect()
 }
 
 fn size_label(source: &Source) -> String {

@@ -1,0 +1,145 @@
+//! `ingle bench`.
+
+mod report;
+
+use std::path::PathBuf;
+
+use clap::value_parser;
+use ingle_cpu::{Ceilings, Cpu};
+use ingle_models::{Model, Source};
+use ingle_workshop::{
+    bench::{self, RandomModel, Shape, Test, Work},
+    quantize::Mix,
+};
+use report::{Output, Report, Row};
+
+use crate::{
+    flags::{Device, ModelName, misuse, positive},
+    output::Bars,
+};
+
+/// The most tokens that -p, -n or -d may be, and each part of -pg.
+const MAX_TOKENS: i64 = 1 << 20;
+
+/// Numbers may be lists with commas. Every combination is measured.
+#[derive(clap::Args)]
+#[command(after_help = format!("Shapes: {}", Shape::names()))]
+pub struct Bench {
+    #[command(flatten)]
+    name: ModelName,
+    /// In place of MODEL: random weights in the shapes of a known model
+    #[arg(long, value_name = "NAME", group = "ModelName")]
+    shape: Option<Shape>,
+    /// The type of those weights, as `quantize` names it [default: Q4_K_M]
+    #[arg(long = "type", value_name = "TYPE")]
+    mix: Option<Mix>,
+    /// Also write those weights as a GGUF file; with -p 0 -n 0, do only that
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Tokens in the prefill test; 0 skips it
+    #[arg(short = 'p', long, default_value = "512", value_name = "N,…", value_delimiter = ',', value_parser = value_parser!(u32).range(..=MAX_TOKENS))]
+    n_prompt: Vec<u32>,
+    /// Tokens in the decode test; 0 skips it
+    #[arg(short, long, default_value = "128", value_name = "N,…", value_delimiter = ',', value_parser = value_parser!(u32).range(..=MAX_TOKENS))]
+    n_gen: Vec<u32>,
+    /// A test of prefill and then decode; may be given several times (-pg)
+    #[arg(long, alias = "pg", value_name = "PP,TG", value_parser = pair)]
+    prompt_gen: Vec<(usize, usize)>,
+    /// Tokens already in the context
+    #[arg(short = 'd', long, default_value = "0", value_name = "N,…", value_delimiter = ',', value_parser = value_parser!(u32).range(..=MAX_TOKENS))]
+    n_depth: Vec<u32>,
+    /// Sequences side by side; the speed is their total (-npl)
+    #[arg(long, alias = "npl", default_value = "1", value_name = "N,…", value_delimiter = ',', value_parser = value_parser!(u32).range(1..=256))]
+    n_parallel: Vec<u32>,
+    /// Threads; 0 for one for each physical core
+    #[arg(short, long, default_value = "0", value_name = "N,…", value_delimiter = ',', allow_negative_numbers = true)]
+    threads: Vec<i64>,
+    /// Times to repeat each test
+    #[arg(short, long, default_value_t = 5, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000))]
+    repetitions: u32,
+    /// A Markdown table, or rows with llama-bench's fields
+    #[arg(short, long, default_value = "md", ignore_case = true)]
+    output: Output,
+    /// Run each test once more, and give its time by op
+    #[arg(long)]
+    profile: bool,
+    /// Do not measure the machine's ceilings, which takes a second and a gigabyte
+    #[arg(long)]
+    no_ceilings: bool,
+    /// Has no effect: attention is always fused (-fa)
+    #[arg(long, alias = "fa", value_name = "0|1")]
+    flash_attn: Option<String>,
+    #[command(flatten)]
+    device: Device,
+}
+
+fn pair(text: &str) -> Result<(usize, usize), String> {
+    let count = |text: &str| text.trim().parse().ok().filter(|&count| count <= MAX_TOKENS as usize);
+    let pair = text.split_once(',').and_then(|(prompt, generated)| count(prompt).zip(count(generated)));
+    pair.ok_or_else(|| format!("it must be two counts of up to {MAX_TOKENS} tokens, as in 512,128"))
+}
+
+impl Bench {
+    fn tests(&self) -> Vec<Test> {
+        let prompts = self.n_prompt.iter().map(|&tokens| (tokens as usize, 0));
+        let sizes = prompts.chain(self.n_gen.iter().map(|&tokens| (0, tokens as usize)));
+        let sizes = sizes.chain(self.prompt_gen.iter().copied()).filter(|&size| size != (0, 0));
+        let mut tests = Vec::new();
+        for (&depth, &sequences) in
+            self.n_depth.iter().flat_map(|depth| self.n_parallel.iter().map(move |count| (depth, count)))
+        {
+            let (depth, sequences) = (depth as usize, sequences as usize);
+            tests.extend(sizes.clone().map(|(prompt, generated)| Test { depth, prompt, generated, sequences }));
+        }
+        tests
+    }
+
+    /// The named model, or else random weights. `will_run` says whether they must fit in memory.
+    fn source(&self, will_run: bool) -> anyhow::Result<Source> {
+        let Some(shape) = self.shape else {
+            if self.mix.is_some() || self.save.is_some() {
+                return Err(misuse("--type and --save go with --shape. `ingle quantize` changes a model's type."));
+            }
+            return Ok(Source::open(&self.name.locate()?)?);
+        };
+        let model = RandomModel::new(shape, self.mix.map_or_else(|| "Q4_K_M".parse(), Ok)?);
+        if will_run {
+            model.check_memory()?;
+        }
+        if let Some(path) = &self.save {
+            model.save(path, &Bars::default().bytes("Saving"))?;
+        }
+        Ok(model.source())
+    }
+
+    pub fn run(self) -> anyhow::Result<()> {
+        if self.profile && self.output == Output::Csv {
+            return Err(misuse("A profile does not fit in CSV. Choose -o md, json or jsonl."));
+        }
+        let (tests, batch) = (self.tests(), self.device.batch());
+        let source = self.source(!tests.is_empty())?;
+        let graph = Model::build(&source)?.graph.with_cache(self.device.cache_types())?.fused();
+        let Some(sequences) = tests.iter().map(|test| test.sequences).max() else {
+            return self.save.map(drop).ok_or_else(|| misuse("There is nothing to measure. Make -p or -n above 0."));
+        };
+        let mut report = Report::start(self.output, !self.no_ceilings)?;
+        for &threads in &self.threads {
+            let cpu = Cpu::new(positive(Some(threads)))?;
+            let ceilings = (!self.no_ceilings).then(|| cpu.ceilings()).transpose()?.map(work_in_a_second);
+            let mut bench = bench::Bench::new(&cpu, &graph, batch, sequences)?;
+            for &test in &tests {
+                let samples = bench.run(test, self.repetitions as usize)?;
+                let profile = self.profile.then(|| bench.profile(test)).transpose()?;
+                let ceilings = ceilings.zip(ceilings.map(|ceilings| bench.least_time(test, ceilings)).transpose()?);
+                let (model, instruction_set) = (source.path.to_string_lossy().into_owned(), cpu.isa().name());
+                let threads = cpu.threads();
+                report.add(Row { model, instruction_set, threads, batch, test, samples, ceilings, profile })?;
+            }
+        }
+        Ok(report.finish()?)
+    }
+}
+
+fn work_in_a_second(Ceilings { bytes_per_second, integer_operations, float_operations }: Ceilings) -> Work {
+    Work { bytes: bytes_per_second, integer_operations, float_operations }
+}

@@ -1,0 +1,70 @@
+//! Time and work by op, with all layers summed.
+
+use std::time::Instant;
+
+use ingle_graph::{Error, Graph, Node, Op, Program, Step};
+
+use super::Work;
+
+/// What one op took in all layers and steps.
+#[derive(Clone, Debug)]
+pub struct OpTime {
+    /// Its kind or, for a product, its weights and their formats.
+    pub name: String,
+    /// On the clock.
+    pub seconds: f64,
+    /// What it had to do.
+    pub work: Work,
+}
+
+pub struct Profile<'a> {
+    graph: &'a Graph,
+    ops: Vec<OpTime>,
+    /// For each value, the place in `ops` of the node that writes it.
+    places: Vec<usize>,
+}
+
+impl<'a> Profile<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        let (mut ops, mut places) = (Vec::<OpTime>::new(), vec![0; graph.values.len()]);
+        for node in &graph.nodes {
+            let name = name(graph, node);
+            let place = ops.iter().position(|op| op.name == name).unwrap_or_else(|| {
+                ops.push(OpTime { name, seconds: 0.0, work: Work::default() });
+                ops.len() - 1
+            });
+            node.outputs.iter().for_each(|output| places[output.0] = place);
+        }
+        Self { graph, ops, places }
+    }
+
+    pub fn run(&mut self, program: &mut dyn Program, step: &Step) -> Result<(), Error> {
+        for node in &self.graph.nodes {
+            let op = &mut self.ops[self.places[node.outputs[0].0]];
+            op.work = op.work + Work::of(self.graph, node, step);
+        }
+        let mut last = Instant::now();
+        let mut observer = |value: ingle_graph::Value, _: &[f32]| {
+            let started = std::mem::replace(&mut last, Instant::now());
+            self.ops[self.places[value.0]].seconds += (last - started).as_secs_f64();
+        };
+        program.run_observed(step, Some(&mut observer)).map(drop)
+    }
+
+    /// The slowest first.
+    pub fn finish(mut self) -> Vec<OpTime> {
+        self.ops.sort_by(|left, right| right.seconds.total_cmp(&left.seconds));
+        self.ops
+    }
+}
+
+fn name(graph: &Graph, node: &Node) -> String {
+    let last_part = |name: &str| name.trim_end_matches(".weight").rsplit('.').next().unwrap_or_default().to_owned();
+    let Op::MatMul(matmul) = &node.op else { return last_part(&graph.values[node.outputs[0].0].name) };
+    let weights = || matmul.projections.iter().map(|projection| &graph.weights[projection.weight.0]);
+    // Embeddings that are multiplied are the output layer.
+    let names: Vec<_> = weights().map(|weight| last_part(&weight.name).replace("token_embd", "output")).collect();
+    let mut formats: Vec<_> = weights().map(|weight| weight.format.name()).collect();
+    formats.dedup();
+    format!("{} ({})", names.join(" + "), formats.join(", "))
+}
