@@ -70,7 +70,7 @@ impl Guesser {
             return chooser.forced.iter().copied().take(room).collect();
         }
         let (least, most) = (self.settings.min_tokens, self.settings.max_tokens.min(room));
-        let repeat = self.settings.ngrams.then(|| ngrams::find(history)).flatten();
+        let repeat = self.settings.ngrams.then(|| self.ngrams.find(history)).flatten();
         let by_ngrams = repeat.and_then(|repeat| costs.best(base, least, 0.0, self.ngrams.chances(repeat).take(most)));
         let mut drafter = drafter.as_mut().filter(|_| self.settings.draft_model);
         let by_model = drafter.as_ref().and_then(|drafter| {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// A guess must promise to be this much faster than none.
-const MARGIN: f32 = 1.05;
+const MARGIN: f32 = 1.04;
 
 /// A length to guess, and the tokens that it is expected to give for the time of a one-token step.
 #[derive(Clone, Copy, Debug)]
@@ -12,27 +12,33 @@ pub struct Offer {
     pub speed: f32,
 }
 
-/// A fixed curve, stretched to fit the times of this model's steps on this device.
+/// A fixed curve, corrected by the times of this model's steps on this device.
+#[derive(Default)]
 pub struct Costs {
     /// Of a step of one token.
     seconds: Option<f32>,
-    stretch: f32,
+    /// The share by which steps take longer than the curve says, for 2 tokens, up to 4, up to 8, and more.
+    excess: [f32; 4],
 }
 
-impl Default for Costs {
-    fn default() -> Self {
-        Self { seconds: None, stretch: 1.0 }
+/// For a dense model on a CPU, in steps of one token. A second token rides on the reading of the weights, and more
+/// are computed in fours.
+fn curve(tokens: usize) -> f32 {
+    match tokens {
+        ..=1 => 1.0,
+        2 => 1.08,
+        3..=4 => 1.35,
+        _ => 0.15 + 0.245 * tokens.next_multiple_of(4) as f32,
     }
 }
 
-/// What a dense model on a CPU takes beyond a one-token step. The first few tokens ride on the reading of the weights.
-fn extra(tokens: usize) -> f32 {
-    (0.1 * (tokens - 1) as f32).max(0.21 * tokens as f32 - 0.6)
+fn class(tokens: usize) -> usize {
+    [2, 4, 8].partition_point(|&most| most < tokens)
 }
 
 impl Costs {
     fn of(&self, tokens: usize) -> f32 {
-        1.0 + self.stretch * extra(tokens)
+        if tokens == 1 { 1.0 } else { (curve(tokens) * (1.0 + self.excess[class(tokens)])).max(1.0) }
     }
 
     /// `time` in steps of one token.
@@ -47,11 +53,10 @@ impl Costs {
         let error = (time.as_secs_f32() / *seconds / expected).clamp(0.6, 1.4) - 1.0;
         if tokens == 1 {
             *seconds *= 1.0 + error / 4.0;
-            // Otherwise a stretch that rules all guesses out would never be corrected.
-            self.stretch += (1.0 - self.stretch) / 256.0;
+            // Otherwise a size that has come to look too dear would never be tried again.
+            self.excess.iter_mut().for_each(|excess| *excess -= excess.max(0.0) / 128.0);
         } else {
-            let extra = extra(tokens);
-            self.stretch = (self.stretch + 0.15 * error * expected * extra / (extra * extra + 0.1)).clamp(0.1, 10.0);
+            self.excess[class(tokens)] = expected * (1.0 + error / 4.0) / curve(tokens) - 1.0;
         }
     }
 
@@ -94,7 +99,7 @@ mod tests {
     #[test]
     fn guessing_stops_where_each_token_costs_a_whole_step() {
         let mut costs = Costs::default();
-        for tokens in [1, 2, 3].repeat(50) {
+        for tokens in [1, 2, 4, 8, 12].repeat(50) {
             costs.learn(tokens, Duration::from_millis(10) * tokens as u32);
         }
         assert_eq!(length(&costs, 1, 0, 0.0, 0.7), 0);

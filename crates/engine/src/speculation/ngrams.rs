@@ -4,6 +4,10 @@ use ingle_text::Token;
 
 /// Matches are compared up to this length.
 const LONGEST: usize = 32;
+/// A repeat of this length is taken for a passage that is being copied.
+const COPYING: usize = 6;
+/// After an edit, copying is expected to resume within this many tokens of where it broke off.
+const NEARBY: usize = 16;
 
 /// An earlier passage that ends as the text does.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -11,6 +15,8 @@ pub struct Repeat {
     /// Where its continuation starts.
     next: usize,
     length: usize,
+    /// Whether it is just past what was last copied.
+    resumes: bool,
 }
 
 impl Repeat {
@@ -18,30 +24,24 @@ impl Repeat {
     pub fn tokens(self, history: &[Token]) -> impl Iterator<Item = Token> {
         history[self.next..].iter().copied().cycle()
     }
-}
 
-/// The longest repeat, and the latest of those. A scan takes microseconds, so there is no index to keep up.
-pub fn find(history: &[Token]) -> Option<Repeat> {
-    let (last, mut best) = (history.last()?, None::<Repeat>);
-    for next in (1..history.len()).rev().filter(|next| history[next - 1] == *last) {
-        let pairs = history[..next].iter().rev().zip(history.iter().rev());
-        let length = pairs.take(LONGEST).take_while(|(earlier, later)| earlier == later).count();
-        if best.is_none_or(|best| length > best.length) {
-            best = Some(Repeat { next, length });
-        }
-        if length == LONGEST {
-            break;
-        }
+    fn merit(self) -> usize {
+        self.length + if self.resumes { 3 } else { 0 }
     }
-    best
 }
 
-/// How often a repeat of each length has gone on for one more token. It learns from every token, guessed or not.
-pub struct Ngrams([f32; 8]);
+/// What one sequence's repeats have been like. It learns from every token, guessed or not.
+pub struct Ngrams {
+    /// How often a repeat has gone on for one more token, by whether it resumes and by the class of its length.
+    chances: [[f32; 8]; 2],
+    /// The position of the token that was last copied.
+    copied: Option<usize>,
+}
 
 impl Default for Ngrams {
     fn default() -> Self {
-        Self([0.1, 0.25, 0.4, 0.55, 0.65, 0.75, 0.85, 0.92])
+        let chances = [[0.1, 0.25, 0.4, 0.55, 0.65, 0.75, 0.85, 0.92], [0.6, 0.8, 0.85, 0.88, 0.9, 0.9, 0.92, 0.94]];
+        Self { chances, copied: None }
     }
 }
 
@@ -50,15 +50,34 @@ fn class(length: usize) -> usize {
 }
 
 impl Ngrams {
-    /// For each token of a repeat's continuation, the chance that it is right if those before it are.
-    pub fn chances(&self, repeat: Repeat) -> impl Iterator<Item = f32> {
-        (repeat.length..).map(|length| self.0[class(length)])
+    /// The most promising repeat, and the latest of equals. It is a plain scan, which costs far less than attention.
+    pub fn find(&self, history: &[Token]) -> Option<Repeat> {
+        let (last, mut best) = (history.last()?, None::<Repeat>);
+        for next in (1..history.len()).rev().filter(|next| history[next - 1] == *last) {
+            let pairs = history[..next].iter().rev().zip(history.iter().rev());
+            let length = pairs.take(LONGEST).take_while(|(earlier, later)| earlier == later).count();
+            let resumes = self.copied.is_some_and(|copied| (copied + 1..=copied + NEARBY).contains(&next));
+            let repeat = Repeat { next, length, resumes };
+            if best.is_none_or(|best| repeat.merit() > best.merit()) {
+                best = Some(repeat);
+            }
+        }
+        best
     }
 
+    /// For each token of a repeat's continuation, the chance that it is right if those before it are.
+    pub fn chances(&self, repeat: Repeat) -> impl Iterator<Item = f32> {
+        let resumes = move |length| repeat.resumes || length > COPYING.max(repeat.length);
+        (repeat.length..).map(move |length| self.chances[usize::from(resumes(length))][class(length)])
+    }
+
+    /// Learns that `token` followed `history`.
     pub fn learn(&mut self, history: &[Token], token: Token) {
-        if let Some(Repeat { next, length }) = find(history) {
-            let chance = &mut self.0[class(length)];
-            *chance += (f32::from(history[next] == token) - *chance) / 16.0;
+        let Some(Repeat { next, length, resumes }) = self.find(history) else { return };
+        let (chance, is_right) = (&mut self.chances[usize::from(resumes)][class(length)], history[next] == token);
+        *chance += (f32::from(is_right) - *chance) / 16.0;
+        if is_right && (length >= COPYING || (resumes && length > 1)) {
+            self.copied = Some(next);
         }
     }
 }
@@ -68,8 +87,9 @@ mod tests {
     use super::*;
 
     fn guess(text: &str) -> Option<String> {
-        let history: Vec<_> = text.bytes().map(Token::from).collect();
-        find(&history).map(|repeat| repeat.tokens(&history).take(5).map(|token| token as u8 as char).collect())
+        let (history, mut ngrams): (Vec<_>, _) = (text.bytes().map(Token::from).collect(), Ngrams::default());
+        (0..history.len()).for_each(|length| ngrams.learn(&history[..length], history[length]));
+        ngrams.find(&history).map(|repeat| repeat.tokens(&history).take(5).map(|token| token as u8 as char).collect())
     }
 
     #[test]
@@ -81,11 +101,16 @@ mod tests {
     }
 
     #[test]
+    fn copying_resumes_after_an_edit() {
+        assert_eq!(guess("abcdefgh-i12345, and much later, i67890: abcdefgh++i").unwrap(), "12345");
+    }
+
+    #[test]
     fn trust_falls_while_repeats_break_off_and_rises_while_they_go_on() {
         let (mut ngrams, history) = (Ngrams::default(), [1, 2, 3, 4, 9, 1, 2, 3, 4]);
         for (token, expected) in [(8, 0.0..0.1), (9, 0.9..1.0)] {
             (0..50).for_each(|_| ngrams.learn(&history, token));
-            assert!(expected.contains(&ngrams.chances(find(&history).unwrap()).next().unwrap()));
+            assert!(expected.contains(&ngrams.chances(ngrams.find(&history).unwrap()).next().unwrap()));
         }
     }
 }
