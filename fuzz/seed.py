@@ -10,7 +10,7 @@ import numpy as np
 HERE = Path(__file__).parent
 CORPUS = HERE / "corpus"
 
-for target in ("gguf", "imatrix"):
+for target in ("gbnf", "gguf", "imatrix"):
     (CORPUS / target).mkdir(parents=True, exist_ok=True)
 shutil.copy(HERE / "../crates/gguf/tests/fixtures/tiny.gguf", CORPUS / "gguf")
 
@@ -27,3 +27,6 @@ writer.close()
 shutil.copy(CORPUS / "imatrix/experts.gguf", CORPUS / "gguf")
 
 (CORPUS / "imatrix/older.dat").write_bytes(struct.pack("<ii2sii2fii4s", 1, 2, b"up", 3, 2, 0.5, 2.0, 3, 4, b"text"))
+
+shutil.copy(HERE / "../crates/grammar/tests/fixtures/json.gbnf", CORPUS / "gbnf")
+(CORPUS / "gbnf/tokens.gbnf").write_text('root ::= <think> !<[2]>* <[2]> (. | "\\u00e9"?){2,5} [^\\U0001F600-]+')

@@ -14,7 +14,10 @@ const COMPILER_STACK_BYTES: usize = 256 << 20;
 
 pub fn factory(environment: &TokEnv) -> ParserFactory {
     let mut factory = ParserFactory::new_simple(environment).expect("llguidance's own patterns compile");
-    factory.quiet().limits_mut().verbose_errors = false;
+    let limits = factory.quiet().limits_mut();
+    limits.verbose_errors = false;
+    // Ten times the defaults, which stop at an object with a few hundred optional properties.
+    (limits.max_items_in_row, limits.step_max_items) = (20_000, 500_000);
     factory
 }
 

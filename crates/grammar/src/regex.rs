@@ -3,6 +3,7 @@
 use llguidance::api::TopLevelGrammar;
 use llguidance::regex_to_lark;
 use regex_syntax::ast::{self, AssertionKind, Ast, RepetitionKind, RepetitionRange, Visitor};
+use regex_syntax::hir::Hir;
 use regex_syntax::hir::translate::Translator;
 
 use crate::source::{self, MAX_DEPTH, MAX_REPEAT};
@@ -25,7 +26,7 @@ pub fn compile(pattern: &str) -> Result<guidance::Grammar, Error> {
     guidance::Grammar::new(WHAT, TopLevelGrammar::from_regex(&format!("(?:{plain})")))
 }
 
-pub fn check(pattern: &str) -> Result<(), Fault> {
+pub fn check(pattern: &str) -> Result<Hir, Fault> {
     let parsed = ast::parse::ParserBuilder::new().nest_limit(MAX_DEPTH).build().parse(pattern);
     let parsed = parsed.map_err(|error| match error.kind() {
         ast::ErrorKind::NestLimitExceeded(_) => {
@@ -33,12 +34,13 @@ pub fn check(pattern: &str) -> Result<(), Fault> {
         }
         kind => (error.span().start.offset, kind.to_string()),
     })?;
-    ast::visit(&parsed, Enforceable)?;
+    ast::visit(&parsed, Enforceable(Vec::new()))?;
     let translated = Translator::new().translate(pattern, &parsed);
-    translated.map(drop).map_err(|error| (error.span().start.offset, error.kind().to_string()))
+    translated.map_err(|error| (error.span().start.offset, error.kind().to_string()))
 }
 
-struct Enforceable;
+/// Holds, for each node on the way down, the product of the repeat counts around it.
+struct Enforceable(Vec<u32>);
 
 impl Visitor for Enforceable {
     type Output = ();
@@ -47,18 +49,28 @@ impl Visitor for Enforceable {
     fn visit_pre(&mut self, node: &Ast) -> Result<(), Fault> {
         use AssertionKind::{EndLine, EndText, StartLine, StartText};
         use RepetitionRange::{AtLeast, Bounded, Exactly};
-        match node {
-            Ast::Assertion(assertion) if !matches!(assertion.kind, StartLine | EndLine | StartText | EndText) => {
-                Err((assertion.span.start.offset, "word boundaries are not supported".to_owned()))
-            }
-            Ast::Repetition(repeat) => match repeat.op.kind {
-                RepetitionKind::Range(Exactly(count) | AtLeast(count) | Bounded(_, count)) if count > MAX_REPEAT => {
-                    Err((repeat.op.span.start.offset, format!("the repeat count is over the limit of {MAX_REPEAT}")))
-                }
-                _ => Ok(()),
-            },
-            _ => Ok(()),
+        let mut product = self.0.last().copied().unwrap_or(1);
+        if let Ast::Assertion(assertion) = node
+            && !matches!(assertion.kind, StartLine | EndLine | StartText | EndText)
+        {
+            return Err((assertion.span.start.offset, "word boundaries are not supported".to_owned()));
         }
+        if let Ast::Repetition(repeat) = node
+            && let RepetitionKind::Range(Exactly(count) | AtLeast(count) | Bounded(_, count)) = repeat.op.kind
+        {
+            product = product.saturating_mul(count.max(1));
+            if product > MAX_REPEAT {
+                let cause = format!("the repeat count, times those around it, is over the limit of {MAX_REPEAT}");
+                return Err((repeat.op.span.start.offset, cause));
+            }
+        }
+        self.0.push(product);
+        Ok(())
+    }
+
+    fn visit_post(&mut self, _: &Ast) -> Result<(), Fault> {
+        self.0.pop();
+        Ok(())
     }
 
     fn finish(self) -> Result<(), Fault> {

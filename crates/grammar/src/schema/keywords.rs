@@ -1,5 +1,6 @@
 //! The keywords of JSON Schema that hold no further schemas, and how each is enforced.
 
+use regex_syntax::hir::{Hir, HirKind};
 use serde_json::{Map, Value, json};
 
 use crate::regex;
@@ -44,22 +45,19 @@ pub fn treatment(keyword: &str, value: &Value, schema: &Map<String, Value>) -> R
         false => Err(format!("must be {expected}")),
     };
     let listed = |list: &str| list.split(' ').any(|word| word == keyword);
+    let required = schema.get("required").and_then(Value::as_array).map_or(0, Vec::len);
     match keyword {
         "type" => {
             let names = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
             let known = names.iter().all(|name| name.as_str().is_some_and(|name| TYPES.contains(&name)));
             keep_if(known, &format!("one or a list of {}", TYPES.join(", ")))
         }
-        "const" | "enum" if !is_exact(value) => Err(format!("has a number past the limit of ±{MAX_EXACT}")),
-        "const" => Ok(Treatment::Keep(value.clone())),
-        "enum" => keep_if(value.is_array(), "a list"),
+        "const" => constant(value).map(|()| Treatment::Keep(value.clone())),
+        "enum" => constant(value).and(keep_if(value.is_array(), "a list")),
         "required" => {
             keep_if(value.as_array().is_some_and(|names| names.iter().all(Value::is_string)), "a list of names")
         }
-        "minProperties"
-            if value.as_u64()
-                > Some(1 + schema.get("required").and_then(Value::as_array).map_or(0, Vec::len) as u64) =>
-        {
+        "minProperties" if value.as_f64() > Some(required as f64 + 1.0) => {
             Err("cannot be enforced beyond one more than the required properties, since names could repeat".to_owned())
         }
         "minLength" | "maxLength" | "minItems" | "maxItems" | "minProperties" | "maxProperties" => {
@@ -89,23 +87,44 @@ pub fn treatment(keyword: &str, value: &Value, schema: &Map<String, Value>) -> R
 }
 
 pub fn pattern(pattern: &str) -> Result<(), String> {
-    regex::check(pattern).map_err(|(offset, cause)| {
+    fn literals(node: &Hir) -> Result<(), String> {
+        match node.kind() {
+            HirKind::Literal(literal) => spellable(&literal.0),
+            kind => kind.subs().iter().try_for_each(literals),
+        }
+    }
+    literals(&regex::check(pattern).map_err(|(offset, cause)| {
         format!("has an error at character {} of {pattern:?}: {cause}", pattern[..offset].chars().count() + 1)
-    })
+    })?)
 }
 
-fn is_exact(value: &Value) -> bool {
+/// Checks that llguidance would write exactly this value.
+fn constant(value: &Value) -> Result<(), String> {
     match value {
-        Value::Array(values) => values.iter().all(is_exact),
-        Value::Object(values) => values.values().all(is_exact),
-        _ => value.as_f64().is_none_or(|number| number.abs() <= MAX_EXACT as f64),
+        Value::Array(values) => values.iter().try_for_each(constant),
+        Value::Object(values) => values.values().try_for_each(constant),
+        Value::String(text) => spellable(text.as_bytes()),
+        _ if value.as_f64().is_none_or(is_exact) => Ok(()),
+        _ => Err(format!("has a number past the limit of ±{MAX_EXACT}")),
     }
+}
+
+/// Checks that `text` needs no `\u` escape. Denied those, llguidance would cut the text short.
+fn spellable(text: &[u8]) -> Result<(), String> {
+    match text.iter().find(|byte| byte.is_ascii_control() && !b"\x08\t\n\x0C\r".contains(byte)) {
+        Some(byte) => Err(format!("has the control character U+{byte:04X}, which is never generated")),
+        None => Ok(()),
+    }
+}
+
+fn is_exact(number: f64) -> bool {
+    number.abs() <= MAX_EXACT as f64
 }
 
 /// A lower bound has the `sign` -1. One that is too wide to be exact, such as that of a 64-bit integer, is narrowed.
 fn bound(value: &Value, sign: i64) -> Result<Treatment, String> {
     match value.as_f64().ok_or("must be a number")? {
-        _ if is_exact(value) => Ok(Treatment::Keep(value.clone())),
+        number if is_exact(number) => Ok(Treatment::Keep(value.clone())),
         number if number.signum() == sign as f64 => Ok(Treatment::Keep((sign * MAX_EXACT).into())),
         _ => Err(format!("is past the limit of ±{MAX_EXACT}")),
     }

@@ -1,0 +1,9 @@
+//! Constraints, tried through their masks on small made-up vocabularies.
+
+mod exactness;
+mod fixture;
+mod gbnf;
+mod matcher;
+mod recognizer;
+mod regex;
+mod schema;
