@@ -48,7 +48,8 @@ pub struct Sampling {
     pub dry_last_n: usize,
     /// Texts that no repeat reaches across.
     pub dry_sequence_breakers: Vec<String>,
-    /// Mirostat's version, 1 or 2; 0 turns it off. It replaces every stage but the penalties, DRY and a fixed temperature.
+    /// Mirostat's version, 1 or 2; 0 turns it off. It follows the penalties, DRY and a fixed temperature, and replaces
+    /// the other stages.
     pub mirostat: u8,
     /// The mean surprise that Mirostat aims at, in bits.
     pub mirostat_tau: f32,
@@ -112,28 +113,27 @@ const KEYS: [(&str, Setter); 11] = [
 ];
 
 impl Sampling {
-    /// The defaults, changed by a model's `general.sampling.*` keys. One that makes no sense is left out with a warning.
+    /// The defaults, changed by a model's `general.sampling.*` keys. A senseless one is left out with a warning.
     pub fn recommended(metadata: &Metadata) -> Self {
         let mut sampling = Self::default();
-        let mut adopt = |name: &str, change: &dyn Fn(&mut Self, &str) -> Result<(), Box<dyn std::error::Error>>| {
-            let (key, mut changed) = (format!("general.sampling.{name}"), sampling.clone());
-            match change(&mut changed, &key).and_then(|()| Ok(changed.check()?)) {
-                Ok(()) => sampling = changed,
-                Err(error) => tracing::warn!("The model's {key} is ignored. {error}"),
-            }
-        };
+        let ignore = |key: &str, error| tracing::warn!("The model's {key} is ignored. {error}");
         for (name, set) in KEYS {
-            adopt(name, &|sampling, key| {
-                metadata.optional(key)?.into_iter().for_each(|value| set(sampling, value));
-                Ok(())
-            });
-        }
-        adopt("sequence", &|sampling, key| {
-            if let Some(names) = metadata.optional(key)? {
-                sampling.order = Stage::list(names)?;
+            let (key, mut changed) = (format!("general.sampling.{name}"), sampling.clone());
+            match metadata.optional(&key) {
+                Ok(value) => value.into_iter().for_each(|value| set(&mut changed, value)),
+                Err(error) => ignore(&key, error.to_string()),
             }
-            Ok(())
-        });
+            match changed.check() {
+                Ok(()) => sampling = changed,
+                Err(error) => ignore(&key, error.to_string()),
+            }
+        }
+        let key = "general.sampling.sequence";
+        let names = metadata.optional(key).map_err(|error| error.to_string());
+        match names.and_then(|names| names.map(Stage::list).transpose()) {
+            Ok(order) => sampling.order = order.unwrap_or(sampling.order),
+            Err(error) => ignore(key, error),
+        }
         sampling
     }
 
