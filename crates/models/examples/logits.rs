@@ -1,14 +1,24 @@
-//! `logits MODEL TOKEN…` writes the logits after each token to stdout, as little-endian `f32`.
+//! `logits MODEL [--lora-scaled ADAPTER SCALE]… TOKEN…` writes the logits after each token to stdout, as
+//! little-endian `f32`.
 
 use std::{env, error::Error, io::Write, path::Path};
 
 use ingle_cpu::Cpu;
-use ingle_models::{Model, Source};
+use ingle_models::{Adapter, Model, Source};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let path = env::args_os().nth(1).ok_or("Usage: logits MODEL TOKEN…")?;
-    let tokens = env::args().skip(2).map(|token| token.parse()).collect::<Result<Vec<u32>, _>>()?;
-    let model = Model::build(&Source::open(Path::new(&path))?)?;
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    let (path, mut rest) =
+        arguments.split_first().ok_or("Usage: logits MODEL [--lora-scaled ADAPTER SCALE]… TOKEN…")?;
+    let mut adapters = Vec::new();
+    while let [flag, adapter, scale, later @ ..] = rest
+        && flag == "--lora-scaled"
+    {
+        adapters.push(Adapter::open(Path::new(adapter), scale.parse()?)?);
+        rest = later;
+    }
+    let tokens = rest.iter().map(|token| token.parse()).collect::<Result<Vec<u32>, _>>()?;
+    let model = Model::build_with(&Source::open(Path::new(path))?, &adapters)?;
     if let Some(token) = tokens.iter().find(|&&token| token as usize >= model.vocabulary()) {
         return Err(format!("The model has no token {token}.").into());
     }

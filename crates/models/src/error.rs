@@ -42,6 +42,14 @@ pub enum Fault {
     MissingShard(String),
     #[error("it is {0}. Download it again.")]
     Damaged(String),
+    #[error("it is a LoRA adapter, not a model. Name its base model, and give this with --lora.")]
+    IsAdapter,
+    #[error("it is not a LoRA adapter: {0}. Name an adapter's GGUF file, or a folder that PEFT saved.")]
+    NotAdapter(&'static str),
+    #[error("this folder has no adapter_model.safetensors. Download it, or have PEFT save the adapter in that form.")]
+    NoAdapterWeights,
+    #[error("this adapter is for another model: {0}. Use it with the model that it was trained on.")]
+    OtherModel(String),
     #[error(transparent)]
     Metadata(#[from] ingle_gguf::Error),
 }

@@ -3,6 +3,7 @@
 //! A [`Source`] shows a GGUF file or a safetensors folder under GGUF's names, so an architecture is written once, and
 //! converting a folder is writing its source down.
 
+mod adapter;
 mod architectures;
 mod blocks;
 mod error;
@@ -11,6 +12,7 @@ mod net;
 mod rope;
 mod source;
 
+pub use adapter::Adapter;
 pub use error::{Error, Fault};
 pub use folder::check_config;
 pub use net::Model;

@@ -8,7 +8,7 @@ use std::{
 use ingle_gguf::{FromValue, Metadata};
 use ingle_graph::{Builder, Graph, Norm, Value, Vector, WeightId};
 
-use crate::{Error, Fault, Source, Stored, architectures};
+use crate::{Adapter, Error, Fault, Source, Stored, architectures};
 
 /// The most that any width, count or length in a model's settings may be.
 pub const MAX_SIZE: usize = 1 << 24;
@@ -27,9 +27,18 @@ impl Model {
         Self::try_build(source).map_err(|fault| fault.at(&source.path))
     }
 
+    /// As [`Model::build`], with the updates of `adapters` added up. One that does not fit the model is an error.
+    pub fn build_with(source: &Source, adapters: &[Adapter]) -> Result<Self, Error> {
+        let mut model = Self::build(source)?;
+        adapters.iter().try_for_each(|adapter| adapter.apply(source, &mut model.graph))?;
+        Ok(model)
+    }
+
     fn try_build(source: &Source) -> Result<Self, Fault> {
         if source.tensors.is_empty() {
             return Err(Fault::NoWeights);
+        } else if source.metadata.get("adapter.type").is_some() {
+            return Err(Fault::IsAdapter);
         }
         let architecture = architectures::named(source.metadata.require("general.architecture")?)?;
         let mut net = Net {

@@ -5,7 +5,7 @@ use ingle_graph::Value;
 use super::llama::{self, Multipliers};
 use crate::{
     Fault,
-    folder::{Import, View},
+    folder::{Import, Rename, View},
     net::Net,
 };
 
@@ -29,15 +29,17 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
     ] {
         import.set(ours, import.config.optional_factor(theirs)?.unwrap_or(1.0) as f32);
     }
-    import.tensors(&[
-        ("model.layers.#.block_sparse_moe.router.layer", "blk.#.ffn_gate_inp", View::Whole),
-        ("model.layers.#.block_sparse_moe.input_linear", "blk.#.ffn_gate_exps", View::Half(0)),
-        ("model.layers.#.block_sparse_moe.input_linear", "blk.#.ffn_up_exps", View::Half(1)),
-        ("model.layers.#.block_sparse_moe.output_linear", "blk.#.ffn_down_exps", View::Whole),
-        ("model.layers.#.block_sparse_moe.router", "blk.#.ffn_gate_inp", View::Whole),
-        ("model.layers.#.block_sparse_moe.experts.gate_up_proj", "blk.#.ffn_gate_exps", View::Half(0)),
-        ("model.layers.#.block_sparse_moe.experts.gate_up_proj", "blk.#.ffn_up_exps", View::Half(1)),
-        ("model.layers.#.block_sparse_moe.experts.down_proj", "blk.#.ffn_down_exps", View::Whole),
-    ]);
     Ok(())
 }
+
+/// Beside Llama's.
+pub const TENSORS: &[Rename] = &[
+    ("model.layers.#.block_sparse_moe.router.layer", "blk.#.ffn_gate_inp", View::Whole),
+    ("model.layers.#.block_sparse_moe.input_linear", "blk.#.ffn_gate_exps", View::Half(0)),
+    ("model.layers.#.block_sparse_moe.input_linear", "blk.#.ffn_up_exps", View::Half(1)),
+    ("model.layers.#.block_sparse_moe.output_linear", "blk.#.ffn_down_exps", View::Whole),
+    ("model.layers.#.block_sparse_moe.router", "blk.#.ffn_gate_inp", View::Whole),
+    ("model.layers.#.block_sparse_moe.experts.gate_up_proj", "blk.#.ffn_gate_exps", View::Half(0)),
+    ("model.layers.#.block_sparse_moe.experts.gate_up_proj", "blk.#.ffn_up_exps", View::Half(1)),
+    ("model.layers.#.block_sparse_moe.experts.down_proj", "blk.#.ffn_down_exps", View::Whole),
+];

@@ -5,7 +5,7 @@ use ingle_graph::{RopeLayout, Value};
 use crate::{
     Fault,
     blocks::{Embeddings, MAX_HEAD_SIZE, SelfAttention, feed_forward},
-    folder::{Import, View},
+    folder::{Import, Rename, View},
     net::Net,
     rope,
 };
@@ -83,31 +83,30 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
         import.sizes(&[("num_local_experts", "expert_count"), ("num_experts_per_tok", "expert_used_count")])?;
     }
     rope::import(import, head_size, if model_type == "mixtral" { 1e6 } else { 1e4 })?;
-
-    // GGUF's Llama turns neighbouring numbers of a head together, where a folder's turns its two halves.
-    let pairs = View::Interleaved(head_size as usize);
-    import.tensors(&[
-        ("model.embed_tokens", "token_embd", View::Whole),
-        ("model.norm", "output_norm", View::Whole),
-        ("lm_head", "output", View::Untied),
-        ("model.layers.#.input_layernorm", "blk.#.attn_norm", View::Whole),
-        ("model.layers.#.self_attn.q_proj", "blk.#.attn_q", pairs),
-        ("model.layers.#.self_attn.k_proj", "blk.#.attn_k", pairs),
-        ("model.layers.#.self_attn.v_proj", "blk.#.attn_v", View::Whole),
-        ("model.layers.#.self_attn.o_proj", "blk.#.attn_output", View::Whole),
-        ("model.layers.#.self_attn.rotary_emb.inv_freq", "", View::Ignored),
-        ("model.layers.#.post_attention_layernorm", "blk.#.ffn_norm", View::Whole),
-        ("model.layers.#.mlp.gate_proj", "blk.#.ffn_gate", View::Whole),
-        ("model.layers.#.mlp.up_proj", "blk.#.ffn_up", View::Whole),
-        ("model.layers.#.mlp.down_proj", "blk.#.ffn_down", View::Whole),
-        ("model.layers.#.block_sparse_moe.gate", "blk.#.ffn_gate_inp", View::Whole),
-        ("model.layers.#.block_sparse_moe.experts.#.w1", "blk.#.ffn_gate_exps", View::Expert),
-        ("model.layers.#.block_sparse_moe.experts.#.w3", "blk.#.ffn_up_exps", View::Expert),
-        ("model.layers.#.block_sparse_moe.experts.#.w2", "blk.#.ffn_down_exps", View::Expert),
-        ("model.layers.#.mlp.gate", "blk.#.ffn_gate_inp", View::Whole),
-        ("model.layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_gate_exps", View::Half(0)),
-        ("model.layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_up_exps", View::Half(1)),
-        ("model.layers.#.mlp.experts.down_proj", "blk.#.ffn_down_exps", View::Whole),
-    ]);
     Ok(())
 }
+
+/// GGUF's Llama turns neighbouring numbers of a head together, where a folder's turns its two halves.
+pub const TENSORS: &[Rename] = &[
+    ("model.embed_tokens", "token_embd", View::Whole),
+    ("model.norm", "output_norm", View::Whole),
+    ("lm_head", "output", View::Untied),
+    ("model.layers.#.input_layernorm", "blk.#.attn_norm", View::Whole),
+    ("model.layers.#.self_attn.q_proj", "blk.#.attn_q", View::Interleaved),
+    ("model.layers.#.self_attn.k_proj", "blk.#.attn_k", View::Interleaved),
+    ("model.layers.#.self_attn.v_proj", "blk.#.attn_v", View::Whole),
+    ("model.layers.#.self_attn.o_proj", "blk.#.attn_output", View::Whole),
+    ("model.layers.#.self_attn.rotary_emb.inv_freq", "", View::Ignored),
+    ("model.layers.#.post_attention_layernorm", "blk.#.ffn_norm", View::Whole),
+    ("model.layers.#.mlp.gate_proj", "blk.#.ffn_gate", View::Whole),
+    ("model.layers.#.mlp.up_proj", "blk.#.ffn_up", View::Whole),
+    ("model.layers.#.mlp.down_proj", "blk.#.ffn_down", View::Whole),
+    ("model.layers.#.block_sparse_moe.gate", "blk.#.ffn_gate_inp", View::Whole),
+    ("model.layers.#.block_sparse_moe.experts.#.w1", "blk.#.ffn_gate_exps", View::Expert),
+    ("model.layers.#.block_sparse_moe.experts.#.w3", "blk.#.ffn_up_exps", View::Expert),
+    ("model.layers.#.block_sparse_moe.experts.#.w2", "blk.#.ffn_down_exps", View::Expert),
+    ("model.layers.#.mlp.gate", "blk.#.ffn_gate_inp", View::Whole),
+    ("model.layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_gate_exps", View::Half(0)),
+    ("model.layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_up_exps", View::Half(1)),
+    ("model.layers.#.mlp.experts.down_proj", "blk.#.ffn_down_exps", View::Whole),
+];

@@ -5,14 +5,20 @@ mod llama;
 
 use ingle_graph::Value;
 
-use crate::{Fault, folder::Import, net::Net};
+use crate::{
+    Fault,
+    folder::{Import, Rename},
+    net::Net,
+};
 
 pub struct Architecture {
     /// GGUF's `general.architecture`.
     pub name: &'static str,
     /// The values of `model_type` in a `config.json` that it covers.
     model_types: &'static [&'static str],
-    /// Gives a folder's settings and tensors their GGUF names.
+    /// The names of its tensors in folders and their adapters, and in GGUF.
+    pub tensors: &'static [&'static [Rename]],
+    /// Gives a folder's settings their GGUF names.
     pub import: fn(&mut Import) -> Result<(), Fault>,
     /// Builds the forward pass, and returns the logits.
     pub build: fn(&mut Net) -> Result<Value, Fault>,
@@ -20,9 +26,9 @@ pub struct Architecture {
 
 #[rustfmt::skip]
 static ALL: &[Architecture] = &[
-    Architecture { name: "llama", model_types: &["llama", "mistral", "mixtral"], import: llama::import, build: llama::build },
-    Architecture { name: "granite", model_types: &["granite"], import: granite::import, build: granite::build },
-    Architecture { name: "granitemoe", model_types: &["granitemoe"], import: granite::import, build: granite::build },
+    Architecture { name: "llama", model_types: &["llama", "mistral", "mixtral"], tensors: &[llama::TENSORS], import: llama::import, build: llama::build },
+    Architecture { name: "granite", model_types: &["granite"], tensors: &[llama::TENSORS, granite::TENSORS], import: granite::import, build: granite::build },
+    Architecture { name: "granitemoe", model_types: &["granitemoe"], tensors: &[llama::TENSORS, granite::TENSORS], import: granite::import, build: granite::build },
 ];
 
 pub fn named(name: &str) -> Result<&'static Architecture, Fault> {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ingle_gguf::Tensor;
+use ingle_gguf::{Metadata, Tensor};
 
-use crate::{Fault, Stored};
+use crate::{Fault, Stored, architectures};
 
 /// A folder's name for a module, GGUF's, and how one shows as the other. Each `#` stands for a number.
 pub type Rename = (&'static str, &'static str, View);
@@ -14,8 +14,8 @@ pub enum View {
     Whole,
     /// Whole, unless the config ties it to the embeddings. Then it is ignored.
     Untied,
-    /// Within each run of this many rows, the two halves are dealt alternately.
-    Interleaved(usize),
+    /// Within each attention head's rows, the two halves are dealt alternately.
+    Interleaved,
     /// The first or second half of each matrix's rows.
     Half(usize),
     /// One matrix of a stack. The name's last number is its place.
@@ -32,35 +32,82 @@ fn numbers(pattern: &str, module: &str) -> Option<Vec<usize>> {
     differing.map(|(expected, part)| part.parse().ok().filter(|_| expected == "#")).collect()
 }
 
-/// The result is ordered by layer, then as `table` is.
-pub fn rename(tensors: Vec<Tensor>, table: &[Rename], tied: bool) -> Result<Vec<Stored>, Fault> {
-    // Each tensor of the result, as its parts by their place in a stack.
-    let mut renamed: BTreeMap<_, BTreeMap<usize, Stored>> = BTreeMap::new();
-    for tensor in tensors {
-        let name = tensor.info.name.clone();
-        // A stack of experts may be a bare parameter, with no module of its own.
-        let parts = name.rsplit_once('.').filter(|(_, suffix)| matches!(*suffix, "weight" | "bias"));
-        let (module, suffix) = parts.unwrap_or((&name, "weight"));
-        let mut known = false;
-        for (row, &(theirs, ours, view)) in table.iter().enumerate() {
-            let Some(numbers) = numbers(theirs, module) else { continue };
-            known = true;
-            if view != View::Ignored && !(view == View::Untied && tied) {
-                let layer = numbers.first().copied();
-                let mut stored = viewed(tensor.clone().into(), view)?;
-                stored.weight.name = format!("{}.{suffix}", ours.replace('#', &layer.unwrap_or(0).to_string()));
-                let place = if view == View::Expert { numbers[numbers.len() - 1] } else { 0 };
-                renamed.entry((layer, row, suffix.to_owned())).or_default().insert(place, stored);
-            }
-        }
-        if !known {
-            return Err(Fault::Unsupported(format!("the tensor {name}")));
-        }
-    }
-    renamed.into_values().map(stacked).collect()
+/// Where a folder's module, or a part of it, lies in GGUF.
+pub struct Place {
+    /// Without `.weight` or `.bias`.
+    pub name: String,
+    pub view: View,
+    /// Its place in a stack, or 0.
+    pub expert: usize,
+    /// Its layer, and its row of the table.
+    order: (Option<usize>, usize),
 }
 
-fn viewed(mut tensor: Stored, view: View) -> Result<Stored, Fault> {
+/// One model's name table.
+pub struct Names {
+    pub table: Vec<Rename>,
+    head_size: usize,
+}
+
+impl Names {
+    /// The table for a model with these keys, which have been checked.
+    pub fn of(metadata: &Metadata) -> Result<Self, Fault> {
+        let architecture = architectures::named(metadata.require("general.architecture")?)?;
+        let key = |key: &str| format!("{}.{key}", architecture.name);
+        let size = |name: &str| metadata.require::<usize>(&key(name));
+        let head_size = match metadata.optional(&key("attention.key_length"))? {
+            None | Some(0) => size("embedding_length")? / size("attention.head_count")?,
+            Some(head_size) => head_size,
+        };
+        Ok(Self { table: architecture.tensors.concat(), head_size })
+    }
+
+    pub fn places(&self, module: &str) -> Vec<Place> {
+        let place = |(row, &(theirs, ours, view)): (usize, &Rename)| {
+            let numbers = numbers(theirs, module)?;
+            let layer = numbers.first().copied();
+            let expert = if view == View::Expert { numbers[numbers.len() - 1] } else { 0 };
+            Some(Place { name: ours.replace('#', &layer.unwrap_or(0).to_string()), view, expert, order: (layer, row) })
+        };
+        self.table.iter().enumerate().filter_map(place).collect()
+    }
+
+    /// The names in the table that lie directly under `module`.
+    pub fn children(&self, module: &str) -> Vec<String> {
+        let parts = self.table.iter().filter_map(|(theirs, ..)| theirs.rsplit_once('.'));
+        parts.filter_map(|(parent, child)| numbers(parent, module).map(|_| format!("{module}.{child}"))).collect()
+    }
+
+    pub fn view(&self, tensor: Stored, view: View) -> Result<Stored, Fault> {
+        viewed(tensor, view, self.head_size)
+    }
+
+    /// The result is ordered by layer, then as the table is.
+    pub fn rename(&self, tensors: Vec<Tensor>, tied: bool) -> Result<Vec<Stored>, Fault> {
+        // Each tensor of the result, as its parts by their place in a stack.
+        let mut renamed: BTreeMap<_, BTreeMap<usize, Stored>> = BTreeMap::new();
+        for tensor in tensors {
+            let name = tensor.info.name.clone();
+            // A stack of experts may be a bare parameter, with no module of its own.
+            let parts = name.rsplit_once('.').filter(|(_, suffix)| matches!(*suffix, "weight" | "bias"));
+            let (module, suffix) = parts.unwrap_or((&name, "weight"));
+            let places = self.places(module);
+            if places.is_empty() {
+                return Err(Fault::Unsupported(format!("the tensor {name}")));
+            }
+            for Place { name, view, expert, order } in places {
+                if view != View::Ignored && !(view == View::Untied && tied) {
+                    let mut stored = self.view(tensor.clone().into(), view)?;
+                    stored.weight.name = format!("{name}.{suffix}");
+                    renamed.entry((order, suffix.to_owned())).or_default().insert(expert, stored);
+                }
+            }
+        }
+        renamed.into_values().map(stacked).collect()
+    }
+}
+
+fn viewed(mut tensor: Stored, view: View, head_size: usize) -> Result<Stored, Fault> {
     let Stored { shape, weight } = &mut tensor;
     let name = &weight.name;
     let divisible = |count: usize, by: usize| match count.is_multiple_of(by) {
@@ -68,16 +115,20 @@ fn viewed(mut tensor: Stored, view: View) -> Result<Stored, Fault> {
         false => Err(Fault::bad_value(format!("the length of {name}"), count, format!("a multiple of {by}"))),
     };
     match view {
-        View::Interleaved(run) if shape.len() == 1 && weight.columns > 0 => {
-            divisible(weight.columns, run)?;
-            let column =
-                ingle_graph::Weight { rows: weight.columns, columns: 1, deinterleaved: Some(run), ..weight.clone() };
+        View::Interleaved if shape.len() == 1 && weight.columns > 0 => {
+            divisible(weight.columns, head_size)?;
+            let column = ingle_graph::Weight {
+                rows: weight.columns,
+                columns: 1,
+                deinterleaved: Some(head_size),
+                ..weight.clone()
+            };
             let bytes: Vec<u8> = (0..column.rows).flat_map(|row| column.row(0, row)).copied().collect();
             weight.matrices = vec![bytes.into()];
         }
-        View::Interleaved(run) => {
-            divisible(weight.rows, run)?;
-            weight.deinterleaved = Some(run);
+        View::Interleaved => {
+            divisible(weight.rows, head_size)?;
+            weight.deinterleaved = Some(head_size);
         }
         View::Half(half) if shape.len() > 1 => {
             divisible(weight.rows, 2)?;

@@ -31,7 +31,7 @@ pub fn read(folder: &Path) -> Result<Vec<Tensor>, Error> {
     Ok(tensors?.into_iter().flatten().collect())
 }
 
-fn read_file(path: &Path) -> Result<Vec<Tensor>, Error> {
+pub fn read_file(path: &Path) -> Result<Vec<Tensor>, Error> {
     let bytes = Bytes::map(path)?;
     let (header, metadata) = SafeTensors::read_metadata(&bytes)
         .map_err(|error| damaged(path, &bytes, format!("truncated, or not a safetensors file ({error})")))?;

@@ -1,0 +1,57 @@
+//! Adds updates to a finished graph: two thin products and a sum after each use of a weight that has one.
+
+use ingle_graph::{Finish, Graph, MatMul, Node, Op, Projection, Value, ValueInfo, Weight, WeightId};
+
+use super::{EMBEDDINGS, OUTPUT, Update, Updates};
+
+/// The updates have been checked against the graph's weights.
+pub fn graft(graph: &mut Graph, updates: &Updates, scale: f32) {
+    for Node { op, outputs } in std::mem::take(&mut graph.nodes) {
+        let Some((name, Update { down, up, factor })) = used(graph, &op).and_then(|name| updates.get_key_value(name))
+        else {
+            graph.nodes.push(Node { op, outputs });
+            continue;
+        };
+        // The sum takes over the node's value, so that its readers need no change.
+        let result = outputs[0];
+        let width = graph.width(result);
+        let mut weight = |weight: &Weight, side: &str| {
+            graph.weights.push(Weight { name: format!("{name}.{side}"), ..weight.clone() });
+            WeightId(graph.weights.len() - 1)
+        };
+        let (down_id, up_id) = (weight(down, "lora_a"), weight(up, "lora_b"));
+        let (narrowing, routes, parts) = match &op {
+            Op::MatMul(base) => (product(base.input, down_id, base.routes), base.routes, graph.experts_used(base)),
+            _ => (Op::Embed { table: down_id }, None, 1),
+        };
+        let left = push(graph, result, "base", width, op);
+        let narrow = push(graph, result, "lora_a", parts * up.columns, narrowing);
+        let right = push(graph, result, "lora_b", width, product(narrow, up_id, routes));
+        graph.nodes.push(Node { op: Op::Add { left, right, scale: scale * factor }, outputs });
+    }
+}
+
+/// The name that an adapter has for the weight that `op` uses.
+fn used<'a>(graph: &'a Graph, op: &Op) -> Option<&'a str> {
+    match op {
+        Op::Embed { table } => Some(&graph.weights[table.0].name),
+        Op::MatMul(matmul) => match graph.weights[matmul.projections[0].weight.0].name.as_str() {
+            EMBEDDINGS => Some(OUTPUT),
+            name => Some(name),
+        },
+        _ => None,
+    }
+}
+
+fn product(input: Value, weight: WeightId, routes: Option<Value>) -> Op {
+    let projections = vec![Projection { weight, bias: None }];
+    Op::MatMul(MatMul { input, norm: None, routes, projections, finish: Finish::Separate })
+}
+
+/// Appends `op`, as a step on the way to `result`.
+fn push(graph: &mut Graph, result: Value, step: &str, width: usize, op: Op) -> Value {
+    let (value, ValueInfo { name, rows, .. }) = (Value(graph.values.len()), graph.values[result.0].clone());
+    graph.values.push(ValueInfo { name: format!("{name}.{step}"), rows, width });
+    graph.nodes.push(Node { op, outputs: vec![value] });
+    value
+}

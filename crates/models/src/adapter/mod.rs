@@ -1,0 +1,107 @@
+//! LoRA adapters. Each adds `factor × B·A` to some of a model's matrices, which themselves stay as they are.
+
+mod gguf;
+mod graft;
+mod peft;
+mod peft_config;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use ingle_graph::{Graph, Weight};
+
+use crate::{Error, Fault, Source};
+
+const EMBEDDINGS: &str = "token_embd.weight";
+const OUTPUT: &str = "output.weight";
+
+/// A LoRA adapter as it is stored, with the strength to apply it at. Weights are mapped, not read.
+pub struct Adapter {
+    path: PathBuf,
+    scale: f32,
+    contents: Contents,
+}
+
+enum Contents {
+    Gguf(gguf::Contents),
+    Peft(peft::Contents),
+}
+
+/// The update to one weight. For the embeddings `down` is a table, with a row for each token.
+#[derive(Clone)]
+struct Update {
+    /// A, from the input to the rank.
+    down: Weight,
+    /// B, from the rank to the output.
+    up: Weight,
+    factor: f32,
+}
+
+/// By the GGUF name of the weight that they change.
+type Updates = BTreeMap<String, Update>;
+
+impl Adapter {
+    /// Opens an adapter's GGUF file or a PEFT folder. A `scale` of 1 applies it as it was trained.
+    pub fn open(path: &Path, scale: f32) -> Result<Self, Error> {
+        if !scale.is_finite() {
+            return Err(Fault::bad_value("the adapter's scale", scale, "a finite number").at(path));
+        }
+        let contents = match peft::folder_of(path) {
+            Some(folder) => Contents::Peft(peft::Contents::open(folder)?),
+            None => Contents::Gguf(gguf::Contents::new(Source::open(path)?).map_err(|fault| fault.at(path))?),
+        };
+        Ok(Self { path: path.into(), scale, contents })
+    }
+
+    /// Adds the adapter to `graph`, which was built from `base` and is not yet fused.
+    pub(crate) fn apply(&self, base: &Source, graph: &mut Graph) -> Result<(), Error> {
+        let updates = self.updates(base).map_err(|fault| fault.at(&self.path))?;
+        if self.scale != 0.0 {
+            graft::graft(graph, &updates, self.scale);
+        }
+        Ok(())
+    }
+
+    fn updates(&self, base: &Source) -> Result<Updates, Fault> {
+        let updates = match &self.contents {
+            Contents::Gguf(contents) => contents.updates(base)?,
+            Contents::Peft(contents) => contents.updates(base)?,
+        };
+        if updates.is_empty() {
+            return Err(Fault::NotAdapter("it holds no LoRA matrices"));
+        }
+        updates.iter().try_for_each(|(name, update)| update.check(name, target(base, name)?))?;
+        Ok(updates)
+    }
+}
+
+/// The matrix that `name` stands for. A model with no output layer of its own uses its embeddings.
+fn target<'a>(base: &'a Source, name: &str) -> Result<&'a Weight, Fault> {
+    let find = |name: &str| base.tensors.iter().find(|tensor| tensor.weight.name == name && tensor.shape.len() > 1);
+    let tensor = find(name).or_else(|| find(EMBEDDINGS).filter(|_| name == OUTPUT));
+    let missing = || Fault::OtherModel(format!("it changes {name}, and this model has no such matrix"));
+    Ok(&tensor.ok_or_else(missing)?.weight)
+}
+
+impl Update {
+    fn check(&self, name: &str, weight: &Weight) -> Result<(), Fault> {
+        let Self { down, up, .. } = self;
+        let (rank, rows, columns) =
+            if name == EMBEDDINGS { (down.columns, down.rows, up.rows) } else { (down.rows, up.rows, down.columns) };
+        if rank == 0 || rank != up.columns || down.matrices.len() != up.matrices.len() {
+            return Err(Fault::Damaged(format!("damaged: its two matrices for {name} do not multiply")));
+        }
+        let describe = |matrices: usize, rows: usize, columns: usize| match matrices {
+            1 => format!("{rows} × {columns}"),
+            _ => format!("{matrices} experts of {rows} × {columns}"),
+        };
+        let theirs = describe(up.matrices.len(), rows, columns);
+        let ours = describe(weight.matrices.len(), weight.rows, weight.columns);
+        if theirs != ours {
+            return Err(Fault::OtherModel(format!("it takes {name} to be {theirs}, but this model's is {ours}")));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,192 @@
+//! An adapter as PEFT saves it, shown under GGUF's names and in GGUF's arrangement by its base model's name table.
+
+use std::{collections::BTreeMap, path::Path};
+
+use ingle_gguf::Tensor;
+use ingle_graph::Weight;
+
+use super::{EMBEDDINGS, Update, Updates, peft_config::Settings, target};
+use crate::{
+    Error, Fault, Source, Stored,
+    folder::{Config, Names, View, read_json, read_safetensors},
+};
+
+const CONFIG: &str = "adapter_config.json";
+const WEIGHTS: &str = "adapter_model.safetensors";
+/// The ends of the names of A and B. An embedding's A is stored with a column for each token.
+const SIDES: [[&str; 2]; 2] = [[".lora_A.weight", ".lora_embedding_A"], [".lora_B.weight", ".lora_embedding_B"]];
+/// Earlier releases of PEFT took the rows of a stack of experts for its columns.
+const FIRST_WITH_STACKS: [u32; 3] = [0, 19, 1];
+
+pub struct Contents {
+    settings: Settings,
+    /// A and B, by their module. A second adapted parameter of a module lies under its `base_layer`.
+    pairs: BTreeMap<String, [Tensor; 2]>,
+    /// PEFT saves the embeddings and the output layer whole, beside their updates.
+    copies: Vec<(String, Weight)>,
+}
+
+/// The PEFT folder that `path` is, or is one of the two files of.
+pub fn folder_of(path: &Path) -> Option<&Path> {
+    let is_part = [CONFIG, WEIGHTS].iter().any(|name| path.ends_with(name)) && path.exists();
+    if is_part { path.parent() } else { path.is_dir().then_some(path) }
+}
+
+impl Contents {
+    pub fn open(folder: &Path) -> Result<Self, Error> {
+        let (config, weights) = (folder.join(CONFIG), folder.join(WEIGHTS));
+        if !config.exists() {
+            return Err(Fault::NotAdapter("this folder has no adapter_config.json").at(folder));
+        }
+        let settings = Settings::new(Config(&read_json(&config)?)).map_err(|fault| fault.at(&config))?;
+        if !weights.exists() {
+            return Err(Fault::NoAdapterWeights.at(folder));
+        }
+        Self::new(settings, read_safetensors(&weights)?).map_err(|fault| fault.at(&weights))
+    }
+
+    fn new(settings: Settings, tensors: Vec<Tensor>) -> Result<Self, Fault> {
+        let (mut halves, mut copies) = (BTreeMap::<_, [Option<Tensor>; 2]>::new(), Vec::new());
+        for tensor in tensors {
+            let name = tensor.info.name.trim_start_matches("base_model.model.").to_owned();
+            let side = |side: usize| SIDES[side].iter().find_map(|end| Some((name.strip_suffix(end)?, side)));
+            let is_matrix = tensor.info.shape.len() == 2 && !tensor.data.is_empty();
+            match (side(0).or(side(1)), name.strip_suffix(".weight")) {
+                (Some((module, side)), _) if is_matrix => {
+                    halves.entry(module.to_owned()).or_default()[side] = Some(tensor);
+                }
+                (None, Some(module)) if is_matrix && !module.contains("lora_") => {
+                    copies.push((module.trim_end_matches(".base_layer").to_owned(), Stored::from(tensor).weight));
+                }
+                _ => return Err(Fault::Unsupported(format!("the tensor {name}"))),
+            }
+        }
+        let pair = |(module, halves): (String, [Option<Tensor>; 2])| match halves {
+            [Some(down), Some(up)] => Ok((module, [down, up])),
+            [None, _] => Err(Fault::MissingTensor(format!("{module}.lora_A"))),
+            [_, None] => Err(Fault::MissingTensor(format!("{module}.lora_B"))),
+        };
+        Ok(Self { settings, pairs: halves.into_iter().map(pair).collect::<Result<_, _>>()?, copies })
+    }
+
+    pub fn updates(&self, base: &Source) -> Result<Updates, Fault> {
+        let names = Names::of(&base.metadata)?;
+        let unknown = |module: &str| Fault::OtherModel(format!("it changes {module}, which this model does not have"));
+        // Each update, as its parts by their place in a stack of experts.
+        let mut stacks: BTreeMap<String, BTreeMap<usize, Update>> = BTreeMap::new();
+        for (module, pair) in &self.pairs {
+            let module = module.trim_end_matches(".base_layer");
+            let module = stack_in(module, pair, &names, base).unwrap_or_else(|| module.into());
+            let places = names.places(&module);
+            if places.is_empty() {
+                return Err(unknown(&module));
+            }
+            for place in places {
+                let name = format!("{}.weight", place.name);
+                let experts = if place.view == View::Expert { 1 } else { target(base, &name)?.matrices.len() };
+                let [down, up] = self.arranged(pair, &name, experts)?;
+                let up = names.view(Stored { shape: vec![up.columns, up.rows], weight: up }, place.view);
+                let misfit = |_| Fault::OtherModel(format!("the rows of its {module} do not fit this model's"));
+                let up = up.map_err(misfit)?.weight;
+                let update = Update { factor: self.settings.factor(&module, up.columns), down, up };
+                stacks.entry(name).or_default().insert(place.expert, update);
+            }
+        }
+        for (module, copy) in &self.copies {
+            let place = names.places(module).pop().ok_or_else(|| unknown(module))?;
+            check_copy(module, copy, target(base, &format!("{}.weight", place.name))?)?;
+        }
+        stacks.into_iter().map(|(name, parts)| stacked(&name, parts).map(|update| (name, update))).collect()
+    }
+
+    /// A and B with a matrix for each expert. For a stack, A has expert after expert, and B deals its columns out.
+    fn arranged(&self, [down, up]: &[Tensor; 2], name: &str, experts: usize) -> Result<[Weight; 2], Fault> {
+        let whole = |tensor: &Tensor| Stored::from(tensor.clone()).weight;
+        let ([columns, down_rows], [up_columns, rows]) = (dimensions(down), dimensions(up));
+        if name == EMBEDDINGS {
+            return Ok([gathered(down, [1, columns, down_rows], |_, token, rank| rank * columns + token), whole(up)]);
+        } else if experts == 1 {
+            return Ok([whole(down), whole(up)]);
+        } else if self.settings.release[..] < FIRST_WITH_STACKS[..] {
+            return Err(Fault::Unsupported(format!("an update to {name} by PEFT before 0.19.1")));
+        } else if down_rows != up_columns || !down_rows.is_multiple_of(experts) {
+            return Err(Fault::OtherModel(format!("its update to {name} is not for this model's {experts} experts")));
+        }
+        let rank = down_rows / experts;
+        Ok([
+            Weight::new(name, down.info.format, [experts, rank, columns], &down.data),
+            gathered(up, [experts, rows, rank], |expert, row, column| (row * rank + column) * experts + expert),
+        ])
+    }
+}
+
+/// Columns, then rows.
+fn dimensions(tensor: &Tensor) -> [usize; 2] {
+    [tensor.info.shape[0], tensor.info.shape[1]]
+}
+
+/// The stack of experts in `module` that a pair is for. PEFT leaves its name out, so only its shape tells.
+fn stack_in(module: &str, [down, up]: &[Tensor; 2], names: &Names, base: &Source) -> Option<String> {
+    let fits = |parameter: &&String| {
+        let places = names.places(parameter);
+        let weight = places.first().and_then(|place| target(base, &format!("{}.weight", place.name)).ok());
+        weight.is_some_and(|weight| {
+            weight.columns == dimensions(down)[0] && places.len() * weight.rows == dimensions(up)[1]
+        })
+    };
+    let parameters = names.children(module);
+    parameters.iter().find(fits).or(parameters.first()).filter(|_| names.places(module).is_empty()).cloned()
+}
+
+/// A copy of `tensor` in another order. `index` gives the old place of each matrix, row and column.
+fn gathered(tensor: &Tensor, shape: [usize; 3], index: impl Fn(usize, usize, usize) -> usize) -> Weight {
+    let ([matrices, rows, columns], size) = (shape, tensor.info.format.row_bytes(1));
+    let mut bytes = Vec::with_capacity(tensor.data.len());
+    for place in 0..matrices * rows * columns {
+        let old = index(place / (rows * columns), place / columns % rows, place % columns);
+        bytes.extend_from_slice(&tensor.data[old * size..][..size]);
+    }
+    Weight::new(&tensor.info.name, tensor.info.format, shape, &bytes.into())
+}
+
+fn stacked(name: &str, parts: BTreeMap<usize, Update>) -> Result<Update, Fault> {
+    let kind = |Update { down, up, factor }: &Update| {
+        ([down, up].map(|weight| (weight.format, weight.rows, weight.columns)), factor.to_bits())
+    };
+    let mut whole: Option<Update> = None;
+    for (expected, (place, part)) in parts.into_iter().enumerate() {
+        match &mut whole {
+            None if place == 0 => whole = Some(part),
+            Some(whole) if place == expected && kind(whole) == kind(&part) => {
+                whole.down.matrices.extend(part.down.matrices);
+                whole.up.matrices.extend(part.up.matrices);
+            }
+            _ => return Err(Fault::Unsupported(format!("treating the experts of {name} unequally"))),
+        }
+    }
+    Ok(whole.expect("an entry is made with a part"))
+}
+
+/// The model's own matrix is the one that runs, so the adapter's copy must be the same but for quantization.
+fn check_copy(module: &str, copy: &Weight, weight: &Weight) -> Result<(), Fault> {
+    if (copy.rows, copy.columns) != (weight.rows, weight.columns) {
+        let (theirs, ours) = ((copy.rows, copy.columns), (weight.rows, weight.columns));
+        let reason =
+            format!("its {module} is {} × {}, but this model's is {} × {}", theirs.0, theirs.1, ours.0, ours.1);
+        return Err(Fault::OtherModel(reason));
+    }
+    let differs = |&row: &usize| {
+        let (mut error, mut size) = (0.0, 0.0);
+        for (theirs, ours) in copy.decode_row(0, row).into_iter().zip(weight.decode_row(0, row)) {
+            error += (theirs - ours) * (theirs - ours);
+            size += theirs * theirs + ours * ours;
+        }
+        // Unrelated rows have an error of about `size`, and two bits a weight leave a twentieth of it.
+        // Untrained tokens' rows are so small that they quantize to zero.
+        error > 0.25 * size + 1e-8 * copy.columns as f32
+    };
+    match (0..copy.rows).find(differs) {
+        Some(row) => Err(Fault::OtherModel(format!("its copy of {module} differs from this model's in row {row}"))),
+        None => Ok(()),
+    }
+}
