@@ -28,7 +28,7 @@ pub enum Event {
 
 /// What reaches a reply from other threads.
 pub(crate) enum Note {
-    Engine(ingle_engine::Event),
+    Engine(Box<ingle_engine::Event>),
     DroppedTurns(usize),
     Cancelled,
     /// The engine let go of the request. After its last event that is never read, so it means the engine died.
@@ -77,7 +77,7 @@ struct Listener(mpsc::Sender<Note>);
 
 impl Listener {
     fn tell(&self, event: ingle_engine::Event) {
-        _ = self.0.send(Note::Engine(event));
+        _ = self.0.send(Note::Engine(Box::new(event)));
     }
 }
 
@@ -135,23 +135,26 @@ impl Iterator for Reply<'_> {
             if let Some(text) = self.held.take().filter(|text| !text.is_empty()) {
                 break Ok(Event::Text(text));
             }
-            match self.notes.as_ref()?.recv().ok()? {
-                Note::Engine(Token { token, scored, text, usage }) => {
+            let event = match self.notes.as_ref()?.recv().ok()? {
+                Note::Engine(event) => *event,
+                Note::Cancelled => break Ok(Event::End(Ending::Cancelled)),
+                Note::Abandoned => break Err(Error::new(ENGINE_STOPPED)),
+                Note::DroppedTurns(turns) => break Ok(Event::DroppedTurns(turns)),
+            };
+            match event {
+                Token { token, scored, text, usage } => {
                     self.tokens.push(token);
                     (self.usage, self.held) = (usage, Some(text));
                     if let Some(scored) = scored {
                         break Ok(Event::Token(scored));
                     }
                 }
-                Note::Engine(Prompt(scored)) => break Ok(Event::PromptToken(scored)),
-                Note::Engine(End(ending, usage)) => {
+                Prompt(scored) => break Ok(Event::PromptToken(scored)),
+                End(ending, usage) => {
                     self.usage = usage;
                     break Ok(Event::End(ending));
                 }
-                Note::Cancelled => break Ok(Event::End(Ending::Cancelled)),
-                Note::Engine(Failed(error)) => break Err(Error::new(error)),
-                Note::Abandoned => break Err(Error::new(ENGINE_STOPPED)),
-                Note::DroppedTurns(turns) => break Ok(Event::DroppedTurns(turns)),
+                Failed(error) => break Err(Error::new(error)),
             }
         };
         match (&event, &mut self.chat) {

@@ -21,6 +21,8 @@ pub struct Node<'a> {
 
 /// Runs `prompt` through anything that [`locate`] takes, one operation at a time, and calls `watch` with each node
 /// whose name matches the regular expression `filter`. An empty filter matches all. The last node is the logits.
+///
+/// Of `options`, only the threads count.
 pub fn trace(
     name: impl AsRef<Path>,
     options: &LoadOptions,

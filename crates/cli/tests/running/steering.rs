@@ -1,7 +1,9 @@
 //! The flags that steer a reply.
 
+use std::fs;
+
 use ingle_testkit::{END_OF_TURN, Tiny};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
 
@@ -68,4 +70,29 @@ fn a_prompt_cache_is_reused_and_is_tied_to_the_cache_types() {
     assert!(first[0] == second[0] && second[1].contains("16 tokens (15 reused)"), "{}", second[1]);
     sandbox.refuses(&format!("{command} -ctk q8_0"), &["saved", "cache types"]);
     sandbox.refuses(&format!("{command}/below/a/file"), &["saved/below"]);
+}
+
+#[test]
+fn adapters_are_applied_at_their_scales_and_a_prompt_cache_is_tied_to_them() {
+    let sandbox = Sandbox::with(&Tiny::dense(64));
+    let name = |part: &str| format!("base_model.model.model.layers.0.self_attn.o_proj.lora_{part}.weight");
+    let adapter = Tiny::new(Value::Null, [(name("A"), vec![32, 64]), (name("B"), vec![64, 32])]);
+    let folder = adapter.write_folder(sandbox.path("a,b"));
+    fs::rename(folder.join("model.safetensors"), folder.join("adapter_model.safetensors")).unwrap();
+    let configure = |alpha: u32| {
+        let config = json!({"peft_type": "LORA", "r": 32, "lora_alpha": alpha, "target_modules": ["o_proj"]});
+        sandbox.write("a,b/adapter_config.json", config.to_string());
+    };
+    configure(64);
+    let command = |flags: &str| format!("complete tiny -p Once -n 24 --temp 0 {flags}");
+    let [plain, off, on, scaled] = ["-t 1", "--lora-scaled a,b:0", "--lora a,b", "--lora-scaled a,b:1"]
+        .map(|flags| sandbox.output(&command(flags)));
+    assert!(plain == off && on == scaled && plain != on, "{plain}\n{off}\n{on}\n{scaled}");
+    sandbox.refuses(&command("--lora-scaled absent:1,tiny:2"), &["absent:"]);
+
+    assert_eq!([(); 2].map(|()| sandbox.output(&command("--prompt-cache saved --lora a,b"))), [on, scaled]);
+    sandbox.refuses(&command("--prompt-cache saved"), &["other adapters"]);
+    sandbox.refuses(&command("--prompt-cache saved --lora-scaled a,b:0.5"), &["other adapters"]);
+    configure(32);
+    sandbox.refuses(&command("--prompt-cache saved --lora a,b"), &["other adapters"]);
 }
