@@ -26,13 +26,23 @@ pub struct Prompt {
 impl Prompt {
     /// The text of `-p` or `-f`, or else of a pipe. With `escape_all`, escapes count in those two as well.
     pub fn read(&self, escape_all: bool) -> anyhow::Result<Option<String>> {
-        let text = match (&self.prompt, &self.file) {
-            (Some(prompt), _) => return Ok(Some(self.unescaped(prompt))),
-            (_, Some(path)) => read_file(path)?,
-            _ if io::stdin().is_terminal() => return Ok(None),
-            _ => read_stdin()?,
-        };
-        Ok(Some(if escape_all { self.unescaped(&text) } else { text }))
+        match self.given(escape_all)? {
+            None => Ok(read_pipe()?.map(|text| if escape_all { self.unescaped(&text) } else { text })),
+            given => Ok(given),
+        }
+    }
+
+    /// The text of `-p` or `-f`.
+    pub fn given(&self, escape_all: bool) -> anyhow::Result<Option<String>> {
+        let text = self.file.as_deref().map(read_file).transpose()?.or(self.prompt.clone());
+        Ok(text.map(|text| if escape_all || self.prompt.is_some() { self.unescaped(&text) } else { text }))
+    }
+
+    /// As [`Self::read`], but piped text follows that of `-p`, after an empty line.
+    pub fn read_with_pipe(&self) -> anyhow::Result<Option<String>> {
+        let Some(prompt) = self.prompt.as_ref().map(|prompt| self.unescaped(prompt)) else { return self.read(false) };
+        let parts = [Some(prompt), read_pipe()?].into_iter().flatten().filter(|part| !part.trim().is_empty());
+        Ok(Some(parts.collect::<Vec<_>>().join("\n\n")))
     }
 
     pub fn unescaped(&self, text: &str) -> String {
@@ -43,6 +53,10 @@ impl Prompt {
 pub fn read_file(path: &Path) -> anyhow::Result<String> {
     let bytes = std::fs::read(path).map_err(|error| anyhow!("{} cannot be read: {error}.", path.display()))?;
     decode(&bytes, &path.display().to_string())
+}
+
+fn read_pipe() -> anyhow::Result<Option<String>> {
+    (!io::stdin().is_terminal()).then(read_stdin).transpose()
 }
 
 pub fn read_stdin() -> anyhow::Result<String> {

@@ -103,7 +103,7 @@ fn scored_line(scored: &Scored, in_prompt: bool, tokenizer: &Tokenizer) -> serde
     line
 }
 
-fn timings(usage: Usage) -> String {
+pub fn timings(usage: Usage) -> String {
     let rate = |tokens: usize, time: std::time::Duration| match time.is_zero() {
         true => String::new(),
         false => format!(" at {:.1}/s", tokens as f64 / time.as_secs_f64()),

@@ -28,6 +28,21 @@ impl Chat {
         self.transcript.system = Some(prompt.into());
     }
 
+    /// The system prompt, if one was set.
+    pub fn system(&self) -> Option<&str> {
+        self.transcript.system.as_deref()
+    }
+
+    /// Each message that is still remembered, with its answer.
+    pub fn turns(&self) -> &[[String; 2]] {
+        &self.transcript.turns
+    }
+
+    /// Replaces the whole conversation, as with one that was saved.
+    pub fn restore(&mut self, system: Option<String>, turns: Vec<[String; 2]>) {
+        self.transcript = Transcript { system, turns };
+    }
+
     /// Says something. As much of the reply as is read becomes part of the conversation.
     ///
     /// The message is only ever text, even if it spells a control token. If it is refused, the chat is unchanged.

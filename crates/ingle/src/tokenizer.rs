@@ -41,6 +41,11 @@ impl Tokenizer {
         self.0.decode(tokens)
     }
 
+    /// The token that opens a text, if the model has one.
+    pub fn bos(&self) -> Option<u32> {
+        self.0.bos()
+    }
+
     /// The bytes of one token, which need not be whole characters.
     pub fn piece(&self, token: u32) -> &[u8] {
         self.0.piece(token)

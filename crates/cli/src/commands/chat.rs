@@ -1,15 +1,14 @@
 //! `ingle chat`.
 
-use std::sync::{Arc, Mutex};
+mod conversation;
+mod saved;
 
 use anyhow::ensure;
-use ingle::{Canceller, ReplyOptions};
-use rustyline::{DefaultEditor, error::ReadlineError};
 
 use crate::{
     flags::{Generation, Loading},
     input::Prompt,
-    output::{note, stream},
+    output::stream,
 };
 
 #[derive(clap::Args)]
@@ -19,6 +18,9 @@ pub struct Chat {
     /// The system prompt (-sys)
     #[arg(long, alias = "sys", value_name = "TEXT", allow_hyphen_values = true)]
     system_prompt: Option<String>,
+    /// Read lines until one ends in \ or / (-mli)
+    #[arg(long, alias = "mli")]
+    multiline_input: bool,
     #[command(flatten)]
     loading: Loading,
     #[command(flatten)]
@@ -27,7 +29,7 @@ pub struct Chat {
 
 impl Chat {
     pub fn run(self) -> anyhow::Result<()> {
-        let message = self.prompt.read(false)?;
+        let message = self.prompt.read_with_pipe()?;
         ensure!(message.as_ref().is_none_or(|text| !text.trim().is_empty()), "The message is empty. Give it with -p.");
         let model = self.loading.load()?;
         let (mut chat, options) = (model.chat(), self.generation.options(&model, &self.prompt)?);
@@ -35,40 +37,13 @@ impl Chat {
             chat.set_system(self.prompt.unescaped(system));
         }
         match message {
-            // How a file ends its lines is no part of what it says.
-            Some(text) => stream(chat.send(text.replace("\r\n", "\n").trim_end_matches('\n'), &options)?, false),
-            None => converse(chat, &options),
+            Some(text) => stream(chat.send(&as_message(&text), &options)?, false),
+            None => conversation::converse(chat, options, self.multiline_input),
         }
     }
 }
 
-fn converse(mut chat: ingle::Chat, options: &ReplyOptions) -> anyhow::Result<()> {
-    let config = rustyline::Config::builder().auto_add_history(true).behavior(rustyline::Behavior::PreferTerm);
-    let mut editor = DefaultEditor::with_config(config.build())?;
-    // The editor installs a handler of its own, so ours must come after it.
-    let latest = Arc::new(Mutex::new(None::<Canceller>));
-    let interrupted = latest.clone();
-    ctrlc::set_handler(move || {
-        interrupted.lock().iter().flat_map(|latest| latest.as_ref()).for_each(Canceller::cancel)
-    })?;
-    note("Ctrl-C stops a reply, and Ctrl-D leaves.");
-    loop {
-        let message = match editor.readline("> ") {
-            Ok(line) if line.trim().is_empty() => continue,
-            Ok(line) => line,
-            Err(ReadlineError::Interrupted) => {
-                note("Ctrl-D leaves.");
-                continue;
-            }
-            Err(ReadlineError::Eof) => return Ok(()),
-            Err(error) => return Err(error.into()),
-        };
-        match chat.send(&message, options) {
-            Ok(reply) => {
-                *latest.lock().expect("nothing panics while holding it") = Some(reply.canceller());
-                stream(reply, false)?;
-            }
-            Err(error) => note(format_args!("error: {error}")),
-        }
-    }
+/// How a file ends its lines is no part of what it says.
+fn as_message(text: &str) -> String {
+    text.replace("\r\n", "\n").trim_end_matches('\n').into()
 }

@@ -1,7 +1,9 @@
 //! `ingle complete`.
 
+mod interactive;
+
 use crate::{
-    flags::{Generation, Loading},
+    flags::{Generation, Loading, misuse},
     input::Prompt,
     output::stream,
 };
@@ -20,12 +22,21 @@ pub struct Complete {
     loading: Loading,
     #[command(flatten)]
     generation: Generation,
+    #[command(flatten)]
+    turns: interactive::Turns,
 }
 
 impl Complete {
     pub fn run(self) -> anyhow::Result<()> {
-        let prompt = self.prompt.read(true)?.unwrap_or_default();
-        let model = self.loading.load()?;
-        stream(model.complete(&prompt, &self.generation.options(&model, &self.prompt)?)?, true)
+        // When taking turns, standard input has the person's lines.
+        let text = if self.turns.is_interactive() { self.prompt.given(true)? } else { self.prompt.read(true)? };
+        let (text, model) = (text.unwrap_or_default(), self.loading.load()?);
+        let options = self.generation.options(&model, &self.prompt)?;
+        if !self.turns.are_needed() {
+            return stream(model.complete(&text, &options)?, true);
+        } else if options.logprobs.is_some() {
+            return Err(misuse("Log probabilities do not go with -i or -r. To end at a text, use --stop."));
+        }
+        self.turns.run(&model, &text, options, &self.prompt)
     }
 }

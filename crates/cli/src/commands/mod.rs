@@ -4,6 +4,7 @@ mod bench;
 mod cache;
 mod chat;
 mod complete;
+mod console;
 mod devices;
 mod gguf;
 mod measure;

@@ -17,12 +17,15 @@ fn the_answer_goes_to_stdout_and_one_line_of_timings_to_stderr() {
 #[test]
 fn a_message_is_the_same_from_a_flag_a_file_or_a_pipe() {
     let sandbox = Sandbox::with(&Tiny::dense(64));
-    let prompt = r"<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nOne\ntwo<|im_end|>\n<|im_start|>assistant\n";
+    let prompt = r"<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nOne\n\ntwo<|im_end|>\n<|im_start|>assistant\n";
     let expected = sandbox.output(&format!("complete tiny -n 24 --temp 0 -p {prompt}")) + "\n";
-    sandbox.write("unix.txt", "One\ntwo\n");
-    sandbox.write("windows.txt", "\u{feff}One\r\ntwo\r\n");
-    sandbox.write("stdin", "\u{feff}One\r\ntwo\r\n");
-    for source in [r" -p One\ntwo", " -f unix.txt", " -f windows.txt", ""] {
+    sandbox.write("unix.txt", "One\n\ntwo\n");
+    sandbox.write("windows.txt", "\u{feff}One\r\n\r\ntwo\r\n");
+    let piped = "\u{feff}One\r\n\r\ntwo\r\n";
+    let sources =
+        [(r" -p One\n\ntwo", ""), (" -f unix.txt", "x"), (" -f windows.txt", ""), ("", piped), (" -p One", "two\n")];
+    for (source, stdin) in sources {
+        sandbox.write("stdin", stdin);
         assert_eq!(sandbox.output(&format!("chat tiny -sys S -n 24 --temp 0{source}")), expected, "{source}");
     }
 }

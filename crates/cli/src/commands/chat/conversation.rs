@@ -1,0 +1,169 @@
+//! A conversation at a terminal, with its slash commands.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{anyhow, bail, ensure};
+use ingle::{Chat, ReplyOptions};
+
+use super::{as_message, saved};
+use crate::{
+    commands::console::{Console, Typed, take_line},
+    input::read_file,
+    output::{note, stream},
+};
+
+const HELP: &str = "\
+/clear         forget the conversation, but not the system prompt
+/regen         answer the last message again
+/system TEXT   set the system prompt; without TEXT, show it
+/read FILE     put a text file before the next message
+/save FILE     write the conversation to a file
+/load FILE     go on from a saved conversation
+/exit          leave, as Ctrl-D does
+End a line with \\ to add another; with --multiline-input, to send.
+Start with a space to send what looks like a command.";
+
+struct Conversation {
+    chat: Chat,
+    options: ReplyOptions,
+    console: Console,
+    /// The texts that `/read` has put before the next message.
+    files: Vec<String>,
+}
+
+pub fn converse(chat: Chat, options: ReplyOptions, multiline: bool) -> anyhow::Result<()> {
+    let mut conversation = Conversation { chat, options, console: Console::open()?, files: Vec::new() };
+    note("Ctrl-C stops a reply, Ctrl-D leaves, and /help lists the commands.");
+    if multiline {
+        note("End a line with \\ to send the message.");
+    }
+    let take = |text: &mut String, line: &str| {
+        let multiline = multiline && command(if text.is_empty() { line } else { text }).is_none();
+        // Addresses and paths end in a slash, so it is a mark only where one is needed.
+        if !multiline && line.ends_with('/') {
+            text.push_str(line);
+            return false;
+        }
+        take_line(text, line, multiline)
+    };
+    loop {
+        let text = match conversation.console.read(["> ", ". "], take)? {
+            Typed::Text(text) if text.trim().is_empty() => continue,
+            Typed::Text(text) => text,
+            Typed::Interrupt => {
+                note("Ctrl-D leaves.");
+                continue;
+            }
+            Typed::End => return Ok(()),
+        };
+        let outcome = match command(&text) {
+            Some(("exit" | "quit", "")) => return Ok(()),
+            Some((name, argument)) => conversation.obey(name, argument),
+            None => conversation.say(text.trim_end_matches('\n')),
+        };
+        match outcome {
+            Err(error) if error.is::<io::Error>() => return Err(error),
+            Err(error) => note(format_args!("error: {error}")),
+            Ok(()) => {}
+        }
+    }
+}
+
+/// The name and argument of a command. A text that starts with a path, such as `/usr/bin`, is none.
+fn command(text: &str) -> Option<(&str, &str)> {
+    let text = text.strip_prefix('/')?;
+    let (name, argument) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+    (!name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphabetic())).then_some((name, argument.trim()))
+}
+
+/// A path as people type it, or as a terminal spells a dropped file: bare, in quotes, or with escaped spaces.
+fn path(argument: &str) -> anyhow::Result<PathBuf> {
+    let unquoted = ['"', '\''].into_iter().find_map(|quote| argument.strip_prefix(quote)?.strip_suffix(quote));
+    let name = match unquoted {
+        _ if Path::new(argument).exists() => argument.to_owned(),
+        Some(name) => name.replace(r"'\''", "'"),
+        None => argument.replace(r"\ ", " "),
+    };
+    ensure!(!name.is_empty(), "The file is missing. Name it after the command.");
+    Ok(name.strip_prefix("~/").zip(std::env::home_dir()).map_or((&name).into(), |(rest, home)| home.join(rest)))
+}
+
+impl Conversation {
+    fn obey(&mut self, name: &str, argument: &str) -> anyhow::Result<()> {
+        match (name, argument) {
+            ("help", _) => note(HELP),
+            ("clear", "") => {
+                self.chat.restore(self.chat.system().map(str::to_owned), Vec::new());
+                self.files.clear();
+                note("[The conversation is cleared.]");
+            }
+            ("regen", "") => self.regenerate()?,
+            ("clear" | "regen" | "exit" | "quit", _) => bail!("/{name} takes nothing after it."),
+            ("system", "") => note(self.chat.system().unwrap_or("[There is no system prompt but the model's own.]")),
+            ("system", prompt) => {
+                self.chat.set_system(prompt);
+                note("[The system prompt is set.]");
+            }
+            ("read", file) => {
+                let path = path(file)?;
+                let text = as_message(&read_file(&path)?);
+                ensure!(!text.trim().is_empty(), "{} is empty.", path.display());
+                self.files.push(text);
+                note(format_args!("[{} goes before your next message.]", path.display()));
+            }
+            ("save", file) => self.save(&path(file)?)?,
+            ("load", file) => {
+                let saved::Saved { system, turns } = saved::load(&path(file)?)?;
+                note(format_args!("[Loaded {} messages.]", 2 * turns.len()));
+                self.chat.restore(system, turns);
+            }
+            _ => bail!("There is no command /{name}. See /help, or start with a space to send it as a message."),
+        }
+        Ok(())
+    }
+
+    fn say(&mut self, text: &str) -> anyhow::Result<()> {
+        // Files that make a message too long would do the same to every later one.
+        let mut parts = std::mem::take(&mut self.files);
+        let advice = if parts.is_empty() { "" } else { " What /read added was taken off again." };
+        parts.push(text.into());
+        let reply = self.chat.send(&parts.join("\n\n"), &self.options).map_err(|error| anyhow!("{error}{advice}"))?;
+        self.console.watch(&reply);
+        stream(reply, false)
+    }
+
+    fn regenerate(&mut self) -> anyhow::Result<()> {
+        let Some(([message, _], earlier)) = self.chat.turns().split_last() else {
+            bail!("There is no reply to make again.");
+        };
+        let mut chat = self.chat.clone();
+        chat.restore(self.chat.system().map(str::to_owned), earlier.to_vec());
+        self.options.sampling.seed = self.options.sampling.seed.map(|seed| seed.wrapping_add(1));
+        if self.options.sampling.temperature <= 0.0 || self.options.beams.count > 1 {
+            note("[With --temp 0 or --beams, nothing is left to chance.]");
+        }
+        let reply = chat.send(message, &self.options)?;
+        self.console.watch(&reply);
+        stream(reply, false)?;
+        self.chat = chat;
+        Ok(())
+    }
+
+    fn save(&mut self, path: &Path) -> anyhow::Result<()> {
+        // Reading a model's file to learn that it is no chat would take all the memory.
+        let is_chat = |size: u64| size < 1 << 28 && saved::load(path).is_ok();
+        if path.metadata().is_ok_and(|file| file.is_file() && !is_chat(file.len())) {
+            let answer = self.console.line(&format!("{} is not a saved chat. Replace it? [y/N] ", path.display()))?;
+            if !matches!(answer, Typed::Text(answer) if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())) {
+                note("[Nothing was saved.]");
+                return Ok(());
+            }
+        }
+        saved::save(&self.chat, path)?;
+        note(format_args!("[Saved to {}.]", path.display()));
+        Ok(())
+    }
+}

@@ -1,0 +1,230 @@
+//! A text that the model and a person write in turns.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::ensure;
+use ingle::{Ending, Event, Model, ReplyOptions, Usage};
+
+use crate::{
+    commands::console::{Console, Typed, take_line},
+    input::Prompt,
+    output::{note, timings},
+};
+
+/// The editor redraws the line that it is on, which is safe only if that has not wrapped.
+const MAX_REDRAWN: usize = 32;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Taking turns")]
+pub struct Turns {
+    /// Take turns: control comes to you at Ctrl-C, at -r, after -n tokens, or when the model ends its turn
+    #[arg(short, long)]
+    interactive: bool,
+    /// The same, and you go first (-if)
+    #[arg(long, alias = "if")]
+    interactive_first: bool,
+    /// Hand over control after this text, or without -i, end; may be given several times
+    #[arg(short, long, value_name = "TEXT", action = clap::ArgAction::Append, allow_hyphen_values = true)]
+    reverse_prompt: Vec<String>,
+    /// Put this before what you type
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true, allow_hyphen_values = true)]
+    in_prefix: String,
+    /// Put the model's opening token before that
+    #[arg(long)]
+    in_prefix_bos: bool,
+    /// Put this after what you type
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true, allow_hyphen_values = true)]
+    in_suffix: String,
+    /// Read lines until one ends in \ or / (-mli)
+    #[arg(long, alias = "mli")]
+    multiline_input: bool,
+    /// Read the name of a control token that you type as that token
+    #[arg(long)]
+    interactive_specials: bool,
+}
+
+impl Turns {
+    pub fn is_interactive(&self) -> bool {
+        self.interactive || self.interactive_first
+    }
+
+    /// Whether a single reply would not do.
+    pub fn are_needed(&self) -> bool {
+        self.is_interactive() || !self.reverse_prompt.is_empty()
+    }
+
+    pub fn run(&self, model: &Model, start: &str, options: ReplyOptions, prompt: &Prompt) -> anyhow::Result<()> {
+        let reverse = self.reverse_prompt.iter().map(|text| prompt.unescaped(text)).filter(|text| !text.is_empty());
+        let mut text = Text::new(model, start, options, reverse.collect())?;
+        if !self.is_interactive() {
+            let (_, usage) = text.generate(None)?;
+            text.end_line();
+            note(timings(usage));
+            return Ok(());
+        }
+        let (mut console, tokenizer) = (Console::open()?, model.tokenizer());
+        let [prefix, suffix] = [&self.in_prefix, &self.in_suffix].map(|text| prompt.unescaped(text));
+        let sends = if self.multiline_input { "A line that ends in \\" } else { "Enter" };
+        note(format_args!("Ctrl-C takes control. {sends} gives it back, and Ctrl-D leaves."));
+        text.echo(start);
+        let (mut is_models_turn, mut latest) = (!self.interactive_first && !start.is_empty(), None);
+        loop {
+            if is_models_turn && !text.tokens.is_empty() {
+                let (ending, usage) = text.generate(Some(&console))?;
+                latest = Some(usage);
+                match ending {
+                    Ending::Finished => text.cue()?,
+                    Ending::ContextFull if text.options.keep.is_none() => break,
+                    _ => {}
+                }
+            }
+            text.echo(&prefix);
+            if text.line.chars().count() > MAX_REDRAWN {
+                text.end_line();
+            }
+            let take = |text: &mut String, line: &str| take_line(text, line, self.multiline_input);
+            let Typed::Text(typed) = console.read([&std::mem::take(&mut text.line), ""], take)? else { break };
+            is_models_turn = true;
+            // An empty line only gives control back.
+            if !matches!(typed.as_str(), "" | "\n") {
+                let mut tokens = Vec::from_iter(tokenizer.bos().filter(|_| self.in_prefix_bos));
+                tokens.extend(tokenizer.encode(&prefix, false, true));
+                tokens.extend(tokenizer.encode(&prompt.unescaped(&typed), false, self.interactive_specials));
+                tokens.extend(tokenizer.encode(&suffix, false, true));
+                match text.append(&tokens) {
+                    Ok(()) => text.echo(&suffix),
+                    Err(error) => {
+                        note(format_args!("error: {error}"));
+                        is_models_turn = false;
+                    }
+                }
+            }
+        }
+        text.end_line();
+        latest.into_iter().for_each(|usage| note(timings(usage)));
+        Ok(())
+    }
+}
+
+/// The text so far.
+struct Text<'a> {
+    model: &'a Model,
+    options: ReplyOptions,
+    reverse: Vec<String>,
+    /// As much as the context holds.
+    tokens: Vec<u32>,
+    /// What the terminal shows before its cursor.
+    line: String,
+}
+
+impl<'a> Text<'a> {
+    fn new(model: &'a Model, start: &str, mut options: ReplyOptions, reverse: Vec<String>) -> anyhow::Result<Self> {
+        let (tokens, context) = (model.tokenizer().encode(start, true, true), model.context_size());
+        let count = tokens.len();
+        ensure!(count <= context, "The prompt has {count} tokens, but the context holds {context}. Raise -c.");
+        let opening = usize::from(tokens.first().is_some_and(|&first| Some(first) == model.tokenizer().bos()));
+        options.keep = options.keep.map(|keep| keep.clamp(opening, count).min(context.saturating_sub(3)));
+        Ok(Self { model, options, reverse, tokens, line: String::new() })
+    }
+
+    /// Makes room as the engine does, by dropping the older half of what is not kept.
+    fn append(&mut self, tokens: &[u32]) -> anyhow::Result<()> {
+        let (keep, context) = (self.options.keep.unwrap_or(self.tokens.len()), self.model.context_size());
+        let (count, room) = (tokens.len(), context - keep);
+        ensure!(count <= room, "That is {count} tokens, but the context has room for {room}. Say less, or raise -c.");
+        while self.tokens.len() + count > context {
+            self.tokens.drain(keep..keep + (self.tokens.len() - keep).div_ceil(2));
+        }
+        self.tokens.extend(tokens);
+        Ok(())
+    }
+
+    /// Adds the model's own tokens. Those that find no room are left out, and the next input is then refused.
+    fn record(&mut self, tokens: &[u32]) {
+        _ = tokens.iter().try_for_each(|&token| self.append(&[token]));
+    }
+
+    /// The model's turn.
+    fn generate(&mut self, console: Option<&Console>) -> anyhow::Result<(Ending, Usage)> {
+        let tokenizer = self.model.tokenizer();
+        let spell = |tokens: &[u32]| {
+            let bytes: Vec<u8> = tokens.iter().flat_map(|&token| tokenizer.piece(token)).copied().collect();
+            String::from_utf8_lossy(&bytes).into_owned()
+        };
+        // The engine looks for stop strings in the text, which has no control tokens.
+        let is_plain = |text: &String| tokenizer.encode(text, false, true) == tokenizer.encode(text, false, false);
+        let (plain, special): (Vec<_>, Vec<_>) = self.reverse.iter().cloned().partition(is_plain);
+        let mut options = self.options.clone();
+        options.stop.extend(plain.iter().cloned());
+        let mut reply = self.model.complete_tokens(&self.tokens, &options)?;
+        console.inspect(|console| console.watch(&reply));
+
+        let (mut ending, mut count) = (Ending::StopString, 0);
+        while let Some(event) = reply.next().transpose()? {
+            let tokens = reply.tokens();
+            let ends_one = |&end: &usize| {
+                special.iter().any(|text| spell(&tokens[end.saturating_sub(text.len())..end]).contains(text))
+            };
+            let cut = (count + 1..=tokens.len()).find(ends_one);
+            count = cut.unwrap_or(tokens.len());
+            match event {
+                Event::Text(text) if count == tokens.len() => self.print(&text)?,
+                Event::End(end) if cut.is_none() => ending = end,
+                _ => {}
+            }
+            if cut.is_some() {
+                break;
+            }
+        }
+        let tokens = &reply.tokens()[..count];
+        // Unlike a stop string, a reverse prompt stays in the text.
+        let whole = spell(tokens);
+        let first = options.stop.iter().filter(|stop| !stop.is_empty()).filter_map(|stop| whole.find(stop)).min();
+        let rest = &whole[first.filter(|_| ending == Ending::StopString).unwrap_or(whole.len())..];
+        if plain.iter().any(|text| rest.starts_with(text)) {
+            self.print(rest)?;
+        }
+        if ending == Ending::ContextFull {
+            self.end_line();
+            note("[The reply was cut short because the context is full. Raise -c for more.]");
+        }
+        self.record(tokens);
+        Ok((ending, reply.usage()))
+    }
+
+    /// When the model ends its turn, the first reverse prompt is written for it.
+    fn cue(&mut self) -> io::Result<()> {
+        let cue = self.reverse.first().cloned().unwrap_or_default();
+        self.record(&self.model.tokenizer().encode(&cue, false, true));
+        self.print("\n")?;
+        self.echo(&cue);
+        Ok(())
+    }
+
+    fn print(&mut self, text: &str) -> io::Result<()> {
+        let mut out = io::stdout();
+        if out.is_terminal() {
+            self.follow(text);
+        }
+        out.write_all(text.as_bytes()).and_then(|()| out.flush())
+    }
+
+    /// Shows a person what was not generated, and so does not belong on stdout.
+    fn echo(&mut self, text: &str) {
+        if io::stderr().is_terminal() {
+            _ = write!(io::stderr(), "{text}");
+            self.follow(text);
+        }
+    }
+
+    fn follow(&mut self, text: &str) {
+        self.line.push_str(text);
+        self.line.drain(..self.line.rfind('\n').map_or(0, |end| end + 1));
+    }
+
+    fn end_line(&mut self) {
+        if !self.line.is_empty() {
+            self.echo("\n");
+        }
+    }
+}
