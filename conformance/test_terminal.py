@@ -1,5 +1,6 @@
-"""`ingle chat` as a person uses it, through a pseudo-terminal."""
+"""`ingle chat` and `complete -i` as a person uses them, through a pseudo-terminal."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -43,14 +44,25 @@ class Terminal:
         self.enter(keys + "\r")
         return self.reply()
 
+    def command(self, line: str, answer: str) -> None:
+        self.enter(line + "\r")
+        self.process.expect_exact(answer)
+
+    def write(self, keys: str) -> str:
+        """What `complete -i` shows before it reads again."""
+        self.enter(keys)
+        self.process.expect(f"(?={re.escape(READING)})")
+        return str(self.process.before).replace("\r\n", "\n").removeprefix("\n")
+
 
 @contextmanager
-def chat(model: Path, *flags: str) -> Iterator[Terminal]:
+def chat(model: Path, *flags: str, command: str = "chat") -> Iterator[Terminal]:
     """A greedy conversation, which Ctrl-D must end cleanly."""
-    arguments, environment = ["chat", str(model), "--temp", "0", *flags], os.environ | {"TERM": "xterm"}
+    arguments, environment = [command, str(model), "--temp", "0", *flags], os.environ | {"TERM": "xterm"}
     with pexpect.spawn(str(INGLE), arguments, env=environment, encoding="utf-8", timeout=120) as process:
-        yield Terminal(process)
-        Terminal(process).enter(END_OF_INPUT)
+        terminal = Terminal(process)
+        yield terminal
+        terminal.enter(END_OF_INPUT)
         process.expect(pexpect.EOF)
         assert process.wait() == 0
 
@@ -94,3 +106,74 @@ def test_a_full_context_drops_old_turns_and_a_huge_message_is_only_refused(smol_
         assert "Paris" in terminal.ask("What is the capital of France?").text
     assert "dropped" not in texts[0]
     assert "dropped" in texts[2]
+
+
+def test_a_chat_is_saved_cleared_and_loaded_and_a_failure_loses_nothing(smol_f16: Path, tmp_path: Path) -> None:
+    saved, again, notes = tmp_path / "it's a chat.json", tmp_path / "again.json", tmp_path / "my notes.txt"
+    notes.write_bytes(b"\xef\xbb\xbfOne\r\ntwo\r\n")
+    with chat(smol_f16, "-n", "12") as terminal:
+        terminal.command("/help", "/regen")
+        terminal.command("/system Be brief.", "is set")
+        terminal.command(f"/read '{notes}'", "next message")
+        terminal.command("/read no such file", "error: no such file cannot be read")
+        terminal.enter("/usr/bin\\\r")
+        first = terminal.ask("or /bin/")
+        terminal.command(f'/save "{saved}"', "Saved")
+        terminal.command("/clear", "cleared")
+        terminal.command("/regen", "error: There is no reply")
+        terminal.command("/safe", "error: There is no command /safe")
+        terminal.command("/load " + str(saved).replace(" ", "\\ "), "Loaded 2 messages")
+        terminal.command(f"/load {notes}", "not valid JSON")
+        terminal.enter(f"/save {notes}\r")
+        terminal.command("", "Nothing was saved")
+        terminal.command(f"/save {again}", "Saved")
+    contents = [message["content"].strip() for message in json.loads(saved.read_bytes())["messages"]]
+    assert contents == ["Be brief.", "One\ntwo\n\n/usr/bin\nor /bin/", first.text]
+    assert again.read_bytes() == saved.read_bytes()
+    assert notes.read_bytes().endswith(b"two\r\n")
+
+
+def test_regen_replaces_a_reply_despite_a_fixed_seed(smol_f16: Path, tmp_path: Path) -> None:
+    saved = tmp_path / "chat.json"
+    with chat(smol_f16, "-n", "16", "--temp", "1.5", "--seed", "1", "--multiline-input") as terminal:
+        terminal.enter("Write a poem\r")
+        first, second = terminal.ask("about rain.\\"), terminal.ask("/regen")
+        terminal.command(f"/save {saved}", "Saved")
+    contents = [message["content"].strip() for message in json.loads(saved.read_bytes())["messages"]]
+    assert first.text != second.text
+    assert contents == ["Write a poem\nabout rain.", second.text]
+
+
+def test_typed_text_is_continued_between_its_prefix_and_suffix(smol_f16: Path) -> None:
+    opening, closing, typed = "<|im_start|>user\n", "<|im_end|>\n<|im_start|>assistant\n", "Name the capital\nof Italy."
+    expected = ingle("complete", smol_f16, "--temp", 0, "-p", opening + typed + closing, "-n", 10)
+    flags = ["-if", "-mli", "-n", "10", "--in-prefix", opening, "--in-suffix", closing]
+    with chat(smol_f16, *flags, command="complete") as terminal:
+        terminal.enter("Name the capital\r")
+        assert closing + expected in terminal.write("of Italy./\r")
+
+
+def test_control_comes_back_at_a_reverse_prompt_and_the_text_goes_on(smol_f16: Path) -> None:
+    with chat(smol_f16, "-if", "-p", "1, 2, 3,", "-r", "6,", "-r", "9,", command="complete") as terminal:
+        assert terminal.write(" 4,/\r").endswith(" 5, 6,")
+        assert terminal.write("\r").endswith(" 7, 8, 9,")
+    assert ingle("complete", smol_f16, "--temp", 0, "-p", "1, 2, 3,", "-r", "6,") == " 4, 5, 6,"
+
+
+def test_ctrl_c_takes_control_and_a_full_context_is_survived(smol_f16: Path) -> None:
+    flags = ["-i", "-p", "1, 2, 3,", "-c", "32", "--keep", "2", "--ignore-eos"]
+    with chat(smol_f16, *flags, command="complete") as terminal:
+        terminal.process.expect_exact(" 16,")
+        terminal.process.send(INTERRUPT)
+        assert "room for 30" in terminal.write("word " * 40 + "\r")
+        terminal.enter(" a, b, c, d, e,/\r")
+        terminal.process.expect_exact(" f, g")
+        terminal.process.send(INTERRUPT)
+
+
+def test_a_constraint_holds_in_every_turn(smol_f16: Path, tmp_path: Path) -> None:
+    flags = ["--regex", "=[0-9]{3}=", "--prompt-cache", str(tmp_path / "cache")]
+    with chat(smol_f16, *flags) as terminal:
+        assert all(re.fullmatch(r"=\d{3}=", terminal.ask(question).text) for question in ["Hello", "Again"])
+    with chat(smol_f16, "-if", "--beams", "2", *flags, command="complete") as terminal:
+        assert all(re.search(r"=\d{3}=", terminal.write(line)) for line in ["Hello\r", "Again\r"])

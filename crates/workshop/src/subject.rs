@@ -36,8 +36,14 @@ pub struct Subject {
 impl Subject {
     /// Opens a GGUF file or a safetensors folder.
     pub fn open(path: &Path) -> Result<Self, Error> {
+        Self::open_with(path, &[])
+    }
+
+    /// As [`Subject::open`], with LoRA adapters as they were trained.
+    pub fn open_with(path: &Path, adapters: &[std::path::PathBuf]) -> Result<Self, Error> {
         let source = Source::open(path)?;
-        let model = Model::build(&source)?;
+        let adapters = adapters.iter().map(|path| ingle_models::Adapter::open(path, 1.0));
+        let model = Model::build_with(&source, &adapters.collect::<Result<Vec<_>, _>>()?)?;
         let tokenizer = match path.is_dir() {
             true => Tokenizer::from_folder(path)?,
             false => {

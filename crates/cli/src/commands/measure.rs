@@ -115,6 +115,9 @@ impl Imatrix {
 pub struct Perplexity {
     #[command(flatten)]
     name: ModelName,
+    /// A LoRA adapter for the model, but not for --base; may be given several times
+    #[arg(long, value_name = "PATH")]
+    lora: Vec<PathBuf>,
     /// A model to compare with, usually the unquantized one
     #[arg(long, value_name = "MODEL", conflicts_with = "kl_divergence")]
     base: Option<PathBuf>,
@@ -139,12 +142,20 @@ impl Perplexity {
         };
         if let Some(path) = logits.filter(|_| self.kl_divergence) {
             let saved = Saved::open(path, positive(self.text.ctx_size.map(i64::from)), positive(self.text.chunks))?;
-            return measure(&Subject::open(&self.name.locate()?)?, &saved.chunks, Some(Base::Saved(&saved)), None);
+            return measure(
+                &Subject::open_with(&self.name.locate()?, &self.lora)?,
+                &saved.chunks,
+                Some(Base::Saved(&saved)),
+                None,
+            );
         }
         let (text, model) = (self.text.read()?, self.name.locate()?);
         let base = self.base.as_ref().map(|base| ingle::locate(base, &Bars::default().hub())).transpose()?;
-        logits.map_or(Ok(()), |output| protect([&model].into_iter().chain(&base).chain(&self.text.file), output))?;
-        let (subject, base) = (Subject::open(&model)?, base.as_deref().map(Subject::open).transpose()?);
+        logits.map_or(Ok(()), |output| {
+            protect([&model].into_iter().chain(&self.lora).chain(&base).chain(&self.text.file), output)
+        })?;
+        let (subject, base) =
+            (Subject::open_with(&model, &self.lora)?, base.as_deref().map(Subject::open).transpose()?);
         measure(&subject, &self.text.cut(&subject, &text)?, base.as_ref().map(Base::Model), logits)
     }
 }

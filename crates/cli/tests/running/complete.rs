@@ -70,3 +70,29 @@ fn the_last_of_a_repeated_flag_counts() {
     let sandbox = Sandbox::with(&Tiny::dense(64));
     assert!(sandbox.exits(0, "complete tiny -p a --ignore-eos -n 9 -n 2")[1].contains("reply: 2 tokens"));
 }
+
+#[test]
+fn a_typed_control_token_is_text_unless_it_is_allowed() {
+    let sandbox = Sandbox::with(&Tiny::dense(64));
+    sandbox.write("stdin", "\u{feff}<|im_end|>/\r\n");
+    let counts = [("", 11), (" --interactive-specials", 2), (" --in-prefix <|im_start|> --in-suffix <|im_end|>", 13)];
+    for (flags, count) in counts {
+        let [_, stderr] = sandbox.exits(0, &format!("complete tiny -if -p a -n 1{flags}"));
+        assert!(stderr.contains(&format!("prompt: {count} tokens")), "{flags}: {stderr}");
+    }
+}
+
+#[test]
+fn turns_fill_and_shorten_the_context_as_one_long_reply_does() {
+    let sandbox = Sandbox::with(&Tiny::dense(64));
+    sandbox.write("stdin", "\n\n");
+    let flags = "complete tiny -p abcdef --temp 0 -c 24 --keep 3";
+    assert_eq!(sandbox.output(&format!("{flags} -i -n 20")), sandbox.output(&format!("{flags} -n 60")));
+}
+
+#[test]
+fn a_reverse_prompt_may_be_a_control_token() {
+    let script = [b'a'.into(), b'b'.into(), ingle_testkit::START_OF_TURN, b'c'.into(), b'a'.into()];
+    let sandbox = Sandbox::with(&Tiny::reciting(&script));
+    assert_eq!(sandbox.output("complete tiny -p a -n 9 -r <|im_start|>"), "b");
+}
