@@ -38,7 +38,7 @@ fn only_flags_are_respelled() {
     use clap::CommandFactory;
     let respelled = |line: &str| with_double_dashes(crate::Arguments::command(), line.split(' ').map(OsString::from));
     assert_eq!(
-        respelled("ingle -v chat -hf a/b -p -sys -sys -ub -ub 8 -n -1 -t4 -ctk -- -hf").join(" ".as_ref()),
-        "ingle -v chat --hf a/b -p -sys --sys -ub --ub 8 -n -1 -t4 --ctk -- -hf"
+        respelled("ingle -v chat -hf a/b -p -sys -sys -ub -ub 8 -n -1 -t4 -xyz -- -hf").join(" ".as_ref()),
+        "ingle -v chat --hf a/b -p -sys --sys -ub --ub 8 -n -1 -t4 --xyz -- -hf"
     );
 }
