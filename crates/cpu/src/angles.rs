@@ -28,7 +28,7 @@ impl Angles {
     pub fn prepare(&mut self, step: &Step, pool: &mut Pool) {
         for (rope, table) in &mut self.tables {
             let (table, width) = (Disjoint::new(table), 2 * rope.frequencies.len());
-            pool.share(step.positions().len(), |rows, _| {
+            pool.share(step.positions().len(), |rows| {
                 for row in rows {
                     // SAFETY: each row is one task's.
                     rows::angles(rope, step.positions()[row], unsafe { table.part(row * width, width) });

@@ -36,7 +36,7 @@ impl Ceilings {
         let (each, out) = (STREAMS * STREAM_LINES, Disjoint::new(&mut memory));
         let tasks = MEMORY_BYTES / 64 / each;
         // SAFETY: each task has lines of its own.
-        pool.share(tasks, |tasks, _| unsafe { out.part(tasks.start * each, tasks.len() * each) }.fill([1; LANES]));
+        pool.share(tasks, |tasks| unsafe { out.part(tasks.start * each, tasks.len() * each) }.fill([1; LANES]));
         let reads = rate(pool, tasks, |task| {
             vectorized!(s, {
                 let (lines, mut sum) = (&memory[task * each..][..each], s.word(0));
@@ -86,7 +86,7 @@ impl Ceilings {
 fn rate(pool: &mut Pool, tasks: usize, work: impl Fn(usize) + Sync) -> f64 {
     let round = |_| {
         let start = Instant::now();
-        pool.share(tasks, |tasks, _| tasks.for_each(&work));
+        pool.share(tasks, |tasks| tasks.for_each(&work));
         tasks as f64 / start.elapsed().as_secs_f64()
     };
     (0..ROUNDS).map(round).fold(0.0, f64::max)

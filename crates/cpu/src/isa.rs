@@ -5,12 +5,7 @@ use std::sync::{Arc, Mutex};
 use ingle_graph::{Builder, Error, Graph, Limits, Norm, Program, Step, Weight};
 use ingle_quant::Format;
 
-use crate::{
-    Ceilings,
-    pool::Pool,
-    program::Compiled,
-    simd::{self, Simd},
-};
+use crate::{Ceilings, pool::Pool, program::Compiled, simd};
 
 type Compile = fn(&Arc<Mutex<Pool>>, &Graph, Limits) -> Result<Box<dyn Program>, Error>;
 
@@ -25,22 +20,29 @@ pub struct Isa {
 impl Isa {
     /// All that this processor has, fastest first. The last is the portable one, which emulates 16 lanes.
     pub fn available() -> Vec<Self> {
+        macro_rules! set {
+            ($name:literal, $detect:expr) => {
+                $detect.map(|_| Self {
+                    name: $name,
+                    compile: |pool, graph, limits| Compiled::boxed($detect.expect("it was found"), pool, graph, limits),
+                    ceilings: |pool| Ceilings::measure($detect.expect("it was found"), pool),
+                })
+            };
+        }
         let sets = [
             #[cfg(target_arch = "x86_64")]
-            Self::of::<simd::Avx512>("avx512"),
+            set!("avx512", simd::Avx512::detect()),
             #[cfg(target_arch = "x86_64")]
-            Self::of::<simd::Avx2>("avx2"),
-            Self::of::<simd::Portable>("scalar"),
+            set!("avxvnni", simd::Avx2::<true>::detect()),
+            #[cfg(target_arch = "x86_64")]
+            set!("avx2", simd::Avx2::<false>::detect()),
+            #[cfg(target_arch = "aarch64")]
+            set!("i8mm", simd::Neon::detect(true)),
+            #[cfg(target_arch = "aarch64")]
+            set!("dotprod", simd::Neon::detect(false)),
+            set!("scalar", simd::Portable::detect()),
         ];
         sets.into_iter().flatten().collect()
-    }
-
-    fn of<S: Simd>(name: &'static str) -> Option<Self> {
-        S::detect().map(|_| Self {
-            name,
-            compile: |pool, graph, limits| Compiled::boxed(S::detect().expect("it was found"), pool, graph, limits),
-            ceilings: |pool| Ceilings::measure(S::detect().expect("it was found"), pool),
-        })
     }
 
     /// The name that `INGLE_ISA` takes.

@@ -62,7 +62,7 @@ impl Packed {
             let run = ((4 << 20) / weight.format.row_bytes(weight.columns)).max(1).next_multiple_of(LANES);
             let run = run.min(weight.rows.div_ceil(pool.threads()).next_multiple_of(LANES));
             let runs = weight.rows.div_ceil(run);
-            pool.share(layout.matrices * runs, |tasks, _| {
+            pool.share(layout.matrices * runs, |tasks| {
                 for (matrix, first) in tasks.map(|task| (task / runs, task % runs * run)) {
                     let rows = first..weight.rows.min(first + run);
                     rows.clone().step_by(LANES).for_each(|row| pack(weight, layout, matrix, row, out));
@@ -75,7 +75,7 @@ impl Packed {
         Ok(Self { bytes, layouts })
     }
 
-    /// The first tile of a panel. The panel's `2 × blocks` tiles follow it.
+    /// The first tile of a panel. Its other tiles, and the later panels', follow it.
     pub fn panel(&self, layout: &Layout, matrix: usize, panel: usize) -> Tile<'_> {
         // SAFETY: `offsets` checks that the row is in the weight, whose planes are of one size.
         unsafe { Tile::new(&self.bytes, layout.offsets(matrix, panel * PANEL_ROWS), layout.cut) }

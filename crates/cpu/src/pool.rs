@@ -1,40 +1,64 @@
 //! A persistent pool of threads that share out numbered tasks.
 //!
-//! A job is over when its tasks are, not when every thread has turned up, so a thread without a core holds up nobody
-//! unless it is in the middle of a task.
+//! Each thread starts on an equal run of neighbouring tasks, so that it reads memory in order, and then takes from
+//! the others' runs, so that a slow core does less. A job is over when its tasks are, not when every thread has
+//! turned up, so a thread without a core holds up nobody unless it is in the middle of a task.
 
 use std::{
     ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::*},
+        atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::*},
     },
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
+
+use crate::memory::Disjoint;
 
 /// How long an idle worker keeps looking for work before it sleeps: longer than the pause between two steps.
 const PATIENCE: Duration = Duration::from_millis(2);
 /// Spins between two offers of the core to other threads.
 const SPINS: u32 = 256;
 
-struct Job<'a> {
-    tasks: usize,
-    work: &'a (dyn Fn(Range<usize>, usize) + Sync),
+/// Takes some tasks, and the thread's number.
+type Job<'a> = &'a (dyn Fn(Range<usize>, usize) + Sync);
+
+/// A number with cache lines of its own.
+#[derive(Default)]
+#[repr(align(128))]
+struct Apart(AtomicU64);
+
+/// The tasks of one thread that nobody has claimed: the first in the low half, and the end in the high one.
+type Home = Apart;
+
+impl Home {
+    /// A share of what is left: from the front for the owner, and from the back for others.
+    fn claim(&self, is_owner: bool) -> Option<Range<usize>> {
+        let mut claimed = 0..0;
+        let take = |both: u64| {
+            let (first, end) = (both & 0xffff_ffff, both >> 32);
+            let count = (end - first).div_ceil(3);
+            claimed = if is_owner { first..first + count } else { end - count..end };
+            (count > 0).then(|| if is_owner { both + count } else { both - (count << 32) })
+        };
+        self.0.fetch_update(Acquire, Relaxed, take).ok().map(|_| claimed.start as usize..claimed.end as usize)
+    }
 }
 
 #[derive(Default)]
 #[repr(align(128))]
 struct Shared {
-    /// Tasks that nobody has claimed.
-    unclaimed: AtomicUsize,
-    /// Tasks not yet reported done. While there are any, `job` is alive.
-    unfinished: AtomicUsize,
+    /// Counts the jobs.
+    started: AtomicUsize,
     job: AtomicPtr<()>,
+    homes: Box<[Home]>,
     sleepers: AtomicUsize,
     panicked: AtomicBool,
     closing: AtomicBool,
+    /// Tasks not yet reported done. While there are any, `job` is alive.
+    unfinished: Apart,
 }
 
 pub struct Pool {
@@ -45,11 +69,12 @@ pub struct Pool {
 impl Pool {
     /// The calling thread counts as one of `threads`.
     pub fn new(threads: usize) -> std::io::Result<Self> {
-        let mut pool = Self { shared: Arc::default(), workers: Vec::new() };
+        let shared = Shared { homes: (0..threads).map(|_| Home::default()).collect(), ..Shared::default() };
+        let mut pool = Self { shared: Arc::new(shared), workers: Vec::new() };
         for index in 1..threads {
             let shared = pool.shared.clone();
             let builder = thread::Builder::new().name(format!("ingle-{index}"));
-            pool.workers.push(builder.spawn(move || shared.serve(index, threads))?);
+            pool.workers.push(builder.spawn(move || shared.serve(index))?);
         }
         Ok(pool)
     }
@@ -58,20 +83,41 @@ impl Pool {
         self.workers.len() + 1
     }
 
-    /// Calls `work(range, thread)` with ranges that cover `0..tasks` once, long ones first.
-    pub fn share(&mut self, tasks: usize, work: impl Fn(Range<usize>, usize) + Sync) {
+    /// Calls `work` with ranges that cover `0..tasks` once.
+    pub fn share(&mut self, tasks: usize, work: impl Fn(Range<usize>) + Sync) {
+        self.run(tasks, &|tasks, _| work(tasks));
+    }
+
+    /// As [`Pool::share`], and each thread has one of `scratch` to itself.
+    pub fn share_with<T: Send + Sync>(
+        &mut self,
+        scratch: &mut [T],
+        tasks: usize,
+        work: impl Fn(Range<usize>, &mut T) + Sync,
+    ) {
+        let scratch = Disjoint::new(scratch);
+        // SAFETY: each thread has a number of its own, and makes one call at a time.
+        self.run(tasks, &|tasks, thread| work(tasks, unsafe { &mut scratch.part(thread, 1)[0] }));
+    }
+
+    fn run(&mut self, tasks: usize, work: Job) {
         if tasks <= 1 || self.workers.is_empty() {
             return work(0..tasks, 0);
         }
-        let (shared, job) = (&*self.shared, Job { tasks, work: &work });
-        shared.job.store((&raw const job).cast_mut().cast(), Relaxed);
-        shared.unfinished.store(tasks, Relaxed);
-        shared.unclaimed.store(tasks, SeqCst);
+        let (shared, threads) = (&*self.shared, self.threads() as u64);
+        let tasks = u64::from(u32::try_from(tasks).expect("no memory holds that many rows"));
+        shared.job.store((&raw const work).cast_mut().cast(), Relaxed);
+        shared.unfinished.0.store(tasks, Relaxed);
+        for (thread, home) in (0..).zip(&shared.homes) {
+            let [first, end] = [thread, thread + 1].map(|thread| (tasks * thread).div_ceil(threads));
+            home.0.store(end << 32 | first, Release);
+        }
+        shared.started.fetch_add(1, SeqCst);
         if shared.sleepers.load(SeqCst) > 0 {
             self.workers.iter().for_each(|worker| worker.thread().unpark());
         }
-        shared.help(0, self.threads());
-        while !spin_until(|| shared.unfinished.load(Acquire) == 0) {}
+        shared.help(0);
+        while !spin_until(|| shared.unfinished.0.load(Acquire) == 0) {}
         assert!(!shared.panicked.swap(false, Relaxed), "a task panicked");
     }
 }
@@ -104,15 +150,15 @@ fn spin_until(ready: impl Fn() -> bool) -> bool {
 }
 
 impl Shared {
-    fn serve(&self, thread: usize, threads: usize) {
-        let mut idle_since = None;
+    fn serve(&self, thread: usize) {
+        let (mut seen, mut idle_since) = (0, None);
         while !self.closing.load(SeqCst) {
-            if spin_until(|| self.unclaimed.load(Relaxed) > 0) {
-                self.help(thread, threads);
-                idle_since = None;
+            if spin_until(|| self.started.load(Relaxed) != seen) {
+                (seen, idle_since) = (self.started.load(Acquire), None);
+                self.help(thread);
             } else if idle_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
                 self.sleepers.fetch_add(1, SeqCst);
-                if self.unclaimed.load(SeqCst) == 0 {
+                if self.started.load(SeqCst) == seen {
                     thread::park();
                 }
                 self.sleepers.fetch_sub(1, SeqCst);
@@ -121,22 +167,20 @@ impl Shared {
         }
     }
 
-    fn help(&self, thread: usize, threads: usize) {
-        let portion = |left: usize| left.div_ceil(2 * threads);
+    fn help(&self, thread: usize) {
         let mut finished = 0;
-        while let Ok(left) =
-            self.unclaimed.fetch_update(Acquire, Relaxed, |left| (left > 0).then(|| left - portion(left)))
-        {
-            // SAFETY: `share` keeps the job alive until the tasks just claimed are reported below.
-            let job = unsafe { &*self.job.load(Relaxed).cast::<Job>() };
-            let first = job.tasks - left;
-            if catch_unwind(AssertUnwindSafe(|| (job.work)(first..first + portion(left), thread))).is_err() {
-                self.panicked.store(true, Relaxed);
+        for owner in (thread..self.homes.len()).chain(0..thread) {
+            while let Some(tasks) = self.homes[owner].claim(owner == thread) {
+                // SAFETY: `run` keeps the job alive until the tasks just claimed are reported below.
+                let job = unsafe { *self.job.load(Relaxed).cast::<Job>() };
+                finished += tasks.len() as u64;
+                if catch_unwind(AssertUnwindSafe(|| job(tasks, thread))).is_err() {
+                    self.panicked.store(true, Relaxed);
+                }
             }
-            finished += portion(left);
         }
         if finished > 0 {
-            self.unfinished.fetch_sub(finished, Release);
+            self.unfinished.0.fetch_sub(finished, Release);
         }
     }
 }
@@ -150,9 +194,21 @@ mod tests {
         let mut pool = Pool::new(16).unwrap();
         for tasks in 0..300 {
             let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
-            pool.share(tasks, |range, _| runs[range].iter().for_each(|count| _ = count.fetch_add(1, Relaxed)));
+            pool.share(tasks, |range| runs[range].iter().for_each(|count| _ = count.fetch_add(1, Relaxed)));
             assert!(runs.iter().all(|count| count.load(Relaxed) == 1));
         }
+    }
+
+    #[test]
+    fn the_others_take_over_from_a_thread_that_is_held_up() {
+        let (mut pool, done) = (Pool::new(2).unwrap(), AtomicUsize::new(0));
+        pool.share(600, |range| {
+            assert!(range.len() <= 100);
+            done.fetch_add(range.len(), Relaxed);
+            while range.start == 0 && done.load(Relaxed) < 600 {
+                thread::yield_now();
+            }
+        });
     }
 
     #[test]
@@ -162,15 +218,15 @@ mod tests {
             thread::sleep(PATIENCE);
         }
         let both = std::sync::Barrier::new(2);
-        pool.share(2, |range, _| assert!(range.len() == 1 && (both.wait(), true).1));
+        pool.share(2, |range| assert!(range.len() == 1 && (both.wait(), true).1));
     }
 
     #[test]
     fn a_panic_reaches_the_caller_and_the_pool_goes_on() {
         let mut pool = Pool::new(3).unwrap();
-        assert!(catch_unwind(AssertUnwindSafe(|| pool.share(9, |range, _| assert!(!range.contains(&7))))).is_err());
+        assert!(catch_unwind(AssertUnwindSafe(|| pool.share(9, |range| assert!(!range.contains(&7))))).is_err());
         let done = AtomicUsize::new(0);
-        pool.share(9, |range, _| _ = done.fetch_add(range.len(), Relaxed));
+        pool.share(9, |range| _ = done.fetch_add(range.len(), Relaxed));
         assert_eq!(done.into_inner(), 9);
     }
 }

@@ -60,7 +60,7 @@ impl<S: Simd> Program for Compiled<S> {
                 Op::Attention(op) => {
                     self.attender.run(s, pool, op, output, self.angles.rotation(op.rope.as_ref()), &values)
                 }
-                op => pool.share(values.rows(output), |rows, _| {
+                op => pool.share(values.rows(output), |rows| {
                     rows.for_each(|row| run_row(s, op, output, row, &values, &self.multiplier, &self.angles));
                 }),
             }

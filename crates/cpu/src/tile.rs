@@ -48,13 +48,21 @@ impl Cut {
         strides
     }
 
-    /// The plane of a word's line, and its place in the tile's part of that. Left-over bytes follow the last word.
+    /// The plane of a word's line, and its place in the tile's part of that.
     #[inline(always)]
     const fn place(self, word: usize) -> (usize, usize) {
-        match word.checked_sub(self.lines() * PLANES) {
-            None => (word % PLANES, word / PLANES * LINE_BYTES),
-            Some(line) => (PLANES, line * LINE_BYTES),
+        // The first test is constant, where the second may not be.
+        if !(self.bytes / 4).is_multiple_of(PLANES) && word >= self.lines() * PLANES {
+            (PLANES, (word - self.lines() * PLANES) * LINE_BYTES)
+        } else {
+            (word % PLANES, word / PLANES * LINE_BYTES)
         }
+    }
+
+    /// Where the bytes that are left over after the last word lie.
+    #[inline(always)]
+    const fn odd_place(self) -> (usize, usize) {
+        (PLANES, self.bytes / 4 % PLANES * LINE_BYTES)
     }
 
     /// Calls `visit` for each piece of a block.
@@ -69,7 +77,7 @@ impl Cut {
                 visit.piece::<4>(from, plane, to);
             }
         }
-        let (plane, to) = self.place(self.bytes / 4);
+        let (plane, to) = self.odd_place();
         match self.bytes % 4 {
             1 => visit.piece::<1>(self.starts[1], plane, to),
             2 => visit.piece::<2>(self.starts[1], plane, to),
@@ -122,10 +130,23 @@ impl<'a> Tile<'a> {
 
     /// Asks for some lines of each plane, counted from this tile on.
     #[inline(always)]
-    pub fn prefetch<S: Simd>(self, s: S, lines: std::ops::Range<usize>) {
-        for line in lines {
+    pub fn prefetch<S: Simd>(self, s: S, first: usize, count: usize) {
+        for line in (0..count).map(|line| first + line) {
             (0..PLANES)
                 .for_each(|plane| s.prefetch(self.first_plane.wrapping_add(plane * self.apart + line * LINE_BYTES)));
+        }
+    }
+
+    /// Asks for a strip's share of what is read a little later. A long block is not read in order, which defeats the
+    /// processor's own prefetching.
+    #[inline(always)]
+    pub fn prefetch_strip<S: Simd>(self, s: S, strip: usize) {
+        let (lines, strips, tail) = (self.cut.lines(), self.cut.columns / 32, self.cut.strides()[PLANES]);
+        let (ahead, each) = ((lines * 3 / 2).max(5), lines / strips);
+        self.prefetch(s, ahead + lines % strips + strip * each, each);
+        if strip == 0 {
+            self.prefetch(s, ahead, lines % strips);
+            (0..tail).step_by(LINE_BYTES).for_each(|offset| s.prefetch(self.tail.wrapping_add(offset + 512)));
         }
     }
 
@@ -159,21 +180,21 @@ impl<'a> Tile<'a> {
         Self { entries, ..self }
     }
 
-    /// What each row's `index`th index stands for in its format's grid.
+    /// Each row's `index`th index into its format's grid, or what that stands for.
     #[inline(always)]
-    pub fn entry<S: Simd>(self, s: S, index: usize) -> S::I {
-        s.load_words(&self.entries[index])
+    pub fn entry(self, index: usize) -> &'a [u32; LANES] {
+        &self.entries[index]
     }
 
     /// The two bytes left over in each block, as an F16.
     #[inline(always)]
     pub fn odd_half<S: Simd>(self, s: S) -> S::F {
-        s.load_f16(self.line(self.cut.bytes / 4))
+        s.load_f16(self.read(self.cut.odd_place()))
     }
 
     /// The one byte left over in each block.
     #[inline(always)]
     pub fn odd_byte<S: Simd>(self, s: S) -> S::I {
-        s.load_u8(self.line(self.cut.bytes / 4))
+        s.load_u8(self.read(self.cut.odd_place()))
     }
 }

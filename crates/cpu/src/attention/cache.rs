@@ -1,8 +1,9 @@
 //! The paged cache of keys and values.
 //!
 //! A page holds 16 positions of every layer and head. A head has a *part* for its keys and one for its values. A part
-//! is *lines* of 16 numbers: of keys, one number of each position; of values, 16 neighbours of one position. A
-//! quantized part ends with a line of scales, one for each position, for every block of the head.
+//! has a *square* for each 16 numbers of the head, and a square has 16 *lines*: of keys, one number of each position;
+//! of values, 16 numbers of one position. Q4_0 keeps a block's two squares in the two halves of the same bytes. A
+//! quantized part ends with each block's scales, one for each position.
 
 use ingle_graph::{CacheShape, Error, PAGE_TOKENS};
 use ingle_quant::Format;
@@ -14,8 +15,6 @@ use crate::{
 
 const _: () = assert!(PAGE_TOKENS == LANES);
 
-/// Numbers that share a scale.
-pub const BLOCK: usize = 32;
 /// The cache grows by about this many bytes at a time.
 const GROWTH: usize = 64 << 20;
 const SMALL_PAGE: usize = 4096;
@@ -121,45 +120,86 @@ impl Cache {
     }
 }
 
-impl Part<'_> {
-    /// Lines in one position's value.
+/// Where a square lies.
+#[derive(Clone, Copy)]
+pub struct Square {
+    pub lines: *const u8,
+    /// Of a quantized one.
+    pub scales: *const [u16; LANES],
+    is_second: bool,
+}
+
+impl Square {
+    /// A line, before its scales.
+    ///
+    /// # Safety
+    /// The square is in its part, whose `format` should be a constant, and `index` is below 16.
     #[inline(always)]
-    pub fn vectors(self) -> usize {
+    pub unsafe fn line<S: Simd>(self, s: S, format: Format, index: usize) -> S::F {
+        // SAFETY: as the caller promises.
+        unsafe {
+            let bytes = || &*self.lines.cast::<[u8; LANES]>().add(index);
+            match format {
+                Format::Q8_0 => s.to_float(s.load_i8(bytes())),
+                Format::Q4_0 => {
+                    let codes = s.field(s.load_u8(bytes()), if self.is_second { 4 } else { 0 }, 4);
+                    s.to_float(s.add_words(codes, s.word(8_u32.wrapping_neg())))
+                }
+                _ => s.load_f16(&*self.lines.cast::<[u16; LANES]>().add(index)),
+            }
+        }
+    }
+}
+
+impl Part<'_> {
+    #[inline(always)]
+    pub fn squares(self) -> usize {
         self.size.div_ceil(LANES)
     }
 
+    /// Kernels pass the part's `format` as a constant.
     #[inline(always)]
-    pub fn start(self, page: usize) -> *const u8 {
-        self.pages[page].wrapping_add(self.offset)
-    }
-
-    /// The scales of one of the head's blocks, in a quantized part.
-    #[inline(always)]
-    pub fn scales(self, page: usize, block: usize) -> *const [u16; LANES] {
-        let codes = self.size / BLOCK * (self.format.block_bytes() - 2) * PAGE_TOKENS;
-        self.start(page).wrapping_add(codes).cast::<[u16; LANES]>().wrapping_add(block)
+    pub fn square(self, format: Format, page: usize, index: usize) -> Square {
+        let start = self.pages[page].wrapping_add(self.offset).cast_const();
+        let before = |index: usize| match format {
+            Format::Q8_0 => index,
+            Format::Q4_0 => index / 2,
+            _ => 2 * index,
+        };
+        let [lines, end] = [index, self.squares()].map(|index| start.wrapping_add(before(index) * LANES * LANES));
+        Square { lines, scales: end.cast::<[u16; LANES]>().wrapping_add(index / 2), is_second: index % 2 == 1 }
     }
 
     /// Calls `visit(at, stored, len)` for each piece of a position's encoded row, with where that is stored.
     #[inline(always)]
     fn pieces(self, page: usize, place: usize, mut visit: impl FnMut(usize, *mut u8, usize)) {
         assert!(place < PAGE_TOKENS);
-        let stored = |offset: usize| self.start(page).cast_mut().wrapping_add(offset);
-        if self.format.is_float() {
-            return match self.is_keys {
-                true => (0..self.size).for_each(|index| visit(2 * index, stored(2 * (index * LANES + place)), 2)),
-                false => visit(0, stored(2 * place * self.vectors() * LANES), 2 * self.size),
-            };
-        }
-        let (blocks, codes) = (self.size / BLOCK, self.format.block_bytes() - 2);
-        for block in 0..blocks {
-            let at = block * (2 + codes);
-            visit(at, self.scales(page, block).cast::<u16>().cast_mut().wrapping_add(place).cast(), 2);
-            match self.is_keys {
-                true => {
-                    (0..codes).for_each(|code| visit(at + 2 + code, stored((block * codes + code) * LANES + place), 1))
-                }
-                false => visit(at + 2, stored((place * blocks + block) * codes), codes),
+        let mut at = 0;
+        for index in 0..self.squares() {
+            let square = self.square(self.format, page, index);
+            if !self.format.is_float() && !square.is_second {
+                visit(at, square.scales.cast::<u16>().cast_mut().wrapping_add(place).cast(), 2);
+                at += 2;
+            }
+            // Each arm has constant lengths.
+            macro_rules! units {
+                ($unit:literal, $count:expr) => {{
+                    let stored =
+                        |line: usize, lane: usize| square.lines.cast_mut().wrapping_add((line * LANES + lane) * $unit);
+                    match (self.is_keys, $count) {
+                        (true, count) => {
+                            (0..count).for_each(|line| visit(at + line * $unit, stored(line, place), $unit))
+                        }
+                        (false, LANES) => visit(at, stored(place, 0), LANES * $unit),
+                        (false, count) => visit(at, stored(place, 0), count * $unit),
+                    }
+                    at += LANES * $unit;
+                }};
+            }
+            if self.format.is_float() {
+                units!(2, LANES.min(self.size - index * LANES));
+            } else if self.format == Format::Q8_0 || !square.is_second {
+                units!(1, LANES);
             }
         }
     }
@@ -174,26 +214,5 @@ impl Part<'_> {
         self.pieces(page, place, |at, stored, len| unsafe {
             stored.copy_from_nonoverlapping(row[at..at + len].as_ptr(), len)
         });
-    }
-}
-
-/// A line of the part at `start`, before its scales. Q4_0 keeps it with the line `apart` after it, which is the other
-/// half of a block, in the high halves of the same bytes.
-///
-/// # Safety
-/// The part has that line, and is of that `format`, which should be a constant.
-#[inline(always)]
-pub unsafe fn line<S: Simd>(s: S, format: Format, start: *const u8, index: usize, apart: usize) -> S::F {
-    // SAFETY: as the caller promises.
-    unsafe {
-        let bytes = |index: usize| &*start.cast::<[u8; LANES]>().add(index);
-        match format {
-            Format::Q8_0 => s.to_float(s.load_i8(bytes(index))),
-            Format::Q4_0 => {
-                let pair = s.load_u8(bytes(index / (2 * apart) * apart + index % apart));
-                s.to_float(s.add_words(s.field(pair, index / apart % 2 * 4, 4), s.word(8_u32.wrapping_neg())))
-            }
-            _ => s.load_f16(&*start.cast::<[u16; LANES]>().add(index)),
-        }
     }
 }

@@ -8,10 +8,10 @@ use std::{array::from_fn, ops::Range};
 use ingle_graph::{CacheTypes, PAGE_TOKENS};
 use ingle_quant::Format;
 
-use super::cache::{BLOCK, Part, line};
+use super::cache::{Part, Square};
 use crate::{
     rows,
-    simd::{LANES, Simd, vectorized},
+    simd::{LANES, Simd, eight_times, vectorized},
 };
 
 pub const CHUNK_TOKENS: usize = 256;
@@ -19,7 +19,12 @@ pub const CHUNK_PAGES: usize = CHUNK_TOKENS / PAGE_TOKENS;
 /// The most queries that one pass takes.
 pub const PASS_QUERIES: usize = 6;
 
-pub type Scores = [[[f32; LANES]; CHUNK_PAGES]; PASS_QUERIES];
+/// How many pages past the one at hand are fetched, at most.
+pub const PAGES_AHEAD: usize = 4;
+
+/// What multiplies a square's lines, for each query of a pass: 16 of its numbers, or its shares of 16 positions.
+pub type Factors = [[f32; LANES]; PASS_QUERIES];
+pub type Scores = [Factors; CHUNK_PAGES];
 
 /// A partial result is a head's output in whole vectors, then a vector that starts with the maximum and the sum.
 pub fn partial_len(head_size: usize) -> usize {
@@ -34,7 +39,7 @@ pub fn merge<S: Simd>(s: S, total: &mut [f32], other: &[f32]) {
         total.copy_from_slice(other);
     } else if other[end + 1] != 0.0 {
         let highest = total[end].max(other[end]);
-        let [own, share, ..] = s.to_array(s.exp(s.load_some(&[total[end] - highest, other[end] - highest])));
+        let [own, share, ..] = s.to_array(s.exp2(s.load_some(&[total[end] - highest, other[end] - highest])));
         rows::blend(total, own, other, share);
         total[end] = highest;
     }
@@ -44,10 +49,10 @@ pub fn merge<S: Simd>(s: S, total: &mut [f32], other: &[f32]) {
 pub struct Pass<'a> {
     pub keys: Part<'a>,
     pub values: Part<'a>,
-    /// The chunk's pages, up to the last that any of the queries sees.
-    pub pages: &'a [usize],
-    /// One head for each query, already scaled.
-    pub queries: &'a [f32],
+    /// The chunk's pages and a few more. The last that any of the queries sees stands for all after it.
+    pub pages: &'a [usize; CHUNK_PAGES + PAGES_AHEAD],
+    /// The queries' numbers for each square of the keys, scaled so that scores are powers of two.
+    pub queries: &'a [Factors],
     /// The places in the chunk that each query sees.
     pub visible: &'a [Range<usize>],
     pub scores: &'a mut Scores,
@@ -72,7 +77,7 @@ impl Pass<'_> {
 
     /// Works on `R` vectors for each of `T` queries at a time.
     fn shaped<S: Simd, const R: usize, const T: usize>(&mut self, s: S) {
-        assert!(self.visible.len() == T && self.queries.len() == T * self.keys.size);
+        assert!(self.visible.len() == T && self.queries.len() == self.keys.squares());
         let first = self.visible.iter().map(|visible| visible.start).min().unwrap_or(0) / PAGE_TOKENS;
         let pages = first..self.visible.iter().map(|visible| visible.end).max().unwrap_or(0).div_ceil(PAGE_TOKENS);
         // Calls a method for each `R` of a range, then for each one left over, with the part's type as a constant.
@@ -98,57 +103,43 @@ impl Pass<'_> {
         }
         over!(pages, self.keys, score);
         self.soften(s, pages.clone());
-        over!(0..self.values.vectors(), self.values, weigh, pages.clone());
+        over!(0..self.values.squares(), self.values, weigh, pages.clone());
     }
 
     /// The scores of `R` pages.
     #[inline(always)]
     fn score<S: Simd, const TYPE: usize, const R: usize, const T: usize>(&mut self, s: S, page: usize) {
-        let (format, size) = (const { CacheTypes::FORMATS[TYPE] }, self.keys.size);
-        let keys: [_; R] = from_fn(|r| self.keys.start(self.pages[page + r]));
-        let queries: [_; T] = from_fn(|t| self.queries[t * size..].as_ptr());
-        let ahead: [_; R] = from_fn(|r| self.keys.start(self.pages[(page + R + r).min(self.pages.len() - 1)]));
-        let (mut sums, mut lines, mut scales) = ([[s.splat(0.0); R]; T], [s.splat(0.0); R], [s.splat(0.0); R]);
-        for index in 0..size {
-            // A head's keys and values together are at most one cache line for each index.
-            let step = 2 * LANES * format.block_bytes() / format.block_len();
-            // SAFETY: each page has `size` lines of keys with their scales, and each query `size` numbers.
-            unsafe {
-                for r in 0..R {
-                    s.prefetch(ahead[r].wrapping_add(index * step));
-                    lines[r] = line(s, format, keys[r], index, LANES);
-                    if !format.is_float() {
-                        if index % BLOCK == 0 {
-                            scales[r] = s.load_f16(&*self.keys.scales(self.pages[page + r], index / BLOCK));
-                        }
-                        lines[r] = s.mul(lines[r], scales[r]);
-                    }
-                }
-                accumulate(s, &mut sums, lines, queries, index);
-            }
+        let (format, mut sums) = (const { CacheTypes::FORMATS[TYPE] }, [[s.splat(0.0); R]; T]);
+        for (index, factors) in self.queries.iter().enumerate() {
+            let squares = from_fn(|r| self.keys.square(format, self.pages[page + r], index));
+            // The values follow the keys, and are fetched with them.
+            let ahead = from_fn(|r| self.keys.square(format, self.pages[page + R + r], 2 * index).lines);
+            // SAFETY: each page has a square for each of `queries`.
+            unsafe { accumulate::<S, TYPE, true, R, T>(s, &mut sums, squares, ahead, factors) };
         }
-        for (scores, sums) in self.scores.iter_mut().zip(sums) {
-            for (scores, sum) in scores[page..page + R].iter_mut().zip(sums) {
-                *scores = s.to_array(sum);
+        for (t, sums) in sums.into_iter().enumerate() {
+            for (scores, sum) in self.scores[page..page + R].iter_mut().zip(sums) {
+                scores[t] = s.to_array(sum);
             }
         }
     }
 
-    /// Turns each query's scores into `e^(score − maximum)`, with zeros where it sees nothing.
+    /// Turns each query's scores into `2^(score − maximum)`, with zeros where it sees nothing.
     fn soften<S: Simd>(&mut self, s: S, pages: Range<usize>) {
         let partials = self.partials.chunks_mut(partial_len(self.keys.size));
         vectorized!(s, {
-            for ((visible, scores), partial) in self.visible.iter().zip(&mut *self.scores).zip(partials) {
-                scores.as_flattened_mut()[pages.start * LANES..visible.start].fill(f32::NEG_INFINITY);
-                scores.as_flattened_mut()[visible.end..pages.end * LANES].fill(f32::NEG_INFINITY);
+            for (t, (visible, partial)) in self.visible.iter().zip(partials).enumerate() {
+                for place in (pages.start * LANES..visible.start).chain(visible.end..pages.end * LANES) {
+                    self.scores[place / LANES][t][place % LANES] = f32::NEG_INFINITY;
+                }
                 let mut highest = s.splat(f32::MIN);
-                for scores in &scores[pages.clone()] {
-                    highest = s.max(s.load(scores), highest);
+                for scores in &self.scores[pages.clone()] {
+                    highest = s.max(s.load(&scores[t]), highest);
                 }
                 let (highest, mut sums) = (s.max_across(highest), s.splat(0.0));
-                for scores in &mut scores[pages.clone()] {
-                    let powers = s.exp(s.sub(s.load(scores), s.splat(highest)));
-                    (*scores, sums) = (s.to_array(powers), s.add(sums, powers));
+                for scores in &mut self.scores[pages.clone()] {
+                    let powers = s.exp2(s.sub(s.load(&scores[t]), s.splat(highest)));
+                    (scores[t], sums) = (s.to_array(powers), s.add(sums, powers));
                 }
                 let end = partial.len() - LANES;
                 partial[end..end + 2].copy_from_slice(&[highest, s.sum_across(sums)]);
@@ -164,27 +155,12 @@ impl Pass<'_> {
         vector: usize,
         pages: Range<usize>,
     ) {
-        let (format, vectors) = (const { CacheTypes::FORMATS[TYPE] }, self.values.vectors());
-        let (mut sums, mut lines, mut scales) = ([[s.splat(0.0); R]; T], [s.splat(0.0); R], [[0.0; LANES]; R]);
+        let (format, mut sums) = (const { CacheTypes::FORMATS[TYPE] }, [[s.splat(0.0); R]; T]);
         for page in pages {
-            let values = self.values.start(self.pages[page]);
-            let shares: [_; T] = from_fn(|t| self.scores[t][page].as_ptr());
-            // SAFETY: a page has `vectors` lines of values with their scales, and one share, for each place.
-            unsafe {
-                for r in (0..R).filter(|_| !format.is_float()) {
-                    let block = (vector + r) * LANES / BLOCK;
-                    scales[r] = s.to_array(s.load_f16(&*self.values.scales(self.pages[page], block)));
-                }
-                for place in 0..PAGE_TOKENS {
-                    for r in 0..R {
-                        lines[r] = line(s, format, values, place * vectors + vector + r, 1);
-                        if !format.is_float() {
-                            lines[r] = s.mul(lines[r], s.splat(scales[r][place]));
-                        }
-                    }
-                    accumulate(s, &mut sums, lines, shares, place);
-                }
-            }
+            let squares = from_fn(|r| self.values.square(format, self.pages[page], vector + r));
+            let ahead = from_fn(|r| self.values.square(format, self.pages[page + 1], vector + r).lines);
+            // SAFETY: each page has a square for each vector.
+            unsafe { accumulate::<S, TYPE, false, R, T>(s, &mut sums, squares, ahead, &self.scores[page]) };
         }
         for (partial, sums) in self.partials.chunks_mut(partial_len(self.keys.size)).zip(sums) {
             for (out, sum) in partial.as_chunks_mut().0[vector..vector + R].iter_mut().zip(sums) {
@@ -194,23 +170,44 @@ impl Pass<'_> {
     }
 }
 
-/// Adds each line times each `factors[t][index]`.
+/// Adds each line of each square times its factor, and fetches a square at each of `ahead`, or two for `KEYS`.
 ///
 /// # Safety
-/// All of those factors can be read.
+/// The squares are in parts of the `TYPE`th format.
 #[inline(always)]
-unsafe fn accumulate<S: Simd, const R: usize, const T: usize>(
+unsafe fn accumulate<S: Simd, const TYPE: usize, const KEYS: bool, const R: usize, const T: usize>(
     s: S,
     sums: &mut [[S::F; R]; T],
-    lines: [S::F; R],
-    factors: [*const f32; T],
-    index: usize,
+    squares: [Square; R],
+    ahead: [*const u8; R],
+    factors: &Factors,
 ) {
-    for t in 0..T {
+    let format = const { CacheTypes::FORMATS[TYPE] };
+    let (mut lines, mut scales) = ([s.splat(0.0); R], [[0.0; LANES]; R]);
+    for r in (0..R).filter(|_| !format.is_float()) {
         // SAFETY: as the caller promises.
-        let factor = s.splat(unsafe { factors[t].add(index).read() });
-        for r in 0..R {
-            sums[t][r] = s.fma_in_order(lines[r], factor, sums[t][r]);
-        }
+        scales[r] = s.to_array(s.load_f16(unsafe { &*squares[r].scales }));
+    }
+    let fetched = if format.is_float() { 2 * LANES } else { LANES } * if KEYS { 2 } else { 1 };
+    for first in (0..LANES).step_by(8) {
+        eight_times!(LINE, {
+            let line = first + LINE;
+            for r in 0..R {
+                if (LINE * fetched).is_multiple_of(64) {
+                    s.prefetch(ahead[r].wrapping_add(line * fetched));
+                }
+                // SAFETY: as the caller promises.
+                lines[r] = unsafe { squares[r].line(s, format, line) };
+                if !format.is_float() {
+                    lines[r] = s.mul(lines[r], if KEYS { s.load(&scales[r]) } else { s.splat(scales[r][line]) });
+                }
+            }
+            for t in 0..T {
+                let factor = s.splat(factors[t][line]);
+                for r in 0..R {
+                    sums[t][r] = s.fma_in_order(lines[r], factor, sums[t][r]);
+                }
+            }
+        });
     }
 }

@@ -80,14 +80,14 @@ fn shared_sign<S: Simd>(s: S, tile: Tile, base: usize, bit: usize) -> S::I {
 
 /// A word of an octet's codes, where an entry has eight columns.
 #[inline(always)]
-fn octet<S: Simd>(s: S, tile: Tile, strip: usize, word: usize, signs: S::I, codes: [u8; 16]) -> S::I {
-    s.look_up(s.byte_field(s.or(tile.entry(s, 4 * strip + word / 2), signs), word % 2 * 4, 4), codes)
+fn octet<S: Simd>(s: S, tile: Tile, word: usize, signs: S::I, codes: [u8; 16]) -> S::I {
+    s.look_up(s.byte_field(s.or(s.load_words(tile.entry(word / 2)), signs), word % 2 * 4, 4), codes)
 }
 
 /// The same where an entry has four.
 #[inline(always)]
-fn quartet<S: Simd>(s: S, tile: Tile, strip: usize, word: usize, signs: S::I, codes: [u8; 16]) -> S::I {
-    s.look_up(s.or(tile.entry(s, 8 * strip + word), s.byte_field(signs, word % 2 * 4, 1)), codes)
+fn quartet<S: Simd>(s: S, tile: Tile, word: usize, signs: S::I, codes: [u8; 16]) -> S::I {
+    s.look_up(s.or(s.load_words(tile.entry(word)), s.byte_field(signs, word % 2 * 4, 1)), codes)
 }
 
 #[inline(always)]
@@ -131,7 +131,7 @@ format_is! {
         index(s, tile, strip, entry, s.shr(tile.word(s, 8 + strip / 2), strip % 2 * 16 + 3 * entry))
     }
     fn codes(s, tile, strip, word) -> I {
-        octet(s, tile, strip, word, shared_sign(s, tile, 8, 16 * strip + 15), IQ1_CODES)
+        octet(s, tile, word, shared_sign(s, tile, 8, 16 * strip + 15), IQ1_CODES)
     }
     fn scale(s, tile) -> F { eighth(s, tile.odd_half(s)) }
     fn sub_scale(s, tile, group) -> I { odd(s, bits(s, tile, 8, 16 * group + 12, 3)) }
@@ -144,7 +144,7 @@ format_is! {
         index(s, tile, strip, entry, s.shr(tile.word(s, 8 + strip / 2), strip % 2 * 16 + 4 * entry))
     }
     fn codes(s, tile, strip, word) -> I {
-        octet(s, tile, strip, word, shared_sign(s, tile, 8 + strip / 2, strip % 2 * 16 + word / 2 * 4 + 3), IQ1_CODES)
+        octet(s, tile, word, shared_sign(s, tile, 8 + strip / 2, strip % 2 * 16 + word / 2 * 4 + 3), IQ1_CODES)
     }
     fn scale(s, tile) -> F {
         let mut scale = s.word(0);
@@ -163,7 +163,7 @@ format_is! {
         bits(s, tile, 2 * strip, 8 * entry, 8)
     }
     fn codes(s, tile, strip, word) -> I {
-        octet(s, tile, strip, word, even_signs(s, bits(s, tile, 2 * strip + 1, word / 2 * 7, 7)), IQ2_CODES)
+        octet(s, tile, word, even_signs(s, bits(s, tile, 2 * strip + 1, word / 2 * 7, 7)), IQ2_CODES)
     }
     fn scale(s, tile) -> F { eighth(s, tile.odd_half(s)) }
     fn sub_scale(s, tile, group) -> I { odd(s, bits(s, tile, 2 * group + 1, 28, 4)) }
@@ -176,7 +176,7 @@ format_is! {
         bits(s, tile, 2 * strip, 16 * entry, 9)
     }
     fn codes(s, tile, strip, word) -> I {
-        octet(s, tile, strip, word, even_signs(s, bits(s, tile, 2 * strip, word / 2 * 16 + 9, 7)), IQ2_CODES)
+        octet(s, tile, word, even_signs(s, bits(s, tile, 2 * strip, word / 2 * 16 + 9, 7)), IQ2_CODES)
     }
     fn scale(s, tile) -> F { eighth(s, tile.odd_half(s)) }
     fn sub_scale(s, tile, group) -> I { odd(s, bits(s, tile, 16, 4 * group, 4)) }
@@ -188,7 +188,7 @@ format_is! {
         index(s, tile, strip, entry, s.shr(bits(s, tile, 16, 8 * strip, 8), 2 * entry))
     }
     fn codes(s, tile, strip, word) -> I {
-        octet(s, tile, strip, word, stored_signs(s, tile, 8 + strip, word / 2), IQ2_CODES)
+        octet(s, tile, word, stored_signs(s, tile, 8 + strip, word / 2), IQ2_CODES)
     }
     fn scale(s, tile) -> F { eighth(s, tile.odd_half(s)) }
     fn sub_scale(s, tile, group) -> I { odd(s, bits(s, tile, 18, 4 * group, 4)) }
@@ -202,7 +202,7 @@ format_is! {
     }
     fn codes(s, tile, strip, word) -> I {
         let signs = even_signs(s, bits(s, tile, 16 + strip, word / 2 * 7, 7));
-        quartet(s, tile, strip, word, signs, const { signed(IQ3_XXS_LEVELS, 62) })
+        quartet(s, tile, word, signs, const { signed(IQ3_XXS_LEVELS, 62) })
     }
     fn scale(s, tile) -> F { s.mul(tile.odd_half(s), s.splat(0.25)) }
     fn sub_scale(s, tile, group) -> I { odd(s, bits(s, tile, 16 + group, 28, 4)) }
@@ -215,7 +215,7 @@ format_is! {
         index(s, tile, 2 * strip, entry, s.shr(bits(s, tile, 16, 8 * strip, 8), entry))
     }
     fn codes(s, tile, strip, word) -> I {
-        quartet(s, tile, strip, word, stored_signs(s, tile, 18 + strip, word / 2), const { signed(IQ3_S_LEVELS, 15) })
+        quartet(s, tile, word, stored_signs(s, tile, 18 + strip, word / 2), const { signed(IQ3_S_LEVELS, 15) })
     }
     fn sub_scale(s, tile, group) -> I { odd(s, bits(s, tile, 26, 4 * group, 4)) }
 }

@@ -116,28 +116,40 @@ pub trait Unpack {
     }
 }
 
-/// Room for the grid entries of one tile.
-pub type Entries = [[u32; LANES]; 64];
+/// Room for the grid indices of one tile.
+pub type Indices = [[u32; LANES]; 64];
 
-/// Gives a tile of a format with a grid its [`Tile::entry`]s.
+/// Gives a tile of a format with a grid all its indices, for [`with_entries`].
 ///
-/// A plain loop over the whole tile is several times as fast as gather instructions, or as loads that wait for a vector.
+/// Loads that come straight after the store of their vector would wait for it.
 #[inline(always)]
-pub fn with_entries<'a, S: Simd, U: Unpack>(s: S, tile: Tile<'a>, entries: &'a mut Entries) -> Tile<'a> {
+pub fn with_indices<'a, S: Simd, U: Unpack>(s: S, tile: Tile<'a>, indices: &'a mut Indices) -> Tile<'a> {
     let Some((count, grid)) = U::SHAPE.grid else { return tile };
-    for (strip, entries) in entries[..count].chunks_exact_mut(count / 8).enumerate() {
+    for (strip, indices) in indices[..count].chunks_exact_mut(count / 8).enumerate() {
         eight_times!(ENTRY, {
             if ENTRY < count / 8 {
-                entries[ENTRY] = s.to_words(s.and(U::index(s, tile, strip, ENTRY), s.word(grid.len() as u32 - 1)));
+                indices[ENTRY] = s.to_words(s.and(U::index(s, tile, strip, ENTRY), s.word(grid.len() as u32 - 1)));
             }
         });
     }
-    for line in &mut entries[..count] {
-        for entry in line {
-            // SAFETY: it was masked to the grid's length above. Volatile, the loop is not turned back into gathers.
-            unsafe { std::ptr::write_volatile(entry, *grid.get_unchecked(*entry as usize)) };
+    tile.with_entries(indices)
+}
+
+/// Gives a tile from [`with_indices`] the [`Tile::entry`]s of one strip.
+#[inline(always)]
+pub fn with_entries<'a, S: Simd, U: Unpack>(
+    s: S,
+    tile: Tile<'a>,
+    strip: usize,
+    entries: &'a mut [[u32; LANES]; 8],
+) -> Tile<'a> {
+    let Some((count, grid)) = U::SHAPE.grid else { return tile };
+    eight_times!(ENTRY, {
+        if ENTRY < count / 8 {
+            // SAFETY: the indices were masked to the grid's length.
+            entries[ENTRY] = s.to_words(unsafe { s.gather(grid, tile.entry(strip * (count / 8) + ENTRY)) });
         }
-    }
+    });
     tile.with_entries(entries)
 }
 

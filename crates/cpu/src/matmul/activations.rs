@@ -1,10 +1,12 @@
 //! Turns a matmul's input into the form that a weight format multiplies: int8 blocks, or padded floats.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use std::array::from_fn;
+
+use bytemuck::{cast, cast_slice, cast_slice_mut};
 
 use crate::{
     formats::Unpack,
-    simd::{LANES, Simd},
+    simd::{Dot, LANES, Simd},
     tile::FLOAT_BLOCK,
 };
 
@@ -15,6 +17,8 @@ use crate::{
 pub struct Rule {
     /// Columns that share a scale: the weight's block. [`Rule::FLOAT`] has only the columns, as they are.
     pub columns: usize,
+    /// 2 if each word of codes is kept as two words of 16-bit halves, as [`Simd::halves`] gives them; otherwise 1.
+    pub parts: usize,
     /// Words whose products are summed before they are scaled.
     pub run: usize,
     /// What each weight's code is too large by. A run's *start* is the sum that cancels it.
@@ -24,21 +28,34 @@ pub struct Rule {
 }
 
 impl Rule {
-    pub const FLOAT: Self = Self { columns: FLOAT_BLOCK, run: 0, offset: 0, summed: 0 };
+    pub const FLOAT: Self = Self { columns: FLOAT_BLOCK, parts: 1, run: 0, offset: 0, summed: 0 };
 
     pub const fn of<S: Simd, U: Unpack>() -> Self {
         let shape = U::SHAPE;
-        let mut run = shape.group / 4;
-        // The true sum of each pair of bytes must fit in 16 bits. On the way, it may wrap.
-        while S::PAIRS && run as u32 * 2 * 127 * shape.peak > i16::MAX as u32 {
-            run /= 2;
+        let (mut parts, mut run, mut offset) = (1, shape.group / 4, shape.offset);
+        match S::DOT {
+            // Two products of whole bytes do not fit in 16 bits.
+            Dot::Pairs if shape.signed() => parts = 2,
+            // The true sum of each pair of bytes must fit. On the way, it may wrap.
+            Dot::Pairs => {
+                while run as u32 * 2 * 127 * shape.peak > i16::MAX as u32 {
+                    run /= 2;
+                }
+            }
+            Dot::Unsigned if shape.signed() => offset = 128,
+            _ => {}
         }
-        let offset = if shape.signed() && !S::PAIRS { 128 } else { shape.offset };
-        Self { columns: U::FORMAT.block_len(), run, offset, summed: if shape.has_mins { shape.group } else { 0 } }
+        Self {
+            columns: U::FORMAT.block_len(),
+            parts,
+            run,
+            offset,
+            summed: if shape.has_mins { shape.group } else { 0 },
+        }
     }
 
     pub const fn scale_at(self) -> usize {
-        self.columns / 4
+        self.columns / 4 * self.parts
     }
 
     pub const fn starts_at(self) -> usize {
@@ -85,14 +102,20 @@ impl Rule {
             let peak = s.max_across(peaks).max(1e-30);
             let inverse = s.splat(127.0 / peak);
             let (codes, tail) = out.split_at_mut(self.scale_at());
-            for (values, codes) in values.iter().zip(cast_slice_mut::<_, i8>(codes).as_chunks_mut().0) {
-                *codes = s.to_i8(s.round(s.mul(s.load(values), inverse)));
+            for (values, codes) in values.iter().zip(codes.chunks_exact_mut(4 * self.parts)) {
+                let bytes = s.to_i8(s.round(s.mul(s.load(values), inverse)));
+                if self.parts == 1 {
+                    codes.copy_from_slice(&cast::<_, [u32; 4]>(bytes));
+                } else {
+                    let halves: [i16; LANES] = from_fn(|place| bytes[place & !3 | [0, 2, 1, 3][place % 4]].into());
+                    codes.copy_from_slice(&cast::<_, [u32; 8]>(halves));
+                }
             }
             tail[0] = (peak / 127.0).to_bits();
             let (starts, sums) = tail[1..].split_at_mut(self.sums_at() - self.starts_at());
             for (start, codes) in starts.iter_mut().zip(codes.chunks_exact(self.run)) {
                 let [low, high] = pair_sums(codes).map(|sum| (-sum * self.offset as i32) as u32);
-                *start = if S::PAIRS { low & 0xffff | high << 16 } else { low.wrapping_add(high) };
+                *start = if matches!(S::DOT, Dot::Pairs) { low & 0xffff | high << 16 } else { low.wrapping_add(high) };
             }
             if self.summed > 0 {
                 for (sum, codes) in cast_slice_mut(sums).iter_mut().zip(codes.chunks_exact(self.summed / 4)) {

@@ -51,28 +51,35 @@ impl Float for Bf16 {
 
 pub fn multiply<S: Simd, W: Float>(s: S, product: &mut Product) {
     assert!(product.rule == Rule::FLOAT);
-    let (tokens, mut done) = (product.rows.len(), 0);
-    while done < tokens {
-        done += match tokens - done {
-            12.. if const { S::ROOMY } => pass::<S, W, 2, 12>(s, product, done),
-            6.. => pass::<S, W, 1, 6>(s, product, done),
-            4.. => pass::<S, W, 1, 4>(s, product, done),
-            2.. => pass::<S, W, 2, 2>(s, product, done),
-            _ => pass::<S, W, 2, 1>(s, product, done),
-        };
+    for panel in 0..product.totals.len() / 2 {
+        let mut done = 0;
+        while done < product.tokens {
+            done += match product.tokens - done {
+                12.. if const { S::ROOMY } => pass::<S, W, 2, 12>(s, product, panel, done),
+                6.. => pass::<S, W, 1, 6>(s, product, panel, done),
+                4.. => pass::<S, W, 1, 4>(s, product, panel, done),
+                2.. => pass::<S, W, 2, 2>(s, product, panel, done),
+                _ => pass::<S, W, 2, 1>(s, product, panel, done),
+            };
+        }
     }
 }
 
-/// Does the `T` tokens from `first` on, `R` tiles at a time, and returns `T`.
-fn pass<S: Simd, W: Float, const R: usize, const T: usize>(s: S, product: &mut Product, first: usize) -> usize {
+/// Does a panel for the `T` tokens from `first` on, `R` bands at a time, and returns `T`.
+fn pass<S: Simd, W: Float, const R: usize, const T: usize>(
+    s: S,
+    product: &mut Product,
+    panel: usize,
+    first: usize,
+) -> usize {
     vectorized!(s, {
         let (cut, inputs) = (const { Cut::of(W::FORMAT) }, product.inputs::<T>(first));
-        for half in (0..2).step_by(R) {
+        for band in (2 * panel..2 * panel + 2).step_by(R) {
             let mut totals = [[s.splat(0.0); R]; T];
             for block in 0..product.blocks {
-                // SAFETY: the panel has `2 × blocks` tiles.
+                // SAFETY: each band has `blocks` tiles.
                 let tiles: [_; R] =
-                    from_fn(|r| unsafe { product.panel.skip(cut, (half + r) * product.blocks + block) });
+                    from_fn(|r| unsafe { product.weights.skip(cut, (band + r) * product.blocks + block) });
                 eight_times!(COLUMN, {
                     let mut weights = [s.splat(0.0); R];
                     for r in 0..R {
@@ -88,7 +95,7 @@ fn pass<S: Simd, W: Float, const R: usize, const T: usize>(s: S, product: &mut P
                     }
                 });
             }
-            product.store(s, first, half, totals);
+            product.store(s, first, band, totals);
         }
     });
     T

@@ -2,113 +2,20 @@
 //!
 //! A block's sum is an exact integer, and blocks are folded into a float in column order. That leaves nothing for the
 //! instruction set or the number of tokens to change. For a few tokens, blocks are unpacked in registers. For many,
-//! they are first *widened* into a slab that stays in the L1 cache, and the same code runs on that.
+//! they are first *widened* into a slab that stays in cache, and the same code runs on that.
 
-use std::{array::from_fn, marker::PhantomData};
+use std::array::from_fn;
 
-use super::{Product, SLAB_LINES, activations::Rule};
+use super::{
+    Product, SLAB_LINES,
+    activations::Rule,
+    source::{InPlace, Source, Widened},
+};
 use crate::{
-    formats::{SubScales, Unpack, with_entries},
-    simd::{LANES, Simd, eight_times, vectorized},
+    formats::{SubScales, Unpack, with_entries, with_indices},
+    simd::{Dot, LANES, Simd, eight_times, vectorized},
     tile::{Cut, Tile},
 };
-
-/// Where the kernel gets a tile's numbers, in the form that it multiplies.
-trait Source<S: Simd> {
-    fn codes(s: S, tile: Tile, strip: usize, word: usize) -> S::I;
-    fn multiplier(s: S, tile: Tile, group: usize) -> S::I;
-    fn sub_mins(s: S, tile: Tile, pair: usize) -> S::I;
-    /// The scale and the min scale.
-    fn scales(s: S, tile: Tile) -> [S::F; 2];
-}
-
-struct InPlace<U>(PhantomData<U>);
-
-impl<S: Simd, U: Unpack> Source<S> for InPlace<U> {
-    #[inline(always)]
-    fn codes(s: S, tile: Tile, strip: usize, word: usize) -> S::I {
-        // A long block is not read in order, which defeats the processor's own prefetching.
-        if word == 0 && const { U::FORMAT.block_len() == 256 } {
-            let lines = const { Cut::of(U::FORMAT).lines() };
-            let first = lines + strip * lines / 8;
-            tile.prefetch(s, first..first + lines.div_ceil(8));
-        }
-        let codes = U::codes(s, tile, strip, word);
-        if const { U::SHAPE.signed() && !S::PAIRS } { s.xor(codes, s.word(0x8080_8080)) } else { codes }
-    }
-
-    #[inline(always)]
-    fn multiplier(s: S, tile: Tile, group: usize) -> S::I {
-        let sub_scale = U::sub_scale(s, tile, group);
-        if const { matches!(U::SHAPE.sub_scales, SubScales::Float) } { sub_scale } else { s.multiplier(sub_scale) }
-    }
-
-    #[inline(always)]
-    fn sub_mins(s: S, tile: Tile, pair: usize) -> S::I {
-        U::sub_mins(s, tile, pair)
-    }
-
-    #[inline(always)]
-    fn scales(s: S, tile: Tile) -> [S::F; 2] {
-        [U::scale(s, tile), U::min_scale(s, tile)]
-    }
-}
-
-/// A widened tile is lines of: codes, multipliers, sub-mins, the scale, and the min scale.
-struct Widened<S, U>(PhantomData<(S, U)>);
-
-impl<S: Simd, U: Unpack> Widened<S, U> {
-    const RULE: Rule = Rule::of::<S, U>();
-    const GROUPS: usize = match U::SHAPE.sub_scales {
-        SubScales::None => 0,
-        _ => Self::RULE.columns / U::SHAPE.group,
-    };
-    const MULTIPLIERS: usize = Self::RULE.columns / 4;
-    const MINS: usize = Self::MULTIPLIERS + Self::GROUPS;
-    const SCALES: usize = Self::MINS + Self::RULE.sum_pairs();
-    const LINES: usize = Self::SCALES + 1 + U::SHAPE.has_mins as usize;
-
-    #[inline(always)]
-    fn fill(s: S, tile: Tile, lines: &mut [[u32; LANES]]) {
-        for (strip, lines) in lines[..Self::MULTIPLIERS].as_chunks_mut::<8>().0.iter_mut().enumerate() {
-            // All are read before any is written, so that neighbours can share their work.
-            let mut codes = [s.word(0); 8];
-            eight_times!(WORD, { codes[WORD] = InPlace::<U>::codes(s, tile, strip, WORD) });
-            eight_times!(WORD, { lines[WORD] = s.to_words(codes[WORD]) });
-        }
-        for group in 0..Self::GROUPS {
-            lines[Self::MULTIPLIERS + group] = s.to_words(InPlace::<U>::multiplier(s, tile, group));
-        }
-        for pair in 0..Self::RULE.sum_pairs() {
-            lines[Self::MINS + pair] = s.to_words(U::sub_mins(s, tile, pair));
-        }
-        for (line, scale) in lines[Self::SCALES..Self::LINES].iter_mut().zip(InPlace::<U>::scales(s, tile)) {
-            *line = s.to_words(s.to_bits(scale));
-        }
-    }
-}
-
-impl<S: Simd, U: Unpack> Source<S> for Widened<S, U> {
-    #[inline(always)]
-    fn codes(s: S, tile: Tile, strip: usize, word: usize) -> S::I {
-        tile.flat_line(s, 8 * strip + word)
-    }
-
-    #[inline(always)]
-    fn multiplier(s: S, tile: Tile, group: usize) -> S::I {
-        if const { Self::GROUPS == 0 } { s.multiplier(s.word(1)) } else { tile.flat_line(s, Self::MULTIPLIERS + group) }
-    }
-
-    #[inline(always)]
-    fn sub_mins(s: S, tile: Tile, pair: usize) -> S::I {
-        tile.flat_line(s, Self::MINS + pair)
-    }
-
-    #[inline(always)]
-    fn scales(s: S, tile: Tile) -> [S::F; 2] {
-        [s.with_bits(tile.flat_line(s, Self::SCALES)), s.with_bits(tile.flat_line(s, Self::LINES - 1))]
-    }
-}
 
 /// Adds one block of `R` tiles × `T` tokens to `totals`.
 ///
@@ -131,25 +38,49 @@ unsafe fn block<S: Simd, U: Unpack, W: Source<S>, const R: usize, const T: usize
     let zero = s.word(0);
     let mut dots = [[zero; R]; T];
     for strip in 0..rule.columns / 32 {
-        let mut sums = [[zero; R]; T];
+        let (mut sums, mut entries, mut tiles) = ([[zero; R]; T], [[0; LANES]; 8], tiles);
+        if W::IN_PLACE {
+            tiles[0].prefetch_strip(s, strip);
+            tiles[0] = with_entries::<S, U>(s, tiles[0], strip, &mut entries);
+        }
         eight_times!(WORD, {
-            let index = 8 * strip + WORD;
-            let mut codes = [zero; R];
-            for r in 0..R {
-                codes[r] = W::codes(s, tiles[r], strip, WORD);
-            }
-            for t in 0..T {
-                if const { WORD.is_multiple_of(Rule::of::<S, U>().run) } {
-                    let start = rule.starts_at() + strip * (8 / rule.run) + WORD / rule.run;
-                    sums[t] = [if rule.offset == 0 { zero } else { input!(t, start) }; R];
+            let start = rule.starts_at() + strip * (8 / rule.run) + WORD / rule.run;
+            if const { W::SQUARES && WORD.is_multiple_of(2) } {
+                let codes = [W::codes(s, tiles[0], strip, WORD, 0), W::codes(s, tiles[0], strip, WORD + 1, 0)];
+                for (pair, sums) in sums.as_flattened_mut().as_chunks_mut::<2>().0.iter_mut().enumerate() {
+                    if const { WORD.is_multiple_of(Rule::of::<S, U>().run) } {
+                        *sums = [zero; 2];
+                    }
+                    // SAFETY: the strip has both words.
+                    let eights = from_fn(|t| unsafe {
+                        inputs[2 * pair + t].add(8 * strip + WORD).cast::<u64>().read_unaligned()
+                    });
+                    *sums = s.dot_square(*sums, codes, eights);
+                    if const { (WORD + 2).is_multiple_of(Rule::of::<S, U>().run) } {
+                        *sums = s.untangle(*sums);
+                        for t in (0..2).filter(|_| rule.offset != 0) {
+                            sums[t] = s.add_words(sums[t], input!(2 * pair + t, start));
+                        }
+                    }
                 }
-                let four = input!(t, index);
+            }
+            for part in 0..if W::SQUARES { 0 } else { rule.parts } {
+                let mut codes = [zero; R];
                 for r in 0..R {
-                    sums[t][r] = if const { U::SHAPE.signed() } {
-                        s.dot_signed(sums[t][r], codes[r], four)
-                    } else {
-                        s.dot(sums[t][r], codes[r], four)
-                    };
+                    codes[r] = W::codes(s, tiles[r], strip, WORD, part);
+                }
+                for t in 0..T {
+                    if const { WORD.is_multiple_of(Rule::of::<S, U>().run) } && part == 0 {
+                        sums[t] = [if rule.offset == 0 { zero } else { input!(t, start) }; R];
+                    }
+                    let four = input!(t, (8 * strip + WORD) * rule.parts + part);
+                    for r in 0..R {
+                        sums[t][r] = if const { Rule::of::<S, U>().parts == 2 } {
+                            s.dot_halves(sums[t][r], codes[r], four)
+                        } else {
+                            s.dot(sums[t][r], codes[r], four)
+                        };
+                    }
                 }
             }
             if const { (WORD + 1).is_multiple_of(Rule::of::<S, U>().run) } {
@@ -160,6 +91,8 @@ unsafe fn block<S: Simd, U: Unpack, W: Source<S>, const R: usize, const T: usize
                         dots[t][r] = if const { matches!(U::SHAPE.sub_scales, SubScales::Float) } {
                             let sum = s.to_float(s.add_scaled(zero, sums[t][r], s.multiplier(s.word(1))));
                             s.to_bits(s.fma(sum, s.with_bits(multiplier), s.with_bits(dots[t][r])))
+                        } else if const { Rule::of::<S, U>().parts == 2 } {
+                            s.add_words(dots[t][r], s.mul_words(sums[t][r], multiplier))
                         } else {
                             s.add_scaled(dots[t][r], sums[t][r], multiplier)
                         };
@@ -169,16 +102,21 @@ unsafe fn block<S: Simd, U: Unpack, W: Source<S>, const R: usize, const T: usize
         });
     }
     for r in 0..R {
+        let mut mins = [zero; T];
+        eight_times!(PAIR, {
+            if const { PAIR < Rule::of::<S, U>().sum_pairs() } {
+                let sub_mins = W::sub_mins(s, tiles[r], PAIR);
+                for t in 0..T {
+                    mins[t] = s.dot_halves(mins[t], sub_mins, input!(t, rule.sums_at() + PAIR));
+                }
+            }
+        });
         let [scale, min_scale] = W::scales(s, tiles[r]);
         for t in 0..T {
             let is_float = matches!(U::SHAPE.sub_scales, SubScales::Float);
             let mut value = s.mul(if is_float { s.with_bits(dots[t][r]) } else { s.to_float(dots[t][r]) }, scale);
             if const { U::SHAPE.has_mins } {
-                let mut mins = zero;
-                for pair in 0..rule.sum_pairs() {
-                    mins = s.dot_halves(mins, W::sub_mins(s, tiles[r], pair), input!(t, rule.sums_at() + pair));
-                }
-                value = s.fnma(s.to_float(mins), min_scale, value);
+                value = s.fnma(s.to_float(mins[t]), min_scale, value);
             }
             totals[t][r] = s.fma(value, s.with_bits(input!(t, rule.scale_at())), totals[t][r]);
         }
@@ -187,83 +125,99 @@ unsafe fn block<S: Simd, U: Unpack, W: Source<S>, const R: usize, const T: usize
 
 pub fn multiply<S: Simd, U: Unpack>(s: S, product: &mut Product) {
     assert!(product.rule == const { Rule::of::<S, U>() });
-    match product.rows.len() {
-        1 => few_tokens::<S, U, 1>(s, product, 0),
-        2 => few_tokens::<S, U, 2>(s, product, 0),
-        3 | 4 => few_tokens::<S, U, 4>(s, product, 0),
-        // Unpacking twice is cheaper than widening, unless it goes through a grid.
-        5..=8 if U::SHAPE.grid.is_none() => {
-            [0, 4].into_iter().for_each(|first| few_tokens::<S, U, 4>(s, product, first))
+    // Unpacking twice is cheaper than widening, unless it goes through a grid.
+    let done = if product.tokens <= if U::SHAPE.grid.is_some() { 4 } else { 8 } {
+        0
+    } else if const { S::ROOMY } {
+        many_tokens::<S, U, 2, 6, false>(s, product)
+    } else if const { matches!(S::DOT, Dot::Pairs) } {
+        many_tokens::<S, U, 1, 5, false>(s, product)
+    } else if const { matches!(S::DOT, Dot::Signed) } && s.has_squares() {
+        many_tokens::<S, U, 1, 6, true>(s, product)
+    } else {
+        many_tokens::<S, U, 1, 6, false>(s, product)
+    };
+    for band in 0..product.totals.len() {
+        for first in (done..product.tokens).step_by(4) {
+            match product.tokens - first {
+                1 => few_tokens::<S, U, 1>(s, product, band, first),
+                2 => few_tokens::<S, U, 2>(s, product, band, first),
+                _ => few_tokens::<S, U, 4>(s, product, band, first),
+            }
         }
-        _ if const { S::ROOMY } => many_tokens::<S, U, 2, 6>(s, product),
-        _ => many_tokens::<S, U, 1, 4>(s, product),
     }
 }
 
-/// Does up to `T` tokens straight from the packed weights.
-fn few_tokens<S: Simd, U: Unpack, const T: usize>(s: S, product: &mut Product, first: usize) {
+/// Does a band for up to `T` tokens, straight from the packed weights.
+fn few_tokens<S: Simd, U: Unpack, const T: usize>(s: S, product: &mut Product, band: usize, first: usize) {
     vectorized!(s, {
         let (cut, words) = const { (Cut::of(U::FORMAT), Rule::of::<S, U>().words()) };
-        let inputs = product.inputs::<T>(first);
-        for half in 0..2 {
-            let mut totals = [[s.splat(0.0)]; T];
-            for index in 0..product.blocks {
-                // SAFETY: each input has `blocks` blocks, and the panel twice as many tiles.
-                unsafe {
-                    let inputs = from_fn(|t| inputs[t].add(index * words));
-                    let tile = product.panel.skip(cut, half * product.blocks + index);
-                    block::<S, U, InPlace<U>, 1, T>(
-                        s,
-                        [with_entries::<S, U>(s, tile, product.entries)],
-                        inputs,
-                        &mut totals,
-                    );
-                }
+        let (inputs, mut totals) = (product.inputs::<T>(first), [[s.splat(0.0)]; T]);
+        for index in 0..product.blocks {
+            // SAFETY: each input has `blocks` blocks, and each band as many tiles.
+            unsafe {
+                let inputs = from_fn(|t| inputs[t].add(index * words));
+                let tile = product.weights.skip(cut, band * product.blocks + index);
+                block::<S, U, InPlace<U>, 1, T>(
+                    s,
+                    [with_indices::<S, U>(s, tile, product.indices)],
+                    inputs,
+                    &mut totals,
+                );
             }
-            product.store(s, first, half, totals);
         }
+        product.store(s, first, band, totals);
     });
 }
 
-/// Does `T` tokens and `R` tiles at a time, from widened weights.
-fn many_tokens<S: Simd, U: Unpack, const R: usize, const T: usize>(s: S, product: &mut Product) {
-    let passes = product.rows.len().div_ceil(T);
+/// Does `T` tokens and `R` bands at a time, from widened weights, and returns how many tokens it did. One or two
+/// that are left over do not get a pass.
+fn many_tokens<S: Simd, U: Unpack, const R: usize, const T: usize, const SQUARES: bool>(
+    s: S,
+    product: &mut Product,
+) -> usize {
+    let passes = (product.tokens + T - if U::SHAPE.grid.is_some() { 1 } else { 3 }) / T;
+    let (bands, weights, blocks) = (product.totals.len(), product.weights, product.blocks);
     vectorized!(s, {
-        let (cut, words, lines) = const { (Cut::of(U::FORMAT), Rule::of::<S, U>().words(), Widened::<S, U>::LINES) };
-        let per_slab = product.blocks.div_ceil(product.blocks.div_ceil(SLAB_LINES / lines / R));
+        let (cut, words, lines) =
+            const { (Cut::of(U::FORMAT), Rule::of::<S, U>().words(), Widened::<S, U, SQUARES>::LINES) };
+        // Without fused products, the L2 cache keeps up, and fewer, longer passes gain more than the L1 cache would.
+        let room = if matches!(S::DOT, Dot::Pairs) { SLAB_LINES } else { SLAB_LINES / 4 };
+        let per_slab = blocks.div_ceil(blocks.div_ceil(room / lines / R));
         // The weights of the next slab are fetched little by little during this one.
         let fetched = (per_slab * cut.lines()).div_ceil(passes);
-        for half in (0..2).step_by(R) {
-            for start in (0..product.blocks).step_by(per_slab) {
-                let count = per_slab.min(product.blocks - start);
-                let (panel, blocks) = (product.panel, product.blocks);
-                // SAFETY: the panel has `2 × blocks` tiles, and one past those is only prefetched.
-                let tile = |r: usize, index: usize| unsafe { panel.skip(cut, (half + r) * blocks + start + index) };
+        // SAFETY: each band has `blocks` tiles, and those of a band past the last are only prefetched.
+        let tile = |band: usize, index: usize| unsafe { weights.skip(cut, band * blocks + index) };
+        for start in (0..blocks).step_by(per_slab) {
+            let count = per_slab.min(blocks - start);
+            for band in (0..bands).step_by(R) {
                 for (place, lines) in product.slab.chunks_exact_mut(lines).take(count * R).enumerate() {
-                    Widened::<S, U>::fill(
-                        s,
-                        with_entries::<S, U>(s, tile(place % R, place / R), product.entries),
-                        lines,
-                    );
+                    let tile = tile(band + place % R, start + place / R);
+                    Widened::<S, U, SQUARES>::fill(s, with_indices::<S, U>(s, tile, product.indices), lines);
                 }
-                for (pass, first) in (0..passes * T).step_by(T).enumerate() {
+                let next = match (band + R < bands, start + count < blocks) {
+                    (true, _) => tile(band + R, start),
+                    (false, true) => tile(0, start + count),
+                    (false, false) => tile(bands, 0),
+                };
+                for pass in 0..passes {
                     for r in 0..R {
-                        let next = if start + count < blocks { tile(r, count) } else { tile(r + R - 1, count) };
-                        next.prefetch(s, pass * fetched..(pass + 1) * fetched);
+                        // SAFETY: it is only prefetched.
+                        unsafe { next.skip(cut, r * blocks) }.prefetch(s, pass * fetched, fetched);
                     }
-                    let inputs = product.inputs::<T>(first);
-                    let mut totals = if start == 0 { [[s.splat(0.0); R]; T] } else { product.load(s, first, half) };
-                    for (index, slab) in product.slab.chunks_exact(R * lines).take(count).enumerate() {
-                        let tiles = from_fn(|r| Tile::flat(&slab[r * lines..]));
+                    let (first, mut slab) = (pass * T, &product.slab[..count * R * lines]);
+                    let mut inputs = product.inputs::<T>(first).map(|input| input.wrapping_add(start * words));
+                    let mut totals = if start == 0 { [[s.splat(0.0); R]; T] } else { product.load(s, first, band) };
+                    while let Some(widened) = slab.split_off(..R * lines) {
+                        let tiles = from_fn(|r| Tile::flat(&widened[r * lines..]));
                         // SAFETY: each input has `blocks` blocks.
-                        unsafe {
-                            let inputs = from_fn(|t| inputs[t].add((start + index) * words));
-                            block::<S, U, Widened<S, U>, R, T>(s, tiles, inputs, &mut totals);
-                        }
+                        unsafe { block::<S, U, Widened<S, U, SQUARES>, R, T>(s, tiles, inputs, &mut totals) };
+                        inputs = inputs.map(|input| input.wrapping_add(words));
                     }
-                    product.store(s, first, half, totals);
+                    product.store(s, first, band, totals);
                 }
             }
         }
     });
+    passes * T
 }

@@ -2,59 +2,66 @@
 
 use ingle_quant::Format;
 
-use super::{activations::Rule, float, integer};
+use super::{activations::Rule, float, groups::GROUP_TOKENS, integer};
 use crate::{
-    formats::{Entries, Unpack},
+    formats::{Indices, Unpack},
     simd::{LANES, Simd, vectorized},
     tile::Tile,
 };
 
-/// Lines in a thread's slab of widened weights: 20 kB, which leaves room for activations in a 32 kB cache.
-pub const SLAB_LINES: usize = 320;
+/// Lines in a thread's slab of widened weights: 80 kB. A quarter leaves room for activations in a 32 kB L1 cache.
+pub const SLAB_LINES: usize = 1280;
 
+/// The most panels that a kernel takes at once. They share each slab's activations while those are in the L2 cache.
+pub const PANELS: usize = 4;
 /// Kernels take tokens in whole passes, so they may write the results of up to this many that are not there.
-pub const SPARE_TOKENS: usize = 5;
+const SPARE_TOKENS: usize = 5;
 
-/// A panel's outputs for one token.
-pub type Totals = [[f32; LANES]; 2];
+/// The outputs of a *band*, which is a row of tiles, for each token.
+pub type Totals = [[f32; LANES]; GROUP_TOKENS + SPARE_TOKENS];
+/// Where each token's activations start.
+pub type Inputs = [usize; GROUP_TOKENS + SPARE_TOKENS];
 
-/// One panel of weights times some rows of activations.
+/// Some neighbouring panels of weights times some rows of activations.
 pub struct Product<'a> {
-    pub panel: Tile<'a>,
+    /// The first tile. Band after band follows it.
+    pub weights: Tile<'a>,
     /// Blocks in a row.
     pub blocks: usize,
     pub rule: Rule,
+    pub tokens: usize,
     pub activations: &'a [u32],
-    /// Words from one row of `activations` to the next.
-    pub stride: usize,
-    /// The row of each token.
-    pub rows: &'a [usize],
-    /// The result for each token, and room for [`SPARE_TOKENS`] more.
+    /// Each has `blocks` blocks under `rule`. Spare ones repeat the last.
+    pub inputs: &'a Inputs,
+    /// One for each band, two to a panel.
     pub totals: &'a mut [Totals],
-    pub slab: &'a mut [[u32; LANES]],
-    pub entries: &'a mut Entries,
+    pub slab: &'a mut [[u32; LANES]; SLAB_LINES],
+    pub indices: &'a mut Indices,
+}
+
+/// The [`Product::inputs`] for some `rows` of `activations`, which are `stride` words each.
+pub fn inputs(activations: &[u32], stride: usize, rows: &[usize], out: &mut Inputs) {
+    for (token, input) in out[..rows.len() + SPARE_TOKENS].iter_mut().enumerate() {
+        *input = rows[token.min(rows.len() - 1)] * stride;
+        assert!(*input + stride <= activations.len());
+    }
 }
 
 #[expect(clippy::needless_range_loop, reason = "the indices stand for registers")]
 impl Product<'_> {
-    /// The activations of `T` tokens, checked to be a whole row each. Past the last token, that one is repeated.
     #[inline(always)]
     pub fn inputs<const T: usize>(&self, first: usize) -> [*const u32; T] {
-        let mut inputs = [std::ptr::null(); T];
-        for t in 0..T {
-            inputs[t] = self.activations[self.rows[(first + t).min(self.rows.len() - 1)] * self.stride..]
-                [..self.stride]
-                .as_ptr();
-        }
-        inputs
+        let starts = &self.inputs[first..][..T];
+        std::array::from_fn(|t| self.activations.as_ptr().wrapping_add(starts[t]))
     }
 
     #[inline(always)]
-    pub fn load<S: Simd, const R: usize, const T: usize>(&self, s: S, first: usize, half: usize) -> [[S::F; R]; T] {
+    pub fn load<S: Simd, const R: usize, const T: usize>(&self, s: S, first: usize, band: usize) -> [[S::F; R]; T] {
         let mut totals = [[s.splat(0.0); R]; T];
-        for t in 0..T {
-            for r in 0..R {
-                totals[t][r] = s.load(&self.totals[first + t][half + r]);
+        for r in 0..R {
+            let stored = &self.totals[band + r][first..][..T];
+            for t in 0..T {
+                totals[t][r] = s.load(&stored[t]);
             }
         }
         totals
@@ -65,12 +72,13 @@ impl Product<'_> {
         &mut self,
         s: S,
         first: usize,
-        half: usize,
+        band: usize,
         totals: [[S::F; R]; T],
     ) {
-        for t in 0..T {
-            for r in 0..R {
-                self.totals[first + t][half + r] = s.to_array(totals[t][r]);
+        for r in 0..R {
+            let stored = &mut self.totals[band + r][first..][..T];
+            for t in 0..T {
+                stored[t] = s.to_array(totals[t][r]);
             }
         }
     }

@@ -5,19 +5,20 @@ mod float;
 mod groups;
 mod integer;
 mod kernel;
+mod source;
 
-use std::sync::Mutex;
+use std::ops::Range;
 
-use groups::{GROUP_TOKENS, Groups};
+use groups::Groups;
 use ingle_graph::{Error, Finish, Graph, Limits, MatMul, Op, Value};
 pub use kernel::Kernel;
-use kernel::{Product, SLAB_LINES, SPARE_TOKENS, Totals};
+use kernel::{Inputs, PANELS, Product, SLAB_LINES, Totals};
 
 use crate::{
     formats,
     memory::{Buffer, Disjoint},
     packed::Packed,
-    pool::{Pool, lock},
+    pool::Pool,
     rows,
     simd::{LANES, Simd, vectorized},
     tile::PANEL_ROWS,
@@ -28,8 +29,10 @@ use crate::{
 #[repr(C, align(64))]
 struct Scratch {
     slab: [[u32; LANES]; SLAB_LINES],
-    entries: formats::Entries,
-    totals: [[Totals; GROUP_TOKENS + SPARE_TOKENS]; 2],
+    indices: formats::Indices,
+    /// Of the weight, and of the second of a gated pair.
+    totals: [[Totals; 2 * PANELS]; 2],
+    inputs: Inputs,
     normed: Vec<f32>,
 }
 
@@ -41,7 +44,7 @@ pub struct Multiplier<S> {
     /// Where each projection's activations start. Those with the same rule share them.
     starts: Vec<usize>,
     groups: Groups,
-    scratch: Vec<Mutex<Box<Scratch>>>,
+    scratch: Vec<Scratch>,
 }
 
 impl<S: Simd> Multiplier<S> {
@@ -62,8 +65,9 @@ impl<S: Simd> Multiplier<S> {
         }
         let scratch = || Scratch {
             slab: [[0; LANES]; _],
-            entries: [[0; LANES]; _],
-            totals: [[Totals::default(); GROUP_TOKENS + SPARE_TOKENS]; 2],
+            indices: [[0; LANES]; _],
+            totals: [[[[0.0; LANES]; _]; _]; _],
+            inputs: [0; _],
             normed: vec![0.0; width],
         };
         let experts = graph.weights.iter().map(|weight| weight.matrices.len()).max().unwrap_or(0);
@@ -73,7 +77,7 @@ impl<S: Simd> Multiplier<S> {
             activations: Buffer::new(words * limits.tokens, "a batch of tokens")?,
             starts: Vec::with_capacity(projections),
             groups: Groups::with_capacity(limits.tokens * used, experts),
-            scratch: (0..pool.threads()).map(|_| Mutex::new(Box::new(scratch()))).collect(),
+            scratch: (0..pool.threads()).map(|_| scratch()).collect(),
         })
     }
 
@@ -87,39 +91,47 @@ impl<S: Simd> Multiplier<S> {
         // A gated node's task takes the same panel of both weights. Otherwise each weight has tasks of its own.
         let layout = |projection: usize| &self.packed.layouts[matmul.projections[projection].weight.0];
         let panels: usize = (0..outputs.len()).map(|output| layout(output).panels).sum();
-        pool.share(self.groups.groups.len() * panels, |tasks, thread| {
-            let scratch = &mut **lock(&self.scratch[thread]);
-            for task in tasks {
-                let (group, mut panel, mut output) = (&self.groups.groups[task / panels], task % panels, 0);
+        pool.share_with(&mut self.scratch, self.groups.groups.len() * panels, |mut tasks, scratch| {
+            while !tasks.is_empty() {
+                let (group, mut panel, mut output) =
+                    (&self.groups.groups[tasks.start / panels], tasks.start % panels, 0);
                 while panel >= layout(output).panels {
                     panel -= layout(output).panels;
                     output += 1;
                 }
+                let count = PANELS.min(tasks.len()).min(layout(output).panels - panel);
+                tasks.start += count;
                 let weights = if matmul.finish == Finish::Gated { 0..2 } else { output..output + 1 };
                 for (projection, totals) in weights.zip(&mut scratch.totals) {
                     let (layout, bias) = (layout(projection), &matmul.projections[projection].bias);
-                    let kernel = &self.kernels[matmul.projections[projection].weight.0];
+                    let (kernel, rows) = (
+                        &self.kernels[matmul.projections[projection].weight.0],
+                        &self.groups.inputs[group.members.clone()],
+                    );
+                    let activations = &self.activations[self.starts[projection]..];
+                    kernel::inputs(activations, kernel.stride, rows, &mut scratch.inputs);
                     let mut product = Product {
-                        panel: self.packed.panel(layout, group.matrix, panel),
+                        weights: self.packed.panel(layout, group.matrix, panel),
                         blocks: layout.blocks,
                         rule: kernel.rule,
-                        activations: &self.activations[self.starts[projection]..],
-                        stride: kernel.stride,
-                        rows: &self.groups.inputs[group.members.clone()],
-                        totals,
+                        tokens: rows.len(),
+                        activations,
+                        inputs: &scratch.inputs,
+                        totals: &mut totals[..2 * count],
                         slab: &mut scratch.slab,
-                        entries: &mut scratch.entries,
+                        indices: &mut scratch.indices,
                     };
                     (kernel.multiply)(s, &mut product);
-                    if let Some(bias) = bias {
-                        for totals in &mut product.totals[..group.members.len()] {
-                            let pairs = totals.as_flattened_mut().iter_mut().zip(&bias[panel * PANEL_ROWS..]);
-                            pairs.for_each(|(total, bias)| *total += bias);
+                    let biases = bias.iter().flat_map(|bias| bias[panel * PANEL_ROWS..].chunks(LANES));
+                    for (bias, totals) in biases.zip(product.totals) {
+                        for totals in &mut totals[..rows.len()] {
+                            totals.iter_mut().zip(bias).for_each(|(total, bias)| *total += bias);
                         }
                     }
                 }
-                let (rows, places) = (layout(output).rows, &self.groups.outputs[group.members.clone()]);
-                let piece = Piece { places, rows, first: panel * PANEL_ROWS, out: values.output(outputs[output]) };
+                let (width, places) = (layout(output).rows, &self.groups.outputs[group.members.clone()]);
+                let rows = panel * PANEL_ROWS..width.min((panel + count) * PANEL_ROWS);
+                let piece = Piece { places, width, rows, out: values.output(outputs[output]) };
                 vectorized!(s, piece.finish(s, matmul.finish, &scratch.totals, values));
             }
         });
@@ -140,8 +152,7 @@ impl<S: Simd> Multiplier<S> {
             }
         }
         let out = Disjoint::new(&mut self.activations);
-        pool.share(input.len() / width, |tokens, thread| {
-            let scratch = &mut **lock(&self.scratch[thread]);
+        pool.share_with(&mut self.scratch, input.len() / width, |tokens, scratch| {
             for token in tokens {
                 let mut row = &input[token * width..][..width];
                 if let Some(norm) = &matmul.norm {
@@ -161,41 +172,37 @@ impl<S: Simd> Multiplier<S> {
     }
 }
 
-/// The part of an output that one task writes: a panel's rows, at some places.
+/// The part of an output that one task writes: some of the weight's rows, at some places.
 struct Piece<'a> {
     places: &'a [usize],
     /// Numbers from one place to the next.
-    rows: usize,
-    first: usize,
+    width: usize,
+    rows: Range<usize>,
     out: Disjoint<'a, f32>,
 }
 
 impl Piece<'_> {
     #[inline(always)]
-    fn finish<S: Simd>(
-        &self,
-        s: S,
-        finish: Finish,
-        [products, ups]: &[[Totals; GROUP_TOKENS + SPARE_TOKENS]; 2],
-        values: &Values,
-    ) {
+    fn finish<S: Simd>(&self, s: S, finish: Finish, [products, ups]: &[[Totals; 2 * PANELS]; 2], values: &Values) {
         let residual = if let Finish::Add { left, .. } = finish { values.read(left) } else { &[] };
-        let count = PANEL_ROWS.min(self.rows - self.first);
-        for (member, ((place, product), up)) in self.places.iter().zip(products).zip(ups).enumerate() {
+        for (member, place) in self.places.iter().enumerate() {
             // Places lie too far apart for the processor to see them coming.
-            if let Some(later) = self.places.get(member + 8) {
-                for start in [0, LANES].map(|half| later * self.rows + self.first + half) {
-                    s.prefetch(self.out.address(start).cast());
-                    residual.get(start).into_iter().for_each(|number| s.prefetch(std::ptr::from_ref(number).cast()));
-                }
-            }
-            let (start, product) = (place * self.rows + self.first, product.as_flattened());
+            let [start, later] =
+                [place, self.places.get(member + 4).unwrap_or(place)].map(|place| place * self.width + self.rows.start);
             // SAFETY: only this task has these rows of the weight for this token and expert.
-            let out = unsafe { self.out.part(start, count) };
-            match finish {
-                Finish::Separate => rows::scale(s, product, 1.0, out),
-                Finish::Gated => rows::gated(s, product, up.as_flattened(), out),
-                Finish::Add { scale, .. } => rows::add(s, &residual[start..], product, scale, out),
+            let out = unsafe { self.out.part(start, self.rows.len()) };
+            for (band, (out, (products, ups))) in out.chunks_mut(LANES).zip(products.iter().zip(ups)).enumerate() {
+                s.prefetch(self.out.address(later + band * LANES).cast());
+                let product = s.load(&products[member]);
+                let result = match finish {
+                    Finish::Separate => product,
+                    Finish::Gated => s.gated(product, s.load(&ups[member])),
+                    Finish::Add { scale, .. } => {
+                        s.prefetch(residual.as_ptr().wrapping_add(later + band * LANES).cast());
+                        s.fma(product, s.splat(scale), s.load_some(&residual[start + band * LANES..]))
+                    }
+                };
+                s.store_some(result, out);
             }
         }
     }

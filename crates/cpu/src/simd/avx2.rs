@@ -1,13 +1,21 @@
-//! AVX2 with FMA and F16C: a vector is two registers.
+//! AVX2 with FMA and F16C, and with or without AVX-VNNI: a vector is two registers.
 
 use std::arch::{asm, x86_64::*};
 
 use bytemuck::cast;
 
-use super::{LANES, Simd};
+use super::{Dot, LANES, Simd, eight_times};
 
 #[derive(Clone, Copy)]
-pub struct Avx2(());
+pub struct Avx2<const VNNI: bool>(());
+
+impl<const VNNI: bool> Avx2<VNNI> {
+    pub fn detect() -> Option<Self> {
+        let present =
+            is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
+        (present && (!VNNI || is_x86_feature_detected!("avxvnni"))).then_some(Self(()))
+    }
+}
 
 /// Defines methods that apply `$body` to each half of their vector arguments. Arguments after `;` pass unchanged.
 macro_rules! halfwise {
@@ -16,6 +24,24 @@ macro_rules! halfwise {
         fn $name(self $(, $input: $from)* $(, $other: $kind)?) -> $to {
             // SAFETY: `self` proves that the processor has the instructions, and none of them touches memory.
             cast(unsafe { [{ $(let $input = $input[0];)* $body }, { $(let $input = $input[1];)* $body }] })
+        }
+    )*};
+}
+
+/// Defines methods that add products to sums, with `$fused` or without. Both multiplications go before both
+/// additions, which Zen 3 runs 5% faster than taking turns.
+macro_rules! products {
+    ($($name:ident: $fused:ident, $multiply:ident, $add:ident;)*) => {$(
+        #[inline(always)]
+        fn $name(self, sums: I, a: I, b: I) -> I {
+            // SAFETY: `self` proves that the processor has the instructions.
+            unsafe {
+                if VNNI {
+                    return [opaque($fused(sums[0], a[0], b[0])), opaque($fused(sums[1], a[1], b[1]))];
+                }
+                let [low, high] = [opaque($multiply(a[0], b[0])), opaque($multiply(a[1], b[1]))];
+                [opaque($add(sums[0], low)), opaque($add(sums[1], high))]
+            }
         }
     )*};
 }
@@ -33,15 +59,14 @@ fn opaque(mut value: __m256i) -> __m256i {
 type F = [__m256; 2];
 type I = [__m256i; 2];
 
-impl Simd for Avx2 {
+impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F = F;
     type I = I;
-    const PAIRS: bool = true;
+    const DOT: Dot = if VNNI { Dot::Unsigned } else { Dot::Pairs };
     const ROOMY: bool = false;
 
     halfwise! {
         splat(; value: f32) -> F = _mm256_set1_ps(value);
-        to_f16(a: F) -> [u16; LANES] = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a);
         add(a: F, b: F) -> F = _mm256_add_ps(a, b);
         sub(a: F, b: F) -> F = _mm256_sub_ps(a, b);
         mul(a: F, b: F) -> F = _mm256_mul_ps(a, b);
@@ -67,33 +92,39 @@ impl Simd for Avx2 {
         add_words(a: I, b: I) -> I = _mm256_add_epi32(a, b);
         mul_words(a: I, b: I) -> I = _mm256_mullo_epi32(a, b);
         look_up(a: I; table: [u8; 16]) -> I = _mm256_shuffle_epi8(cast([table; 2]), a);
-        dot(sums: I, codes: I, four: I) -> I = opaque(_mm256_add_epi16(sums, _mm256_maddubs_epi16(codes, four)));
-        dot_signed(_sums: I, codes: I, four: I) -> I =
-            _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(four, codes));
-        multiplier(a: I) -> I = _mm256_shuffle_epi8(a, cast([[0_u8, 1, 0, 1, 4, 5, 4, 5, 8, 9, 8, 9, 12, 13, 12, 13]; 2]));
-        add_scaled(total: I, sums: I, multiplier: I) -> I =
-            opaque(_mm256_add_epi32(total, _mm256_madd_epi16(sums, multiplier)));
         fma_in_order(a: F, b: F, c: F) -> F = _mm256_castsi256_ps(opaque(_mm256_castps_si256(_mm256_fmadd_ps(a, b, c))));
-        dot_halves(total: I, a: I, b: I) -> I = _mm256_add_epi32(total, _mm256_madd_epi16(a, b));
+        halves(a: I; part: usize) -> I = _mm256_srai_epi16::<8>(if part == 0 { _mm256_slli_epi16::<8>(a) } else { a });
+        multiplier(a: I) -> I = match VNNI {
+            true => a,
+            false => _mm256_shuffle_epi8(a, cast([[0_u8, 1, 0, 1, 4, 5, 4, 5, 8, 9, 8, 9, 12, 13, 12, 13]; 2])),
+        };
+        add_scaled(total: I, sums: I, multiplier: I) -> I = opaque(_mm256_add_epi32(total, match VNNI {
+            true => _mm256_mullo_epi32(sums, multiplier),
+            false => _mm256_madd_epi16(sums, multiplier),
+        }));
     }
 
-    fn detect() -> Option<Self> {
-        let present =
-            is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
-        present.then_some(Self(()))
+    products! {
+        dot: _mm256_dpbusd_avx_epi32, _mm256_maddubs_epi16, _mm256_add_epi16;
+        dot_halves: _mm256_dpwssd_avx_epi32, _mm256_madd_epi16, _mm256_add_epi32;
     }
 
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma,f16c")]
-        #[inline(never)]
-        fn enabled<R>(body: impl FnOnce() -> R) -> R {
-            // This makes LLVM align the frame, so that no spilled register straddles two cache lines.
-            std::hint::black_box(&std::mem::MaybeUninit::<__m256>::uninit());
-            body()
+        macro_rules! with {
+            ($features:literal) => {{
+                #[target_feature(enable = $features)]
+                #[inline(never)]
+                fn enabled<R>(body: impl FnOnce() -> R) -> R {
+                    // This makes LLVM align the frame, so that no spilled register straddles two cache lines.
+                    std::hint::black_box(&std::mem::MaybeUninit::<__m256>::uninit());
+                    body()
+                }
+                // SAFETY: `self` proves that the processor has the instructions.
+                unsafe { enabled(body) }
+            }};
         }
-        // SAFETY: `self` proves that the processor has the instructions.
-        unsafe { enabled(body) }
+        if const { VNNI } { with!("avx2,fma,f16c,avxvnni") } else { with!("avx2,fma,f16c") }
     }
 
     #[inline(always)]
@@ -142,6 +173,23 @@ impl Simd for Avx2 {
         let [low, high]: [i64; 2] = cast(*values);
         // SAFETY: `self` proves that the processor has the instructions.
         unsafe { [_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(low)), _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(high))] }
+    }
+
+    #[inline(always)]
+    unsafe fn gather(self, table: &[u32], indices: &[u32; LANES]) -> I {
+        // SAFETY: `self` proves that the processor has the instructions, and the caller that the indices fit.
+        unsafe {
+            let mut out = self.word(0);
+            for (out, indices) in out.iter_mut().zip(indices.as_chunks::<8>().0) {
+                // Broadcasts and blends, which the compiler would turn into slower inserts.
+                eight_times!(LANE, {
+                    let entry = *table.get_unchecked((&raw const indices[LANE]).read_volatile() as usize);
+                    let entry = opaque(_mm256_set1_epi32(entry as i32));
+                    *out = if LANE == 0 { entry } else { _mm256_blend_epi32::<{ 1 << LANE }>(*out, entry) };
+                });
+            }
+            out
+        }
     }
 
     #[inline(always)]

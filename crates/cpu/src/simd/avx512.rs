@@ -4,10 +4,20 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{LANES, Simd};
+use super::{Dot, LANES, Simd};
 
 #[derive(Clone, Copy)]
 pub struct Avx512(());
+
+impl Avx512 {
+    pub fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512vl")
+            && is_x86_feature_detected!("avx512vnni");
+        present.then_some(Self(()))
+    }
+}
 
 macro_rules! instructions {
     ($($name:ident($($input:ident: $from:ty),*) -> $to:ty = $body:expr;)*) => {$(
@@ -34,14 +44,13 @@ type I = __m512i;
 impl Simd for Avx512 {
     type F = F;
     type I = I;
-    const PAIRS: bool = false;
+    const DOT: Dot = Dot::Unsigned;
     const ROOMY: bool = true;
 
     instructions! {
         splat(value: f32) -> F = _mm512_set1_ps(value);
         load(values: &[f32; LANES]) -> F = _mm512_loadu_ps(values.as_ptr());
         load_f16(values: &[u16; LANES]) -> F = _mm512_cvtph_ps(cast(*values));
-        to_f16(a: F) -> [u16; LANES] = cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a));
         add(a: F, b: F) -> F = _mm512_add_ps(a, b);
         sub(a: F, b: F) -> F = _mm512_sub_ps(a, b);
         mul(a: F, b: F) -> F = _mm512_mul_ps(a, b);
@@ -74,14 +83,6 @@ impl Simd for Avx512 {
         look_up(a: I, table: [u8; 16]) -> I = _mm512_shuffle_epi8(cast([table; 4]), a);
         dot(sums: I, codes: I, four: I) -> I = _mm512_dpbusd_epi32(sums, codes, four);
         dot_halves(total: I, a: I, b: I) -> I = _mm512_dpwssd_epi32(total, a, b);
-    }
-
-    fn detect() -> Option<Self> {
-        let present = is_x86_feature_detected!("avx512f")
-            && is_x86_feature_detected!("avx512bw")
-            && is_x86_feature_detected!("avx512vl")
-            && is_x86_feature_detected!("avx512vnni");
-        present.then_some(Self(()))
     }
 
     #[inline(always)]

@@ -6,8 +6,12 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
+#[cfg(target_arch = "aarch64")]
+pub use neon::Neon;
 pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
@@ -41,6 +45,18 @@ macro_rules! eight_times {
 
 pub(crate) use {eight_times, vectorized};
 
+/// What [`Simd::dot`] takes and gives.
+#[derive(Clone, Copy)]
+pub enum Dot {
+    /// Codes below 128. A lane keeps two 16-bit sums, of bytes 0–1 and of bytes 2–3, which wrap.
+    Pairs,
+    /// Any unsigned codes.
+    Unsigned,
+    /// Any signed codes.
+    #[cfg_attr(not(target_arch = "aarch64"), expect(dead_code))]
+    Signed,
+}
+
 /// An instruction set. Holding a value proves that the processor has it.
 pub trait Simd: Copy + Send + Sync + 'static {
     /// Sixteen `f32`s.
@@ -48,12 +64,10 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Sixteen 32-bit words.
     type I: Copy;
 
-    /// Whether [`Simd::dot`] keeps two 16-bit sums in a lane, of bytes 0–1 and of bytes 2–3, in place of one sum.
-    const PAIRS: bool;
+    const DOT: Dot;
     /// Whether the registers hold 32 such vectors rather than 8.
     const ROOMY: bool;
 
-    fn detect() -> Option<Self>;
     /// See [`vectorized`].
     fn enter<R>(self, body: impl FnOnce() -> R) -> R;
 
@@ -61,8 +75,6 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn load(self, values: &[f32; LANES]) -> Self::F;
     fn to_array(self, a: Self::F) -> [f32; LANES];
     fn load_f16(self, values: &[u16; LANES]) -> Self::F;
-    /// Rounds to nearest, ties to even.
-    fn to_f16(self, a: Self::F) -> [u16; LANES];
     fn add(self, a: Self::F, b: Self::F) -> Self::F;
     fn sub(self, a: Self::F, b: Self::F) -> Self::F;
     fn mul(self, a: Self::F, b: Self::F) -> Self::F;
@@ -112,13 +124,29 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Replaces each byte, which is below 16, with its entry in `table`.
     fn look_up(self, a: Self::I, table: [u8; 16]) -> Self::I;
 
-    /// Adds the products of each lane's four unsigned bytes with the signed bytes of `four`, which are within ±127.
-    /// With [`Simd::PAIRS`] the codes are at most 128, and the sums wrap.
+    /// Adds the products of each lane's four codes with the signed bytes of `four`, which are within ±127.
     fn dot(self, sums: Self::I, codes: Self::I, four: Self::I) -> Self::I;
-    /// With [`Simd::PAIRS`], as [`Simd::dot`] from zero for signed codes. Without, it is `dot`.
+    /// With [`Dot::Pairs`], the signed bytes 0 and 2 (`part` 0) or 1 and 3 of each lane, for [`Simd::dot_halves`].
     #[inline(always)]
-    fn dot_signed(self, sums: Self::I, codes: Self::I, four: Self::I) -> Self::I {
-        self.dot(sums, codes, four)
+    fn halves(self, _bytes: Self::I, _part: usize) -> Self::I {
+        unreachable!("other sets multiply bytes as they are")
+    }
+    /// Whether the next three methods work, which only [`Dot::Signed`] sets may offer.
+    #[inline(always)]
+    fn has_squares(self) -> bool {
+        false
+    }
+    /// Puts two words of codes in the order that [`Simd::dot_square`] takes.
+    fn zip(self, _codes: [Self::I; 2]) -> [Self::I; 2] {
+        unreachable!("this set has no squares")
+    }
+    /// [`Simd::dot`] of two words for each of two tokens, with the sums in an order of its own.
+    fn dot_square(self, _sums: [Self::I; 2], _codes: [Self::I; 2], _eights: [u64; 2]) -> [Self::I; 2] {
+        unreachable!("this set has no squares")
+    }
+    /// Each token's sums, from those of [`Simd::dot_square`].
+    fn untangle(self, _sums: [Self::I; 2]) -> [Self::I; 2] {
+        unreachable!("this set has no squares")
     }
     /// Turns words that fit in 16 bits into the form that [`Simd::add_scaled`] takes.
     #[inline(always)]
@@ -132,6 +160,15 @@ pub trait Simd: Copy + Send + Sync + 'static {
     }
     /// Adds the products of each lane's two signed 16-bit halves.
     fn dot_halves(self, total: Self::I, a: Self::I, b: Self::I) -> Self::I;
+    /// `table[index]` for each of `indices`.
+    ///
+    /// # Safety
+    /// They are all in the table.
+    #[inline(always)]
+    unsafe fn gather(self, table: &[u32], indices: &[u32; LANES]) -> Self::I {
+        // SAFETY: as the caller promises. Volatile, these do not become gather instructions, which are often slower.
+        self.load_words(&indices.map(|index| unsafe { table.as_ptr().add(index as usize).read_volatile() }))
+    }
 
     /// Asks for the cache line at any address, valid or not.
     #[inline(always)]
@@ -140,6 +177,11 @@ pub trait Simd: Copy + Send + Sync + 'static {
         // SAFETY: a prefetch never faults.
         unsafe {
             std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
         }
         _ = address;
     }
@@ -188,20 +230,26 @@ pub trait Simd: Copy + Send + Sync + 'static {
         lanes[0]
     }
 
-    /// `e^a` within two units in the last place. It is exactly 1 at 0, exactly 0 below −87.7, and stops growing at 88.
+    /// `2^a` for `a` up to 127, within three units in the last place. It is exactly 1 at 0, and 0 below −126.5.
+    #[inline(always)]
+    fn exp2(self, a: Self::F) -> Self::F {
+        // Adding this rounds to a whole number, and leaves that number's biased exponent in the low bits.
+        let rounder = self.splat(12_582_912.0 + 127.0);
+        let a = self.max(self.splat(-127.0), a);
+        let rounded = self.add(a, rounder);
+        let rest = self.sub(a, self.sub(rounded, rounder));
+        // The polynomial with the least relative error from −0.5 to 0.5.
+        let mut series = self.splat(0.001_326_472_7);
+        for coefficient in [0.009_671_513, 0.055_507_336, 0.240_222_42, f32::from_bits(0x3f31_7215), 1.0] {
+            series = self.fma(series, rest, self.splat(coefficient));
+        }
+        self.mul(series, self.with_bits(self.shl(self.to_bits(rounded), 23)))
+    }
+
+    /// `e^a`, which stops growing near 88.
     #[inline(always)]
     fn exp(self, a: Self::F) -> Self::F {
-        // ln 2 in two parts: the first has so few bits that its multiples are exact.
-        const LN_2: [f32; 2] = [355.0 / 512.0, (std::f64::consts::LN_2 - 355.0 / 512.0) as f32];
-        let a = self.min(self.splat(88.0), self.max(self.splat(-88.0), a));
-        let twos = self.round(self.mul(a, self.splat(std::f32::consts::LOG2_E)));
-        let whole = self.to_float(twos);
-        let rest = self.fnma(whole, self.splat(LN_2[1]), self.fnma(whole, self.splat(LN_2[0]), a));
-        let mut series = self.splat(1.0 / 5040.0);
-        for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
-            series = self.fma(series, rest, self.splat(1.0 / factorial));
-        }
-        self.mul(series, self.with_bits(self.shl(self.add_words(twos, self.word(127)), 23)))
+        self.exp2(self.min(self.splat(127.0), self.mul(a, self.splat(std::f32::consts::LOG2_E))))
     }
 
     /// `silu(gate) × up`.
@@ -217,12 +265,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn exp_is_within_two_units_in_the_last_place() {
-        let exp = |x: f32| Portable.exp(Portable.splat(x))[0];
-        for x in (-87_000..=88_000).step_by(7).map(|x| x as f32 / 1000.0) {
-            assert!(exp(x).to_bits().abs_diff((f64::from(x).exp() as f32).to_bits()) <= 2, "at {x}");
+    fn exp2_is_within_three_units_in_the_last_place() {
+        let exp2 = |x: f32| Portable.exp2(Portable.splat(x))[0];
+        for x in (-126_000..=127_000).step_by(7).map(|x| x as f32 / 1000.0) {
+            assert!(exp2(x).to_bits().abs_diff((f64::from(x).exp2() as f32).to_bits()) <= 3, "at {x}");
         }
-        assert_eq!([exp(0.0), exp(-87.8), exp(f32::NEG_INFINITY)], [1.0, 0.0, 0.0]);
-        assert!(exp(f32::INFINITY).is_finite() && exp(f32::NAN).is_nan());
+        assert_eq!([exp2(0.0), exp2(-126.6), exp2(f32::NEG_INFINITY)], [1.0, 0.0, 0.0]);
+        assert!(Portable.exp([f32::INFINITY; LANES])[0].is_finite() && exp2(f32::NAN).is_nan());
     }
 }

@@ -6,10 +6,16 @@ use std::array::from_fn;
 
 use half::f16;
 
-use super::{LANES, Simd};
+use super::{Dot, LANES, Simd};
 
 #[derive(Clone, Copy)]
 pub struct Portable;
+
+impl Portable {
+    pub fn detect() -> Option<Self> {
+        Some(Self)
+    }
+}
 
 macro_rules! lanewise {
     ($($name:ident($($input:ident: $from:ident),+) -> $to:ident = $body:expr;)*) => {$(
@@ -26,7 +32,7 @@ macro_rules! lanewise {
 impl Simd for Portable {
     type F = [f32; LANES];
     type I = [u32; LANES];
-    const PAIRS: bool = false;
+    const DOT: Dot = Dot::Unsigned;
     const ROOMY: bool = true;
 
     lanewise! {
@@ -52,10 +58,6 @@ impl Simd for Portable {
             let product = |shift: u32| i32::from((a >> shift) as i16) * i32::from((b >> shift) as i16);
             total.wrapping_add_signed(product(0)).wrapping_add_signed(product(16))
         };
-    }
-
-    fn detect() -> Option<Self> {
-        Some(Self)
     }
 
     fn opaque(self, a: Self::I) -> Self::I {
@@ -95,11 +97,6 @@ impl Simd for Portable {
     #[inline(never)]
     fn load_f16(self, values: &[u16; LANES]) -> Self::F {
         values.map(|bits| f16::from_bits(bits).to_f32())
-    }
-
-    #[inline(never)]
-    fn to_f16(self, a: Self::F) -> [u16; LANES] {
-        a.map(|value| f16::from_f32(value).to_bits())
     }
 
     fn max_across(self, a: Self::F) -> f32 {
