@@ -94,7 +94,7 @@ struct Prompter {
 
 impl Prompter {
     fn encode(&self) -> Result<Vec<Token>, Error> {
-        let message = |role: &str, content: &String| Message { role: role.into(), content: content.clone() };
+        let message = |role: &str, content: &String| Message::new(role, content);
         let mut messages: Vec<_> = self.transcript.system.iter().map(|system| message("system", system)).collect();
         for [asked, answer] in &self.transcript.turns {
             messages.extend([message("user", asked), message("assistant", answer)]);

@@ -9,6 +9,7 @@
 
 mod chat;
 mod constraint;
+mod conversation;
 mod error;
 mod identity;
 mod locate;
@@ -22,6 +23,7 @@ pub use chat::Chat;
 pub use constraint::Constraint;
 pub use error::Error;
 pub use ingle_engine::{Beams, Ending, PromptCache, Sampling, Scored, Speculation, Stage, Usage};
+pub use ingle_text::{Conversation, Message, Tool, ToolCall, ToolChoice};
 pub use locate::{Progress, locate, locate_original, pull};
 pub use model::Model;
 pub use options::{CacheType, LoadOptions, ReplyOptions};

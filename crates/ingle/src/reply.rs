@@ -16,6 +16,22 @@ use crate::{Chat, Error, Model, ReplyOptions, Tokenizer, model::ENGINE_STOPPED};
 pub enum Event {
     /// More text, in whole characters.
     Text(String),
+    /// More of what the model thinks before it answers a [`Conversation`](crate::Conversation).
+    Reasoning(String),
+    /// A call of a tool begins.
+    ToolCall {
+        /// Counts the reply's calls from 0.
+        index: usize,
+        /// The tool's name.
+        name: String,
+    },
+    /// More of the latest call's arguments. The pieces join to a JSON object, unless the reply is cut short.
+    ToolArguments {
+        /// The call's index.
+        index: usize,
+        /// The piece.
+        text: String,
+    },
     /// A generated token, if [`ReplyOptions::logprobs`] is set. The text that it completes comes next.
     Token(Scored),
     /// A token of the prompt, if [`ReplyOptions::prompt_logprobs`] is set. These come before any generated token.

@@ -15,7 +15,7 @@ mod stream;
 mod tokenizer;
 mod vocabulary;
 
-pub use chat::{ChatTemplate, Message};
+pub use chat::{ChatTemplate, Conversation, Message, Tool, ToolCall, ToolChoice};
 pub use error::Error;
 pub use folder::folder_metadata;
 pub use stream::TextStream;

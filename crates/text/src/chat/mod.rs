@@ -1,5 +1,6 @@
 //! Chat templates: a conversation in, a prompt's tokens out.
 
+mod conversation;
 mod jinja;
 mod shield;
 mod tojson;
@@ -9,6 +10,7 @@ use std::path::Path;
 use ingle_gguf::Metadata;
 use serde_json::{Value, json};
 
+pub use self::conversation::{Conversation, Message, Tool, ToolCall, ToolChoice};
 use self::jinja::Jinja;
 use self::shield::Shield;
 use crate::{Error, Token, Tokenizer, folder, keys};
@@ -16,15 +18,6 @@ use crate::{Error, Token, Tokenizer, folder, keys};
 const CHATML: &str = "\
     {% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}\
     {% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
-
-/// One turn of a conversation.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Message {
-    /// Who speaks: usually `system`, `user` or `assistant`.
-    pub role: String,
-    /// What they say.
-    pub content: String,
-}
 
 /// A Jinja template that lays out a conversation as a model was trained to see it.
 #[derive(Clone, Debug)]
@@ -72,7 +65,7 @@ impl ChatTemplate {
     /// message stays text.
     pub fn encode(&self, tokenizer: &Tokenizer, messages: &[Message]) -> Result<Vec<Token>, Error> {
         let messages: Value =
-            messages.iter().map(|Message { role, content }| json!({"role": role, "content": content})).collect();
+            messages.iter().map(|Message { role, content, .. }| json!({"role": role, "content": content})).collect();
         self.encode_variables(tokenizer, json!({"messages": messages}))
     }
 

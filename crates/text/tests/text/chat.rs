@@ -12,7 +12,7 @@ use crate::fixture::*;
 static TOKENIZER: LazyLock<Tokenizer> = LazyLock::new(|| tokenizer("llama-bpe"));
 
 fn message(role: &str, content: &str) -> Message {
-    Message { role: role.into(), content: content.into() }
+    Message::new(role, content)
 }
 
 fn encode(source: &str, messages: &[Message]) -> Result<Vec<Token>, Error> {
