@@ -95,7 +95,7 @@ fn probe() -> Graph {
         [(Format::F16, 256), (Format::Q4_K, 256), (Format::Q6_K, 256), (Format::IQ2_XS, 256), (Format::Q8_0, 32)]
             .map(|(format, columns)| weight(format, columns));
     let embedded = graph.embed(table);
-    let normed = graph.norm(embedded, Norm { gain: [1e-3; 256].into(), epsilon: 1e-5 });
+    let normed = graph.norm(embedded, Norm { gain: [1e-3; 256].into(), epsilon: 1e-5, centered: false });
     let inputs = [query, key, value].map(|weight| graph.matmul(normed, weight, None));
     let attended = graph.attention(inputs, 32, 1e-3, None);
     let (gate, up) = (graph.matmul(attended, last, None), graph.matmul(normed, table, None));

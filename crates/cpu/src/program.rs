@@ -105,7 +105,8 @@ fn run_row<S: Simd>(
     vectorized!(
         s,
         match op {
-            Op::Embed { table } => packed.decode_row(&packed.layouts[table.0], step.tokens()[row] as usize, out),
+            Op::Embed { table, by } => packed.decode_row(&packed.layouts[table.0], step.index(*by, row), out),
+            Op::Activate { input, activation } => rows::activate(s, of(input), *activation, out),
             Op::Select { input } => out.copy_from_slice(values.row(*input, step.outputs()[row])),
             Op::Scale { input, factor } => rows::scale(s, of(input), *factor, out),
             Op::Bias { input, bias } => rows::add(s, of(input), bias, 1.0, out),

@@ -1,6 +1,6 @@
 //! The ops that make one row from one or two others. Fused and unfused nodes share them, and so share their bits.
 
-use ingle_graph::{Norm, Rope, RopeLayout};
+use ingle_graph::{Activation, Norm, Rope, RopeLayout};
 
 use crate::simd::{LANES, Simd};
 
@@ -36,14 +36,39 @@ pub fn gated<S: Simd>(s: S, gate: &[f32], up: &[f32], out: &mut [f32]) {
 }
 
 #[inline(always)]
+pub fn activate<S: Simd>(s: S, input: &[f32], activation: Activation, out: &mut [f32]) {
+    let one = s.splat(1.0);
+    match activation {
+        Activation::Tanh => {
+            each_vector!(s, out, |input| s.sub(one, s.div(s.splat(2.0), s.add(s.exp(s.add(input, input)), one))))
+        }
+        // The normal distribution's tail, by formula 26.2.17 of Abramowitz and Stegun, is within 1e-7.
+        Activation::Gelu => each_vector!(s, out, |input| {
+            let size = s.with_bits(s.field(s.to_bits(input), 0, 31));
+            let step = s.div(one, s.fma(size, s.splat(0.231_641_9), one));
+            let mut series = s.splat(1.330_274_5);
+            for coefficient in [-1.821_255_9, 1.781_477_9, -0.356_563_78, 0.319_381_53, 0.0] {
+                series = s.fma(series, step, s.splat(coefficient));
+            }
+            let density = s.mul(s.exp(s.mul(s.mul(size, size), s.splat(-0.5))), s.splat(0.398_942_3));
+            s.fnma(size, s.mul(series, density), s.max(input, s.splat(0.0)))
+        }),
+    }
+}
+
+#[inline(always)]
 pub fn norm<S: Simd>(s: S, input: &[f32], norm: &Norm, out: &mut [f32]) {
-    let mut squares = s.splat(0.0);
+    let (mut sums, mut squares, count) = (s.splat(0.0), s.splat(0.0), input.len() as f32);
+    for values in input.chunks(LANES).take_while(|_| norm.centered) {
+        sums = s.add(sums, s.load_some(values));
+    }
+    let means = [s.sum_across(sums) / count; LANES];
     for values in input.chunks(LANES) {
-        let values = s.load_some(values);
+        let values = s.sub(s.load_some(values), s.load_some(&means[..values.len()]));
         squares = s.fma(values, values, squares);
     }
-    let (inverse, gain) = (1.0 / (s.sum_across(squares) / input.len() as f32 + norm.epsilon).sqrt(), &norm.gain);
-    each_vector!(s, out, |input, gain| s.mul(s.mul(input, s.splat(inverse)), gain));
+    let (inverse, gain) = (1.0 / (s.sum_across(squares) / count + norm.epsilon).sqrt(), &norm.gain);
+    each_vector!(s, out, |input, gain| s.mul(s.mul(s.sub(input, s.load(&means)), s.splat(inverse)), gain));
 }
 
 /// `out = out × own + other × share`.

@@ -8,8 +8,7 @@ fn every_op_matches_the_reference_with_the_same_bits_on_every_instruction_set_an
     let sets = Isa::available();
     let choices = sets.iter().map(|&isa| (isa, 1)).chain([(sets[0], 2), (sets[0], 7)]);
     let cpus: Vec<_> = choices.map(|(isa, threads)| Cpu::with(isa, threads).unwrap()).collect();
-    let runs =
-        ingle_testkit::conformance::run(&cpus.iter().map(|cpu| cpu as &(dyn Backend + Sync)).collect::<Vec<_>>());
+    let runs = ingle_conformance::run(&cpus.iter().map(|cpu| cpu as &(dyn Backend + Sync)).collect::<Vec<_>>());
     let mut failures = Vec::new();
     for (cpu, outcomes) in cpus.iter().zip(&runs) {
         for (outcome, first) in outcomes.iter().zip(&runs[0]) {

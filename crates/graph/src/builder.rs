@@ -1,8 +1,8 @@
 //! Builds a graph op by op and works out the shapes.
 
 use crate::{
-    Attention, CacheShape, CacheTypes, Finish, Graph, MatMul, Node, Norm, Op, Projection, Rope, Rows, Value, ValueInfo,
-    Vector, Weight, WeightId,
+    Activation, Attention, CacheShape, CacheTypes, Finish, Graph, Index, MatMul, Node, Norm, Op, Projection, Rope,
+    Rows, Value, ValueInfo, Vector, Weight, WeightId,
 };
 
 /// A graph under construction.
@@ -37,7 +37,17 @@ impl Builder {
 
     /// See [`Op::Embed`].
     pub fn embed(&mut self, table: WeightId) -> Value {
-        self.push("embed", self.weights[table.0].columns, Op::Embed { table })
+        self.embed_by(table, Index::Token)
+    }
+
+    /// See [`Op::Embed`].
+    pub fn embed_by(&mut self, table: WeightId, by: Index) -> Value {
+        self.push("embed", self.weights[table.0].columns, Op::Embed { table, by })
+    }
+
+    /// See [`Op::Activate`].
+    pub fn activate(&mut self, input: Value, activation: Activation) -> Value {
+        self.push("activate", self.width(input), Op::Activate { input, activation })
     }
 
     /// See [`Op::Select`].
@@ -106,12 +116,29 @@ impl Builder {
 
     /// See [`Attention`]. Each call declares a cache of its own.
     pub fn attention(&mut self, inputs: [Value; 3], head_size: usize, scale: f32, window: Option<usize>) -> Value {
+        self.attend(inputs, head_size, scale, window, true)
+    }
+
+    /// [`Attention`] that is not causal.
+    pub fn open_attention(&mut self, inputs: [Value; 3], head_size: usize, scale: f32) -> Value {
+        self.attend(inputs, head_size, scale, None, false)
+    }
+
+    fn attend(
+        &mut self,
+        inputs: [Value; 3],
+        head_size: usize,
+        scale: f32,
+        window: Option<usize>,
+        causal: bool,
+    ) -> Value {
         let [query, key, value] = inputs;
         assert!(self.width(key) == self.width(value) && self.width(query).is_multiple_of(self.width(key)));
         assert!(self.width(key).is_multiple_of(head_size) && window != Some(0));
         assert_eq!(self.values[query.0].rows, Rows::Tokens);
         self.caches.push(CacheShape { heads: self.width(key) / head_size, head_size, types: CacheTypes::default() });
-        let attention = Attention { query, key, value, rope: None, cache: self.caches.len() - 1, scale, window };
+        let attention =
+            Attention { query, key, value, rope: None, cache: self.caches.len() - 1, scale, window, causal };
         self.push("attention", self.width(query), Op::Attention(attention))
     }
 

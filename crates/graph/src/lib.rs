@@ -16,8 +16,8 @@ pub use backend::{Backend, Error, Limits, Observer, Program};
 pub use builder::Builder;
 pub use cache::{CacheShape, CacheTypes, encode_cached, spread};
 pub use op::{
-    Attention, Finish, Graph, MatMul, Node, Norm, Op, Projection, Rope, RopeLayout, Rows, Value, ValueInfo, Vector,
-    WeightId,
+    Activation, Attention, Finish, Graph, Index, MatMul, Node, Norm, Op, Projection, Rope, RopeLayout, Rows, Value,
+    ValueInfo, Vector, WeightId,
 };
 pub use plan::MemoryPlan;
 pub use reference::Reference;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{CacheShape, Weight};
+use crate::{CacheShape, Span, Step, Weight};
 
 /// An index into [`Graph::values`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +42,28 @@ pub struct Norm {
     pub gain: Vector,
     /// Added to the mean square.
     pub epsilon: f32,
+    /// Whether the row's mean is taken from it first, which makes a layer norm.
+    pub centered: bool,
+}
+
+/// What picks a token's row of a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Index {
+    /// Its id.
+    Token,
+    /// Its position in its sequence.
+    Position,
+    /// 1 in the second text of a pair, otherwise 0.
+    Segment,
+}
+
+/// A function of each number alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activation {
+    /// `x` times the standard normal distribution's share below `x`.
+    Gelu,
+    /// The hyperbolic tangent.
+    Tanh,
 }
 
 /// Which two numbers of a head turn together.
@@ -116,7 +138,7 @@ pub struct MatMul {
     pub finish: Finish,
 }
 
-/// Causal attention. The step's keys and values are cached first, then all are read as cached.
+/// Attention within each sequence. The step's keys and values are cached first, then all are read as cached.
 #[derive(Clone, Debug)]
 pub struct Attention {
     /// A whole multiple of the cache's heads; neighbouring heads share a key head.
@@ -133,12 +155,20 @@ pub struct Attention {
     pub scale: f32,
     /// How many positions a token sees, its own included.
     pub window: Option<usize>,
+    /// If not, a token also sees the rest of its span.
+    pub causal: bool,
 }
 
 impl Attention {
-    /// The positions that the token at `position` attends to.
-    pub fn visible(&self, position: usize) -> std::ops::Range<usize> {
-        self.window.map_or(0, |window| (position + 1).saturating_sub(window))..position + 1
+    /// The positions that one of a span's rows attends to.
+    #[inline]
+    pub fn visible(&self, step: &Step, span: &Span, row: usize) -> std::ops::Range<usize> {
+        let end = |row: usize| step.positions()[row] + 1;
+        self.window.map_or(0, |window| end(row).saturating_sub(window))..end(if self.causal {
+            row
+        } else {
+            span.rows.end - 1
+        })
     }
 }
 
@@ -147,7 +177,7 @@ impl Attention {
 #[expect(missing_docs, reason = "each variant's line names its fields")]
 pub enum Op {
     /// Each token's row of `table`.
-    Embed { table: WeightId },
+    Embed { table: WeightId, by: Index },
     /// The rows of `input` whose result is wanted.
     Select { input: Value },
     /// `input × factor`.
@@ -158,6 +188,8 @@ pub enum Op {
     Add { left: Value, right: Value, scale: f32 },
     /// `silu(gate) × up`.
     Gated { gate: Value, up: Value },
+    /// `activation` of `input`.
+    Activate { input: Value, activation: Activation },
     /// `norm` of `input`.
     Norm { input: Value, norm: Norm },
     /// `rope` of `input`.
@@ -180,6 +212,7 @@ impl Op {
             Op::Select { input }
             | Op::Scale { input, .. }
             | Op::Bias { input, .. }
+            | Op::Activate { input, .. }
             | Op::Norm { input, .. }
             | Op::Rope { input, .. }
             | Op::Route { scores: input, .. } => vec![input],

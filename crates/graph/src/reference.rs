@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use crate::{
-    Attention, Backend, CacheShape, Error, Finish, Graph, Limits, MatMul, Norm, Observer, Op, PAGE_TOKENS, Program,
-    Rope, Step, Value, encode_cached, spread,
+    Activation, Attention, Backend, CacheShape, Error, Finish, Graph, Limits, MatMul, Norm, Observer, Op, PAGE_TOKENS,
+    Program, Rope, Step, Value, encode_cached, spread,
 };
 
 /// The reference interpreter. It decodes weights to floats, sums in `f64`, and never quantizes activations.
@@ -69,7 +69,10 @@ impl Interpreter {
     fn row(&self, op: &Op, output: usize, step: &Step, row: usize) -> Row {
         let of = |value: &Value| &self.values[value.0][row][..];
         match op {
-            Op::Embed { table } => self.graph.weights[table.0].decode_row(0, step.tokens()[row] as usize),
+            Op::Embed { table, by } => self.graph.weights[table.0].decode_row(0, step.index(*by, row)),
+            Op::Activate { input, activation } => {
+                of(input).iter().map(|&x| activated(x.into(), *activation) as f32).collect()
+            }
             Op::Select { input } => self.values[input.0][step.outputs()[row]].clone(),
             Op::Scale { input, factor } => of(input).iter().map(|x| x * factor).collect(),
             Op::Bias { input, bias } => add(of(input), bias, 1.0),
@@ -144,7 +147,7 @@ impl Interpreter {
                 row
             })
         };
-        let seen: Vec<_> = attention.visible(position).map(cached).collect();
+        let seen: Vec<_> = attention.visible(step, span, row).map(cached).collect();
 
         let queries = rotated(&self.values[attention.query.0][row], attention.rope.as_ref(), position);
         let group = queries.len() / head_size / heads;
@@ -180,8 +183,17 @@ fn gated(gate: &[f32], up: &[f32]) -> Row {
     gate.iter().zip(up).map(|(gate, up)| gate / (1.0 + (-gate).exp()) * up).collect()
 }
 
+fn activated(x: f64, activation: Activation) -> f64 {
+    match activation {
+        Activation::Gelu => x * (1.0 + libm::erf(x / std::f64::consts::SQRT_2)) / 2.0,
+        Activation::Tanh => x.tanh(),
+    }
+}
+
 fn normed(row: &[f32], norm: Option<&Norm>) -> Row {
     let Some(norm) = norm else { return row.to_vec() };
+    let mean = if norm.centered { row.iter().map(|&x| f64::from(x)).sum::<f64>() / row.len() as f64 } else { 0.0 };
+    let row: &Row = &row.iter().map(|x| x - mean as f32).collect();
     let root = (dot(row, row) / row.len() as f64 + f64::from(norm.epsilon)).sqrt() as f32;
     row.iter().zip(&*norm.gain).map(|(x, gain)| x / root * gain).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::Rows;
+use crate::{Index, Rows};
 
 /// Positions in a page of the cache.
 pub const PAGE_TOKENS: usize = 16;
@@ -21,6 +21,7 @@ pub struct Span {
 pub struct Step {
     tokens: Vec<u32>,
     positions: Vec<usize>,
+    in_second_segment: Vec<bool>,
     outputs: Vec<usize>,
     spans: Vec<Span>,
     pages: Vec<u32>,
@@ -31,6 +32,7 @@ impl Step {
     pub fn clear(&mut self) {
         self.tokens.clear();
         self.positions.clear();
+        self.in_second_segment.clear();
         self.outputs.clear();
         self.spans.clear();
         self.pages.clear();
@@ -44,9 +46,24 @@ impl Step {
         let rows = self.tokens.len()..self.tokens.len() + tokens.len();
         self.tokens.extend(tokens);
         self.positions.extend(position..position + tokens.len());
+        self.in_second_segment.resize(rows.end, false);
         self.outputs.extend(rows.end - wanted..rows.end);
         self.spans.push(Span { rows, first_page: self.pages.len() });
         self.pages.extend(&pages[..(position + tokens.len()).div_ceil(PAGE_TOKENS)]);
+    }
+
+    /// Says that the last `count` tokens are the second text of a pair.
+    pub fn mark_second_segment(&mut self, count: usize) {
+        self.in_second_segment[self.tokens.len() - count..].fill(true);
+    }
+
+    /// The row of a table that a row of the step takes.
+    pub fn index(&self, by: Index, row: usize) -> usize {
+        match by {
+            Index::Token => self.tokens[row] as usize,
+            Index::Position => self.positions[row],
+            Index::Segment => self.in_second_segment[row].into(),
+        }
     }
 
     /// The token of each row.
@@ -55,6 +72,7 @@ impl Step {
     }
 
     /// The position of each row in its sequence.
+    #[inline]
     pub fn positions(&self) -> &[usize] {
         &self.positions
     }
@@ -65,11 +83,13 @@ impl Step {
     }
 
     /// The sequences, in the order of their rows.
+    #[inline]
     pub fn spans(&self) -> &[Span] {
         &self.spans
     }
 
     /// The page that holds `position` of a span's sequence.
+    #[inline]
     pub fn page(&self, span: &Span, position: usize) -> usize {
         self.pages[span.first_page + position / PAGE_TOKENS] as usize
     }

@@ -147,7 +147,7 @@ impl<'a> Net<'a> {
         let key = "attention.layer_norm_rms_epsilon";
         let epsilon = self.factor(key)?.ok_or_else(|| self.bad_value(key, "missing or 0", "a positive number"))?;
         let gain = self.vector(&format!("{name}.weight"), self.width(input))?;
-        Ok(self.norm(input, Norm { gain, epsilon }))
+        Ok(self.norm(input, Norm { gain, epsilon, centered: false }))
     }
 }
 

@@ -1,6 +1,5 @@
 //! What the other crates' tests share. Its functions panic where a library's would return an error.
 
-pub mod conformance;
 mod files;
 mod hub;
 mod logits;

@@ -44,7 +44,7 @@ pub struct Node<'a, S> {
 
 impl<S: Simd> Node<'_, S> {
     pub fn visible(&self, span: &Span, query: usize) -> Range<usize> {
-        self.op.visible(self.values.step.positions()[span.rows.start + query / self.group])
+        self.op.visible(self.values.step, span, span.rows.start + query / self.group)
     }
 
     /// The row of each query of a bundle, and where its head starts in that row.

@@ -1,6 +1,6 @@
 //! Adds updates to a finished graph: two thin products and a sum after each use of a weight that has one.
 
-use ingle_graph::{Finish, Graph, MatMul, Node, Op, Projection, Value, ValueInfo, Weight, WeightId};
+use ingle_graph::{Finish, Graph, Index, MatMul, Node, Op, Projection, Value, ValueInfo, Weight, WeightId};
 
 use super::{EMBEDDINGS, OUTPUT, Update, Updates};
 
@@ -22,7 +22,7 @@ pub fn graft(graph: &mut Graph, updates: &Updates, scale: f32) {
         let (down_id, up_id) = (weight(down, "lora_a"), weight(up, "lora_b"));
         let (narrowing, routes, parts) = match &op {
             Op::MatMul(base) => (product(base.input, down_id, base.routes), base.routes, graph.experts_used(base)),
-            _ => (Op::Embed { table: down_id }, None, 1),
+            _ => (Op::Embed { table: down_id, by: Index::Token }, None, 1),
         };
         let left = push(graph, result, "base", width, op);
         let narrow = push(graph, result, "lora_a", parts * up.columns, narrowing);
@@ -34,7 +34,7 @@ pub fn graft(graph: &mut Graph, updates: &Updates, scale: f32) {
 /// The name that an adapter has for the weight that `op` uses.
 fn used<'a>(graph: &'a Graph, op: &Op) -> Option<&'a str> {
     match op {
-        Op::Embed { table } => Some(&graph.weights[table.0].name),
+        Op::Embed { table, by: Index::Token } => Some(&graph.weights[table.0].name),
         Op::MatMul(matmul) => match graph.weights[matmul.projections[0].weight.0].name.as_str() {
             EMBEDDINGS => Some(OUTPUT),
             name => Some(name),

@@ -39,11 +39,12 @@ impl Work {
         match &node.op {
             Op::MatMul(matmul) => Self::of_products(graph, matmul, step.count(graph.values[matmul.input.0].rows)),
             Op::Attention(attention) => {
-                let visible = |row: usize| attention.visible(step.positions()[row]);
-                let spans = step.spans().iter().filter(|span| !span.rows.is_empty());
-                let cached: usize =
-                    spans.map(|span| visible(span.rows.end - 1).end - visible(span.rows.start).start).sum();
-                let pairs: f64 = (0..step.tokens().len()).map(|row| visible(row).len() as f64).sum();
+                let (mut cached, mut pairs) = (0, 0.0);
+                for span in step.spans().iter().filter(|span| !span.rows.is_empty()) {
+                    let visible = |row: usize| attention.visible(step, span, row);
+                    cached += visible(span.rows.end - 1).end - visible(span.rows.start).start;
+                    pairs += span.rows.clone().map(|row| visible(row).len() as f64).sum::<f64>();
+                }
                 Self {
                     bytes: cached as f64 * graph.caches[attention.cache].token_bytes() as f64,
                     integer_operations: 0.0,

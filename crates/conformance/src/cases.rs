@@ -1,6 +1,6 @@
 //! The cases: every op, every weight format, and sizes that fit no vector or tile.
 
-use ingle_graph::{CacheTypes, Norm, Rope, RopeLayout, Value};
+use ingle_graph::{Activation, CacheTypes, Index, Norm, Rope, RopeLayout, Value};
 use ingle_quant::Format;
 
 use super::{
@@ -29,6 +29,12 @@ pub fn all() -> Vec<Case> {
     cases.extend([64, 80, 96, 112, 128, 256, 6, 100].map(|head_size| attention([2, 2, head_size], 37, None)));
     cases.extend([1, 3, 4, 5, 7, 32].map(|group| attention([1, group, 64], 21, None)));
     cases.extend([None, Some(1), Some(20), Some(270)].map(|window| attention([2, 3, 16], 530, window)));
+    cases.extend([5, 300].map(|tokens| {
+        case(format!("open attention to {tokens} tokens"), tokens, CACHED, |inputs| {
+            let heads = [(); 3].map(|()| inputs.floats(64, 2.5));
+            inputs.graph.open_attention(heads, 32, 0.2)
+        })
+    }));
     let pairs = CacheTypes::FORMATS.into_iter().zip([Format::Q4_0, Format::F16, Format::Q8_0]);
     cases.extend(pairs.flat_map(|(keys, values)| [32, 96, 128].map(|size| cached(CacheTypes { keys, values }, size))));
     cases
@@ -63,7 +69,7 @@ fn weights(format: Format) -> Vec<Case> {
 
 fn norm(inputs: &mut Inputs, input: Value) -> Value {
     let gain = inputs.vector(inputs.graph.width(input));
-    inputs.graph.norm(input, Norm { gain, epsilon: 0.1 })
+    inputs.graph.norm(input, Norm { gain, epsilon: 0.1, centered: false })
 }
 
 fn rope(head_size: usize, pairs: usize, layout: RopeLayout) -> Rope {
@@ -93,6 +99,20 @@ fn row_ops(width: usize) -> Vec<Case> {
         op("add", &|inputs, [left, right]| inputs.graph.add(left, right, 0.7)),
         op("gated", &|inputs, [left, right]| inputs.graph.gated(left, right)),
         op("norm", &|inputs, [_, right]| norm(inputs, right)),
+        op("layer norm", &|inputs, [left, _]| {
+            let (gain, bias) = (inputs.vector(width), inputs.vector(width));
+            let normed = inputs.graph.norm(left, Norm { gain, epsilon: 0.1, centered: true });
+            inputs.graph.bias(normed, bias)
+        }),
+        op("gelu", &|inputs, [left, _]| inputs.graph.activate(left, Activation::Gelu)),
+        op("tanh", &|inputs, [left, _]| inputs.graph.activate(left, Activation::Tanh)),
+        op("embed by position and segment", &|inputs, _| {
+            let [left, right] = [Index::Position, Index::Segment].map(|by| {
+                let table = inputs.weight(Format::F32, [1, 9, width]);
+                inputs.graph.embed_by(table, by)
+            });
+            inputs.graph.add(left, right, 1.0)
+        }),
         op("route", &|inputs, [_, right]| inputs.graph.route(right, width.div_ceil(4))),
         op("route among ties", &|inputs, [left, _]| {
             let scores = inputs.whole_numbers(inputs.graph.width(left));

@@ -8,7 +8,7 @@ mod inputs;
 
 use std::thread;
 
-use ingle_graph::{Backend, Error, Graph, Limits, PAGE_TOKENS, Reference, Step};
+use ingle_graph::{Backend, Error, Graph, Limits, Op, PAGE_TOKENS, Reference, Step};
 
 /// A graph, and how many tokens to feed it.
 struct Case {
@@ -60,7 +60,9 @@ fn check(backend: &dyn Backend, case: &Case, expected: &[f32]) -> Result<Vec<u32
             .map_err(|fault| format!("on the reference's saved pages, {fault}"))?;
     }
     let (found, fused) = (bits(found), case.graph.clone().fused());
-    for (pieces, neighbour) in [(&[case.tokens][..], false), (&[1, 2, 3, 1, 5, 13, 8], true)] {
+    let is_open = fused.nodes.iter().any(|node| matches!(&node.op, Op::Attention(attention) if !attention.causal));
+    let whole = &[case.tokens][..];
+    for (pieces, neighbour) in [(whole, false), (if is_open { whole } else { &[1, 2, 3, 1, 5, 13, 8] }, true)] {
         if bits(feed(backend, &fused, case.tokens, pieces, neighbour)?) != found {
             return Err(format!("the bits change when it is fused and runs in pieces of {pieces:?}"));
         }
@@ -127,6 +129,7 @@ fn feed(
             step.push(&ids[tokens - 1 - index..][..1], index, &pages[1], 0);
         }
         step.push(&ids[done..done + size], done, &pages[0], size);
+        step.mark_second_segment((done + size).saturating_sub(tokens / 2).min(size));
         results.extend(program.run(&step).map_err(|error| error.to_string())?);
         done += size;
     }
@@ -135,7 +138,7 @@ fn feed(
 
 #[cfg(test)]
 mod tests {
-    use ingle_graph::{Op, Program};
+    use ingle_graph::Program;
 
     use super::*;
 
