@@ -124,6 +124,13 @@ impl Device {
 pub struct Loading {
     #[command(flatten)]
     pub name: ModelName,
+    #[command(flatten)]
+    running: Running,
+}
+
+/// How a model is loaded, whichever it is.
+#[derive(Args)]
+pub struct Running {
     /// Tokens in the context [default: as the model was trained]
     #[arg(short, long, value_name = "N")]
     ctx_size: Option<u32>,
@@ -159,6 +166,12 @@ fn scaled_adapters(text: &str) -> Result<Adapters, &'static str> {
 
 impl Loading {
     pub fn load(&self) -> anyhow::Result<Model> {
+        Ok(Model::load_with(self.name.locate()?, &self.running.options()?)?)
+    }
+}
+
+impl Running {
+    pub fn options(&self) -> anyhow::Result<LoadOptions> {
         let mut options = LoadOptions::default();
         options.context = positive(self.ctx_size.map(i64::from));
         options.threads = positive(self.threads);
@@ -171,9 +184,8 @@ impl Loading {
         });
         let plain = self.lora.iter().flat_map(|list| listed(list)).map(|path| (path, 1.0));
         options.adapters = plain.chain(self.lora_scaled.concat()).collect();
-        let model = self.name.locate()?;
         let draft = self.model_draft.as_ref().map(|name| ingle::locate(name, &Bars::default().hub()));
         options.draft = draft.transpose()?;
-        Ok(Model::load_with(model, &options)?)
+        Ok(options)
     }
 }

@@ -141,7 +141,7 @@ enum Guess {
 
 #[derive(Args)]
 #[command(next_help_heading = "Speculation (it changes the speed, and never the text)")]
-struct Guessing {
+pub struct Guessing {
     /// Guess ahead from repeats in the context, from the model given with -md, or not at all
     #[arg(long, value_name = "TYPES", action = ArgAction::Set, value_delimiter = ',', default_value = "ngram,draft", ignore_case = true)]
     spec_type: Vec<Guess>,
@@ -154,7 +154,7 @@ struct Guessing {
 }
 
 impl Guessing {
-    fn settings(&self) -> Speculation {
+    pub fn settings(&self) -> Speculation {
         let mut settings = Speculation::default();
         settings.ngrams = self.spec_type.contains(&Guess::Ngram);
         settings.draft_model = self.spec_type.contains(&Guess::Draft);

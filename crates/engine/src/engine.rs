@@ -1,16 +1,17 @@
 //! Takes requests, and runs steps until they are over.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, atomic::Ordering},
 };
 
 use ingle_text::Tokenizer;
 
 use crate::{
-    Capacity, Compiled, Ending, Event, Request, Usage,
+    Activity, Capacity, Compiled, Ending, Event, Request, Usage,
     choice::Choices,
     generation::{Generation, Seat},
+    pace::Pace,
     runner::Runner,
     speculation::{Costs, Drafter, Means},
 };
@@ -21,6 +22,7 @@ pub struct Engine {
     capacity: Capacity,
     choices: Choices,
     means: Means,
+    pace: Pace,
     generations: BTreeMap<u64, Generation>,
     submitted: u64,
 }
@@ -35,9 +37,23 @@ impl Engine {
             capacity,
             choices,
             means,
+            pace: Pace::default(),
             generations: BTreeMap::new(),
             submitted: 0,
         }
+    }
+
+    /// Runs at most this many sequences at once, though a step has rows for more.
+    pub fn limit_parallel(&mut self, sequences: usize) {
+        self.runner.scheduler.parallel = sequences.max(1);
+    }
+
+    /// What is running and waiting.
+    pub fn activity(&mut self) -> Activity {
+        let requests =
+            BTreeSet::from_iter(self.runner.scheduler.running().iter().map(|sequence| sequence.owner.request));
+        let running = Vec::from_iter(requests.iter().map(|request| self.generations[request].output.usage));
+        Activity { waiting: self.generations.len() - running.len(), running }
     }
 
     /// Queues a request. One that fails [`Request::check`] hears that at once.
@@ -76,13 +92,17 @@ impl Engine {
             return;
         }
         self.guess();
+        self.runner.scheduler.chunk = self.pace.chunk();
         self.runner.plan();
-        let Self { runner, generations, choices, means, .. } = self;
+        let Self { runner, generations, choices, means, pace, .. } = self;
         for sequence in runner.scheduler.running() {
             owner(generations, &sequence.owner).output.usage.drafted_tokens += sequence.guess.len();
         }
         let ran = runner.run(|row, logits| owner(generations, row.owner).hear(row, logits, choices));
         let step = &runner.plan.step;
+        if let Ok(time) = ran {
+            pace.learn(step.tokens().len() - runner.plan.prompted, runner.plan.prompted, time);
+        }
         match ran {
             Ok(time) if step.spans().len() == 1 && step.outputs().len() == step.tokens().len() => {
                 means.costs.learn(step.tokens().len(), time);

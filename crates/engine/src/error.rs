@@ -16,6 +16,8 @@ pub enum Error {
         "The prompt has the token {token}, but the model knows only {vocabulary}. Its tokenizer is another model's."
     )]
     UnknownToken { token: Token, vocabulary: usize },
+    #[error("The logit bias names the token {token}, but the model knows only {vocabulary}.")]
+    UnknownBias { token: Token, vocabulary: usize },
     #[error("The {name} is {value}, but must be {expected}.")]
     BadSetting { name: &'static str, value: f32, expected: &'static str },
     #[error("The {name} is {value}, but must be from {least} to {most}.")]
@@ -24,6 +26,8 @@ pub enum Error {
     NotANumber,
     #[error("No token may come next. Loosen the constraint or the logit bias.")]
     NothingAllowed,
+    #[error("Choosing a token failed, which is a bug in ingle. Please report it.")]
+    Panicked,
     #[error(transparent)]
     Constraint(#[from] ingle_grammar::Error),
     #[error("{} {problem}", path.display())]

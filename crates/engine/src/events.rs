@@ -44,6 +44,16 @@ pub struct Usage {
     pub generation_time: Duration,
 }
 
+/// What a model is working on.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Activity {
+    /// The replies that are running, oldest first.
+    pub running: Vec<Usage>,
+    /// How many more wait for their turn, or for pages.
+    pub waiting: usize,
+}
+
 /// Tokens, then one end or one failure.
 #[derive(Debug)]
 pub enum Event {

@@ -1,6 +1,10 @@
 //! One request under way: rows of logits in, events out.
 
-use std::{mem::take, time::Instant};
+use std::{
+    mem::take,
+    panic::{AssertUnwindSafe, catch_unwind},
+    time::Instant,
+};
 
 use ingle_text::Token;
 
@@ -83,7 +87,9 @@ impl Generation {
         if self.outcome.is_some() {
             return Next::Stop;
         }
-        self.follow(row, logits, choices).unwrap_or_else(|error| {
+        // Whatever a panic leaves half done is this request's own, or is scratch space.
+        let next = catch_unwind(AssertUnwindSafe(|| self.follow(row, logits, choices)));
+        next.unwrap_or(Err(Error::Panicked)).unwrap_or_else(|error| {
             self.outcome = Some(Err(error));
             Next::Stop
         })

@@ -59,6 +59,8 @@ impl Request {
     pub fn check(&self, context: usize, vocabulary: usize) -> Result<(), Error> {
         if let Some(&token) = self.prompt.iter().find(|&&token| token as usize >= vocabulary) {
             return Err(Error::UnknownToken { token, vocabulary });
+        } else if let Some(&(token, _)) = self.sampling.logit_bias.iter().find(|bias| bias.0 as usize >= vocabulary) {
+            return Err(Error::UnknownBias { token, vocabulary });
         }
         let counts = [
             ("number of beams", self.beams.count, 1, MAX_BEAMS),

@@ -8,7 +8,7 @@ use std::{collections::VecDeque, mem::take};
 use ingle_graph::{Limits, PAGE_TOKENS, Step};
 use ingle_text::Token;
 
-use crate::pages::{PageId, PageTable};
+use crate::pages::{PageId, PageTable, common_prefix};
 
 /// How much an engine takes on. Each is at least 1.
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +71,12 @@ impl<T> Sequence<T> {
         (&self.tokens[..self.computed], &self.pages)
     }
 
+    /// Whether its prompt is about to fill a page that `other` could share, rather than compute as well.
+    fn will_serve(&self, other: &Self) -> bool {
+        let shared = || common_prefix(&self.tokens, &other.tokens[..other.wanted]);
+        self.left() > 1 && shared() / PAGE_TOKENS > self.computed / PAGE_TOKENS
+    }
+
     fn retire(&mut self, table: &mut PageTable) {
         table.retire(take(&mut self.pages), &self.tokens[..take(&mut self.computed)]);
     }
@@ -106,9 +112,15 @@ pub struct Plan {
     /// Pages to copy, from and to, in this order and before the step.
     pub copies: Vec<(PageId, PageId)>,
     pub step: Step,
+    /// How many of the step's tokens are chunks of prompts.
+    pub prompted: usize,
 }
 
 pub struct Scheduler<T> {
+    /// The most sequences that run at once, if the capacity allows that many.
+    pub parallel: usize,
+    /// The most prompt tokens in a step in which some sequence decodes.
+    pub chunk: usize,
     capacity: Capacity,
     table: PageTable,
     /// Oldest first. Each has pages for all its tokens once a step is planned.
@@ -119,7 +131,7 @@ pub struct Scheduler<T> {
 impl<T> Scheduler<T> {
     pub fn new(capacity: Capacity) -> Self {
         let table = PageTable::new(capacity.context.div_ceil(PAGE_TOKENS));
-        Self { capacity, table, running: Vec::new(), waiting: VecDeque::new() }
+        Self { parallel: usize::MAX, chunk: usize::MAX, capacity, table, running: Vec::new(), waiting: VecDeque::new() }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -141,7 +153,7 @@ impl<T> Scheduler<T> {
 
     /// Forgets every sequence, and all that the cache holds.
     pub fn clear(&mut self) {
-        *self = Self::new(self.capacity);
+        *self = Self { parallel: self.parallel, ..Self::new(self.capacity) };
     }
 
     /// Makes `tokens` findable in the cache, if there is room. `load` fills each missing page, given its place in the
@@ -177,17 +189,34 @@ impl<T> Scheduler<T> {
         plan.copies.clear();
         plan.step.clear();
         let Limits { tokens, outputs } = self.capacity.limits();
-        while self.running.len() < outputs && self.admit(&mut plan.copies) {}
+        let mut place = 0;
+        while let Some(sequence) = self.waiting.get(place).filter(|_| self.running.len() < outputs.min(self.parallel)) {
+            if self.running.iter().any(|running| running.will_serve(sequence)) {
+                place += 1;
+            } else if !self.admit(place, &mut plan.copies) {
+                break;
+            }
+        }
         // Each beam of a search leaves a tail, which its successors need.
         self.table.most_tails = self.table.most_tails.max(self.running.len() + 2);
 
-        let mut spare_tokens = tokens - self.running.iter().filter(|sequence| sequence.left() == 1).count();
-        let mut spare_rows = outputs - self.running.len();
-        for sequence in &mut self.running {
+        let decoding = self.running.iter().filter(|sequence| sequence.left() == 1).count();
+        let (mut spare_tokens, mut spare_rows) = (tokens - decoding, outputs - self.running.len());
+        let budget = if decoding > 0 { self.chunk.min(spare_tokens) } else { spare_tokens };
+        // Older prompts leave up to half of the budget to the shortest, which so never waits for a long one to end.
+        let prompts = self.running.iter().map(Sequence::left).enumerate().filter(|&(_, left)| left > 1);
+        let (shortest, kept) = prompts.min_by_key(|&(_, left)| left).unwrap_or_default();
+        plan.prompted = 0;
+        for (place, sequence) in self.running.iter_mut().enumerate() {
             let (length, left) = (sequence.tokens.len(), sequence.left());
             spare_tokens += usize::from(left == 1);
             let unheard = sequence.wanted - sequence.computed;
-            let room = spare_tokens.min(unheard + 1 + spare_rows).min(self.capacity.context - sequence.computed);
+            let mut room = spare_tokens.min(unheard + 1 + spare_rows).min(self.capacity.context - sequence.computed);
+            if left > 1 {
+                let kept = if place < shortest { kept.min(budget / 2) } else { 0 };
+                room = room.min(budget - kept - plan.prompted);
+                plan.prompted += room.min(left);
+            }
             sequence.guess.truncate(room.saturating_sub(left));
             while !self.table.reserve(&mut sequence.pages, length + sequence.guess.len()) {
                 sequence.guess.pop();
@@ -205,9 +234,9 @@ impl<T> Scheduler<T> {
         }
     }
 
-    /// Starts the first waiting sequence, if there are pages for all its tokens.
-    fn admit(&mut self, copies: &mut Vec<(PageId, PageId)>) -> bool {
-        let Some(mut sequence) = self.waiting.pop_front() else { return false };
+    /// Starts the sequence that waits at `place`, if there are pages for all its tokens.
+    fn admit(&mut self, place: usize, copies: &mut Vec<(PageId, PageId)>) -> bool {
+        let Some(mut sequence) = self.waiting.remove(place) else { return false };
         // A token whose logits are wanted is always computed, because logits are not kept.
         let reusable = &sequence.tokens[..sequence.wanted];
         sequence.pages = self.table.share_prefix(reusable);
@@ -215,7 +244,7 @@ impl<T> Scheduler<T> {
         let tail = self.table.find_tail(&sequence.pages, &reusable[shared * PAGE_TOKENS..]);
         if !self.table.reserve(&mut sequence.pages, sequence.tokens.len()) {
             self.table.release(&take(&mut sequence.pages));
-            self.waiting.push_front(sequence);
+            self.waiting.insert(place, sequence);
             return false;
         }
         // Even if `reserve` has just handed the tail's page out, nothing is written to it before this copy.

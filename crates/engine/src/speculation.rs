@@ -6,8 +6,11 @@ mod ngrams;
 
 use ingle_text::Token;
 
-pub use self::{costs::Costs, draft::Drafter};
 use self::{costs::Offer, ngrams::Ngrams};
+pub use self::{
+    costs::{Costs, curve},
+    draft::Drafter,
+};
 use crate::choice::{Choices, Chooser};
 
 /// How tokens are guessed ahead. The reply is the same whatever these are.

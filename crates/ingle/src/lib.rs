@@ -21,8 +21,8 @@ mod trace;
 
 pub use chat::Chat;
 pub use constraint::Constraint;
-pub use error::Error;
-pub use ingle_engine::{Beams, Ending, PromptCache, Sampling, Scored, Speculation, Stage, Usage};
+pub use error::{Error, ErrorKind};
+pub use ingle_engine::{Activity, Beams, Ending, PromptCache, Sampling, Scored, Speculation, Stage, Usage};
 pub use ingle_text::{Conversation, Message, Tool, ToolCall, ToolChoice};
 pub use locate::{Progress, locate, locate_original, pull};
 pub use model::Model;

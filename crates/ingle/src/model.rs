@@ -2,12 +2,12 @@
 
 use std::{
     path::Path,
-    sync::{Arc, OnceLock, mpsc},
+    sync::{Arc, Mutex, OnceLock, PoisonError, mpsc},
     thread::{self, JoinHandle},
 };
 
 use ingle_cpu::Cpu;
-use ingle_engine::{Capacity, Compiled, Engine, Request, Sampling, SavedPrompt};
+use ingle_engine::{Activity, Capacity, Compiled, Engine, Request, Sampling, SavedPrompt};
 use ingle_grammar::{Matcher, Vocabulary};
 use ingle_graph::{Backend, CacheTypes, Graph};
 use ingle_models::{Adapter, Source};
@@ -24,8 +24,9 @@ use crate::{
 const MAX_CONTEXT: usize = 1 << 24;
 /// The most tokens in a step that may be asked for.
 const MAX_BATCH: usize = 1 << 16;
-/// Requests that run side by side. Others wait their turn.
+/// Requests that run side by side by default, and the fewest rows of logits that a step has room for.
 const SEQUENCES: usize = 64;
+const MAX_SEQUENCES: usize = 1024;
 pub const ENGINE_STOPPED: &str = "The model's thread has stopped. Load the model again.";
 
 /// A model in memory. Clones share it, and it is unloaded when the last clone, chat and reply are gone.
@@ -42,6 +43,7 @@ pub(crate) struct Loaded {
     fingerprint: Fingerprint,
     /// Built for the first constraint.
     spellings: OnceLock<Vocabulary>,
+    activity: Arc<Mutex<Activity>>,
     engine: Option<(mpsc::Sender<Request>, JoinHandle<()>)>,
 }
 
@@ -73,7 +75,8 @@ impl Model {
             tracing::warn!("The model was trained on {} tokens, and may ramble past that many.", model.context);
         }
         tracing::info!("Running {} on {} with {} threads.", source.path.display(), cpu.isa().name(), cpu.threads());
-        let capacity = Capacity { context, batch, sequences: SEQUENCES };
+        let parallel = within("number of parallel replies", options.parallel.unwrap_or(SEQUENCES), MAX_SEQUENCES)?;
+        let capacity = Capacity { context, batch, sequences: parallel.max(SEQUENCES) };
         let types = CacheTypes { keys: options.cache_keys.format(), values: options.cache_values.format() };
         let graph = model.graph.with_cache(types).map_err(Error::new)?;
         let fingerprint = Fingerprint::new(&source, &options.adapters, &graph, types)?;
@@ -82,10 +85,13 @@ impl Model {
             let program = cpu.compile(&graph.fused(), capacity.limits()).map_err(Error::new)?;
             Ok::<_, Error>(Compiled { program, vocabulary })
         };
-        let engine = Engine::new(compile(graph)?, draft.map(compile).transpose()?, tokenizer.0.clone(), capacity);
+        let mut engine = Engine::new(compile(graph)?, draft.map(compile).transpose()?, tokenizer.0.clone(), capacity);
+        engine.limit_parallel(parallel);
 
-        let (requests, queue) = mpsc::channel();
-        let thread = thread::Builder::new().name("ingle".into()).spawn(|| serve(engine, queue)).map_err(Error::new)?;
+        let ((requests, queue), activity) = (mpsc::channel(), Arc::default());
+        let shown = Arc::clone(&activity);
+        let thread = thread::Builder::new().name("ingle".into()).spawn(move || serve(engine, queue, &shown));
+        let thread = thread.map_err(Error::new)?;
         Ok(Self(Arc::new(Loaded {
             tokenizer,
             template,
@@ -94,6 +100,7 @@ impl Model {
             sampling: Sampling::recommended(&source.metadata),
             fingerprint,
             spellings: OnceLock::new(),
+            activity,
             engine: Some((requests, thread)),
         })))
     }
@@ -106,6 +113,11 @@ impl Model {
     /// How many tokens the context holds.
     pub fn context_size(&self) -> usize {
         self.0.context
+    }
+
+    /// The replies that were running and waiting after its latest step.
+    pub fn activity(&self) -> Activity {
+        self.0.activity.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// The settings that the model recommends, and ingle's own where it is silent.
@@ -181,12 +193,13 @@ fn within(name: &str, value: usize, most: usize) -> Result<usize, Error> {
 }
 
 /// Sleeps while there is nothing to do, and returns when no more can come.
-fn serve(mut engine: Engine, queue: mpsc::Receiver<Request>) {
+fn serve(mut engine: Engine, queue: mpsc::Receiver<Request>, activity: &Mutex<Activity>) {
     while let Ok(first) = queue.recv() {
         engine.submit(first);
         while !engine.is_idle() {
             queue.try_iter().for_each(|request| engine.submit(request));
             engine.step();
+            *activity.lock().unwrap_or_else(PoisonError::into_inner) = engine.activity();
         }
     }
 }

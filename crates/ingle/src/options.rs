@@ -17,6 +17,8 @@ pub struct LoadOptions {
     pub context: Option<usize>,
     /// The most tokens in one step. By default, 512.
     pub batch: Option<usize>,
+    /// The most replies or beams that run side by side. By default, 64. Others wait their turn.
+    pub parallel: Option<usize>,
     /// LoRA adapters, each a GGUF file or a PEFT folder, with their scales.
     pub adapters: Vec<(PathBuf, f32)>,
     /// A smaller model with the same tokenizer, which guesses ahead. It is named as any model is.

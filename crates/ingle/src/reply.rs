@@ -1,9 +1,12 @@
 //! Generated text, as it arrives.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-    mpsc,
+use std::{
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
+    task::{Context, Poll, Waker},
 };
 
 use ingle_engine::{Ending, Scored, Shorten, Usage};
@@ -51,6 +54,24 @@ pub(crate) enum Note {
     Abandoned,
 }
 
+/// Sends notes to a reply, and wakes the task that polls it.
+#[derive(Clone)]
+pub(crate) struct Notes {
+    sender: mpsc::Sender<Note>,
+    waker: Arc<Mutex<Option<Waker>>>,
+}
+
+impl Notes {
+    pub fn send(&self, note: Note) {
+        _ = self.sender.send(note);
+        self.swap_waker(None).into_iter().for_each(Waker::wake);
+    }
+
+    fn swap_waker(&self, waker: Option<Waker>) -> Option<Waker> {
+        std::mem::replace(&mut self.waker.lock().unwrap_or_else(PoisonError::into_inner), waker)
+    }
+}
+
 /// A request, before [`Model::submit`] has prepared it for the engine.
 pub(crate) struct Order {
     pub prompt: Vec<u32>,
@@ -64,14 +85,14 @@ pub(crate) struct Order {
 #[derive(Clone)]
 pub struct Canceller {
     cancelled: Arc<AtomicBool>,
-    pub(crate) notes: mpsc::Sender<Note>,
+    pub(crate) notes: Notes,
 }
 
 impl Canceller {
     /// The reply ends at once, after the text that it already has.
     pub fn cancel(&self) {
         self.cancelled.store(true, Ordering::Relaxed);
-        _ = self.notes.send(Note::Cancelled);
+        self.notes.send(Note::Cancelled);
     }
 }
 
@@ -82,6 +103,7 @@ pub struct Reply<'a> {
     canceller: Canceller,
     usage: Usage,
     tokens: Vec<u32>,
+    stops: Vec<String>,
     /// The text of a token whose own event has just been given.
     held: Option<String>,
     pub(crate) chat: Option<&'a mut Chat>,
@@ -89,30 +111,31 @@ pub struct Reply<'a> {
 }
 
 /// Passes the engine's events on.
-struct Listener(mpsc::Sender<Note>);
+struct Listener(Notes);
 
 impl Listener {
     fn tell(&self, event: ingle_engine::Event) {
-        _ = self.0.send(Note::Engine(Box::new(event)));
+        self.0.send(Note::Engine(Box::new(event)));
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        _ = self.0.send(Note::Abandoned);
+        self.0.send(Note::Abandoned);
     }
 }
 
 impl Reply<'_> {
     pub(crate) fn new(model: &Model, prompt: Vec<u32>, options: &ReplyOptions) -> (Self, Order) {
         let (sender, notes) = mpsc::channel();
-        let canceller = Canceller { cancelled: Arc::default(), notes: sender };
+        let canceller = Canceller { cancelled: Arc::default(), notes: Notes { sender, waker: Arc::default() } };
         let (listener, mut usage) = (Listener(canceller.notes.clone()), Usage::default());
         usage.prompt_tokens = prompt.len();
         let (options, cancelled) = (options.clone(), canceller.cancelled.clone());
         let listener = Box::new(move |event| listener.tell(event));
         let (notes, tokens, model) = (Some(notes), Vec::new(), model.clone());
-        let reply = Self { notes, canceller, usage, tokens, held: None, chat: None, model };
+        let reply =
+            Self { notes, canceller, usage, tokens, stops: options.stop.clone(), held: None, chat: None, model };
         (reply, Order { prompt, options, shorten: None, cancelled, listener })
     }
 
@@ -131,6 +154,25 @@ impl Reply<'_> {
         &self.tokens
     }
 
+    /// The stop string that ended it, once it has ended with [`Ending::StopString`].
+    pub fn stop_string(&self) -> Option<&str> {
+        let tokenizer = &self.model.tokenizer().0;
+        let shown = self.tokens.iter().filter(|&&token| !tokenizer.is_control(token));
+        let bytes = Vec::from_iter(shown.flat_map(|&token| tokenizer.piece(token)).copied());
+        let text = String::from_utf8_lossy(&bytes);
+        let found = self.stops.iter().filter(|stop| !stop.is_empty()).filter_map(|stop| Some((text.find(stop)?, stop)));
+        found.min().map(|(_, stop)| stop.as_str())
+    }
+
+    /// As `next`, for async code: it never waits, and wakes the task when there may be more.
+    pub fn poll_next(&mut self, context: &mut Context) -> Poll<Option<Result<Event, Error>>> {
+        self.canceller.notes.swap_waker(Some(context.waker().clone()));
+        match self.advance(|notes| notes.try_recv().ok()) {
+            None if self.notes.is_some() => Poll::Pending,
+            event => Poll::Ready(event),
+        }
+    }
+
     /// The tokenizer that spells its tokens.
     pub fn tokenizer(&self) -> &Tokenizer {
         self.model.tokenizer()
@@ -146,12 +188,19 @@ impl Iterator for Reply<'_> {
     type Item = Result<Event, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        self.advance(|notes| notes.recv().ok())
+    }
+}
+
+impl Reply<'_> {
+    /// The next event, unless the last has been given or `receive` has no note.
+    fn advance(&mut self, receive: fn(&mpsc::Receiver<Note>) -> Option<Note>) -> Option<Result<Event, Error>> {
         use ingle_engine::Event::{End, Failed, Prompt, Token};
         let event = loop {
             if let Some(text) = self.held.take().filter(|text| !text.is_empty()) {
                 break Ok(Event::Text(text));
             }
-            let event = match self.notes.as_ref()?.recv().ok()? {
+            let event = match receive(self.notes.as_ref()?)? {
                 Note::Engine(event) => *event,
                 Note::Cancelled => break Ok(Event::End(Ending::Cancelled)),
                 Note::Abandoned => break Err(Error::new(ENGINE_STOPPED)),

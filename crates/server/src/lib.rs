@@ -1,1 +1,41 @@
-//! The HTTP server.
+//! The HTTP server. Each API is a thin translation of one request type, the `Job`.
+
+mod access;
+mod body;
+mod error;
+mod generation;
+mod job;
+mod listen;
+mod metrics;
+mod models;
+mod page;
+mod settings;
+mod sse;
+mod state;
+mod status;
+
+use axum::Router;
+
+pub use self::{
+    access::Access,
+    listen::Server,
+    models::{Defaults, Models, Served, Shelf},
+};
+use self::{
+    body::Body,
+    error::{ApiError, Dialect},
+    generation::{Choice, Generation},
+    job::{Input, Job},
+    settings::Settings,
+    state::{AppState, blocking},
+};
+
+/// The routes that need the key, if there is one.
+fn guarded_routes() -> Router<AppState> {
+    Router::new()
+}
+
+/// The routes that never do.
+fn open_routes() -> Router<AppState> {
+    Router::new().merge(page::routes())
+}

@@ -9,6 +9,7 @@ mod devices;
 mod gguf;
 mod measure;
 mod quantize;
+mod serve;
 mod tokenize;
 mod trace;
 
@@ -18,6 +19,8 @@ pub enum Command {
     Chat(chat::Chat),
     /// Continue a text
     Complete(complete::Complete),
+    /// Serve the OpenAI, Anthropic and llama-server APIs, and a chat page
+    Serve(serve::Serve),
     /// Show a text's tokens
     Tokenize(tokenize::Tokenize),
     /// Measure a model's speed
@@ -50,6 +53,7 @@ impl Command {
         match self {
             Self::Chat(command) => command.run(),
             Self::Complete(command) => command.run(),
+            Self::Serve(command) => command.run(),
             Self::Tokenize(command) => command.run(),
             Self::Bench(command) => command.run(),
             Self::Convert(command) => command.run(),

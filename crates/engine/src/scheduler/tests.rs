@@ -89,6 +89,30 @@ fn a_long_prompt_goes_in_chunks_beside_a_decoding_sequence() {
 }
 
 #[test]
+fn a_prompt_keeps_to_the_chunk_only_while_another_sequence_decodes() {
+    let mut bench = Bench::new(256, 64, 4);
+    bench.scheduler.chunk = 5;
+    assert_eq!(bench.add(&[2], 3).add(&[1; 100], 1).drain(), [6, 6, 6, 64, 21]);
+}
+
+#[test]
+fn a_short_prompt_does_not_wait_for_a_long_one_to_end() {
+    let mut bench = Bench::new(256, 32, 4);
+    bench.add(&[1; 200], 1).add(&[2; 10], 1).drain();
+    assert_eq!(bench.heard, [10, 200]);
+}
+
+#[test]
+fn more_copies_of_a_prompt_than_may_run_compute_its_full_pages_once() {
+    let mut bench = Bench::new(1024, 64, 8);
+    bench.scheduler.parallel = 2;
+    (0..5).for_each(|_| _ = bench.add(&counting(161), 163));
+    let sizes = bench.drain();
+    assert_eq!(sizes.iter().sum::<usize>(), 160 + 5 * 3);
+    assert!(sizes[3..].iter().all(|&size| size <= 2), "{sizes:?}");
+}
+
+#[test]
 fn a_later_request_computes_only_what_follows_the_shared_pages() {
     let (mut bench, prompt) = (Bench::new(256, 64, 4), counting(48));
     for (tokens, computed) in [(prompt.clone(), 48), ([&prompt[..40], &[7; 3]].concat(), 11), (prompt.clone(), 8)] {
@@ -148,9 +172,11 @@ proptest! {
         batch in 1..40_usize,
         sequences in 1..12_usize,
         guesses in 0..20_usize,
+        chunk in 1..50_usize,
         requests in vec((0..60_usize, vec(0..2_u32, 1..30), 1..=90_usize, any::<bool>()), 1..10),
     ) {
         let (mut bench, mut rows) = (Bench { guesses, ..Bench::new(90, batch, sequences) }, 0);
+        bench.scheduler.chunk = chunk;
         for (shared, own, length, whole) in requests {
             let sequence = Sequence::new([vec![1; shared], own].concat(), length);
             rows += length.max(sequence.tokens.len()) + 1 - if whole { 1 } else { sequence.tokens.len() };

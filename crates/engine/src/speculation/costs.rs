@@ -23,7 +23,7 @@ pub struct Costs {
 
 /// For a dense model on a CPU, in steps of one token. A second token rides on the reading of the weights, and more
 /// are computed in fours.
-fn curve(tokens: usize) -> f32 {
+pub fn curve(tokens: usize) -> f32 {
     match tokens {
         ..=1 => 1.0,
         2 => 1.08,

@@ -1,0 +1,177 @@
+//! `ingle serve`.
+
+use std::{
+    net::TcpListener,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{anyhow, bail};
+use clap::{ArgAction, builder::RangedU64ValueParser};
+use ingle::{Model, ReplyOptions};
+use ingle_hub::Hub;
+use ingle_server::{Access, Models, Served, Server, Shelf};
+
+use crate::{
+    flags::{ModelName, Running, misuse},
+    generation::Guessing,
+    input::read_file,
+    output::note,
+    sampling::SamplingFlags,
+};
+
+#[derive(clap::Args)]
+#[command(mut_group("ModelName", |group| group.required(false)))]
+#[command(after_help = "With no MODEL, it serves those in the cache, and loads each when a request names it.")]
+pub struct Serve {
+    #[command(flatten)]
+    name: Option<ModelName>,
+    /// What the API calls the model [default: MODEL, without its folder]
+    #[arg(short, long, value_name = "NAME", requires = "ModelName")]
+    alias: Option<String>,
+    /// The address to listen on; 0.0.0.0 opens it to the network
+    #[arg(long, default_value = "127.0.0.1")]
+    host: String,
+    /// The port; 0 takes a free one
+    #[arg(long, default_value_t = 8080)]
+    port: u16,
+    /// Replies that run side by side, all sharing the context; -1 for the default [default: 64] (-np)
+    #[arg(long, alias = "np", value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..=1024))]
+    parallel: Option<i64>,
+    /// Replies that may wait their turn, before requests are answered with 429
+    #[arg(long, value_name = "N", default_value_t = 256)]
+    max_queue: usize,
+    /// With no MODEL: the most that are loaded at once; 0 for no limit
+    #[arg(long, value_name = "N", default_value_t = 4, conflicts_with = "ModelName")]
+    models_max: usize,
+    /// With no MODEL: room for their weights [default: three quarters of the free memory]
+    #[arg(long, value_name = "MB", conflicts_with = "ModelName", value_parser = RangedU64ValueParser::<u64>::new().range(1..1 << 40))]
+    models_memory: Option<u64>,
+    /// Accepted, and not needed: a model serves whatever it can (also --reranking, --metrics, --slots, --jinja)
+    #[arg(long, aliases = ["embedding", "reranking", "rerank", "metrics", "slots", "jinja", "cont-batching", "cb"])]
+    embeddings: bool,
+    #[command(flatten)]
+    running: Running,
+    #[command(flatten)]
+    admitting: Admitting,
+    #[command(flatten)]
+    replying: Replying,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Access (each may be given several times, or as a list with commas)")]
+struct Admitting {
+    /// Refuse requests without this key [default: $LLAMA_API_KEY]
+    #[arg(long, value_name = "KEY", action = ArgAction::Append, value_delimiter = ',')]
+    api_key: Vec<String>,
+    /// The same, for each line of a file
+    #[arg(long, value_name = "FILE", action = ArgAction::Append)]
+    api_key_file: Vec<PathBuf>,
+    /// Let web pages from here call the server, as in https://chat.example; * for all
+    #[arg(long, alias = "cors-origins", value_name = "ORIGIN", action = ArgAction::Append, value_delimiter = ',', value_parser = origin)]
+    allow_origin: Vec<String>,
+    /// Answer to this domain name, as behind a proxy; * for all
+    #[arg(long, value_name = "NAME", action = ArgAction::Append, value_delimiter = ',')]
+    allow_host: Vec<String>,
+}
+
+fn origin(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let is_bare = text.split_once("://").is_some_and(|(_, host)| !host.trim_end_matches('/').contains('/'));
+    let is_origin = is_bare || ["*", "null"].contains(&text);
+    is_origin.then(|| text.into()).ok_or("it must be a scheme and a host, as in http://localhost:3000, or *")
+}
+
+impl Admitting {
+    /// A key that turns out empty, as from an unset variable, must not leave the server open.
+    fn access(self, host: &str) -> anyhow::Result<Access> {
+        let mut keys = self.api_key;
+        if let Ok(listed) = std::env::var("LLAMA_API_KEY")
+            && keys.is_empty()
+        {
+            keys.extend(listed.split(',').map(String::from));
+        }
+        for path in &self.api_key_file {
+            let (text, before) = (read_file(path)?, keys.len());
+            keys.extend(
+                text.lines().map(str::trim).filter(|key| !key.is_empty() && !key.starts_with('#')).map(Into::into),
+            );
+            if keys.len() == before {
+                bail!("{} holds no key. Put one on each line.", path.display());
+            }
+        }
+        let keys = Vec::from_iter(keys.iter().map(|key| key.trim().to_owned()));
+        if keys.iter().any(|key| key.is_empty() || !key.is_ascii()) {
+            return Err(misuse("An API key is empty or not ASCII. Use letters, digits and punctuation."));
+        }
+        Ok(Access { keys, origins: self.allow_origin, hosts: [self.allow_host, vec![host.into()]].concat() })
+    }
+}
+
+/// What a request gets where it is silent.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Generation")]
+struct Replying {
+    /// The most tokens to generate, unless a request says otherwise; -1 for no limit
+    #[arg(short, long, alias = "predict", value_name = "N", default_value_t = -1, allow_negative_numbers = true)]
+    n_predict: i64,
+    #[command(flatten)]
+    guessing: Guessing,
+    #[command(flatten)]
+    sampling: SamplingFlags,
+}
+
+impl Replying {
+    fn defaults(&self, model: &Model) -> anyhow::Result<ReplyOptions> {
+        let mut options = model.reply_options();
+        self.sampling.apply(&mut options.sampling, model.tokenizer())?;
+        (options.max_tokens, options.speculation) = (self.n_predict.try_into().ok(), self.guessing.settings());
+        Ok(options)
+    }
+}
+
+/// A repo's whole name, or a path's last part.
+fn short_name(given: &Path) -> String {
+    let last = given.file_name().filter(|_| given.exists());
+    last.unwrap_or(given.as_os_str()).to_string_lossy().into()
+}
+
+impl Serve {
+    pub fn run(self) -> anyhow::Result<()> {
+        let (host, port) = (self.host.trim_matches(['[', ']']), self.port);
+        let access = self.admitting.access(host)?;
+        let listener = TcpListener::bind((host, port)).map_err(|error| {
+            anyhow!("Cannot listen on {host}, port {port}: {error}. Choose another --host or --port.")
+        })?;
+        let parallel = crate::flags::positive(self.parallel).unwrap_or(64);
+        let path = self.name.as_ref().map(ModelName::locate).transpose()?;
+        let mut options = self.running.options()?;
+        options.parallel = Some(parallel);
+        let (title, models) = match self.name.zip(path) {
+            Some((name, path)) => {
+                let (name, model) = (self.alias.unwrap_or(short_name(name.given())), Model::load_with(path, &options)?);
+                (name.clone(), Models::one(Served { name, defaults: self.replying.defaults(&model)?, model }))
+            }
+            None if options.draft.is_some() || !options.adapters.is_empty() => {
+                return Err(misuse("A draft model or an adapter belongs to one model. Name that model too."));
+            }
+            None => {
+                let hub = Hub::from_env()?;
+                let title = match hub.list()?.len() {
+                    0 => "the cache's models (none yet: fetch one with `ingle pull`)".into(),
+                    count => format!("the cache's models ({count})"),
+                };
+                let defaults =
+                    Box::new(move |model: &Model| self.replying.defaults(model).map_err(|error| error.to_string()));
+                let bytes = self.models_memory.map(|megabytes| megabytes * 1_000_000);
+                let count = if self.models_max == 0 { usize::MAX } else { self.models_max };
+                (title, Models::cached(Shelf { hub, options, defaults, bytes, count }))
+            }
+        };
+        let address = listener.local_addr()?;
+        if !address.ip().is_loopback() && access.keys.is_empty() {
+            note("Anyone who can reach this machine can use the server. Set --api-key to prevent that.");
+        }
+        let server = Server { models, access, parallel, queue: self.max_queue };
+        Ok(server.run(listener, || note(format_args!("Serving {title} at http://{address}")))?)
+    }
+}

@@ -1,0 +1,67 @@
+//! Bounds the prompt tokens in a step while other sequences decode, so that those never pause for long.
+
+use std::time::Duration;
+
+use crate::speculation::curve;
+
+/// A step with prompt tokens aims to take as long as this many without.
+const STEPS: f32 = 4.0;
+/// Prompts advance by at least this many tokens a step, however slow that is.
+const LEAST: usize = 4;
+/// The chunk that is tried first, when nothing says what a prompt's tokens cost at its depth.
+const FIRST: usize = 8;
+
+/// The chunk follows the times that are measured, since a token's cost depends on the model, the device and its depth.
+/// It changes no result.
+pub struct Pace {
+    /// Of a step that decodes one token.
+    seconds: Option<f32>,
+    chunk: usize,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { seconds: None, chunk: FIRST }
+    }
+}
+
+impl Pace {
+    /// The most prompt tokens for the next step, if any sequence decodes in it.
+    pub fn chunk(&self) -> usize {
+        self.chunk
+    }
+
+    /// Learns from a step with these tokens of decoding sequences, and of prompts.
+    pub fn learn(&mut self, decoded: usize, prompted: usize, time: Duration) {
+        let time = time.as_secs_f32().max(1e-9);
+        if decoded == 0 || prompted == 0 {
+            self.chunk = FIRST;
+        }
+        if decoded > 0 && (prompted == 0 || self.seconds.is_none()) {
+            // No single step moves it far, since a process may be held up at any time.
+            let measured = time / curve(decoded + prompted);
+            let seconds = self.seconds.get_or_insert(measured);
+            *seconds += (measured.min(2.0 * *seconds) - *seconds) / 4.0;
+        }
+        if let Some(seconds) = self.seconds.filter(|_| decoded > 0 && prompted > 0) {
+            let usual = seconds * curve(decoded);
+            let fitting = prompted as f32 * (STEPS - 1.0) * usual / (time - usual).max(1e-9);
+            self.chunk = (fitting as usize).clamp(LEAST, (2 * prompted).max(self.chunk));
+        }
+    }
+}
+
+#[test]
+fn a_prompt_whose_tokens_grow_dearer_never_makes_a_step_much_longer() {
+    let (mut pace, usual) = (Pace::default(), Duration::from_millis(10));
+    pace.learn(1, 0, usual);
+    let (mut position, mut steps) = (0, Vec::new());
+    while position < 4000 {
+        let chunk = pace.chunk();
+        let time = usual + Duration::from_micros(500 + position as u64) * chunk as u32;
+        pace.learn(1, chunk, time);
+        position += chunk;
+        steps.push(time.div_duration_f32(usual));
+    }
+    assert!(steps[4..].iter().all(|steps| (3.0..5.0).contains(steps)), "{steps:?}");
+}

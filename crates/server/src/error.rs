@@ -1,0 +1,141 @@
+//! Why a request was refused or failed, and how each API spells that.
+
+use axum::{
+    Json,
+    extract::Request,
+    http::{
+        HeaderValue, StatusCode,
+        header::{CONTENT_LENGTH, RETRY_AFTER},
+    },
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use ingle::ErrorKind;
+use serde_json::{Value, json};
+
+/// The API that a route belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    OpenAi,
+    Anthropic,
+    /// llama-server's own.
+    Native,
+}
+
+impl Dialect {
+    fn of(path: &str) -> Self {
+        match path {
+            _ if path.starts_with("/v1/messages") => Self::Anthropic,
+            _ if path.starts_with("/v1/") => Self::OpenAi,
+            "/chat/completions" | "/responses" | "/models" => Self::OpenAi,
+            _ => Self::Native,
+        }
+    }
+}
+
+/// A handler returns it, and [`render`] gives it the shape of the route's API.
+#[derive(Clone, Debug)]
+pub struct ApiError {
+    pub status: StatusCode,
+    pub message: String,
+    /// The part of the request that is at fault, such as `messages[2].role`.
+    pub field: Option<String>,
+    /// The tokens of a prompt that is too long, and those of the context.
+    overflow: Option<[usize; 2]>,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, message: impl ToString) -> Self {
+        Self { status, message: message.to_string(), field: None, overflow: None }
+    }
+
+    /// A 400. The field's name is put before the message when it is shown.
+    pub fn invalid(field: impl Into<String>, message: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message).at(field)
+    }
+
+    pub fn internal(message: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+    }
+
+    /// Blames `field`, unless the fault is the server's.
+    pub fn at(self, field: impl Into<String>) -> Self {
+        Self { field: self.status.is_client_error().then(|| field.into()), ..self }
+    }
+
+    /// The JSON that stands for it, as a reply's body or as the last event of a stream.
+    pub fn body(&self, dialect: Dialect) -> Value {
+        let message = self.field.as_ref().map_or(self.message.clone(), |field| format!("{field}: {}", self.message));
+        let (status, kind) = (self.status.as_u16(), self.kind(dialect));
+        match dialect {
+            Dialect::Anthropic => json!({"type": "error", "error": {"type": kind, "message": message}}),
+            Dialect::OpenAi => {
+                let code = match status {
+                    401 => Some("invalid_api_key"),
+                    404 if self.field.as_deref() == Some("model") => Some("model_not_found"),
+                    429 => Some("rate_limit_exceeded"),
+                    _ => self.overflow.map(|_| "context_length_exceeded"),
+                };
+                json!({"error": {"message": message, "type": kind, "param": self.field, "code": code}})
+            }
+            Dialect::Native => {
+                let mut error = json!({"code": status, "message": message, "type": kind, "param": self.field});
+                if let Some([tokens, context]) = self.overflow {
+                    (error["n_prompt_tokens"], error["n_ctx"]) = (tokens.into(), context.into());
+                }
+                json!({"error": error})
+            }
+        }
+    }
+
+    fn kind(&self, dialect: Dialect) -> &'static str {
+        match (self.status.as_u16(), dialect) {
+            (400, Dialect::Native) if self.overflow.is_some() => "exceed_context_size_error",
+            (401, _) => "authentication_error",
+            (403, _) => "permission_error",
+            (404, Dialect::Anthropic | Dialect::Native) => "not_found_error",
+            (413, Dialect::Anthropic) => "request_too_large",
+            (429, _) => "rate_limit_error",
+            (501, Dialect::Native) => "not_supported_error",
+            (500.., Dialect::Anthropic) => "api_error",
+            (500.., _) => "server_error",
+            _ => "invalid_request_error",
+        }
+    }
+}
+
+impl From<ingle::Error> for ApiError {
+    fn from(error: ingle::Error) -> Self {
+        let refusal = Self::new(StatusCode::BAD_REQUEST, &error);
+        match error.kind() {
+            ErrorKind::TooLong { tokens, context } => Self { overflow: Some([tokens, context]), ..refusal },
+            ErrorKind::Input | ErrorKind::Setting | ErrorKind::Constraint => refusal,
+            _ => Self::internal(error),
+        }
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let mut response = self.status.into_response();
+        response.extensions_mut().insert(self);
+        response
+    }
+}
+
+/// Middleware that writes each error's body, and logs each request.
+pub async fn render(request: Request, next: Next) -> Response {
+    let (method, path) = (request.method().clone(), request.uri().path().to_owned());
+    let mut response = next.run(request).await;
+    tracing::info!("{method} {path} {}", response.status());
+    let Some(error) = response.extensions_mut().remove::<ApiError>() else { return response };
+    if error.status == StatusCode::INTERNAL_SERVER_ERROR {
+        tracing::warn!("{method} {path} failed. {}", error.message);
+    }
+    let (mut parts, _) = response.into_parts();
+    parts.headers.remove(CONTENT_LENGTH);
+    if error.status == StatusCode::TOO_MANY_REQUESTS {
+        parts.headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+    }
+    (parts, Json(error.body(Dialect::of(&path)))).into_response()
+}

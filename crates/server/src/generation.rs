@@ -1,0 +1,120 @@
+//! A job under way: the events of all its choices.
+
+use std::{
+    collections::VecDeque,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures_util::{Stream, StreamExt};
+use ingle::{Ending, Event, Reply, Scored, Usage};
+
+use crate::{ApiError, AppState, Served, state::Permit};
+
+/// A stream of each choice's index and [`Event`]. A choice's last is [`Event::End`], and an error ends them all.
+/// Dropping it stops the work.
+pub struct Generation {
+    /// The model, and the name to give it in the reply.
+    pub served: Arc<Served>,
+    replies: Vec<Reply<'static>>,
+    /// The choices that have not ended. They take turns.
+    open: VecDeque<usize>,
+    permit: Option<Permit>,
+    state: AppState,
+}
+
+/// One whole reply.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    pub text: String,
+    pub reasoning: String,
+    /// Each tool's name and arguments.
+    pub calls: Vec<(String, String)>,
+    /// The generated tokens and the prompt's, if their log probabilities were asked for.
+    pub scored: Vec<Scored>,
+    pub prompt_scored: Vec<Scored>,
+    pub ending: Ending,
+    pub usage: Usage,
+}
+
+impl Default for Choice {
+    fn default() -> Self {
+        let (text, reasoning, calls, scored, prompt_scored, usage) = Default::default();
+        Self { text, reasoning, calls, scored, prompt_scored, ending: Ending::Cancelled, usage }
+    }
+}
+
+impl Choice {
+    /// Takes in an event.
+    pub fn push(&mut self, event: Event) {
+        match event {
+            Event::Text(text) => self.text += &text,
+            Event::Reasoning(text) => self.reasoning += &text,
+            Event::ToolCall { name, .. } => self.calls.push((name, String::new())),
+            Event::ToolArguments { index, text } => self.calls[index].1 += &text,
+            Event::Token(scored) => self.scored.push(scored),
+            Event::PromptToken(scored) => self.prompt_scored.push(scored),
+            Event::End(ending) => self.ending = ending,
+            _ => {}
+        }
+    }
+}
+
+impl Generation {
+    pub fn new(replies: Vec<Reply<'static>>, served: Arc<Served>, permit: Permit, state: AppState) -> Self {
+        Self { served, open: (0..replies.len()).collect(), replies, permit: Some(permit), state }
+    }
+
+    /// Each choice's reply, for its `usage()`, `tokens()` and `stop_string()` up to its latest event.
+    pub fn replies(&self) -> &[Reply<'static>] {
+        &self.replies
+    }
+
+    /// Waits for every choice.
+    pub async fn whole(&mut self) -> Result<Vec<Choice>, ApiError> {
+        let mut choices = vec![Choice::default(); self.replies.len()];
+        while let Some((index, event)) = self.next().await.transpose()? {
+            choices[index].push(event);
+            choices[index].usage = self.replies[index].usage();
+        }
+        Ok(choices)
+    }
+
+    /// Stops the choices that are left, and gives the job's place in the queue back.
+    fn close(&mut self) {
+        for index in self.open.drain(..) {
+            self.replies[index].canceller().cancel();
+            self.state.metrics.record(self.replies[index].usage());
+        }
+        self.permit = None;
+    }
+}
+
+impl Stream for Generation {
+    type Item = Result<(usize, Event), ApiError>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Self::Item>> {
+        let this = self.get_mut();
+        for _ in 0..this.open.len() {
+            let index = this.open[0];
+            this.open.rotate_left(1);
+            let Poll::Ready(Some(event)) = this.replies[index].poll_next(context) else { continue };
+            if let Ok(Event::End(_)) = event {
+                this.open.pop_back();
+                this.state.metrics.record(this.replies[index].usage());
+            }
+            if event.is_err() || this.open.is_empty() {
+                this.close();
+            }
+            return Poll::Ready(Some(event.map(|event| (index, event)).map_err(ApiError::from)));
+        }
+        if this.open.is_empty() { Poll::Ready(None) } else { Poll::Pending }
+    }
+}
+
+impl Drop for Generation {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

@@ -1,0 +1,137 @@
+//! Puts the routes together, and serves them until a signal comes.
+
+use std::{io, net::TcpListener, sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    extract::DefaultBodyLimit,
+    http::{Method, StatusCode, Uri, header::RETRY_AFTER},
+    middleware::{from_fn, from_fn_with_state},
+    serve::ListenerExt,
+};
+use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
+
+use crate::{
+    Access, ApiError, AppState, Models,
+    access::{self, Guard},
+    body, error, status,
+};
+
+/// How long a connection that has no work may hold up the end.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// A server that is ready to run.
+pub struct Server {
+    /// What it serves.
+    pub models: Models,
+    /// To whom.
+    pub access: Access,
+    /// How many replies of one model run side by side, as in the options that it is loaded with.
+    pub parallel: usize,
+    /// How many more may wait, before a request is answered with 429.
+    pub queue: usize,
+}
+
+impl Server {
+    /// Serves until SIGTERM or Ctrl-C, and then finishes the replies in flight. A second signal cuts those short.
+    /// `ready` is called once signals are heeded.
+    pub fn run(self, listener: TcpListener, ready: impl FnOnce()) -> io::Result<()> {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+        let served = runtime.block_on(self.serve(listener, ready));
+        runtime.shutdown_background();
+        served
+    }
+
+    async fn serve(self, listener: TcpListener, ready: impl FnOnce()) -> io::Result<()> {
+        let guard = Guard { access: self.access, is_loopback: listener.local_addr()?.ip().is_loopback() };
+        let (state, mut signals) = (AppState::new(self.models, self.parallel, self.queue), Signals::new()?);
+        listener.set_nonblocking(true)?;
+        // A token is a small packet, and must not wait for the next.
+        let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| _ = stream.set_nodelay(true));
+        let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+        let serving = axum::serve(listener, router(Arc::new(guard)).with_state(state.clone()));
+        let serving = serving.with_graceful_shutdown(async { _ = stopped.await });
+        ready();
+        let ending = async {
+            signals.next().await;
+            drop(stop);
+            if !state.is_idle() {
+                tracing::warn!("Finishing the replies in flight. Interrupt again to stop at once.");
+            }
+            tokio::select! {
+                () = signals.next() => Err(io::Error::other("Stopped before the replies in flight were finished.")),
+                () = stays_idle(&state) => Ok(()),
+            }
+        };
+        tokio::select! {
+            served = serving.into_future() => served,
+            ended = ending => ended,
+        }
+    }
+}
+
+async fn stays_idle(state: &AppState) {
+    loop {
+        let was_idle = state.is_idle();
+        tokio::time::sleep(GRACE).await;
+        if was_idle && state.is_idle() {
+            return;
+        }
+    }
+}
+
+fn router(guard: Arc<Guard>) -> Router<AppState> {
+    let listed = guard.clone();
+    let origins = AllowOrigin::predicate(move |origin, _| origin.to_str().is_ok_and(|text| listed.lists_origin(text)));
+    let cors = CorsLayer::new()
+        .allow_origin(origins)
+        .allow_methods(AllowMethods::mirror_request())
+        .allow_headers(AllowHeaders::mirror_request())
+        .allow_private_network(true)
+        .expose_headers([RETRY_AFTER]);
+    let missing = async |uri: Uri| {
+        ApiError::new(StatusCode::NOT_FOUND, format!("There is no route {}. See /openapi.json.", uri.path()))
+    };
+    let misused = async |method: Method, uri: Uri| {
+        ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}.", uri.path()))
+    };
+    let guarded = crate::guarded_routes().merge(status::routes()).method_not_allowed_fallback(misused);
+    guarded
+        .layer(from_fn_with_state(guard.clone(), access::check_key))
+        .merge(crate::open_routes().merge(status::health()).method_not_allowed_fallback(misused))
+        .fallback(missing)
+        .layer(DefaultBodyLimit::max(body::MAX_BYTES))
+        .layer(cors)
+        .layer(from_fn_with_state(guard, access::check_source))
+        .layer(from_fn(error::render))
+}
+
+/// SIGTERM and Ctrl-C.
+struct Signals(#[cfg(unix)] [tokio::signal::unix::Signal; 2]);
+
+#[cfg(unix)]
+impl Signals {
+    fn new() -> io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+#[cfg(not(unix))]
+impl Signals {
+    fn new() -> io::Result<Self> {
+        Ok(Self())
+    }
+
+    async fn next(&mut self) {
+        _ = tokio::signal::ctrl_c().await;
+    }
+}

@@ -1,0 +1,74 @@
+//! What every handler shares: the models, the queue and the counters.
+
+use std::{ops::Deref, sync::Arc};
+
+use axum::http::StatusCode;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::{ApiError, Served, metrics::Metrics, models::Models};
+
+/// A place in the queue, until it is dropped.
+pub type Permit = OwnedSemaphorePermit;
+
+#[derive(Clone)]
+pub struct AppState(Arc<Shared>);
+
+pub struct Shared {
+    pub models: Arc<Models>,
+    pub metrics: Metrics,
+    /// How many replies of one model run side by side.
+    pub parallel: usize,
+    /// How many may run or wait.
+    places: usize,
+    queue: Arc<Semaphore>,
+}
+
+impl Deref for AppState {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl AppState {
+    pub fn new(models: Models, parallel: usize, waiting: usize) -> Self {
+        let places = parallel.saturating_add(waiting).min(1 << 24);
+        let (models, queue) = (Arc::new(models), Arc::new(Semaphore::new(places)));
+        Self(Arc::new(Shared { models, metrics: Metrics::default(), parallel, places, queue }))
+    }
+
+    /// The model that a request's `model` means, loaded if need be. It is not unloaded while this is held.
+    pub async fn model(&self, name: Option<&str>) -> Result<Arc<Served>, ApiError> {
+        self.models.get(name.filter(|name| !name.is_empty())).await
+    }
+
+    /// A place in the queue for work that generates nothing, or a 429. Move it into the [`blocking`] closure.
+    pub fn permit(&self) -> Result<Permit, ApiError> {
+        self.permits(1)
+    }
+
+    /// A place for each of a job's choices. A job that is larger than the whole queue gets in when that is empty.
+    pub fn permits(&self, choices: usize) -> Result<Permit, ApiError> {
+        self.queue.clone().try_acquire_many_owned(choices.min(self.places) as u32).map_err(|_| {
+            self.metrics.refused.inc();
+            let message = format!(
+                "The server is busy: at most {} replies may run or wait. Try again shortly, or raise --max-queue.",
+                self.places
+            );
+            ApiError::new(StatusCode::TOO_MANY_REQUESTS, message)
+        })
+    }
+
+    /// Whether no request has a place in the queue.
+    pub fn is_idle(&self) -> bool {
+        self.queue.available_permits() == self.places
+    }
+}
+
+/// Runs slow work where it holds up no stream. A panic in it fails this request alone.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
+}

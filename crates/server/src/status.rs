@@ -1,0 +1,96 @@
+//! The routes that tell how the server is: health, models, slots and metrics.
+
+use axum::{
+    Json, Router,
+    extract::{Path, State},
+    http::{HeaderMap, header::CONTENT_TYPE},
+    response::IntoResponse,
+    routing::get,
+};
+use serde_json::{Value, json};
+
+use crate::{ApiError, AppState, models::find};
+
+pub fn routes() -> Router<AppState> {
+    Router::new()
+        .route("/models", get(models))
+        .route("/v1/models", get(models))
+        .route("/v1/models/{*name}", get(model))
+        .route("/slots", get(slots))
+        .route("/metrics", get(metrics))
+}
+
+/// These need no key.
+pub fn health() -> Router<AppState> {
+    let health = get(async || Json(json!({"status": "ok"})));
+    Router::new().route("/health", health.clone()).route("/v1/health", health)
+}
+
+/// OpenAI and Anthropic share the route, and only Anthropic's clients send this header.
+fn is_anthropic(headers: &HeaderMap) -> bool {
+    headers.contains_key("anthropic-version")
+}
+
+/// When a model was made is not known, for which both APIs take the epoch.
+fn describe(state: &AppState, name: &str, headers: &HeaderMap) -> Value {
+    if is_anthropic(headers) {
+        return json!({"id": name, "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"});
+    }
+    let served = state.models.loaded().into_iter().find(|served| served.name == name);
+    json!({
+        "id": name,
+        "object": "model",
+        "created": 0,
+        "owned_by": "ingle",
+        "status": {"value": if served.is_some() { "loaded" } else { "unloaded" }},
+        "meta": served.map(|served| json!({"n_ctx": served.model.context_size()})),
+    })
+}
+
+async fn models(State(state): State<AppState>, headers: HeaderMap) -> Result<Json<Value>, ApiError> {
+    let names = match state.models.is_single() {
+        true => vec![state.model(None).await?.name.clone()],
+        false => state.models.in_cache().await?.into_iter().map(|model| model.name).collect(),
+    };
+    let data = Vec::from_iter(names.iter().map(|name| describe(&state, name, &headers)));
+    Ok(Json(match is_anthropic(&headers) {
+        true => json!({"data": data, "has_more": false, "first_id": names.first(), "last_id": names.last()}),
+        false => json!({"object": "list", "data": data}),
+    }))
+}
+
+async fn model(
+    State(state): State<AppState>,
+    name: Result<Path<String>, axum::extract::rejection::PathRejection>,
+    headers: HeaderMap,
+) -> Result<Json<Value>, ApiError> {
+    let Path(name) = name.map_err(|error| ApiError::invalid("model", error.body_text()))?;
+    let name = match state.models.is_single() {
+        true => state.model(None).await?.name.clone(),
+        false => find(state.models.in_cache().await?, Some(&name))?.name,
+    };
+    Ok(Json(describe(&state, &name, &headers)))
+}
+
+/// A slot is one of the `-np` places of a loaded model. It owns no memory, and shows nothing of anyone's text.
+async fn slots(State(state): State<AppState>) -> Json<Vec<Value>> {
+    let mut slots = Vec::new();
+    for served in state.models.loaded() {
+        let running = served.model.activity().running;
+        for usage in (0..state.parallel).map(|place| running.get(place)) {
+            let (id, context) = (slots.len(), served.model.context_size());
+            let mut slot = json!({"id": id, "model": served.name, "n_ctx": context, "is_processing": usage.is_some()});
+            if let Some(usage) = usage {
+                slot["n_prompt_tokens"] = usage.prompt_tokens.into();
+                slot["next_token"] = json!([{"n_decoded": usage.generated_tokens}]);
+            }
+            slots.push(slot);
+        }
+    }
+    Json(slots)
+}
+
+async fn metrics(State(state): State<AppState>) -> impl IntoResponse {
+    let models = Vec::from_iter(state.models.loaded().iter().map(|served| served.model.activity()));
+    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], state.metrics.encode(&models))
+}
