@@ -1,0 +1,52 @@
+// The box for the next message, with its send and stop buttons.
+
+import { byId } from "./dom.js";
+import { composing, fit, submitOnEnter } from "./typing.js";
+
+const DRAFT = "ingle.v1.draft";
+
+const draft = byId("draft", HTMLTextAreaElement);
+const sendButton = byId("send", HTMLButtonElement);
+const stopButton = byId("stop", HTMLButtonElement);
+
+/** Puts the cursor in the box, unless that would raise a keyboard over the page. */
+export function focusComposer() {
+  if (!matchMedia("(pointer: coarse)").matches) draft.focus();
+}
+
+/** @param {boolean} replying */
+export function showComposer(replying) {
+  if (document.activeElement === (replying ? sendButton : stopButton)) focusComposer();
+  sendButton.hidden = replying;
+  stopButton.hidden = !replying;
+}
+
+/** Carries unsent text over a reload. */
+function keepDraft() {
+  try {
+    draft.value ||= sessionStorage.getItem(DRAFT) ?? "";
+    addEventListener("pagehide", () => sessionStorage.setItem(DRAFT, draft.value));
+  } catch {
+    // The browser blocks storage, which the history reports.
+  }
+}
+
+/** @param {{ send: (text: string) => void, stop: () => void }} actions */
+export function startComposer({ send, stop }) {
+  keepDraft();
+  fit(draft);
+  submitOnEnter(draft);
+  byId("composer", HTMLFormElement).addEventListener("submit", (event) => {
+    event.preventDefault();
+    if (sendButton.hidden || !draft.value.trim()) return;
+    send(draft.value);
+    draft.value = "";
+    fit(draft);
+  });
+  // Stop takes the place of Send, so the second half of a double click lands on it.
+  stopButton.addEventListener("click", (event) => event.detail > 1 || stop());
+  addEventListener("keydown", (event) => {
+    const taken = event.defaultPrevented || document.querySelector("dialog[open], :popover-open");
+    if (event.key === "Escape" && !composing(event) && !taken) stop();
+  });
+}
