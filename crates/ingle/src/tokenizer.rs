@@ -46,6 +46,11 @@ impl Tokenizer {
         self.0.bos()
     }
 
+    /// Whether a model ends its turn or its text with this token.
+    pub fn ends_generation(&self, token: u32) -> bool {
+        self.0.ends_generation(token)
+    }
+
     /// The bytes of one token, which need not be whole characters.
     pub fn piece(&self, token: u32) -> &[u8] {
         self.0.piece(token)

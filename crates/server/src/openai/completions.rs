@@ -1,0 +1,185 @@
+//! `/v1/completions`.
+
+use std::mem::take;
+
+use axum::{extract::State, response::Response};
+use ingle::{Ending, Event, Scored, Tokenizer};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::{
+    choices::{Envelope, Form, finish_reason},
+    refuse,
+    steering::{self, Layout},
+};
+use crate::{ApiError, AppState, Body, Choice, Input, Job, blocking};
+
+/// What the specification gives a request that does not say.
+const DEFAULT_MAX_TOKENS: i64 = 16;
+
+#[derive(Deserialize)]
+struct Request {
+    prompt: Prompt,
+    echo: Option<bool>,
+    logprobs: Option<usize>,
+    best_of: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a string, a list of tokens, or a list of either")]
+enum Prompt {
+    Text(String),
+    Texts(Vec<String>),
+    Tokens(Vec<u32>),
+    TokenLists(Vec<Vec<u32>>),
+}
+
+pub async fn create(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
+    refuse(&body, &[("suffix", "Use /infill to write between two texts.")])?;
+    let (request, envelope): (Request, Envelope) = (body.read()?, body.read()?);
+    let (n, echo) = (envelope.n(), request.echo == Some(true));
+    if request.best_of.is_some_and(|count| count > n) {
+        return Err(ApiError::invalid(
+            "best_of",
+            "It may not exceed n. Ask for logprobs, and choose among the replies.",
+        ));
+    }
+    let mut settings = steering::settings(&body, Layout::Chat)?;
+    settings.max_tokens.get_or_insert(DEFAULT_MAX_TOKENS);
+    (settings.logprobs, settings.prompt_logprobs) = (request.logprobs, request.logprobs.filter(|_| echo));
+    let inputs = match request.prompt {
+        Prompt::Text(text) => vec![Input::Text(text)],
+        Prompt::Texts(texts) => texts.into_iter().map(Input::Text).collect(),
+        Prompt::Tokens(tokens) => vec![Input::Tokens(tokens)],
+        Prompt::TokenLists(lists) => lists.into_iter().map(Input::Tokens).collect(),
+    };
+    let job = Job { model: envelope.model.clone(), inputs: inputs.clone(), n, settings, input_field: "prompt" };
+    let generation = state.start(job).await?;
+    let tokenizer = generation.served.model.tokenizer().clone();
+    let form = move |input| Completion::new(input, echo, request.logprobs.is_some(), &tokenizer);
+    let forms = blocking(move || Ok(inputs.into_iter().flat_map(|input| vec![form(input); n]).collect())).await?;
+    envelope.answer(generation, forms).await
+}
+
+/// The text and the tokens of a choice that have not been sent yet.
+#[derive(Clone)]
+struct Completion {
+    text: String,
+    scores: Option<Scores>,
+}
+
+impl Completion {
+    fn new(input: Input, echo: bool, is_scored: bool, tokenizer: &Tokenizer) -> Self {
+        let (prompt, tokens) = match input {
+            Input::Text(text) if is_scored && echo => (text.clone(), tokenizer.encode(&text, true, true)),
+            Input::Text(text) => (text, Vec::new()),
+            Input::Tokens(tokens) => (tokenizer.decode(&tokens), tokens),
+            Input::Chat(_) => Default::default(),
+        };
+        let scores = is_scored.then(|| Scores::new(&prompt, echo.then_some(&tokens[..]), tokenizer));
+        Self { text: if echo { prompt } else { String::new() }, scores }
+    }
+
+    fn take(&mut self, ending: Option<Ending>) -> Value {
+        let logprobs = self.scores.as_mut().map(|scores| take(&mut scores.columns));
+        json!({"text": take(&mut self.text), "logprobs": logprobs, "finish_reason": ending.map(finish_reason)})
+    }
+}
+
+impl Form for Completion {
+    const ID_PREFIX: &str = "cmpl-";
+    const OBJECT: &str = "text_completion";
+    const CHUNK_OBJECT: &str = "text_completion";
+
+    fn opening(&self) -> Option<Value> {
+        None
+    }
+
+    fn chunk(&mut self, event: Event) -> Option<Value> {
+        match event {
+            Event::Text(text) => {
+                self.text += &text;
+                Some(self.take(None))
+            }
+            Event::End(ending) => Some(self.take(Some(ending))),
+            Event::PromptToken(scored) | Event::Token(scored) => {
+                self.scores.as_mut()?.push(&scored);
+                None
+            }
+            _ => None,
+        }
+    }
+
+    fn whole(mut self, choice: Choice) -> Value {
+        self.text += &choice.text;
+        if let Some(scores) = &mut self.scores {
+            choice.prompt_scored.iter().chain(&choice.scored).for_each(|scored| scores.push(scored));
+        }
+        self.take(Some(choice.ending))
+    }
+}
+
+/// Every token has a row, even one that ends the text, because evaluation harnesses find theirs by counting.
+#[derive(Clone, Default, Serialize)]
+struct Columns {
+    tokens: Vec<String>,
+    token_logprobs: Vec<Option<f32>>,
+    top_logprobs: Vec<Option<Map<String, Value>>>,
+    text_offset: Vec<isize>,
+}
+
+#[derive(Clone)]
+struct Scores {
+    tokenizer: Tokenizer,
+    columns: Columns,
+    /// Characters begun so far, from the prompt's start. It is negative within what the tokenizer put before that.
+    position: isize,
+}
+
+impl Scores {
+    fn new(prompt: &str, echoed: Option<&[u32]>, tokenizer: &Tokenizer) -> Self {
+        let spelled: isize = echoed.into_iter().flatten().map(|&token| characters(tokenizer.piece(token))).sum();
+        let position = characters(prompt.as_bytes()) - spelled;
+        let mut scores = Self { tokenizer: tokenizer.clone(), columns: Columns::default(), position };
+        // Nothing predicts the first token.
+        if let Some(first) = echoed.and_then(|tokens| tokens.first().copied().or(tokenizer.bos())) {
+            scores.add(first, None, None);
+        }
+        scores
+    }
+
+    /// The token itself is always among its alternatives.
+    fn push(&mut self, scored: &Scored) {
+        let mut top = Map::new();
+        for &(token, logprob) in scored.top.iter().chain([&(scored.token, scored.logprob)]) {
+            top.entry(self.name(token)).or_insert(logprob.into());
+        }
+        self.add(scored.token, Some(scored.logprob), Some(top));
+    }
+
+    fn add(&mut self, token: u32, logprob: Option<f32>, top: Option<Map<String, Value>>) {
+        let piece = self.tokenizer.piece(token);
+        let start = self.position - isize::from(piece.first().is_some_and(continues_character));
+        self.position += characters(piece);
+        self.columns.text_offset.push(start.max(0));
+        self.columns.tokens.push(self.name(token));
+        self.columns.token_logprobs.push(logprob);
+        self.columns.top_logprobs.push(top);
+    }
+
+    /// Names are keys, so parts of characters may not all become U+FFFD.
+    fn name(&self, token: u32) -> String {
+        let piece = self.tokenizer.piece(token);
+        let escaped = || piece.iter().fold("bytes:".to_owned(), |name, byte| name + &format!("\\x{byte:02x}"));
+        str::from_utf8(piece).map_or_else(|_| escaped(), Into::into)
+    }
+}
+
+fn continues_character(byte: &u8) -> bool {
+    byte & 0xC0 == 0x80
+}
+
+/// How many characters begin in `bytes`.
+fn characters(bytes: &[u8]) -> isize {
+    bytes.iter().filter(|byte| !continues_character(byte)).count() as isize
+}

@@ -1,0 +1,58 @@
+//! OpenAI's routes that generate: chat completions, text completions and responses.
+
+mod chat;
+mod choices;
+mod completions;
+mod logprobs;
+mod messages;
+mod responses;
+mod steering;
+mod usage;
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    time::SystemTime,
+};
+
+use axum::{Router, routing::post};
+use serde_json::Value;
+
+pub use self::{messages::conversation, usage::timings};
+use crate::{ApiError, AppState, Body};
+
+pub fn routes() -> Router<AppState> {
+    // `/completions` is not here, because llama-server gives that path to its own API.
+    Router::new()
+        .route("/v1/chat/completions", post(chat::create))
+        .route("/chat/completions", post(chat::create))
+        .route("/v1/completions", post(completions::create))
+        .route("/v1/responses", post(responses::create))
+        .route("/responses", post(responses::create))
+}
+
+/// Fields that no route can honour, each with the reason.
+const UNSUPPORTED: [(&str, &str); 2] = [
+    ("moderation", "This server moderates nothing."),
+    ("lora", "Adapters are chosen when the server starts, with --lora."),
+];
+
+/// Refuses a request that asks for something with one of these fields. Any other unknown field is ignored.
+fn refuse(body: &Body, unsupported: &[(&str, &str)]) -> Result<(), ApiError> {
+    let asks = |value: &Value| match value {
+        Value::Null | Value::Bool(false) => false,
+        Value::String(text) => !text.is_empty(),
+        Value::Array(entries) => !entries.is_empty(),
+        _ => true,
+    };
+    let found = unsupported.iter().chain(&UNSUPPORTED).find(|(field, _)| asks(&body.0[field]));
+    found.map_or(Ok(()), |&(field, reason)| Err(ApiError::invalid(field, format!("It is not supported. {reason}"))))
+}
+
+fn new_id(prefix: &str) -> String {
+    let random = RandomState::new();
+    format!("{prefix}{:016x}{:016x}", random.hash_one(0), random.hash_one(1))
+}
+
+fn unix_seconds() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+}
