@@ -8,8 +8,9 @@ use std::{
 use ingle_text::Tokenizer;
 
 use crate::{
-    Activity, Capacity, Compiled, Ending, Event, Request, Usage,
+    Activity, Capacity, Compiled, EmbedRequest, Ending, Event, Request, Usage,
     choice::Choices,
+    embedder::Embedder,
     generation::{Generation, Seat},
     pace::Pace,
     runner::Runner,
@@ -23,6 +24,7 @@ pub struct Engine {
     choices: Choices,
     means: Means,
     pace: Pace,
+    embedder: Embedder,
     generations: BTreeMap<u64, Generation>,
     submitted: u64,
 }
@@ -38,6 +40,7 @@ impl Engine {
             choices,
             means,
             pace: Pace::default(),
+            embedder: Embedder::default(),
             generations: BTreeMap::new(),
             submitted: 0,
         }
@@ -75,9 +78,14 @@ impl Engine {
         self.generations.insert(self.submitted, generation);
     }
 
+    /// Queues passages to embed. Their steps take turns with those of replies.
+    pub fn embed(&mut self, request: EmbedRequest) {
+        self.embedder.add(request);
+    }
+
     /// Whether every request has ended.
     pub fn is_idle(&self) -> bool {
-        self.generations.is_empty()
+        self.generations.is_empty() && self.embedder.is_idle()
     }
 
     /// Runs one step, if there is anything to run.
@@ -88,12 +96,18 @@ impl Engine {
             }
         }
         self.settle();
-        if self.is_idle() {
+        let (Runner { model, scheduler, .. }, is_alone) = (&mut self.runner, self.generations.is_empty());
+        self.embedder.step(&mut *model.program, &mut scheduler.table, self.capacity.limits(), is_alone);
+        if is_alone {
             return;
         }
         self.guess();
         self.runner.scheduler.chunk = self.pace.chunk();
         self.runner.plan();
+        if self.runner.plan.step.tokens().is_empty() {
+            // The embedder has the pages that are needed.
+            return;
+        }
         let Self { runner, generations, choices, means, pace, .. } = self;
         for sequence in runner.scheduler.running() {
             owner(generations, &sequence.owner).output.usage.drafted_tokens += sequence.guess.len();
@@ -108,7 +122,10 @@ impl Engine {
                 means.costs.learn(step.tokens().len(), time);
             }
             Ok(_) => {}
-            Err(error) => generations.values_mut().for_each(|generation| generation.outcome = Some(Err(error.clone()))),
+            Err(error) => {
+                self.embedder.fail(&error);
+                generations.values_mut().for_each(|generation| generation.outcome = Some(Err(error.clone())));
+            }
         }
         self.settle();
     }

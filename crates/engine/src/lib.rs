@@ -2,6 +2,7 @@
 
 mod beams;
 mod choice;
+mod embedder;
 mod engine;
 mod error;
 mod events;
@@ -20,6 +21,7 @@ mod stops;
 mod text;
 
 pub use beams::Beams;
+pub use embedder::{EmbedRequest, Passage, Pooling};
 pub use engine::Engine;
 pub use error::Error;
 pub use events::{Activity, Ending, Event, Usage};

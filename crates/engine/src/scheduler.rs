@@ -122,7 +122,8 @@ pub struct Scheduler<T> {
     /// The most prompt tokens in a step in which some sequence decodes.
     pub chunk: usize,
     capacity: Capacity,
-    table: PageTable,
+    /// Pages may be borrowed from it between steps, until [`Self::clear`].
+    pub table: PageTable,
     /// Oldest first. Each has pages for all its tokens once a step is planned.
     running: Vec<Sequence<T>>,
     waiting: VecDeque<Sequence<T>>,

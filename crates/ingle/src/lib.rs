@@ -10,6 +10,7 @@
 mod chat;
 mod constraint;
 mod conversation;
+mod embed;
 mod error;
 mod identity;
 mod locate;
@@ -21,8 +22,9 @@ mod trace;
 
 pub use chat::Chat;
 pub use constraint::Constraint;
+pub use embed::{EmbedInput, EmbedOptions, Normalization, Vectors};
 pub use error::{Error, ErrorKind};
-pub use ingle_engine::{Activity, Beams, Ending, PromptCache, Sampling, Scored, Speculation, Stage, Usage};
+pub use ingle_engine::{Activity, Beams, Ending, Pooling, PromptCache, Sampling, Scored, Speculation, Stage, Usage};
 pub use ingle_text::{Conversation, Message, Tool, ToolCall, ToolChoice};
 pub use locate::{Progress, locate, locate_original, pull};
 pub use model::Model;

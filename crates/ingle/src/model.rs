@@ -7,14 +7,15 @@ use std::{
 };
 
 use ingle_cpu::Cpu;
-use ingle_engine::{Activity, Capacity, Compiled, Engine, Request, Sampling, SavedPrompt};
+use ingle_engine::{Activity, Compiled, Engine, Request, Sampling, SavedPrompt};
 use ingle_grammar::{Matcher, Vocabulary};
 use ingle_graph::{Backend, CacheTypes, Graph};
 use ingle_models::{Adapter, Source};
 use ingle_text::ChatTemplate;
 
 use crate::{
-    Chat, Constraint, Error, LoadOptions, Reply, ReplyOptions, Tokenizer,
+    Chat, Constraint, Error, ErrorKind, LoadOptions, Reply, ReplyOptions, Tokenizer,
+    embed::Shape,
     identity::{Fingerprint, check_draft},
     locate,
     reply::Order,
@@ -29,6 +30,9 @@ const SEQUENCES: usize = 64;
 const MAX_SEQUENCES: usize = 1024;
 pub const ENGINE_STOPPED: &str = "The model's thread has stopped. Load the model again.";
 
+/// Hands a request to the engine, on its thread.
+type Task = Box<dyn FnOnce(&mut Engine) + Send>;
+
 /// A model in memory. Clones share it, and it is unloaded when the last clone, chat and reply are gone.
 #[derive(Clone)]
 pub struct Model(pub(crate) Arc<Loaded>);
@@ -38,13 +42,14 @@ pub(crate) struct Loaded {
     /// A faulty template stops chats, but not completions.
     pub template: Result<ChatTemplate, String>,
     pub context: usize,
+    pub shape: Shape,
     vocabulary: usize,
     sampling: Sampling,
     fingerprint: Fingerprint,
     /// Built for the first constraint.
     spellings: OnceLock<Vocabulary>,
     activity: Arc<Mutex<Activity>>,
-    engine: Option<(mpsc::Sender<Request>, JoinHandle<()>)>,
+    engine: Option<(mpsc::Sender<Task>, JoinHandle<()>)>,
 }
 
 impl Model {
@@ -69,23 +74,25 @@ impl Model {
         let template = template.map(|template| template.unwrap_or_else(ChatTemplate::chatml));
         let template = template.map_err(|error| format!("{}: {error}", source.path.display()));
 
-        let context = within("context size", options.context.unwrap_or(model.context), MAX_CONTEXT)?;
-        let batch = within("batch size", options.batch.unwrap_or(512), MAX_BATCH)?.min(context);
+        let shape = Shape::new(&source, &model, options)?;
+        let context = within("context size", shape.context, MAX_CONTEXT)?;
+        let batch = within("batch size", options.batch.unwrap_or(512), MAX_BATCH)?;
         if context > model.context {
-            tracing::warn!("The model was trained on {} tokens, and may ramble past that many.", model.context);
+            tracing::warn!("The model was trained on {} tokens, and may do badly past that many.", model.context);
         }
         tracing::info!("Running {} on {} with {} threads.", source.path.display(), cpu.isa().name(), cpu.threads());
         let parallel = within("number of parallel replies", options.parallel.unwrap_or(SEQUENCES), MAX_SEQUENCES)?;
-        let capacity = Capacity { context, batch, sequences: parallel.max(SEQUENCES) };
+        let capacity = shape.capacity(batch, parallel.max(SEQUENCES));
         let types = CacheTypes { keys: options.cache_keys.format(), values: options.cache_values.format() };
         let graph = model.graph.with_cache(types).map_err(Error::new)?;
         let fingerprint = Fingerprint::new(&source, &options.adapters, &graph, types)?;
         let compile = |graph: Graph| {
             let vocabulary = graph.width(graph.output);
-            let program = cpu.compile(&graph.fused(), capacity.limits()).map_err(Error::new)?;
+            let program = cpu.compile(&graph, capacity.limits()).map_err(Error::new)?;
             Ok::<_, Error>(Compiled { program, vocabulary })
         };
-        let mut engine = Engine::new(compile(graph)?, draft.map(compile).transpose()?, tokenizer.0.clone(), capacity);
+        let draft = draft.map(Graph::fused).map(compile).transpose()?;
+        let mut engine = Engine::new(compile(shape.fuse(graph))?, draft, tokenizer.0.clone(), capacity);
         engine.limit_parallel(parallel);
 
         let ((requests, queue), activity) = (mpsc::channel(), Arc::default());
@@ -96,6 +103,7 @@ impl Model {
             tokenizer,
             template,
             context,
+            shape,
             vocabulary,
             sampling: Sampling::recommended(&source.metadata),
             fingerprint,
@@ -108,6 +116,11 @@ impl Model {
     /// The model's tokenizer.
     pub fn tokenizer(&self) -> &Tokenizer {
         &self.0.tokenizer
+    }
+
+    /// The Jinja source of the chat template, unless that is faulty.
+    pub fn chat_template(&self) -> Option<&str> {
+        self.0.template.as_ref().ok().map(ChatTemplate::source)
     }
 
     /// How many tokens the context holds.
@@ -155,6 +168,10 @@ impl Model {
 
     /// Whatever is slow or may be refused happens here, on the caller's thread.
     pub(crate) fn submit(&self, Order { prompt, options, shorten, cancelled, listener }: Order) -> Result<(), Error> {
+        if self.is_encoder() {
+            let message = "This model is an encoder, which can embed or rank texts but not generate. Choose another.";
+            return Err(Error::of_kind(ErrorKind::Input, message));
+        }
         let Loaded { tokenizer, context, vocabulary, fingerprint, spellings, .. } = &*self.0;
         let spellings = || spellings.get_or_init(|| Vocabulary::new(&tokenizer.0, tokenizer.0.len().min(*vocabulary)));
         let matcher = options.constraint.map(|Constraint(constraint)| Matcher::new(&constraint, spellings()));
@@ -176,15 +193,20 @@ impl Model {
             listener,
         };
         request.check(*context, *vocabulary).map_err(Error::new)?;
+        self.send(|engine| engine.submit(request))
+    }
+
+    pub(crate) fn send(&self, task: impl FnOnce(&mut Engine) + Send + 'static) -> Result<(), Error> {
         let (requests, _) = self.0.engine.as_ref().expect("it is there until the model is dropped");
-        requests.send(request).map_err(|_| Error::new(ENGINE_STOPPED))
+        requests.send(Box::new(task)).map_err(|_| Error::new(ENGINE_STOPPED))
     }
 }
 
 fn draft_graph(name: &Path, tokenizer: &Tokenizer) -> Result<Graph, Error> {
     let source = Source::open(&locate(name, &|_| {})?).map_err(Error::new)?;
     check_draft(name, &Tokenizer::of(&source)?, tokenizer)?;
-    Ok(ingle_models::Model::build(&source).map_err(Error::new)?.graph)
+    let model = ingle_models::Model::build(&source).map_err(Error::new)?;
+    model.check_generates(&source).map(|()| model.graph).map_err(Error::new)
 }
 
 fn within(name: &str, value: usize, most: usize) -> Result<usize, Error> {
@@ -193,11 +215,11 @@ fn within(name: &str, value: usize, most: usize) -> Result<usize, Error> {
 }
 
 /// Sleeps while there is nothing to do, and returns when no more can come.
-fn serve(mut engine: Engine, queue: mpsc::Receiver<Request>, activity: &Mutex<Activity>) {
+fn serve(mut engine: Engine, queue: mpsc::Receiver<Task>, activity: &Mutex<Activity>) {
     while let Ok(first) = queue.recv() {
-        engine.submit(first);
+        first(&mut engine);
         while !engine.is_idle() {
-            queue.try_iter().for_each(|request| engine.submit(request));
+            queue.try_iter().for_each(|task| task(&mut engine));
             engine.step();
             *activity.lock().unwrap_or_else(PoisonError::into_inner) = engine.activity();
         }

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use ingle_engine::{Beams, PromptCache, Sampling, Speculation};
+use ingle_engine::{Beams, Pooling, PromptCache, Sampling, Speculation};
 use ingle_quant::Format;
 
 use crate::Constraint;
 
-/// How a model is run. Only its adapters and cache types change its output.
+/// How a model is run. Only its adapters, cache types and pooling change its output.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LoadOptions {
@@ -27,6 +27,8 @@ pub struct LoadOptions {
     pub cache_keys: CacheType,
     /// How its values are stored.
     pub cache_values: CacheType,
+    /// How it embeds. By default, as [`Model::pooling`](crate::Model::pooling) says.
+    pub pooling: Option<Pooling>,
 }
 
 /// How the context is stored. A smaller type takes less memory, and loses some accuracy.

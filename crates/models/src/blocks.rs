@@ -15,7 +15,7 @@ pub struct Embeddings {
 
 impl Embeddings {
     pub fn load(net: &mut Net) -> Result<Self, Fault> {
-        let vocabulary = net.shape("token_embd.weight").and_then(|shape| shape.get(1)).map_or(1, |&rows| rows.max(1));
+        let vocabulary = net.rows("token_embd.weight").unwrap_or(1);
         Ok(Self { table: net.matrix("token_embd", &[net.size("embedding_length")?, vocabulary])?, vocabulary })
     }
 
@@ -24,6 +24,7 @@ impl Embeddings {
     }
 
     pub fn logits(&self, net: &mut Net, input: Value) -> Result<Value, Fault> {
+        net.hidden = Some(input);
         match net.shape("output.weight") {
             Some(_) => net.linear("output", input, self.vocabulary),
             None => Ok(net.matmul(input, self.table, None)),

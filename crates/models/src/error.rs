@@ -24,7 +24,7 @@ pub enum Error {
 pub enum Fault {
     #[error("the architecture \"{name}\" is not supported. These are: {known}.")]
     UnknownArchitecture { name: String, known: String },
-    #[error("{0} is not supported, and the model would give wrong text without it.")]
+    #[error("{0} is not supported, and the model would give wrong results without it.")]
     Unsupported(String),
     #[error("{key} is {value}, but must be {expected}.")]
     BadValue { key: String, value: String, expected: String },
@@ -36,6 +36,12 @@ pub enum Fault {
     TensorType { name: String, kind: String },
     #[error("it holds a vocabulary but no weights, so it can tokenize and nothing else.")]
     NoWeights,
+    #[error("it is an encoder, which embeds or ranks texts and cannot generate any. Use it with `ingle embed`.")]
+    IsEncoder,
+    #[error(
+        "its classifier lacks the pooler, cls.weight, and would give wrong scores. Convert its safetensors with ingle."
+    )]
+    NoPooler,
     #[error("this folder has no {0}. Name a GGUF file, or a folder with config.json and safetensors weights.")]
     NotInFolder(&'static str),
     #[error("the shard {0} is missing. Download it into the same folder as the others.")]

@@ -12,13 +12,22 @@ use crate::{Adapter, Error, Fault, Source, Stored, architectures};
 
 /// The most that any width, count or length in a model's settings may be.
 pub const MAX_SIZE: usize = 1 << 24;
+/// The key for the longest input that an encoder was tuned on, which standard GGUF has no place for.
+pub const INPUT_LENGTH: &str = "ingle.input_length";
 
 /// A model, ready for a back end.
 pub struct Model {
-    /// The forward pass, not yet fused. Its output is the logits.
+    /// The forward pass, not yet fused. Its output is the logits, or an encoder's scores or hidden states.
     pub graph: Graph,
     /// The context length that it was trained for.
     pub context: usize,
+    /// The last hidden state of each wanted token.
+    pub hidden: Value,
+    /// For an encoder, how many positions it has. It takes each input whole, in one step.
+    pub encoder_positions: Option<usize>,
+    /// GGUF's `pooling_type`.
+    pub pooling_type: Option<u32>,
+    vocabulary: usize,
 }
 
 impl Model {
@@ -47,17 +56,32 @@ impl Model {
             unused: source.tensors.iter().map(|tensor| (tensor.weight.name.as_str(), tensor)).collect(),
             scope: String::new(),
             graph: Builder::default(),
+            hidden: None,
         };
+        let vocabulary = net.rows("token_embd.weight").unwrap_or(1);
         let output = (architecture.build)(&mut net)?;
         if let Some(name) = net.unused.keys().min() {
             return Err(Fault::Unsupported(format!("the tensor {name}")));
         }
-        Ok(Self { context: net.size("context_length")?, graph: net.graph.finish(output) })
+        let positions = net.size("context_length")?;
+        Ok(Self {
+            context: net.optional_size(INPUT_LENGTH)?.map_or(positions, |length| length.min(positions)),
+            hidden: net.hidden.expect("every architecture sets it"),
+            encoder_positions: architecture.is_encoder.then_some(positions),
+            pooling_type: net.optional("pooling_type")?,
+            vocabulary,
+            graph: net.graph.finish(output),
+        })
     }
 
     /// How many tokens it knows.
     pub fn vocabulary(&self) -> usize {
-        self.graph.width(self.graph.output)
+        self.vocabulary
+    }
+
+    /// Refuses an encoder, where logits are needed.
+    pub fn check_generates(&self, source: &Source) -> Result<(), Error> {
+        self.encoder_positions.map_or(Ok(()), |_| Err(Fault::IsEncoder.at(&source.path)))
     }
 }
 
@@ -68,6 +92,8 @@ pub struct Net<'a> {
     unused: HashMap<&'a str, &'a Stored>,
     scope: String,
     graph: Builder,
+    /// See [`Model::hidden`].
+    pub hidden: Option<Value>,
 }
 
 impl<'a> Net<'a> {
@@ -112,6 +138,11 @@ impl<'a> Net<'a> {
         self.unused.get(format!("{}{name}", self.scope).as_str()).map(|tensor| &tensor.shape[..])
     }
 
+    /// How many rows such a tensor has.
+    pub fn rows(&self, name: &str) -> Option<usize> {
+        self.shape(name).map(|shape| shape.get(1).map_or(1, |&rows| rows.max(1)))
+    }
+
     fn take(&mut self, name: &str, shape: &[usize]) -> Result<&'a Stored, Fault> {
         let name = format!("{}{name}", self.scope);
         let Some(tensor) = self.unused.remove(name.as_str()) else { return Err(Fault::MissingTensor(name)) };
@@ -144,10 +175,20 @@ impl<'a> Net<'a> {
     }
 
     pub fn rms_norm(&mut self, name: &str, input: Value) -> Result<Value, Fault> {
-        let key = "attention.layer_norm_rms_epsilon";
+        self.normalize(name, input, "attention.layer_norm_rms_epsilon", false)
+    }
+
+    pub fn layer_norm(&mut self, name: &str, input: Value) -> Result<Value, Fault> {
+        let normed = self.normalize(name, input, "attention.layer_norm_epsilon", true)?;
+        let bias = self.vector(&format!("{name}.bias"), self.width(input))?;
+        Ok(self.bias(normed, bias))
+    }
+
+    /// `key` is that of the epsilon.
+    fn normalize(&mut self, name: &str, input: Value, key: &str, centered: bool) -> Result<Value, Fault> {
         let epsilon = self.factor(key)?.ok_or_else(|| self.bad_value(key, "missing or 0", "a positive number"))?;
         let gain = self.vector(&format!("{name}.weight"), self.width(input))?;
-        Ok(self.norm(input, Norm { gain, epsilon, centered: false }))
+        Ok(self.norm(input, Norm { gain, epsilon, centered }))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The HTTP server. Each API is a thin translation of one request type, the `Job`.
 
 mod access;
+mod anthropic;
 mod body;
 mod error;
 mod generation;
@@ -8,11 +9,15 @@ mod job;
 mod listen;
 mod metrics;
 mod models;
+mod native;
+mod openai;
+mod openapi;
 mod page;
 mod settings;
 mod sse;
 mod state;
 mod status;
+mod vectors;
 
 use axum::Router;
 
@@ -32,7 +37,7 @@ use self::{
 
 /// The routes that need the key, if there is one.
 fn guarded_routes() -> Router<AppState> {
-    Router::new()
+    Router::new().merge(openai::routes()).merge(anthropic::routes()).merge(native::routes()).merge(openapi::routes()).merge(vectors::routes())
 }
 
 /// The routes that never do.

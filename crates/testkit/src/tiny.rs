@@ -78,6 +78,37 @@ impl Tiny {
         model
     }
 
+    /// A two-layer BERT of width 64 with 96 positions. With any `labels`, it has a classifier.
+    pub fn encoder(labels: usize) -> Self {
+        const WIDTH: usize = 64;
+        let config = json!({
+            "model_type": "bert", "vocab_size": VOCABULARY, "hidden_size": WIDTH, "intermediate_size": 2 * WIDTH,
+            "num_hidden_layers": LAYERS, "num_attention_heads": 4, "max_position_embeddings": 96,
+            "architectures": [if labels == 0 { "BertModel" } else { "BertForSequenceClassification" }],
+        });
+        let table = |(name, rows)| (format!("embeddings.{name}_embeddings.weight"), vec![rows, WIDTH]);
+        let mut shapes = Vec::from([("word", VOCABULARY), ("position", 96), ("token_type", 2)].map(table));
+        let mut add = |name: &str, shape: &[usize]| {
+            shapes.extend([(format!("{name}.weight"), shape.to_vec()), (format!("{name}.bias"), vec![shape[0]])]);
+        };
+        add("embeddings.LayerNorm", &[WIDTH]);
+        add("pooler.dense", &[WIDTH, WIDTH]);
+        if labels > 0 {
+            add("classifier", &[labels, WIDTH]);
+        }
+        for layer in 0..LAYERS {
+            let mut add = |name: &str, shape: &[usize]| add(&format!("encoder.layer.{layer}.{name}"), shape);
+            for name in ["self.query", "self.key", "self.value", "output.dense"] {
+                add(&format!("attention.{name}"), &[WIDTH, WIDTH]);
+            }
+            add("attention.output.LayerNorm", &[WIDTH]);
+            add("intermediate.dense", &[2 * WIDTH, WIDTH]);
+            add("output.dense", &[WIDTH, 2 * WIDTH]);
+            add("output.LayerNorm", &[WIDTH]);
+        }
+        Self::new(config, shapes)
+    }
+
     /// A Llama that follows each token of `script` with the next, whatever came before it and however it is sampled.
     ///
     /// Only the last token may be a repeat, which makes a loop. A chat's prompt ends in a line feed.

@@ -94,6 +94,13 @@ impl Tokenizer {
         tokens
     }
 
+    /// The tokens of two texts that are read as one input, where only the first is opened. Both stay text.
+    pub fn encode_pair(&self, first: &str, second: &str) -> [Vec<Token>; 2] {
+        let mut rest = self.encode(second, EncodeOptions::default());
+        rest.extend(self.closing);
+        [self.encode(first, EncodeOptions { add_special: true, parse_special: false }), rest]
+    }
+
     /// Appends the tokens of `text`, reading a control token only at the offsets that `control_allowed` accepts.
     pub(crate) fn encode_into(&self, text: &str, control_allowed: impl Fn(usize) -> bool, tokens: &mut Vec<Token>) {
         let mut merger = Merger::default();

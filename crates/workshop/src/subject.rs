@@ -59,6 +59,11 @@ impl Subject {
         Chunks::new(self.tokenizer.encode(text.strip_suffix('\n').unwrap_or(text), AS_TEXT), size, most)
     }
 
+    pub(crate) fn check_length(&self, tokens: usize) -> Result<(), Error> {
+        let exceeded = self.model.encoder_positions.filter(|&positions| tokens > positions);
+        exceeded.map_or(Ok(()), |positions| Err(Error::PastPositions { tokens, positions }))
+    }
+
     pub(crate) fn check_tokens(&self, tokens: &[u32]) -> Result<(), Error> {
         let vocabulary = self.model.vocabulary();
         let unknown = tokens.iter().find(|&&token| token as usize >= vocabulary);
@@ -126,7 +131,9 @@ impl Runner {
         chunks: &Chunks,
         wanted: Range<usize>,
     ) -> Result<Self, Error> {
-        let (mut chunks, batch) = (chunks.clone(), machine.batch.clamp(1, wanted.end));
+        subject.check_length(chunks.size)?;
+        let batch = if subject.model.encoder_positions.is_some() { wanted.end } else { machine.batch };
+        let (mut chunks, batch) = (chunks.clone(), batch.clamp(1, wanted.end));
         if let Some(bos) =
             subject.tokenizer.bos().filter(|bos| subject.tokenizer.encode("", AS_TEXT).first() == Some(bos))
         {

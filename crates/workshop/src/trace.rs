@@ -21,6 +21,7 @@ pub fn trace(
     if !(1..=MAX_TOKENS).contains(&tokens.len()) {
         return Err(Error::TraceLength { tokens: tokens.len(), most: MAX_TOKENS });
     }
+    subject.check_length(tokens.len())?;
     subject.check_tokens(&tokens)?;
     let (graph, mut step) = (&subject.model.graph, Step::default());
     if !graph.values.iter().any(|value| filter.matches(&value.name)) {

@@ -6,6 +6,7 @@ mod chat;
 mod complete;
 mod console;
 mod devices;
+mod embed;
 mod gguf;
 mod measure;
 mod quantize;
@@ -21,6 +22,8 @@ pub enum Command {
     Complete(complete::Complete),
     /// Serve the OpenAI, Anthropic and llama-server APIs, and a chat page
     Serve(serve::Serve),
+    /// Turn texts into vectors, or score pairs of them
+    Embed(embed::Embed),
     /// Show a text's tokens
     Tokenize(tokenize::Tokenize),
     /// Measure a model's speed
@@ -54,6 +57,7 @@ impl Command {
             Self::Chat(command) => command.run(),
             Self::Complete(command) => command.run(),
             Self::Serve(command) => command.run(),
+            Self::Embed(command) => command.run(),
             Self::Tokenize(command) => command.run(),
             Self::Bench(command) => command.run(),
             Self::Convert(command) => command.run(),

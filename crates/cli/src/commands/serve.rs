@@ -11,6 +11,7 @@ use ingle::{Model, ReplyOptions};
 use ingle_hub::Hub;
 use ingle_server::{Access, Models, Served, Server, Shelf};
 
+use super::embed::PoolingFlag;
 use crate::{
     flags::{ModelName, Running, misuse},
     generation::Guessing,
@@ -50,6 +51,8 @@ pub struct Serve {
     #[arg(long, aliases = ["embedding", "reranking", "rerank", "metrics", "slots", "jinja", "cont-batching", "cb"])]
     embeddings: bool,
     #[command(flatten)]
+    pooling: PoolingFlag,
+    #[command(flatten)]
     running: Running,
     #[command(flatten)]
     admitting: Admitting,
@@ -66,7 +69,7 @@ struct Admitting {
     /// The same, for each line of a file
     #[arg(long, value_name = "FILE", action = ArgAction::Append)]
     api_key_file: Vec<PathBuf>,
-    /// Let web pages from here call the server, as in https://chat.example; * for all
+    /// Let web pages from here call the server, as in https://chat.example; localhost for any local port, * for all
     #[arg(long, alias = "cors-origins", value_name = "ORIGIN", action = ArgAction::Append, value_delimiter = ',', value_parser = origin)]
     allow_origin: Vec<String>,
     /// Answer to this domain name, as behind a proxy; * for all
@@ -77,8 +80,8 @@ struct Admitting {
 fn origin(text: &str) -> Result<String, &'static str> {
     let text = text.trim();
     let is_bare = text.split_once("://").is_some_and(|(_, host)| !host.trim_end_matches('/').contains('/'));
-    let is_origin = is_bare || ["*", "null"].contains(&text);
-    is_origin.then(|| text.into()).ok_or("it must be a scheme and a host, as in http://localhost:3000, or *")
+    let is_origin = is_bare || ["*", "localhost", "null"].contains(&text);
+    is_origin.then(|| text.into()).ok_or("it must be a scheme and a host, as in http://localhost:3000, or localhost, or *")
 }
 
 impl Admitting {
@@ -145,7 +148,7 @@ impl Serve {
         let parallel = crate::flags::positive(self.parallel).unwrap_or(64);
         let path = self.name.as_ref().map(ModelName::locate).transpose()?;
         let mut options = self.running.options()?;
-        options.parallel = Some(parallel);
+        (options.parallel, options.pooling) = (Some(parallel), self.pooling.pooling);
         let (title, models) = match self.name.zip(path) {
             Some((name, path)) => {
                 let (name, model) = (self.alias.unwrap_or(short_name(name.given())), Model::load_with(path, &options)?);

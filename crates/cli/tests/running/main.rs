@@ -5,6 +5,7 @@ mod bench;
 mod cache;
 mod chat;
 mod complete;
+mod embed;
 mod sampling;
 mod sandbox;
 mod steering;

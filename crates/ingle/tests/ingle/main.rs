@@ -1,6 +1,7 @@
 //! The library, on tiny models.
 
 mod chat;
+mod embed;
 mod prompt_cache;
 mod replies;
 mod same_bits;

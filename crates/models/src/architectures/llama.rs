@@ -63,6 +63,7 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
         ("intermediate_size", "feed_forward_length"),
         ("num_attention_heads", "attention.head_count"),
     ])?;
+    import.has_head = config.flag("tie_word_embeddings")? != Some(true);
     let heads = config.size("num_attention_heads")?;
     let head_size = config.optional_size("head_dim")?.unwrap_or(config.size("hidden_size")? / heads);
     if !(2..=MAX_HEAD_SIZE).contains(&(head_size as usize)) || !head_size.is_multiple_of(2) {
@@ -90,7 +91,7 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
 pub const TENSORS: &[Rename] = &[
     ("model.embed_tokens", "token_embd", View::Whole),
     ("model.norm", "output_norm", View::Whole),
-    ("lm_head", "output", View::Untied),
+    ("lm_head", "output", View::Head),
     ("model.layers.#.input_layernorm", "blk.#.attn_norm", View::Whole),
     ("model.layers.#.self_attn.q_proj", "blk.#.attn_q", View::Interleaved),
     ("model.layers.#.self_attn.k_proj", "blk.#.attn_k", View::Interleaved),

@@ -1,5 +1,6 @@
 //! The registry of architectures.
 
+mod bert;
 mod granite;
 mod llama;
 
@@ -16,19 +17,22 @@ pub struct Architecture {
     pub name: &'static str,
     /// The values of `model_type` in a `config.json` that it covers.
     model_types: &'static [&'static str],
+    /// Whether each token sees the whole input, so that it cannot generate.
+    pub is_encoder: bool,
     /// The names of its tensors in folders and their adapters, and in GGUF.
     pub tensors: &'static [&'static [Rename]],
     /// Gives a folder's settings their GGUF names.
     pub import: fn(&mut Import) -> Result<(), Fault>,
-    /// Builds the forward pass, and returns the logits.
+    /// Builds the forward pass, and returns the logits, or an encoder's result.
     pub build: fn(&mut Net) -> Result<Value, Fault>,
 }
 
 #[rustfmt::skip]
 static ALL: &[Architecture] = &[
-    Architecture { name: "llama", model_types: &["llama", "mistral", "mixtral"], tensors: &[llama::TENSORS], import: llama::import, build: llama::build },
-    Architecture { name: "granite", model_types: &["granite"], tensors: &[llama::TENSORS, granite::TENSORS], import: granite::import, build: granite::build },
-    Architecture { name: "granitemoe", model_types: &["granitemoe"], tensors: &[llama::TENSORS, granite::TENSORS], import: granite::import, build: granite::build },
+    Architecture { name: "llama", model_types: &["llama", "mistral", "mixtral"], is_encoder: false, tensors: &[llama::TENSORS], import: llama::import, build: llama::build },
+    Architecture { name: "granite", model_types: &["granite"], is_encoder: false, tensors: &[llama::TENSORS, granite::TENSORS], import: granite::import, build: granite::build },
+    Architecture { name: "granitemoe", model_types: &["granitemoe"], is_encoder: false, tensors: &[llama::TENSORS, granite::TENSORS], import: granite::import, build: granite::build },
+    Architecture { name: "bert", model_types: &["bert"], is_encoder: true, tensors: &[bert::TENSORS], import: bert::import, build: bert::build },
 ];
 
 pub fn named(name: &str) -> Result<&'static Architecture, Fault> {

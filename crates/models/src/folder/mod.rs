@@ -4,6 +4,7 @@ mod config;
 mod generation;
 mod names;
 mod safetensors;
+mod sentences;
 
 use std::path::Path;
 
@@ -13,14 +14,17 @@ use ingle_quant::Format;
 pub use names::{Names, Rename, View};
 pub use safetensors::read_file as read_safetensors;
 
-use crate::{Error, Fault, Source, Stored, architectures};
+use crate::{
+    Error, Fault, Source, Stored,
+    architectures::{self, Architecture},
+};
 
 /// What an architecture says about a folder, given its config.
 pub struct Import<'a> {
     pub config: Config<'a>,
-    prefix: &'static str,
-    /// Whether the embeddings are also the output layer.
-    tied: bool,
+    architecture: &'static Architecture,
+    /// Whether the config calls for the tensors of [`View::Head`].
+    pub has_head: bool,
     metadata: Metadata,
     computed: Vec<Stored>,
 }
@@ -34,17 +38,16 @@ impl<'a> Import<'a> {
             let method = quantization.text("quant_method")?.unwrap_or("packed");
             return Err(Fault::Unsupported(format!("{method} quantization")));
         }
-        let (prefix, metadata) = (architecture.name, Metadata::default());
-        let tied = config.flag("tie_word_embeddings")?.unwrap_or(false);
-        let mut import = Self { config, prefix, tied, metadata, computed: Vec::new() };
-        import.metadata.set("general.architecture", prefix);
+        let mut import =
+            Self { config, architecture, has_head: true, metadata: Metadata::default(), computed: Vec::new() };
+        import.metadata.set("general.architecture", architecture.name);
         (architecture.import)(&mut import)?;
         Ok(import)
     }
 
     /// Sets one of the architecture's keys.
     pub fn set(&mut self, key: &str, value: impl Into<Value>) {
-        self.metadata.set(format!("{}.{key}", self.prefix), value);
+        self.metadata.set(format!("{}.{key}", self.architecture.name), value);
     }
 
     /// Copies sizes from the config's keys to the architecture's.
@@ -66,7 +69,10 @@ fn with_import<T>(folder: &Path, then: impl FnOnce(Import) -> Result<T, Error>) 
     } else if !path.exists() {
         return Err(Fault::NotInFolder("config.json").at(folder));
     }
-    then(Import::new(Config(&read_json(&path)?)).map_err(|fault| fault.at(&path))?)
+    let json = read_json(&path)?;
+    let mut import = Import::new(Config(&json)).map_err(|fault| fault.at(&path))?;
+    sentences::import(folder, &mut import)?;
+    then(import)
 }
 
 /// Checks that a folder's `config.json` describes a supported model. The weights need not be there yet.
@@ -75,14 +81,13 @@ pub fn check_config(folder: &Path) -> Result<(), Error> {
 }
 
 pub fn open(folder: &Path) -> Result<Source, Error> {
-    with_import(folder, |Import { tied, mut metadata, computed: mut tensors, .. }| {
+    with_import(folder, |Import { has_head, mut metadata, computed: mut tensors, .. }| {
         generation::add_sampling(folder, &mut metadata)?;
         let names = Names::of(&metadata).map_err(|fault| fault.at(folder))?;
-        tensors.extend(names.rename(safetensors::read(folder)?, tied).map_err(|fault| fault.at(folder))?);
+        tensors.extend(names.rename(safetensors::read(folder)?, has_head).map_err(|fault| fault.at(folder))?);
         // Without this, the embeddings would stand in for an output layer that was lost.
-        let untied = names.table.iter().find(|(.., view)| *view == View::Untied && !tied);
-        match untied.filter(|(_, ours, _)| tensors.iter().all(|tensor| tensor.weight.name != format!("{ours}.weight")))
-        {
+        let mut head = names.table.iter().filter(|(.., view)| *view == View::Head && has_head);
+        match head.find(|(_, ours, _)| tensors.iter().all(|tensor| tensor.weight.name != format!("{ours}.weight"))) {
             Some((theirs, ..)) => Err(Fault::MissingTensor(format!("{theirs}.weight")).at(folder)),
             None => Ok(Source { path: folder.into(), metadata, tensors }),
         }

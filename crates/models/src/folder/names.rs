@@ -12,15 +12,15 @@ pub type Rename = (&'static str, &'static str, View);
 #[derive(Clone, Copy, PartialEq)]
 pub enum View {
     Whole,
-    /// Whole, unless the config ties it to the embeddings. Then it is ignored.
-    Untied,
+    /// Part of the output head, which is ignored if the config does without one, as by tying it to the embeddings.
+    Head,
     /// Within each attention head's rows, the two halves are dealt alternately.
     Interleaved,
     /// The first or second half of each matrix's rows.
     Half(usize),
     /// One matrix of a stack. The name's last number is its place.
     Expert,
-    /// Something that is computed, and that some folders store all the same.
+    /// Something that is computed or unused, and that some folders store all the same.
     Ignored,
 }
 
@@ -46,6 +46,8 @@ pub struct Place {
 /// One model's name table.
 pub struct Names {
     pub table: Vec<Rename>,
+    /// What a model with a head may put before the names of its body.
+    prefix: String,
     head_size: usize,
 }
 
@@ -59,10 +61,11 @@ impl Names {
             None | Some(0) => size("embedding_length")? / size("attention.head_count")?,
             Some(head_size) => head_size,
         };
-        Ok(Self { table: architecture.tensors.concat(), head_size })
+        Ok(Self { table: architecture.tensors.concat(), prefix: key(""), head_size })
     }
 
     pub fn places(&self, module: &str) -> Vec<Place> {
+        let module = module.strip_prefix(&self.prefix).unwrap_or(module);
         let place = |(row, &(theirs, ours, view)): (usize, &Rename)| {
             let numbers = numbers(theirs, module)?;
             let layer = numbers.first().copied();
@@ -83,11 +86,12 @@ impl Names {
     }
 
     /// The result is ordered by layer, then as the table is.
-    pub fn rename(&self, tensors: Vec<Tensor>, tied: bool) -> Result<Vec<Stored>, Fault> {
+    pub fn rename(&self, tensors: Vec<Tensor>, has_head: bool) -> Result<Vec<Stored>, Fault> {
         // Each tensor of the result, as its parts by their place in a stack.
         let mut renamed: BTreeMap<_, BTreeMap<usize, Stored>> = BTreeMap::new();
         for tensor in tensors {
-            let name = tensor.info.name.clone();
+            // Older checkpoints name the parts of a layer norm by their symbols.
+            let name = tensor.info.name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias");
             // A stack of experts may be a bare parameter, with no module of its own.
             let parts = name.rsplit_once('.').filter(|(_, suffix)| matches!(*suffix, "weight" | "bias"));
             let (module, suffix) = parts.unwrap_or((&name, "weight"));
@@ -96,7 +100,7 @@ impl Names {
                 return Err(Fault::Unsupported(format!("the tensor {name}")));
             }
             for Place { name, view, expert, order } in places {
-                if view != View::Ignored && !(view == View::Untied && tied) {
+                if view != View::Ignored && (view != View::Head || has_head) {
                     let mut stored = self.view(tensor.clone().into(), view)?;
                     stored.weight.name = format!("{name}.{suffix}");
                     renamed.entry((order, suffix.to_owned())).or_default().insert(expert, stored);

@@ -47,6 +47,8 @@ pub fn read_file(path: &Path) -> Result<Vec<Tensor>, Error> {
         Ok(Tensor { info: TensorInfo { name, format, shape: info.shape.iter().rev().copied().collect() }, data })
     };
     let mut infos: Vec<_> = metadata.tensors().into_iter().collect();
+    // Older checkpoints store the numbers from 0 up, as integers.
+    infos.retain(|(name, _)| !name.ends_with(".position_ids"));
     infos.sort_by(|left, right| left.0.cmp(&right.0));
     infos.into_iter().map(tensor).collect()
 }

@@ -1,4 +1,5 @@
 //! Tiny models against `transformers`, and with faulty settings.
 
+mod encoders;
 mod logits;
 mod settings;

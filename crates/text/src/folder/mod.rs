@@ -44,6 +44,9 @@ pub fn tokenizer_metadata(folder: &Path, vocab_size: Option<usize>) -> Result<Me
     let mut other_ends = named("eos_token").into_iter().chain(ends).filter(|&end| Some(end) != eos).collect::<Vec<_>>();
     other_ends.dedup();
     let wordpiece = algorithm == Algorithm::WordPiece;
+    if wordpiece && read_settings(&folder.join("sentence_bert_config.json"))?["do_lower_case"] == true {
+        metadata.set(keys::LOWERCASE, true);
+    }
     let roles = [
         (keys::BOS, bos),
         (keys::EOS, eos),

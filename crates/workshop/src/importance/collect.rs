@@ -83,8 +83,9 @@ pub fn collect(
     machine: Machine,
     progress: Progress,
 ) -> Result<(), Error> {
-    let graph = without_logits(&subject.model.graph);
-    let mut taps = taps(if with_output { &subject.model.graph } else { &graph });
+    let whole = &subject.model.graph;
+    let graph = if subject.model.encoder_positions.is_some() { whole.clone() } else { without_logits(whole) };
+    let mut taps = taps(if with_output { whole } else { &graph });
     // Every row is wanted, because the end of the last layer runs on no others.
     let mut runner = Runner::new(subject, &graph, machine, chunks, 0..chunks.size())?;
     for batch in runner.batches() {

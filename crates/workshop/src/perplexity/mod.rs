@@ -154,6 +154,7 @@ pub fn measure(
     write(&saved::header(chunks, subject.model.vocabulary()))?;
 
     let compile = |subject: &Subject| {
+        subject.model.check_generates(&subject.source)?;
         Runner::new(subject, &subject.model.graph.clone().fused(), machine, chunks, scored(chunks.size()))
     };
     let mut runner = compile(subject)?;

@@ -118,7 +118,9 @@ impl Bench {
         }
         let (tests, batch) = (self.tests(), self.device.batch());
         let source = self.source(!tests.is_empty())?;
-        let graph = Model::build(&source)?.graph.with_cache(self.device.cache_types())?.fused();
+        let model = Model::build(&source)?;
+        model.check_generates(&source)?;
+        let graph = model.graph.with_cache(self.device.cache_types())?.fused();
         let Some(sequences) = tests.iter().map(|test| test.sequences).max() else {
             return self.save.map(drop).ok_or_else(|| misuse("There is nothing to measure. Make -p or -n above 0."));
         };

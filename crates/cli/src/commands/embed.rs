@@ -1,0 +1,148 @@
+//! `ingle embed`.
+
+use std::{
+    io::{self, BufWriter, Write},
+    time::Instant,
+};
+
+use clap::ValueEnum;
+use ingle::{EmbedInput, EmbedOptions, Model, Pooling};
+use serde_json::to_string;
+
+use crate::{
+    flags::{ModelName, Running, misuse},
+    input::{Prompt, unescape},
+    output::{Bars, note},
+};
+
+#[derive(clap::Args)]
+pub struct Embed {
+    #[command(flatten)]
+    name: ModelName,
+    #[command(flatten)]
+    prompt: Prompt,
+    #[command(flatten)]
+    pooling: PoolingFlag,
+    /// Scale each vector: -1 not at all, 0 to the range of 16 bits, 1 and up to a p-norm of 1
+    #[arg(long, value_name = "N", default_value = "2", allow_negative_numbers = true, value_parser = clap::value_parser!(i32).range(-1..))]
+    embd_normalize: i32,
+    /// Keep only each vector's first N numbers
+    #[arg(long, value_name = "N")]
+    dimensions: Option<usize>,
+    /// How the vectors are printed
+    #[arg(long, value_name = "FORMAT", default_value = "json", ignore_case = true)]
+    embd_output_format: Output,
+    /// What divides the text into inputs [default: a line break]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    embd_separator: Option<String>,
+    /// With rank pooling, what divides an input into a query and a document
+    #[arg(long, value_name = "TEXT", default_value = "\\t", allow_hyphen_values = true)]
+    cls_separator: String,
+    #[arg(long, aliases = ["no-warmup", "embeddings"], hide = true)]
+    log_disable: bool,
+    #[command(flatten)]
+    running: Running,
+}
+
+#[derive(clap::Args)]
+pub struct PoolingFlag {
+    /// How tokens' vectors become a text's: mean, cls, last, rank or none [default: the model's own]
+    #[arg(long, value_name = "TYPE", value_parser = pooling)]
+    pub pooling: Option<Pooling>,
+}
+
+fn pooling(text: &str) -> Result<Pooling, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "mean" => Ok(Pooling::Mean),
+        "cls" => Ok(Pooling::Cls),
+        "last" => Ok(Pooling::Last),
+        "rank" => Ok(Pooling::Rank),
+        "none" => Ok(Pooling::None),
+        _ => Err("it must be mean, cls, last, rank or none"),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Output {
+    /// As OpenAI's API replies
+    Json,
+    /// The same, with the cosine similarity of each two
+    #[value(name = "json+")]
+    JsonPlus,
+    /// A list of lists
+    Array,
+    /// A line of numbers for each
+    Raw,
+}
+
+impl Embed {
+    pub fn run(self) -> anyhow::Result<()> {
+        let (separator, divider) = (self.embd_separator.as_deref().map(unescape), unescape(&self.cls_separator));
+        if separator.as_deref() == Some("") || divider.is_empty() {
+            return Err(misuse("A separator is empty. Give it some text."));
+        }
+        let text = self.prompt.read(false)?.filter(|text| !text.is_empty());
+        let text = text.ok_or_else(|| misuse("There is no text to embed. Give it with -p, -f or a pipe."))?;
+        let text = text.replace("\r\n", "\n");
+        let texts = text.split_terminator(separator.as_deref().unwrap_or("\n"));
+
+        let mut loading = self.running.options()?;
+        loading.pooling = self.pooling.pooling;
+        let model = Model::load_with(self.name.locate()?, &loading)?;
+        let inputs = texts.map(|text| match text.split_once(&divider) {
+            Some((query, document)) if model.pooling() == Pooling::Rank => EmbedInput::Pair(query, document),
+            _ => EmbedInput::Text(text),
+        });
+        let (inputs, mut options) = (Vec::from_iter(inputs), EmbedOptions::default());
+        (options.dimensions, options.normalization) = (self.dimensions, self.embd_normalize.try_into()?);
+
+        let (start, bar) = (Instant::now(), Bars::default().tokens("Embedding"));
+        let coming = model.vectors(&inputs, &options)?;
+        let tokens = coming.tokens();
+        // The bar takes the inputs to be of one length.
+        let shown = (1..).zip(coming).inspect(|(done, _)| bar((tokens * done / inputs.len()) as u64, tokens as u64));
+        let vectors = shown.map(|(_, vector)| vector).collect::<Result<Vec<_>, _>>()?;
+        let rate = tokens as f64 / start.elapsed().as_secs_f64();
+        drop(bar);
+
+        let width = self.dimensions.unwrap_or(model.embedding_size());
+        self.embd_output_format.print(&Vec::from_iter(vectors.iter().flat_map(|vector| vector.chunks(width))))?;
+        note(format_args!("[{tokens} tokens at {rate:.1}/s]"));
+        Ok(())
+    }
+}
+
+impl Output {
+    fn print(self, vectors: &[&[f32]]) -> anyhow::Result<()> {
+        let mut out = BufWriter::new(io::stdout().lock());
+        match self {
+            Self::Array => writeln!(out, "{}", to_string(vectors)?)?,
+            Self::Raw => {
+                for vector in vectors {
+                    writeln!(out, "{}", Vec::from_iter(vector.iter().map(f32::to_string)).join(" "))?;
+                }
+            }
+            Self::Json | Self::JsonPlus => {
+                write!(out, r#"{{"object":"list","data":["#)?;
+                for (index, vector) in vectors.iter().enumerate() {
+                    let (comma, vector) = (if index == 0 { "" } else { "," }, to_string(vector)?);
+                    write!(out, "{comma}\n{{\"object\":\"embedding\",\"index\":{index},\"embedding\":{vector}}}")?;
+                }
+                write!(out, "\n]")?;
+                if self == Self::JsonPlus {
+                    let row = |left: &&[f32]| Vec::from_iter(vectors.iter().map(|right| cosine(left, right)));
+                    write!(out, r#","cosineSimilarity":{}"#, to_string(&Vec::from_iter(vectors.iter().map(row)))?)?;
+                }
+                writeln!(out, "}}")?;
+            }
+        }
+        Ok(out.flush()?)
+    }
+}
+
+/// It is 0 beside a vector of zeros.
+fn cosine(left: &[f32], right: &[f32]) -> f32 {
+    let dot =
+        |left: &[f32], right: &[f32]| left.iter().zip(right).map(|(&x, &y)| f64::from(x) * f64::from(y)).sum::<f64>();
+    (dot(left, right) / (dot(left, left) * dot(right, right)).sqrt().max(f64::MIN_POSITIVE)) as f32
+}

@@ -1,0 +1,116 @@
+//! Vectors for texts, and scores for pairs of them.
+
+mod shape;
+mod vectors;
+
+use std::sync::{Arc, mpsc};
+
+use ingle_engine::{EmbedRequest, Passage, Pooling};
+pub(crate) use shape::Shape;
+pub use vectors::{EmbedOptions, Normalization, Vectors};
+
+use crate::{Error, ErrorKind, Model};
+
+/// Something to embed or to score.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum EmbedInput<'a> {
+    /// It gets the tokens that the model expects around a text. The name of a control token in it stays text.
+    Text(&'a str),
+    /// They are taken as they are.
+    Tokens(&'a [u32]),
+    /// A query and a document, which are read together.
+    Pair(&'a str, &'a str),
+}
+
+impl Model {
+    /// A vector of length 1 for each text. Each has the same bits as it would have alone.
+    pub fn embed(&self, texts: &[impl AsRef<str>]) -> Result<Vec<Vec<f32>>, Error> {
+        self.check_embeds()?;
+        let inputs: Vec<_> = texts.iter().map(|text| EmbedInput::Text(text.as_ref())).collect();
+        self.vectors(&inputs, &EmbedOptions::default())?.collect()
+    }
+
+    /// How well each document answers `query`, as a reranking model's logit: the higher, the better.
+    pub fn rerank(&self, query: &str, documents: &[impl AsRef<str>]) -> Result<Vec<f32>, Error> {
+        self.check_reranks()?;
+        let inputs: Vec<_> = documents.iter().map(|document| EmbedInput::Pair(query, document.as_ref())).collect();
+        self.vectors(&inputs, &EmbedOptions::default())?.map(|scores| Ok(scores?[0])).collect()
+    }
+
+    /// Starts on `inputs`, with the model's pooling, whichever it is. A faulty input is refused before any is run.
+    pub fn vectors(&self, inputs: &[EmbedInput], options: &EmbedOptions) -> Result<Vectors, Error> {
+        let shape = &self.0.shape;
+        let options = options.checked(shape)?;
+        let numbered = inputs.iter().enumerate().map(|(index, input)| {
+            let passage = self.passage(input);
+            let name = || if inputs.len() == 1 { "The input".into() } else { format!("The input at index {index}") };
+            match shape.fault(&passage.tokens) {
+                Some((kind, fault)) => Err(Error::of_kind(kind, format!("{} {fault}", name()))),
+                None => Ok(passage),
+            }
+        });
+        let passages: Vec<_> = numbered.collect::<Result<_, _>>()?;
+        let ((sender, receiver), cancelled) = (mpsc::channel(), Arc::default());
+        let vectors = Vectors::new(self.clone(), &passages, options, receiver, Arc::clone(&cancelled));
+        let request = EmbedRequest {
+            passages: passages.into(),
+            pooling: shape.pooling,
+            value: shape.value,
+            whole: shape.is_encoder,
+            cancelled,
+            listener: Box::new(move |vector| _ = sender.send(vector)),
+        };
+        self.send(|engine| engine.embed(request)).map(|()| vectors)
+    }
+
+    /// As it was loaded with, or else as its files say, or else [`Pooling::Mean`] for an encoder and
+    /// [`Pooling::Last`] for a model that generates.
+    pub fn pooling(&self) -> Pooling {
+        self.0.shape.pooling
+    }
+
+    /// Numbers in a vector. With [`Pooling::Rank`], they are the scores of the model's labels.
+    pub fn embedding_size(&self) -> usize {
+        self.0.shape.width
+    }
+
+    /// Whether it only embeds or ranks, and cannot generate.
+    pub fn is_encoder(&self) -> bool {
+        self.0.shape.is_encoder
+    }
+
+    /// Says why [`Model::embed`] cannot work with this model, if it cannot.
+    pub fn check_embeds(&self) -> Result<(), Error> {
+        let message = match self.pooling() {
+            Pooling::None => "With pooling \"none\" there is a vector for each token, not each text. Choose another.",
+            Pooling::Rank => "This model ranks texts, and does not embed them. Use an embedding model.",
+            _ => return Ok(()),
+        };
+        Err(Error::of_kind(ErrorKind::Input, message))
+    }
+
+    /// Says why [`Model::rerank`] cannot work with this model, if it cannot.
+    pub fn check_reranks(&self) -> Result<(), Error> {
+        let problem = match (self.pooling(), self.embedding_size()) {
+            (Pooling::Rank, 1) => return Ok(()),
+            (Pooling::Rank, labels) => format!("scores {labels} labels, but ranking needs one score"),
+            _ => "does not rank texts".into(),
+        };
+        Err(Error::of_kind(ErrorKind::Input, format!("This model {problem}. Use a reranking model.")))
+    }
+
+    fn passage(&self, input: &EmbedInput) -> Passage {
+        let (tokenizer, mut second) = (&self.0.tokenizer.0, 0);
+        let tokens = match input {
+            EmbedInput::Text(text) => self.tokenizer().encode(text, true, false),
+            EmbedInput::Tokens(tokens) => tokens.to_vec(),
+            EmbedInput::Pair(query, document) => {
+                let [first, rest] = tokenizer.encode_pair(query, document);
+                second = rest.len();
+                [first, rest].concat()
+            }
+        };
+        Passage { tokens, second }
+    }
+}

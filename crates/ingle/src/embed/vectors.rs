@@ -1,0 +1,152 @@
+//! The vectors of a request as they come, cut and scaled as it asks.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+    mpsc,
+};
+
+use ingle_engine::{Passage, Pooling};
+
+use super::Shape;
+use crate::{Error, ErrorKind, Model, model::ENGINE_STOPPED};
+
+/// What is done to a vector once it is pooled.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct EmbedOptions {
+    /// Keeps only this many of its first numbers, before it is normalized.
+    pub dimensions: Option<usize>,
+    /// It does not apply to [`Pooling::None`] or [`Pooling::Rank`].
+    pub normalization: Normalization,
+}
+
+/// How a vector is scaled. One that is all zeros stays so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Normalization {
+    /// Not at all.
+    None,
+    /// So that its largest magnitude is 32760, which fits 16 bits.
+    Int16,
+    /// So that its p-norm is 1, for this p of 1 or more. The default is 2, the Euclidean length.
+    Norm(u32),
+}
+
+impl Default for Normalization {
+    fn default() -> Self {
+        Self::Norm(2)
+    }
+}
+
+/// From llama.cpp's `--embd-normalize`.
+impl TryFrom<i32> for Normalization {
+    type Error = Error;
+
+    fn try_from(code: i32) -> Result<Self, Error> {
+        match code {
+            ..-1 => Err(refusal(format!("The normalization is {code}, but must be -1 or more."))),
+            -1 => Ok(Self::None),
+            0 => Ok(Self::Int16),
+            1.. => Ok(Self::Norm(code as u32)),
+        }
+    }
+}
+
+impl Normalization {
+    fn apply(self, vector: &mut [f32]) {
+        let magnitudes = || vector.iter().map(|&number| f64::from(number.abs()));
+        let largest = magnitudes().fold(0.0, f64::max);
+        let size = match self {
+            Self::None => return,
+            Self::Int16 => largest / 32760.0,
+            Self::Norm(2) => magnitudes().map(|size| size * size).sum::<f64>().sqrt(),
+            // Relative to the largest, so that no power overflows.
+            Self::Norm(p) => {
+                largest * magnitudes().map(|size| (size / largest).powf(p.into())).sum::<f64>().powf(1.0 / f64::from(p))
+            }
+        };
+        if largest > 0.0 {
+            vector.iter_mut().for_each(|number| *number = (f64::from(*number) / size) as f32);
+        }
+    }
+}
+
+fn refusal(message: String) -> Error {
+    Error::of_kind(ErrorKind::Setting, message)
+}
+
+impl EmbedOptions {
+    /// The options that apply to a model of this shape.
+    pub(super) fn checked(mut self, &Shape { width, pooling, .. }: &Shape) -> Result<Self, Error> {
+        if let Some(count) = self.dimensions.filter(|count| !(1..=width).contains(count)) {
+            return Err(refusal(format!("The number of dimensions is {count}, but must be from 1 to {width}.")));
+        } else if self.normalization == Normalization::Norm(0) {
+            return Err(refusal("The norm's p is 0, but must be 1 or more.".into()));
+        } else if matches!(pooling, Pooling::None | Pooling::Rank) {
+            self.normalization = Normalization::None;
+        }
+        Ok(self)
+    }
+}
+
+/// Gives each input's vector, in order. With [`Pooling::None`], that is those of all its tokens, end to end.
+///
+/// Dropping it cancels the rest.
+pub struct Vectors {
+    model: Model,
+    options: EmbedOptions,
+    tokens: usize,
+    left: usize,
+    receiver: mpsc::Receiver<Result<Vec<f32>, ingle_engine::Error>>,
+    cancelled: Arc<AtomicBool>,
+}
+
+impl Vectors {
+    pub(super) fn new(
+        model: Model,
+        passages: &[Passage],
+        options: EmbedOptions,
+        receiver: mpsc::Receiver<Result<Vec<f32>, ingle_engine::Error>>,
+        cancelled: Arc<AtomicBool>,
+    ) -> Self {
+        let tokens = passages.iter().map(|passage| passage.tokens.len()).sum();
+        Self { model, options, tokens, left: passages.len(), receiver, cancelled }
+    }
+
+    /// How many tokens the inputs have in all.
+    pub fn tokens(&self) -> usize {
+        self.tokens
+    }
+
+    /// A function that cancels the work from any thread. The vectors that are not yet made then give way to an error.
+    pub fn canceller(&self) -> impl Fn() + Send + Sync + use<> {
+        let cancelled = self.cancelled.clone();
+        move || cancelled.store(true, Ordering::Relaxed)
+    }
+
+    fn receive(&self) -> Result<Vec<f32>, Error> {
+        let cause = || if self.cancelled.load(Ordering::Relaxed) { "The work was cancelled." } else { ENGINE_STOPPED };
+        let pooled = self.receiver.recv().map_err(|_| Error::new(cause()))?.map_err(Error::new)?;
+        let width = self.model.embedding_size();
+        let kept = pooled.chunks(width).flat_map(|row| &row[..self.options.dimensions.unwrap_or(width)]);
+        let mut vector: Vec<_> = kept.copied().collect();
+        self.options.normalization.apply(&mut vector);
+        Ok(vector)
+    }
+}
+
+impl Iterator for Vectors {
+    type Item = Result<Vec<f32>, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.left = self.left.checked_sub(1)?;
+        Some(self.receive().inspect_err(|_| self.left = 0))
+    }
+}
+
+impl Drop for Vectors {
+    fn drop(&mut self) {
+        self.cancelled.store(true, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,136 @@
+//! Embedding and reranking.
+
+use std::thread;
+
+use ingle::{EmbedInput, EmbedOptions, LoadOptions, Model, Normalization, Pooling};
+use ingle_testkit::{Format, Tiny};
+use tempfile::TempDir;
+
+use crate::{finish, greedy, load};
+
+fn pooled(tiny: &Tiny, pooling: Pooling, batch: usize, threads: usize) -> (Model, TempDir) {
+    let (folder, mut options) = (tempfile::tempdir().unwrap(), LoadOptions::default());
+    (options.pooling, options.batch, options.threads) = (Some(pooling), Some(batch), Some(threads));
+    (Model::load_with(tiny.write_gguf(folder.path().join("tiny.gguf"), Format::Q8_0), &options).unwrap(), folder)
+}
+
+/// Of 1 to 96 tokens, and alike at the start, as prompts that share pages are.
+fn texts() -> Vec<String> {
+    let letters = || "the quick brown fox jumps over a lazy dog".chars().cycle();
+    [1, 96, 17, 16, 33, 2, 70, 70, 5].iter().map(|&length| letters().take(length).collect()).collect()
+}
+
+fn vector(model: &Model, text: &str, normalization: Normalization, dimensions: Option<usize>) -> Vec<f32> {
+    let mut options = EmbedOptions::default();
+    (options.normalization, options.dimensions) = (normalization, dimensions);
+    model.vectors(&[EmbedInput::Text(text)], &options).unwrap().next().unwrap().unwrap()
+}
+
+#[test]
+fn a_vector_has_the_same_bits_alone_and_in_any_batch() {
+    for tiny in [Tiny::encoder(0), Tiny::dense(64)] {
+        for pooling in [Pooling::Mean, Pooling::Cls, Pooling::Last] {
+            let (model, _folder) = pooled(&tiny, pooling, 512, 1);
+            let alone: Vec<_> = texts().iter().flat_map(|text| model.embed(&[text]).unwrap()).collect();
+            assert_eq!(model.embed(&texts()).unwrap(), alone);
+            let (model, _folder) = pooled(&tiny, pooling, 13, 2);
+            thread::scope(|scope| {
+                (0..3).for_each(|_| _ = scope.spawn(|| assert_eq!(model.embed(&texts()).unwrap(), alone)));
+            });
+        }
+    }
+}
+
+#[test]
+fn each_pooling_is_what_its_name_says_of_the_tokens_vectors() {
+    for tiny in [Tiny::encoder(0), Tiny::encoder(1), Tiny::dense(64)] {
+        let by = |pooling| vector(&pooled(&tiny, pooling, 2, 1).0, "abc", Normalization::None, None);
+        let all = by(Pooling::None);
+        assert_eq!(all.len(), 3 * 64);
+        assert_eq!(by(Pooling::Cls), all[..64]);
+        assert_eq!(by(Pooling::Last), all[128..]);
+        assert_eq!(by(Pooling::Mean), Vec::from_iter((0..64).map(|at| (all[at] + all[64 + at] + all[128 + at]) / 3.0)));
+    }
+}
+
+#[test]
+fn the_default_pooling_follows_the_kind_of_model() {
+    let found = [Tiny::encoder(0), Tiny::encoder(1), Tiny::dense(64)].map(|tiny| load(&tiny, 64).0.pooling());
+    assert_eq!(found, [Pooling::Mean, Pooling::Rank, Pooling::Last]);
+}
+
+#[test]
+fn a_vector_is_cut_and_then_scaled() {
+    let (model, _folder) = load(&Tiny::encoder(0), 64);
+    let plain = vector(&model, "abc", Normalization::None, None);
+    let magnitudes = || plain[..10].iter().map(|number| number.abs());
+    for (normalization, size) in [
+        (Normalization::Int16, magnitudes().fold(0.0, f32::max) / 32760.0),
+        (Normalization::Norm(1), magnitudes().sum()),
+        (Normalization::Norm(2), magnitudes().map(|size| size.powi(2)).sum::<f32>().sqrt()),
+        (Normalization::Norm(3), magnitudes().map(|size| size.powi(3)).sum::<f32>().cbrt()),
+    ] {
+        let found = vector(&model, "abc", normalization, Some(10));
+        assert_eq!(found.len(), 10);
+        assert!(
+            found.iter().zip(&plain).all(|(found, plain)| (found * size - plain).abs() < 1e-5),
+            "{normalization:?}"
+        );
+    }
+}
+
+#[test]
+fn a_pair_is_scored_alike_in_any_batch_and_unlike_its_joined_text() {
+    let (model, _folder) = load(&Tiny::encoder(1), 96);
+    let documents = ["one", "another document", ""];
+    let scores = model.rerank("query", &documents).unwrap();
+    assert_eq!(scores, documents.map(|document| model.rerank("query", &[document]).unwrap()[0]));
+    assert_ne!(scores[..1], vector(&model, "queryone", Normalization::None, None));
+    assert_eq!(scores[2..], vector(&model, "query", Normalization::None, None));
+}
+
+#[test]
+fn replies_and_vectors_share_too_few_pages_unharmed() {
+    let (model, _folder) = load(&Tiny::dense(64), 96);
+    let reply = || finish(&mut model.complete("the quick brown fox jumps", &greedy(60)).unwrap());
+    let (text, vectors) = (reply(), model.embed(&texts()).unwrap());
+    thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| (0..3).for_each(|_| assert_eq!(reply(), text)));
+            scope.spawn(|| assert_eq!(model.embed(&texts()).unwrap(), vectors));
+        }
+    });
+}
+
+#[test]
+fn dropped_work_gives_its_pages_back() {
+    let (model, _folder) = pooled(&Tiny::dense(64), Pooling::Last, 16, 1);
+    let whole_context = "x".repeat(512);
+    let expected = model.embed(&[&whole_context]).unwrap();
+    let mut dropped = model.vectors(&[EmbedInput::Text(&whole_context); 1000], &EmbedOptions::default()).unwrap();
+    dropped.next().unwrap().unwrap();
+    drop(dropped);
+    assert_eq!(model.embed(&[&whole_context]).unwrap(), expected);
+}
+
+#[test]
+fn what_cannot_be_done_is_refused_with_the_cause() {
+    let ((encoder, _folder), (classifier, _other)) = (load(&Tiny::encoder(0), 4096), load(&Tiny::encoder(3), 20));
+    let options = EmbedOptions::default();
+    for (error, expected) in [
+        (encoder.embed(&["a", &"a".repeat(97)]).err(), "index 1 has 97 tokens, but the context holds 96. Split it."),
+        (encoder.embed(&[""]).err(), "The input is empty"),
+        (encoder.vectors(&[EmbedInput::Tokens(&[260])], &options).err(), "the token 260, but the model knows only 260"),
+        (encoder.complete("a", &greedy(1)).err(), "is an encoder"),
+        (encoder.rerank("a", &["b"]).err(), "does not rank"),
+        (classifier.rerank("a", &["b"]).err(), "scores 3 labels"),
+        (classifier.embed(&["a"]).err(), "does not embed"),
+        (
+            classifier.vectors(&[EmbedInput::Pair(&"a".repeat(20), "b")], &options).err(),
+            "21 tokens, but the context holds 20",
+        ),
+    ] {
+        let message = error.expect(expected).to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+}

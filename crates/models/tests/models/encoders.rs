@@ -1,0 +1,104 @@
+//! Encoders against `transformers`, and the settings that sentence-transformers keeps beside them.
+
+use std::fs;
+
+use ingle_cpu::Cpu;
+use ingle_graph::{Backend, Limits, Reference, Step};
+use ingle_models::{Error, Model, Source};
+use ingle_testkit::{Format, Tiny};
+use serde_json::{Value, from_value, json};
+
+#[test]
+fn hidden_states_and_scores_match_transformers() {
+    let fixture: Value = serde_json::from_str(include_str!("../fixtures/encoders.json")).unwrap();
+    let (tokens, cpu) = (from_value::<Vec<u32>>(fixture["tokens"].clone()).unwrap(), Cpu::new(Some(1)).unwrap());
+    for case in fixture["cases"].as_array().unwrap() {
+        let shapes = case["shapes"].as_object().unwrap().clone().into_iter();
+        let tiny = Tiny::new(case["config"].clone(), shapes.map(|(name, shape)| (name, from_value(shape).unwrap())));
+        let [second, stride] = ["second", "stride"].map(|key| case[key].as_u64().unwrap() as usize);
+        let (mut step, scratch) = (Step::default(), tempfile::tempdir().unwrap());
+        step.push(&tokens, 0, &[0, 1, 2, 3, 4], tokens.len());
+        step.mark_second_segment(second);
+
+        for path in [tiny.write_folder(scratch.path()), tiny.write_gguf(scratch.path().join("x.gguf"), Format::F16)] {
+            let graph = Model::build(&Source::open(&path).unwrap()).unwrap().graph.fused();
+            for backend in [&Reference as &dyn Backend, &cpu] {
+                let mut program = backend.compile(&graph, Limits { tokens: 80, outputs: 80 }).unwrap();
+                let found = program.run(&step).unwrap();
+                for (index, expected) in from_value::<Vec<f32>>(case["numbers"].clone()).unwrap().iter().enumerate() {
+                    let found = found[index * stride];
+                    assert!((found - expected).abs() < 0.002, "{}: {found} is not {expected}", case["name"]);
+                }
+            }
+        }
+    }
+}
+
+/// An encoder with these files beside it, and with `modules` after its transformer.
+fn beside(modules: &[&str], files: &[(&str, Value)]) -> Result<Model, Error> {
+    let scratch = tempfile::tempdir().unwrap();
+    let folder = Tiny::encoder(0).write_folder(scratch.path());
+    let module = |name: &&str| json!({"type": format!("sentence_transformers.models.{name}"), "path": name});
+    let modules = Value::from_iter(["Transformer"].iter().chain(modules).map(module));
+    fs::create_dir(folder.join("Pooling")).unwrap();
+    for (name, contents) in files.iter().chain(&[("modules.json", modules)]) {
+        fs::write(folder.join(name), format!("\u{feff}{contents:#}").replace('\n', "\r\n")).unwrap();
+    }
+    Model::build(&Source::open(&folder)?)
+}
+
+#[test]
+fn pooling_is_read_in_its_old_and_new_spelling() {
+    for (settings, code) in [
+        (json!({"pooling_mode_cls_token": false, "pooling_mode_mean_tokens": true}), 1),
+        (json!({"pooling_mode_cls_token": true, "pooling_mode_mean_tokens": false}), 2),
+        (json!({"pooling_mode": "lasttoken"}), 3),
+        (json!({"pooling_mode": ["cls"]}), 2),
+    ] {
+        let model = beside(&["Pooling", "Normalize"], &[("Pooling/config.json", settings)]).unwrap();
+        assert_eq!(model.pooling_type, Some(code));
+    }
+}
+
+#[test]
+fn the_tuned_length_is_the_context_as_far_as_the_positions_go() {
+    for (file, settings, context) in [
+        ("sentence_bert_config.json", json!({"max_seq_length": 40}), 40),
+        ("sentence_bert_config.json", json!({"max_seq_length": 512}), 96),
+        ("tokenizer_config.json", json!({"model_max_length": 50}), 50),
+        ("tokenizer_config.json", json!({"model_max_length": 1e30}), 96),
+    ] {
+        assert_eq!(beside(&[], &[(file, settings)]).unwrap().context, context);
+    }
+}
+
+#[test]
+fn what_would_give_other_vectors_is_refused_by_name() {
+    for (last, settings, expected) in [
+        ("Dense", json!({}), "the module \"sentence_transformers.models.Dense\" is not supported"),
+        ("Normalize", json!({"pooling_mode_max_tokens": true}), "pooling by pooling_mode_max_tokens is not supported"),
+        ("Normalize", json!({"pooling_mode": ["cls", "mean"]}), "pooling by cls with mean is not supported"),
+    ] {
+        let message = beside(&["Pooling", last], &[("Pooling/config.json", settings)]).err().unwrap().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn a_classifier_without_its_pooler_is_refused() {
+    let scratch = tempfile::tempdir().unwrap();
+    let mut source = Source::open(&Tiny::encoder(1).write_folder(scratch.path())).unwrap();
+    source.tensors.retain(|tensor| !["cls.weight", "cls.bias"].contains(&tensor.weight.name.as_str()));
+    let message = Model::build(&source).err().unwrap().to_string();
+    assert!(message.contains("lacks the pooler"), "{message}");
+}
+
+#[test]
+fn norms_may_have_their_older_names() {
+    let (mut tiny, scratch) = (Tiny::encoder(0), tempfile::tempdir().unwrap());
+    tiny.tensor("embeddings.LayerNorm.weight").name = "bert.embeddings.LayerNorm.gamma".into();
+    tiny.tensor("embeddings.LayerNorm.bias").name = "bert.embeddings.LayerNorm.beta".into();
+    let source = Source::open(&tiny.write_folder(scratch.path())).unwrap();
+    let gain = source.tensors.iter().find(|tensor| tensor.weight.name == "token_embd_norm.weight").unwrap();
+    assert_eq!(gain.weight.decode_row(0, 0), tiny.tensor("bert.embeddings.LayerNorm.gamma").values);
+}
