@@ -47,17 +47,24 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
+
+    /// The part of a [`Conversation`](crate::Conversation) that is at fault, such as `tools[1].name`.
+    pub fn field(&self) -> Option<&str> {
+        let ingle_text::Error::Conversation { field, .. } = self.cause.downcast_ref()? else { return None };
+        Some(field)
+    }
 }
 
 fn kind_of(cause: &Cause) -> ErrorKind {
     use ingle_engine::Error as Engine;
+    use ingle_text::Error as Text;
     match (cause.downcast_ref(), cause.downcast_ref()) {
         (Some(&Engine::PromptTooLong { tokens, context }), _) => ErrorKind::TooLong { tokens, context },
         (Some(Engine::EmptyPrompt | Engine::UnknownToken { .. }), _) => ErrorKind::Input,
         (Some(Engine::BadSetting { .. } | Engine::BadCount { .. }), _) => ErrorKind::Setting,
         (Some(Engine::UnknownBias { .. } | Engine::NothingAllowed), _) => ErrorKind::Setting,
         (Some(Engine::Constraint(_)), _) => ErrorKind::Constraint,
-        (_, Some(ingle_text::Error::TemplateRender(_))) => ErrorKind::Input,
+        (_, Some(Text::TemplateRender(_) | Text::Conversation { .. })) => ErrorKind::Input,
         _ if cause.is::<ingle_grammar::Error>() => ErrorKind::Constraint,
         _ => ErrorKind::Other,
     }

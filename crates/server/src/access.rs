@@ -17,7 +17,7 @@ use crate::ApiError;
 pub struct Access {
     /// With any, a request needs one of them.
     pub keys: Vec<String>,
-    /// Web pages that may call it, such as `https://chat.example`. `*` is all.
+    /// Web pages that may call it, such as `https://chat.example`. `localhost` is this machine's, and `*` is all.
     pub origins: Vec<String>,
     /// Names that it may be reached by, beyond addresses and `localhost`. `*` is all.
     pub hosts: Vec<String>,
@@ -54,8 +54,12 @@ impl Guard {
     }
 
     pub fn lists_origin(&self, origin: &str) -> bool {
-        let mut allowed = self.access.origins.iter();
-        allowed.any(|allowed| allowed == "*" || allowed.trim_end_matches('/').eq_ignore_ascii_case(origin))
+        let host = origin.split_once("://").and_then(|(_, authority)| host_name(authority));
+        self.access.origins.iter().any(|allowed| match allowed.as_str() {
+            "*" => true,
+            "localhost" => matches!(host.as_deref(), Some("localhost" | "127.0.0.1" | "::1")),
+            _ => allowed.trim_end_matches('/').eq_ignore_ascii_case(origin),
+        })
     }
 
     fn check_source(&self, method: &Method, headers: &HeaderMap) -> Result<(), String> {

@@ -66,6 +66,10 @@ impl Job {
     }
 
     fn blame(&self, error: ingle::Error) -> ApiError {
+        let part = error.field().and_then(|field| field.split(['[', '.']).next()).filter(|&part| part != "messages");
+        if let Some(part) = part {
+            return ApiError::invalid(part, &error);
+        }
         match error.kind() {
             ErrorKind::Constraint => ApiError::from(error).at(self.settings.constraint_field().unwrap_or("tools")),
             ErrorKind::Setting => error.into(),

@@ -1,6 +1,11 @@
 //! What ends a reply, what is refused, and what is reused.
 
-use ingle::{Ending, Event, LoadOptions, Model, ReplyOptions};
+use std::{
+    sync::{Arc, mpsc},
+    task::{Context, Poll, Wake, Waker},
+};
+
+use ingle::{Ending, ErrorKind, Event, LoadOptions, Model, ReplyOptions};
 use ingle_testkit::{END_OF_TEXT, END_OF_TURN, Format, START_OF_TURN, Tiny};
 
 use crate::{finish, greedy, load, script};
@@ -135,4 +140,38 @@ fn one_weight_that_is_not_a_number_gives_an_error_and_no_text() {
         let message = Model::load(path).unwrap().complete("a", &greedy(4)).unwrap().text().unwrap_err().to_string();
         assert!(message.contains("not a number"), "{tensor}: {message}");
     }
+}
+
+#[test]
+fn a_polled_reply_wakes_its_task_and_names_its_stop_string() {
+    struct Bell(mpsc::Sender<()>);
+    impl Wake for Bell {
+        fn wake(self: Arc<Self>) {
+            _ = self.0.send(());
+        }
+    }
+    let ((model, _folder), mut options) = (load(&Tiny::reciting(&script("abcdea", &[])), 16), greedy(9));
+    options.stop = vec!["x".into(), "ab".into(), "de".into()];
+    let (mut reply, mut text, (bell, rung)) = (model.complete("a", &options).unwrap(), String::new(), mpsc::channel());
+    let waker = Waker::from(Arc::new(Bell(bell)));
+    loop {
+        match reply.poll_next(&mut Context::from_waker(&waker)) {
+            Poll::Pending => rung.recv().unwrap(),
+            Poll::Ready(Some(Ok(Event::Text(more)))) => text += &more,
+            Poll::Ready(Some(last)) => assert_eq!(last.unwrap(), Event::End(Ending::StopString)),
+            Poll::Ready(None) => break,
+        }
+    }
+    assert_eq!((text.as_str(), reply.stop_string()), ("bc", Some("de")));
+}
+
+#[test]
+fn a_refusal_tells_what_is_at_fault() {
+    let ((model, _folder), mut biased) = (load(&Tiny::dense(64), 16), greedy(1));
+    biased.sampling.logit_bias.push((1 << 20, 1.0));
+    let kind = |prompt: &[u32], options| model.complete_tokens(prompt, options).err().map(|error| error.kind());
+    let plain = greedy(1);
+    assert_eq!(kind(&[1; 17], &plain), Some(ErrorKind::TooLong { tokens: 17, context: 16 }));
+    assert_eq!(kind(&[1 << 20], &plain), Some(ErrorKind::Input));
+    assert_eq!(kind(&[1], &biased), Some(ErrorKind::Setting));
 }
