@@ -44,10 +44,10 @@ impl Cursor {
     }
 
     /// The token that must come next because the grammar names it.
-    pub fn forced_token(&self) -> Option<Token> {
+    pub fn forced_token(&mut self) -> Option<Token> {
         match self {
             Self::Gbnf(cursor) => cursor.forced_token(),
-            Self::Guidance(_) => None,
+            Self::Guidance(cursor) => cursor.forced_token(),
         }
     }
 

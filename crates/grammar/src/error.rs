@@ -34,6 +34,14 @@ pub enum Error {
         /// What is wrong with it.
         cause: String,
     },
+    /// A fault in the schema of a tool that is strict.
+    #[error("The strict tool {name:?} is refused. {cause}")]
+    Tool {
+        /// The tool.
+        name: String,
+        /// The fault.
+        cause: Box<Error>,
+    },
     /// A trigger at which the constraint could never start.
     #[error(
         "The trigger {0:?} cannot begin a text that fits the constraint, which must match from the trigger's start"

@@ -1,6 +1,7 @@
 //! Schemas and regular expressions, followed token by token by llguidance.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use ingle_text::Token;
 use llguidance::api::{StopReason, TopLevelGrammar};
@@ -25,27 +26,52 @@ pub fn factory(environment: &TokEnv) -> ParserFactory {
 pub struct Grammar {
     what: &'static str,
     grammar: TopLevelGrammar,
+    markers: &'static [&'static str],
+}
+
+/// A control token that may stand for its name, which is all that llguidance sees of it.
+struct Marker {
+    token: Token,
+    name: &'static str,
+    spelling: Vec<Token>,
 }
 
 impl Grammar {
     /// Takes a first step over plain bytes, so that faults show before there is a model.
     pub fn new(what: &'static str, grammar: TopLevelGrammar) -> Result<Self, Error> {
-        let grammar = Self { what, grammar };
-        match grammar.start(&factory(&ApproximateTokEnv::single_byte_env()))?.mask() {
+        let grammar = Self { what, grammar, markers: &[] };
+        match grammar.start_with(&factory(&ApproximateTokEnv::single_byte_env()))?.mask() {
             Ok(_) => Ok(grammar),
             Err(Error::Stuck) => Err(unusable(what, "no text matches it")),
             Err(error) => Err(error),
         }
     }
 
-    pub fn start(&self, factory: &ParserFactory) -> Result<Cursor, Error> {
+    /// Lets these texts be written as the control tokens that have them as names.
+    pub fn with_markers(self, markers: &'static [&'static str]) -> Self {
+        Self { markers, ..self }
+    }
+
+    pub fn start(&self, vocabulary: &Vocabulary) -> Result<Cursor, Error> {
+        let marker = |&name: &&'static str| {
+            let token = vocabulary.named(name).filter(|&token| vocabulary.text(token).is_empty())?;
+            let spelling = vocabulary.spell(name.as_bytes())?;
+            ((token as usize) < vocabulary.choices()).then_some(Marker { token, name, spelling })
+        };
+        Ok(Cursor {
+            markers: self.markers.iter().filter_map(marker).collect(),
+            ..self.start_with(vocabulary.factory())?
+        })
+    }
+
+    fn start_with(&self, factory: &ParserFactory) -> Result<Cursor, Error> {
         let parser = std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES);
             let thread = thread.spawn_scoped(scope, || factory.create_parser(self.grammar.clone()));
             let parser = thread.map_err(|error| unusable(self.what, error))?.join();
             parser.expect("llguidance catches its panics").map_err(|error| unusable(self.what, format!("{error:#}")))
         })?;
-        Ok(Cursor { what: self.what, matcher: Matcher::new(Ok(parser)) })
+        Ok(Cursor { what: self.what, matcher: Matcher::new(Ok(parser)), markers: Arc::default() })
     }
 }
 
@@ -65,19 +91,28 @@ fn unusable(what: &'static str, error: impl Display) -> Error {
 pub struct Cursor {
     what: &'static str,
     matcher: Matcher,
+    markers: Arc<[Marker]>,
 }
 
 impl Cursor {
     pub fn mask(&mut self) -> Result<SimpleVob, Error> {
-        self.matcher.compute_mask_or_eos().map_err(|error| {
+        let mut mask = self.matcher.compute_mask_or_eos().map_err(|error| {
             let stuck = error.to_string().starts_with(&StopReason::NoExtensionBias.to_string());
             if stuck { Error::Stuck } else { unusable(self.what, error) }
-        })
+        })?;
+        for Marker { token, spelling, .. } in self.markers.iter() {
+            if mask.is_allowed(spelling[0]) && self.matcher.validate_tokens(spelling).ok() == Some(spelling.len()) {
+                mask.allow_token(*token);
+            }
+        }
+        Ok(mask)
     }
 
     /// Moves past `bytes`, which are all of `token` if that is given. Stays, and says so, if they do not fit.
     pub fn advance(&mut self, bytes: &[u8], token: Option<Token>, vocabulary: &Vocabulary) -> Result<bool, Error> {
+        let marker = self.markers.iter().find(|marker| Some(marker.token) == token);
         let tokens = match token {
+            _ if marker.is_some() => marker.map(|marker| marker.spelling.clone()),
             _ if bytes.is_empty() => None,
             Some(token) if vocabulary.text(token) == bytes => Some(vec![token]),
             _ => vocabulary.spell(bytes),
@@ -99,10 +134,23 @@ impl Cursor {
         self.matcher.is_stopped()
     }
 
-    /// Up to `most` of the bytes that must come next.
+    /// The control token whose name must come next.
+    pub fn forced_token(&mut self) -> Option<Token> {
+        let bytes = if self.markers.is_empty() { return None } else { self.all_forced_bytes() };
+        self.markers.iter().find(|marker| bytes.starts_with(marker.name.as_bytes())).map(|marker| marker.token)
+    }
+
+    /// Up to `most` of the bytes that must come next, short of where a control token may stand.
     pub fn forced_bytes(&mut self, most: usize) -> Vec<u8> {
-        let mut bytes = if self.at_boundary() { Vec::new() } else { self.matcher.compute_ff_bytes() };
-        bytes.truncate(most);
+        let mut bytes = self.all_forced_bytes();
+        let may_start = |rest: &[u8]| {
+            self.markers.iter().any(|marker| marker.name.bytes().zip(rest).all(|(byte, &forced)| byte == forced))
+        };
+        bytes.truncate((0..bytes.len().min(most)).find(|&start| may_start(&bytes[start..])).unwrap_or(most));
         bytes
+    }
+
+    fn all_forced_bytes(&mut self) -> Vec<u8> {
+        if self.at_boundary() { Vec::new() } else { self.matcher.compute_ff_bytes() }
     }
 }

@@ -1,8 +1,10 @@
-//! Constraints on generated text: GBNF grammars, JSON Schemas and regular expressions.
+//! Constraints on generated text: GBNF grammars, JSON Schemas, regular expressions and calls of tools.
 //!
 //! A [`Constraint`] is read without a model. A [`Vocabulary`] is built once for each model. A [`Matcher`] joins the two
 //! for one sequence, and says which tokens may come next.
 
+mod branch;
+mod calls;
 mod constraint;
 mod cursor;
 mod error;
@@ -12,9 +14,11 @@ mod matcher;
 mod regex;
 mod schema;
 mod source;
+mod thought;
 mod trigger;
 mod vocabulary;
 
+pub use calls::Calls;
 pub use constraint::Constraint;
 pub use error::Error;
 pub use matcher::Matcher;

@@ -4,10 +4,9 @@ use std::fmt;
 
 use ingle_text::Token;
 
-use crate::constraint::Language;
-use crate::cursor::Cursor;
-use crate::trigger::Watch;
-use crate::{Constraint, Error, Vocabulary, gbnf};
+use crate::branch::Branch;
+use crate::thought::{Phase, Thought};
+use crate::{Constraint, Error, Vocabulary};
 
 /// How far [`Matcher::forced`] looks. A grammar may force text without end.
 const MAX_FORCED_BYTES: usize = 1024;
@@ -16,24 +15,20 @@ const MAX_FORCED_BYTES: usize = 1024;
 #[derive(Clone)]
 pub struct Matcher {
     vocabulary: Vocabulary,
-    cursor: Cursor,
-    /// Present until a lazy constraint starts.
-    watch: Option<Watch>,
+    /// The alternatives that the text still fits.
+    branches: Vec<Branch>,
+    /// Present until thinking is over or can no longer begin, with the branches as they start after it.
+    thought: Option<(Thought, Vec<Branch>)>,
     previous: Option<Token>,
 }
 
 impl Matcher {
     /// Starts at the beginning. Fails if the constraint names a token that the model lacks, or has a useless trigger.
     pub fn new(constraint: &Constraint, vocabulary: &Vocabulary) -> Result<Self, Error> {
-        let cursor = match &constraint.language {
-            Language::Gbnf(program) => Cursor::Gbnf(gbnf::Cursor::new(program, vocabulary)?),
-            Language::Guidance(grammar) => Cursor::Guidance(Box::new(grammar.start(vocabulary.factory())?)),
-        };
-        let watch = match &constraint.triggers[..] {
-            [] => None,
-            triggers => Some(Watch::new(triggers, &cursor, vocabulary)?),
-        };
-        Ok(Self { vocabulary: vocabulary.clone(), cursor, watch, previous: None })
+        let branches = constraint.alternatives.iter().map(|alternative| Branch::new(alternative, vocabulary));
+        let branches = branches.collect::<Result<Vec<_>, _>>()?;
+        let thought = constraint.thinking.map(|tags| (Thought::new(tags), branches.clone()));
+        Ok(Self { vocabulary: vocabulary.clone(), branches, thought, previous: None })
     }
 
     /// Sets the logit of each forbidden token to minus infinity.
@@ -41,17 +36,19 @@ impl Matcher {
     /// Tokens that end generation are allowed where the text may end, and other control tokens where the grammar
     /// names them. Before a trigger, both are.
     pub fn restrict(&mut self, logits: &mut [f32]) -> Result<(), Error> {
-        let mask = match &mut self.watch {
-            Some(watch) => watch.mask(&self.cursor, &self.vocabulary)?,
-            None => {
-                let mut mask = self.cursor.mask(&self.vocabulary)?;
-                mask.disallow_token(self.vocabulary.trie().eos_token());
-                if self.cursor.may_end() {
-                    self.vocabulary.ends().iter().for_each(|&token| mask.allow_token(token));
-                }
-                mask
-            }
+        let is_thinking = self.is_thinking();
+        let Self { vocabulary, branches, thought, .. } = self;
+        let mut mask = match thought {
+            Some((thought, _)) => thought.mask(vocabulary),
+            None => vocabulary.trie().alloc_token_set(),
         };
+        for branch in branches {
+            if !is_thinking {
+                mask.or(&branch.mask(vocabulary)?);
+            } else if branch.is_waiting() {
+                vocabulary.ends().iter().for_each(|&token| mask.allow_token(token));
+            }
+        }
         if mask.is_zero() {
             return Err(Error::Stuck);
         }
@@ -71,21 +68,16 @@ impl Matcher {
 
     /// Moves past `token`. A forbidden token is an error, and changes nothing.
     pub fn accept(&mut self, token: Token) -> Result<(), Error> {
-        let Self { vocabulary, cursor, watch, .. } = self;
-        let fits = match watch {
-            None if vocabulary.ends().contains(&token) && cursor.may_end() => true,
-            None => cursor.advance(vocabulary.text(token), Some(token), vocabulary)?,
-            Some(waiting) => match waiting.triggered(token, vocabulary) {
-                None => {
-                    waiting.pass(token, vocabulary);
-                    true
-                }
-                Some((bytes, whole)) => {
-                    let fits = cursor.advance(&bytes, whole, vocabulary)?;
-                    watch.take_if(|_| fits);
-                    fits
-                }
-            },
+        let fits = match self.thought.as_ref().and_then(|(thought, _)| thought.after(token, &self.vocabulary)) {
+            Some(phase) => self.think(token, phase)?,
+            None if self.is_thinking() => {
+                self.vocabulary.ends().contains(&token) && self.branches.iter().any(Branch::is_waiting)
+            }
+            None => {
+                let fits = self.advance(token)?;
+                self.thought.take_if(|_| fits);
+                fits
+            }
         };
         if !fits {
             return Err(Error::Forbidden(token));
@@ -94,21 +86,52 @@ impl Matcher {
         Ok(())
     }
 
+    fn is_thinking(&self) -> bool {
+        self.thought.as_ref().is_some_and(|(thought, _)| matches!(thought.phase, Phase::Inside(_)))
+    }
+
+    /// Takes a token that leads the thinking to `phase`. Until the opening tag is whole, it may also be the answer's.
+    fn think(&mut self, token: Token, phase: Phase) -> Result<bool, Error> {
+        if matches!(phase, Phase::Before(_)) && !self.advance(token)? {
+            if phase == Phase::Before(0) {
+                return Ok(false);
+            }
+            self.branches.clear();
+        }
+        if let Some((thought, fresh)) = &mut self.thought {
+            let earlier = std::mem::replace(&mut thought.phase, phase);
+            if matches!(earlier, Phase::Before(_)) && !matches!(phase, Phase::Before(_)) {
+                self.branches = std::mem::take(fresh);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Keeps the branches that `token` fits. If there are none, keeps them all and says so.
+    fn advance(&mut self, token: Token) -> Result<bool, Error> {
+        let fits = self.branches.iter_mut().map(|branch| branch.advance(token, &self.vocabulary));
+        let fits = fits.collect::<Result<Vec<_>, _>>()?;
+        let (any, mut fits) = (fits.contains(&true), fits.into_iter());
+        self.branches.retain(|_| fits.next() == Some(true) || !any);
+        Ok(any)
+    }
+
     /// Tokens for the text that must come next, as the model's tokenizer would cut it. They are not yet accepted.
     ///
     /// None of them ends generation. The last of the text is left out where a token could join it to what follows.
     pub fn forced(&mut self) -> Vec<Token> {
-        if self.watch.is_some() {
-            return Vec::new();
-        }
-        if let Some(token) = self.cursor.forced_token() {
+        let cursor = match &mut self.branches[..] {
+            [branch] if self.thought.is_none() && !branch.is_waiting() => &mut branch.cursor,
+            _ => return Vec::new(),
+        };
+        if let Some(token) = cursor.forced_token() {
             return Vec::from_iter((!self.vocabulary.ends().contains(&token)).then_some(token));
         }
-        let bytes = self.cursor.forced_bytes(MAX_FORCED_BYTES);
+        let bytes = cursor.forced_bytes(MAX_FORCED_BYTES);
         let Some(text) = bytes.utf8_chunks().next().map(|chunk| chunk.valid()) else { return Vec::new() };
         let mut tokens = self.vocabulary.encode_after(self.previous, text).unwrap_or_default();
 
-        let mut ahead = self.cursor.clone();
+        let mut ahead = cursor.clone();
         if ahead.advance(text.as_bytes(), None, &self.vocabulary) != Ok(true) || !ahead.at_boundary() {
             let mut rest = &bytes[..];
             let settled = tokens.iter().take_while(|&&token| {
@@ -124,6 +147,6 @@ impl Matcher {
 
 impl fmt::Debug for Matcher {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Matcher").field("started", &self.watch.is_none()).finish_non_exhaustive()
+        formatter.debug_struct("Matcher").field("branches", &self.branches.len()).finish_non_exhaustive()
     }
 }

@@ -1,20 +1,74 @@
 //! Answers a whole conversation, which the caller keeps.
 
-use crate::{Conversation, Error, Model, Reply, ReplyOptions};
+use ingle_grammar::{Calls, Constraint as Grammar};
+use ingle_text::{Piece, Prompt, ReplyParser, ReplyReader};
+
+use crate::{Constraint, Conversation, Error, ErrorKind, Event, Model, Reply, ReplyOptions, ToolChoice};
 
 impl Model {
     /// The prompt that [`Model::respond`] continues, as text and as tokens.
     ///
     /// Only the model's template can write a control token: one that is spelled in the conversation stays text.
     pub fn render(&self, conversation: &Conversation) -> Result<(String, Vec<u32>), Error> {
-        let template = self.0.template.as_ref().map_err(|error| Error::new(error.clone()))?;
-        let tokens = template.encode(&self.tokenizer().0, &conversation.messages).map_err(Error::new)?;
-        Ok((self.tokenizer().decode(&tokens), tokens))
+        self.prompt(conversation).map(|prompt| (prompt.text, prompt.tokens))
     }
 
     /// The assistant's next turn. Its thinking and its calls of tools come as events of their own.
+    ///
+    /// A constraint in `options` applies to the answer's text, and neither to the thinking nor to calls.
     pub fn respond(&self, conversation: &Conversation, options: &ReplyOptions) -> Result<Reply<'static>, Error> {
-        let (reply, order) = Reply::new(self, self.render(conversation)?.1, options);
+        let prompt = self.prompt(conversation)?;
+        let (parser, grammar) = expect(&prompt, conversation, options.constraint.clone().map(|answer| answer.0))?;
+        let (mut reply, mut order) = Reply::new(self, prompt.tokens, options);
+        reply.reader = Some(Box::new(ReplyReader::new(parser, &self.tokenizer().0)));
+        order.options.constraint = grammar.map(Constraint);
         self.submit(order).map(|()| reply)
+    }
+
+    fn prompt(&self, conversation: &Conversation) -> Result<Prompt, Error> {
+        let template = self.0.template.as_ref().map_err(|error| Error::new(error.clone()))?;
+        template.prompt(&self.tokenizer().0, conversation).map_err(|error| Error::of_kind(ErrorKind::Input, error))
+    }
+}
+
+/// The parser for a reply, and the grammar that keeps the reply to what that parser reads.
+fn expect(
+    prompt: &Prompt,
+    conversation: &Conversation,
+    answer: Option<Grammar>,
+) -> Result<(ReplyParser, Option<Grammar>), Error> {
+    let Conversation { tools, tool_choice, parallel_calls, .. } = conversation;
+    let (tools, parallel) = match tool_choice {
+        ToolChoice::None => (&[][..], false),
+        ToolChoice::Named(name) => {
+            (tools.iter().find(|tool| tool.name == *name).map_or(&[][..], std::slice::from_ref), false)
+        }
+        _ => (&tools[..], *parallel_calls),
+    };
+    let must_call = matches!(tool_choice, ToolChoice::Required | ToolChoice::Named(_));
+    let is_free = !must_call && answer.is_none();
+    // To a model that has never thought, the tag would only be a way around the constraint.
+    let thinking = prompt.thinking.filter(|_| prompt.is_thinker || is_free);
+    let parser = ReplyParser::new(thinking);
+    if tools.is_empty() {
+        return Ok((parser, answer.map(|answer| answer.after(thinking))));
+    }
+
+    let calls = Calls { form: prompt.form, tools, parallel };
+    let grammar = match answer.filter(|_| !must_call) {
+        Some(answer) => Grammar::calls(calls).map(|calls| calls.or(answer)),
+        None if must_call => Grammar::calls(calls),
+        None => Grammar::text_or_calls(calls),
+    };
+    let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
+    Ok((parser.with_calls(prompt.form, &names, is_free), Some(grammar.map_err(Error::new)?.after(thinking))))
+}
+
+pub(crate) fn event(piece: Piece) -> Event {
+    match piece {
+        Piece::Reasoning(text) => Event::Reasoning(text),
+        Piece::Text(text) => Event::Text(text),
+        Piece::Call(index, name) => Event::ToolCall { index, name },
+        Piece::Arguments(index, text) => Event::ToolArguments { index, text },
     }
 }

@@ -1,6 +1,7 @@
 //! Generated text, as it arrives.
 
 use std::{
+    collections::VecDeque,
     sync::{
         Arc, Mutex, PoisonError,
         atomic::{AtomicBool, Ordering},
@@ -10,8 +11,9 @@ use std::{
 };
 
 use ingle_engine::{Ending, Scored, Shorten, Usage};
+use ingle_text::ReplyReader;
 
-use crate::{Chat, Error, Model, ReplyOptions, Tokenizer, model::ENGINE_STOPPED};
+use crate::{Chat, Error, Model, ReplyOptions, Tokenizer, conversation, model::ENGINE_STOPPED};
 
 /// Something that happens in a reply.
 #[derive(Clone, Debug, PartialEq)]
@@ -104,8 +106,10 @@ pub struct Reply<'a> {
     usage: Usage,
     tokens: Vec<u32>,
     stops: Vec<String>,
-    /// The text of a token whose own event has just been given.
-    held: Option<String>,
+    /// Events that are ready to be given.
+    held: VecDeque<Event>,
+    /// Sorts the text of a reply to a conversation.
+    pub(crate) reader: Option<Box<ReplyReader>>,
     pub(crate) chat: Option<&'a mut Chat>,
     model: Model,
 }
@@ -134,8 +138,17 @@ impl Reply<'_> {
         let (options, cancelled) = (options.clone(), canceller.cancelled.clone());
         let listener = Box::new(move |event| listener.tell(event));
         let (notes, tokens, model) = (Some(notes), Vec::new(), model.clone());
-        let reply =
-            Self { notes, canceller, usage, tokens, stops: options.stop.clone(), held: None, chat: None, model };
+        let reply = Self {
+            notes,
+            canceller,
+            usage,
+            tokens,
+            stops: options.stop.clone(),
+            held: VecDeque::new(),
+            reader: None,
+            chat: None,
+            model,
+        };
         (reply, Order { prompt, options, shorten: None, cancelled, listener })
     }
 
@@ -197,27 +210,33 @@ impl Reply<'_> {
     fn advance(&mut self, receive: fn(&mpsc::Receiver<Note>) -> Option<Note>) -> Option<Result<Event, Error>> {
         use ingle_engine::Event::{End, Failed, Prompt, Token};
         let event = loop {
-            if let Some(text) = self.held.take().filter(|text| !text.is_empty()) {
-                break Ok(Event::Text(text));
+            if let Some(event) = self.held.pop_front() {
+                break Ok(event);
             }
             let event = match receive(self.notes.as_ref()?)? {
                 Note::Engine(event) => *event,
-                Note::Cancelled => break Ok(Event::End(Ending::Cancelled)),
+                Note::Cancelled => End(Ending::Cancelled, self.usage),
                 Note::Abandoned => break Err(Error::new(ENGINE_STOPPED)),
                 Note::DroppedTurns(turns) => break Ok(Event::DroppedTurns(turns)),
             };
             match event {
                 Token { token, scored, text, usage } => {
                     self.tokens.push(token);
-                    (self.usage, self.held) = (usage, Some(text));
-                    if let Some(scored) = scored {
-                        break Ok(Event::Token(scored));
+                    self.usage = usage;
+                    self.held.extend(scored.map(Event::Token));
+                    match &mut self.reader {
+                        Some(reader) => {
+                            let pieces = reader.push(token, &text, &self.model.tokenizer().0);
+                            self.held.extend(pieces.into_iter().map(conversation::event));
+                        }
+                        None => self.held.extend((!text.is_empty()).then_some(Event::Text(text))),
                     }
                 }
                 Prompt(scored) => break Ok(Event::PromptToken(scored)),
                 End(ending, usage) => {
                     self.usage = usage;
-                    break Ok(Event::End(ending));
+                    let rest = self.reader.iter_mut().flat_map(|reader| reader.finish());
+                    self.held.extend(rest.map(conversation::event).chain([Event::End(ending)]));
                 }
                 Failed(error) => break Err(Error::new(error)),
             }

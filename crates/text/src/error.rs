@@ -44,6 +44,14 @@ pub enum Error {
     /// A chat template does not compile.
     #[error("The chat template is not valid: {0}. Correct it, or use another template.")]
     TemplateSyntax(String),
+    /// A part of a conversation makes no sense.
+    #[error("In the conversation, `{field}` {problem}.")]
+    Conversation {
+        /// The part, such as `messages[1].role`.
+        field: String,
+        /// What is wrong with it.
+        problem: String,
+    },
     /// A chat template refused a conversation, or failed on it.
     #[error("The chat template cannot format this conversation: {0}. Change the messages, or use another template.")]
     TemplateRender(String),

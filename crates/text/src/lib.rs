@@ -1,4 +1,4 @@
-//! Text to tokens and back: tokenizers, streamed decoding and chat templates.
+//! Text to tokens and back: tokenizers, streamed decoding, chat templates and reply parsers.
 //!
 //! A [`Tokenizer`] is always built from GGUF metadata. A Hugging Face folder is first described as such metadata by
 //! [`folder_metadata`], so a folder and the file converted from it tokenize alike.
@@ -9,15 +9,17 @@ mod error;
 mod folder;
 mod keys;
 mod model;
+mod reply;
 mod special;
 mod split;
 mod stream;
 mod tokenizer;
 mod vocabulary;
 
-pub use chat::{ChatTemplate, Conversation, Message, Tool, ToolCall, ToolChoice};
+pub use chat::{ChatTemplate, Conversation, Message, Prompt, Tool, ToolCall, ToolChoice};
 pub use error::Error;
 pub use folder::folder_metadata;
+pub use reply::{CallForm, Piece, ReplyParser, ReplyReader, Thinking};
 pub use stream::TextStream;
 pub use tokenizer::{EncodeOptions, Tokenizer};
 

@@ -27,8 +27,42 @@ const ESCAPES: &str = "nrbtf\\\"";
 const COMBINERS: [&str; 6] = ["const", "enum", "$ref", "allOf", "anyOf", "oneOf"];
 
 pub fn compile(text: &str) -> Result<guidance::Grammar, Error> {
-    let document = read(&source::clean(WHAT, text)?)?;
-    let mut rewriter = Rewriter { document: &document, targets: IndexSet::default(), count: 0, inlining: false };
+    grammar(rewrite(&read(&source::clean(WHAT, text)?)?, true)?)
+}
+
+/// Compiles a schema that has been rewritten.
+pub fn grammar(schema: Value) -> Result<guidance::Grammar, Error> {
+    guidance::Grammar::new(WHAT, TopLevelGrammar::from_json_schema(schema))
+}
+
+/// Rewrites the schema of a tool's arguments. Unless `strict`, a keyword that cannot be enforced is left out.
+///
+/// A function takes only the arguments that it lists, unless its schema says otherwise.
+pub fn arguments(text: &str, strict: bool) -> Result<Value, Error> {
+    let mut document = match source::clean(WHAT, text)? {
+        text if text.trim().is_empty() => json!({"properties": {}}),
+        text => read(&text)?,
+    };
+    let says_more =
+        ["additionalProperties", "patternProperties"].iter().chain(&COMBINERS).any(|key| document.get(key).is_some());
+    let mut required = document["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    if !says_more
+        && document["properties"].as_object().is_some_and(|listed| required.all(|name| listed.contains_key(name)))
+    {
+        document["additionalProperties"] = false.into();
+    }
+    let mut schema = rewrite(&document, strict)?;
+    schema["allOf"] = json!([{"type": "object"}, schema["allOf"][0].take()]);
+    Ok(schema)
+}
+
+/// The rewritten schema of every object.
+pub fn any_object() -> Value {
+    arguments("{}", true).expect("the empty schema is valid")
+}
+
+fn rewrite(document: &Value, strict: bool) -> Result<Value, Error> {
+    let mut rewriter = Rewriter { document, strict, targets: IndexSet::default(), count: 0, inlining: false };
     let mut schema = json!({"allOf": [rewriter.target("")?]});
     let mut definitions = Vec::new();
     while let Some(path) = rewriter.targets.get_index(definitions.len()).cloned() {
@@ -36,7 +70,7 @@ pub fn compile(text: &str) -> Result<guidance::Grammar, Error> {
     }
     schema["$defs"] = definitions.into();
     schema["x-guidance"] = json!({"whitespace_pattern": WHITESPACE, "json_allowed_escapes": ESCAPES});
-    guidance::Grammar::new(WHAT, TopLevelGrammar::from_json_schema(schema))
+    Ok(schema)
 }
 
 fn read(text: &str) -> Result<Value, Error> {
@@ -62,6 +96,8 @@ fn child(path: &str, name: &str) -> String {
 
 struct Rewriter<'a> {
     document: &'a Value,
+    /// Whether a keyword that cannot be enforced is an error.
+    strict: bool,
     /// Pointers to all that is referred to. The rewritten schema has them as a list, in this order.
     targets: IndexSet<String, RandomState>,
     count: usize,
@@ -127,18 +163,24 @@ impl Rewriter<'_> {
                 "prefixItems" if old_tuple => return Err(fault(path, keyword, "cannot go with a list in \"items\"")),
                 "items" if old_tuple => "prefixItems",
                 "additionalItems" if old_tuple => "items",
+                "oneOf" if !self.strict && !schema.contains_key("anyOf") => "anyOf",
+                "additionalItems" if !self.strict => continue,
                 "additionalItems" => return Err(fault(path, keyword, "has no effect unless \"items\" is a list")),
                 name => name,
             };
             let value = match name {
-                "$ref" => self.reference(self.resolve(value, path)?)["$ref"].take(),
+                "$ref" => match self.resolve(value, path) {
+                    Err(_) if !self.strict => continue,
+                    target => self.reference(target?)["$ref"].take(),
+                },
                 "items" | "additionalProperties" => self.schema(value, &child(path, keyword))?,
                 "prefixItems" | "allOf" | "anyOf" | "oneOf" => self.list(keyword, value, path)?,
                 "properties" | "patternProperties" => self.properties(keyword, value, path)?,
-                _ => match keywords::treatment(keyword, value, schema).map_err(|cause| fault(path, keyword, cause))? {
-                    Treatment::Keep(value) => value,
-                    Treatment::Drop => continue,
-                    Treatment::Also(schema) => {
+                _ => match keywords::treatment(keyword, value, schema) {
+                    Err(cause) if self.strict => return Err(fault(path, keyword, cause)),
+                    Ok(Treatment::Keep(value)) => value,
+                    Ok(Treatment::Drop) | Err(_) => continue,
+                    Ok(Treatment::Also(schema)) => {
                         also = Some(schema);
                         continue;
                     }
@@ -151,10 +193,13 @@ impl Rewriter<'_> {
                 rewritten.insert(combiner.to_owned(), value);
             }
         }
-        Ok(match also {
+        let rewritten = match also {
             Some(also) => json!({"allOf": [rewritten, also]}),
             None => rewritten.into(),
-        })
+        };
+        // OpenAPI's word for it, which only a schema that is not strict gets this far with.
+        let is_nullable = schema.get("nullable") == Some(&Value::Bool(true));
+        Ok(if is_nullable { json!({"anyOf": [rewritten, {"type": "null"}]}) } else { rewritten })
     }
 
     fn list(&mut self, keyword: &str, value: &Value, path: &str) -> Result<Value, Error> {
@@ -163,7 +208,9 @@ impl Rewriter<'_> {
             let path = format!("{path}/{keyword}/{index}");
             match schema.get("$ref") {
                 // llguidance has to see that the choices exclude each other, and does not look behind references.
-                Some(reference) if keyword == "oneOf" && schema.as_object().is_some_and(|keys| keys.len() == 1) => {
+                Some(reference)
+                    if self.strict && keyword == "oneOf" && schema.as_object().is_some_and(|keys| keys.len() == 1) =>
+                {
                     self.inlining = true;
                     let choice = self.target(&self.resolve(reference, &path)?);
                     self.inlining = false;

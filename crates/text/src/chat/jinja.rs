@@ -1,6 +1,7 @@
 //! Jinja as `transformers` sets it up.
 
 use std::fmt::Write;
+use std::io;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
@@ -11,8 +12,11 @@ use crate::Error;
 
 const NAME: &str = "template";
 
-/// The most instructions in one rendering. A message takes about a hundred.
+/// The most instructions in one rendering. A message takes about a hundred, and 64 bytes of data count as one.
 const FUEL: u64 = 20_000_000;
+
+/// The most text from one rendering, or from one `tojson`.
+pub const MAX_OUTPUT_BYTES: usize = 64 << 20;
 
 /// The most punctuation and words in one tag. The compiler's stack grows with an expression's length, and its time
 /// with the square of that.
@@ -54,14 +58,39 @@ impl Jinja {
     }
 
     pub fn render(&self, context: &serde_json::Value) -> Result<String, Error> {
-        self.environment.get_template(NAME).and_then(|template| template.render(Serde(context))).map_err(|error| {
+        let mut output = Output::default();
+        let template = self.environment.get_template(NAME);
+        template.and_then(|template| template.render_captured_to(Serde(context), &mut output)).map_err(|error| {
             Error::TemplateRender(match (error.kind(), error.detail(), error.line()) {
                 (ErrorKind::OutOfFuel, ..) => format!("it ran past the limit of {FUEL} steps"),
+                (ErrorKind::WriteFailure, ..) => too_long(),
                 (_, Some(detail), Some(line)) => format!("{} (line {line})", detail.trim_end_matches('.')),
                 _ => error.to_string(),
             })
-        })
+        })?;
+        Ok(String::from_utf8(output.0).expect("templates write text"))
     }
+}
+
+/// Takes bytes up to the limit.
+#[derive(Default)]
+pub struct Output(Vec<u8>);
+
+impl io::Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > MAX_OUTPUT_BYTES {
+            return Err(io::Error::other(too_long()));
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub fn too_long() -> String {
+    format!("it wrote more than the limit of {} MiB", MAX_OUTPUT_BYTES >> 20)
 }
 
 /// The most words and signs in any `{{ }}` or `{% %}`. A string counts as one.

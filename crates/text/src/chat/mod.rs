@@ -1,17 +1,24 @@
 //! Chat templates: a conversation in, a prompt's tokens out.
 
+mod abilities;
+mod check;
 mod conversation;
 mod jinja;
+mod layout;
+mod prompt;
 mod shield;
 mod tojson;
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use ingle_gguf::Metadata;
 use serde_json::{Value, json};
 
+use self::abilities::Abilities;
 pub use self::conversation::{Conversation, Message, Tool, ToolCall, ToolChoice};
 use self::jinja::Jinja;
+pub use self::prompt::Prompt;
 use self::shield::Shield;
 use crate::{Error, Token, Tokenizer, folder, keys};
 
@@ -25,17 +32,32 @@ pub struct ChatTemplate {
     jinja: Jinja,
     /// A model's own template writes BOS where it belongs. A generic one leaves that to the tokenizer.
     generic: bool,
+    /// Some models have a second template, for conversations with tools.
+    for_tools: Option<Box<Self>>,
+    abilities: OnceLock<Abilities>,
+}
+
+/// A prompt's text.
+struct Rendering {
+    text: String,
+    /// The offsets at which no control token may start, in order.
+    typed: Vec<usize>,
 }
 
 impl ChatTemplate {
     /// Compiles a template written for `transformers`.
     pub fn new(source: &str) -> Result<Self, Error> {
-        Ok(Self { jinja: Jinja::new(source)?, generic: false })
+        Ok(Self { jinja: Jinja::new(source)?, generic: false, for_tools: None, abilities: OnceLock::new() })
+    }
+
+    /// The text that it was compiled from.
+    pub fn source(&self) -> &str {
+        self.jinja.source()
     }
 
     /// The ChatML layout, for a model that has no template.
     pub fn chatml() -> Self {
-        Self { jinja: Jinja::new(CHATML).expect("the ChatML template compiles"), generic: true }
+        Self { generic: true, ..Self::new(CHATML).expect("the ChatML template compiles") }
     }
 
     /// A GGUF file's default template, if it has any.
@@ -46,7 +68,12 @@ impl ChatTemplate {
         ) {
             // Some files hold a layout's name in place of its template.
             (Some("chatml"), _) => Ok(Some(Self::chatml())),
-            (Some(source), _) if !source.trim().is_empty() => Self::new(source).map(Some),
+            (Some(source), _) if !source.trim().is_empty() => {
+                // If that one is faulty, the default template gets the tools in the generic form.
+                let for_tools = metadata.optional::<&str>(&format!("{}.tool_use", keys::CHAT_TEMPLATE))?;
+                let for_tools = for_tools.and_then(|source| Self::new(source).ok()).map(Box::new);
+                Ok(Some(Self { for_tools, ..Self::new(source)? }))
+            }
             (None, Some(names @ [_, ..])) => {
                 Err(Error::TemplateSyntax(format!("the model has the templates {names:?}, but none named \"default\"")))
             }
@@ -66,27 +93,39 @@ impl ChatTemplate {
     pub fn encode(&self, tokenizer: &Tokenizer, messages: &[Message]) -> Result<Vec<Token>, Error> {
         let messages: Value =
             messages.iter().map(|Message { role, content, .. }| json!({"role": role, "content": content})).collect();
-        self.encode_variables(tokenizer, json!({"messages": messages}))
+        Ok(self.tokens(tokenizer, &self.render_shielded(tokenizer, json!({"messages": messages}), |_| {})?))
     }
 
-    /// `variables` is an object of the template's inputs, none of which is trusted.
-    fn encode_variables(&self, tokenizer: &Tokenizer, mut variables: Value) -> Result<Vec<Token>, Error> {
-        let mut text = self.render(tokenizer, &variables)?;
-        let mut typed = Vec::new();
+    /// `variables` is an object of the template's inputs, none of which is trusted. What `complete` adds to them is.
+    fn render_shielded(
+        &self,
+        tokenizer: &Tokenizer,
+        mut variables: Value,
+        complete: impl Fn(&mut Value),
+    ) -> Result<Rendering, Error> {
+        let render = |mut variables: Value| {
+            complete(&mut variables);
+            self.render(tokenizer, &variables)
+        };
+        let (mut text, mut typed) = (render(variables.clone())?, Vec::new());
         let shield = Shield::new(tokenizer, self.jinja.source(), &variables)?;
         if shield.cover(&mut variables) {
-            let covered = self.render(tokenizer, &variables)?;
+            let covered = render(variables)?;
             // The plain rendering stands unless the variables gave it a control token.
             if !controls(tokenizer, &text).eq(controls(tokenizer, &covered)) {
                 (text, typed) = shield.uncover(&covered);
             }
         }
+        Ok(Rendering { text, typed })
+    }
+
+    fn tokens(&self, tokenizer: &Tokenizer, Rendering { text, typed }: &Rendering) -> Vec<Token> {
         let mut tokens = Vec::new();
-        tokenizer.encode_into(&text, |offset| typed.binary_search(&offset).is_err(), &mut tokens);
+        tokenizer.encode_into(text, |offset| typed.binary_search(&offset).is_err(), &mut tokens);
         if self.generic && tokens.first() != tokenizer.opening.as_ref() {
             tokens.splice(..0, tokenizer.opening);
         }
-        Ok(tokens)
+        tokens
     }
 
     fn render(&self, tokenizer: &Tokenizer, variables: &Value) -> Result<String, Error> {

@@ -3,7 +3,7 @@
 use minijinja::value::Kwargs;
 use serde_json::Value;
 
-use super::jinja::failure;
+use super::jinja::{MAX_OUTPUT_BYTES, Output, failure, too_long};
 use super::shield::STAND_INS;
 
 const MAX_INDENT: usize = 256;
@@ -26,12 +26,24 @@ pub fn tojson(
         None => [if indent.is_some() { "," } else { ", " }, ": "].map(String::from),
     };
     let ensure_ascii = ensure_ascii.or(options.get("ensure_ascii")?).unwrap_or(false);
+    // A small value may hold the same list many times over, so it is measured before it is copied.
+    serde_json::to_writer(Output::default(), value).map_err(failure)?;
     let mut value = serde_json::to_value(value).map_err(failure)?;
     if options.get::<Option<bool>>("sort_keys")? == Some(true) {
         value.sort_all_objects();
     }
     options.assert_all_used()?;
-    Ok(Style { indent, comma, colon, ensure_ascii }.write(&value, 0))
+    let mut text = String::new();
+    Style { indent, comma, colon, ensure_ascii, limit: MAX_OUTPUT_BYTES }.write(&value, 0, &mut text);
+    if text.len() > MAX_OUTPUT_BYTES { Err(failure(too_long())) } else { Ok(text) }
+}
+
+/// What the filter writes without options.
+pub fn dumps(value: &Value) -> String {
+    let mut text = String::new();
+    let style = Style { indent: None, comma: ", ".into(), colon: ": ".into(), ensure_ascii: false, limit: usize::MAX };
+    style.write(value, 0, &mut text);
+    text
 }
 
 struct Style {
@@ -39,27 +51,51 @@ struct Style {
     comma: String,
     colon: String,
     ensure_ascii: bool,
+    /// Writing stops soon after the text has this many bytes.
+    limit: usize,
 }
 
 impl Style {
-    fn write(&self, value: &Value, depth: usize) -> String {
+    fn write(&self, value: &Value, depth: usize, out: &mut String) {
         match value {
-            Value::Array(items) => self.list(['[', ']'], items.iter().map(|item| self.write(item, depth + 1)), depth),
+            Value::Array(items) => self.list(['[', ']'], items.iter().map(|item| (None, item)), depth, out),
             Value::Object(entries) => {
-                let entry = |(key, item): (&String, _)| self.string(key) + &self.colon + &self.write(item, depth + 1);
-                self.list(['{', '}'], entries.iter().map(entry), depth)
+                self.list(['{', '}'], entries.iter().map(|(key, item)| (Some(key), item)), depth, out)
             }
-            Value::String(text) => self.string(text),
-            _ => value.as_f64().filter(|_| value.is_f64()).map_or_else(|| value.to_string(), float),
+            Value::String(text) => *out += &self.string(text),
+            _ => *out += &value.as_f64().filter(|_| value.is_f64()).map_or_else(|| value.to_string(), float),
         }
     }
 
-    fn list(&self, [open, close]: [char; 2], items: impl Iterator<Item = String>, depth: usize) -> String {
-        let line =
-            |depth| self.indent.as_ref().map_or_else(String::new, |indent| format!("\n{}", indent.repeat(depth)));
-        let items: Vec<String> = items.map(|item| line(depth + 1) + &item).collect();
-        let end = if items.is_empty() { String::new() } else { line(depth) };
-        format!("{open}{}{end}{close}", items.join(&self.comma))
+    fn list<'a>(
+        &self,
+        [open, close]: [char; 2],
+        items: impl Iterator<Item = (Option<&'a String>, &'a Value)>,
+        depth: usize,
+        out: &mut String,
+    ) {
+        let line = |depth, out: &mut String| {
+            if let Some(indent) = &self.indent {
+                out.push('\n');
+                out.extend(std::iter::repeat_n(indent.as_str(), depth));
+            }
+        };
+        out.push(open);
+        let mut is_empty = true;
+        for (key, item) in items {
+            if out.len() > self.limit {
+                return;
+            } else if !std::mem::take(&mut is_empty) {
+                *out += &self.comma;
+            }
+            line(depth + 1, out);
+            out.extend(key.map(|key| self.string(key) + &self.colon));
+            self.write(item, depth + 1, out);
+        }
+        if !is_empty && out.len() <= self.limit {
+            line(depth, out);
+        }
+        out.push(close);
     }
 
     fn string(&self, text: &str) -> String {

@@ -1,0 +1,90 @@
+//! The prompt for a whole conversation, and what it leads the model to write.
+
+use serde_json::Value;
+
+use super::abilities::Abilities;
+use super::{ChatTemplate, Conversation, Message, Rendering, check, layout};
+use crate::{CallForm, Error, Thinking, Token, Tokenizer};
+
+/// What asks a model for its next turn.
+#[derive(Clone, Debug)]
+pub struct Prompt {
+    /// As the template wrote it.
+    pub text: String,
+    /// Control tokens are only those that the template wrote.
+    pub tokens: Vec<Token>,
+    /// How the model calls tools.
+    pub form: &'static CallForm,
+    /// How it thinks, unless the prompt has gone past that.
+    pub thinking: Option<Thinking>,
+    /// Whether the template or the vocabulary shows that this model thinks at all.
+    pub is_thinker: bool,
+}
+
+impl ChatTemplate {
+    /// The prompt that asks for the assistant's next turn, or for the rest of its last.
+    pub fn prompt(&self, tokenizer: &Tokenizer, conversation: &Conversation) -> Result<Prompt, Error> {
+        check::messages(conversation)?;
+        let tools = check::tools(conversation)?;
+        let template = self.for_tools.as_deref().filter(|_| !tools.is_empty()).unwrap_or(self);
+        let source = template.jinja.source();
+        let abilities = template
+            .abilities
+            .get_or_init(|| Abilities::probe(source, |variables| template.render(tokenizer, variables).ok()));
+        let (messages, begun) = match conversation.messages.split_last() {
+            Some((last, earlier)) if conversation.continue_last && last.role == "assistant" => (earlier, Some(last)),
+            _ => (&conversation.messages[..], None),
+        };
+
+        let mut variables = Value::Object(check::template_arguments(conversation)?);
+        (variables["messages"], variables["tools"]) = layout::lay_out(messages, tools, abilities);
+        let join_calls = |variables: &mut Value| layout::join_calls(&mut variables["messages"], abilities.form);
+        let mut rendering = template.render_shielded(tokenizer, variables, join_calls)?;
+
+        let knows = |tags: &Thinking| {
+            let is_token = |(token, _)| tokenizer.piece(token) == tags.close.as_bytes();
+            source.contains(tags.close) || tokenizer.added.next(tags.close, 0, |_| true).is_some_and(is_token)
+        };
+        let known = [Thinking::THINK, Thinking::MISTRAL].into_iter().find(knows);
+        let tags = known.unwrap_or(Thinking::THINK);
+        let ends_with = |tag| rendering.text.trim_end().ends_with(tag);
+        let mut thinking = (!ends_with(tags.close)).then_some(Thinking { is_open: ends_with(tags.open), ..tags });
+        if let Some(message) = begun {
+            thinking = rendering.resume(message, thinking);
+        }
+        let is_thinker = known.is_some() || thinking.is_some_and(|thinking| thinking.is_open);
+        let tokens = template.tokens(tokenizer, &rendering);
+        Ok(Prompt { text: rendering.text, tokens, form: abilities.form, thinking, is_thinker })
+    }
+}
+
+impl Rendering {
+    /// Adds the start of the assistant's turn, and gives what has become of the thinking.
+    fn resume(&mut self, message: &Message, thinking: Option<Thinking>) -> Option<Thinking> {
+        let (mut reasoning, mut content) = (message.reasoning.as_deref().unwrap_or_default(), &*message.content);
+        let Some(Thinking { open, close, is_open }) = thinking else {
+            self.push_typed(content);
+            return None;
+        };
+        let (mut begins, mut ends) = (!reasoning.is_empty(), !content.is_empty());
+        if let Some(rest) = content.trim_start().strip_prefix(open) {
+            let (thought, answer) = rest.split_once(close).unwrap_or((rest, ""));
+            (reasoning, content, begins, ends) =
+                (thought.trim_start(), answer.trim_start(), true, rest.contains(close));
+        }
+        if begins && !is_open {
+            self.text.extend([open, "\n"]);
+        }
+        self.push_typed(if ends { reasoning.trim_end() } else { reasoning });
+        if ends && (begins || is_open) {
+            self.text.extend(["\n", close, "\n\n"]);
+        }
+        self.push_typed(content);
+        (!ends).then_some(Thinking { open, close, is_open: begins || is_open })
+    }
+
+    fn push_typed(&mut self, text: &str) {
+        self.typed.extend(text.char_indices().map(|(offset, _)| self.text.len() + offset));
+        self.text.push_str(text);
+    }
+}

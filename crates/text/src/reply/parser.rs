@@ -1,0 +1,201 @@
+//! Sorts a reply's text into pieces. It goes by characters, so it does not matter how the text is cut.
+//!
+//! A grammar keeps the calls well-formed, so the parser only has to find their names and arguments.
+
+use std::mem::take;
+
+use super::{CallForm, Thinking};
+
+/// A part of a reply.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Piece {
+    /// More thinking.
+    Reasoning(String),
+    /// More of the answer.
+    Text(String),
+    /// The call with this index begins, of the tool with this name.
+    Call(usize, String),
+    /// More of the arguments of the call with this index.
+    Arguments(usize, String),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum State {
+    /// Thinking may yet begin.
+    Start,
+    /// In the white space after a tag of the thinking.
+    AfterTag {
+        thinking: bool,
+    },
+    Thinking,
+    Text,
+    /// Before a call's name, or after the last call.
+    Frame,
+    /// Between a name and its arguments.
+    Named,
+    Arguments {
+        depth: usize,
+        quoted: bool,
+        escaped: bool,
+    },
+}
+
+/// Parses one reply. White space next to a tag of the thinking, or before the calls, is left out.
+#[derive(Clone, Debug)]
+pub struct ReplyParser {
+    state: State,
+    thinking: Option<Thinking>,
+    form: Option<&'static CallForm>,
+    triggers: Vec<String>,
+    /// Each way to begin a call, with the tool's name.
+    heads: Vec<(String, String)>,
+    after_text: bool,
+    calls: usize,
+    /// Text whose meaning depends on what follows.
+    held: String,
+    pieces: Vec<Piece>,
+}
+
+impl ReplyParser {
+    /// Parses a reply that makes no calls.
+    pub fn new(thinking: Option<Thinking>) -> Self {
+        let state = match thinking {
+            Some(Thinking { is_open: true, .. }) => State::AfterTag { thinking: true },
+            Some(_) => State::Start,
+            None => State::Text,
+        };
+        let (triggers, heads, held, pieces) = Default::default();
+        Self { state, thinking, form: None, triggers, heads, after_text: false, calls: 0, held, pieces }
+    }
+
+    /// Also finds calls of the tools with these names. Unless `after_text`, calls count only in place of an answer.
+    #[must_use]
+    pub fn with_calls(self, form: &'static CallForm, names: &[&str], after_text: bool) -> Self {
+        let heads = names.iter().flat_map(|&name| form.heads(name).map(move |head| (head, name.to_owned()))).collect();
+        let mut triggers = form.triggers(names);
+        if !after_text && form.bare != Some("") {
+            // Such calls begin as the model was trained to begin them, so that no answer is taken for one.
+            triggers.truncate(1);
+        }
+        Self { form: Some(form), triggers, heads, after_text, ..self }
+    }
+
+    /// The texts that mean something here, and that a model may write as control tokens.
+    pub(super) fn markers(&self) -> impl Iterator<Item = &'static str> {
+        let tags = self.thinking.into_iter().flat_map(|thinking| [thinking.open, thinking.close]);
+        tags.chain(self.form.into_iter().flat_map(|form| form.markers).copied())
+    }
+
+    /// The pieces that `text` settles.
+    pub fn push(&mut self, text: &str) -> Vec<Piece> {
+        text.chars().for_each(|c| self.step(c));
+        take(&mut self.pieces)
+    }
+
+    /// Ends the reply. What was held back comes out, and so does a call that was cut before its name was whole.
+    pub fn finish(&mut self) -> Vec<Piece> {
+        let held = take(&mut self.held);
+        match (self.state, self.form) {
+            (State::Thinking, _) => self.emit(Piece::Reasoning(held)),
+            (State::Frame, Some(form)) if self.calls > 0 => {
+                let start = held.find(form.openers[0]).or_else(|| held.find('{'));
+                self.emit(Piece::Text(held[start.unwrap_or(held.len())..].into()));
+            }
+            _ => self.emit(Piece::Text(held)),
+        }
+        take(&mut self.pieces)
+    }
+
+    fn step(&mut self, c: char) {
+        let Thinking { open, close, .. } = self.thinking.unwrap_or(Thinking::THINK);
+        match self.state {
+            State::Start => {
+                self.held.push(c);
+                if self.held.trim_ascii_start() == open {
+                    self.enter(State::AfterTag { thinking: true });
+                } else if !open.starts_with(self.held.trim_ascii_start()) {
+                    self.state = State::Text;
+                    take(&mut self.held).chars().for_each(|c| self.step(c));
+                }
+            }
+            State::AfterTag { .. } if c.is_ascii_whitespace() => {}
+            State::AfterTag { thinking } => {
+                self.state = if thinking { State::Thinking } else { State::Text };
+                self.step(c);
+            }
+            State::Thinking => {
+                self.held.push(c);
+                let (text, found) = release(&mut self.held, &[close]);
+                self.emit(Piece::Reasoning(text));
+                if found {
+                    self.enter(State::AfterTag { thinking: false });
+                }
+            }
+            State::Text if self.triggers.is_empty() => self.emit(Piece::Text(c.into())),
+            State::Text => {
+                self.held.push(c);
+                let (mut text, found) = release(&mut self.held, &self.triggers);
+                if !text.is_empty() && !self.after_text {
+                    self.triggers.clear();
+                    text += &take(&mut self.held);
+                }
+                self.emit(Piece::Text(text));
+                if found && !self.triggers.is_empty() {
+                    self.state = State::Frame;
+                    self.find_name();
+                }
+            }
+            State::Frame => {
+                self.held.push(c);
+                self.find_name();
+            }
+            State::Named if c != '{' => {}
+            State::Named => self.argument(c, 0, false, false),
+            State::Arguments { depth, quoted, escaped } => self.argument(c, depth, quoted, escaped),
+        }
+    }
+
+    fn enter(&mut self, state: State) {
+        self.state = state;
+        self.held.clear();
+    }
+
+    fn find_name(&mut self) {
+        let heads = self.heads.iter().filter(|(head, _)| self.held.ends_with(head));
+        if let Some((_, name)) = heads.max_by_key(|(head, _)| head.len()) {
+            self.pieces.push(Piece::Call(self.calls, name.clone()));
+            self.calls += 1;
+            self.enter(State::Named);
+        }
+    }
+
+    fn argument(&mut self, c: char, depth: usize, quoted: bool, escaped: bool) {
+        self.emit(Piece::Arguments(self.calls - 1, c.into()));
+        let depth = depth + usize::from(c == '{' && !quoted) - usize::from(c == '}' && !quoted);
+        let (quoted, escaped) = (quoted != (c == '"' && !escaped), c == '\\' && !escaped);
+        self.state = if depth == 0 { State::Frame } else { State::Arguments { depth, quoted, escaped } };
+    }
+
+    fn emit(&mut self, piece: Piece) {
+        match (self.pieces.last_mut(), piece) {
+            (_, Piece::Reasoning(more) | Piece::Text(more)) if more.is_empty() => {}
+            (Some(Piece::Reasoning(text)), Piece::Reasoning(more))
+            | (Some(Piece::Text(text)), Piece::Text(more))
+            | (Some(Piece::Arguments(_, text)), Piece::Arguments(_, more)) => text.push_str(&more),
+            (_, piece) => self.pieces.push(piece),
+        }
+    }
+}
+
+/// Takes from `held` all but an end that is or may become one of `tags`, and the white space before that.
+/// Also tells whether a tag is whole.
+fn release(held: &mut String, tags: &[impl AsRef<str>]) -> (String, bool) {
+    let tags = || tags.iter().map(AsRef::as_ref);
+    let whole = tags().filter_map(|tag| held.strip_suffix(tag)).map(str::len).min();
+    let start = whole.unwrap_or_else(|| {
+        let mut starts = held.match_indices(|c: char| !c.is_ascii_whitespace()).map(|(start, _)| start);
+        starts.find(|&start| tags().any(|tag| tag.starts_with(&held[start..]))).unwrap_or(held.len())
+    });
+    let free = held[..start].trim_ascii_end().len();
+    (held.drain(..free).collect(), whole.is_some())
+}
