@@ -46,6 +46,16 @@ impl Tokenizer {
         self.0.bos()
     }
 
+    /// The token that closes a text, if the model has one.
+    pub fn eos(&self) -> Option<u32> {
+        self.0.eos()
+    }
+
+    /// How many tokens there are. Their ids count from 0.
+    pub fn vocabulary_size(&self) -> usize {
+        self.0.len()
+    }
+
     /// Whether a model ends its turn or its text with this token.
     pub fn ends_generation(&self, token: u32) -> bool {
         self.0.ends_generation(token)

@@ -23,7 +23,7 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    fn of(path: &str) -> Self {
+    pub fn of(path: &str) -> Self {
         match path {
             _ if path.starts_with("/v1/messages") => Self::Anthropic,
             _ if path.starts_with("/v1/") => Self::OpenAi,

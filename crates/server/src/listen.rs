@@ -80,7 +80,7 @@ async fn stays_idle(state: &AppState) {
     }
 }
 
-fn router(guard: Arc<Guard>) -> Router<AppState> {
+pub fn router(guard: Arc<Guard>) -> Router<AppState> {
     let listed = guard.clone();
     let origins = AllowOrigin::predicate(move |origin, _| origin.to_str().is_ok_and(|text| listed.lists_origin(text)));
     let cors = CorsLayer::new()

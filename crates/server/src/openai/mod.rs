@@ -48,7 +48,7 @@ fn refuse(body: &Body, unsupported: &[(&str, &str)]) -> Result<(), ApiError> {
     found.map_or(Ok(()), |&(field, reason)| Err(ApiError::invalid(field, format!("It is not supported. {reason}"))))
 }
 
-fn new_id(prefix: &str) -> String {
+pub fn new_id(prefix: &str) -> String {
     let random = RandomState::new();
     format!("{prefix}{:016x}{:016x}", random.hash_one(0), random.hash_one(1))
 }

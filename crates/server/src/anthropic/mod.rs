@@ -1,0 +1,53 @@
+//! Anthropic's Messages API.
+
+mod content;
+mod reply;
+mod request;
+
+use axum::{
+    Json, Router,
+    extract::State,
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use self::{reply::Writer, request::Request};
+use crate::{ApiError, AppState, Body, Dialect, Input, Job, Settings, blocking, sse};
+
+pub fn routes() -> Router<AppState> {
+    Router::new().route("/v1/messages", post(create)).route("/v1/messages/count_tokens", post(count_tokens))
+}
+
+async fn create(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
+    let (request, mut settings): (Request, Settings) = (body.read()?, body.read()?);
+    let limit = settings.max_tokens.ok_or_else(|| ApiError::invalid("max_tokens", "This field is required."))?;
+    // A limit of 0 asks for the prompt to be cached, which takes one token that is never shown.
+    settings.max_tokens = Some(if limit == 0 { 1 } else { limit });
+    if let Some(schema) = request.schema() {
+        (settings.json_schema, settings.schema_field) = (Some(schema), Some("output_config.format.schema"));
+    }
+    let job = Job::new(request.model.clone(), Input::Chat(request.conversation()?), settings);
+    let mut writer = Writer::new(state.start(job).await?, request.omits_thinking(), limit == 0);
+    if request.stream != Some(true) {
+        while writer.next().await.transpose()?.is_some() {}
+        return Ok(Json(writer.message()).into_response());
+    }
+    let events = stream::unfold(writer, async |mut writer| {
+        let events = writer.next().await?.unwrap_or_else(|error| vec![error.body(Dialect::Anthropic)]);
+        Some((stream::iter(events), writer))
+    });
+    Ok(sse::respond(events.flatten().map(|event| sse::typed(&event))))
+}
+
+async fn count_tokens(State(state): State<AppState>, body: Body) -> Result<Json<Value>, ApiError> {
+    let request: Request = body.read()?;
+    let (conversation, permit) = (request.conversation()?, state.permit()?);
+    let served = state.model(request.model.as_deref()).await?;
+    blocking(move || {
+        let (_, tokens) = served.model.render(&conversation).inspect(|_| drop(permit))?;
+        Ok(Json(json!({"input_tokens": tokens.len()})))
+    })
+    .await
+}

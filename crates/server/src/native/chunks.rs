@@ -1,0 +1,159 @@
+//! Writes a completion as llama-server does: in a stream, a chunk for each piece of text, and then a result.
+
+use std::{mem, time::Duration};
+
+use futures_util::StreamExt;
+use ingle::{Ending, Event, Scored, Tokenizer, Usage};
+use serde_json::{Map, Value, json};
+
+use super::{
+    completion::{Plan, Request},
+    cutoff::Cutoff,
+};
+use crate::{ApiError, Generation, openai::timings};
+
+pub struct Writer {
+    generation: Generation,
+    request: Request,
+    plan: Plan,
+    choices: Vec<Unsent>,
+}
+
+/// What a choice has made since its last chunk.
+#[derive(Clone, Default)]
+struct Unsent {
+    text: String,
+    scored: Vec<Scored>,
+    first_token: usize,
+    cutoff: Cutoff,
+    has_ended: bool,
+}
+
+impl Writer {
+    pub fn new(generation: Generation, request: Request, plan: Plan) -> Self {
+        let time = request.t_max_predict_ms.filter(|&time| time > 0).map(|time| Duration::from_millis(time as u64));
+        let cutoff = Cutoff::new(request.n_indent.unwrap_or(0), time);
+        let choices = vec![Unsent { cutoff, ..Unsent::default() }; generation.replies().len()];
+        Self { generation, request, plan, choices }
+    }
+
+    /// The unstreamed reply: one result, or a list if there are several.
+    pub async fn whole(&mut self) -> Result<Value, ApiError> {
+        let mut results = vec![Value::Null; self.choices.len()];
+        while let Some((index, event)) = self.generation.next().await.transpose()? {
+            if let Some(ending) = self.take(index, event) {
+                results[index] = self.result(index, ending);
+            }
+        }
+        Ok(if results.len() == 1 { results.remove(0) } else { results.into() })
+    }
+
+    /// The stream's next few chunks.
+    pub async fn next(&mut self) -> Option<Result<Vec<Value>, ApiError>> {
+        Some(self.generation.next().await?.map(|(index, event)| {
+            let ending = self.take(index, event);
+            let has_tokens = ending.is_some() && !self.unsent_tokens(index).is_empty();
+            let piece = (has_tokens || !self.choices[index].text.is_empty()).then(|| self.chunk(index));
+            piece.into_iter().chain(ending.map(|ending| self.result(index, ending))).collect()
+        }))
+    }
+
+    /// Takes in an event, and says whether its choice ends with it.
+    fn take(&mut self, index: usize, event: Event) -> Option<Ending> {
+        let (reply, choice) = (&self.generation.replies()[index], &mut self.choices[index]);
+        let ending = match event {
+            _ if choice.has_ended => None,
+            Event::End(_) if self.plan.is_silent => Some(Ending::MaxTokens),
+            Event::End(ending) => Some(ending),
+            _ if self.plan.is_silent => None,
+            Event::Token(scored) => {
+                let is_end = self.plan.ends.contains(&scored.token);
+                choice.scored.push(scored);
+                is_end.then_some(Ending::Finished)
+            }
+            Event::Text(text) => {
+                let kept = choice.cutoff.push(&text, reply.usage().generation_time);
+                choice.text += &text[..kept.unwrap_or(text.len())];
+                kept.map(|_| Ending::MaxTokens)
+            }
+            _ => None,
+        }?;
+        choice.has_ended = true;
+        reply.canceller().cancel();
+        Some(ending)
+    }
+
+    fn unsent_tokens(&self, index: usize) -> &[u32] {
+        let tokens = self.generation.replies()[index].tokens();
+        if self.plan.is_silent { &[] } else { &tokens[self.choices[index].first_token..] }
+    }
+
+    fn usage(&self, index: usize) -> Usage {
+        let mut usage = self.generation.replies()[index].usage();
+        if self.plan.is_silent {
+            usage.generated_tokens = 0;
+        }
+        usage
+    }
+
+    fn chunk(&mut self, index: usize) -> Value {
+        let (usage, tokens) = (self.usage(index), self.unsent_tokens(index).to_vec());
+        let choice = &mut self.choices[index];
+        choice.first_token += tokens.len();
+        let wants_tokens = self.request.stream == Some(true) || self.request.return_tokens == Some(true);
+        let mut chunk = json!({
+            "index": index,
+            "content": mem::take(&mut choice.text),
+            "tokens": if wants_tokens { tokens } else { Vec::new() },
+            "stop": false,
+            "id_slot": -1,
+            "tokens_predicted": usage.generated_tokens,
+            "tokens_evaluated": usage.prompt_tokens,
+        });
+        let scored = mem::take(&mut choice.scored);
+        if self.request.n_probs > Some(0) && !scored.is_empty() {
+            let tokenizer = self.generation.served.model.tokenizer();
+            chunk["completion_probabilities"] = scored.iter().map(|scored| probabilities(tokenizer, scored)).collect();
+        }
+        if self.request.timings_per_token == Some(true) {
+            chunk["timings"] = timings(&usage);
+        }
+        chunk
+    }
+
+    fn result(&mut self, index: usize, ending: Ending) -> Value {
+        let (mut result, usage) = (self.chunk(index), self.usage(index));
+        let (stop_type, word) = match ending {
+            Ending::Finished => ("eos", None),
+            Ending::StopString => ("word", self.generation.replies()[index].stop_string()),
+            _ => ("limit", None),
+        };
+        result["stop"] = true.into();
+        result["model"] = self.generation.served.name.as_str().into();
+        result["generation_settings"] = self.plan.settings.clone();
+        result["prompt"] = self.plan.prompts[index / self.plan.n].as_str().into();
+        result["has_new_line"] = self.choices[index].cutoff.has_new_line.into();
+        result["truncated"] = (ending == Ending::ContextFull).into();
+        result["stop_type"] = stop_type.into();
+        result["stopping_word"] = word.unwrap_or("").into();
+        // The last token is never fed back.
+        result["tokens_cached"] = (usage.prompt_tokens + usage.generated_tokens.saturating_sub(1)).into();
+        result["timings"] = timings(&usage);
+
+        let Some(paths) = self.request.response_fields.as_ref().filter(|paths| !paths.is_empty()) else {
+            return result;
+        };
+        let pick = |path: &String| Some((path.clone(), result.pointer(&format!("/{path}"))?.clone()));
+        Map::from_iter(paths.iter().filter_map(pick)).into()
+    }
+}
+
+fn probabilities(tokenizer: &Tokenizer, scored: &Scored) -> Value {
+    let describe = |&(id, logprob): &(u32, f32)| {
+        let bytes = tokenizer.piece(id);
+        json!({"id": id, "token": String::from_utf8_lossy(bytes), "bytes": bytes, "logprob": logprob})
+    };
+    let mut entry = describe(&(scored.token, scored.logprob));
+    entry["top_logprobs"] = scored.top.iter().map(describe).collect();
+    entry
+}

@@ -1,0 +1,95 @@
+//! Lays out the prompt that asks a model for the text between a prefix and a suffix.
+
+use ingle::Tokenizer;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::prompt::Reader;
+use crate::ApiError;
+
+/// The tokens for prefix, suffix and middle, in each family of models.
+const FAMILIES: [[&str; 3]; 6] = [
+    ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"],
+    ["<fim_prefix>", "<fim_suffix>", "<fim_middle>"],
+    ["<fim-prefix>", "<fim-suffix>", "<fim-middle>"],
+    ["<|code_prefix|>", "<|code_suffix|>", "<|code_middle|>"],
+    ["<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"],
+    ["<PRE>", "<SUF>", "<MID>"],
+];
+const PADDING: [&str; 3] = ["<|fim_pad|>", "<fim_pad>", "<fim-pad>"];
+const REPOSITORY: [&str; 4] = ["<|repo_name|>", "<|fim_repo|>", "<repo_name>", "<reponame>"];
+const FILE: [&str; 3] = ["<|file_sep|>", "<|file_separator|>", "<file_sep>"];
+
+#[derive(Deserialize)]
+pub struct Gap {
+    input_prefix: Value,
+    input_suffix: Value,
+    input_extra: Option<Vec<File>>,
+    /// The start of the line that is being typed, which ends the prefix.
+    prompt: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with a text and a filename")]
+struct File {
+    filename: Option<String>,
+    text: String,
+}
+
+/// The tokens that mark the parts of such a prompt.
+pub struct Marks {
+    parts: [u32; 3],
+    padding: Option<u32>,
+    repository: Option<u32>,
+    file: Option<u32>,
+}
+
+impl Marks {
+    /// They are found by name, since some vocabularies hold them as ordinary tokens that follow a space.
+    pub fn find(tokenizer: &Tokenizer) -> Option<Self> {
+        let pieces = (0..tokenizer.vocabulary_size() as u32).map(|token| (token, tokenizer.piece(token)));
+        let tags = pieces.filter(|(_, piece)| piece.ends_with(b">")).filter_map(|(token, piece)| {
+            str::from_utf8(piece).ok().map(|name| (token, name.trim_start_matches([' ', '▁'])))
+        });
+        let tags = Vec::from_iter(tags);
+        let find = |name: &str| tags.iter().rfind(|(_, tag)| *tag == name).map(|&(token, _)| token);
+        let any = |names: &[&str]| names.iter().find_map(|name| find(name));
+        let parts =
+            FAMILIES.iter().find_map(|[prefix, suffix, middle]| Some([find(prefix)?, find(suffix)?, find(middle)?]))?;
+        Some(Self { parts, padding: any(&PADDING), repository: any(&REPOSITORY), file: any(&FILE) })
+    }
+
+    /// A model that writes any of them has finished the middle.
+    pub fn ends(&self) -> Vec<u32> {
+        self.parts.into_iter().chain([self.padding, self.repository, self.file].into_iter().flatten()).collect()
+    }
+
+    /// The other files come first, so that they stay in the cache while the user types. All of it stays text.
+    pub fn prompt(&self, tokenizer: &Tokenizer, gap: &Gap) -> Result<Vec<u32>, ApiError> {
+        let encode = |text: &str| tokenizer.encode(text, false, false);
+        let heading = |mark: u32, name: &str| [vec![mark], encode(&format!("{name}\n"))].concat();
+        let mut tokens = tokenizer.encode("", true, false);
+        tokens.retain(|&token| Some(token) == tokenizer.bos());
+
+        let files = gap.input_extra.as_deref().unwrap_or_default();
+        if let Some(mark) = self.file.filter(|_| !files.is_empty()) {
+            tokens.extend(self.repository.into_iter().flat_map(|mark| heading(mark, "project")));
+            for File { filename, text } in files {
+                tokens.extend([heading(mark, filename.as_deref().unwrap_or("snippet")), encode(text)].concat());
+            }
+            tokens.extend(heading(mark, "current"));
+        } else {
+            tokens.extend(files.iter().flat_map(|file| encode(&format!("{}\n\n", file.text))));
+        }
+
+        let ([prefix, suffix, middle], reader) =
+            (self.parts, Reader { tokenizer, add_special: false, parse_special: false });
+        tokens.push(prefix);
+        tokens.extend(reader.prompt("input_prefix", &gap.input_prefix)?);
+        tokens.extend(encode(gap.prompt.as_deref().unwrap_or("")));
+        tokens.push(suffix);
+        tokens.extend(reader.prompt("input_suffix", &gap.input_suffix)?);
+        tokens.push(middle);
+        Ok(tokens)
+    }
+}
