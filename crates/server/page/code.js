@@ -53,15 +53,15 @@ function* coloured(code, language) {
 
 /**
  * @param {string} code
- * @param {string} language
+ * @param {string} label What followed the opening fence. Its first word is the language.
  */
-export function codeBlock(code, language) {
+export function codeBlock(code, label) {
   // The button outlives this version of the code, so it reads the block that it is in.
   const button = iconButton("copy", "Copy code", () => {
     void copy(button.closest(".code")?.querySelector("code")?.textContent ?? "", button);
   });
   return element("div", { class: "code" }, [
-    element("div", {}, [element("span", {}, [language]), button]),
-    element("pre", {}, [element("code", {}, coloured(code, language))]),
+    element("div", {}, [element("span", {}, [label]), button]),
+    element("pre", { tabindex: "0" }, [element("code", {}, coloured(code, label.split(" ")[0] ?? ""))]),
   ]);
 }

@@ -9,7 +9,16 @@
 export function element(tag, attributes = {}, children = []) {
   const made = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  for (const child of children) made.append(child);
+  // Neighbouring strings share a node. `normalize` would see to that, but in quadratic time.
+  let text = "";
+  for (const child of children) {
+    if (typeof child === "string") text += child;
+    else {
+      made.append(...(text ? [text, child] : [child]));
+      text = "";
+    }
+  }
+  if (text) made.append(text);
   return made;
 }
 

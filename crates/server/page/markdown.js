@@ -42,7 +42,7 @@ function fenced(lines, start) {
   const [, indent = "", fence = "", info = ""] = FENCE.exec(lines[start] ?? "") ?? [];
   const end = until(lines, start + 1, (line) => line.trim().startsWith(fence) && /^(`+|~+)$/.test(line.trim()));
   const code = lines.slice(start + 1, end).map((line) => outdent(line, indent.length));
-  return { node: codeBlock(code.join("\n"), info.trim().split(" ")[0] ?? ""), end: end + 1 };
+  return { node: codeBlock(code.join("\n"), info.trim()), end: end + 1 };
 }
 
 /** @type {Reader} */
@@ -112,7 +112,7 @@ function table(lines, start) {
   const end = until(lines, start + 2, (line) => !line.includes("|"));
   const body = lines.slice(start + 2, end).map((line) => row("td", line));
   const parts = [element("thead", {}, [row("th", lines[start] ?? "")]), element("tbody", {}, body)];
-  return { node: element("div", { class: "table" }, [element("table", {}, parts)]), end };
+  return { node: element("div", { class: "table", tabindex: "0" }, [element("table", {}, parts)]), end };
 }
 
 /** @type {Reader} */
@@ -144,8 +144,6 @@ function blocks(lines, depth) {
   const nodes = [];
   for (let start = skipBlank(0); start < lines.length; ) {
     const { node, end } = readerAt(lines, start, depth)(lines, start, depth);
-    // Equal text must give equal nodes, however it was cut up.
-    node.normalize();
     nodes.push(node);
     start = skipBlank(end);
   }
