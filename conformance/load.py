@@ -3,6 +3,8 @@
 import json
 import os
 import random
+import re
+import select
 import statistics
 import subprocess
 import sys
@@ -12,10 +14,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
-from calls import events
+from calls import call, events, send
 from serving import serve
 
-CLIENTS, PROMPT, REPLY, LONG_PROMPT, ROUNDS = 8, 16, 64, 2000, 3
+CLIENTS, STREAMS, PROMPT, REPLY, LONG_PROMPT, ROUNDS = 8, 2, 16, 64, 2000, 5
 
 
 def tokens(count: int) -> list[int]:
@@ -34,18 +36,30 @@ def arrivals(url: str, prompt: list[int], count: int, times: list[float], is_ove
 
 def bench_rate(model: str, flags: list[str]) -> float:
     test = ["-p", 0, "-n", REPLY, "-d", PROMPT, "-npl", CLIENTS, "-r", 1, "-o", "json", "--no-ceilings"]
-    done = subprocess.run([os.environ["INGLE"], "bench", model, *map(str, test), *flags], capture_output=True, check=True)
+    done = subprocess.run(
+        [os.environ["INGLE"], "bench", model, *map(str, test), *flags], capture_output=True, check=True
+    )
     return float(json.loads(done.stdout)[0]["avg_ts"])
 
 
 def served_rate(url: str) -> float:
-    """Tokens a second in all. `bench` leaves the prompts' time out, so the prompts are put in the cache first."""
+    """Tokens a second in all. `bench` leaves the prompts' time out, so the prompts are put in the cache first.
+
+    One thread reads all the streams, and parses them afterwards, since it takes its time from the server's cores.
+    """
     prompts = [tokens(PROMPT + 1) for _ in range(CLIENTS)]
-    with ThreadPoolExecutor(CLIENTS) as pool:
-        list(pool.map(lambda prompt: arrivals(url, prompt, 1, []), prompts))
-        start = time.perf_counter()
-        list(pool.map(lambda prompt: arrivals(url, prompt, REPLY, []), prompts))
-        return CLIENTS * REPLY / (time.perf_counter() - start)
+    call(url, "/v1/completions", {"prompt": prompts, "max_tokens": 1})
+    body = {"max_tokens": REPLY, "ignore_eos": True, "stream": True, "stream_options": {"include_usage": True}}
+    start = time.perf_counter()
+    connections = [send(url, "/v1/completions", {**body, "prompt": one}, {"Connection": "close"}) for one in prompts]
+    unfinished, received = [connection.sock for connection in connections], bytearray()
+    while unfinished:
+        for ready in select.select(unfinished, [], [])[0]:
+            received += (more := ready.recv(1 << 16))
+            if not more:
+                unfinished.remove(ready)
+    seconds = time.perf_counter() - start
+    return sum(map(int, re.findall(rb'"completion_tokens":(\d+)', received))) / seconds
 
 
 def first_token_seconds(url: str, prompt: list[int]) -> float:
@@ -54,11 +68,11 @@ def first_token_seconds(url: str, prompt: list[int]) -> float:
     return time.perf_counter() - start
 
 
-def report_pause(url: str, count: int) -> None:
-    """The longest gap in any of `count` streams while a long prompt is computed, against their median gap before."""
-    streams: list[list[float]] = [[] for _ in range(count)]
+def report_pause(url: str) -> None:
+    """The longest gap in any stream while a long prompt is computed, against their median gap before."""
+    streams: list[list[float]] = [[] for _ in range(STREAMS)]
     over = threading.Event()
-    with ThreadPoolExecutor(count) as pool:
+    with ThreadPoolExecutor(STREAMS) as pool:
         runs = [pool.submit(arrivals, url, tokens(PROMPT), 4000, times, over.is_set) for times in streams]
         while min(map(len, streams)) < 40 and not any(run.done() for run in runs):
             time.sleep(0.05)
@@ -70,7 +84,7 @@ def report_pause(url: str, count: int) -> None:
     usual = statistics.median(gap for end, gap in gaps if end < start)
     longest = max(gap for end, gap in gaps if end >= start)
     print(
-        f"{count} streaming beside a {LONG_PROMPT}-token prompt ({seconds:.1f} s): usual step {usual * 1e3:.1f} ms, "
+        f"{STREAMS} streams beside a {LONG_PROMPT}-token prompt ({seconds:.1f} s): usual step {usual * 1e3:.1f} ms, "
         f"longest pause {longest * 1e3:.1f} ms, or {longest / usual:.1f} steps"
     )
 
@@ -83,11 +97,12 @@ def main(model: str, *flags: str) -> None:
         bench, served = map(statistics.median, zip(*rounds, strict=True))
         print(f"{CLIENTS} clients: {served:.0f} tokens/s, {served / bench:.0%} of bench's {bench:.0f}")
         print("  rounds:", ", ".join(f"{served:.0f} of {bench:.0f}" for bench, served in rounds))
-        for count in (1, 4):
-            report_pause(url, count)
+        report_pause(url)
         prefix = tokens(LONG_PROMPT)
         cold, warm = (first_token_seconds(url, prefix + tokens(PROMPT)) for _ in range(2))
-        print(f"first token: {cold * 1e3:.0f} ms, then {warm * 1e3:.0f} ms after the same prefix: {cold / warm:.0f}-fold")
+        print(
+            f"first token: {cold * 1e3:.0f} ms, then {warm * 1e3:.0f} ms after the same prefix: {cold / warm:.0f}-fold"
+        )
 
 
 if __name__ == "__main__":

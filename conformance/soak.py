@@ -1,4 +1,4 @@
-"""Soaks a server that has too few pages, on Linux: INGLE=target/release/ingle python conformance/soak.py MODEL [SECONDS]
+"""Soaks a server with too few pages, on Linux: INGLE=target/release/ingle python conformance/soak.py MODEL [SECONDS]
 
 It fails on a 5xx, an error within a stream, a changed seeded reply, a hang, or growth in memory.
 """

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use crate::speculation::curve;
 
-/// A step with prompt tokens aims to take as long as this many without.
-const STEPS: f32 = 4.0;
+/// A step with prompt tokens aims to take as long as this many without. More would finish prompts a little
+/// sooner, but on a busy machine a step now and then takes three times its aim.
+const STEPS: f32 = 3.0;
 /// Prompts advance by at least this many tokens a step, however slow that is.
 const LEAST: usize = 4;
 /// The chunk that is tried first, when nothing says what a prompt's tokens cost at its depth.
@@ -63,5 +64,5 @@ fn a_prompt_whose_tokens_grow_dearer_never_makes_a_step_much_longer() {
         position += chunk;
         steps.push(time.div_duration_f32(usual));
     }
-    assert!(steps[4..].iter().all(|steps| (3.0..5.0).contains(steps)), "{steps:?}");
+    assert!(steps[4..].iter().all(|steps| (2.0..4.0).contains(steps)), "{steps:?}");
 }
