@@ -41,7 +41,7 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
     let mut settings = steering::settings(&body, Layout::Chat)?;
     settings.logprobs = is_scored.then_some(alternatives);
     let job = Job { n: envelope.n(), ..Job::new(envelope.model.clone(), Input::Chat(conversation(&body)?), settings) };
-    let generation = state.start(job).await?;
+    let generation = state.start(job).await.map_err(steering::rename)?;
     let logprobs = is_scored.then(|| Logprobs::new(generation.served.model.tokenizer()));
     let forms = vec![Message { logprobs, has_calls: false }; envelope.n()];
     envelope.answer(generation, forms).await

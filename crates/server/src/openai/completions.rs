@@ -138,11 +138,14 @@ struct Scores {
 
 impl Scores {
     fn new(prompt: &str, echoed: Option<&[u32]>, tokenizer: &Tokenizer) -> Self {
+        // An empty prompt is run as the opening token alone.
+        let opening = tokenizer.bos();
+        let echoed = echoed.map(|tokens| if tokens.is_empty() { opening.as_slice() } else { tokens });
         let spelled: isize = echoed.into_iter().flatten().map(|&token| characters(tokenizer.piece(token))).sum();
         let position = characters(prompt.as_bytes()) - spelled;
         let mut scores = Self { tokenizer: tokenizer.clone(), columns: Columns::default(), position };
         // Nothing predicts the first token.
-        if let Some(first) = echoed.and_then(|tokens| tokens.first().copied().or(tokenizer.bos())) {
+        if let Some(&[first, ..]) = echoed {
             scores.add(first, None, None);
         }
         scores

@@ -86,7 +86,7 @@ pub fn conversation(body: &Body, layout: Layout, messages: Vec<Message>) -> Resu
         Layout::Chat => Field::of(body, "reasoning_effort"),
         Layout::Responses => Field::of(body, "reasoning").get("effort"),
     };
-    match effort.read::<Option<&str>>()? {
+    match effort.read::<Option<String>>()?.as_deref() {
         Some("none") => _ = variables.entry("enable_thinking").or_insert(false.into()),
         Some(effort) => _ = variables.entry("reasoning_effort").or_insert(effort.into()),
         None => {}
@@ -118,14 +118,14 @@ fn choose(choice: Field, layout: Layout, tools: &mut Vec<Tool>) -> Result<ToolCh
     } else {
         choice
     };
-    match mode.read()? {
-        None | Some("auto") => Ok(ToolChoice::Auto),
+    match if mode.value.is_null() { Some("auto") } else { mode.value.as_str() } {
+        Some("auto") => Ok(ToolChoice::Auto),
         Some("none") => Ok(ToolChoice::None),
         Some("required") if tools.is_empty() => {
             Err(ApiError::invalid(mode.path, "It requires a tool, but none is given."))
         }
         Some("required") => Ok(ToolChoice::Required),
-        Some(_) => Err(mode.is_not("\"auto\", \"none\", \"required\" or a function")),
+        _ => Err(mode.is_not("\"auto\", \"none\", \"required\" or a function")),
     }
 }
 
@@ -139,6 +139,15 @@ fn tools_by_name(references: Vec<Field>, layout: Layout, tools: &[Tool]) -> Resu
         }
     };
     references.into_iter().map(name).collect()
+}
+
+/// Names a refused field as these two routes do, where a [`Job`](crate::Job) calls it something else.
+pub fn rename(error: ApiError) -> ApiError {
+    match error.field.as_deref() {
+        Some("logprobs") => error.at("top_logprobs"),
+        Some("template_arguments") => error.at("chat_template_kwargs"),
+        _ => error,
+    }
 }
 
 /// The body's settings, with the schema that its format asks for.

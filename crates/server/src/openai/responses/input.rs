@@ -12,8 +12,8 @@ use crate::{
 
 #[derive(Deserialize)]
 #[serde(expecting = "an input item")]
-struct Item<'a> {
-    r#type: Option<&'a str>,
+struct Item {
+    r#type: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -44,7 +44,7 @@ fn read(field: &str, item: &Value) -> Result<Message, ApiError> {
     let text_at = |key: &str| text(&format!("{field}.{key}"), &item[key]);
     let call_id = || read_at::<OfCall>(field, item).map(|item| item.call_id);
     let mut turn = Message::new("assistant", "");
-    match read_at::<Item>(field, item)?.r#type.unwrap_or("message") {
+    match read_at::<Item>(field, item)?.r#type.as_deref().unwrap_or("message") {
         "message" => turn = message(field, read_at::<Spoken>(field, item)?.role, &item["content"])?,
         "function_call" => turn.tool_calls.push(read_at::<Function>(field, item)?.call(call_id()?)),
         "function_call_output" => turn = Message::tool_result(call_id()?, text_at("output")?),

@@ -50,7 +50,7 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
     let messages = input::messages(request.instructions.as_deref(), &body.0["input"])?;
     let input = Input::Chat(steering::conversation(&body, Layout::Responses, messages)?);
     let job = Job { input_field: "input", ..Job::new(request.model.clone(), input, settings) };
-    let mut generation = state.start(job).await?;
+    let mut generation = state.start(job).await.map_err(steering::rename)?;
 
     let served = &generation.served;
     let mut output = Output::new(unanswered(&body, &request, &served.name), Logprobs::new(served.model.tokenizer()));
