@@ -90,7 +90,8 @@ fn fetch(name: &Name, refresh: bool, progress: &dyn Fn(Progress)) -> Result<Path
         Fetched::Gguf(path) => return Ok(path),
         Fetched::Folder(folder) => folder,
     };
-    let mix = mix()?;
+    // Encoders are small, and eight bits move the vectors of short texts.
+    let mix = if name.quant().is_none() && ingle_models::is_encoder(&folder)? { "F16".parse()? } else { mix()? };
     hub.converted(name, &folder, mix.name, |destination| {
         let options = Options { mix: Some(mix), name: Some(name.repo().into()), ..Options::default() };
         let task = &format!("Converting to {}", mix.name);

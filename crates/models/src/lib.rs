@@ -14,6 +14,6 @@ mod source;
 
 pub use adapter::Adapter;
 pub use error::{Error, Fault};
-pub use folder::check_config;
+pub use folder::{check_config, is_encoder};
 pub use net::Model;
 pub use source::{Source, Stored};

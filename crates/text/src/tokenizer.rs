@@ -68,7 +68,10 @@ impl Tokenizer {
         let usually_opens = !matches!(&model, Model::ByteLevel(model) if !model.pre.ignore_merges);
         let opening = wanted(keys::ADD_BOS, usually_opens, special.bos)?;
         let closing = match model {
-            Model::WordPiece(_) => wanted(keys::ADD_SEPARATOR, true, special.separator)?,
+            // Older files close a text by the first key, and newer ones by the second.
+            Model::WordPiece(_) => {
+                wanted(keys::ADD_SEPARATOR, true, special.separator)?.or(wanted(keys::ADD_EOS, false, special.eos)?)
+            }
             _ => wanted(keys::ADD_EOS, false, special.eos)?,
         };
         let nfc = metadata.optional(keys::NFC)?.unwrap_or(false);

@@ -80,6 +80,11 @@ pub fn check_config(folder: &Path) -> Result<(), Error> {
     with_import(folder, |_| Ok(()))
 }
 
+/// Whether a folder holds an encoder.
+pub fn is_encoder(folder: &Path) -> Result<bool, Error> {
+    with_import(folder, |import| Ok(import.architecture.is_encoder))
+}
+
 pub fn open(folder: &Path) -> Result<Source, Error> {
     with_import(folder, |Import { has_head, mut metadata, computed: mut tensors, .. }| {
         generation::add_sampling(folder, &mut metadata)?;

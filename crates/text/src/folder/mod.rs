@@ -68,7 +68,11 @@ pub fn tokenizer_metadata(folder: &Path, vocab_size: Option<usize>) -> Result<Me
     }
     let adds = |setting, framed: Option<Token>| settings.config[setting].as_bool().unwrap_or(framed.is_some());
     metadata.set(keys::ADD_BOS, adds("add_bos_token", opening));
-    metadata.set(if wordpiece { keys::ADD_SEPARATOR } else { keys::ADD_EOS }, adds("add_eos_token", closing));
+    metadata.set(keys::ADD_EOS, adds("add_eos_token", closing));
+    if wordpiece {
+        // llama.cpp would put a second separator between the texts of a pair.
+        metadata.set(keys::ADD_SEPARATOR, false);
+    }
     tokens.write(&mut metadata);
     Ok(metadata)
 }
