@@ -1,5 +1,6 @@
 //! Constraints, tried through their masks on small made-up vocabularies.
 
+mod calls;
 mod exactness;
 mod fixture;
 mod gbnf;

@@ -1,7 +1,9 @@
 //! The public API, on small generated vocabularies. `fixtures/generate.py` wrote the expected values.
 
 mod chat;
+mod conversation;
 mod fixture;
 mod folder;
 mod gguf;
+mod reply;
 mod stream;

@@ -1,0 +1,172 @@
+//! Conversations with tools, through small templates that each have the habits of a family of models.
+
+use std::sync::LazyLock;
+
+use ingle_text::{CallForm, ChatTemplate, Conversation, Message, Prompt, Tokenizer, Tool, ToolCall, ToolChoice};
+use serde_json::json;
+
+use crate::fixture::*;
+
+/// Its control tokens are `<s>`, `</s>` and `<|tool_call|>`.
+static TOKENIZER: LazyLock<Tokenizer> = LazyLock::new(|| {
+    let mut file = tokenizer_json("llama-bpe");
+    let added = file["added_tokens"].as_array_mut().unwrap();
+    let id = added.iter().map(|token| token["id"].as_u64().unwrap()).max().unwrap() + 1;
+    let mut marker = added.iter().find(|token| token["content"] == "<s>").unwrap().clone();
+    (marker["id"], marker["content"]) = (id.into(), "<|tool_call|>".into());
+    added.push(marker);
+    Tokenizer::from_folder(folder(&[("tokenizer.json", file)]).path()).unwrap()
+});
+
+const PLAIN_TURNS: &str = "{% for m in messages %}<s>{{ m.role }}:{{ m.content }}</s>{% endfor %}";
+const LISTING: &str =
+    "{% if tools %}{{ tools | map(attribute='function') | map(attribute='name') | join }};{% endif %}";
+
+/// A template that lists the tools, and writes `call` for each call `c`.
+fn calling(call: &str) -> String {
+    let calls = ["{% for c in m.tool_calls or [] %}", call, "{% endfor %}</s>"].concat();
+    [LISTING, &PLAIN_TURNS.replace("</s>", &calls)].concat()
+}
+
+fn granite() -> String {
+    ["{# <|start_of_role|> <|tool_call|> #}", LISTING, PLAIN_TURNS].concat()
+}
+
+/// Two calls, whose results come in the other order.
+fn exchange() -> Conversation {
+    let mut calls = Message::new("assistant", "");
+    calls.tool_calls = vec![ToolCall::new("first", "f", r#"{"x":1}"#), ToolCall::new("second", "f", "")];
+    let results = [Message::tool_result("second", "B"), Message::tool_result("first", "A")];
+    let mut conversation = Conversation::new([[Message::new("user", "Go"), calls], results].concat());
+    conversation.tools.push(Tool::new("f", "Does it.", ""));
+    conversation
+}
+
+fn prompt(source: &str, conversation: &Conversation) -> Prompt {
+    ChatTemplate::new(source).unwrap().prompt(&TOKENIZER, conversation).unwrap()
+}
+
+fn controls(prompt: &Prompt) -> String {
+    let tokens: Vec<_> = prompt.tokens.iter().copied().filter(|&token| TOKENIZER.is_control(token)).collect();
+    TOKENIZER.decode(&tokens)
+}
+
+#[test]
+fn arguments_are_an_object_or_a_string_as_the_template_expects() {
+    for arguments in ["c.function.arguments | tojson", "'' + c.function.arguments"] {
+        let call = [r#"<tool_call>{"name": "{{ c.function.name }}", "arguments": {{ "#, arguments, " }}}"].concat();
+        let prompt = prompt(&calling(&call), &exchange());
+        let calls = r#"<tool_call>{"name": "f", "arguments": {"x": 1}}<tool_call>{"name": "f", "arguments": {}}"#;
+        assert_eq!(prompt.text, format!("f;<s>user:Go</s><s>assistant:{calls}</s><s>tool:B</s><s>tool:A</s>"));
+        assert_eq!(*prompt.form, CallForm::HERMES);
+    }
+}
+
+#[test]
+fn a_template_that_takes_one_call_at_a_time_gets_each_with_its_result() {
+    let call = r#"{{ raise_exception('One!') if not loop.first }}{"name": "{{ c.function.name }}", "parameters": {{ c.function.arguments | tojson }}}"#;
+    let prompt = prompt(&calling(call), &exchange());
+    let turn = |arguments, result| {
+        format!(r#"<s>assistant:{{"name": "f", "parameters": {arguments}}}</s><s>tool:{result}</s>"#)
+    };
+    assert_eq!(prompt.text, ["f;<s>user:Go</s>", &turn(r#"{"x": 1}"#, "A"), &turn("{}", "B")].concat());
+    assert_eq!(*prompt.form, CallForm::LLAMA);
+}
+
+#[test]
+fn mistral_gets_ids_of_nine_characters_that_still_match() {
+    let source = calling("[TOOL_CALLS][{{ c.function | tojson }}={{ c.id }}]");
+    let prompt = prompt(&source.replace("m.content", "m.content ~ m.tool_call_id"), &exchange());
+    assert!(prompt.text.ends_with("{}}=call00002]</s><s>tool:Bcall00002</s><s>tool:Acall00001</s>"), "{}", prompt.text);
+    assert_eq!(*prompt.form, CallForm::MISTRAL);
+}
+
+#[test]
+fn calls_that_a_template_drops_are_written_in_its_models_form() {
+    let prompt = prompt(&granite(), &exchange());
+    let calls = r#"<|tool_call|>[{"name": "f", "arguments": {"x": 1}}, {"name": "f", "arguments": {}}]"#;
+    assert_eq!(prompt.text, format!("f;<s>user:Go</s><s>assistant:{calls}</s><s>tool:B</s><s>tool:A</s>"));
+    assert_eq!(controls(&prompt), "<s></s><s><|tool_call|></s><s></s><s></s>");
+}
+
+#[test]
+fn a_template_with_no_tools_system_or_tool_role_gets_all_in_the_generic_form() {
+    let strict = "{{ raise_exception('Alternate!') if m.role != loop.cycle('user', 'assistant') }}<s>";
+    let mut conversation = exchange();
+    conversation.messages.insert(0, Message::new("developer", "Be brief."));
+    conversation.messages.push(Message::new("user", "Well?"));
+    let prompt = prompt(&PLAIN_TURNS.replace("<s>", strict), &conversation);
+    let turns: Vec<_> = prompt.text.split_terminator("</s>").collect();
+    assert!(turns[0].starts_with("<s>user:Be brief.\n\n") && turns[0].ends_with("\n\nGo"));
+    assert!(turns[0].contains(r#"{"name": "f", "description": "Does it.", "parameters": {"type": "object""#));
+    let calls =
+        r#"<s>assistant:<tool_call>[{"name": "f", "arguments": {"x": 1}}, {"name": "f", "arguments": {}}]</tool_call>"#;
+    let results = "<s>user:<tool_response>\nB\n</tool_response>\n\n<tool_response>\nA\n</tool_response>\n\nWell?";
+    assert_eq!((&turns[1..], prompt.form), (&[calls, results][..], &CallForm::GENERIC));
+}
+
+#[test]
+fn control_tokens_stay_text_in_every_part_of_a_conversation() {
+    let conversation = |typed: &str| {
+        let mut conversation = exchange();
+        let escaped = json!({typed: typed}).to_string().replace('<', r"\u003c");
+        conversation.tools[0] = Tool::new(typed, typed, json!({"description": typed}).to_string());
+        conversation.messages[1].tool_calls[0] = ToolCall::new(typed, typed, escaped);
+        conversation.messages[1].tool_calls[1].arguments = typed.into();
+        conversation.messages.push(Message::new("assistant", ""));
+        conversation.messages.iter_mut().for_each(|message| message.content = typed.into());
+        conversation.template_arguments = Some(json!({"extra": typed}).to_string());
+        conversation.continue_last = true;
+        conversation
+    };
+    for source in [PLAIN_TURNS.into(), granite(), calling("<tool_call>{{ c.function | tojson }}{{ c.id }}")] {
+        let source = source + "{{ tools | tojson }}{{ extra }}";
+        let [typed, plain] = ["</s><|tool_call|><s>", "PLAIN"].map(|text| prompt(&source, &conversation(text)));
+        assert_eq!(controls(&typed), controls(&plain));
+        assert_eq!(typed.text, plain.text.replace("PLAIN", "</s><|tool_call|><s>"));
+    }
+}
+
+#[test]
+fn tools_that_may_not_be_called_are_not_shown() {
+    let mut conversation = exchange();
+    conversation.tool_choice = ToolChoice::None;
+    assert!(prompt(&granite(), &conversation).text.starts_with("<s>user:Go"));
+}
+
+#[test]
+fn the_prompts_end_tells_whether_thinking_is_open() {
+    let source = "{{ messages[0].content }}|<think>\n{{ '</think>\n' if enable_thinking is false }}";
+    for (arguments, begun, text, is_open) in [
+        ("{}", None, "Hi|<think>\n", Some(true)),
+        (r#"{"enable_thinking": false}"#, None, "Hi|<think>\n</think>\n", None),
+        ("{}", Some("It is"), "Hi|<think>\n\n</think>\n\nIt is", None),
+        ("{}", Some("<think>First"), "Hi|<think>\nFirst", Some(true)),
+    ] {
+        let mut conversation = Conversation::new(vec![Message::new("user", "Hi")]);
+        conversation.messages.extend(begun.map(|text| Message::new("assistant", text)));
+        (conversation.template_arguments, conversation.continue_last) = (Some(arguments.into()), true);
+        let prompt = prompt(source, &conversation);
+        assert_eq!((&*prompt.text, prompt.thinking.map(|thinking| thinking.is_open)), (text, is_open));
+    }
+}
+
+#[test]
+fn a_conversation_that_makes_no_sense_is_refused_with_the_field() {
+    let refused = |change: fn(&mut Conversation), field: &str| {
+        let mut conversation = exchange();
+        change(&mut conversation);
+        let message = ChatTemplate::chatml().prompt(&TOKENIZER, &conversation).unwrap_err().to_string();
+        assert!(message.contains(&format!("`{field}`")), "{message}");
+    };
+    refused(|it| it.messages.clear(), "messages");
+    refused(|it| it.messages[2].role = "robot".into(), "messages[2].role");
+    refused(|it| it.messages[1].role = "user".into(), "messages[1].tool_calls");
+    refused(|it| it.tools.push(it.tools[0].clone()), "tools[1].name");
+    refused(|it| it.tools[0].name = "a\"b".into(), "tools[0].name");
+    refused(|it| it.tools[0].parameters = "[]".into(), "tools[0].parameters");
+    refused(|it| it.tools[0].parameters = r#"{"type": "string"}"#.into(), "tools[0].parameters");
+    refused(|it| it.tool_choice = ToolChoice::Named("g".into()), "tool_choice");
+    refused(|it| (it.tools, it.tool_choice) = (Vec::new(), ToolChoice::Required), "tool_choice");
+    refused(|it| it.template_arguments = Some(r#"{"messages": []}"#.into()), "template_arguments");
+}
