@@ -34,7 +34,8 @@ fn is_anthropic(headers: &HeaderMap) -> bool {
 /// When a model was made is not known, for which both APIs take the epoch.
 fn describe(state: &AppState, name: &str, headers: &HeaderMap) -> Value {
     if is_anthropic(headers) {
-        return json!({"id": name, "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"});
+        let epoch = "1970-01-01T00:00:00Z";
+        return json!({"id": name, "type": "model", "display_name": name, "created_at": epoch, "lifecycle": "active"});
     }
     let served = state.models.loaded().into_iter().find(|served| served.name == name);
     json!({

@@ -21,6 +21,9 @@ pub fn routes() -> Router<AppState> {
 }
 
 async fn create(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
+    if !body.0["thread"].is_null() {
+        return Ok(refuse_thread());
+    }
     let (request, mut settings): (Request, Settings) = (body.read()?, body.read()?);
     let limit = settings.max_tokens.ok_or_else(|| ApiError::invalid("max_tokens", "This field is required."))?;
     // A limit of 0 asks for the prompt to be cached, which takes one token that is never shown.
@@ -39,6 +42,14 @@ async fn create(State(state): State<AppState>, body: Body) -> Result<Response, A
         Some((stream::iter(events), writer))
     });
     Ok(sse::respond(events.flatten().map(|event| sse::typed(&event))))
+}
+
+/// On this code, the official client's tool runner sends the whole conversation each time instead.
+fn refuse_thread() -> Response {
+    let refusal = ApiError::invalid("thread", "This server stores no conversations. Send all of the messages.");
+    let mut body = refusal.body(Dialect::Anthropic);
+    body["error"]["details"] = json!({"error_code": "thread_unsupported_request"});
+    (refusal.status, Json(body)).into_response()
 }
 
 async fn count_tokens(State(state): State<AppState>, body: Body) -> Result<Json<Value>, ApiError> {

@@ -130,7 +130,10 @@ impl Definition {
         }
         let schema = json!(self.input_schema);
         if !schema.is_object() || schema["type"].as_str().is_some_and(|kind| kind != "object") {
-            return Err(ApiError::invalid(format!("tools[{index}].input_schema"), "It must be the schema of an object."));
+            return Err(ApiError::invalid(
+                format!("tools[{index}].input_schema"),
+                "It must be the schema of an object.",
+            ));
         }
         let mut tool = Tool::new(&self.name, self.description.as_deref().unwrap_or(""), schema.to_string());
         tool.strict = self.strict == Some(true);

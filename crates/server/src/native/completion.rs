@@ -16,7 +16,11 @@ use super::{
     prompt::Reader,
     props, with_model,
 };
-use crate::{ApiError, AppState, Body, Dialect, Input, Job, Settings, settings::at_most, sse};
+use crate::{
+    ApiError, AppState, Body, Dialect, Input, Job, Settings,
+    settings::{Texts, at_most},
+    sse,
+};
 
 const MAX_RESPONSE_FIELDS: usize = 256;
 
@@ -83,6 +87,10 @@ async fn generate(
 ) -> Result<Response, ApiError> {
     let (request, mut settings): (Request, Settings) = (body.read()?, body.read()?);
     request.check()?;
+    // Editors ask for this stage, which only llama.cpp has.
+    if let Some(Texts::Several(names)) = &mut settings.samplers {
+        names.retain(|name| name != "infill");
+    }
     let (model, n, alternatives) = (request.model.clone(), request.n_cmpl.or(request.n).unwrap_or(1), request.n_probs);
     let (job, plan) = with_model(&state, request.model.as_deref(), move |served| {
         let tokenizer = served.model.tokenizer();
