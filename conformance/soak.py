@@ -19,7 +19,8 @@ from serving import serve_process
 
 CLIENTS, CONTEXT, HANG_SECONDS, GROWTH_MB = 10, 256, 120, 4
 WORDS = ("river", "lamp", "seven", "walks", "é", "雪", "🙂", "<|im_end|>", "\n", "blue")
-JUNK = (None, True, -1, 0, 2**64, 1e39, -0.5, "", "x", "\ud800", [], [[]], [-1], [10**9], {}, {"9999999": 1}, [{}])
+JUNK: list[object] = [None, True, -1, 0, 2**64, 1e39, -0.5]
+JUNK += ["", "x", "\ud800", [], [[]], [-1], [10**9], {}, {"9999999": 1}, [{}]]
 FIELDS = (
     "model prompt messages input n stop seed temperature top_k top_p min_p logit_bias logprobs top_logprobs n_probs "
     "grammar json_schema response_format tools tool_choice samplers mirostat dry_base dry_multiplier stream echo system"

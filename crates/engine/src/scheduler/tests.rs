@@ -31,7 +31,7 @@ impl Bench {
     }
 
     /// The history that each output finds in its pages.
-    fn run(&mut self, Plan { copies, step }: &Plan) -> Vec<Vec<Token>> {
+    fn run(&mut self, Plan { copies, step, .. }: &Plan) -> Vec<Vec<Token>> {
         for (from, to) in copies {
             self.cache.insert(*to, self.cache[from]);
         }
