@@ -1,6 +1,7 @@
 //! The library, on tiny models.
 
 mod chat;
+mod conversation;
 mod embed;
 mod prompt_cache;
 mod replies;

@@ -1,0 +1,67 @@
+//! Replies to whole conversations.
+
+use ingle::{Constraint, Conversation, Ending, ErrorKind, Event, Message, Model, ReplyOptions, Tool, ToolChoice};
+use ingle_testkit::{END_OF_TURN, Tiny};
+
+use crate::{finish, greedy, load, script};
+
+fn asking(choice: ToolChoice) -> Conversation {
+    let mut conversation = Conversation::new(vec![Message::new("user", "Hi")]);
+    let schema = r#"{"properties": {"on": {"type": "boolean"}}, "required": ["on"]}"#;
+    conversation.tools = vec![Tool::new("other", "", ""), Tool::new("switch", "", schema)];
+    conversation.tool_choice = choice;
+    conversation
+}
+
+fn events(model: &Model, conversation: &Conversation, options: &ReplyOptions) -> Vec<Event> {
+    model.respond(conversation, options).unwrap().map(Result::unwrap).collect()
+}
+
+#[test]
+fn a_named_tool_is_called_whatever_the_model_would_say() {
+    let (model, _folder) = load(&Tiny::dense(64), 1024);
+    let conversation = asking(ToolChoice::Named("switch".into()));
+    let all = events(&model, &conversation, &greedy(300));
+    let [first, pieces @ .., last] = &all[..] else { panic!("{all:?}") };
+    assert_eq!((first, last), (&Event::ToolCall { index: 0, name: "switch".into() }, &Event::End(Ending::Finished)));
+    let piece = |event: &Event| match event {
+        Event::ToolArguments { index: 0, text } => text.clone(),
+        other => panic!("{other:?} is among the arguments"),
+    };
+    let arguments: serde_json::Value = serde_json::from_str(&pieces.iter().map(piece).collect::<String>()).unwrap();
+    assert!(pieces.len() > 1 && arguments["on"].is_boolean());
+
+    assert_eq!(events(&model, &conversation, &greedy(5)), [Event::Text("<tool".into()), Event::End(Ending::MaxTokens)]);
+}
+
+#[test]
+fn a_model_that_decides_may_answer_in_text() {
+    let (model, _folder) = load(&Tiny::reciting(&script("\nNo <t", &[END_OF_TURN])), 1024);
+    let mut reply = model.respond(&asking(ToolChoice::Auto), &greedy(20)).unwrap();
+    assert_eq!(finish(&mut reply), ("No <t".into(), Ending::Finished));
+}
+
+#[test]
+fn thinking_is_set_apart_in_a_conversation_and_stays_in_a_chat() {
+    let (model, _folder) = load(&Tiny::reciting(&script("\n<think>a", &[END_OF_TURN])), 1024);
+    let conversation = asking(ToolChoice::None);
+    assert_eq!(
+        events(&model, &conversation, &greedy(20)),
+        [Event::Reasoning("a".into()), Event::End(Ending::Finished)]
+    );
+    assert_eq!(model.chat().send("Hi", &greedy(20)).unwrap().text().unwrap(), "<think>a");
+
+    let mut options = greedy(20);
+    options.constraint = Some(Constraint::regex("<think>b").unwrap());
+    assert_eq!(model.respond(&conversation, &options).unwrap().text().unwrap(), "<think>b");
+}
+
+#[test]
+fn a_refusal_tells_what_is_at_fault() {
+    let (model, _folder) = load(&Tiny::dense(64), 1024);
+    let kind = |conversation: &Conversation| model.respond(conversation, &greedy(1)).err().unwrap().kind();
+    assert_eq!(kind(&asking(ToolChoice::Named("missing".into()))), ErrorKind::Input);
+    let mut conversation = asking(ToolChoice::Auto);
+    (conversation.tools[0].parameters, conversation.tools[0].strict) = (r#"{"not": {}}"#.into(), true);
+    assert_eq!(kind(&conversation), ErrorKind::Constraint);
+}
