@@ -20,7 +20,7 @@ def browser() -> Iterator[Browser]:
     program = shutil.which("chromium")
     assert program, "These tests need Debian's chromium package."
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 
 @pytest.fixture
