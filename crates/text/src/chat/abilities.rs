@@ -30,6 +30,8 @@ pub struct Abilities {
     pub parallel_calls: bool,
     pub tool_role: bool,
     pub first_system: bool,
+    /// Whether it still shows the first system message when the last message is not the user's. Mistral Nemo's does not.
+    pub lasting_system: bool,
     pub later_system: bool,
     /// Whether it takes two of the user's messages in a row.
     pub repeated_user: bool,
@@ -81,6 +83,7 @@ impl Abilities {
             parallel_calls: arguments.is_none() || exchange(style, 2).matches("probe_call").count() >= 2,
             tool_role: *form != CallForm::GENERIC && exchange(style, 1).contains("probe_text"),
             first_system: shows(json!([system, user])),
+            lasting_system: shows(json!([system, user, say("assistant", "Hello")])),
             later_system: shows(json!([user, say("assistant", "Hello"), system, user])),
             repeated_user: shows(json!([user, say("user", "probe_text")])),
         }

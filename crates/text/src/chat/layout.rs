@@ -13,6 +13,8 @@ const GENERIC_INTRODUCTION: &str = "You can call these tools:";
 const GENERIC_RULES: &str = "To call tools, reply in exactly this form, with one entry for each call:\n\
     <tool_call>[{\"name\": \"tool_name\", \"arguments\": {\"argument_name\": \"value\"}}]</tool_call>\n\
     The results will come in <tool_response> tags. When you have them, or if no tool is needed, answer in plain text.";
+/// Without it, small models repeat the results or the call.
+const AFTER_RESULTS: &str = "Now answer my question in a plain sentence, unless you need another tool.";
 
 /// The `messages` and `tools` of a template. [`join_calls`] must be applied to the messages before it gets them.
 pub fn lay_out(messages: &[Message], tools: Vec<Value>, abilities: &Abilities) -> (Value, Value) {
@@ -25,9 +27,11 @@ pub fn lay_out(messages: &[Message], tools: Vec<Value>, abilities: &Abilities) -
     }
 
     let mut layout = Layout { abilities, turns: Vec::new(), joins: false, calls: HashMap::new(), count: 0 };
+    let ends_with_user = messages.last().is_some_and(|message| message.role == "user");
+    let shows_system = abilities.first_system && (ends_with_user || abilities.lasting_system);
     match system.join("\n\n") {
         _ if system.is_empty() => {}
-        text if abilities.first_system => layout.turns.push(json!({"role": "system", "content": text})),
+        text if shows_system => layout.turns.push(json!({"role": "system", "content": text})),
         text => layout.user(&text, true),
     }
     let rest = &messages[opening..];
@@ -35,6 +39,9 @@ pub fn lay_out(messages: &[Message], tools: Vec<Value>, abilities: &Abilities) -
         match abilities.parallel_calls || group[0].tool_calls.len() < 2 {
             true => group.iter().for_each(|message| layout.add(message)),
             false => one_by_one(&group[0], &group[1..]).iter().for_each(|message| layout.add(message)),
+        }
+        if generic && group.last().is_some_and(|message| message.role == "tool") {
+            layout.user(AFTER_RESULTS, true);
         }
     }
     (layout.turns.into(), if generic || tools.is_empty() { Value::Null } else { tools.into() })

@@ -101,8 +101,17 @@ fn a_template_with_no_tools_system_or_tool_role_gets_all_in_the_generic_form() {
     assert!(turns[0].contains(r#"{"name": "f", "description": "Does it.", "parameters": {"type": "object""#));
     let calls =
         r#"<s>assistant:<tool_call>[{"name": "f", "arguments": {"x": 1}}, {"name": "f", "arguments": {}}]</tool_call>"#;
-    let results = "<s>user:<tool_response>\nB\n</tool_response>\n\n<tool_response>\nA\n</tool_response>\n\nWell?";
+    let results = "<s>user:<tool_response>\nB\n</tool_response>\n\n<tool_response>\nA\n</tool_response>\n\n\
+        Now answer my question in a plain sentence, unless you need another tool.\n\nWell?";
     assert_eq!((&turns[1..], prompt.form), (&[calls, results][..], &CallForm::GENERIC));
+}
+
+#[test]
+fn a_system_prompt_is_kept_though_the_template_shows_it_only_with_a_last_question() {
+    let source = granite().replace("in messages", "in messages if m.role != 'system' or messages[-1].role == 'user'");
+    let mut conversation = exchange();
+    conversation.messages.insert(0, Message::new("system", "Be brief."));
+    assert!(prompt(&source, &conversation).text.starts_with("f;<s>user:Be brief.\n\nGo</s>"));
 }
 
 #[test]
