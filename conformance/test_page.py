@@ -224,7 +224,9 @@ def test_markdown_is_rendered_and_code_is_copied_exactly(page: Page, start: str,
     script(page, {"body": (events(*chunks) + "data: [DONE]\n\n").replace("\n", newline)})
     reply = say(page, "Show me.")
     blocks = reply.locator("> .prose > :not(.code)").evaluate_all("blocks => blocks.map(block => block.outerHTML)")
-    assert [re.sub(r' (class|dir|rel|tabindex|target|title)="[^"]*"', "", block) for block in blocks] == [*MARKDOWN.values()]
+    assert [re.sub(r' (class|dir|rel|tabindex|target|title)="[^"]*"', "", block) for block in blocks] == [
+        *MARKDOWN.values()
+    ]
 
     button(reply, "Copy code").click()
     expect(page.get_by_role("status")).to_have_text("Copied.")
