@@ -81,7 +81,9 @@ fn origin(text: &str) -> Result<String, &'static str> {
     let text = text.trim();
     let is_bare = text.split_once("://").is_some_and(|(_, host)| !host.trim_end_matches('/').contains('/'));
     let is_origin = is_bare || ["*", "localhost", "null"].contains(&text);
-    is_origin.then(|| text.into()).ok_or("it must be a scheme and a host, as in http://localhost:3000, or localhost, or *")
+    is_origin
+        .then(|| text.into())
+        .ok_or("it must be a scheme and a host, as in http://localhost:3000, or localhost, or *")
 }
 
 impl Admitting {
