@@ -49,6 +49,7 @@ pub(crate) use {eight_times, vectorized};
 #[derive(Clone, Copy)]
 pub enum Dot {
     /// Codes below 128. A lane keeps two 16-bit sums, of bytes 0–1 and of bytes 2–3, which wrap.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     Pairs,
     /// Any unsigned codes.
     Unsigned,
