@@ -120,6 +120,8 @@ def test_a_chat_is_saved_cleared_and_loaded_and_a_failure_loses_nothing(smol_f16
         first = terminal.ask("or /bin/")
         terminal.command(f'/save "{saved}"', "Saved")
         terminal.command("/clear", "cleared")
+        terminal.enter(f'/save "{saved}"\r')
+        terminal.command("n", "Nothing was saved")
         terminal.command("/regen", "error: There is no reply")
         terminal.command("/safe", "error: There is no command /safe")
         terminal.command("/load " + str(saved).replace(" ", "\\ "), "Loaded 2 messages")
@@ -151,6 +153,15 @@ def test_typed_text_is_continued_between_its_prefix_and_suffix(smol_f16: Path) -
     with chat(smol_f16, *flags, command="complete") as terminal:
         terminal.enter("Name the capital\r")
         assert closing + expected in terminal.write("of Italy./\r")
+
+
+def test_a_prompt_that_ends_in_a_reverse_prompt_waits_and_is_all_that_is_cached(smol_f16: Path, tmp_path: Path) -> None:
+    typed, plain = tmp_path / "typed.cache", tmp_path / "plain.cache"
+    flags = ["-i", "-p", "1, 2, 3,", "-r", "3,", "-r", "9,", "--prompt-cache", str(typed)]
+    with chat(smol_f16, *flags, command="complete") as terminal:
+        assert terminal.write(" 4, 5, 6,/\r").endswith(" 7, 8, 9,")
+    ingle("complete", smol_f16, "-p", "1, 2, 3,", "-n", 0, "--prompt-cache", plain)
+    assert typed.read_bytes() == plain.read_bytes()
 
 
 def test_control_comes_back_at_a_reverse_prompt_and_the_text_goes_on(smol_f16: Path) -> None:

@@ -67,8 +67,10 @@ impl Rules {
         Ok(self.matcher.as_mut().map_or(Ok(()), |matcher| matcher.accept(token))?)
     }
 
-    fn forced(&mut self) -> VecDeque<Token> {
-        self.matcher.as_mut().map(Matcher::forced).unwrap_or_default().into()
+    /// Up to a banned token, in whose place the sampler spells the text another way.
+    fn forced(&mut self, sampler: &Sampler) -> VecDeque<Token> {
+        let forced = self.matcher.as_mut().map(Matcher::forced).unwrap_or_default();
+        forced.into_iter().take_while(|&token| !sampler.bans(token)).collect()
     }
 }
 
@@ -83,7 +85,7 @@ pub struct Chooser {
 
 impl Chooser {
     pub fn new(sampler: Sampler, mut rules: Rules) -> Self {
-        Self { sampler, forced: rules.forced(), rules }
+        Self { forced: rules.forced(&sampler), sampler, rules }
     }
 
     pub fn choose(&mut self, row: &[f32], history: &[Token], choices: &mut Choices) -> Result<Token, Error> {
@@ -99,7 +101,7 @@ impl Chooser {
         if !choices.tokenizer.ends_generation(token) {
             self.rules.accept(token)?;
             if self.forced.is_empty() {
-                self.forced = self.rules.forced();
+                self.forced = self.rules.forced(&self.sampler);
             }
         }
         Ok(token)

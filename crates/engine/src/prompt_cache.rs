@@ -79,7 +79,8 @@ pub struct SavedPrompt {
     tokens: Vec<Token>,
     /// Until they are restored.
     pages: Option<Bytes>,
-    has_prompt: bool,
+    /// Known once it has run.
+    prompt: Option<Vec<Token>>,
 }
 
 impl SavedPrompt {
@@ -99,7 +100,7 @@ impl SavedPrompt {
         if !settings.read_only {
             OutputFile::create(&settings.path).map_err(file_error)?;
         }
-        Ok(Self { settings: settings.clone(), identity, tokens, pages, has_prompt: false })
+        Ok(Self { settings: settings.clone(), identity, tokens, pages, prompt: None })
     }
 
     pub(crate) fn wants_reply(&self) -> bool {
@@ -126,7 +127,10 @@ impl SavedPrompt {
         is_over: bool,
         program: &mut dyn Program,
     ) -> Result<(), Error> {
-        let is_due = !std::mem::replace(&mut self.has_prompt, true) || (is_over && self.settings.with_reply);
+        // A text that was shortened to fit the context no longer starts with the prompt, and is of no use to the next run.
+        let is_due =
+            self.prompt.as_ref().is_none_or(|prompt| is_over && self.settings.with_reply && tokens.starts_with(prompt));
+        self.prompt.get_or_insert_with(|| tokens.into());
         if !is_due || self.settings.read_only || self.tokens.starts_with(tokens) {
             return Ok(());
         }

@@ -10,10 +10,10 @@ pub const MAX_REPEAT: u32 = 100_000;
 /// How deep the groups of a grammar or regular expression may nest.
 pub const MAX_DEPTH: u32 = 128;
 
-/// `text` without a byte order mark or Windows line ends.
+/// `text` without a byte order mark and with line feeds as its line ends.
 pub fn clean(what: &'static str, text: &str) -> Result<String, Error> {
     if text.len() > MAX_BYTES {
         return Err(Error::Unusable { what, cause: format!("it is longer than the limit of {} MiB", MAX_BYTES >> 20) });
     }
-    Ok(text.strip_prefix('\u{FEFF}').unwrap_or(text).replace("\r\n", "\n"))
+    Ok(text.strip_prefix('\u{FEFF}').unwrap_or(text).replace("\r\n", "\n").replace('\r', "\n"))
 }

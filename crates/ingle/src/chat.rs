@@ -9,6 +9,8 @@ use crate::{Error, Event, Model, Reply, ReplyOptions, reply::Note};
 pub struct Chat {
     model: Model,
     transcript: Transcript,
+    /// How many of the first turns the model no longer sees.
+    dropped: usize,
 }
 
 #[derive(Clone, Default)]
@@ -20,7 +22,7 @@ struct Transcript {
 
 impl Chat {
     pub(crate) fn new(model: Model) -> Self {
-        Self { model, transcript: Transcript::default() }
+        Self { model, transcript: Transcript::default(), dropped: 0 }
     }
 
     /// Sets the system prompt, in place of the one that the model's template may have.
@@ -33,14 +35,14 @@ impl Chat {
         self.transcript.system.as_deref()
     }
 
-    /// Each message that is still remembered, with its answer.
+    /// Each message with its answer, those that no longer fit the context included.
     pub fn turns(&self) -> &[[String; 2]] {
         &self.transcript.turns
     }
 
     /// Replaces the whole conversation, as with one that was saved.
     pub fn restore(&mut self, system: Option<String>, turns: Vec<[String; 2]>) {
-        self.transcript = Transcript { system, turns };
+        (self.transcript, self.dropped) = (Transcript { system, turns }, 0);
     }
 
     /// Says something. As much of the reply as is read becomes part of the conversation.
@@ -54,6 +56,7 @@ impl Chat {
             context: loaded.context,
             transcript: self.transcript.clone(),
         };
+        prompter.transcript.turns.drain(..self.dropped);
         prompter.transcript.turns.push([message.into(), String::new()]);
         let (prompt, dropped) = prompter.fit(0)?;
         let mut prompt_len = prompt.len();
@@ -78,7 +81,7 @@ impl Chat {
     pub(crate) fn record(&mut self, event: &Event) {
         match (event, self.transcript.turns.last_mut()) {
             (Event::Text(text), Some([_, answer])) => answer.push_str(text),
-            (&Event::DroppedTurns(turns), _) => _ = self.transcript.turns.drain(..turns),
+            (&Event::DroppedTurns(turns), _) => self.dropped += turns,
             _ => {}
         }
     }

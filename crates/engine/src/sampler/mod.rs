@@ -36,6 +36,11 @@ pub struct Sampler {
 }
 
 impl Sampler {
+    /// Whether a logit bias rules `token` out.
+    pub(crate) fn bans(&self, token: Token) -> bool {
+        self.settings.logit_bias.contains(&(token, f32::NEG_INFINITY))
+    }
+
     /// `settings` have passed [`Sampling::check`].
     pub fn new(settings: Sampling, tokenizer: &Tokenizer) -> Self {
         Self {

@@ -12,7 +12,7 @@ fn gbnf(text: &str) -> Constraint {
 
 #[test]
 fn json_is_the_same_saved_on_windows() {
-    for text in [JSON.to_owned(), format!("\u{FEFF}{}", JSON.replace('\n', "\r\n"))] {
+    for text in [JSON.to_owned(), JSON.replace('\n', "\r"), format!("\u{FEFF}{}", JSON.replace('\n', "\r\n"))] {
         let valid = ["{}", r#"{"name": [1.5e3, null, {"é\u00e9": "中😀"}]}"#, "{\n  \"a\":-0\n}"];
         check(&gbnf(&text), &valid, &["", "{", r#"{"a": 01}"#, "{\"a\": \"\n\"}", r#"{"a": [1,]}"#]);
     }

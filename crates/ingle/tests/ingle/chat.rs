@@ -84,6 +84,8 @@ fn a_reply_that_does_not_fit_drops_the_oldest_turn_and_goes_on() {
 
     let mut next = chat.send("d", &greedy(8)).unwrap();
     assert_eq!(finish(&mut next).0, complete(&model, &prompt("S", &["b", &answer, "c", &(before + &after), "d"]), 8));
+    drop(next);
+    assert_eq!(chat.turns().len(), 4, "a dropped turn can still be saved");
 }
 
 #[test]

@@ -80,6 +80,14 @@ fn the_reply_is_saved_if_that_is_asked_for() {
 }
 
 #[test]
+fn a_reply_that_outgrew_the_context_does_not_replace_the_prompt() {
+    let mut runs = Runs::of(&Tiny::dense(64));
+    runs.cache().with_reply = true;
+    (runs.options.max_tokens, runs.options.keep, runs.options.ignore_eos) = (Some(300), Some(1), true);
+    assert_eq!([(); 2].map(|()| runs.reuse(PROMPT).1), [0, 36]);
+}
+
+#[test]
 fn a_prompt_is_saved_without_a_reply_and_into_an_empty_file() {
     let mut runs = Runs::of(&Tiny::dense(64));
     fs::write(&runs.file, "").unwrap();

@@ -75,6 +75,15 @@ fn a_tokens_event_comes_before_the_text_that_it_completes() {
 }
 
 #[test]
+fn forced_text_does_not_get_past_a_ban() {
+    let ((model, _folder), mut options) = (load(&Tiny::dense(64), 64), matching("abc", 1));
+    options.sampling.logit_bias = vec![(b'b'.into(), f32::NEG_INFINITY)];
+    let mut reply = model.complete("x", &options).unwrap();
+    assert_eq!(reply.next().unwrap().unwrap(), Event::Text("a".into()));
+    assert!(reply.next().unwrap().is_err());
+}
+
+#[test]
 fn forced_text_takes_one_step_and_ends_at_a_limit_like_any_other() {
     let (model, _folder) = load(&Tiny::dense(64), 64);
     let mut options = matching("[ab] and then twenty more[cd]", 1);

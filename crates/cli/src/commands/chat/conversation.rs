@@ -154,9 +154,13 @@ impl Conversation {
 
     fn save(&mut self, path: &Path) -> anyhow::Result<()> {
         // Reading a model's file to learn that it is no chat would take all the memory.
-        let is_chat = |size: u64| size < 1 << 28 && saved::load(path).is_ok();
-        if path.metadata().is_ok_and(|file| file.is_file() && !is_chat(file.len())) {
-            let answer = self.console.line(&format!("{} is not a saved chat. Replace it? [y/N] ", path.display()))?;
+        let loss = |size: u64| match (size < 1 << 28).then(|| saved::load(path)) {
+            Some(Ok(old)) if self.chat.turns().starts_with(&old.turns) => None,
+            Some(Ok(_)) => Some("has messages that this chat does not"),
+            _ => Some("is not a saved chat"),
+        };
+        if let Some(loss) = path.metadata().ok().filter(|file| file.is_file()).and_then(|file| loss(file.len())) {
+            let answer = self.console.line(&format!("{} {loss}. Replace it? [y/N] ", path.display()))?;
             if !matches!(answer, Typed::Text(answer) if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())) {
                 note("[Nothing was saved.]");
                 return Ok(());

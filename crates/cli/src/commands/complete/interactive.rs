@@ -67,7 +67,9 @@ impl Turns {
         let sends = if self.multiline_input { "A line that ends in \\" } else { "Enter" };
         note(format_args!("Ctrl-C takes control. {sends} gives it back, and Ctrl-D leaves."));
         text.echo(start);
-        let (mut is_models_turn, mut latest) = (!self.interactive_first && !start.is_empty(), None);
+        text.cache_opening()?;
+        let is_cued = text.reverse.iter().any(|cue| start.trim_end_matches(['\r', '\n']).ends_with(cue));
+        let (mut is_models_turn, mut latest) = (!self.interactive_first && !start.is_empty() && !is_cued, None);
         loop {
             if is_models_turn && !text.tokens.is_empty() {
                 let (ending, usage) = text.generate(Some(&console))?;
@@ -125,6 +127,18 @@ impl<'a> Text<'a> {
         let opening = usize::from(tokens.first().is_some_and(|&first| Some(first) == model.tokenizer().bos()));
         options.keep = options.keep.map(|keep| keep.clamp(opening, count).min(context.saturating_sub(3)));
         Ok(Self { model, options, reverse, tokens, line: String::new() })
+    }
+
+    /// Unless all of the text is to be saved, a prompt cache gets the opening prompt, and nothing that is typed.
+    fn cache_opening(&mut self) -> anyhow::Result<()> {
+        if let Some(cache) = self.options.prompt_cache.take_if(|cache| !cache.with_reply)
+            && !self.tokens.is_empty()
+        {
+            let mut options = ReplyOptions::default();
+            (options.max_tokens, options.prompt_cache) = (Some(0), Some(cache));
+            self.model.complete_tokens(&self.tokens, &options)?.try_for_each(|event| event.map(drop))?;
+        }
+        Ok(())
     }
 
     /// Makes room as the engine does, by dropping the older half of what is not kept.
