@@ -4,7 +4,7 @@
 //! instruction set or the number of tokens to change. For a few tokens, blocks are unpacked in registers. For many,
 //! they are first *widened* into a slab that stays in cache, and the same code runs on that.
 
-use std::array::from_fn;
+use std::{array::from_fn, ops::Range};
 
 use super::{
     Product, SLAB_LINES,
@@ -126,19 +126,19 @@ unsafe fn block<S: Simd, U: Unpack, W: Source<S>, const R: usize, const T: usize
 pub fn multiply<S: Simd, U: Unpack>(s: S, product: &mut Product) {
     assert!(product.rule == const { Rule::of::<S, U>() });
     // Unpacking twice is cheaper than widening, unless it goes through a grid.
-    let done = if product.tokens <= if U::SHAPE.grid.is_some() { 4 } else { 8 } {
-        0
-    } else if const { S::ROOMY } {
-        many_tokens::<S, U, 2, 6, false>(s, product)
-    } else if const { matches!(S::DOT, Dot::Pairs) } {
-        many_tokens::<S, U, 1, 5, false>(s, product)
-    } else if const { matches!(S::DOT, Dot::Signed) } && s.has_squares() {
-        many_tokens::<S, U, 1, 6, true>(s, product)
-    } else {
-        many_tokens::<S, U, 1, 6, false>(s, product)
-    };
+    if product.tokens > if U::SHAPE.grid.is_some() { 4 } else { 8 } {
+        return if const { S::ROOMY } {
+            many_tokens::<S, U, 2, 6, 6, false>(s, product)
+        } else if const { matches!(S::DOT, Dot::Pairs) } {
+            many_tokens::<S, U, 1, 5, 4, false>(s, product)
+        } else if const { matches!(S::DOT, Dot::Signed) } && s.has_squares() {
+            many_tokens::<S, U, 1, 6, 6, true>(s, product)
+        } else {
+            many_tokens::<S, U, 1, 6, 6, false>(s, product)
+        };
+    }
     for band in 0..product.totals.len() {
-        for first in (done..product.tokens).step_by(4) {
+        for first in (0..product.tokens).step_by(4) {
             match product.tokens - first {
                 1 => few_tokens::<S, U, 1>(s, product, band, first),
                 2 => few_tokens::<S, U, 2>(s, product, band, first),
@@ -170,54 +170,82 @@ fn few_tokens<S: Simd, U: Unpack, const T: usize>(s: S, product: &mut Product, b
     });
 }
 
-/// Does `T` tokens and `R` bands at a time, from widened weights, and returns how many tokens it did. One or two
-/// that are left over do not get a pass.
-fn many_tokens<S: Simd, U: Unpack, const R: usize, const T: usize, const SQUARES: bool>(
+/// Does `R` bands at a time from widened weights, in passes of `LONG` tokens and, to come out even, of `SHORT`.
+fn many_tokens<S: Simd, U: Unpack, const R: usize, const LONG: usize, const SHORT: usize, const SQUARES: bool>(
     s: S,
     product: &mut Product,
-) -> usize {
-    let passes = (product.tokens + T - if U::SHAPE.grid.is_some() { 1 } else { 3 }) / T;
+) {
+    let (cut, lines) = const { (Cut::of(U::FORMAT), Widened::<S, U, SQUARES>::LINES) };
     let (bands, weights, blocks) = (product.totals.len(), product.weights, product.blocks);
-    vectorized!(s, {
-        let (cut, words, lines) =
-            const { (Cut::of(U::FORMAT), Rule::of::<S, U>().words(), Widened::<S, U, SQUARES>::LINES) };
-        // Without fused products, the L2 cache keeps up, and fewer, longer passes gain more than the L1 cache would.
-        let room = if matches!(S::DOT, Dot::Pairs) { SLAB_LINES } else { SLAB_LINES / 4 };
-        let per_slab = blocks.div_ceil(blocks.div_ceil(room / lines / R));
-        // The weights of the next slab are fetched little by little during this one.
-        let fetched = (per_slab * cut.lines()).div_ceil(passes);
-        // SAFETY: each band has `blocks` tiles, and those of a band past the last are only prefetched.
-        let tile = |band: usize, index: usize| unsafe { weights.skip(cut, band * blocks + index) };
-        for start in (0..blocks).step_by(per_slab) {
-            let count = per_slab.min(blocks - start);
-            for band in (0..bands).step_by(R) {
+    // Without fused products, the L2 cache keeps up, and fewer, longer passes gain more than the L1 cache would.
+    let room = if matches!(S::DOT, Dot::Pairs) { SLAB_LINES } else { SLAB_LINES / 4 };
+    let (per_slab, passes) = (blocks.div_ceil(blocks.div_ceil(room / lines / R)), product.tokens.div_ceil(LONG));
+    let (long_passes, fetched) = (product.tokens.saturating_sub(passes * SHORT), cut.lines().div_ceil(passes));
+    // SAFETY: each band has `blocks` tiles, and those of a band past the last are only prefetched.
+    let tile = |band: usize, index: usize| unsafe { weights.skip(cut, band * blocks + index) };
+    for start in (0..blocks).step_by(per_slab) {
+        let count = per_slab.min(blocks - start);
+        for band in (0..bands).step_by(R) {
+            vectorized!(s, {
+                let lines = Widened::<S, U, SQUARES>::LINES;
                 for (place, lines) in product.slab.chunks_exact_mut(lines).take(count * R).enumerate() {
-                    let tile = tile(band + place % R, start + place / R);
+                    // SAFETY: the band has that tile.
+                    let tile = unsafe { tile(band + place % R, start).skip(const { Cut::of(U::FORMAT) }, place / R) };
                     Widened::<S, U, SQUARES>::fill(s, with_indices::<S, U>(s, tile, product.indices), lines);
                 }
-                let next = match (band + R < bands, start + count < blocks) {
-                    (true, _) => tile(band + R, start),
-                    (false, true) => tile(0, start + count),
-                    (false, false) => tile(bands, 0),
-                };
-                for pass in 0..passes {
-                    for r in 0..R {
-                        // SAFETY: it is only prefetched.
-                        unsafe { next.skip(cut, r * blocks) }.prefetch(s, pass * fetched, fetched);
-                    }
-                    let (first, mut slab) = (pass * T, &product.slab[..count * R * lines]);
-                    let mut inputs = product.inputs::<T>(first).map(|input| input.wrapping_add(start * words));
-                    let mut totals = if start == 0 { [[s.splat(0.0); R]; T] } else { product.load(s, first, band) };
-                    while let Some(widened) = slab.split_off(..R * lines) {
-                        let tiles = from_fn(|r| Tile::flat(&widened[r * lines..]));
-                        // SAFETY: each input has `blocks` blocks.
-                        unsafe { block::<S, U, Widened<S, U, SQUARES>, R, T>(s, tiles, inputs, &mut totals) };
-                        inputs = inputs.map(|input| input.wrapping_add(words));
-                    }
-                    product.store(s, first, band, totals);
+            });
+            let next = match (band + R < bands, start + count < blocks) {
+                (true, _) => tile(band + R, start),
+                (false, true) => tile(0, start + count),
+                (false, false) => tile(bands, 0),
+            };
+            let mut slab = Slab { band, blocks: start..start + count, next, fetched: 0..0 };
+            for index in 0..passes {
+                slab.fetched = slab.fetched.end..cut.lines().min(slab.fetched.end + fetched);
+                let first = index * SHORT + index.min(long_passes) * (LONG - SHORT);
+                match index < long_passes {
+                    true => pass::<S, U, R, LONG, SQUARES>(s, product, &slab, first),
+                    false => pass::<S, U, R, SHORT, SQUARES>(s, product, &slab, first),
                 }
             }
         }
+    }
+}
+
+/// The weights that are in [`Product::slab`].
+struct Slab<'a> {
+    band: usize,
+    blocks: Range<usize>,
+    /// Where the next slab's weights start.
+    next: Tile<'a>,
+    /// The lines of each of those tiles that this pass asks for. All at once, they would hold it up.
+    fetched: Range<usize>,
+}
+
+/// Takes the `T` tokens from `first` on through a slab.
+fn pass<S: Simd, U: Unpack, const R: usize, const T: usize, const SQUARES: bool>(
+    s: S,
+    product: &mut Product,
+    slab: &Slab,
+    first: usize,
+) {
+    vectorized!(s, {
+        let (cut, words, lines) =
+            const { (Cut::of(U::FORMAT), Rule::of::<S, U>().words(), Widened::<S, U, SQUARES>::LINES) };
+        let (start, mut rest) = (slab.blocks.start, &product.slab[..slab.blocks.len() * R * lines]);
+        let mut inputs = product.inputs::<T>(first).map(|input| input.wrapping_add(start * words));
+        let mut totals = if start == 0 { [[s.splat(0.0); R]; T] } else { product.load(s, first, slab.band) };
+        let (mut index, fetched) = (0, slab.fetched.clone());
+        while let Some(widened) = rest.split_off(..R * lines) {
+            for r in (0..R).filter(|_| !fetched.is_empty()) {
+                // SAFETY: it is only prefetched.
+                unsafe { slab.next.skip(cut, r * product.blocks + index) }.prefetch(s, fetched.start, fetched.len());
+            }
+            let tiles = from_fn(|r| Tile::flat(&widened[r * lines..]));
+            // SAFETY: each input has `blocks` blocks.
+            unsafe { block::<S, U, Widened<S, U, SQUARES>, R, T>(s, tiles, inputs, &mut totals) };
+            (inputs, index) = (inputs.map(|input| input.wrapping_add(words)), index + 1);
+        }
+        product.store(s, first, slab.band, totals);
     });
-    passes * T
 }

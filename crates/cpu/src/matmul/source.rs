@@ -90,12 +90,14 @@ impl<S: Simd, U: Unpack, const SQUARES: bool> Widened<S, U, SQUARES> {
                 eight_times!(WORD, { lines[WORD * parts + part] = s.to_words(codes[WORD]) });
             }
         }
-        for group in 0..Self::GROUPS {
-            lines[Self::MULTIPLIERS + group] = s.to_words(InPlace::<U>::multiplier(s, tile, group));
-        }
-        for pair in 0..Self::RULE.sum_pairs() {
-            lines[Self::MINS + pair] = s.to_words(U::sub_mins(s, tile, pair));
-        }
+        eight_times!(PAIR, {
+            for group in (2 * PAIR..2 * PAIR + 2).filter(|&group| group < Self::GROUPS) {
+                lines[Self::MULTIPLIERS + group] = s.to_words(InPlace::<U>::multiplier(s, tile, group));
+            }
+            if PAIR < Self::RULE.sum_pairs() {
+                lines[Self::MINS + PAIR] = s.to_words(U::sub_mins(s, tile, PAIR));
+            }
+        });
         for (line, scale) in lines[Self::SCALES..Self::LINES].iter_mut().zip(InPlace::<U>::scales(s, tile)) {
             *line = s.to_words(s.to_bits(scale));
         }
