@@ -37,7 +37,12 @@ use self::{
 
 /// The routes that need the key, if there is one.
 fn guarded_routes() -> Router<AppState> {
-    Router::new().merge(openai::routes()).merge(anthropic::routes()).merge(native::routes()).merge(openapi::routes()).merge(vectors::routes())
+    Router::new()
+        .merge(openai::routes())
+        .merge(anthropic::routes())
+        .merge(native::routes())
+        .merge(openapi::routes())
+        .merge(vectors::routes())
 }
 
 /// The routes that never do.
