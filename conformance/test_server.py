@@ -149,6 +149,7 @@ def test_a_foreign_page_is_refused_and_the_servers_own_is_not(server, headers):
         ("stop", ["a"] * 257, "256"),
         ("logit_bias", {"49152": 1}, "49152"),
         ("samplers", ["top_q"], "top_q"),
+        ("dry_sequence_breakers", ["a" * 600, "b" * 600], "1200 bytes"),
         ("grammar", "root ::= (", "line 1"),
         ("prompt", [49152], "49152"),
         ("prompt", [5] * 2049, "2049 tokens, but the context holds 2048"),
@@ -158,6 +159,26 @@ def test_a_mistake_is_a_400_that_names_the_field(server, field, value, words):
     refused = call(server, COMPLETE, {**SHORT, "stream": True, field: value})
     assert (refused.status, refused.json()["error"]["param"]) == (400, field)
     assert words in refused.json()["error"]["message"]
+
+
+def test_a_reply_too_large_to_hold_is_refused(server):
+    scored = {"prompt": [5] * 2000, "n": 3, "max_tokens": 0, "echo": True, "logprobs": 200}
+    for path, body, field in [
+        (COMPLETE, scored, "logprobs"),
+        ("/tokenize", {"content": "1" * (2**18 + 1), "with_pieces": True}, "content"),
+    ]:
+        refused = call(server, path, body)
+        assert (refused.status, field in refused.text, "limit" in refused.text) == (400, True, True), refused.text
+
+
+def test_a_foreign_link_leads_only_to_the_page(server):
+    link = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "navigate"}
+    assert [call(server, path, None, link).status for path in ["/", "/props"]] == [200, 403]
+
+
+def test_a_route_of_two_dialects_fails_in_the_clients_own(server):
+    headers = [{}, {"anthropic-version": "2023-06-01"}]
+    assert [call(server, "/v1/models/%ff", None, own).json().get("type") for own in headers] == [None, "error"]
 
 
 def test_a_bad_body_or_route_is_refused_in_json(server):

@@ -46,7 +46,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     metadata.set("tokenizer.ggml.model", "llama");
     metadata.set("tokenizer.ggml.tokens", Vec::from_iter((0..VOCABULARY).map(|token| token.to_string())));
     metadata.set("tokenizer.ggml.scores", vec![0.0_f32; VOCABULARY]);
-    let tokenizer = Tokenizer::from_gguf(&metadata)?;
+    let tokenizer = std::sync::Arc::new(Tokenizer::from_gguf(&metadata)?);
     let mut random = Random::new(0);
     let logits: Vec<f32> = (0..VOCABULARY).map(|_| -1.3 * ((1 + random.below(VOCABULARY)) as f32).ln()).collect();
     let history: Vec<Token> = (0..HISTORY).map(|_| random.below(20) as Token).collect();

@@ -62,7 +62,8 @@ impl Guard {
         })
     }
 
-    fn check_source(&self, method: &Method, headers: &HeaderMap) -> Result<(), String> {
+    fn check_source(&self, request: &Request) -> Result<(), String> {
+        let (headers, is_page) = (request.headers(), request.method() == Method::GET && request.uri().path() == "/");
         let host = header(headers, "host");
         if let Some(host) = host.filter(|host| !self.allows_host(host)) {
             return Err(format!("The Host \"{host}\" is not allowed. Start the server with --allow-host to allow it."));
@@ -70,7 +71,7 @@ impl Guard {
         let is_own = |origin: &str| origin.split_once("://").zip(host).is_some_and(|((_, from), to)| from == to);
         // A browser leaves the origin out when a page asks for an image or a script, and when a link is followed.
         let is_embedded = matches!(header(headers, "sec-fetch-site"), Some("cross-site" | "same-site"))
-            && !(method == Method::GET && header(headers, "sec-fetch-mode") == Some("navigate"));
+            && !(is_page && header(headers, "sec-fetch-mode") == Some("navigate"));
         match header(headers, "origin").or(is_embedded.then_some("null")) {
             Some(origin) if !is_own(origin) && !self.lists_origin(origin) => Err(format!(
                 "The Origin \"{origin}\" is not allowed. Start the server with --allow-origin to allow it."
@@ -90,7 +91,7 @@ impl Guard {
 
 /// Middleware that turns foreign web pages away.
 pub async fn check_source(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Result<Response, ApiError> {
-    let checked = guard.check_source(request.method(), request.headers());
+    let checked = guard.check_source(&request);
     checked.map_err(|message| ApiError::new(StatusCode::FORBIDDEN, message))?;
     Ok(next.run(request).await)
 }

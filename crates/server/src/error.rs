@@ -126,6 +126,9 @@ impl IntoResponse for ApiError {
 /// Middleware that writes each error's body, and logs each request.
 pub async fn render(request: Request, next: Next) -> Response {
     let (method, path) = (request.method().clone(), request.uri().path().to_owned());
+    // Two dialects share these routes.
+    let is_anthropic = path.starts_with("/v1/models") && request.headers().contains_key("anthropic-version");
+    let dialect = if is_anthropic { Dialect::Anthropic } else { Dialect::of(&path) };
     let mut response = next.run(request).await;
     tracing::info!("{method} {path} {}", response.status());
     let Some(error) = response.extensions_mut().remove::<ApiError>() else { return response };
@@ -137,5 +140,5 @@ pub async fn render(request: Request, next: Next) -> Response {
     if error.status == StatusCode::TOO_MANY_REQUESTS {
         parts.headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
     }
-    (parts, Json(error.body(Dialect::of(&path)))).into_response()
+    (parts, Json(error.body(dialect))).into_response()
 }

@@ -9,6 +9,8 @@ use crate::{ApiError, AppState, Generation, Served, Settings, settings::at_most,
 const MAX_N: usize = 128;
 /// Inputs times `n`.
 const MAX_CHOICES: usize = 2048;
+/// Tokens that are echoed or asked for, times one more than their alternatives.
+const MAX_LOGPROBS: usize = 1 << 20;
 
 /// Something to answer or continue.
 #[derive(Clone, Debug)]
@@ -50,7 +52,7 @@ impl Job {
     /// Hands each choice to the model. A refusal drops those before it, which cancels them.
     fn submit(&self, Served { model, defaults, .. }: &Served) -> Result<Vec<Reply<'static>>, ApiError> {
         let mut options = self.settings.apply(defaults.clone(), model.tokenizer())?;
-        let (seed, mut replies) = (options.sampling.seed, Vec::new());
+        let (seed, mut replies, mut logprobs) = (options.sampling.seed, Vec::new(), 0);
         for input in &self.inputs {
             for choice in 0..self.n as u64 {
                 options.sampling.seed = seed.map(|seed| seed.wrapping_add(choice));
@@ -59,7 +61,12 @@ impl Job {
                     Input::Text(text) => model.complete(text, &options),
                     Input::Tokens(tokens) => model.complete_tokens(tokens, &options),
                 };
-                replies.push(reply.map_err(|error| self.blame(error))?);
+                let reply = reply.map_err(|error| self.blame(error))?;
+                let count = |top: Option<usize>, tokens: usize| top.map_or(0, |top| tokens * (1 + top));
+                logprobs += count(options.prompt_logprobs, reply.usage().prompt_tokens)
+                    + count(options.logprobs, options.max_tokens.unwrap_or(0).min(model.context_size()));
+                at_most("logprobs", "or more log probabilities in all", logprobs, MAX_LOGPROBS)?;
+                replies.push(reply);
             }
         }
         Ok(replies)

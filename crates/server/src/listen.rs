@@ -46,8 +46,7 @@ impl Server {
         let guard = Guard { access: self.access, is_loopback: listener.local_addr()?.ip().is_loopback() };
         let (state, mut signals) = (AppState::new(self.models, self.parallel, self.queue), Signals::new()?);
         listener.set_nonblocking(true)?;
-        // A token is a small packet, and must not wait for the next.
-        let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| _ = stream.set_nodelay(true));
+        let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(tune);
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         let serving = axum::serve(listener, router(Arc::new(guard)).with_state(state.clone()));
         let serving = serving.with_graceful_shutdown(async { _ = stopped.await });
@@ -68,6 +67,14 @@ impl Server {
             ended = ending => ended,
         }
     }
+}
+
+fn tune(stream: &mut tokio::net::TcpStream) {
+    // A token is a small packet, and must not wait for the next.
+    _ = stream.set_nodelay(true);
+    // A client that has stopped reading would otherwise keep its places in the queue for ever.
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&*stream).set_tcp_user_timeout(Some(Duration::from_secs(60)));
 }
 
 async fn stays_idle(state: &AppState) {

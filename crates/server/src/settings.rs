@@ -8,7 +8,9 @@ use crate::ApiError;
 
 const MAX_ALTERNATIVES: usize = 256;
 const MAX_BIASES: usize = 1 << 16;
-const MAX_STAGES: usize = 32;
+const MAX_STAGES: usize = 16;
+/// The engine compares them all at every token of a repeat.
+const MAX_BREAKER_BYTES: usize = 1024;
 /// Of each list of texts, such as `stop`.
 const MAX_TEXTS: usize = 256;
 const MAX_TEXT_BYTES: usize = 1024;
@@ -146,6 +148,8 @@ impl Settings {
         }
         if let Some(breakers) = &self.dry_sequence_breakers {
             sampling.dry_sequence_breakers = breakers.within_limits("dry_sequence_breakers")?;
+            let bytes = sampling.dry_sequence_breakers.iter().map(String::len).sum();
+            at_most("dry_sequence_breakers", "bytes in all", bytes, MAX_BREAKER_BYTES)?;
         }
         if let Some(samplers) = &self.samplers {
             let order: Result<Vec<Stage>, _> = match samplers {

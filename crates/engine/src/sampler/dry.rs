@@ -1,31 +1,18 @@
 //! DRY, "don't repeat yourself" (Weidmann, 2024): fines a token by the length of the repeat that it would extend.
 
-use std::{cmp::Reverse, ops::Range};
+use std::{cmp::Reverse, sync::Arc};
 
 use ingle_text::{Token, Tokenizer};
 
 use super::{Sampling, candidates::Candidates};
 
-/// The penalty, with every token's bytes so that it can find sequence breakers however they were split.
-pub struct Dry {
-    bytes: Vec<u8>,
-    pieces: Vec<Range<usize>>,
-}
+/// The penalty, with the tokenizer so that it can find sequence breakers however they were split.
+#[derive(Clone)]
+pub struct Dry(pub Arc<Tokenizer>);
 
 impl Dry {
-    pub fn new(tokenizer: &Tokenizer) -> Self {
-        let mut bytes = Vec::new();
-        let place = |token| {
-            let start = bytes.len();
-            bytes.extend(tokenizer.piece(token));
-            start..bytes.len()
-        };
-        let pieces = (0..tokenizer.len() as Token).map(place).collect();
-        Self { bytes, pieces }
-    }
-
     fn piece(&self, token: Token) -> &[u8] {
-        self.pieces.get(token as usize).map_or(&[], |piece| &self.bytes[piece.clone()])
+        if (token as usize) < self.0.len() { self.0.piece(token) } else { &[] }
     }
 
     /// Whether one of `breakers` ends within the last of `tokens`.

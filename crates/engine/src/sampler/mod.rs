@@ -29,7 +29,7 @@ use crate::Random;
 #[derive(Clone)]
 pub struct Sampler {
     settings: Arc<Sampling>,
-    dry: Option<Arc<Dry>>,
+    dry: Option<Dry>,
     random: Random,
     /// The most bits of surprise that Mirostat allows the next token.
     most_surprise: f64,
@@ -42,9 +42,9 @@ impl Sampler {
     }
 
     /// `settings` have passed [`Sampling::check`].
-    pub fn new(settings: Sampling, tokenizer: &Tokenizer) -> Self {
+    pub fn new(settings: Sampling, tokenizer: &Arc<Tokenizer>) -> Self {
         Self {
-            dry: (settings.dry_multiplier > 0.0).then(|| Arc::new(Dry::new(tokenizer))),
+            dry: (settings.dry_multiplier > 0.0).then(|| Dry(tokenizer.clone())),
             random: Random::new(settings.seed.unwrap_or_else(|| RandomState::new().hash_one(0))),
             most_surprise: 2.0 * f64::from(settings.mirostat_tau),
             settings: Arc::new(settings),

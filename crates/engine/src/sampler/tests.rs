@@ -13,7 +13,7 @@ fn sampler(settings: Sampling) -> Sampler {
     metadata.set("tokenizer.ggml.tokens", PIECES.to_vec());
     metadata.set("tokenizer.ggml.scores", vec![0.0_f32; PIECES.len()]);
     settings.check().unwrap();
-    Sampler::new(settings, &Tokenizer::from_gguf(&metadata).unwrap())
+    Sampler::new(settings, &Tokenizer::from_gguf(&metadata).unwrap().into())
 }
 
 fn plain() -> Sampling {

@@ -8,7 +8,10 @@ use super::{
     prompt::{Reader, token},
     with_model,
 };
-use crate::{ApiError, AppState, Body, body::read_at, openai};
+use crate::{ApiError, AppState, Body, body::read_at, openai, settings::at_most};
+
+const MAX_TOKENS: usize = 1 << 22;
+const MAX_PIECES: usize = 1 << 18;
 
 #[derive(Deserialize)]
 struct Tokenize {
@@ -25,6 +28,8 @@ pub async fn tokenize(State(state): State<AppState>, body: Body) -> Result<Json<
     with_model(&state, model.as_deref(), move |served| {
         let tokenizer = served.model.tokenizer();
         let tokens = Reader { tokenizer, add_special, parse_special }.prompt("content", &content)?;
+        let most = if with_pieces == Some(true) { MAX_PIECES } else { MAX_TOKENS };
+        at_most("content", "tokens", tokens.len(), most)?;
         let describe = |&id: &u32| match (with_pieces, str::from_utf8(tokenizer.piece(id))) {
             (Some(true), Ok(text)) => json!({"id": id, "piece": text}),
             (Some(true), Err(_)) => json!({"id": id, "piece": tokenizer.piece(id)}),
