@@ -10,24 +10,24 @@ from programs import SMOL, download, ingle
 from serving import serve
 
 
+def converted(factory: pytest.TempPathFactory, variable: str, kind: str) -> Path:
+    """SmolLM2-135M as a file of that type, unless the environment variable names one."""
+    if given := os.environ.get(variable):
+        return Path(given)
+    file = factory.mktemp("converted") / f"smol-{kind}.gguf"
+    ingle("convert", download(SMOL), "--outfile", file, "--outtype", kind.lower())
+    return file
+
+
 @pytest.fixture(scope="session")
 def smol_f16(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """SmolLM2-135M as an F16 file. $INGLE_TEST_F16 may name one that llama.cpp's converter wrote."""
-    if given := os.environ.get("INGLE_TEST_F16"):
-        return Path(given)
-    file = tmp_path_factory.mktemp("converted") / "smol-F16.gguf"
-    ingle("convert", download(SMOL), "--outfile", file, "--outtype", "f16")
-    return file
+    """$INGLE_TEST_F16 may name one that llama.cpp's converter wrote."""
+    return converted(tmp_path_factory, "INGLE_TEST_F16", "F16")
 
 
 @pytest.fixture(scope="session")
 def smol_q8(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """SmolLM2-135M as a Q8_0 file. $INGLE_TEST_Q8 may name one that is already made."""
-    if given := os.environ.get("INGLE_TEST_Q8"):
-        return Path(given)
-    file = tmp_path_factory.mktemp("converted") / "smol-Q8_0.gguf"
-    ingle("convert", download(SMOL), "--outfile", file, "--outtype", "q8_0")
-    return file
+    return converted(tmp_path_factory, "INGLE_TEST_Q8", "Q8_0")
 
 
 @pytest.fixture(scope="session")
