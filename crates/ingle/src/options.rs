@@ -127,6 +127,9 @@ pub struct ReplyOptions {
     pub keep: Option<usize>,
     /// What the text must match.
     pub constraint: Option<Constraint>,
+    /// The most tokens of reasoning in a reply to a [`Conversation`](crate::Conversation). When they are spent, the
+    /// reasoning is closed and the model answers.
+    pub reasoning_budget: Option<usize>,
     /// Searches for the likeliest reply, in place of sampling.
     pub beams: Beams,
     /// How tokens are guessed ahead, which changes only the speed.
