@@ -15,6 +15,7 @@ use ingle_graph::{Backend, Graph, Limits, Program};
 pub use ingle_placement::GpuLayers;
 use ingle_placement::{Device, Placer, Wishes};
 pub use offer::{Kind, Obstacle, Offer, Opened, Search, find, offers};
+use regex_lite::Regex;
 use trust::Record;
 
 pub use crate::choice::named;
@@ -60,6 +61,14 @@ pub enum Error {
         shares: usize,
         /// The chosen devices.
         names: String,
+    },
+    /// A pattern of tensors is no regular expression.
+    #[error("The tensor pattern \"{pattern}\" is not a regular expression: {cause}.")]
+    BadPattern {
+        /// As it was given.
+        pattern: String,
+        /// What is wrong with it.
+        cause: regex_lite::Error,
     },
     /// The CPU back end could not start.
     #[error(transparent)]
@@ -116,7 +125,7 @@ impl Devices {
             shares.push(*share);
         }
         let &Choice { layers, cpu_experts, .. } = choice;
-        let wishes = Wishes { layers, shares, cpu_experts, context: USUAL_CONTEXT, sequences: 1 };
+        let wishes = Wishes { layers, shares, cpu_experts, context: USUAL_CONTEXT, sequences: 1, ..Wishes::default() };
         Ok(Self(Placer::new(cpu, devices, wishes)))
     }
 
@@ -128,6 +137,26 @@ impl Devices {
     /// The names of the other devices.
     pub fn gpus(&self) -> Vec<&str> {
         self.0.devices().iter().map(|device| &device.name[..]).collect()
+    }
+
+    /// Makes later programs keep each matrix on the CPU whose name has a match of one of these regular expressions.
+    pub fn keep_on_cpu(&mut self, patterns: &[String]) -> Result<(), Error> {
+        let compile = |pattern: &String| {
+            Regex::new(pattern).map_err(|cause| Error::BadPattern { pattern: pattern.clone(), cause })
+        };
+        self.0.wishes.cpu_tensors = patterns.iter().map(compile).collect::<Result<_, _>>()?;
+        Ok(())
+    }
+
+    /// Warns of each pattern of [`Devices::keep_on_cpu`] that matches no matrix of `graph`.
+    pub fn warn_of_unmatched(&self, graph: &Graph) {
+        for pattern in &self.0.wishes.cpu_tensors {
+            if !graph.weights.iter().any(|weight| pattern.is_match(&weight.name)) {
+                tracing::warn!(
+                    "The tensor pattern \"{pattern}\" has no effect, as it matches none of the model's matrices."
+                );
+            }
+        }
     }
 
     /// Makes later programs leave room on their devices for this many positions.

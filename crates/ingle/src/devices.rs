@@ -32,5 +32,7 @@ pub fn devices() -> Vec<Device> {
 pub fn open(options: &LoadOptions) -> Result<Devices, Error> {
     let (names, shares) = (options.devices.clone(), options.tensor_split.clone());
     let choice = Choice { names, layers: options.gpu_layers, shares, cpu_experts: options.cpu_moe_layers };
-    Devices::open(options.threads, &choice).map_err(Error::new)
+    let mut devices = Devices::open(options.threads, &choice).map_err(Error::new)?;
+    devices.keep_on_cpu(&options.cpu_tensors).map_err(Error::new)?;
+    Ok(devices)
 }

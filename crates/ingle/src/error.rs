@@ -91,7 +91,7 @@ fn kind_of(cause: &Cause) -> ErrorKind {
     }
     match (cause.downcast_ref(), cause.downcast_ref()) {
         (Some(Devices::Unknown { .. } | Devices::NotAlone(_) | Devices::Cpu(ingle_cpu::Error::ThreadCount(_))), _)
-        | (Some(Devices::BadShare(_) | Devices::TooManyShares { .. }), _)
+        | (Some(Devices::BadShare(_) | Devices::BadPattern { .. } | Devices::TooManyShares { .. }), _)
         | (_, Some(Graph::NoSuchCache(_) | Graph::CacheMisfit { .. })) => return ErrorKind::Setting,
         _ => {}
     }

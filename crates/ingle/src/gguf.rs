@@ -77,7 +77,7 @@ pub enum Value {
 macro_rules! widen {
     ($($variant:ident: $($stored:ident)*;)*) => {
         impl Value {
-            fn of(value: &ingle_gguf::Value) -> Self {
+            pub(crate) fn of(value: &ingle_gguf::Value) -> Self {
                 match value {
                     $($(ingle_gguf::Value::$stored(one) => Self::$variant(one.to_owned().into()),)*)*
                     ingle_gguf::Value::Array(array) => Self::of_array(array),

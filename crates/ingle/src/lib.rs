@@ -70,6 +70,7 @@ mod identity;
 mod locate;
 mod model;
 mod options;
+mod overrides;
 mod progress;
 mod quantize;
 mod reply;
@@ -89,6 +90,7 @@ pub use format::Format;
 pub use ingle_devices::GpuLayers;
 pub use ingle_engine::speech::{Language, Segment, SpokenToken, TranscribeOptions, TranscriptionHandle, Word};
 pub use ingle_engine::{Beams, Ending, Pooling, PromptCache, Sampling, Scored, Speculation, Stage, Usage};
+pub use ingle_models::{RopeOverrides, RopeScaling};
 pub use ingle_text::{Conversation, Image, Message, Tool, ToolCall, ToolChoice};
 pub use locate::{locate, locate_with, pull};
 pub use model::Model;
@@ -101,7 +103,7 @@ pub use trace::{Node, trace};
 pub use transcribe::{Recording, Transcriber, Transcription};
 // Hidden items are for the command line and the server, and may change in any release.
 #[doc(hidden)]
-pub use {ingle_engine::Activity, quantize::plan_quantizing, transcribe::is_speech_model};
+pub use {ingle_engine::Activity, overrides::open_subject, quantize::plan_quantizing, transcribe::is_speech_model};
 
 opaque_debug!(Canceller, Chat, Constraint, Model, Recording, Reply<'_>, Tokenizer, Transcriber, Transcription, Vectors);
 

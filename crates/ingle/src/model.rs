@@ -18,7 +18,7 @@ use crate::{
     embed::Shape,
     identity::{Fingerprint, check_draft},
     locate::locate_text,
-    locate_with, lock,
+    locate_with, lock, overrides,
     reply::Order,
     sight::{self, Measured, Sight},
 };
@@ -72,14 +72,16 @@ impl Model {
     /// ```
     pub fn load_with(name: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Error> {
         let mut devices = crate::devices::open(options)?;
-        let source = Source::open(&locate_with(name, options, &|_| {})?).map_err(Error::new)?;
+        let source = overrides::open(&locate_with(name, options, &|_| {})?, options)?;
         let adapters = options.adapters.iter().map(|(path, scale)| open_adapter(path, *scale));
         let adapters = adapters.collect::<Result<Vec<_>, _>>()?;
         let (model, projector) = sight::build(&source, &adapters, options)?;
-        let (tokenizer, vocabulary) = (Tokenizer::of(&source)?, model.vocabulary());
+        let (tokenizer, vocabulary) = (overrides::tokenizer(&source)?, model.vocabulary());
+        devices.warn_of_unmatched(&model.graph);
         let longest = options.context.unwrap_or(model.context);
         let draft = options.draft.as_ref().map(|name| draft_graph(name, &tokenizer, longest)).transpose()?;
-        let template = conversation::template(&source, projector.as_ref(), options)?;
+        let templating = LoadOptions { chat_template: overrides::chat_template(options), ..options.clone() };
+        let template = conversation::template(&source, projector.as_ref(), &templating)?;
 
         let shape = Shape::new(&source, &model, &tokenizer.0, options)?;
         let context = within("context size", shape.context, MAX_CONTEXT)?;

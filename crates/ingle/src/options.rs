@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use ingle_devices::GpuLayers;
 use ingle_engine::{Beams, Pooling, PromptCache, Sampling, Speculation};
 use ingle_graph::CacheTypes;
+use ingle_models::RopeOverrides;
 use ingle_quant::Format;
 
-use crate::{Constraint, Error, model::within};
+use crate::{Constraint, Error, gguf::Value, model::within};
 
 /// The most tokens in a step that may be asked for.
 const MAX_BATCH: usize = 1 << 16;
 
-/// How a model is run. Only its adapters, template, image settings, cache types and pooling change its output, and its devices
+/// How a model is run. Only its adapters, overrides, template, image settings, cache types and pooling change its output, and its devices
 /// the rounding.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -59,6 +60,15 @@ pub struct LoadOptions {
     pub tensor_split: Vec<f32>,
     /// The experts of this many first layers stay on the CPU. `usize::MAX` keeps all of them there.
     pub cpu_moe_layers: usize,
+    /// Regular expressions, such as `ffn_.*_exps`. A matrix stays on the CPU if one is found in its GGUF name, and so do
+    /// those that share its input, such as `ffn_gate_exps` with `ffn_up_exps`.
+    pub cpu_tensors: Vec<String>,
+    /// GGUF keys with values in place of the model's own, such as `tokenizer.ggml.add_bos_token`. A folder has the keys
+    /// that it would be converted with. A value of the wrong type is an error, and so is a key that the model neither
+    /// has nor reads. They do not apply to the draft model or the projector.
+    pub metadata_overrides: Vec<(String, Value)>,
+    /// RoPE settings in place of the model's own, and of those in `metadata_overrides`.
+    pub rope: RopeOverrides,
 }
 
 impl LoadOptions {

@@ -2,9 +2,7 @@
 
 use std::path::Path;
 
-use ingle_workshop::Subject;
-
-use crate::{Error, LoadOptions, devices, locate::locate_text};
+use crate::{Error, LoadOptions, devices, locate::locate_text, open_subject};
 
 /// The result of one operation.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +19,7 @@ pub struct Node<'a> {
 /// Runs `prompt` through anything that [`locate`](crate::locate) takes, one operation at a time, and calls `watch` with each node
 /// whose name matches the regular expression `filter`. An empty filter matches all. The last node is the logits.
 ///
-/// Of `options`, only the threads and the devices count.
+/// Of `options`, only the threads, the devices and the overrides count.
 ///
 /// ```
 /// # let _files = ingle_testkit::example_files(&["chat.gguf"]);
@@ -38,7 +36,7 @@ pub fn trace(
     mut watch: impl FnMut(Node),
 ) -> Result<(), Error> {
     let (filter, devices) = (filter.parse().map_err(Error::new)?, devices::open(options)?);
-    let subject = Subject::open(&locate_text(name.as_ref(), &|_| {})?).map_err(Error::new)?;
+    let subject = open_subject(&locate_text(name.as_ref(), &|_| {})?, options, &[], None)?;
     let watch = |name: &str, shape, values: &[f32]| watch(Node { name, shape, values });
     ingle_workshop::trace::trace(&subject, &devices, prompt, &filter, watch).map_err(Error::new)
 }

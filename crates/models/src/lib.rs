@@ -20,6 +20,7 @@ pub use adapter::Adapter;
 pub use error::{Error, Fault};
 pub use folder::{check_config, is_encoder};
 pub use model::Model;
+pub use rope::{RopeOverrides, RopeScaling};
 pub use source::{Source, Stored};
 pub use speech::{Speech, SpeechSizes, is_speech};
 pub use vision::{ImageEncoder, ImageInputs, ImagePart, ImageRun, Prepared, Projector};

@@ -62,7 +62,7 @@ impl Model {
         let has_classifier = net.has("cls.output.weight");
         let output = (architecture.build)(&mut net)?;
         net.check_all_used()?;
-        let positions = net.size("context_length")?;
+        let positions = net.size("context_length")?.max(net.stretched_context.unwrap_or(0));
         let limits = [net.optional_size(INPUT_LENGTH)?, net.short_context];
         Ok(Self {
             context: limits.into_iter().flatten().fold(positions, usize::min),

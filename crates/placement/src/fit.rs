@@ -1,6 +1,6 @@
 //! Gives each layer, and then each node, an owner. Nothing here touches a device.
 
-use ingle_graph::{Graph, Index, Limits, Op};
+use ingle_graph::{Graph, Index, Limits, Op, WeightId};
 
 use crate::{
     CPU, Device, GpuLayers, Owner, Wishes,
@@ -39,8 +39,7 @@ pub struct Problem<'a> {
 impl<'a> Problem<'a> {
     pub fn new(graph: &'a Graph, limits: Limits, devices: &'a [Device], wishes: &'a Wishes) -> Self {
         let layers = Layers::of(graph);
-        let experts = among_experts(graph).into_iter().zip(&layers.of_node);
-        let held_back = experts.map(|(among, &layer)| among && layer < wishes.cpu_experts).collect();
+        let held_back = held_back(graph, &layers, wishes);
         let objections = devices.iter().map(|device| objections(graph, limits, device)).collect();
         Self { graph, devices, wishes, layers, needs: Needs::new(graph, limits, wishes), held_back, objections }
     }
@@ -160,6 +159,23 @@ impl<'a> Problem<'a> {
         }
         lines
     }
+}
+
+/// Whether the user keeps each node on the CPU. Among experts, a node without weights stays with its inputs.
+fn held_back(graph: &Graph, layers: &Layers, wishes: &Wishes) -> Vec<bool> {
+    let is_named = |id: &WeightId| wishes.cpu_tensors.iter().any(|pattern| pattern.is_match(&graph.weights[id.0].name));
+    let mut from_held_expert = vec![false; graph.values.len()];
+    let mut held = Vec::new();
+    for ((node, among), &layer) in graph.nodes.iter().zip(among_experts(graph)).zip(&layers.of_node) {
+        let weights = weights(node);
+        let follows = weights.is_empty() && node.op.inputs().iter().any(|input| from_held_expert[input.0]);
+        let is_held = weights.iter().any(is_named) || among && (follows || layer < wishes.cpu_experts);
+        for output in &node.outputs {
+            from_held_expert[output.0] = among && is_held;
+        }
+        held.push(is_held);
+    }
+    held
 }
 
 /// Cached keys have one owner, so an objection to one of their users holds for them all.

@@ -14,6 +14,7 @@ use std::sync::{Mutex, PoisonError};
 
 use fit::Problem;
 use ingle_graph::{Backend, Error, Graph, Limits, Program};
+use regex_lite::Regex;
 use split::Split;
 
 /// The CPU is owner 0, and device `n` is owner `n + 1`.
@@ -52,6 +53,8 @@ pub struct Wishes {
     pub shares: Vec<f32>,
     /// The experts of this many first layers stay on the CPU.
     pub cpu_experts: usize,
+    /// A node stays on the CPU if one of these is found in the name of any of its weights.
+    pub cpu_tensors: Vec<Regex>,
     /// Positions of the context to leave room for.
     pub context: usize,
     /// Sequences, running or kept as checkpoints, whose recurrent states and sliding windows to leave room for.

@@ -1,6 +1,9 @@
 //! A model under measurement, and the running of a text through it in chunks that each start afresh.
 
-use std::{ops::Range, path::Path};
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+};
 
 use ingle_graph::{Backend, CacheTypes, Graph, Limits, Observer, Program, Step};
 use ingle_models::{Model, Source};
@@ -40,11 +43,21 @@ impl Subject {
     }
 
     /// As [`Subject::open`], with LoRA adapters as they were trained, and for chunks of `context` tokens.
-    pub fn open_with(path: &Path, adapters: &[std::path::PathBuf], context: Option<usize>) -> Result<Self, Error> {
+    pub fn open_with(path: &Path, adapters: &[PathBuf], context: Option<usize>) -> Result<Self, Error> {
         let source = Source::open(path)?;
+        let tokenizer = Tokenizer::of_model(path, &source.metadata)?;
+        Self::new(source, tokenizer, adapters, context)
+    }
+
+    /// As [`Subject::open_with`], for a model that is already open.
+    pub fn new(
+        source: Source,
+        tokenizer: Tokenizer,
+        adapters: &[PathBuf],
+        context: Option<usize>,
+    ) -> Result<Self, Error> {
         let adapters = adapters.iter().map(|path| ingle_models::Adapter::open(path, 1.0));
         let model = Model::build_with(&source, &adapters.collect::<Result<Vec<_>, _>>()?, context)?;
-        let tokenizer = Tokenizer::of_model(path, &source.metadata)?;
         Ok(Self { source, model, tokenizer })
     }
 

@@ -55,6 +55,9 @@ impl Transcriber {
             let message = "A speech model takes no adapter and no draft model. Leave them out.";
             return Err(Error::of_kind(ErrorKind::Setting, message));
         }
+        if !options.metadata_overrides.is_empty() || options.rope != Default::default() {
+            tracing::warn!("Overrides of keys and of RoPE have no effect on a speech model.");
+        }
         let source = Source::open(&locate_text(name.as_ref(), &|_| {})?).map_err(Error::new)?;
         let Speech { sizes, encoder, bridge, decoder, alignment_heads } = Speech::build(&source).map_err(Error::new)?;
         let SpeechSizes { audio_positions, text_positions, .. } = sizes;

@@ -7,6 +7,7 @@ mod embed;
 mod families;
 mod files;
 mod images;
+mod overrides;
 mod prompt_cache;
 mod released;
 mod replies;

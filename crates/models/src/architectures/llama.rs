@@ -30,7 +30,9 @@ pub fn load_rope(net: &mut Net) -> Result<Rope, Fault> {
     let mut rope = rope::load(net, RopeLayout::Adjacent)?;
     // Other converters store `mscale_all_dim`, where ours stores the magnitude that comes of it.
     let strength = net.factor("rope.scaling.yarn_log_multiplier")?;
-    if let Some((factor, strength)) = net.factor("rope.scaling.factor")?.zip(strength) {
+    if let Some((factor, strength)) = net.factor("rope.scaling.factor")?.zip(strength)
+        && net.optional("rope.scaling.type")? == Some("yarn")
+    {
         rope.magnitude /= rope::yarn_magnitude(factor.into(), strength.into()) as f32;
     }
     Ok(rope)

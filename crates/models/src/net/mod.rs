@@ -49,6 +49,8 @@ pub struct Net<'a> {
     pub context: Option<usize>,
     /// Set if the graph suits only sequences that are shorter than the trained context.
     pub short_context: Option<usize>,
+    /// The context that a user's RoPE scale stretches the model to.
+    pub stretched_context: Option<usize>,
 }
 
 impl<'a> Net<'a> {
@@ -79,6 +81,7 @@ impl<'a> Net<'a> {
             learned_positions: None,
             context: None,
             short_context: None,
+            stretched_context: None,
         })
     }
 

@@ -29,7 +29,8 @@ const WEIGHTY: &[&str] = &[
 ];
 
 impl<'a> Net<'a> {
-    fn full_key(&self, key: &str) -> String {
+    /// `key` with the architecture before it.
+    pub fn full_key(&self, key: &str) -> String {
         format!("{}.{key}", self.architecture.name)
     }
 

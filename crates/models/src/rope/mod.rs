@@ -3,17 +3,29 @@
 //! The arithmetic goes through `libm`, so the frequencies have the same bits on every system.
 
 mod import;
+mod overrides;
 
 use std::f64::consts::TAU;
 
 pub use import::{import, import_sections, import_whole_score_yarn, parameters};
 use ingle_graph::{Rope, RopeLayout};
+pub use overrides::{RopeOverrides, RopeScaling};
 
-use crate::{Fault, blocks::head_size, net::Net};
+use crate::{
+    Fault,
+    blocks::head_size,
+    net::{MAX_SIZE, Net},
+};
 
 /// The key for [`Rotary::truncated`].
 const TRUNCATED: &str = "rope.scaling.yarn_truncate";
 const SECTIONS: &str = "rope.dimension_sections";
+/// The key for [`RopeOverrides::yarn_ext_factor`].
+const EXT_FACTOR: &str = "ingle.rope.yarn_ext_factor";
+/// The key for [`RopeOverrides::yarn_original_context`]. GGUF's own key also sets LongRoPE's switch and Mistral's period.
+const RAMP_CONTEXT: &str = "ingle.rope.yarn_original_context";
+/// The key that is true if `context_length` does not yet allow for the scale.
+const STRETCHES_CONTEXT: &str = "ingle.rope.stretches_context";
 
 fn plain_frequency(base: f64, pair: usize, pairs: usize) -> f64 {
     libm::pow(base, -(pair as f64) / pairs as f64)
@@ -75,14 +87,17 @@ impl Rotary {
         let mut magnitude = number("rope.scaling.attn_factor", 1.0)?;
         let original =
             net.optional_size("rope.scaling.original_context_length")?.unwrap_or(net.size("context_length")?);
+        let ramp_context = net.optional_size(RAMP_CONTEXT)?.unwrap_or(original) as f64;
+        let scaling_type = net.optional("rope.scaling.type")?.unwrap_or("linear");
+        let extrapolation = if scaling_type == "yarn" { number(EXT_FACTOR, 1.0)? } else { 1.0 };
 
         // The pairs from `ramp.1` on turn `factor` times slower, those up to `ramp.0` as ever, and the rest between.
-        let ramp = match net.optional("rope.scaling.type")?.unwrap_or("linear") {
+        let ramp = match scaling_type {
             "none" | "longrope" => (rotated, rotated),
             "linear" => (-1.0, 0.0),
             "yarn" => {
                 let pair_that_turns =
-                    |times: f64| pairs * libm::log(original as f64 / (times * TAU)) / libm::log(self.base);
+                    |times: f64| pairs * libm::log(ramp_context / (times * TAU)) / libm::log(self.base);
                 let mut first = pair_that_turns(number("rope.scaling.yarn_beta_fast", 32.0)?);
                 let mut last = pair_that_turns(number("rope.scaling.yarn_beta_slow", 1.0)?);
                 if net.optional(TRUNCATED)?.unwrap_or(self.truncated) {
@@ -93,6 +108,9 @@ impl Rotary {
             }
             other => return Err(Fault::Unsupported(format!("the RoPE scaling \"{other}\""))),
         };
+        if scaling_type != "none" && net.optional(STRETCHES_CONTEXT)? == Some(true) {
+            net.stretched_context = Some(((ramp_context * factor) as usize).min(MAX_SIZE));
+        }
         let divisors = if net.has("rope_factors_long.weight") || net.has("rope_factors_short.weight") {
             let long = net.vector("rope_factors_long.weight", self.pairs)?;
             let short = net.vector("rope_factors_short.weight", self.pairs)?;
@@ -104,6 +122,7 @@ impl Rotary {
         };
         Ok(self.slowed(magnitude, |pair| {
             let share = ((pair as f64 - ramp.0) / (ramp.1 - ramp.0).max(0.001)).clamp(0.0, 1.0);
+            let share = share + (1.0 - share) * (1.0 - extrapolation);
             (1.0 - share + share / factor) / divisors.as_ref().map_or(1.0, |divisors| f64::from(divisors[pair]))
         }))
     }

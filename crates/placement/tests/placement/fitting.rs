@@ -178,6 +178,19 @@ fn the_first_layers_experts_stay_on_the_cpu_with_what_lies_between_them() {
 }
 
 #[test]
+fn matrices_that_match_a_pattern_stay_on_the_cpu() {
+    let on_cpu = |wishes: Wishes| {
+        let cpu = Machine::of(&Spy::default(), &[None], wishes).parts(&Design::default().graph()).remove(0).unwrap();
+        let names = Vec::from_iter(cpu.weights.iter().map(|weight| weight.name.replace("blk.", "")));
+        (names.join(" "), cpu.nodes.len())
+    };
+    let matching = |pattern: &str| on_cpu(Wishes { cpu_tensors: vec![pattern.parse().unwrap()], ..last(7) });
+    assert_eq!(matching("exps"), on_cpu(Wishes { cpu_experts: usize::MAX, ..last(7) }));
+    assert_eq!(matching(r"blk\.[01]\..*_exps"), on_cpu(Wishes { cpu_experts: 2, ..last(7) }));
+    assert_eq!(matching(r"blk\.(3|4)\.down_exps|^head").0, "table 3.down_exps 4.down_exps head");
+}
+
+#[test]
 fn an_objection_sends_a_node_to_the_cpu_with_those_that_share_its_cache() {
     let refuses = |_: &Graph, node: &Node| matches!(&node.op, Op::Attention(op) if op.fresh.is_none());
     let graph = Design { shares_a_cache: true, tied: true, ..Design::default() }.graph();

@@ -116,6 +116,11 @@ fn every_value_and_saved_entry_is_the_whole_graphs() {
                     Placer::new(Strict, (0..devices).map(device).collect(), Wishes { cpu_experts, ..last(layers) });
                 assert!(history(&placer, &graph, observed) == expected, "{devices} {layers} {cpu_experts} {observed}");
             }
+            for pattern in ["up_exps", "down_exps"] {
+                let device = Device { name: "strict".into(), backend: Box::new(Strict), free: None };
+                let wishes = Wishes { cpu_tensors: vec![pattern.parse().unwrap()], ..last(7) };
+                assert!(history(&Placer::new(Strict, vec![device], wishes), &graph, observed) == expected, "{pattern}");
+            }
         }
     }
 }
