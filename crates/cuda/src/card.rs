@@ -88,13 +88,7 @@ impl Card {
         if self.capability < OLDEST_CARD {
             return Err(Unavailable::OldCard { description: self.description.clone(), capability: self.capability });
         }
-        let compiler = Compiler::new(self.capability)?;
-        // A driver loads the cubins of any NVRTC up to its own major version.
-        if compiler.version.0 > self.driver_version.0 {
-            let [version, driver] = [compiler.version, self.driver_version].map(|version| version.to_string());
-            return Err(Unavailable::NewCompiler { version, driver });
-        }
-        Ok(compiler)
+        Compiler::new(self.capability, Some(self.driver_version))
     }
 
     /// Whether kernels can be compiled for it. It makes no context.

@@ -84,14 +84,15 @@ impl Device {
             Entry::Occupied(loaded) => return Ok(Handle(loaded.get().0)),
             Entry::Vacant(vacant) => vacant,
         };
-        let cubin = match &self.cache {
+        let image = match &self.cache {
             Some(folder) => self.compiler.cached(module, folder),
             None => self.compiler.compile(module),
         };
-        let (cubin, mut loaded) = (cubin.map_err(|error| Error::Device(error.to_string()))?, null_mut());
-        // SAFETY: the image is a whole cubin, which the driver copies.
-        let load = || unsafe { driver::cuModuleLoadData(&mut loaded, cubin.as_ptr().cast()) };
-        self.allocate(load, || self.refusal("its kernels", cubin.len()))?;
+        let image = image.map_err(|error| Error::Device(error.to_string()))?;
+        let mut loaded = null_mut();
+        // SAFETY: the image is a whole cubin, or PTX with its closing zero, which the driver copies.
+        let load = || unsafe { driver::cuModuleLoadData(&mut loaded, image.as_ptr().cast()) };
+        self.allocate(load, || self.refusal("its kernels", image.len()))?;
         Ok(Handle(vacant.insert(Handle(loaded)).0))
     }
 

@@ -6,8 +6,17 @@ use cudarc::driver::sys::{self, CUcontext, CUdevice, CUresult};
 
 use crate::{Unavailable, unavailable::OLDEST_CUDA};
 
+/// The functions that are called in the driver. cudarc panics on a library or a function that is missing, so `IMPORTS`
+/// names them all, for `exports` to be asked first.
+macro_rules! imports {
+    ($($name:ident,)*) => {
+        pub use sys::{$($name),*};
+
+        const IMPORTS: &[&str] = &[$(stringify!($name)),*];
+    };
+}
+
 imports! {
-    sys:
     cuCtxPopCurrent_v2, cuCtxPushCurrent_v2, cuDeviceGet, cuDeviceGetAttribute, cuDeviceGetCount, cuDeviceGetName,
     cuDevicePrimaryCtxRelease_v2, cuDevicePrimaryCtxRetain, cuDeviceTotalMem_v2, cuDriverGetVersion, cuGetErrorString,
     cuGraphAddKernelNode_v2, cuGraphCreate, cuGraphDestroy, cuGraphExecDestroy, cuGraphInstantiateWithFlags,
@@ -16,8 +25,15 @@ imports! {
     cuModuleLoadData, cuModuleUnload, cuStreamCreate, cuStreamDestroy_v2, cuStreamSynchronize,
 }
 
+fn exports(name: &str) -> bool {
+    // SAFETY: loading NVIDIA's libraries has no conditions.
+    static IS_PRESENT: LazyLock<bool> = LazyLock::new(|| unsafe { sys::is_culib_present() });
+    // SAFETY: the library is there, and the symbol is not used.
+    *IS_PRESENT && unsafe { sys::culib().get::<*const ()>(name).is_ok() }
+}
+
 /// A major and a minor version of CUDA.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Version(pub i32, pub i32);
 
 impl fmt::Display for Version {

@@ -3,29 +3,12 @@
 //! A row's role, prompt or generated, picks its kernels, and the size of a step never does. So on one card a row's
 //! bits depend neither on its batch nor on its neighbours.
 
-/// The functions that are called in one of NVIDIA's libraries. cudarc panics on a library or a function that is
-/// missing, so `IMPORTS` names them all, for `exports` to be asked first.
-macro_rules! imports {
-    ($sys:ident: $($name:ident,)*) => {
-        pub use $sys::{$($name),*};
-
-        const IMPORTS: &[&str] = &[$(stringify!($name)),*];
-
-        fn exports(name: &str) -> bool {
-            use std::sync::LazyLock;
-            // SAFETY: loading NVIDIA's libraries has no conditions.
-            static IS_PRESENT: LazyLock<bool> = LazyLock::new(|| unsafe { $sys::is_culib_present() });
-            // SAFETY: the library is there, and the symbol is not used.
-            *IS_PRESENT && unsafe { $sys::culib().get::<*const ()>(name).is_ok() }
-        }
-    };
-}
-
 mod card;
 mod compiler;
 mod device;
 mod driver;
 mod launches;
+mod nvrtc;
 mod ops;
 mod program;
 mod sources;
@@ -52,7 +35,7 @@ pub struct Cuda(Arc<device::Device>);
 impl Cuda {
     /// What the kernels are compiled for and by, in words.
     pub fn features(&self) -> String {
-        format!("sm_{} kernels from NVRTC {}", self.0.compiler.capability, self.0.compiler.version)
+        self.0.compiler.to_string()
     }
 
     /// The card's memory that is not in use.

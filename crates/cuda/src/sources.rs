@@ -72,9 +72,10 @@ impl Module {
         [Self::Rows, Self::Attention].into_iter().chain(Format::ALL.iter().map(|&format| Self::Weights(format)))
     }
 
-    /// The cubin for a compute capability, such as 75 or 90. It needs NVRTC, but no driver.
+    /// The cubin for a compute capability, such as 75 or 90, or PTX for one that NVRTC does not know. It needs NVRTC,
+    /// but no driver.
     pub fn compile(self, capability: u32) -> Result<Vec<u8>, Unavailable> {
-        Compiler::new(capability)?.compile(self)
+        Compiler::new(capability, None)?.compile(self)
     }
 
     pub(crate) fn source(self) -> String {

@@ -6,10 +6,9 @@ pub const OLDEST_CUDA: i32 = 12;
 pub const OLDEST_CARD: u32 = 75;
 
 const DRIVER: &str = "NVIDIA's driver, version 525 or later";
-const COMPILER: &str = "NVRTC 12, from the CUDA toolkit or with `pip install nvidia-cuda-nvrtc-cu12`, and add its \
-                        folder to LD_LIBRARY_PATH (on Windows, PATH)";
-/// cudarc tries the name without a version first.
-const PRECEDENCE: &str = "To put pip's before a toolkit's, link libnvrtc.so to libnvrtc.so.12 in its folder.";
+const COMPILER: &str = "the NVRTC of the CUDA version that `nvidia-smi` shows. It is in the CUDA toolkit, or `pip \
+                        install nvidia-cuda-nvrtc` (CUDA 13) or `nvidia-cuda-nvrtc-cu12` fetches it. Add its folder \
+                        to LD_LIBRARY_PATH (on Windows, PATH)";
 
 /// Why there are no cards, or why one cannot be opened. Versions are as NVIDIA writes them, such as `12.4`.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -40,18 +39,16 @@ pub enum Unavailable {
     /// NVRTC's library is not there.
     #[error("CUDA needs NVIDIA's compiler NVRTC, which was not found. Install {COMPILER}.")]
     NoCompiler,
-    /// NVRTC is from before CUDA 12, or from before the card.
-    #[error("NVRTC {version} is too old for this card (sm_{capability}). Install the latest {COMPILER}. {PRECEDENCE}")]
+    /// NVRTC is from before CUDA 12.
+    #[error("NVRTC {version} is too old: {OLDEST_CUDA}.0 or later is needed. Install {COMPILER}.")]
     OldCompiler {
         /// NVRTC's.
         version: String,
-        /// The card's compute capability, times ten.
-        capability: u32,
     },
     /// The driver could not load what NVRTC compiles.
     #[error(
         "NVRTC {version} is too new for NVIDIA's driver, which supports CUDA {driver}. Update the driver, or install \
-         {COMPILER}. {PRECEDENCE}"
+         {COMPILER}."
     )]
     NewCompiler {
         /// NVRTC's.

@@ -1,4 +1,5 @@
-// Stands in for NVRTC. It has g++ make a shared library of a program, and gives that library's path as the cubin.
+// Stands in for NVRTC. It has g++ make a shared library of a program, and gives that library's path as the cubin or
+// the PTX. Its own VERSION is defined when it is built.
 #include <unistd.h>
 
 #include <algorithm>
@@ -29,7 +30,7 @@ const string FLAGS = " -std=c++17 -O1 -march=x86-64-v3 -ffp-contract=off -fno-ma
 
 struct Program {
     std::map<string, string> files;
-    string log, cubin;
+    string log, cubin, ptx;
 };
 
 string read(const path &file) { return (std::stringstream() << std::ifstream(file).rdbuf()).str(); }
@@ -77,7 +78,7 @@ Result give(const string &text, char *out) {
 extern "C" {
 
 Result nvrtcVersion(int *major, int *minor) {
-    std::sscanf(setting("STAND_IN_NVRTC", "12.4").c_str(), "%d.%d", major, minor);
+    std::sscanf(setting("STAND_IN_NVRTC", VERSION).c_str(), "%d.%d", major, minor);
     return SUCCESS;
 }
 
@@ -87,21 +88,22 @@ Result nvrtcGetSupportedArchs(int *out) { return std::ranges::copy(ARCHITECTURES
 
 Result nvrtcCreateProgram(Program **out, const char *source, const char *, int count, const char *const *headers,
                           const char *const *names) {
-    *out = new Program{{{"program.cu", source}}, "", ""};
+    *out = new Program{{{"program.cu", source}}, "", "", ""};
     for (int header = 0; header < count; ++header) (*out)->files[names[header]] = headers[header];
     return SUCCESS;
 }
 
 Result nvrtcCompileProgram(Program *program, int count, const char *const *options) {
     stand_in::log_call(__func__);
-    const string target = "--gpu-architecture=sm_";
-    string architecture, contents = setting("CXXFLAGS", "");
+    const string target = "--gpu-architecture=";
+    string full_name, contents = setting("CXXFLAGS", "");
     bool may_contract = true;
     for (int index = 0; index < count; ++index) {
         string option = options[index];
-        if (option.starts_with(target)) architecture = option.substr(target.size());
+        if (option.starts_with(target)) full_name = option.substr(target.size());
         may_contract &= option != "--fmad=false";
     }
+    string architecture = full_name.substr(full_name.find('_') + 1);
     if (may_contract || !std::ranges::count(ARCHITECTURES, std::atoi(architecture.c_str()))) {
         program->log = "The stand-in needs --fmad=false, and an architecture that it has listed.";
         return INVALID_OPTION;
@@ -110,7 +112,8 @@ Result nvrtcCompileProgram(Program *program, int count, const char *const *optio
     for (auto &[name, text] : program->files) contents += name + text;
     string name = std::to_string(std::hash<string>()(contents)) + "-" + architecture + ".so";
     path library = path(setting("STAND_IN", "")) / name;
-    program->cubin = "sm_" + architecture + " " + library.string();
+    program->ptx = "compute_" + architecture + " " + library.string();
+    if (full_name.starts_with("sm_")) program->cubin = full_name + " " + library.string();
     return std::filesystem::exists(library) || build(*program, architecture, library) ? SUCCESS : COMPILATION;
 }
 
@@ -121,6 +124,10 @@ Result nvrtcGetProgramLog(Program *program, char *out) { return give(program->lo
 Result nvrtcGetCUBINSize(Program *program, size_t *size) { return *size = program->cubin.size() + 1, SUCCESS; }
 
 Result nvrtcGetCUBIN(Program *program, char *out) { return give(program->cubin, out); }
+
+Result nvrtcGetPTXSize(Program *program, size_t *size) { return *size = program->ptx.size() + 1, SUCCESS; }
+
+Result nvrtcGetPTX(Program *program, char *out) { return give(program->ptx, out); }
 
 Result nvrtcDestroyProgram(Program **program) { return delete *program, *program = nullptr, SUCCESS; }
 }

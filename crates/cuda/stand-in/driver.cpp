@@ -345,13 +345,15 @@ Result cuMemcpyDtoDAsync_v2(Bytes to, Bytes from, Size bytes, Stream *stream) {
     return enqueue(own(stream), [=] { std::memcpy(to, from, bytes); });
 }
 
-// A cubin is its architecture and the path of a library.
-Result cuModuleLoadData(Module **out, const char *cubin) {
+// A cubin, or PTX, is its architecture and the path of a library.
+Result cuModuleLoadData(Module **out, const char *image) {
     auto call = enter();
     int capability, start;
-    if (std::sscanf(cubin, "sm_%d %n", &capability, &start) != 1) return INVALID_IMAGE;
-    if (capability / 10 != current().capability / 10 || capability > current().capability) return NO_BINARY_FOR_GPU;
-    void *library = dlopen(cubin + start, RTLD_NOW);
+    bool is_ptx = std::sscanf(image, "compute_%d %n", &capability, &start) == 1;
+    if (!is_ptx && std::sscanf(image, "sm_%d %n", &capability, &start) != 1) return INVALID_IMAGE;
+    if (capability > current().capability) return NO_BINARY_FOR_GPU;
+    if (!is_ptx && capability / 10 != current().capability / 10) return NO_BINARY_FOR_GPU;
+    void *library = dlopen(image + start, RTLD_NOW);
     if (!library) return INVALID_IMAGE;
     if (Result error = create(out)) return error;
     return (*out)->library = library, SUCCESS;

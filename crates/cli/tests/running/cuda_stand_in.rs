@@ -98,6 +98,27 @@ fn a_card_is_checked_and_its_kernels_compiled_on_first_use_and_again_if_the_cach
 
 #[test]
 #[ignore = "needs the stand-in"]
+fn the_newest_nvrtc_that_the_driver_takes_is_used_even_for_a_gpu_that_it_does_not_know() {
+    let sandbox = sandbox(&Tiny::dense(64), Format::F16);
+    let expected = sandbox.output(COMPLETE);
+    fs::create_dir_all(sandbox.path("toolkit/lib64")).unwrap();
+    let library = format!("{}/compiler/libnvrtc.so.13", env::var("STAND_IN").unwrap());
+    fs::copy(library, sandbox.path("toolkit/lib64/libnvrtc.so.13")).unwrap();
+    let toolkit = format!("LD_LIBRARY_PATH={}/driver CUDA_HOME={}", stand_in(), sandbox.path("toolkit").display());
+    for (variables, kernels) in [
+        ("STAND_IN_DRIVER=12080", "sm_90 kernels from NVRTC 12.4"),
+        ("STAND_IN_DRIVER=13000", "sm_90 kernels from NVRTC 13.0"),
+        (&format!("STAND_IN_DRIVER=13000 {toolkit}"), "sm_90 kernels from NVRTC 13.0"),
+        ("STAND_IN_DRIVER=12080 STAND_IN_CARDS=120:200", "compute_90 kernels from NVRTC 12.4"),
+    ] {
+        let [text, said] = sandbox.exits(0, &format!("{variables} {COMPLETE} -v --device cuda0"));
+        assert_eq!(text, expected, "{variables}");
+        assert!(said.contains(kernels) && said.contains("cuda0 has 3 of 3 layers"), "{variables}: {said}");
+    }
+}
+
+#[test]
+#[ignore = "needs the stand-in"]
 fn whatever_is_missing_is_named_alike_by_devices_and_by_a_run() {
     let sandbox = sandbox(&Tiny::dense(64), Format::F16);
     for (variables, name, words) in [
@@ -111,7 +132,7 @@ fn whatever_is_missing_is_named_alike_by_devices_and_by_a_run() {
         (&format!("LD_LIBRARY_PATH={}/driver", stand_in()), "cuda0", ["NVRTC", "nvidia-cuda-nvrtc-cu12"]),
         ("STAND_IN_NVRTC=11.8", "cuda0", ["NVRTC 11.8 is too old", "Install"]),
         ("STAND_IN_NVRTC=13.0", "cuda0", ["NVRTC 13.0 is too new", "Update the driver"]),
-        ("STAND_IN_CARDS=120:200", "cuda0", ["too old for this card (sm_120)", "Install"]),
+        ("STAND_IN_NVRTC=12.6 STAND_IN_CARDS=120:200", "cuda0", ["NVRTC 12.6 is too new", "Update the driver"]),
     ] {
         let [listed, stderr] = sandbox.exits(0, &format!("{variables} devices"));
         let advice = listed.lines().find_map(|line| line.strip_prefix(&format!("{name}: not available. ")));

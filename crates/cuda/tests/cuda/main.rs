@@ -2,7 +2,7 @@
 //!
 //! ```sh
 //! crates/cuda/stand-in/run cargo test -p ingle-cuda --test cuda -- --ignored stand_in
-//! LD_LIBRARY_PATH=FOLDER_OF_NVRTC cargo test -p ingle-cuda --test cuda -- --ignored with_nvrtc
+//! CUDA_HOME=FOLDER_ABOVE_LIB cargo test -p ingle-cuda --test cuda -- --ignored with_nvrtc
 //! ```
 
 mod on_the_stand_in;

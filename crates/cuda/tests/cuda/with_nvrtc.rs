@@ -14,12 +14,17 @@ fn attribute(cubin: &[u8], tag: u8) -> HashMap<&[u8], u32> {
     records.map(|bytes| (&bytes[4..8], u32::from_le_bytes(bytes[8..].try_into().unwrap()))).collect()
 }
 
+/// The compute capability in a cubin's flags. Its place depends on the version of the ABI, at byte 8.
+fn architecture(cubin: &[u8]) -> u8 {
+    if cubin[8] < 8 { cubin[48] } else { cubin[49] }
+}
+
 fn every_kernel_compiles_and_none_spills(capability: u8) {
     for module in Module::all() {
         let cubin = module.compile(capability.into()).unwrap_or_else(|error| panic!("{module}: {error}"));
-        // An ELF file for machine 190, whose flags start with the architecture. The stand-in makes none.
+        // An ELF file for machine 190. The stand-in makes none.
         assert!(cubin.starts_with(b"\x7fELF"), "{module}");
-        assert_eq!((cubin[18], cubin[48]), (190, capability), "{module}");
+        assert_eq!((cubin[18], architecture(&cubin)), (190, capability), "{module}");
         let [stacks, registers] = [STACK_BYTES, REGISTERS].map(|tag| attribute(&cubin, tag));
         assert!(registers.len() >= 3, "{module} lacks kernels");
         for (kernel, registers) in registers {
@@ -31,13 +36,22 @@ fn every_kernel_compiles_and_none_spills(capability: u8) {
 }
 
 #[test]
-#[ignore = "needs NVRTC 12"]
+#[ignore = "needs NVRTC"]
 fn for_sm_75() {
     every_kernel_compiles_and_none_spills(75);
 }
 
 #[test]
-#[ignore = "needs NVRTC 12"]
+#[ignore = "needs NVRTC"]
 fn for_sm_90() {
     every_kernel_compiles_and_none_spills(90);
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn a_gpu_that_is_newer_than_nvrtc_gets_ptx_that_the_driver_may_not_contract() {
+    let ptx = String::from_utf8(Module::Rows.compile(990).unwrap()).unwrap();
+    assert!(ptx.contains("\n.target sm_1") && ptx.ends_with('\0'), "{ptx:.300}");
+    // Only a product with no rounding mode may be fused with a sum.
+    assert!(ptx.contains("mul.rn.f32") && !ptx.contains("mul.f32"));
 }
