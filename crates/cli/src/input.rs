@@ -71,6 +71,11 @@ fn decode(bytes: &[u8], name: &str) -> anyhow::Result<String> {
     Ok(text.into_owned())
 }
 
+/// `text` with a line feed for each line end, be it Windows' or a lone carriage return.
+pub fn with_line_feeds(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
 /// A backslash that starts no known escape stays.
 pub fn unescape(text: &str) -> String {
     let (mut rest, mut bytes) = (text.as_bytes(), Vec::new());

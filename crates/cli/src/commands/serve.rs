@@ -15,7 +15,7 @@ use super::embed::PoolingFlag;
 use crate::{
     flags::{ModelName, Running, misuse},
     generation::{Constraining, Guessing},
-    input::{read_file, unescape},
+    input::{read_file, unescape, with_line_feeds},
     linked::tool_in_use,
     output::{Bars, note},
     sampling::SamplingFlags,
@@ -128,7 +128,7 @@ impl Admitting {
     fn access(self, host: &str, closed: Closed) -> anyhow::Result<Access> {
         let mut keys = self.api_key;
         for path in &self.api_key_file {
-            let (text, before) = (read_file(path)?, keys.len());
+            let (text, before) = (with_line_feeds(&read_file(path)?), keys.len());
             keys.extend(
                 text.lines().map(str::trim).filter(|key| !key.is_empty() && !key.starts_with('#')).map(Into::into),
             );
@@ -243,9 +243,13 @@ impl Serve {
             title = format!("{title} and {}", short_name(given));
         }
         let address = listener.local_addr()?;
-        if !address.ip().is_loopback() && access.keys.is_empty() {
-            note("Anyone who can reach this machine can use the server. Set --api-key to prevent that.");
-        }
+        let admission = if !access.keys.is_empty() {
+            "An API key is needed."
+        } else if address.ip().is_loopback() {
+            "No API key is needed. Any program on this machine can use the server."
+        } else {
+            "No API key is needed. Anyone who can reach this machine can use the server. Set --api-key to prevent that."
+        };
         let server = Server { models, access, parallel, queue: self.max_queue, form_defaults: self.speech_default };
         // Scripts wait for these words.
         let ready = match tool_in_use().map(|tool| tool.name) {
@@ -253,6 +257,6 @@ impl Serve {
             Some(_) => "main: server is listening on".into(),
             None => format!("Serving {title} at"),
         };
-        Ok(server.run(listener, || note(format_args!("{ready} http://{address}")))?)
+        Ok(server.run(listener, || note(format_args!("{ready} http://{address}\n{admission}")))?)
     }
 }

@@ -1,10 +1,12 @@
 //! Turns a command line and the environment, in the spelling of llama.cpp or whisper.cpp, into ingle's own flags.
 
+mod keys;
 mod lookup;
 mod rules;
 mod sweep;
 mod tools;
 mod variables;
+mod words;
 
 use std::{
     ffi::{OsStr, OsString},
@@ -13,13 +15,10 @@ use std::{
 
 use clap::Command;
 
+use self::{lookup::Place, rules::Fate};
 pub use self::{
     lookup::truth,
     tools::{TOOLS, tool_in_use},
-};
-use self::{
-    lookup::{Known, Place},
-    rules::Fate,
 };
 use crate::{flags::misuse, input::read_file, output::note};
 
@@ -29,7 +28,7 @@ struct Flag {
     /// What the user wrote: the flag, or a variable's name.
     shown: String,
     spelling: String,
-    /// As in [`Known`].
+    /// As in [`lookup::Known`].
     name: String,
     value: Option<OsString>,
     /// Whether the value stays a word of its own, so that clap can tell when it was forgotten.
@@ -112,7 +111,7 @@ pub unsafe fn translate(mut root: Command) -> anyhow::Result<Translation> {
     let find = |spelling: &str| heads.iter().find_map(|head| place(head).find(spelling));
 
     let mut remarks = Remarks::default();
-    let mut flags = read(&words, find, tool.is_some(), &mut remarks);
+    let mut flags = words::read(&words, find, tool.is_some(), &mut remarks);
     let runs = |flag: &Flag| if let Some(Fate::Runs(line)) = find(&flag.spelling)?.fate { Some(line) } else { None };
     if let Some(instead) = flags.iter().find_map(runs) {
         return Ok(Translation { lines: vec![split(&format!("ingle {instead}"))], origins: Vec::new() });
@@ -124,6 +123,7 @@ pub unsafe fn translate(mut root: Command) -> anyhow::Result<Translation> {
     };
     let origins = from_variables.iter().map(|flag| (format!("--{}", flag.name), flag.shown.clone())).collect();
     flags.splice(..0, from_variables);
+    remarks.refusals.extend(flags.iter().filter_map(keys::refuse_empty));
     for flag in &flags {
         if let Some(Fate::Sets(variable)) = find(&flag.spelling).and_then(|known| known.fate) {
             // SAFETY: the caller has no other thread, and none has been started here.
@@ -164,53 +164,6 @@ fn descend<'a>(mut command: &'a Command, words: &[OsString]) -> (&'a Command, us
     };
     let count = words.iter().take_while(before).count();
     (command, count)
-}
-
-/// Pairs flags with their values.
-fn read(
-    mut words: &[OsString],
-    find: impl Fn(&str) -> Option<Known>,
-    is_linked: bool,
-    remarks: &mut Remarks,
-) -> Vec<Flag> {
-    let plain = |word: &OsString| Flag { value: Some(word.clone()), ..Flag::default() };
-    let mut flags = Vec::new();
-    while let Some((word, rest)) = words.split_first() {
-        if word == "--" {
-            flags.extend(words.iter().map(plain));
-            break;
-        }
-        words = rest;
-        let text = word.to_str().unwrap_or_default();
-        let (spelling, joined) = text.split_once('=').map_or((text, None), |(left, right)| (left, Some(right)));
-        let letters = spelling.trim_start_matches('-');
-        match find(spelling) {
-            Some(known) => {
-                let count = if joined.is_some() { 0 } else { known.values(rest.first().map(OsString::as_os_str)) };
-                if count > rest.len() && known.fate.is_some() {
-                    remarks.refusals.push(format!("{spelling} needs a value."));
-                }
-                let values;
-                (values, words) = rest.split_at(count.min(rest.len()));
-                let (value, is_apart) = (joined.map(Into::into).or(values.first().cloned()), count > 0 && !is_linked);
-                flags.push(Flag {
-                    shown: spelling.into(),
-                    spelling: spelling.into(),
-                    name: known.name,
-                    value,
-                    is_apart,
-                });
-            }
-            None if letters == spelling || !letters.starts_with(char::is_alphabetic) => flags.push(plain(word)),
-            None if is_linked => remarks.refusals.push(format!("{spelling} is unknown. --help lists ingle's flags.")),
-            // With two dashes, clap's error names all of it.
-            None if joined.is_none() && letters.len() > 1 && letters.bytes().all(|byte| byte.is_ascii_lowercase()) => {
-                flags.push(plain(&format!("--{letters}").into()));
-            }
-            None => flags.push(plain(word)),
-        }
-    }
-    flags
 }
 
 /// To llama.cpp some flags are unset when empty, as in `--grammar "$GRAMMAR"`, and `--alias` is a list.
@@ -271,7 +224,7 @@ fn resolve(flag: Flag, place: Place, remarks: &mut Remarks) -> anyhow::Result<Ve
         Fate::TextOf(name) => {
             // llama.cpp drops a file's last line break.
             let text = file()?;
-            return Ok(vec![own(name, text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(&text))]);
+            return Ok(vec![own(name, text.strip_suffix("\r\n").or(text.strip_suffix(['\n', '\r'])).unwrap_or(&text))]);
         }
         Fate::WordsOf(name) => return Ok(file()?.split_whitespace().map(|word| own(name, word)).collect()),
         Fate::Field => {

@@ -1,7 +1,7 @@
 //! llama.cpp's variables, as flags. `LLAMA_ARG_TOP_K` stands for `--top-k`, and so on, but for those listed here.
 
 use super::{
-    Flag, Remarks,
+    Flag, Remarks, keys,
     lookup::{Known, truth},
 };
 
@@ -54,9 +54,14 @@ pub fn flags(find: impl Fn(&str) -> Option<Known>, typed: &[Flag], remarks: &mut
     let mut variables = Vec::from_iter(std::env::vars_os());
     variables.sort();
     let mut flags = Vec::new();
+    let mut unknown = Vec::new();
     for (variable, value) in variables {
         let variable = variable.to_string_lossy().into_owned();
-        let Some(name) = flag_name(&variable) else { continue };
+        let name = flag_name(&variable);
+        if name.as_ref().is_none_or(|name| find(&format!("--{name}")).is_none()) {
+            unknown.push(variable.clone());
+        }
+        let Some(name) = name else { continue };
         // An empty key, or name of a file of keys, must not leave a server open, so it goes on to be refused.
         if value.is_empty() && !name.starts_with("api-key") {
             continue;
@@ -86,6 +91,10 @@ pub fn flags(find: impl Fn(&str) -> Option<Known>, typed: &[Flag], remarks: &mut
             is_apart: false,
         };
         flags.extend(find(&spelling).map(flag));
+    }
+    if find("--api-key").is_some() {
+        let has_key = typed.iter().chain(&flags).any(|flag| flag.name.starts_with("api-key"));
+        remarks.refusals.extend(unknown.iter().filter_map(|variable| keys::refuse_variable(variable, has_key)));
     }
     flags
 }

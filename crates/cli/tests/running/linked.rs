@@ -113,7 +113,8 @@ fn a_value_is_never_taken_for_a_flag() {
     for command in ["bin/llama-tokenize -m tiny", "tokenize tiny"] {
         assert_eq!(sandbox.output(&format!("{command} -p -hf --ids")), "[45, 104, 102]\n");
     }
-    assert_eq!(sandbox.output("tokenize tiny -pa=b --ids"), "[97, 61, 98]\n");
+    assert_eq!(sandbox.output("tokenize tiny -p=a=b --ids"), "[97, 61, 98]\n");
+    sandbox.is_misuse("tokenize tiny -pa=b --ids", "-pa is unknown");
     sandbox.is_misuse("convert tiny -o --pure", "--outfile");
     sandbox.is_misuse("chat tiny -xyz", "--xyz");
 }

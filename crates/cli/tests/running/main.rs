@@ -8,6 +8,7 @@ mod complete;
 mod cuda_stand_in;
 mod devices;
 mod embed;
+mod keys;
 mod linked;
 mod sampling;
 mod sandbox;
