@@ -6,13 +6,13 @@ use clap::Args;
 use ingle::LoadOptions;
 use serde_json::{Map, Value};
 
-use crate::input::read_file;
+use crate::input::{read_file, with_line_feeds};
 
 #[derive(Args)]
 #[command(next_help_heading = "Chat template")]
 pub struct Templating {
-    /// A Jinja template, or chatml, in place of the model's own
-    #[arg(long, value_name = "JINJA", allow_hyphen_values = true, overrides_with = "chat_template_file")]
+    /// A Jinja template, or a built-in one's name such as chatml or llama3, in place of the model's own
+    #[arg(long, value_name = "JINJA|NAME", allow_hyphen_values = true, overrides_with = "chat_template_file")]
     chat_template: Option<String>,
     /// The same, from a file
     #[arg(long, value_name = "FILE")]
@@ -45,7 +45,7 @@ impl Templating {
     pub fn apply(&self, options: &mut LoadOptions) -> anyhow::Result<()> {
         // Jinja reads any line end as a line feed.
         let file = self.chat_template_file.as_deref().map(read_file).transpose()?;
-        options.chat_template = file.map(|text| text.replace("\r\n", "\n")).or(self.chat_template.clone());
+        options.chat_template = file.map(|text| with_line_feeds(&text)).or(self.chat_template.clone());
         let mut variables = self.chat_template_kwargs.clone().unwrap_or_default();
         let thinks = if self.reasoning_budget.as_deref() == Some("0") { Some(false) } else { self.reasoning };
         variables.extend(thinks.map(|thinks| ("enable_thinking".into(), thinks.into())));

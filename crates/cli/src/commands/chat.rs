@@ -10,7 +10,7 @@ use anyhow::ensure;
 use self::conversation::Manner;
 use crate::{
     flags::{Generation, Loading, listed},
-    input::{Prompt, read_file},
+    input::{Prompt, read_file, with_line_feeds},
     output::stream,
     seeing::{BLIND, Seeing, read_image},
     templating::Templating,
@@ -85,5 +85,5 @@ impl Chat {
 
 /// How a file ends its lines is no part of what it says.
 fn as_message(text: &str) -> String {
-    text.replace("\r\n", "\n").trim_end_matches('\n').into()
+    with_line_feeds(text).trim_end_matches('\n').into()
 }

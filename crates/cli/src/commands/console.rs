@@ -1,6 +1,7 @@
 //! Takes turns with a person: reads what they type, and lets Ctrl-C stop a reply.
 
 use std::{
+    collections::VecDeque,
     io::{self, IsTerminal},
     sync::{Arc, Mutex},
 };
@@ -8,6 +9,8 @@ use std::{
 use anyhow::anyhow;
 use ingle::{Canceller, Reply};
 use rustyline::{Behavior, Config, DefaultEditor, error::ReadlineError};
+
+use crate::input::with_line_feeds;
 
 pub enum Typed {
     Text(String),
@@ -20,6 +23,8 @@ pub enum Typed {
 pub struct Console {
     /// Piped input needs none.
     editor: Option<DefaultEditor>,
+    /// Piped lines that are read and not yet taken.
+    unread: VecDeque<String>,
     latest: Arc<Mutex<Option<Canceller>>>,
 }
 
@@ -33,7 +38,7 @@ impl Console {
         ctrlc::set_handler(move || {
             interrupted.lock().iter().flat_map(|latest| latest.as_ref()).for_each(Canceller::cancel)
         })?;
-        Ok(Self { editor, latest })
+        Ok(Self { editor, unread: VecDeque::new(), latest })
     }
 
     /// From now on, Ctrl-C stops `reply`.
@@ -55,12 +60,35 @@ impl Console {
         }
     }
 
-    pub fn line(&mut self, prompt: &str) -> anyhow::Result<Typed> {
-        let Some(editor) = &mut self.editor else {
-            let line = io::stdin().lines().next().transpose();
-            let line = line.map_err(|error| anyhow!("The input cannot be read: {error}."))?;
-            return Ok(line.map_or(Typed::End, |line| Typed::Text(line.trim_start_matches('\u{feff}').into())));
-        };
+    /// Whether a script gives the lines, and not a person.
+    pub fn is_piped(&self) -> bool {
+        self.editor.is_none()
+    }
+
+    /// Whether the answer to `question` is yes. A script is not shown it, so a line that answers neither way is left
+    /// to be read next.
+    pub fn confirm(&mut self, question: &str) -> anyhow::Result<bool> {
+        let Typed::Text(line) = self.line(&format!("{question} [y/N] "))? else { return Ok(false) };
+        match line.trim().to_lowercase().as_str() {
+            "y" | "yes" => return Ok(true),
+            "n" | "no" => {}
+            _ if self.is_piped() => self.unread.push_front(line),
+            _ => {}
+        }
+        Ok(false)
+    }
+
+    fn piped_line(&mut self) -> anyhow::Result<Typed> {
+        if self.unread.is_empty() {
+            let mut text = String::new();
+            io::stdin().read_line(&mut text).map_err(|error| anyhow!("The input cannot be read: {error}."))?;
+            self.unread.extend(with_line_feeds(text.trim_start_matches('\u{feff}')).lines().map(String::from));
+        }
+        Ok(self.unread.pop_front().map_or(Typed::End, Typed::Text))
+    }
+
+    fn line(&mut self, prompt: &str) -> anyhow::Result<Typed> {
+        let Some(editor) = &mut self.editor else { return self.piped_line() };
         match editor.readline(prompt) {
             Ok(line) => Ok(Typed::Text(line)),
             Err(ReadlineError::Interrupted) => Ok(Typed::Interrupt),

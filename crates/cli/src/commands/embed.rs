@@ -11,7 +11,7 @@ use serde_json::to_string;
 
 use crate::{
     flags::{ModelName, Running, misuse},
-    input::{Prompt, unescape},
+    input::{Prompt, unescape, with_line_feeds},
     output::{Bars, note},
 };
 
@@ -82,10 +82,11 @@ impl Embed {
         if separator.as_deref() == Some("") || divider.is_empty() {
             return Err(misuse("A separator is empty. Give it some text."));
         }
-        let text = self.prompt.read(false)?.filter(|text| !text.is_empty());
-        let text = text.ok_or_else(|| misuse("There is no text to embed. Give it with -p, -f or a pipe."))?;
-        let text = text.replace("\r\n", "\n");
-        let texts = Vec::from_iter(text.split_terminator(separator.as_deref().unwrap_or("\n")));
+        let inputs = split_inputs(&self.prompt.read(false)?.unwrap_or_default(), separator.as_deref().unwrap_or("\n"));
+        if inputs.is_empty() {
+            return Err(misuse("There is no text to embed. Give it with -p, -f or a pipe."));
+        }
+        let texts = Vec::from_iter(inputs.iter().map(String::as_str));
 
         let mut loading = self.running.options()?;
         loading.pooling = self.pooling.pooling;
@@ -171,6 +172,18 @@ impl Embed {
         }
         writeln!(out)
     }
+}
+
+/// The inputs in `text`. Blank ones at its end are dropped, and others stay, so that an input's index is its line's.
+fn split_inputs(text: &str, separator: &str) -> Vec<String> {
+    let text = if separator.contains('\r') { text.into() } else { with_line_feeds(text) };
+    let mut inputs = Vec::from_iter(text.split(separator).map(String::from));
+    while inputs.pop_if(|last| last.trim().is_empty()).is_some() {}
+    // The line breaks that end a file are no part of its last input, whatever the separator.
+    if let Some(last) = inputs.last_mut() {
+        last.truncate(last.trim_end_matches(['\r', '\n']).len());
+    }
+    inputs
 }
 
 /// It is 0 beside a vector of zeros.

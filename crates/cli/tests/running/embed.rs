@@ -30,6 +30,25 @@ fn every_source_of_text_and_every_format_gives_the_same_vectors() {
 }
 
 #[test]
+fn line_ends_and_blank_lines_at_the_end_change_no_vector() {
+    let sandbox = Sandbox::with(&Tiny::encoder(0));
+    let expected = sandbox.output(r"embed tiny -p one\ntwo");
+    for (text, flags) in [
+        ("one\rtwo\r", ""),
+        ("one\ntwo\n\n\n", ""),
+        ("one\r\ntwo\r\n \r\n\t\r\n", ""),
+        ("one|two\r\n\r\n", " --embd-separator |"),
+        ("one|two|\n", " --embd-separator |"),
+        ("one\r\ntwo\r\n", r" --embd-separator \r\n"),
+    ] {
+        sandbox.write("stdin", text);
+        assert_eq!(sandbox.output(&format!("embed tiny{flags}")), expected, "{text:?}");
+    }
+    sandbox.write("stdin", "\n \n");
+    sandbox.is_misuse("embed tiny", "no text to embed");
+}
+
+#[test]
 fn a_reranker_keeps_its_classifier_through_conversion() {
     let sandbox = Sandbox::with(&Tiny::encoder(1));
     sandbox.output("convert tiny --outfile f32.gguf --outtype f32");

@@ -64,6 +64,7 @@ pub fn converse(chat: Chat, options: ReplyOptions, images: Option<Vec<Image>>, m
         }
         take_line(text, line, multiline)
     };
+    let mut failures = 0;
     while !single_turn || conversation.chat.turns().is_empty() {
         let text = match conversation.console.read(["> ", ". "], take)? {
             Typed::Text(text) if text.trim().is_empty() => continue,
@@ -72,19 +73,24 @@ pub fn converse(chat: Chat, options: ReplyOptions, images: Option<Vec<Image>>, m
                 note("Ctrl-D leaves.");
                 continue;
             }
-            Typed::End => return Ok(()),
+            Typed::End => break,
         };
         let outcome = match command(&text) {
-            Some(("exit" | "quit", "")) => return Ok(()),
+            Some(("exit" | "quit", "")) => break,
             Some((name, argument)) => conversation.obey(name, argument),
             None => conversation.say(text.trim_end_matches('\n')),
         };
         match outcome {
             Err(error) if error.is::<io::Error>() => return Err(error),
-            Err(error) => note(format_args!("error: {error}")),
+            Err(error) => {
+                note(format_args!("error: {error}"));
+                failures += 1;
+            }
             Ok(()) => {}
         }
     }
+    // A person has seen each error, but a script has only the exit status.
+    ensure!(failures == 0 || !conversation.console.is_piped(), "{failures} of the piped lines failed.");
     Ok(())
 }
 
@@ -193,8 +199,9 @@ impl Conversation {
             _ => Some("is not a saved chat"),
         };
         if let Some(loss) = path.metadata().ok().filter(|file| file.is_file()).and_then(|file| loss(file.len())) {
-            let answer = self.console.line(&format!("{} {loss}. Replace it? [y/N] ", path.display()))?;
-            if !matches!(answer, Typed::Text(answer) if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())) {
+            if !self.console.confirm(&format!("{} {loss}. Replace it?", path.display()))? {
+                let advice = "Name another file, or pipe in a line with y after /save to replace it";
+                ensure!(!self.console.is_piped(), "Nothing was saved: {} {loss}. {advice}.", path.display());
                 note("[Nothing was saved.]");
                 return Ok(());
             }
