@@ -16,16 +16,20 @@ import anthropic
 import httpx2
 import numpy as np
 import openai
+import pillow_heif
 import pytest
 from PIL import Image, ImageOps
 from playwright.sync_api import expect, sync_playwright
 
-from programs import INGLE, download, ingle, run
+from programs import INGLE, download, ingle
 from serving import serve
 from smolvlm import QUESTION, sign
 
 FLAGS = ["--image-max-tokens", 64, "--temp", 0, "-n", 16]
+NEW_SUBFILE_TYPE = 0x00FE
 ORIENTATION = 0x0112
+
+pillow_heif.register_heif_opener()
 
 
 def saved(picture: Image.Image, kind: str, **options: Any) -> bytes:
@@ -46,6 +50,7 @@ def ink() -> Image.Image:
     return picture
 
 
+QUICK: dict[str, Any] = {"enc_params": {"preset": "ultrafast"}}
 FORMS = {
     "jpeg": saved(sign(), "JPEG", quality=90),
     "jpeg-turned": saved(sign().rotate(90, expand=True), "JPEG", quality=90, exif=turned(6)),
@@ -62,6 +67,18 @@ FORMS = {
     "webp-lossless": saved(ink(), "WEBP", lossless=True),
     "gif": saved(sign(), "GIF", save_all=True, append_images=[sign("NO ENTRY")]),
     "bmp": saved(sign(), "BMP"),
+    "tiff": saved(sign(), "TIFF"),
+    "tiff-lzw-transparent": saved(ink(), "TIFF", compression="tiff_lzw"),
+    "tiff-deflate-turned": saved(sign().rotate(90, expand=True), "TIFF", compression="tiff_deflate", exif=turned(6)),
+    "tiff-cmyk": saved(sign().convert("CMYK"), "TIFF", compression="packbits"),
+    "tiff-jpeg": saved(sign(), "TIFF", compression="jpeg"),
+    "tiff-16-bit": saved(Image.fromarray(np.asarray(sign().convert("L"), np.uint16) * 257), "TIFF"),
+    "tiff-fax": saved(sign().convert("1"), "TIFF", compression="group4"),
+    "tiff-pages": saved(sign(), "TIFF", save_all=True, append_images=[sign("NO ENTRY")], compression="tiff_lzw"),
+    "heic": saved(sign(), "HEIF", **QUICK),
+    "heic-turned": saved(sign().rotate(90, expand=True), "HEIF", exif=turned(6).tobytes(), **QUICK),
+    "heic-tiled": saved(sign(), "HEIF", tile_size=256, **QUICK),
+    "heic-transparent": saved(ink(), "HEIF", **QUICK),
 }
 
 
@@ -97,18 +114,58 @@ def client(seeing: str) -> openai.OpenAI:
     return openai.OpenAI(base_url=f"{seeing}/v1", api_key="none", max_retries=0)
 
 
+def pixels(file: bytes, folder: Path) -> subprocess.CompletedProcess[bytes]:
+    (folder / "picture.txt").write_bytes(file)
+    return subprocess.run([INGLE.parent / "examples/pixels", folder / "picture.txt"], capture_output=True, check=False)
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_pixels_are_pillows_upright_and_on_white(form: str, tmp_path: Path) -> None:
     """Lossy decoders round differently, and smooth the colours at an edge differently."""
-    (tmp_path / "picture.txt").write_bytes(FORMS[form])
-    size, rgb = run(INGLE.parent / "examples/pixels", tmp_path / "picture.txt").split(b"\n", 1)
+    size, rgb = pixels(FORMS[form], tmp_path).stdout.split(b"\n", 1)
     theirs = ImageOps.exif_transpose(Image.open(io.BytesIO(FORMS[form])))
     if theirs.mode == "I;16":
         theirs = Image.fromarray((np.asarray(theirs) // 257).astype(np.uint8))
     theirs = Image.alpha_composite(Image.new("RGBA", theirs.size, "white"), theirs.convert("RGBA")).convert("RGB")
     difference = np.abs(np.frombuffer(rgb, np.uint8).astype(int) - np.asarray(theirs).flatten())
     assert size == b"700 450"
-    assert difference.mean() < 0.5 if form.startswith("jpeg") or form == "webp" else difference.max() == 0
+    is_lossy = "jpeg" in form or "heic" in form or form == "webp"
+    assert difference.mean() < 0.5 if is_lossy else difference.max() == 0
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"optimize": True}, {"progressive": True}, {"restart_marker_blocks": 2}], ids=str
+)
+def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_image(options: dict[str, Any], tmp_path: Path) -> None:
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8))
+    for picture in [noise, sign()]:
+        file = saved(picture, "JPEG", **options)
+        whole = pixels(file, tmp_path).stdout
+        assert whole
+        for lost in [1, 2]:
+            assert pixels(file[:-lost], tmp_path).stdout == whole
+        last_scan = file.rindex(b"\xff\xda")
+        half = len(file) // 2
+        for cut in [file[:-12], file[:last_scan], file[:half], file[:half].ljust(4 * len(file), b"\0")]:
+            assert pixels(cut, tmp_path).returncode == 1, len(cut)
+
+
+@pytest.mark.parametrize(
+    ("file", "kind"),
+    [
+        (saved(Image.new("RGB", (8, 8)), "AVIF"), "image/avif"),
+        (saved(Image.new("RGB", (8, 8)), "TIFF", tiffinfo={NEW_SUBFILE_TYPE: 1}), "a camera's raw file"),
+        (saved(Image.new("P", (8, 8)), "TIFF"), "of an unusual kind"),
+    ],
+    ids=["avif", "raw", "tiff-palette"],
+)
+def test_a_format_with_no_decoder_is_refused_by_name_with_a_remedy(file: bytes, kind: str, tmp_path: Path) -> None:
+    (tmp_path / "picture").write_bytes(file)
+    command = [str(INGLE), "chat", "missing.gguf", "--image", str(tmp_path / "picture"), "-p", QUESTION]
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    assert result.returncode == 1
+    assert f"it is {kind}" in result.stderr
+    assert "Convert it to JPEG or PNG" in result.stderr
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -164,7 +221,7 @@ def test_the_server_refuses_with_the_cause(client: openai.OpenAI, seeing: str, t
         ([str(file)], "opens no file"),
         ([file.as_uri()], "opens no file"),
         (["data:image/png;base64,???"], "not valid base64"),
-        ([url(saved(sign(), "TIFF"))], "image/tiff"),
+        ([url(saved(Image.new("RGB", (8, 8)), "AVIF"))], "image/avif"),
         ([url(FORMS["png"][:2000])], "cut short"),
         ([url(saved(Image.new("1", (10_001, 10_000)), "PNG"))], "10001 x 10000 pixels"),
         ([url(FORMS["png"])] * 8, "images take 512"),

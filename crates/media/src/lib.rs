@@ -6,6 +6,8 @@ mod codec;
 mod contain;
 mod container;
 mod error;
+mod heic;
+mod jpeg;
 mod matroska;
 mod mel;
 mod mp4;

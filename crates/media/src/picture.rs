@@ -2,12 +2,13 @@
 
 use std::io::Cursor;
 
-use image::{DynamicImage, ImageDecoder, ImageError, ImageReader, Limits, metadata::Orientation};
+use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, metadata::Orientation};
+use infer::image::is_heif;
+use tiff::tags::Tag;
 
-use crate::contain::contain;
+use crate::{contain::contain, heic, jpeg};
 
-const FORMATS: &str = "JPEG, PNG, WebP, GIF or BMP";
-const MAX_PIXELS: u64 = 100_000_000;
+pub const MAX_PIXELS: u64 = 100_000_000;
 /// Resizing keeps weights for every pixel along a side.
 const MAX_SIDE: u32 = 65_535;
 /// Four channels of 16 bits.
@@ -21,7 +22,7 @@ pub enum PictureError {
     #[error("it is empty")]
     Empty,
     /// It is no supported kind of picture, but this.
-    #[error("it is {0}, not an image in a supported format. Use {FORMATS}")]
+    #[error("it is {0}, not an image in a supported format. Convert it to JPEG or PNG")]
     Unsupported(String),
     /// Its header gives this width and height.
     #[error("it has {0} x {1} pixels, which is over the limit of {limit} million, or {MAX_SIDE} on a side. Scale it down", limit = MAX_PIXELS / 1_000_000)]
@@ -41,7 +42,7 @@ impl From<ImageError> for PictureError {
     }
 }
 
-/// A decoded picture, or the first frame of an animation.
+/// A decoded picture, or the first frame or page of several.
 pub struct Picture {
     /// Pixels in a row.
     pub width: usize,
@@ -56,6 +57,9 @@ impl Picture {
     pub fn size(file: &[u8]) -> Result<[usize; 2], PictureError> {
         use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
         contain(damaged, || {
+            if is_heif(file) {
+                return Ok(check_size(heic::size(file)?)?.map(|side| side as usize));
+            }
             let (decoder, orientation) = open(file)?;
             let (width, height) = decoder.dimensions();
             let is_turned = matches!(orientation, Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH);
@@ -66,12 +70,7 @@ impl Picture {
     /// Decodes a whole file.
     pub fn decode(file: &[u8]) -> Result<Self, PictureError> {
         contain(damaged, || {
-            let (decoder, orientation) = open(file)?;
-            if is_cut_jpeg(file) {
-                return Err(damaged("its end is missing"));
-            }
-            let mut image = DynamicImage::from_decoder(decoder)?;
-            image.apply_orientation(orientation);
+            let image = decode_upright(file)?;
             let (width, height) = (image.width() as usize, image.height() as usize);
             let rgb = match image.color().has_alpha() {
                 true => image.into_rgba8().as_chunks().0.iter().flat_map(on_white).collect(),
@@ -82,36 +81,52 @@ impl Picture {
     }
 }
 
+fn decode_upright(file: &[u8]) -> Result<DynamicImage, PictureError> {
+    if is_heif(file) {
+        check_size(heic::size(file)?)?;
+        return Ok(heic::decode(file)?.into());
+    }
+    let (decoder, orientation) = open(file)?;
+    let mut image = if jpeg::lacks_end(file) {
+        jpeg::decode_unended(file).ok_or_else(|| damaged("its end is missing"))?
+    } else {
+        DynamicImage::from_decoder(decoder)?
+    };
+    image.apply_orientation(orientation);
+    Ok(image)
+}
+
 fn open(file: &[u8]) -> Result<(impl ImageDecoder, Orientation), PictureError> {
     let Some(format) = image::guess_format(file).ok().filter(|format| format.reading_enabled()) else {
         let kind = infer::get(file).map_or("of an unknown kind", |kind| kind.mime_type());
         return Err(if file.is_empty() { PictureError::Empty } else { PictureError::Unsupported(kind.into()) });
     };
+    if format == ImageFormat::Tiff && starts_with_thumbnail(file) {
+        return Err(PictureError::Unsupported("a camera's raw file, or a TIFF that starts with a thumbnail".into()));
+    }
     let (mut reader, mut limits) = (ImageReader::with_format(Cursor::new(file), format), Limits::default());
     limits.max_alloc = Some(MAX_PIXELS * MAX_PIXEL_BYTES);
     reader.limits(limits);
     let mut decoder = reader.into_decoder()?;
-    let (width, height) = decoder.dimensions();
+    check_size(decoder.dimensions().into())?;
+    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    Ok((decoder, orientation))
+}
+
+fn check_size([width, height]: [u32; 2]) -> Result<[u32; 2], PictureError> {
     match u64::from(width) * u64::from(height) {
         0 => Err(PictureError::Empty),
-        1..=MAX_PIXELS if width.max(height) <= MAX_SIDE => {
-            let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
-            Ok((decoder, orientation))
-        }
+        1..=MAX_PIXELS if width.max(height) <= MAX_SIDE => Ok([width, height]),
         _ => Err(PictureError::TooLarge(width, height)),
     }
 }
 
-/// The decoder would fill in what is missing. The segments before the first scan may hold a whole thumbnail.
-fn is_cut_jpeg(file: &[u8]) -> bool {
-    const START_OF_SCAN: u8 = 0xDA;
-    let Some(mut rest) = file.strip_prefix(b"\xFF\xD8") else { return false };
-    while let &[0xFF, marker @ ..=0xFE, high, low, ..] = rest
-        && marker != START_OF_SCAN
-    {
-        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
-    }
-    !rest.windows(2).any(|pair| pair == b"\xFF\xD9")
+/// Whether a TIFF's first image is marked as a smaller copy of another, as in DNG and NEF. It is the one that is decoded.
+fn starts_with_thumbnail(file: &[u8]) -> bool {
+    const REDUCED_RESOLUTION: u32 = 1;
+    let kind =
+        tiff::decoder::Decoder::new(Cursor::new(file)).and_then(|mut tiff| tiff.get_tag_u32(Tag::NewSubfileType));
+    kind.is_ok_and(|kind| kind & REDUCED_RESOLUTION != 0)
 }
 
 fn on_white(&[red, green, blue, alpha]: &[u8; 4]) -> [u8; 3] {
@@ -126,7 +141,7 @@ fn damaged(cause: &str) -> PictureError {
 fn a_side_past_the_limit_is_refused_however_thin_the_picture() {
     for (width, height) in [(MAX_SIDE, 1), (MAX_SIDE + 1, 1), (1, MAX_SIDE + 1)] {
         let mut file = Cursor::new(Vec::new());
-        image::GrayImage::new(width, height).write_to(&mut file, image::ImageFormat::Png).unwrap();
+        image::GrayImage::new(width, height).write_to(&mut file, ImageFormat::Png).unwrap();
         assert_eq!(matches!(open(file.get_ref()), Err(PictureError::TooLarge(..))), width != MAX_SIDE);
     }
 }
