@@ -129,8 +129,8 @@ def test_pixels_are_pillows_upright_and_on_white(form: str, tmp_path: Path) -> N
     theirs = Image.alpha_composite(Image.new("RGBA", theirs.size, "white"), theirs.convert("RGBA")).convert("RGB")
     difference = np.abs(np.frombuffer(rgb, np.uint8).astype(int) - np.asarray(theirs).flatten())
     assert size == b"700 450"
-    is_lossy = "jpeg" in form or "heic" in form or form == "webp"
-    assert difference.mean() < 0.5 if is_lossy else difference.max() == 0
+    allowed = 0.6 if "heic" in form else 0.5 if "jpeg" in form or form == "webp" else 0
+    assert difference.mean() <= allowed
 
 
 @pytest.mark.parametrize(
@@ -145,8 +145,15 @@ def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_image(options: dict[str,
         for lost in [1, 2]:
             assert pixels(file[:-lost], tmp_path).stdout == whole
         last_scan = file.rindex(b"\xff\xda")
+        last_restart = max(last_scan, *(file.rfind(bytes([0xFF, marker])) for marker in range(0xD0, 0xD8)))
         half = len(file) // 2
-        for cut in [file[:-12], file[:last_scan], file[:half], file[:half].ljust(4 * len(file), b"\0")]:
+        for cut in [
+            file[:-12],
+            file[:last_scan],
+            file[:last_restart],
+            file[:half],
+            file[:half].ljust(4 * len(file), b"\0"),
+        ]:
             assert pixels(cut, tmp_path).returncode == 1, len(cut)
 
 

@@ -1,14 +1,17 @@
 //! Tells a JPEG that lacks only its end marker from one that is cut short. The decoder takes both, and fills in what is
 //! missing. Markers and scans are those of ITU-T T.81, annex B.
 
-use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use image::{DynamicImage, ImageFormat};
 
 const START_OF_IMAGE: &[u8] = b"\xFF\xD8";
 const END_OF_IMAGE: u8 = 0xD9;
 const START_OF_SCAN: u8 = 0xDA;
-const SEQUENTIAL_FRAMES: [u8; 2] = [0xC0, 0xC1];
+const RESTART_INTERVAL: u8 = 0xDD;
+const FIRST_RESTART: u8 = 0xD0;
+const LAST_RESTART: u8 = 0xD7;
+const BASELINE_FRAME: u8 = 0xC0;
 const PROGRESSIVE_FRAME: u8 = 0xC2;
 
 /// So many zeros at a file's end may be space that a download never filled.
@@ -47,43 +50,90 @@ fn decode_before(file: &[u8], filler: u8) -> Option<DynamicImage> {
     image::load_from_memory_with_format(&ended, ImageFormat::Jpeg).ok()
 }
 
-/// Whether the scans that begin in `file` bring all 64 coefficients of each component, down to their last bit.
+/// Whether the scans that begin in `file` bring all of the image, and the last one reaches its last restart interval.
 fn has_every_scan(file: &[u8]) -> bool {
-    // For each component's id, a bit for each coefficient that is still to come.
-    let mut missing = HashMap::new();
-    let mut is_progressive = false;
+    let mut frame = None;
+    let mut restart_interval = 0;
+    let mut restarts_to_come = 0;
     for (marker, body) in segments(file) {
-        if SEQUENTIAL_FRAMES.contains(&marker) || marker == PROGRESSIVE_FRAME {
-            is_progressive = marker == PROGRESSIVE_FRAME;
-            missing.extend(body.iter().skip(6).step_by(3).map(|&id| (id, u64::MAX)));
-        } else if marker == START_OF_SCAN
-            && let [_, components @ .., first, last, approximation] = body
-        {
-            let finished = match (is_progressive, approximation & 0x0F) {
-                (false, _) => u64::MAX,
-                (true, 0) => (*first..=*last.min(&63)).map(|coefficient| 1_u64 << coefficient).sum(),
-                (true, _) => 0,
-            };
-            for &id in components.iter().step_by(2) {
-                missing.entry(id).and_modify(|coefficients| *coefficients &= !finished);
+        match (marker, body, &mut frame) {
+            (BASELINE_FRAME..=PROGRESSIVE_FRAME, ..) => frame = Frame::parse(marker, body),
+            (RESTART_INTERVAL, &[high, low], _) => restart_interval = u16::from_be_bytes([high, low]).into(),
+            (FIRST_RESTART..=LAST_RESTART, ..) => restarts_to_come = usize::saturating_sub(restarts_to_come, 1),
+            (START_OF_SCAN, [_, selectors @ .., first, last, approximation], Some(frame)) => {
+                let ids = Vec::from_iter(selectors.iter().step_by(2).copied());
+                frame.add_scan(&ids, *first..=*last, approximation & 0x0F);
+                restarts_to_come = frame.mcus(&ids).saturating_sub(1).checked_div(restart_interval).unwrap_or(0);
             }
+            _ => {}
         }
     }
-    !missing.is_empty() && missing.values().all(|&coefficients| coefficients == 0)
+    restarts_to_come == 0 && frame.is_some_and(|frame| frame.components.iter().all(|component| component.missing == 0))
+}
+
+struct Frame {
+    is_progressive: bool,
+    /// Width and height.
+    size: [usize; 2],
+    components: Vec<Component>,
+}
+
+struct Component {
+    id: u8,
+    /// Its horizontal and vertical sampling factors.
+    sampling: [usize; 2],
+    /// A bit for each of a block's 64 coefficients that no scan has finished.
+    missing: u64,
+}
+
+impl Frame {
+    fn parse(marker: u8, header: &[u8]) -> Option<Self> {
+        let (&[_, height_high, height_low, width_high, width_low, _], components) = header.split_first_chunk()?;
+        let size = [[width_high, width_low], [height_high, height_low]].map(|side| u16::from_be_bytes(side).into());
+        let component = |&[id, sampling, _]: &[u8; 3]| Component {
+            id,
+            sampling: [sampling >> 4, sampling & 0x0F].map(usize::from),
+            missing: u64::MAX,
+        };
+        let components = components.as_chunks().0.iter().map(component).collect();
+        Some(Self { is_progressive: marker == PROGRESSIVE_FRAME, size, components })
+    }
+
+    /// Notes a scan of the components `ids`. A progressive one brings only `coefficients`, down to `lowest_bit`.
+    fn add_scan(&mut self, ids: &[u8], coefficients: RangeInclusive<u8>, lowest_bit: u8) {
+        let finished = match (self.is_progressive, lowest_bit) {
+            (false, _) => u64::MAX,
+            (true, 0) => coefficients.filter_map(|index| 1_u64.checked_shl(index.into())).sum(),
+            (true, _) => 0,
+        };
+        for component in self.components.iter_mut().filter(|component| ids.contains(&component.id)) {
+            component.missing &= !finished;
+        }
+    }
+
+    /// The minimum coded units in a scan of the components `ids`. With one component, each is a single block.
+    fn mcus(&self, ids: &[u8]) -> usize {
+        let alone = self.components.iter().find(|component| ids == [component.id]);
+        let along = |axis: usize| {
+            let finest = self.components.iter().map(|component| component.sampling[axis]).fold(1, usize::max);
+            (self.size[axis] * alone.map_or(1, |component| component.sampling[axis])).div_ceil(8 * finest)
+        };
+        along(0) * along(1)
+    }
 }
 
 /// Each marker with its segment, as far as they are whole. A thumbnail's markers lie within a segment, and do not count.
 fn segments(mut rest: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     std::iter::from_fn(move || {
-        // A stuffed zero, a restart, the start of the image and a fill byte have no segment.
-        let is_marker = |pair: &[u8]| pair[0] == 0xFF && !matches!(pair[1], 0x00 | 0x01 | 0xD0..=0xD8 | 0xFF);
+        // A stuffed zero, a temporary marker, the start of the image and a fill byte are passed over.
+        let is_marker = |pair: &[u8]| pair[0] == 0xFF && !matches!(pair[1], 0x00 | 0x01 | 0xD8 | 0xFF);
         let start = rest.windows(2).position(is_marker)?;
         let marker = rest[start + 1];
-        if marker == END_OF_IMAGE {
-            rest = &[];
-            return Some((marker, rest));
+        rest = &rest[start + 2..];
+        if matches!(marker, FIRST_RESTART..=LAST_RESTART | END_OF_IMAGE) {
+            return Some((marker, &[][..]));
         }
-        let (length, after) = rest[start + 2..].split_first_chunk()?;
+        let (length, after) = rest.split_first_chunk()?;
         let (body, after) = after.split_at_checked(usize::from(u16::from_be_bytes(*length)).saturating_sub(2))?;
         rest = after;
         Some((marker, body))
