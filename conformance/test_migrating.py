@@ -111,7 +111,9 @@ def fates(tools):
     for job, tool, choosing, others in JOBS:
         flags = [flag for flag in flags_of(tool) if (ACTIONS | others).isdisjoint(flag.spellings)]
         # If a flag took too many values, its mark would go unreported.
-        marked = [[spelling, *flag.values, f"--after{spelling}"] for flag in flags for spelling in flag.spellings]
+        # A mark that named a key would not be shown whole.
+        marks = {spelling: f"--after{spelling.replace('api-key', '')}" for flag in flags for spelling in flag.spellings}
+        marked = [[spelling, *flag.values, marks[spelling]] for flag in flags for spelling in flag.spellings]
         said = remarks(tools, tool, [*choosing, *(word for words in marked for word in words)], {})
         assert {word for word, fate in said.items() if fate == "unknown"} == {words[-1] for words in marked}, tool
         variables = {flag.variable: (flag.values or ["1"])[0] for flag in flags if flag.variable}
@@ -204,6 +206,46 @@ def test_a_completion_and_its_timings_read_as_llama_cpps(tools, quick):
     timings = [[shape(line) for line in re.findall(r"common_perf_print.* eval time.*", it)] for it in (log, real_log)]
     assert len(timings[0]) == 2
     assert timings[0] == timings[1]
+
+
+YARN = "--rope-scaling yarn --rope-scale 4 --yarn-orig-ctx 256"
+
+
+@pytest.fixture(scope="module")
+def perplexities(tools, smol_f16, tmp_path_factory):
+    """Gives ingle's perplexity and llama.cpp's on a short text, under some flags."""
+    text = tmp_path_factory.mktemp("text") / "text.txt"
+    text.write_text((DATA / "wikitext-2-eval.txt").read_text(encoding="utf-8")[:2000], encoding="utf-8")
+
+    @functools.cache
+    def measure(flags):
+        usual = ["-m", smol_f16, "-f", text, "-c", 48, "-b", 48, "--chunks", 1, "-t", 1, "--no-warmup", "-fit", "off"]
+        logs = [log for _, log in outputs(tools, "llama-perplexity", *usual, *flags.split())]
+        return [float(re.search(r"Final estimate: PPL = ([\d.]+)", log)[1]) for log in logs]
+
+    return measure
+
+
+@pytest.mark.parametrize(
+    ("before", "flags"),
+    [
+        ("", "--rope-freq-base 1000"),
+        ("", "--rope-scale 2"),
+        ("", "--rope-freq-scale 0.7"),
+        ("--rope-scale 2", "--rope-scaling none"),
+        ("--rope-scale 2", "--rope-scaling yarn"),
+        (YARN, "--yarn-orig-ctx 16"),
+        (YARN, "--yarn-ext-factor 0.5"),
+        ("", "--yarn-attn-factor 1.3"),
+        (YARN, "--yarn-beta-fast 2"),
+        (YARN, "--yarn-beta-slow 16"),
+        ("", "--override-kv llama.attention.layer_norm_rms_epsilon=float:0.01,tokenizer.ggml.add_bos_token=bool:true"),
+    ],
+)
+def test_an_override_changes_the_perplexity_as_it_does_llama_cpps(perplexities, before, flags):
+    ours, theirs = perplexities(f"{before} {flags}".strip())
+    assert ours == pytest.approx(theirs, rel=0.005)
+    assert ours != pytest.approx(perplexities(before)[0], rel=0.02)
 
 
 def test_embeddings_are_laid_out_as_llama_cpps(tools, quick):

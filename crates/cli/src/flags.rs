@@ -13,7 +13,11 @@ use ingle_graph::CacheTypes;
 use ingle_quant::Format;
 
 use crate::output::Bars;
-pub use crate::{generation::Generation, placing::Placing};
+pub use crate::{
+    generation::Generation,
+    overrides::Overrides,
+    placing::{Placing, TensorPlacing},
+};
 
 /// Bad usage that clap cannot see.
 #[derive(Debug)]
@@ -111,7 +115,7 @@ pub struct Device {
     #[arg(long, alias = "ctv", value_name = "TYPE", default_value = "f16", value_parser = cache_type)]
     cache_type_v: Format,
     #[command(flatten)]
-    pub placing: Placing,
+    pub placing: TensorPlacing,
 }
 
 fn cache_type(text: &str) -> Result<Format, &'static str> {
@@ -159,6 +163,8 @@ pub struct Running {
     checkpoints: Option<usize>,
     #[command(flatten)]
     device: Device,
+    #[command(flatten)]
+    overrides: Overrides,
 }
 
 type Adapters = Vec<(PathBuf, f32)>;
@@ -198,6 +204,7 @@ impl Running {
         options.checkpoints = self.checkpoints;
         options.batch = Some(self.device.batch());
         self.device.placing.apply(&mut options);
+        self.overrides.apply(&mut options);
         let CacheTypes { keys, values } = self.device.cache_types();
         [options.cache_keys, options.cache_values] = [keys, values].map(|format| match format {
             Format::Q8_0 => CacheType::Q8_0,

@@ -6,6 +6,7 @@ mod generation;
 mod input;
 mod linked;
 mod output;
+mod overrides;
 mod placing;
 mod sampling;
 mod seeing;

@@ -1,6 +1,6 @@
 //! The flags that say which devices run a model.
 
-use clap::Args;
+use clap::{ArgAction, Args};
 use ingle::{GpuLayers, LoadOptions};
 use ingle_devices::{Choice, Devices};
 
@@ -24,6 +24,20 @@ pub struct Placing {
     n_cpu_moe: usize,
 }
 
+/// [`Placing`] for a language model. To whisper.cpp, `-ot` is another flag.
+#[derive(Args)]
+#[command(next_help_heading = "Devices")]
+pub struct TensorPlacing {
+    #[command(flatten)]
+    pub layers: Placing,
+    /// Keep the matrices whose names match a regular expression on the CPU, as in exps=CPU; may be given several times,
+    /// or as a list with commas (-ot)
+    #[arg(long, alias = "ot", value_name = "PATTERN=CPU", action = ArgAction::Append, value_parser = tensor_rules)]
+    override_tensor: Vec<TensorRules>,
+}
+
+/// Patterns of tensors' names, each with llama.cpp's name for a kind of buffer.
+type TensorRules = Vec<(String, String)>;
 pub type Names = Vec<String>;
 type Shares = Vec<f32>;
 
@@ -49,6 +63,60 @@ fn shares(text: &str) -> Result<Shares, &'static str> {
     items(text).map(share).collect::<Option<_>>().ok_or("it must be numbers from 0 up, with commas, as in 3,1")
 }
 
+/// A comma or a semicolon divides rules only after a buffer's name, so a pattern may have `{1,2}`.
+fn tensor_rules(text: &str) -> Result<TensorRules, &'static str> {
+    let mut rules = Vec::new();
+    let mut rest = text.trim();
+    while !rest.is_empty() {
+        let (pattern, after) = rest.split_once('=').ok_or("it must be a pattern and a place, as in exps=CPU")?;
+        let (buffer, after) = after.split_once([',', ';']).unwrap_or((after, ""));
+        let buffer = buffer.trim();
+        if buffer.is_empty() || !buffer.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_') {
+            return Err("a place must follow each pattern's one =, as in exps=CPU");
+        }
+        rules.push((pattern.into(), buffer.into()));
+        rest = after.trim_start();
+    }
+    Ok(rules)
+}
+
+impl TensorPlacing {
+    /// The patterns that are to stay on the CPU. It warns of the others, which would change only the speed.
+    fn cpu_tensors(&self) -> Vec<String> {
+        let mut patterns = Vec::new();
+        for (pattern, buffer) in self.override_tensor.concat() {
+            let name = buffer.to_ascii_lowercase();
+            if name == "cpu" || name.starts_with("cpu_") || name.ends_with("_host") {
+                patterns.push(pattern);
+            } else {
+                tracing::warn!("-ot {pattern}={buffer} is ignored: only =CPU is taken. -ngl and -ts place the rest.");
+            }
+        }
+        patterns
+    }
+
+    /// The rules of `-ot` as `llama-bench` shows them.
+    pub fn tensor_rules(&self) -> String {
+        let rules = self.override_tensor.iter().flatten().map(|(pattern, buffer)| format!("{pattern}={buffer}"));
+        let rules = Vec::from_iter(rules);
+        if rules.is_empty() { "none".into() } else { rules.join(";") }
+    }
+
+    pub fn apply(&self, options: &mut LoadOptions) {
+        self.layers.apply(options);
+        options.cpu_tensors = self.cpu_tensors();
+    }
+
+    /// For the commands that run a graph themselves, on `context` positions.
+    pub fn open(&self, threads: Option<usize>, context: usize) -> anyhow::Result<Devices> {
+        let mut devices = Devices::open(threads, &self.layers.choice())?;
+        devices.keep_on_cpu(&self.cpu_tensors())?;
+        devices.set_context(context);
+        tracing::info!("Running on {devices}.");
+        Ok(devices)
+    }
+}
+
 impl Placing {
     fn choice(&self) -> Choice {
         Choice {
@@ -63,13 +131,5 @@ impl Placing {
         let Choice { names, layers, shares, cpu_experts } = self.choice();
         (options.devices, options.gpu_layers) = (names, layers);
         (options.tensor_split, options.cpu_moe_layers) = (shares, cpu_experts);
-    }
-
-    /// For the commands that run a graph themselves, on `context` positions.
-    pub fn open(&self, threads: Option<usize>, context: usize) -> anyhow::Result<Devices> {
-        let mut devices = Devices::open(threads, &self.choice())?;
-        devices.set_context(context);
-        tracing::info!("Running on {devices}.");
-        Ok(devices)
     }
 }

@@ -6,6 +6,7 @@ use std::{
     time::Instant,
 };
 
+use ingle::LoadOptions;
 use ingle_gguf::OutputFile;
 use ingle_workshop::{
     Chunks, Machine, Subject,
@@ -15,7 +16,7 @@ use ingle_workshop::{
 };
 
 use crate::{
-    flags::{Device, ModelName, Threads, listed, misuse, positive},
+    flags::{Device, ModelName, Overrides, Threads, listed, misuse, positive},
     input::read_file,
     output::{Bars, note},
 };
@@ -35,11 +36,19 @@ struct Text {
     threads: Threads,
     #[command(flatten)]
     device: Device,
+    #[command(flatten)]
+    overrides: Overrides,
 }
 
 impl Text {
-    fn open(&self, model: &Path, adapters: &[PathBuf]) -> anyhow::Result<Subject> {
-        Ok(Subject::open_with(model, adapters, positive(self.ctx_size.map(i64::from)))?)
+    fn context(&self) -> Option<usize> {
+        positive(self.ctx_size.map(i64::from))
+    }
+
+    fn open(&self, model: &Path, adapters: &[PathBuf], context: Option<usize>) -> anyhow::Result<Subject> {
+        let mut options = LoadOptions::default();
+        self.overrides.apply(&mut options);
+        Ok(ingle::open_subject(model, &options, adapters, context)?)
     }
 
     fn read(&self) -> anyhow::Result<String> {
@@ -57,7 +66,8 @@ impl Text {
         chunks: &Chunks,
         job: impl FnOnce(Machine, ingle_workshop::Progress) -> Result<T, ingle_workshop::Error>,
     ) -> anyhow::Result<T> {
-        let (devices, start) = (self.device.placing.open(Some(self.threads.count()), chunks.size())?, Instant::now());
+        let devices = self.device.placing.open(Some(self.threads.count()), chunks.size())?;
+        let start = Instant::now();
         let machine = Machine {
             backend: &devices,
             batch: self.device.batch(),
@@ -102,7 +112,7 @@ impl Imatrix {
         let model = self.name.as_ref().map(ModelName::locate).transpose()?;
         let earlier = Vec::from_iter(self.in_file.iter().flat_map(|list| listed(list)));
         protect(earlier.iter().chain(&model).chain(&self.text.file), &self.output)?;
-        let subject = model.as_deref().map(|model| self.text.open(model, &[])).transpose()?;
+        let subject = model.as_deref().map(|model| self.text.open(model, &[], self.text.context())).transpose()?;
         let mut matrix = Importance::open_all(&earlier, subject.as_ref().map(|subject| &subject.source))?;
         let file = OutputFile::create(&self.output)?;
         if let Some((subject, text)) = subject.zip(text) {
@@ -123,7 +133,7 @@ pub struct Perplexity {
     /// A LoRA adapter for the model, but not for --base; may be given several times
     #[arg(long, value_name = "PATH")]
     lora: Vec<PathBuf>,
-    /// A model to compare with, usually the unquantized one
+    /// A model to compare with, usually the unquantized one; it keeps its own settings
     #[arg(long, value_name = "MODEL", conflicts_with = "kl_divergence")]
     base: Option<PathBuf>,
     /// Save this model's predictions in FILE; with --kl-divergence, read a base's from it
@@ -146,9 +156,9 @@ impl Perplexity {
             Ok(print(&self.text.run("Scoring", chunks, job)?)?)
         };
         if let Some(path) = logits.filter(|_| self.kl_divergence) {
-            let saved = Saved::open(path, positive(self.text.ctx_size.map(i64::from)), positive(self.text.chunks))?;
+            let saved = Saved::open(path, self.text.context(), positive(self.text.chunks))?;
             return measure(
-                &Subject::open_with(&self.name.locate()?, &self.lora, Some(saved.chunks.size()))?,
+                &self.text.open(&self.name.locate()?, &self.lora, Some(saved.chunks.size()))?,
                 &saved.chunks,
                 Some(Base::Saved(&saved)),
                 None,
@@ -159,8 +169,8 @@ impl Perplexity {
         logits.map_or(Ok(()), |output| {
             protect([&model].into_iter().chain(&self.lora).chain(&base).chain(&self.text.file), output)
         })?;
-        let (subject, base) =
-            (self.text.open(&model, &self.lora)?, base.map(|base| self.text.open(&base, &[])).transpose()?);
+        let subject = self.text.open(&model, &self.lora, self.text.context())?;
+        let base = base.map(|base| Subject::open_with(&base, &[], self.text.context())).transpose()?;
         measure(&subject, &self.text.cut(&subject, &text, false)?, base.as_ref().map(Base::Model), logits)
     }
 }

@@ -236,7 +236,10 @@ impl Serve {
         if let Some(given) = &self.speech_model {
             let path = ingle::locate(given, &Bars::default().hub())?;
             // These flags are meant for the other model.
-            let LoadOptions { adapters, draft, cache_keys, cache_values, .. } = LoadOptions::default();
+            let LoadOptions { adapters, draft, cache_keys, cache_values, metadata_overrides, rope, .. } =
+                LoadOptions::default();
+            (options.metadata_overrides, options.rope) = (metadata_overrides, rope);
+            options.cpu_tensors.clear();
             (options.adapters, options.draft) = (adapters, draft);
             (options.cache_keys, options.cache_values) = (cache_keys, cache_values);
             models = models.with_speech(load_speech(short_name(given), &path, &options)?);

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use ingle_workshop::Pattern;
 
 use crate::{
-    flags::{ModelName, Placing, Threads, misuse},
+    flags::{ModelName, Overrides, TensorPlacing, Threads, misuse},
     input::Prompt,
 };
 
@@ -27,7 +27,9 @@ pub struct Trace {
     #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
-    placing: Placing,
+    placing: TensorPlacing,
+    #[command(flatten)]
+    overrides: Overrides,
 }
 
 impl Trace {
@@ -38,6 +40,7 @@ impl Trace {
         let (mut options, mut out, mut written) = (ingle::LoadOptions::default(), BufWriter::new(io::stdout()), Ok(()));
         options.threads = Some(self.threads.count());
         self.placing.apply(&mut options);
+        self.overrides.apply(&mut options);
         ingle::trace(self.name.locate()?, &options, &prompt, &filter, |node| {
             if written.is_ok() {
                 written = print(node, self.all, &mut out);

@@ -156,7 +156,7 @@ pub const RULES: &[Rule] = &[
     (COMMON, TUNING, "-tb,--threads-batch= -C,--cpu-mask= -Cr,--cpu-range= --cpu-strict= --prio= --poll=
         -Cb,--cpu-mask-batch= -Crb,--cpu-range-batch= --cpu-strict-batch= --prio-batch= --poll-batch= --numa=
         -fa,--flash-attn=? --swa-full -kvo,--kv-offload -nkvo,--no-kv-offload --repack -nr,--no-repack --no-host
-        -dt,--defrag-thold= --mlock --mmap --no-mmap -dio,--direct-io -ndio,--no-direct-io -ot,--override-tensor=
+        -dt,--defrag-thold= --mlock --mmap --no-mmap -dio,--direct-io -ndio,--no-direct-io
         -sm,--split-mode= -mg,--main-gpu= -fit,--fit=? -fitt,--fit-target= -fitc,--fit-ctx= --op-offload --no-op-offload
         --warmup --no-warmup -np,--parallel= -bs,--backend-sampling -ctxcp,--swa-checkpoints,--ctx-checkpoints=
         -cpent,--checkpoint-every-n-tokens= -cram,--cache-ram= --mmproj-offload --no-mmproj-offload -kvu,--kv-unified
@@ -183,10 +183,7 @@ pub const RULES: &[Rule] = &[
         --adaptive-decay= -gaw,--grp-attn-w= --control-vector-layer-range== --keep= --no-context-shift -e,--escape
         --no-escape"),
     (COMMON, Ignored("`ingle gguf check` does that"), "--check-tensors"),
-    (COMMON, Refused("The model's file says how positions are encoded; change a copy with `ingle gguf set`"),
-        "--rope-scaling= --rope-scale= --rope-freq-base=0 --rope-freq-scale=0 --yarn-orig-ctx=0 --yarn-ext-factor=-1
-        --yarn-attn-factor=-1 --yarn-beta-slow=-1 --yarn-beta-fast=-1 -gan,--grp-attn-n=1"),
-    (COMMON, Refused("Change a copy of the model with `ingle gguf set`"), "--override-kv="),
+    (COMMON, Refused("Stretch the context with --rope-scaling and --rope-scale"), "-gan,--grp-attn-n=1"),
     (COMMON, Refused("Control vectors are not implemented"), "--control-vector= --control-vector-scaled="),
     (COMMON, Refused("Name a file, or a Hugging Face repo with -hf"), "-mu,--model-url= -dr,--docker-repo=
         -mmu,--mmproj-url= --embd-gemma-default --fim-qwen-7b-spec --fim-qwen-14b-spec --fim-qwen-30b-default

@@ -9,12 +9,12 @@ const MAX_VALUES: usize = 1024;
 const SIZES: [&str; 4] = ["n-prompt", "n-gen", "n-depth", "threads"];
 /// Each value of these needs a run of its own. The first changes least often.
 #[rustfmt::skip]
-const SETTINGS: [&str; 9] = [
-    "model", "n-gpu-layers", "n-cpu-moe", "device", "tensor-split", "batch-size", "ubatch-size",
-    "cache-type-k", "cache-type-v",
+const SETTINGS: [&str; 10] = [
+    "model", "n-gpu-layers", "n-cpu-moe", "device", "tensor-split", "override-tensor", "batch-size",
+    "ubatch-size", "cache-type-k", "cache-type-v",
 ];
 /// To ingle itself, a comma in these is part of one value.
-const WHOLE: [&str; 3] = ["model", "device", "tensor-split"];
+const WHOLE: [&str; 4] = ["model", "device", "tensor-split", "override-tensor"];
 
 /// The flags of each run.
 pub fn runs(mut flags: Vec<Flag>, is_linked: bool) -> anyhow::Result<Vec<Vec<Flag>>> {

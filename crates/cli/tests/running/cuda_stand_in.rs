@@ -52,6 +52,19 @@ fn greedy_tokens_are_the_cpus_in_every_placement() {
 
 #[test]
 #[ignore = "needs the stand-in"]
+fn a_pattern_for_the_experts_places_them_as_cpu_moe_does() {
+    let sandbox = sandbox(&Tiny::experts(64), Format::F16);
+    let run = |flags: &str| {
+        let [text, _, calls] = watched(&sandbox, &format!("{COMPLETE} --device cuda0 {flags}"));
+        (text, calls)
+    };
+    // The first run also checks the GPU.
+    let [_, on_gpu, on_cpu] = ["-ngl all", "-ngl all", "--cpu-moe"].map(run);
+    assert!(on_gpu != on_cpu && run(r"-ot \.ffn_.*_exps\.=CPU") == on_cpu);
+}
+
+#[test]
+#[ignore = "needs the stand-in"]
 fn a_further_token_is_one_graph_launch_and_one_wait() {
     let sandbox = sandbox(&Tiny::experts(64), Format::Q8_0);
     let calls = |tokens| watched(&sandbox, &format!("bench tiny.gguf -p 0 -n {tokens} -r 1 --device cuda0"))[2].clone();
@@ -113,7 +126,11 @@ fn the_newest_nvrtc_that_the_driver_takes_is_used_even_for_a_gpu_that_it_does_no
     ] {
         let [text, said] = sandbox.exits(0, &format!("{variables} {COMPLETE} -v --device cuda0"));
         assert_eq!(text, expected, "{variables}");
-        assert!(said.contains(kernels) && said.contains("cuda0 has 3 of 3 layers"), "{variables}: {said}");
+        assert!(said.contains("cuda0 has 3 of 3 layers"), "{variables}: {said}");
+        let record = sandbox.path("caches/ingle/checked-devices.txt");
+        let checked = fs::read_to_string(&record).unwrap();
+        assert!(checked.contains(kernels), "{variables}: {checked}");
+        fs::remove_file(record).unwrap();
     }
 }
 

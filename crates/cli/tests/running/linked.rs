@@ -79,7 +79,7 @@ fn tuning_is_noted_only_when_asked_and_changes_nothing() {
     let sandbox = linked(&Tiny::dense(64));
     let plain = sandbox.output("complete tiny -p a -n 8 --seed 1 --top-k 9");
     for command in ["bin/llama-cli -no-cnv --no-display-prompt -m", "complete"] {
-        let line = format!("{command} tiny -fa -p a --mlock -fa on -n 8 --rope-freq-base 0.0 --seed=1 --top_k 9");
+        let line = format!("{command} tiny -fa -p a --mlock -fa on -n 8 -gan 1.0 --seed=1 --top_k 9");
         let [[text, quiet], [_, verbose]] = [line.clone(), line + " -v"].map(|line| sandbox.exits(0, &line));
         assert_eq!(text.strip_suffix("\n\n").unwrap_or(&text), plain);
         assert!(!quiet.contains("ignored") && verbose.matches("is ignored").count() == 4, "{verbose}");
@@ -89,13 +89,13 @@ fn tuning_is_noted_only_when_asked_and_changes_nothing() {
 #[test]
 fn what_would_change_the_output_is_refused_by_name_all_at_once() {
     let sandbox = linked(&Tiny::dense(64));
-    let line = "LLAMA_ARG_ROPE_SCALE=2 LLAMA_ARG_MLOCK=maybe bin/llama-cli -m tiny -gan 2 -xyz --override-kv a -tb";
+    let line = "LLAMA_ARG_GRP_ATTN_N=2 LLAMA_ARG_MLOCK=maybe bin/llama-cli -m tiny -sp -xyz --control-vector a -tb";
     for words in [
-        "LLAMA_ARG_ROPE_SCALE is not supported",
+        "LLAMA_ARG_GRP_ATTN_N is not supported",
         "LLAMA_ARG_MLOCK is \"maybe\"",
-        "-gan is not supported",
+        "-sp is not supported",
         "-xyz is unknown",
-        "--override-kv is not supported",
+        "--control-vector is not supported",
         "-tb needs a value",
     ] {
         sandbox.is_misuse(line, words);

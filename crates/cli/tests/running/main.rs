@@ -10,6 +10,7 @@ mod devices;
 mod embed;
 mod keys;
 mod linked;
+mod overrides;
 mod sampling;
 mod sandbox;
 mod steering;

@@ -91,7 +91,7 @@ pub fn run(benches: &[Bench]) -> anyhow::Result<()> {
 impl Bench {
     fn settings(&self) -> Settings {
         let (mut options, cache) = (LoadOptions::default(), self.device.cache_types());
-        self.device.placing.apply(&mut options);
+        self.device.placing.layers.apply(&mut options);
         let layers = if let GpuLayers::Last(count) = options.gpu_layers { count.into() } else { (-1).into() };
         [
             ("n_gpu_layers", layers),
@@ -101,6 +101,7 @@ impl Bench {
             ("n_ubatch", self.device.ubatch_size.unwrap_or(512).into()),
             ("type_k", cache.keys.to_string().to_lowercase().into()),
             ("type_v", cache.values.to_string().to_lowercase().into()),
+            ("tensor_buft_overrides", self.device.placing.tensor_rules().into()),
         ]
     }
 
@@ -153,6 +154,7 @@ impl Bench {
         let context = tests.iter().map(|test| test.tokens() + test.sequences * test.depth).max().unwrap_or(0);
         for &threads in &self.threads {
             let mut devices = self.device.placing.open(positive(Some(threads)), context)?;
+            devices.warn_of_unmatched(&graph);
             devices.set_sequences(sequences);
             let (cpu, gpus) = (devices.cpu(), devices.gpus().join("/"));
             // Only the CPU's ceilings are known.

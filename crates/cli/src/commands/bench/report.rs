@@ -20,7 +20,7 @@ pub enum Output {
 }
 
 /// The flags that may differ from run to run, under llama-bench's names.
-pub type Settings = [(&'static str, Value); 7];
+pub type Settings = [(&'static str, Value); 8];
 
 pub struct Weights {
     /// The architecture and the file's type.
@@ -88,7 +88,11 @@ impl Row {
     /// Its line of the table. `varied` are the settings that get a column.
     fn cells(&self, varied: &[&str]) -> Vec<Cell> {
         let settings = self.settings.iter().filter(|(name, _)| varied.contains(name)).map(|(name, value)| {
-            let title = if *name == "n_gpu_layers" { "ngl" } else { name };
+            let title = match *name {
+                "n_gpu_layers" => "ngl",
+                "tensor_buft_overrides" => "ot",
+                name => name,
+            };
             Cell::right(title, 4, value.as_str().map_or_else(|| value.to_string(), Into::into))
         });
         let middle = Vec::from_iter([Cell::right("threads", 7, self.threads.to_string())].into_iter().chain(settings));
