@@ -81,3 +81,19 @@ fn check_counts_values_that_are_not_finite_by_tensor() {
     sandbox.write("q8.gguf", &bytes[..block]);
     sandbox.refuses("gguf check q8.gguf", &["q8.gguf", "truncated"]);
 }
+
+#[test]
+fn concurrent_edits_of_one_file_are_all_kept() {
+    let sandbox = workshop(&Tiny::dense(64));
+    let files = || std::fs::read_dir(sandbox.path("")).unwrap().count();
+    let before = files();
+    let start = |index| sandbox.command(&format!("gguf set tiny.gguf key.{index} {index}")).spawn().unwrap();
+    for mut edit in Vec::from_iter((0..12).map(start)) {
+        assert!(edit.wait().unwrap().success());
+    }
+    let metadata = Gguf::open(sandbox.path("tiny.gguf")).unwrap().metadata;
+    for index in 0..12 {
+        assert_eq!(metadata.require::<u32>(&format!("key.{index}")).unwrap(), index);
+    }
+    assert_eq!(files(), before);
+}

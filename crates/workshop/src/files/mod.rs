@@ -2,6 +2,7 @@
 
 mod check;
 mod guard;
+mod lock;
 mod values;
 
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ pub(crate) use check::{Piece, count_not_finite};
 pub use guard::protect;
 pub use ingle_gguf::ShardLimit;
 use ingle_gguf::{Gguf, Metadata, Tensor};
+use lock::EditLock;
 use serde_json::{Map, Value as Json, json};
 pub use values::TYPES;
 
@@ -32,7 +34,7 @@ pub fn show(path: &Path) -> Result<Json, Error> {
 
 /// Sets `key` to `text` read as a value of type `kind`, or else of the type that the key has.
 ///
-/// The result goes to `output`, or else replaces `path`. `progress` counts bytes.
+/// The result goes to `output`, or else replaces `path`, in turn with other edits of it. `progress` counts bytes.
 pub fn set(
     path: &Path,
     key: &str,
@@ -64,15 +66,20 @@ fn edit(
     if key.starts_with("split.") {
         return Err(Error::ShardKey(key.into()));
     }
-    let whole = Gguf::open(path)?;
-    let mut model = match output {
-        Some(output) => protect([path], output).map(|()| whole)?,
-        None if guard::is_download(path) => return Err(Error::InCache(path.into())),
-        // In place, only the first of several shards is rewritten: it holds all the metadata.
-        None => Gguf::open_one(path)?,
-    };
-    change(&mut model.metadata)?;
-    copy(&model, output.unwrap_or(path), progress)
+    let mut whole = Gguf::open(path)?;
+    if let Some(output) = output {
+        protect([path], output)?;
+        change(&mut whole.metadata)?;
+        return copy(whole, output, progress);
+    } else if guard::is_download(path) {
+        return Err(Error::InCache(path.into()));
+    }
+    drop(whole);
+    let _lock = EditLock::acquire(path).map_err(|error| ingle_gguf::Error::Write(error).in_file(path))?;
+    // In place, only the first of several shards is rewritten: it holds all the metadata.
+    let mut first = Gguf::open_one(path)?;
+    change(&mut first.metadata)?;
+    copy(first, path, progress)
 }
 
 /// Writes a model as shards named `PREFIX-00001-of-0000N.gguf` and so on, and returns their paths.
@@ -87,11 +94,14 @@ pub fn split(path: &Path, prefix: &Path, limit: ShardLimit, progress: Progress) 
 pub fn merge(first: &Path, output: &Path, progress: Progress) -> Result<(), Error> {
     let model = Gguf::open(first)?;
     protect([first], output)?;
-    copy(&model, output, progress)
+    copy(model, output, progress)
 }
 
-fn copy(model: &Gguf, output: &Path, progress: Progress) -> Result<(), Error> {
-    Ok(ingle_gguf::write_file(output, &model.metadata, &model.tensors, &mut tally(model, progress))?.commit()?)
+fn copy(model: Gguf, output: &Path, progress: Progress) -> Result<(), Error> {
+    let written = ingle_gguf::write_file(output, &model.metadata, &model.tensors, &mut tally(&model, progress))?;
+    // The output may be the input, and Windows cannot replace a file that is mapped.
+    drop(model);
+    Ok(written.commit()?)
 }
 
 /// Adds up the bytes written, as a share of all of `model`'s.
