@@ -2,7 +2,7 @@
 
 use std::{array::from_fn, ops::Range};
 
-use ingle_graph::{Error, Graph, Op, Weight, WeightId};
+use ingle_graph::{Error, Graph, MappedFiles, Op, Weight, WeightId};
 use ingle_quant::Format;
 
 use crate::{
@@ -55,6 +55,8 @@ pub struct Packed {
     pub layouts: Vec<Layout>,
     /// The weights that stay in their files, and so have no place in `bytes`.
     mapped: Vec<Option<Weight>>,
+    /// The files that those lie in, which steps read.
+    pub files: MappedFiles,
 }
 
 /// Which weights to pack, with `room` bytes of memory free.
@@ -119,7 +121,7 @@ impl Packed {
             // Reading a run brings its neighbours' edges back.
             (0..layout.matrices).for_each(|matrix| weight.release(matrix, 0..weight.rows));
         }
-        Ok(Self { bytes, layouts, mapped })
+        Ok(Self { bytes, layouts, files: Weight::files(mapped.iter().flatten()), mapped })
     }
 
     /// The scratch that [`Packed::panels`] needs for `count` of them.

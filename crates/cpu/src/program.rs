@@ -100,7 +100,7 @@ impl<S: Simd> Program for Compiled<S> {
                 }),
             }
         }
-        Ok(())
+        Ok(self.multiplier.packed.files.check_unchanged()?)
     }
 
     fn write(&mut self, value: Value, rows: &[f32]) -> Result<(), Error> {

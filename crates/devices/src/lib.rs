@@ -11,7 +11,7 @@ use std::{env, fmt, path::PathBuf};
 
 use choice::Find;
 use ingle_cpu::Cpu;
-use ingle_graph::{Backend, Graph, Limits, Program};
+use ingle_graph::{Backend, Graph, Limits, Program, Weight};
 pub use ingle_placement::GpuLayers;
 use ingle_placement::{Device, Placer, Wishes};
 pub use offer::{Kind, Obstacle, Offer, Opened, Search, find, offers};
@@ -172,7 +172,9 @@ impl Devices {
 
 impl Backend for Devices {
     fn compile(&self, graph: &Graph, limits: Limits) -> Result<Box<dyn Program>, ingle_graph::Error> {
-        self.0.compile(graph, limits)
+        let program = self.0.compile(graph, limits);
+        Weight::files(&graph.weights).check_unchanged()?;
+        program
     }
 }
 

@@ -63,6 +63,7 @@ impl SavedPrompt {
         if !is_new {
             let bytes = Bytes::map(&settings.path)?;
             let contents = file::parse(&bytes, &identity).map_err(|problem| settings.error(problem))?;
+            bytes.check_unchanged()?;
             (index, entries) = (contents.0, Some(contents.1));
         }
         if !settings.read_only {
@@ -83,12 +84,13 @@ impl SavedPrompt {
         let load = |store, place, entry| {
             let Some(saved) = entries.get(store, place).filter(|saved| !saved.is_empty()) else { return Ok(()) };
             match layers.bytes(store) - saved.len() {
-                0 => runner.model.program.load(store, entry, saved),
-                missing => runner.model.program.load(store, entry, &[saved, &vec![0; missing][..]].concat()),
+                0 => runner.model.program.load(store, entry, saved)?,
+                missing => runner.model.program.load(store, entry, &[saved, &vec![0; missing][..]].concat())?,
             }
+            Ok::<_, Error>(saved.check_unchanged()?)
         };
         let tokens = &sequence.tokens()[..lengths.last().copied().unwrap_or(0)];
-        Ok(runner.scheduler.cache.restore(tokens, &lengths, load)?)
+        runner.scheduler.cache.restore(tokens, &lengths, load)
     }
 
     /// The first call saves the prompt, and the one at the end may save the reply.

@@ -1,18 +1,16 @@
 //! A shared slice of a mapped file or of an owned buffer.
 
+use std::collections::HashSet;
 use std::fmt;
-use std::fs::{self, File};
-use std::io::ErrorKind;
 use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::Arc;
 
-use memmap2::Mmap;
-
 use crate::Error;
+use crate::mapping::Mapping;
 
 enum Storage {
-    Mapped(Mmap),
+    Mapped(Mapping),
     Owned(Vec<u8>),
 }
 
@@ -24,22 +22,19 @@ pub struct Bytes {
 }
 
 impl Bytes {
-    /// Maps a whole file. The file must not be changed in place while any slice of it lives.
+    /// Maps a whole file. If that is later changed in place, the bytes are garbage: see [`Bytes::check_unchanged`].
     pub fn map(path: &Path) -> Result<Self, Error> {
-        Self::map_unnamed(path).map_err(|error| error.in_file(path))
+        let mapping = Mapping::open(path).map_err(|error| error.in_file(path))?;
+        Ok(Self { range: 0..mapping.map.len(), storage: Arc::new(Storage::Mapped(mapping)) })
     }
 
-    fn map_unnamed(path: &Path) -> Result<Self, Error> {
-        // Asked before opening, because opening a pipe blocks.
-        match fs::metadata(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Err(Error::NotFound),
-            Err(error) => return Err(Error::Read(error)),
-            Ok(found) => Error::unless_regular(&found)?,
+    /// Fails if the file behind these bytes has been changed since it was mapped. Call it after reading them, and before
+    /// using what came of that. It takes one system call.
+    pub fn check_unchanged(&self) -> Result<(), Error> {
+        match &*self.storage {
+            Storage::Mapped(mapping) => mapping.check(),
+            Storage::Owned(_) => Ok(()),
         }
-        let file = File::open(path).map_err(Error::Read)?;
-        // SAFETY: the mapping is read-only, and model files are replaced by renaming, which leaves it intact.
-        let map = unsafe { Mmap::map(&file) }.map_err(Error::Read)?;
-        Ok(Self { range: 0..map.len(), storage: Arc::new(Storage::Mapped(map)) })
     }
 
     /// A part of these bytes, sharing their storage.
@@ -54,7 +49,7 @@ impl Bytes {
     /// Drops the mapped pages behind this slice from resident memory. The contents stay readable.
     pub fn release(&self) {
         #[cfg(unix)]
-        if let Storage::Mapped(map) = &*self.storage
+        if let Storage::Mapped(Mapping { map, .. }) = &*self.storage
             && !self.is_empty()
         {
             let advice = memmap2::UncheckedAdvice::DontNeed;
@@ -76,7 +71,7 @@ impl Deref for Bytes {
 
     fn deref(&self) -> &[u8] {
         match &*self.storage {
-            Storage::Mapped(map) => &map[self.range.clone()],
+            Storage::Mapped(mapping) => &mapping.map[self.range.clone()],
             Storage::Owned(bytes) => &bytes[self.range.clone()],
         }
     }
@@ -85,5 +80,24 @@ impl Deref for Bytes {
 impl fmt::Debug for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Bytes({})", self.range.len())
+    }
+}
+
+/// The files behind some [`Bytes`], each once.
+#[derive(Clone, Debug, Default)]
+pub struct MappedFiles(Vec<Bytes>);
+
+impl MappedFiles {
+    /// [`Bytes::check_unchanged`] of each.
+    pub fn check_unchanged(&self) -> Result<(), Error> {
+        self.0.iter().try_for_each(Bytes::check_unchanged)
+    }
+}
+
+impl<'a> FromIterator<&'a Bytes> for MappedFiles {
+    fn from_iter<I: IntoIterator<Item = &'a Bytes>>(slices: I) -> Self {
+        let mut seen = HashSet::new();
+        let mapped = slices.into_iter().filter(|bytes| matches!(*bytes.storage, Storage::Mapped(_)));
+        Self(mapped.filter(|bytes| seen.insert(Arc::as_ptr(&bytes.storage))).cloned().collect())
     }
 }

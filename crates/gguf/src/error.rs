@@ -26,6 +26,13 @@ pub enum Error {
     Read(io::Error),
     #[error("cannot write the file: {0}.")]
     Write(io::Error),
+    #[error(
+        "the file was changed while it was in use. Load it again. To replace a file that is in use, write the new one \
+         beside it and rename that."
+    )]
+    Changed,
+    #[error("a part of the file could no longer be read from its disk. Check the disk, and load the file again.")]
+    Lost,
     #[error("the file is empty. Download or copy it again.")]
     Empty,
     #[error("the file is truncated: it has {len} bytes and needs at least {needed}. Download or copy it again.")]

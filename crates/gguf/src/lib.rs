@@ -5,6 +5,7 @@
 
 mod bytes;
 mod error;
+mod mapping;
 mod metadata;
 mod output;
 mod read;
@@ -14,7 +15,7 @@ mod value;
 mod wire;
 mod write;
 
-pub use bytes::Bytes;
+pub use bytes::{Bytes, MappedFiles};
 pub use error::Error;
 pub use metadata::{FromValue, Metadata};
 pub use output::OutputFile;

@@ -24,7 +24,10 @@ impl Gguf {
     /// Maps one file as it stands, even if it is a shard.
     pub fn open_one(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        Self::parse(Bytes::map(path)?).map_err(|error| error.in_file(path))
+        let file = Bytes::map(path)?;
+        let parsed = Self::parse(file.clone());
+        file.check_unchanged()?;
+        parsed.map_err(|error| error.in_file(path))
     }
 
     /// Parses the contents of one file. The tensors share `file`'s storage.

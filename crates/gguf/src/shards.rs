@@ -142,7 +142,9 @@ pub fn write_file(
         let mut writer = Writer::new(OutputFile::create(path)?, metadata, &infos)?;
         for Tensor { data, .. } in tensors {
             for piece in data.chunks(1 << 22) {
-                writer.write(piece)?;
+                let written = writer.write(piece);
+                data.check_unchanged()?;
+                written?;
                 data.release();
                 progress(piece.len());
             }

@@ -20,6 +20,9 @@ pub enum Error {
     /// A device ran out of memory, was lost, or refused some work. The text says what to do.
     #[error("{0}")]
     Device(String),
+    /// A file of weights was changed while it was in use.
+    #[error(transparent)]
+    File(#[from] ingle_gguf::Error),
     /// The type is one for weights only.
     #[error("The cache cannot be {0}. Choose F16, Q8_0 or Q4_0.")]
     NoSuchCache(Format),

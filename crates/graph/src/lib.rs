@@ -18,6 +18,7 @@ pub use attention::{Attention, Scoring, Sight, Warming};
 pub use backend::{Backend, Error, Limits, Observer, Program};
 pub use builder::Builder;
 pub use cache::{CacheShape, CacheTypes, Store, encode_cached, spread};
+pub use ingle_gguf::MappedFiles;
 pub use op::{
     Activation, ExpertGroups, Finish, Gating, Graph, Index, MatMul, Node, Norm, Op, Projection, Rope, RopeLayout,
     Routing, Rows, Value, ValueInfo, Vector, WeightId,

@@ -1,6 +1,6 @@
 //! A matrix of weights, or a stack of them, as it lies in a model file.
 
-use ingle_gguf::Bytes;
+use ingle_gguf::{Bytes, MappedFiles};
 use ingle_quant::Format;
 
 /// Rows of encoded weights. Each row gives one output.
@@ -26,6 +26,11 @@ impl Weight {
         let size = rows * format.row_bytes(columns);
         let matrices = (0..matrices).map(|index| data.slice(index * size..(index + 1) * size)).collect();
         Self { name: name.into(), format, rows, columns, matrices, deinterleaved: None }
+    }
+
+    /// The files that `weights` lie in.
+    pub fn files<'a>(weights: impl IntoIterator<Item = &'a Self>) -> MappedFiles {
+        weights.into_iter().flat_map(|weight| &weight.matrices).collect()
     }
 
     /// The encoded bytes of one row.

@@ -37,7 +37,7 @@ impl From<Weight> for Stored {
 pub struct Source {
     /// The file or folder.
     pub path: PathBuf,
-    /// All of a GGUF file's keys. A folder gives those of its architecture, and none of its tokenizer's.
+    /// All of a GGUF file's keys. A folder gives those of its architecture, and of `generation_config.json`.
     pub metadata: Metadata,
     /// In stored order.
     pub tensors: Vec<Stored>,
@@ -53,5 +53,10 @@ impl Source {
         }
         let Gguf { metadata, tensors } = Gguf::open(path)?;
         Ok(Self { path: path.into(), metadata, tensors: tensors.into_iter().map(Stored::from).collect() })
+    }
+
+    /// Fails if a file of its tensors has been changed since it was opened. Call it after reading them.
+    pub fn check_unchanged(&self) -> Result<(), Error> {
+        Ok(Weight::files(self.tensors.iter().map(|tensor| &tensor.weight)).check_unchanged()?)
     }
 }

@@ -46,6 +46,8 @@ pub enum Error {
     Requantize { path: PathBuf, tensor: String, format: Format },
     #[error("{}: the tensor {tensor} holds NaN or infinite values. The model is damaged: download or convert it again.", path.display())]
     NotFinite { path: PathBuf, tensor: String },
+    #[error("{}: the tensor {tensor} holds {value:e}, and {format} reaches only {limit:e}. Choose BF16 or F32, for that tensor with --tensor-type or for all.", path.display())]
+    OutOfRange { path: PathBuf, tensor: String, value: f32, format: Format, limit: f32 },
     #[error("The writing of {} was cancelled.", .0.display())]
     Cancelled(PathBuf),
     #[error("{}: it has no weights to quantize. Name a model.", .0.display())]

@@ -205,3 +205,27 @@ fn a_folders_mxfp4_experts_are_converted_as_they_are() {
     let [half, small] = ["half.gguf", "small.gguf"].map(|file| sandbox.tensor(file, "blk.0.ffn_up_exps.weight"));
     assert!(half.info.format == Format::MXFP4 && *half.data == *small.data);
 }
+
+#[test]
+fn a_weight_that_a_format_would_clamp_is_refused_and_one_that_it_holds_is_kept() {
+    let mut model = Tiny::dense(256);
+    let sandbox = workshop(&model);
+    let cases = [
+        (-131_072.0, &["F16", "NVFP4"][..], &["BF16", "F32", "Q8_0", "Q6_K"][..]),
+        (2.0_f32.powi(40), &["Q8_0", "Q4_0", "Q4_K_S", "IQ4_XS"], &["BF16"]),
+    ];
+    for (value, too_narrow, wide_enough) in cases {
+        model.tensor("model.layers.1.mlp.up_proj.weight").values[1000] = value;
+        model.write_folder(sandbox.path("large"));
+        for kind in too_narrow {
+            let words = ["blk.1.ffn_up.weight", "reaches only", "BF16"];
+            sandbox.refuses(&format!("convert large -o refused.gguf --outtype {kind}"), &words);
+            assert!(!sandbox.path("refused.gguf").exists());
+        }
+        for kind in wide_enough {
+            sandbox.output(&format!("convert large -o out.gguf --outtype {kind}"));
+            let kept = sandbox.values("out.gguf", "blk.1.ffn_up.weight")[1000];
+            assert!((kept / value - 1.0).abs() < 0.02, "{kind} has {kept}");
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! The container through its public API.
 
 mod bad_input;
+mod changes;
 mod files;
 mod round_trip;
 mod shards;

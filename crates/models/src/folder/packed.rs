@@ -89,6 +89,8 @@ fn mxfp4(name: String, codes: &Raw, scales: &Raw) -> Result<Tensor, Fault> {
         data.extend_from_slice(&block);
     }
     codes.data.release();
+    codes.data.check_unchanged()?;
+    scales.data.check_unchanged()?;
     let shape = [&[scales.shape[0].saturating_mul(32)], &scales.shape[1..]].concat();
     Ok(Tensor { info: TensorInfo { name, format: Format::MXFP4, shape }, data: data.into() })
 }
@@ -124,5 +126,6 @@ fn fp8(name: String, codes: &Raw, scales: &Stored, config: Config) -> Result<Ten
         Format::BF16.encode(&numbers, None, out);
     }
     codes.data.release();
+    codes.data.check_unchanged()?;
     Ok(Tensor { info: TensorInfo { name, format: Format::BF16, shape: codes.shape.clone() }, data: data.into() })
 }

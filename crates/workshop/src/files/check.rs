@@ -61,5 +61,6 @@ pub fn check(path: &Path, threads: usize, progress: Progress) -> Result<Vec<(Str
         progress(done, total);
         Ok(())
     })?;
+    source.check_unchanged()?;
     Ok(counts)
 }

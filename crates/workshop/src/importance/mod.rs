@@ -28,7 +28,10 @@ impl Fault {
 impl Importance {
     /// Reads a file of either form.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        Self::parse(Bytes::map(path)?).map_err(|fault| fault.at(path))
+        let file = Bytes::map(path)?;
+        let parsed = Self::parse(file.clone());
+        file.check_unchanged()?;
+        parsed.map_err(|fault| fault.at(path))
     }
 
     /// Reads and merges files. If `model` is given, each must be of that model.

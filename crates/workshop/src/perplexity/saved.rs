@@ -78,7 +78,9 @@ impl Saved {
             return Err(Error::SavedLogits { path: self.path.clone(), problem: "the file is damaged".into() });
         }
         let steps = &record[8..].as_chunks().0[..self.vocabulary];
-        Ok(steps.iter().map(|&steps| floor + step * f32::from(u16::from_le_bytes(steps))).collect())
+        let logs = steps.iter().map(|&steps| floor + step * f32::from(u16::from_le_bytes(steps))).collect();
+        self.records.check_unchanged()?;
+        Ok(logs)
     }
 
     /// Lets the system take back the memory behind the records read so far.

@@ -110,6 +110,7 @@ impl Plan {
                 tracing::warn!("The pattern \"{pattern}\" matches no tensor that can be quantized.");
             }
         }
+        source.check_unchanged()?;
         let plan = Self { mix, choices, metadata, input: input.into(), imatrix: options.imatrix.clone() };
         plan.warn();
         Ok(plan)
