@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gguf import GGUFReader, GGUFValueType, GGUFWriter
+from gguf import GGMLQuantizationType, GGUFReader, GGUFValueType, GGUFWriter, dequantize
 from numpy.typing import NDArray
 
 from weights import seeded
@@ -14,7 +14,7 @@ from weights import seeded
 
 @dataclass
 class Contents:
-    """Keys are named without their architecture."""
+    """Keys are named without their architecture. A tensor of bytes holds NVFP4 blocks."""
 
     keys: dict[str, tuple[Any, list[GGUFValueType]]]
     tensors: dict[str, NDArray[Any]]
@@ -40,7 +40,7 @@ def rewrite(file: Path, change: Callable[[Contents], None]) -> None:
         name = key if key.startswith(("general.", "tokenizer.")) else f"{architecture}.{key}"
         writer.add_key_value(name, value, *types)
     for name, values in contents.tensors.items():
-        writer.add_tensor(name, values)
+        writer.add_tensor(name, values, raw_dtype=GGMLQuantizationType.NVFP4 if values.dtype == np.uint8 else None)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -128,6 +128,45 @@ def guessing_layer(contents: Contents) -> None:
     contents.keys |= {"block_count": (3, [GGUFValueType.UINT32]), "nextn_predict_layers": (1, [GGUFValueType.UINT32])}
 
 
+def granite4_micro(contents: Contents) -> None:
+    """The converter of the hybrid models writes it, with the keys of the Mamba layers that it does not have."""
+    heads = [contents.keys["attention.head_count_kv"][0]] * len(contents.layers())
+    contents.keys["attention.head_count_kv"] = heads, [GGUFValueType.ARRAY, GGUFValueType.INT32]
+    contents.keys["rope.scaling.finetuned"] = True, [GGUFValueType.BOOL]
+    sizes = {"expert_count": 0, "expert_used_count": 0, "expert_shared_feed_forward_length": 96}
+    sizes |= {"ssm.conv_kernel": 4, "ssm.state_size": 256, "ssm.group_count": 1, "ssm.inner_size": 128}
+    contents.keys |= {key: (size, [GGUFValueType.UINT32]) for key, size in sizes.items()}
+
+
+def without_rope(contents: Contents) -> None:
+    contents.keys["rope.scaling.finetuned"] = False, [GGUFValueType.BOOL]
+
+
+def nvfp4(contents: Contents) -> None:
+    """Random blocks for each matrix that they fit, with a scale for it or each expert that gives it its former size."""
+    random = np.random.default_rng(1)
+    for name, values in list(contents.tensors.items()):
+        if values.ndim == 1 or values.shape[-1] % 64 or not name.startswith("blk.") or "ffn_gate_inp" in name:
+            continue
+        blocks = random.integers(0, 256, (*values.shape[:-1], values.shape[-1] // 64, 36), dtype=np.uint8)
+        blocks[..., :4] = random.integers(0x68, 0x7F, blocks[..., :4].shape)
+        contents.tensors[name] = blocks.reshape(*values.shape[:-1], -1)
+        spread = dequantize(contents.tensors[name], GGMLQuantizationType.NVFP4).std()
+        scales = values.std() / spread * random.uniform(0.5, 1.5, values.shape[:-2] or 1)
+        contents.tensors[name.replace(".weight", ".scale")] = scales.astype(np.float32)
+        contents.tensors[name.replace(".weight", ".input_scale")] = np.full_like(scales, 0.01, dtype=np.float32)
+
+
+def dequantized_nvfp4(contents: Contents) -> None:
+    """The model that `nvfp4` makes, as plain floats."""
+    nvfp4(contents)
+    for name in [name.removesuffix(".scale") for name in contents.tensors if name.endswith(".scale")]:
+        del contents.tensors[f"{name}.input_scale"]
+        values = dequantize(contents.tensors[f"{name}.weight"], GGMLQuantizationType.NVFP4)
+        scales = contents.tensors.pop(f"{name}.scale")
+        contents.tensors[f"{name}.weight"] = values * scales.reshape(*values.shape[:-2], 1, 1)
+
+
 # Each with the fixture that it starts from.
 FORMS: dict[str, tuple[str, Callable[[Contents], None]]] = {
     "the first Qwen 2": ("Qwen 2", first_qwen2),
@@ -141,6 +180,8 @@ FORMS: dict[str, tuple[str, Callable[[Contents], None]]] = {
     "Gemma 4 with gates apart": ("Gemma 4 with experts and other senses", split_experts),
     "Phi-2 with one attention matrix": ("Phi-2", joined_attention),
     "Ministral 3": ("Ministral 3", log_multiplier),
+    "Granite 4.0 Micro": ("Granite", granite4_micro),
+    "Granite without RoPE": ("Granite", without_rope),
     "SmolLM3": ("SmolLM3", plain),
     "MPT with learned positions and biases": ("MPT", positions_and_biases),
 }

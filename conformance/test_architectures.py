@@ -5,6 +5,7 @@ The tiny models are those of crates/models/tests/fixtures, which `cargo test` co
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoModel, AutoTokenizer
 
 from llama_embedding import llama_embeddings
-from other_converters import FORMS, rewrite
+from other_converters import FORMS, dequantized_nvfp4, nvfp4, rewrite
 from programs import DATA, download, ingle, run
 from real_weights import matches_transformers
 from weights import write_weights
@@ -76,6 +77,20 @@ def test_both_read_other_converters_files_alike(form: str, tmp_path: Path) -> No
     file = converted(CASES[name], tmp_path)
     rewrite(file, change)
     assert_both_predict_alike(file)
+
+
+@pytest.mark.parametrize("name", ["Qwen 3", "Qwen 3 MoE"])
+def test_nvfp4_with_scales_is_what_gguf_dequantizes_and_what_llama_cpp_runs(name: str, tmp_path: Path) -> None:
+    file = converted(CASES[name], tmp_path)
+    floats = Path(shutil.copy(file, tmp_path / "floats.gguf"))
+    rewrite(file, nvfp4)
+    rewrite(floats, dequantized_nvfp4)
+    # Each program rounds in its own way what it multiplies with quantized weights.
+    assert_both_predict_alike(file, 3e-3)
+    save_llama_cpps_predictions(floats)
+    assert perplexity_ratio_and_divergence(file)[1] < 3e-3
+    ingle("quantize", "--allow-requantize", file, tmp_path / "widened.gguf", "F32")
+    assert perplexity_ratio_and_divergence(tmp_path / "widened.gguf")[1] < DIVERGENCE
 
 
 @pytest.mark.parametrize(

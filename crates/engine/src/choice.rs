@@ -15,6 +15,8 @@ use crate::{
 pub struct Choices {
     pub tokenizer: Arc<Tokenizer>,
     pub end_tokens: Vec<Token>,
+    /// The tokens that the model must never generate, in order.
+    pub suppressed: Arc<[Token]>,
     pub logits: Vec<f32>,
 }
 
@@ -23,7 +25,7 @@ impl Choices {
         // Rows past the tokenizer's last token are padding, and are never chosen.
         let count = vocabulary.min(tokenizer.len());
         let end_tokens = (0..count as Token).filter(|&token| tokenizer.ends_generation(token)).collect();
-        Self { tokenizer, end_tokens, logits: vec![0.0; count] }
+        Self { tokenizer, end_tokens, suppressed: Arc::default(), logits: vec![0.0; count] }
     }
 
     /// Takes a row of logits. A draft model's may be shorter.
@@ -47,14 +49,17 @@ impl Choices {
 pub struct Rules {
     pub matcher: Option<Matcher>,
     pub ignore_end: bool,
+    /// [`Choices::suppressed`].
+    pub suppressed: Arc<[Token]>,
 }
 
 impl Rules {
     /// Sets the logits of forbidden tokens to minus infinity.
-    pub fn restrict(&mut self, Choices { tokenizer, end_tokens, logits }: &mut Choices) -> Result<(), Error> {
+    pub fn restrict(&mut self, Choices { tokenizer, end_tokens, logits, .. }: &mut Choices) -> Result<(), Error> {
         if let Some(matcher) = &mut self.matcher {
             matcher.restrict(logits)?;
         }
+        self.suppressed.iter().for_each(|&token| logits[token as usize] = f32::NEG_INFINITY);
         let goes_on = |(token, logit): (Token, &f32)| logit.is_finite() && !tokenizer.ends_generation(token);
         if self.ignore_end && (0..).zip(&*logits).any(goes_on) {
             end_tokens.iter().for_each(|&token| logits[token as usize] = f32::NEG_INFINITY);
@@ -67,10 +72,13 @@ impl Rules {
         Ok(self.matcher.as_mut().map_or(Ok(()), |matcher| matcher.accept(token))?)
     }
 
-    /// Up to a banned token, in whose place the sampler spells the text another way.
+    /// Up to a banned or suppressed token, in whose place the sampler spells the text another way.
     fn forced(&mut self, sampler: &Sampler) -> VecDeque<Token> {
         let forced = self.matcher.as_mut().map(Matcher::forced).unwrap_or_default();
-        forced.into_iter().take_while(|&token| !sampler.bans(token)).collect()
+        forced
+            .into_iter()
+            .take_while(|&token| !sampler.bans(token) && self.suppressed.binary_search(&token).is_err())
+            .collect()
     }
 }
 

@@ -53,6 +53,13 @@ impl Engine {
         }
     }
 
+    /// Keeps later requests from generating any of `tokens`, whatever their biases and constraints.
+    pub fn suppress(&mut self, mut tokens: Vec<Token>) {
+        tokens.retain(|&token| (token as usize) < self.choices.logits.len());
+        tokens.sort_unstable();
+        self.choices.suppressed = tokens.into();
+    }
+
     /// Runs at most this many sequences at once, though a step has rows for more.
     pub fn limit_parallel(&mut self, sequences: usize) {
         self.runner.scheduler.parallel = sequences.max(1);

@@ -58,7 +58,11 @@ impl Generation {
         let (submitted, prompt, text) =
             (Instant::now(), take(&mut request.prompt), Text::new(take(&mut request.stops)));
         let usage = Usage { prompt_tokens: prompt.len(), ..Usage::default() };
-        let rules = Rules { matcher: request.matcher.take(), ignore_end: request.ignore_end };
+        let rules = Rules {
+            matcher: request.matcher.take(),
+            ignore_end: request.ignore_end,
+            suppressed: choices.suppressed.clone(),
+        };
         let method = if request.beams.count > 1 {
             request.shorten = None;
             let longest = request.max_tokens.unwrap_or(usize::MAX).min(context + 1 - prompt.len());

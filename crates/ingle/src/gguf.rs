@@ -20,7 +20,8 @@ use ingle_gguf::{Array, Metadata, TensorInfo};
 
 use crate::{Error, Format};
 
-/// A file's metadata and tensors. The tensors are mapped, so the file must not be changed in place while any lives.
+/// A file's metadata and tensors. The tensors are mapped, so if the file is changed in place while one lives, its
+/// data is garbage, and a graph refuses it.
 #[derive(Clone)]
 pub struct Gguf {
     metadata: Metadata,

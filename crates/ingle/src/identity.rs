@@ -8,7 +8,7 @@ use std::{
 
 use ingle_engine::{Identity, Layers};
 use ingle_gguf::{Bytes, Metadata, Writer};
-use ingle_graph::{CacheTypes, Graph};
+use ingle_graph::{CacheTypes, Graph, Weight};
 use ingle_models::{Projector, Source, Stored};
 use ingle_text::Token;
 use twox_hash::XxHash3_64;
@@ -56,10 +56,19 @@ impl Fingerprint {
         Ok(Self { settings, tensors, model: OnceLock::new(), adapters, types, layers })
     }
 
-    pub fn identity(&self) -> Identity {
+    pub fn identity(&self) -> Result<Identity, Error> {
         let types = [self.types.keys, self.types.values].map(|format| format.to_string());
-        let model = *self.model.get_or_init(|| self.hash_model());
-        Identity { model, adapters: self.adapters, types, layers: self.layers }
+        let model = match self.model.get() {
+            Some(&model) => model,
+            None => {
+                let model = self.hash_model();
+                Weight::files(self.tensors.iter().map(|tensor| &tensor.weight))
+                    .check_unchanged()
+                    .map_err(Error::new)?;
+                *self.model.get_or_init(|| model)
+            }
+        };
+        Ok(Identity { model, adapters: self.adapters, types, layers: self.layers })
     }
 
     fn hash_model(&self) -> u64 {
@@ -85,7 +94,9 @@ fn hash_adapter(path: &Path, hasher: &mut XxHash3_64) -> Result<(), ingle_gguf::
     let folder =
         if names.iter().any(|name| path.ends_with(name)) { path.parent() } else { path.is_dir().then_some(path) };
     for file in folder.map_or(vec![path.into()], |folder| names.map(|name| folder.join(name)).into()) {
-        hasher.write(&Bytes::map(&file)?);
+        let bytes = Bytes::map(&file)?;
+        hasher.write(&bytes);
+        bytes.check_unchanged()?;
     }
     Ok(())
 }

@@ -10,12 +10,13 @@ use ingle_devices::{USUAL_CONTEXT, USUAL_PARALLEL};
 use ingle_engine::{Activity, Compiled, Engine, Request, Sampling, SavedPrompt};
 use ingle_grammar::{Matcher, Vocabulary};
 use ingle_graph::{Backend, Graph};
-use ingle_models::{Adapter, Source};
+use ingle_models::{Adapter, SUPPRESS_TOKENS, Source};
 use ingle_text::ChatTemplate;
 
 use crate::{
     Chat, Constraint, Error, ErrorKind, LoadOptions, Reply, ReplyOptions, Tokenizer, conversation,
     embed::Shape,
+    gguf::Value,
     identity::{Fingerprint, check_draft},
     locate::locate_text,
     locate_with, lock, overrides,
@@ -109,6 +110,7 @@ impl Model {
         let draft = draft.map(|draft| compile(draft.fused(), None)).transpose()?;
         let image_inputs = model.image_inputs.map(|inputs| [inputs.mask, inputs.rows]);
         let mut engine = Engine::new(compile(shape.fuse(graph), image_inputs)?, draft, tokenizer.0.clone(), capacity);
+        engine.suppress(suppressed_tokens(&source)?);
         engine.limit_parallel(parallel);
         options.checkpoints.into_iter().for_each(|most| engine.limit_checkpoints(most));
 
@@ -214,7 +216,7 @@ impl Model {
         let images = sight.iter().flat_map(|sight| images.iter().map(|image| sight.prepare(image)));
         let spellings = || spellings.get_or_init(|| Vocabulary::new(&tokenizer.0, tokenizer.0.len().min(*vocabulary)));
         let matcher = options.constraint.map(|Constraint(constraint)| Matcher::new(&constraint, spellings()));
-        let saved = options.prompt_cache.map(|cache| SavedPrompt::open(&cache, fingerprint.identity()));
+        let open = |cache| SavedPrompt::open(&cache, fingerprint.identity()?).map_err(Error::new);
         let request = Request {
             prompt,
             images: images.collect::<Result<_, _>>()?,
@@ -227,7 +229,7 @@ impl Model {
             ignore_end: options.ignore_eos,
             logprobs: options.logprobs,
             prompt_logprobs: options.prompt_logprobs,
-            saved: saved.transpose().map_err(Error::new)?,
+            saved: options.prompt_cache.map(open).transpose()?,
             shorten,
             cancelled,
             listener,
@@ -245,6 +247,27 @@ impl Model {
 fn open_adapter(path: &Path, scale: f32) -> Result<Adapter, Error> {
     let kind = if scale.is_finite() { ErrorKind::Other } else { ErrorKind::Setting };
     Adapter::open(path, scale).map_err(|error| Error::of_kind(kind, error).opening(path))
+}
+
+/// The tokens that the model must never generate. An id that no vocabulary has is passed over.
+fn suppressed_tokens(source: &Source) -> Result<Vec<u32>, Error> {
+    let faulty = || {
+        let path = source.path.display();
+        Error::new(format!(
+            "{path}: {SUPPRESS_TOKENS} must be a list of token ids. Download or convert the model again."
+        ))
+    };
+    let ids = match source.metadata.get(SUPPRESS_TOKENS).map(Value::of) {
+        None => Vec::new(),
+        Some(Value::Array(ids)) => ids,
+        Some(_) => return Err(faulty()),
+    };
+    let mut tokens = Vec::new();
+    for id in ids {
+        let Value::Integer(id) = id else { return Err(faulty()) };
+        tokens.extend(u32::try_from(id).ok());
+    }
+    Ok(tokens)
 }
 
 fn draft_graph(name: &Path, tokenizer: &Tokenizer, context: usize) -> Result<Graph, Error> {

@@ -18,7 +18,7 @@ mod vision;
 
 pub use adapter::Adapter;
 pub use error::{Error, Fault};
-pub use folder::{check_config, is_encoder};
+pub use folder::{SUPPRESS_TOKENS, check_config, is_encoder};
 pub use model::Model;
 pub use rope::{RopeOverrides, RopeScaling};
 pub use source::{Source, Stored};

@@ -4,7 +4,7 @@ use ingle_graph::{Graph, Value};
 
 use crate::{
     Adapter, Error, Fault, ImageInputs, Projector, Source,
-    net::{INPUT_LENGTH, Net, Parts},
+    net::{INPUT_LENGTH, Net, Parts, Scaled},
 };
 
 /// A model, ready for a back end.
@@ -29,6 +29,7 @@ pub struct Model {
     pub image_inputs: Option<ImageInputs>,
     vocabulary: usize,
     parts: Parts,
+    scaled: Scaled,
 }
 
 impl Model {
@@ -50,7 +51,8 @@ impl Model {
         projector: Option<&Projector>,
     ) -> Result<Self, Error> {
         let mut model = Self::try_build(source, context, projector).map_err(|fault| fault.at(&source.path))?;
-        adapters.iter().try_for_each(|adapter| adapter.apply(source, &mut model.graph, &model.parts))?;
+        adapters.iter().try_for_each(|adapter| adapter.apply(source, &mut model.graph, &model.parts, &model.scaled))?;
+        source.check_unchanged()?;
         Ok(model)
     }
 
@@ -75,6 +77,7 @@ impl Model {
             image_inputs: net.images,
             vocabulary,
             parts: std::mem::take(&mut net.parts),
+            scaled: std::mem::take(&mut net.scaled),
             graph: net.finish(output),
         })
     }

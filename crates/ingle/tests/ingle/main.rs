@@ -8,6 +8,7 @@ mod families;
 mod files;
 mod images;
 mod overrides;
+mod overwriting;
 mod prompt_cache;
 mod released;
 mod replies;
@@ -15,6 +16,7 @@ mod same_bits;
 mod speculation;
 mod speech;
 mod steering;
+mod suppression;
 
 use ingle::{Ending, Event, LoadOptions, Model, Reply, ReplyOptions};
 use ingle_testkit::{Format, Tiny};

@@ -1,11 +1,15 @@
 //! Adds updates to a finished graph: two thin products and a sum after each use of a weight that has one.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use ingle_graph::{Finish, Graph, Index, MatMul, Node, Op, Projection, Value, ValueInfo, Weight, WeightId};
 
 use super::{EMBEDDINGS, OUTPUT, Update, Updates};
-use crate::{Fault, net::Parts, rearrange};
+use crate::{
+    Fault,
+    net::{Parts, Scaled},
+    rearrange,
+};
 
 /// Refuses an update to a matrix that the graph does not use as it is stored.
 pub fn check(graph: &Graph, updates: &Updates) -> Result<(), Fault> {
@@ -17,14 +21,22 @@ pub fn check(graph: &Graph, updates: &Updates) -> Result<(), Fault> {
 }
 
 /// The updates have been checked against the graph's weights.
-pub fn graft(graph: &mut Graph, updates: &Updates, parts: &Parts, scale: f32) {
+pub fn graft(graph: &mut Graph, updates: &Updates, parts: &Parts, scaled: &Scaled, scale: f32) {
+    // Each update by the value that it is added to, which is after the weight's own scale, with the weight's use.
+    let mut due = HashMap::new();
+    for node in &graph.nodes {
+        if let Some(update) = used(graph, &node.op).and_then(|name| updates.get_key_value(name)) {
+            let product = node.outputs[0];
+            due.insert(scaled.get(&product).copied().unwrap_or(product), (update, node.op.clone()));
+        }
+    }
     for Node { op, outputs } in std::mem::take(&mut graph.nodes) {
-        let Some((name, Update { down, up, factor })) = used(graph, &op).and_then(|name| updates.get_key_value(name))
+        let Some(((name, Update { down, up, factor }), usage)) = outputs.first().and_then(|value| due.remove(value))
         else {
             graph.nodes.push(Node { op, outputs });
             continue;
         };
-        let rows = if let Op::MatMul(base) = &op { parts.get(&base.projections[0].weight.0) } else { None };
+        let rows = if let Op::MatMul(base) = &usage { parts.get(&base.projections[0].weight.0) } else { None };
         let up = &rows.map_or_else(|| up.clone(), |rows| rearrange::rows(up, rows));
         // The sum takes over the node's value, so that its readers need no change.
         let result = outputs[0];
@@ -34,7 +46,7 @@ pub fn graft(graph: &mut Graph, updates: &Updates, parts: &Parts, scale: f32) {
             WeightId(graph.weights.len() - 1)
         };
         let (down_id, up_id) = (weight(down, "lora_a"), weight(up, "lora_b"));
-        let (narrowing, routes, slots) = match &op {
+        let (narrowing, routes, slots) = match &usage {
             Op::MatMul(base) => (product(base.input, down_id, base.routes), base.routes, graph.experts_used(base)),
             _ => (Op::Embed { table: down_id, by: Index::Token }, None, 1),
         };

@@ -12,7 +12,10 @@ use std::{
 
 use ingle_graph::{Graph, Weight};
 
-use crate::{Error, Fault, Source, net::Parts};
+use crate::{
+    Error, Fault, Source,
+    net::{Parts, Scaled},
+};
 
 const EMBEDDINGS: &str = "token_embd.weight";
 const OUTPUT: &str = "output.weight";
@@ -56,11 +59,11 @@ impl Adapter {
     }
 
     /// Adds the adapter to `graph`, which was built from `base` and is not yet fused.
-    pub(crate) fn apply(&self, base: &Source, graph: &mut Graph, parts: &Parts) -> Result<(), Error> {
+    pub(crate) fn apply(&self, base: &Source, graph: &mut Graph, parts: &Parts, scaled: &Scaled) -> Result<(), Error> {
         let updates = self.updates(base).map_err(|fault| fault.at(&self.path))?;
         graft::check(graph, &updates).map_err(|fault| fault.at(&self.path))?;
         if self.scale != 0.0 {
-            graft::graft(graph, &updates, parts, self.scale);
+            graft::graft(graph, &updates, parts, scaled, self.scale);
         }
         Ok(())
     }

@@ -20,7 +20,10 @@ pub fn build(net: &mut Net) -> Result<Value, Fault> {
         residual: net.factor("residual_scale")?,
         logits: net.factor("logit_scale")?.map(f32::recip),
     };
-    llama::build_with(net, multipliers)
+    // Granite's files use this key to say whether there is RoPE at all.
+    let has_rope = net.optional("rope.scaling.finetuned")?.unwrap_or(true);
+    let rope = if has_rope { Some(llama::load_rope(net)?) } else { None };
+    llama::build_with(net, rope.as_ref(), multipliers)
 }
 
 pub fn import(import: &mut Import) -> Result<(), Fault> {

@@ -23,7 +23,9 @@ pub struct Multipliers {
 }
 
 pub fn build(net: &mut Net) -> Result<Value, Fault> {
-    build_with(net, Multipliers { attention: net.factor("attention.scale")?, ..Multipliers::default() })
+    let multipliers = Multipliers { attention: net.factor("attention.scale")?, ..Multipliers::default() };
+    let rope = load_rope(net)?;
+    build_with(net, Some(&rope), multipliers)
 }
 
 pub fn load_rope(net: &mut Net) -> Result<Rope, Fault> {
@@ -38,9 +40,8 @@ pub fn load_rope(net: &mut Net) -> Result<Rope, Fault> {
     Ok(rope)
 }
 
-pub fn build_with(net: &mut Net, multipliers: Multipliers) -> Result<Value, Fault> {
-    let rope = load_rope(net)?;
-    let mut attention = SelfAttention::load(net, Some(&rope))?;
+pub fn build_with(net: &mut Net, rope: Option<&Rope>, multipliers: Multipliers) -> Result<Value, Fault> {
+    let mut attention = SelfAttention::load(net, rope)?;
     attention.window = net.optional_size("attention.sliding_window")?;
     attention.scoring.scale = multipliers.attention.unwrap_or(attention.scoring.scale);
 

@@ -10,6 +10,8 @@ use crate::{
 
 /// The most numbers in an attention head.
 pub const MAX_HEAD_SIZE: usize = 1024;
+const HEADS: &str = "attention.head_count";
+const KV_HEADS: &str = "attention.head_count_kv";
 
 /// One layer's attention. [`SelfAttention::load`] gives the plain kind, and an architecture changes its fields.
 #[derive(Clone)]
@@ -27,14 +29,19 @@ pub struct SelfAttention {
 impl SelfAttention {
     /// With grouped queries and no window.
     pub fn load(net: &Net, rope: Option<&Rope>) -> Result<Self, Fault> {
-        let heads = net.size("attention.head_count")?;
-        let key_heads = net.optional_size("attention.head_count_kv")?.unwrap_or(heads);
-        if !heads.is_multiple_of(key_heads) {
-            return Err(net.bad_value("attention.head_count_kv", key_heads, format!("a divisor of the {heads} heads")));
-        }
+        let (heads, key_heads) = head_counts(net)?;
         let head_size = rope.map_or_else(|| head_size(net), |rope| Ok(rope.head_size))?;
         let scoring = (1.0 / (head_size as f32).sqrt()).into();
         Ok(Self { heads, key_heads, head_size, scoring, window: None, rope: rope.cloned(), head_norms: false })
+    }
+
+    /// The widths of this layer's queries and keys. A file may list other head counts for each layer.
+    fn widths(&self, net: &Net) -> Result<(usize, usize), Fault> {
+        let (heads, key_heads) = head_counts(net)?;
+        if heads != self.heads && (self.scoring.slopes.is_some() || self.scoring.sinks.is_some()) {
+            return Err(net.bad_value(HEADS, "different from layer to layer", "the same in all"));
+        }
+        Ok((heads * self.head_size, key_heads * self.head_size))
     }
 
     pub fn apply(&self, net: &mut Net, input: Value) -> Result<Value, Fault> {
@@ -44,10 +51,10 @@ impl SelfAttention {
 
     /// As [`SelfAttention::apply`], where each head of `attn_q` is followed by a gate for that head's output.
     pub fn apply_gated(&self, net: &mut Net, input: Value) -> Result<Value, Fault> {
-        let (queries, keys) = (2 * self.heads * self.head_size, self.key_heads * self.head_size);
-        let [query, gate] = dealt([self.head_size; 2], self.heads);
+        let (queries, keys) = self.widths(net)?;
+        let [query, gate] = dealt([self.head_size; 2], queries / self.head_size);
         let [query, gate, key, value] = if net.has("attn_qkv.weight") {
-            let [_, key, value] = dealt([queries, keys, keys], 1);
+            let [_, key, value] = dealt([2 * queries, keys, keys], 1);
             net.linear_parts("attn_qkv", input, [query, gate, key, value])?
         } else {
             let [query, gate] = net.linear_parts("attn_q", input, [query, gate])?;
@@ -59,7 +66,7 @@ impl SelfAttention {
 
     /// Queries, keys and values, from `attn_qkv` or from a matrix each.
     pub fn project(&self, net: &mut Net, input: Value) -> Result<[Value; 3], Fault> {
-        let (queries, keys) = (self.heads * self.head_size, self.key_heads * self.head_size);
+        let (queries, keys) = self.widths(net)?;
         if net.has("attn_qkv.weight") {
             return net.linears("attn_qkv", input, [queries, keys, keys]);
         }
@@ -94,11 +101,21 @@ pub fn with_one_cache(mut graph: Graph) -> Graph {
     graph
 }
 
+/// The query heads and KV heads of this layer or, outside any, of the first that has attention.
+fn head_counts(net: &Net) -> Result<(usize, usize), Fault> {
+    let heads = net.first_size(HEADS)?.ok_or_else(|| net.bad_value(HEADS, "missing or 0", "a positive number"))?;
+    let key_heads = net.first_size(KV_HEADS)?.unwrap_or(heads);
+    if !heads.is_multiple_of(key_heads) {
+        return Err(net.bad_value(KV_HEADS, key_heads, format!("a divisor of the {heads} heads")));
+    }
+    Ok((heads, key_heads))
+}
+
 /// Numbers in a head.
 pub fn head_size(net: &Net) -> Result<usize, Fault> {
     let size = match net.optional_size("attention.key_length")? {
         Some(size) => size,
-        None => net.size("embedding_length")? / net.size("attention.head_count")?,
+        None => net.size("embedding_length")? / head_counts(net)?.0,
     };
     match size {
         2..=MAX_HEAD_SIZE => Ok(size),

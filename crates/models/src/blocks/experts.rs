@@ -76,23 +76,44 @@ impl Experts {
 
     pub fn apply_routed(&self, net: &mut Net, input: Value, routes: Value) -> Result<Value, Fault> {
         let (width, &Self { count, inner, .. }) = (net.width(input), self);
-        let [gate, up] = if net.has("ffn_gate_up_exps.weight") {
+        let is_fused = net.has("ffn_gate_up_exps.weight");
+        // The scales come before any product, so that experts on another device run there in one stretch.
+        let gate_scales =
+            self.routed_scales(net, if is_fused { "ffn_gate_up_exps" } else { "ffn_gate_exps" }, routes)?;
+        let up_scales = if is_fused { gate_scales } else { self.routed_scales(net, "ffn_up_exps", routes)? };
+        let down_scales = self.routed_scales(net, "ffn_down_exps", routes)?;
+        let [gate, up] = if is_fused {
             net.matrix_parts("ffn_gate_up_exps", &[width, 2 * inner, count], &rearrange::dealt([inner; 2], 1))?
         } else {
             let shape = [width, inner, count];
             [net.matrix("ffn_gate_exps", &shape)?, net.matrix("ffn_up_exps", &shape)?]
         };
         let down = net.matrix("ffn_down_exps", &[inner, width, count])?;
-        let product = |net: &mut Net, input: Value, weight: WeightId, bias: &str, rows: usize| {
-            let product = net.matmul(input, weight, Some(routes));
-            let bias = net.has(bias).then(|| net.numbers(bias, &[rows, count])).transpose()?;
-            Ok::<_, Fault>(bias.map_or(product, |bias| net.expert_bias(product, bias, routes)))
-        };
-        let gate = product(net, input, gate, "ffn_gate_exps.bias", inner)?;
-        let up = product(net, input, up, "ffn_up_exps.bias", inner)?;
+        let product =
+            |net: &mut Net, input: Value, weight: WeightId, scales: Option<Value>, bias: &str, rows: usize| {
+                let mut product = net.matmul(input, weight, Some(routes));
+                if let Some(scales) = scales {
+                    let scaled = net.multiply(product, scales);
+                    net.scaled.insert(product, scaled);
+                    product = scaled;
+                }
+                let bias = net.has(bias).then(|| net.numbers(bias, &[rows, count])).transpose()?;
+                Ok::<_, Fault>(bias.map_or(product, |bias| net.expert_bias(product, bias, routes)))
+            };
+        let gate = product(net, input, gate, gate_scales, "ffn_gate_exps.bias", inner)?;
+        let up = product(net, input, up, up_scales, "ffn_up_exps.bias", inner)?;
         let gated = net.gated_by(gate, up, self.gating);
-        let outputs = product(net, gated, down, "ffn_down_exps.bias", width)?;
+        let outputs = product(net, gated, down, down_scales, "ffn_down_exps.bias", width)?;
         Ok(net.combine(outputs, routes))
+    }
+
+    /// The entry of `name.scale` for each expert that `routes` chose, if the model has that tensor.
+    fn routed_scales(&self, net: &mut Net, name: &str, routes: Value) -> Result<Option<Value>, Fault> {
+        let Some(scales) = net.weight_scales(name, self.count)? else { return Ok(None) };
+        // As a bias on zeros, which is the one op that looks up by expert.
+        let chosen = net.pick(routes, std::iter::once(0..self.used));
+        let zeros = net.scale(chosen, 0.0);
+        Ok(Some(net.expert_bias(zeros, scales, routes)))
     }
 }
 

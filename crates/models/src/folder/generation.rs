@@ -1,4 +1,4 @@
-//! The sampling that `generation_config.json` recommends, as GGUF's `general.sampling.*` keys.
+//! The sampling that `generation_config.json` recommends and the tokens that it suppresses, as GGUF's keys.
 
 use std::path::Path;
 
@@ -6,6 +6,9 @@ use ingle_gguf::Metadata;
 
 use super::config::{Config, read_json};
 use crate::{Error, Fault};
+
+/// The key that lists the tokens which a model must never generate.
+pub const SUPPRESS_TOKENS: &str = "tokenizer.ggml.suppress_tokens";
 
 /// The file's name for each number, and GGUF's.
 const NUMBERS: [(&str, &str); 4] =
@@ -27,6 +30,16 @@ fn copy(config: Config, metadata: &mut Metadata) -> Result<(), Fault> {
     }
     if config.flag("do_sample")? == Some(false) {
         metadata.set("general.sampling.temp", 0.0_f32);
+    }
+    // Whisper's list is of sounds that are not speech, which transcription has an option for.
+    if let Some(list) = config.get("suppress_tokens")
+        && metadata.require::<&str>("general.architecture")? != "whisper"
+    {
+        let tokens = serde_json::from_value::<Vec<i32>>(list.clone())
+            .map_err(|_| Fault::bad_value("suppress_tokens", list, "a list of token ids"))?;
+        if !tokens.is_empty() {
+            metadata.set(SUPPRESS_TOKENS, tokens);
+        }
     }
     Ok(())
 }

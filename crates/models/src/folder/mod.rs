@@ -13,6 +13,7 @@ mod views;
 use std::path::Path;
 
 pub use config::{Config, read_json};
+pub use generation::SUPPRESS_TOKENS;
 pub use import::Import;
 pub use names::{Names, Rename};
 pub use safetensors::read_file as read_safetensors;

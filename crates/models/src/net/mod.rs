@@ -27,6 +27,9 @@ pub const INPUT_LENGTH: &str = "ingle.input_length";
 /// For each of a graph's weights that is only some rows of its tensor, by its index, those rows.
 pub type Parts = HashMap<usize, Runs>;
 
+/// For each product with a weight that has a `.scale` tensor, the value that is that product times the scale.
+pub type Scaled = HashMap<Value, Value>;
+
 /// Keys are named without their architecture, and tensors without their layer. It derefs to the graph's builder.
 pub struct Net<'a> {
     metadata: &'a Metadata,
@@ -37,6 +40,7 @@ pub struct Net<'a> {
     graph: Builder,
     pub architecture: &'static Architecture,
     pub parts: Parts,
+    pub scaled: Scaled,
     /// See [`Model::hidden`](crate::Model::hidden).
     pub hidden: Option<Value>,
     /// Set if a decoder is to take pictures.
@@ -75,6 +79,7 @@ impl<'a> Net<'a> {
             graph: Builder::default(),
             architecture: architectures::named(metadata.require("general.architecture")?)?,
             parts: Parts::new(),
+            scaled: Scaled::new(),
             hidden: None,
             images: None,
             has_logits: false,

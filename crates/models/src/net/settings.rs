@@ -28,6 +28,8 @@ const WEIGHTY: &[&str] = &[
     "swiglu_clamp_shexp",
 ];
 
+const LAYER_LIST: &str = "a list with a whole number for each layer";
+
 impl<'a> Net<'a> {
     /// `key` with the architecture before it.
     pub fn full_key(&self, key: &str) -> String {
@@ -48,19 +50,38 @@ impl<'a> Net<'a> {
         Fault::bad_value(self.full_key(key), value, expected)
     }
 
-    /// This layer's entry of a key that lists a whole number or a flag for each layer. `None` if it is no such list.
-    pub fn layer_entry(&self, key: &str) -> Result<Option<usize>, Fault> {
-        let (Some(layer), Some(Value::Array(list))) = (self.layer, self.metadata.get(&self.full_key(key))) else {
-            return Ok(None);
-        };
-        let entry = match list {
-            Array::Bool(list) => list.get(layer).map(|&flag| flag.into()),
-            Array::U32(list) => list.get(layer).map(|&number| number as usize),
-            Array::I32(list) => list.get(layer).and_then(|&number| number.try_into().ok()),
+    /// The entries of a key that lists a whole number or a flag for each layer. `None` if it is no list.
+    fn layer_list(&self, key: &str) -> Result<Option<Vec<usize>>, Fault> {
+        let Some(Value::Array(list)) = self.setting(key) else { return Ok(None) };
+        let entries: Option<Vec<usize>> = match list {
+            Array::Bool(list) => Some(list.iter().map(|&flag| flag.into()).collect()),
+            Array::U32(list) => Some(list.iter().map(|&number| number as usize).collect()),
+            Array::I32(list) => list.iter().map(|&number| number.try_into().ok()).collect(),
             _ => None,
         };
-        let expected = "a list with a whole number for each layer";
-        entry.map(Some).ok_or_else(|| self.bad_value(key, format!("of no use for layer {layer}"), expected))
+        match entries {
+            Some(entries) if !entries.is_empty() && entries.iter().all(|&entry| entry <= MAX_SIZE) => Ok(Some(entries)),
+            _ => Err(self.bad_value(key, "another kind of list", LAYER_LIST)),
+        }
+    }
+
+    /// This layer's entry of such a list or, outside any layer, the entry that all have. `None` if the key is no list.
+    pub fn layer_entry(&self, key: &str) -> Result<Option<usize>, Fault> {
+        let Some(entries) = self.layer_list(key)? else { return Ok(None) };
+        match self.layer {
+            Some(layer) if layer < entries.len() => Ok(Some(entries[layer])),
+            Some(layer) => Err(self.bad_value(key, format!("of no use for layer {layer}"), LAYER_LIST)),
+            None if entries.iter().all(|&entry| entry == entries[0]) => Ok(Some(entries[0])),
+            None => Err(self.bad_value(key, "different from layer to layer", "the same in all")),
+        }
+    }
+
+    /// As [`Net::optional_size`], but outside any layer a list gives the entry of the first layer that it applies to.
+    pub fn first_size(&self, key: &str) -> Result<Option<usize>, Fault> {
+        match (self.layer, self.layer_list(key)?) {
+            (None, Some(entries)) => Ok(entries.into_iter().find(|&entry| entry > 0)),
+            _ => self.optional_size(key),
+        }
     }
 
     /// A width, count or length. Files write 0 for one that does not apply.

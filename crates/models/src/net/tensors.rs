@@ -81,10 +81,28 @@ impl<'a> Net<'a> {
         self.shape(name).map(|_| self.vector(name, len)).transpose()
     }
 
+    /// `name.scale`: a factor for each of the `matrices` of `name.weight`, as NVFP4 has beside its blocks' scales.
+    pub fn weight_scales(&mut self, name: &str, matrices: usize) -> Result<Option<Vector>, Fault> {
+        // This one is for rounding activations to FP4, and they keep their precision here.
+        self.ignore(&format!("{name}.input_scale"));
+        self.optional_vector(&format!("{name}.scale"), matrices)
+    }
+
+    /// The product with one matrix, times its scale if it has one.
+    fn scaled_product(&mut self, input: Value, weight: WeightId, scale: Option<&Vector>) -> Value {
+        let product = self.matmul(input, weight, None);
+        let scaled = self.scale(product, scale.map_or(1.0, |scale| scale[0]));
+        if scaled != product {
+            self.scaled.insert(product, scaled);
+        }
+        scaled
+    }
+
     /// The product with `name.weight`, plus `name.bias` if the model has one.
     pub fn linear(&mut self, name: &str, input: Value, rows: usize) -> Result<Value, Fault> {
         let weight = self.matrix(name, &[self.width(input), rows])?;
-        let product = self.matmul(input, weight, None);
+        let scale = self.weight_scales(name, 1)?;
+        let product = self.scaled_product(input, weight, scale.as_ref());
         Ok(self.optional_vector(&format!("{name}.bias"), rows)?.map_or(product, |bias| self.bias(product, bias)))
     }
 
@@ -114,8 +132,9 @@ impl<'a> Net<'a> {
         let total = parts.iter().flatten().map(|run| run.len()).sum();
         let weights = self.matrix_parts(name, &[self.width(input), total], &parts)?;
         let bias = self.optional_vector(&format!("{name}.bias"), total)?;
+        let scale = self.weight_scales(name, 1)?;
         Ok(std::array::from_fn(|part| {
-            let product = self.matmul(input, weights[part], None);
+            let product = self.scaled_product(input, weights[part], scale.as_ref());
             let own = |bias: &Vector| parts[part].iter().flat_map(|run| &bias[run.clone()]).copied().collect();
             bias.as_ref().map_or(product, |bias| self.bias(product, own(bias)))
         }))

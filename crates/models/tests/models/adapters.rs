@@ -4,7 +4,10 @@ use ingle_cpu::Cpu;
 use ingle_models::{Adapter, Model, Source};
 use ingle_testkit::{Fixture, Tensor, Tiny, logits};
 
-use crate::logits::{TOLERANCE, converted, folder};
+use crate::{
+    logits::{TOLERANCE, converted, folder},
+    scales::with_scales,
+};
 
 const RANK: usize = 8;
 
@@ -49,6 +52,7 @@ fn an_adapter_gives_the_model_that_it_is_merged_into() {
         };
         let source = converted(&model);
         assert!(difference(&source, &adapter) < TOLERANCE, "{name}");
+        assert!(difference(&with_scales(source.clone()), &adapter) < TOLERANCE, "{name}, with scales");
         assert!(difference(&source, &[]) > 20.0 * TOLERANCE, "{name}");
     }
 }

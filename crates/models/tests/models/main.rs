@@ -6,5 +6,6 @@ mod encoders;
 mod families;
 mod images;
 mod logits;
+mod scales;
 mod settings;
 mod variants;

@@ -79,6 +79,41 @@ fn layers_that_guess_further_tokens_are_passed_over() {
     }
 }
 
+#[test]
+fn counts_may_be_listed_for_each_layer() {
+    let mut fixtures = Fixture::all();
+    fixtures.retain(|fixture| !fixture.model.tensors.iter().any(ingle_testkit::Tensor::is_bytes));
+    for fixture in fixtures {
+        let mut source = converted(&fixture.model);
+        let architecture = source.metadata.require::<&str>("general.architecture").unwrap().to_owned();
+        let layers: usize = source.metadata.require(&format!("{architecture}.block_count")).unwrap();
+        for key in ["attention.head_count", "attention.head_count_kv", "feed_forward_length", "expert_used_count"] {
+            let key = format!("{architecture}.{key}");
+            if let Ok(count) = source.metadata.require::<u32>(&key) {
+                source.metadata.set(key, vec![count as i32; layers]);
+            }
+        }
+        assert_matches(&fixture, &source);
+    }
+}
+
+#[test]
+fn layers_may_differ_in_their_kv_heads() {
+    let fixture = Fixture::named("Granite");
+    let mut source = converted(&fixture.model);
+    // Each of the second layer's two KV heads is stored twice, once for each of its query heads.
+    for name in ["blk.1.attn_k.weight", "blk.1.attn_v.weight"] {
+        let weight = take(&mut source, name);
+        let heads = weight.matrices[0].chunks(weight.matrices[0].len() / 2);
+        let matrices = vec![Vec::from_iter(heads.flat_map(|head| head.repeat(2))).into()];
+        source.tensors.push(Weight { rows: 2 * weight.rows, matrices, ..weight }.into());
+    }
+    source.metadata.set("granite.attention.head_count_kv", vec![2, 4]);
+    assert_matches(&fixture, &source);
+    source.metadata.set("granite.attention.head_count_kv", vec![2]);
+    assert!(Model::build(&source).err().unwrap().to_string().contains("of no use for layer 1"));
+}
+
 /// What a folder makes of a query matrix of 64 × 64 that repeats `codes`, in FP8 with these scales.
 fn unpacked(codes: &[u8], scales: &[f32], shape: &[usize]) -> Result<Stored, String> {
     const NAME: &str = "model.layers.0.self_attn.q_proj.weight";

@@ -98,8 +98,10 @@ fn attend(net: &mut Net, attention: &SelfAttention, input: Value) -> Result<Valu
 }
 
 fn attend_shared(net: &mut Net, attention: &SelfAttention, input: Value, earlier: Value) -> Result<Value, Fault> {
-    for unused in ["attn_k.weight", "attn_k_norm.weight", "attn_v.weight"] {
-        net.ignore(unused);
+    for unused in ["attn_k", "attn_k_norm", "attn_v"] {
+        for suffix in ["weight", "scale", "input_scale"] {
+            net.ignore(&format!("{unused}.{suffix}"));
+        }
     }
     let query = net.linear("attn_q", input, attention.heads * attention.head_size)?;
     let query = attention.prepare(net, "attn_q_norm", query)?;
