@@ -72,9 +72,12 @@ pub struct Abilities {
     pub parallel_calls: bool,
     /// The role of a tool's result, if it has one.
     pub tool_role: Option<&'static str>,
+    /// Whether it shows a result that answers no call.
+    pub orphan_result: bool,
     pub first_system: bool,
     /// Whether it still shows the first system message when the last message is not the user's. Mistral Nemo's does not.
     pub lasting_system: bool,
+    /// Whether it shows a later system message in its place. DeepSeek-R1's would put it in place of the first.
     pub later_system: bool,
     /// Whether it takes two of the user's messages in a row.
     pub repeated_user: bool,
@@ -143,6 +146,8 @@ impl Abilities {
             ["probethought", "probe_said"].map(|word| before.contains(word))
         };
         let reasoning = Reasoning::ALL.into_iter().find(|&reasoning| precede(reasoning, "")[0]);
+        let with_later_system =
+            written(json!([say("system", "probe_first"), user, say("assistant", "Hello"), system, user]), &Value::Null);
         Self {
             form,
             listing: if *form == CallForm::GENERIC { Listing::Text } else { place },
@@ -152,9 +157,12 @@ impl Abilities {
             parallel_calls: arguments.is_none() || exchange(style, 2).matches("probe_call").count() >= 2,
             tool_role: (*form != CallForm::GENERIC && exchange(style, 1).contains("probe_text"))
                 .then_some(if *form == CallForm::PHI { "tool_response" } else { "tool" }),
+            orphan_result: written(json!([user, say("assistant", "Hello"), result]), &tools).contains("probe_text"),
             first_system: shows(json!([system, user])),
             lasting_system: shows(json!([system, user, say("assistant", "Hello")])),
-            later_system: shows(json!([user, say("assistant", "Hello"), system, user])),
+            later_system: ["probe_first", "Hello", "probe_text"]
+                .map(|word| with_later_system.find(word))
+                .is_sorted_by(|a, b| a.is_some() && a < b),
             repeated_user: shows(json!([user, say("user", "probe_text")])),
         }
     }

@@ -16,7 +16,9 @@ fn refuse<T>(field: impl Into<String>, problem: impl Into<String>) -> Result<T, 
 }
 
 pub fn messages(conversation: &Conversation) -> Result<(), Error> {
-    let Some(last) = conversation.messages.last() else { return refuse("messages", "is empty. Give at least one") };
+    if conversation.messages.is_empty() {
+        return refuse("messages", "is empty. Give at least one");
+    }
     for (index, message) in conversation.messages.iter().enumerate() {
         let (role, field) = (&message.role, |name| format!("messages[{index}].{name}"));
         if !ROLES.contains(&role.as_str()) {
@@ -33,9 +35,6 @@ pub fn messages(conversation: &Conversation) -> Result<(), Error> {
                 "must be in order, each at an end of the content or between its characters",
             );
         }
-    }
-    if conversation.continue_last && !last.tool_calls.is_empty() {
-        return refuse("messages", "ends with calls of tools, which cannot be continued. Add their results");
     }
     Ok(())
 }

@@ -70,7 +70,7 @@ pub struct ToolCall {
     pub id: String,
     /// The tool's name.
     pub name: String,
-    /// A JSON object. Other text, as from a call that was cut short, is shown to the model as a JSON string.
+    /// A JSON object. Other text, as from a call that was cut short, is shown as the argument `invalid_json`.
     pub arguments: String,
 }
 
@@ -131,7 +131,8 @@ pub struct Conversation {
     pub parallel_calls: bool,
     /// A JSON object of more variables for the model's template, such as `{"enable_thinking": false}`.
     pub template_arguments: Option<String>,
-    /// Whether a last message that is the assistant's is continued, rather than answered. By default it is not.
+    /// Whether a last message that is the assistant's is continued, rather than answered. By default it is not,
+    /// and one with calls never is.
     pub continue_last: bool,
 }
 

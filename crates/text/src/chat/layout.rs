@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use super::abilities::{Abilities, Arguments, Listing};
+use super::history::{is_system, reported};
 use super::tojson::dumps;
 use super::{Message, ToolCall};
 use crate::reply::python_arguments;
@@ -18,7 +19,8 @@ const PHI_SYSTEM: &str = "You are a helpful assistant with some tools.";
 /// Without it, small models repeat the results or the call.
 const AFTER_RESULTS: &str = "Now answer my question in a plain sentence, unless you need another tool.";
 
-/// The `messages` and `tools` of a template. [`join_calls`] must be applied to the messages before it gets them.
+/// The `messages` and `tools` of a template, from messages whose results are [paired](super::history::pair_results).
+/// [`join_calls`] must be applied to the messages before the template gets them.
 pub fn lay_out(messages: &[Message], tools: Vec<Value>, abilities: &Abilities) -> (Value, Value) {
     let opening = messages.iter().take_while(|message| is_system(message)).count();
     let system: Vec<_> = messages[..opening].iter().map(|message| message.content.clone()).collect();
@@ -112,25 +114,17 @@ fn introduce(mut system: Vec<String>, tools: &[Value], form: &CallForm) -> Vec<S
     parts
 }
 
-fn is_system(message: &Message) -> bool {
-    matches!(message.role.as_str(), "system" | "developer")
-}
-
 /// A message for each call, each followed by its result.
 fn one_by_one(message: &Message, results: &[Message]) -> Vec<Message> {
-    let mut pending: HashMap<_, Vec<_>> = HashMap::new();
-    for (index, result) in results.iter().enumerate().rev() {
-        pending.entry(result.tool_call_id.as_ref()).or_default().push(index);
-    }
-    let mut results: Vec<_> = results.iter().cloned().map(Some).collect();
+    let mut results = results.iter().cloned();
     let mut messages = Vec::new();
     for call in &message.tool_calls {
         let said = if messages.is_empty() { message.content.as_str() } else { "" };
         let reasoning = message.reasoning.clone().filter(|_| messages.is_empty());
         messages.push(Message { reasoning, tool_calls: vec![call.clone()], ..Message::new("assistant", said) });
-        messages.extend(pending.get_mut(&Some(&call.id)).and_then(Vec::pop).and_then(|index| results[index].take()));
+        messages.extend(results.next());
     }
-    messages.extend(results.into_iter().flatten());
+    messages.extend(results);
     messages
 }
 
@@ -150,15 +144,28 @@ impl Layout<'_> {
         match message.role.as_str() {
             "user" => self.user(content, false),
             "assistant" => self.assistant(message),
-            "tool" if self.abilities.tool_role.is_some() => {
+            "tool"
+                if self.abilities.tool_role.is_some()
+                    && (message.tool_call_id.is_some() || self.abilities.orphan_result) =>
+            {
                 let id = message.tool_call_id.as_deref().unwrap_or_default();
                 let (id, name) = self.calls.get(id).cloned().unwrap_or_else(|| (self.id(id), String::new()));
                 let role = self.abilities.tool_role;
                 self.turns.push(json!({"role": role, "content": content, "tool_call_id": id, "name": name}));
             }
-            "tool" => self.user(&format!("<tool_response>\n{content}\n</tool_response>"), true),
+            "tool" => self.user(&reported(content), true),
             _ if self.abilities.later_system => self.turns.push(json!({"role": "system", "content": content})),
-            _ => self.user(content, true),
+            _ => self.remind(content),
+        }
+    }
+
+    /// Adds a later system message that the template has no role for. After a result it joins that result: a turn of
+    /// the user's would end the round of calls, and templates drop the reasoning of earlier rounds.
+    fn remind(&mut self, text: &str) {
+        let result = self.turns.last_mut().filter(|last| last["role"].as_str() == self.abilities.tool_role);
+        match result.map(|result| &mut result["content"]) {
+            Some(Value::String(content)) => content.extend(["\n\n", text]),
+            _ => self.user(text, true),
         }
     }
 
@@ -198,7 +205,11 @@ impl Layout<'_> {
     fn call(&mut self, ToolCall { id, name, arguments }: &ToolCall) -> Value {
         let mut arguments = match arguments.trim() {
             "" => json!({}),
-            text => serde_json::from_str(text).ok().filter(Value::is_object).unwrap_or_else(|| text.into()),
+            // Many templates go through the arguments one by one, so they must be an object.
+            text => serde_json::from_str(text)
+                .ok()
+                .filter(Value::is_object)
+                .unwrap_or_else(|| json!({"invalid_json": text})),
         };
         if self.abilities.arguments == Some(Arguments::Text) {
             arguments = dumps(&arguments).into();

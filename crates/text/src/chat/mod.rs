@@ -3,6 +3,7 @@
 mod abilities;
 mod check;
 mod conversation;
+mod history;
 mod images;
 mod jinja;
 mod layout;

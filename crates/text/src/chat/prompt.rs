@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::abilities::Abilities;
 use super::images::{Marks, Shown};
-use super::{ChatTemplate, Conversation, Message, Rendering, check, layout};
+use super::{ChatTemplate, Conversation, Message, Rendering, check, history, layout};
 use crate::{CallForm, Error, Thinking, Token, Tokenizer};
 
 /// What asks a model for its next turn.
@@ -44,27 +44,42 @@ impl ChatTemplate {
         });
         check::names(conversation, abilities.form)?;
         let (messages, begun) = match conversation.messages.split_last() {
-            Some((last, earlier)) if conversation.continue_last && last.role == "assistant" => (earlier, Some(last)),
+            Some((last, earlier))
+                if conversation.continue_last && last.role == "assistant" && last.tool_calls.is_empty() =>
+            {
+                (earlier, Some(last))
+            }
             _ => (&conversation.messages[..], None),
         };
 
         let own = check::template_arguments(conversation.template_arguments.as_deref())?;
-        let mut variables = Value::from_iter(self.arguments.clone().into_iter().chain(own));
-        (variables["messages"], variables["tools"]) = layout::lay_out(messages, tools.clone(), abilities);
-        let marks = shown.map(|shown| Marks::new(shown, &variables, |probe| template.render(tokenizer, probe).ok()));
-        let marks = marks.transpose()?;
-        if let Some(marks) = &marks {
-            variables["messages"] = layout::lay_out(&marks.mark(messages), tools, abilities).0;
-            marks.hide_typed(&mut variables);
-        }
-        let laid_out = variables["messages"].clone();
-        let mut rendering = template.render_shielded(tokenizer, variables, |variables| {
-            layout::join_calls(&mut variables["messages"], &laid_out);
-            marks.iter().for_each(|marks| marks.place(&mut variables["messages"]));
-        })?;
-        if let Some(marks) = &marks {
-            rendering = marks.expand(&rendering, &laid_out)?;
-        }
+        let variables = Value::from_iter(self.arguments.clone().into_iter().chain(own));
+        let render = |arrange: fn(&[Message]) -> Vec<Message>| {
+            let lay_out = |messages: &[Message]| layout::lay_out(&arrange(messages), tools.clone(), abilities);
+            let mut variables = variables.clone();
+            (variables["messages"], variables["tools"]) = lay_out(messages);
+            let marks =
+                shown.map(|shown| Marks::new(shown, &variables, |probe| template.render(tokenizer, probe).ok()));
+            let marks = marks.transpose()?;
+            if let Some(marks) = &marks {
+                variables["messages"] = lay_out(&marks.mark(messages)).0;
+                marks.hide_typed(&mut variables);
+            }
+            let laid_out = variables["messages"].clone();
+            let rendering = template.render_shielded(tokenizer, variables, |variables| {
+                layout::join_calls(&mut variables["messages"], &laid_out);
+                marks.iter().for_each(|marks| marks.place(&mut variables["messages"]));
+            })?;
+            match &marks {
+                Some(marks) => marks.expand(&rendering, &laid_out),
+                None => Ok(rendering),
+            }
+        };
+        // Turns are made up only for a template that refuses the real ones.
+        let mut rendering = match render(history::pair_results) {
+            Ok(rendering) => rendering,
+            Err(_) => render(|messages| history::alternate(history::pair_results(messages)))?,
+        };
 
         let knows = |tags: &Thinking| match tags.answer_header {
             "" => source.contains(tags.close) || tokenizer.has_added(tags.close),

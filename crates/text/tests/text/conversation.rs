@@ -6,6 +6,7 @@ use ingle_text::{
     CallForm, ChatTemplate, Conversation, Image, ImagePiece, Message, Prompt, Shown, Tokenizer, Tool, ToolCall,
     ToolChoice,
 };
+use proptest::prelude::*;
 use serde_json::json;
 
 use crate::fixture::*;
@@ -35,7 +36,7 @@ fn granite() -> String {
     ["{# <|start_of_role|> <|tool_call|> #}", LISTING, PLAIN_TURNS].concat()
 }
 
-/// Two calls, whose results come in the other order.
+/// Two calls, whose results come in the other order. A prompt has them in the calls' order.
 fn exchange() -> Conversation {
     let mut calls = Message::new("assistant", "");
     calls.tool_calls = vec![ToolCall::new("first", "f", r#"{"x":1}"#), ToolCall::new("second", "f", "")];
@@ -60,7 +61,7 @@ fn arguments_are_an_object_or_a_string_as_the_template_expects() {
         let call = [r#"<tool_call>{"name": "{{ c.function.name }}", "arguments": {{ "#, arguments, " }}}"].concat();
         let prompt = prompt(&calling(&call), &exchange());
         let calls = r#"<tool_call>{"name": "f", "arguments": {"x": 1}}<tool_call>{"name": "f", "arguments": {}}"#;
-        assert_eq!(prompt.text, format!("f;<s>user:Go</s><s>assistant:{calls}</s><s>tool:B</s><s>tool:A</s>"));
+        assert_eq!(prompt.text, format!("f;<s>user:Go</s><s>assistant:{calls}</s><s>tool:A</s><s>tool:B</s>"));
         assert_eq!(*prompt.form, CallForm::HERMES);
     }
 }
@@ -99,7 +100,7 @@ fn each_image_stays_with_its_message_when_results_change_places() {
 fn mistral_gets_ids_of_nine_characters_that_still_match() {
     let source = calling("[TOOL_CALLS][{{ c.function | tojson }}={{ c.id }}]");
     let prompt = prompt(&source.replace("m.content", "m.content ~ m.tool_call_id"), &exchange());
-    assert!(prompt.text.ends_with("{}}=call00002]</s><s>tool:Bcall00002</s><s>tool:Acall00001</s>"), "{}", prompt.text);
+    assert!(prompt.text.ends_with("{}}=call00002]</s><s>tool:Acall00001</s><s>tool:Bcall00002</s>"), "{}", prompt.text);
     assert_eq!(*prompt.form, CallForm::MISTRAL);
 }
 
@@ -107,7 +108,7 @@ fn mistral_gets_ids_of_nine_characters_that_still_match() {
 fn calls_that_a_template_drops_are_written_in_its_models_form() {
     let prompt = prompt(&granite(), &exchange());
     let calls = r#"<|tool_call|>[{"name": "f", "arguments": {"x": 1}}, {"name": "f", "arguments": {}}]"#;
-    assert_eq!(prompt.text, format!("f;<s>user:Go</s><s>assistant:{calls}</s><s>tool:B</s><s>tool:A</s>"));
+    assert_eq!(prompt.text, format!("f;<s>user:Go</s><s>assistant:{calls}</s><s>tool:A</s><s>tool:B</s>"));
     assert_eq!(controls(&prompt), "<s></s><s><|tool_call|></s><s></s><s></s>");
 }
 
@@ -123,7 +124,7 @@ fn a_template_with_no_tools_system_or_tool_role_gets_all_in_the_generic_form() {
     assert!(turns[0].contains(r#"{"name": "f", "description": "Does it.", "parameters": {"type": "object""#));
     let calls =
         r#"<s>assistant:<tool_call>[{"name": "f", "arguments": {"x": 1}}, {"name": "f", "arguments": {}}]</tool_call>"#;
-    let results = "<s>user:<tool_response>\nB\n</tool_response>\n\n<tool_response>\nA\n</tool_response>\n\n\
+    let results = "<s>user:<tool_response>\nA\n</tool_response>\n\n<tool_response>\nB\n</tool_response>\n\n\
         Now answer my question in a plain sentence, unless you need another tool.\n\nWell?";
     assert_eq!((&turns[1..], prompt.form), (&[calls, results][..], &CallForm::GENERIC));
 }
@@ -200,4 +201,121 @@ fn a_conversation_that_makes_no_sense_is_refused_with_the_field() {
     refused(|it| it.tool_choice = ToolChoice::Named("g".into()), "tool_choice");
     refused(|it| (it.tools, it.tool_choice) = (Vec::new(), ToolChoice::Required), "tool_choice");
     refused(|it| it.template_arguments = Some(r#"{"messages": []}"#.into()), "template_arguments");
+}
+
+/// Writes any messages as they come.
+fn lenient() -> String {
+    calling(r#"<tool_call>{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}"#)
+}
+
+/// The same, with the checks of Mistral's, Qwen 3.5's and gpt-oss's templates.
+fn strict() -> String {
+    let checks = "{% set seen = namespace(turns=0, query=false) %}{% for m in messages %}\
+        {% if m.role == 'user' or (m.role == 'assistant' and not m.tool_calls) %}\
+        {{ raise_exception('Alternate!') if (m.role == 'user') != (seen.turns is even) }}\
+        {% set seen.turns = seen.turns + 1 %}{% endif %}\
+        {{ raise_exception('Silent!') if m.role == 'assistant' and not m.content and not m.tool_calls }}\
+        {{ raise_exception('Late!') if m.role == 'system' and not loop.first }}\
+        {{ raise_exception('No call!') if m.role == 'tool' and (loop.first or not (loop.previtem.tool_calls or loop.previtem.role == 'tool')) }}\
+        {% for c in m.tool_calls or [] %}{% for pair in c.function.arguments | items %}{% endfor %}{% endfor %}\
+        {% if m.role == 'user' and not m.content.startswith('<tool_response>') %}{% set seen.query = true %}{% endif %}\
+        {% endfor %}{{ raise_exception('No query!') if not seen.query }}";
+    [checks, &lenient()].concat()
+}
+
+/// The message for `role:text`. The role `calls` has a call of `f` for each id in its text, and `=id` is a result.
+fn turn(spelled: &str) -> Message {
+    match spelled.split_once(':').unwrap() {
+        ("calls", ids) => {
+            let mut message = Message::new("assistant", "");
+            message.tool_calls = ids.split(',').map(|id| ToolCall::new(id, "f", "{}")).collect();
+            message
+        }
+        (role, text) if role.starts_with('=') => Message::tool_result(&role[1..], text),
+        (role, text) => Message::new(role, text),
+    }
+}
+
+/// The turns of the prompt for `history`, with `|` between them and `f()` for a call.
+fn turns(source: &str, history: &str) -> String {
+    let text = prompt(source, &Conversation::new(history.split('|').map(turn).collect())).text;
+    let text = text.replace(r#"<tool_call>{"name": "f", "arguments": {}}"#, "f()").replace("</s><s>", "|");
+    text.replace("<s>", "").replace("</s>", "")
+}
+
+#[test]
+fn each_call_is_followed_by_one_result_whatever_the_ids() {
+    let unanswered = "tool:Error: this call has no result. It was interrupted, or never run.";
+    for (history, expected) in [
+        ("user:Go|calls:a,b|=b:B", format!("user:Go|assistant:f()f()|{unanswered}|tool:B")),
+        ("user:Go|calls:a|user:Wait|=a:A", "user:Go|assistant:f()|tool:A|user:Wait".into()),
+        ("user:Go|calls:a,a|=a:A|=a:B", "user:Go|assistant:f()f()|tool:A|tool:B".into()),
+        ("user:Go|calls:,|=x:A|=:B", "user:Go|assistant:f()f()|tool:A|tool:B".into()),
+        ("user:Go|calls:a,b|=:A|=:B", "user:Go|assistant:f()f()|tool:A|tool:B".into()),
+        ("user:Go|calls:a|calls:a|=a:A", format!("user:Go|assistant:f()|{unanswered}|assistant:f()|tool:A")),
+    ] {
+        assert_eq!(turns(&lenient(), history), expected);
+    }
+}
+
+#[test]
+fn turns_are_made_up_only_for_a_template_that_refuses_the_real_ones() {
+    for (history, as_given, repaired) in [
+        (
+            "user:Go|calls:a|=a:A|user:Stop",
+            "user:Go|assistant:f()|tool:A|user:Stop",
+            "user:Go|assistant:f()|tool:A|assistant:I have the results.|user:Stop",
+        ),
+        (
+            "user:Go|calls:a|=a:A|system:Hurry",
+            "user:Go|assistant:f()|tool:A|system:Hurry",
+            "user:Go|assistant:f()|tool:A\n\nHurry",
+        ),
+        (
+            "system:Work|calls:a|=a:A",
+            "system:Work|assistant:f()|tool:A",
+            "system:Work|user:Continue.|assistant:f()|tool:A",
+        ),
+        ("=a:A", "tool:A", "user:Continue.\n\n<tool_response>\nA\n</tool_response>"),
+        ("user:Go|assistant:|user:Well?", "user:Go|assistant:|user:Well?", "user:Go\n\nWell?"),
+        ("user:Go|assistant:A|assistant:B", "user:Go|assistant:A|assistant:B", "user:Go|assistant:A\n\nB"),
+    ] {
+        assert_eq!([turns(&lenient(), history), turns(&strict(), history)], [as_given, repaired]);
+    }
+}
+
+#[test]
+fn a_later_system_message_never_takes_the_place_of_the_first() {
+    let last_only =
+        "{{ (messages | selectattr('role', 'eq', 'system') | list)[-1:] | map(attribute='content') | join }};";
+    let source = [last_only, &PLAIN_TURNS.replace("in messages", "in messages if m.role != 'system'")].concat();
+    assert_eq!(turns(&source, "system:Work|user:Go|system:Hurry"), "Work;user:Go\n\nHurry");
+}
+
+#[test]
+fn a_call_that_was_cut_short_is_shown_as_invalid_and_is_not_continued() {
+    let mut conversation = Conversation::new(vec![turn("user:Go"), turn("calls:a")]);
+    conversation.messages[1].tool_calls[0].arguments = r#"{"x": "he"#.into();
+    conversation.continue_last = true;
+    let text = prompt(&strict(), &conversation).text;
+    assert!(text.contains(r#""arguments": {"invalid_json": "{\"x\": \"he"}}</s><s>tool:Error: "#), "{text}");
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_history_gets_through_a_strict_template_with_all_of_its_text(
+        kinds in prop::collection::vec(0..9_usize, 1..10),
+    ) {
+        let kinds = kinds.iter().enumerate().map(|(index, &kind)| {
+            let spellings = ["user:#", "system:#", "assistant:#", "=a:#", "=:#", "assistant:", "user:", "calls:a", "calls:a,"];
+            spellings[kind].replace('#', &format!("text{index}."))
+        });
+        let history = Vec::from_iter(kinds).join("|");
+        let shown = turns(&strict(), &history);
+        for text in history.split([':', '|']).filter(|text| text.starts_with("text")) {
+            prop_assert_eq!(shown.matches(text).count(), 1, "{} in {}", text, shown);
+        }
+    }
 }
