@@ -1,11 +1,13 @@
 //! Vectors for texts, and scores for pairs of them.
 
+mod passage;
 mod shape;
 mod vectors;
 
 use std::sync::{Arc, mpsc};
 
-use ingle_engine::{EmbedRequest, Passage, Pooling};
+use ingle_engine::{EmbedRequest, Pooling};
+use passage::{Encoder, Frame};
 pub(crate) use shape::Shape;
 pub use vectors::{EmbedOptions, Normalization, Vectors};
 
@@ -74,10 +76,11 @@ impl Model {
     pub fn vectors(&self, inputs: &[EmbedInput], options: &EmbedOptions) -> Result<Vectors, Error> {
         let shape = &self.0.shape;
         let options = options.clone().checked(shape)?;
+        let encoder = Encoder::new(&self.0.tokenizer.0, shape, &options);
         let numbered = inputs.iter().enumerate().map(|(index, input)| {
-            let passage = self.passage(input);
+            let passage = encoder.passage(input);
             let name = || if inputs.len() == 1 { "The input".into() } else { format!("The input at index {index}") };
-            match shape.fault(&passage.tokens) {
+            match shape.fault(&passage.tokens).or_else(|| Some((ErrorKind::Input, encoder.fault(input)?))) {
                 Some((kind, fault)) => Err(Error::of_kind(kind, format!("{} {fault}", name()))),
                 None => Ok(passage),
             }
@@ -134,18 +137,21 @@ impl Model {
         Err(Error::of_kind(ErrorKind::Input, format!("This model {problem}. Use a reranking model.")))
     }
 
-    fn passage(&self, input: &EmbedInput) -> Passage {
-        let (tokenizer, mut second) = (&self.0.tokenizer.0, 0);
-        let tokens = match (input, &self.0.shape.question) {
-            (EmbedInput::Text(text), _) => self.tokenizer().encode(text, true, false),
-            (EmbedInput::Tokens(tokens), _) => tokens.to_vec(),
-            (EmbedInput::Pair(query, document), Some(question)) => question.encode(tokenizer, query, document),
-            (EmbedInput::Pair(query, document), None) => {
-                let [first, rest] = tokenizer.encode_pair(query, document);
-                second = rest.len();
-                [first, rest].concat()
-            }
+    /// Refuses tokens that lack the special token which marks every input of this model, as another tokenizer's do.
+    #[doc(hidden)]
+    pub fn check_special_tokens(&self, tokens: &[u32]) -> Result<(), Error> {
+        let Frame { opening, closing } = Frame::of(&self.0.tokenizer.0);
+        // A model that generates may be given any stretch of a text, unless it was tuned to embed at a closing token.
+        let (place, expected, found) = match (opening.first(), closing.last()) {
+            (Some(first), _) if self.is_encoder() || !closing.is_empty() => ("begin", first, tokens.first()),
+            (_, Some(last)) => ("end", last, tokens.last()),
+            _ => return Ok(()),
         };
-        Passage { tokens, second }
+        if found.is_none_or(|found| found == expected) {
+            return Ok(());
+        }
+        let name = self.tokenizer().decode(&[*expected]);
+        let message = format!("The tokens do not {place} with {expected} ({name}), so they are not this model's own.");
+        Err(Error::of_kind(ErrorKind::Input, message))
     }
 }

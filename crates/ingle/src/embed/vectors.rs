@@ -14,7 +14,7 @@ use ingle_engine::{Passage, Pooling};
 use super::Shape;
 use crate::{Canceller, Error, ErrorKind, Model, model::ENGINE_STOPPED};
 
-/// What is done to a vector once it is pooled.
+/// What is done to an input that is too long, and to a vector once it is pooled.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct EmbedOptions {
@@ -22,6 +22,13 @@ pub struct EmbedOptions {
     pub dimensions: Option<usize>,
     /// It does not apply to [`Pooling::None`] or [`Pooling::Rank`].
     pub normalization: Normalization,
+    /// Cuts an input to this many tokens, or to the context if that is smaller. Without it, an input that does not fit
+    /// is refused. Special tokens stay, and the longer text of a pair is cut first.
+    pub truncate_to: Option<usize>,
+    /// Cuts the document of each pair to this many tokens.
+    pub truncate_document_to: Option<usize>,
+    /// Whether a text that is cut loses its start, rather than its end.
+    pub truncate_start: bool,
 }
 
 /// How a vector is scaled. One that is all zeros stays so.

@@ -184,7 +184,26 @@ fn a_model_that_generates_ranks_by_how_much_it_prefers_yes_to_no() {
     for model in [asked, Model::load(&folder).unwrap(), Model::load(&file).unwrap()] {
         let score = model.rerank("Q", &["D"]).unwrap()[0];
         assert!((score - expected).abs() < 1e-3 * expected.abs(), "{score} is not {expected}");
+        let mut options = EmbedOptions::default();
+        options.truncate_to = Some(model.vectors(&[EmbedInput::Pair("Q", "D")], &options).unwrap().tokens());
+        let mut cut = model.vectors(&[EmbedInput::Pair("Q", "Document")], &options).unwrap();
+        assert_eq!(cut.next().unwrap().unwrap(), [score], "the document is cut, and not the question around it");
     }
     let message = Model::load(&folder).unwrap().complete("a", &greedy(1)).err().unwrap().to_string();
     assert!(message.contains("has no output layer"), "{message}");
+}
+
+#[test]
+fn an_input_is_cut_on_request_to_the_context_or_to_fewer_tokens() {
+    let (model, _folder) = pooled(&Tiny::encoder(0), Pooling::Mean, 512, 1);
+    let long = String::from_iter(('a'..='z').cycle().take(200));
+    for (limit, truncate_start, kept) in [(usize::MAX, false, 0..96), (10, false, 0..10), (10, true, 190..200)] {
+        let mut options = EmbedOptions::default();
+        options.truncate_to = Some(limit);
+        options.truncate_start = truncate_start;
+        let tokens = Vec::from_iter(long.bytes().map(u32::from));
+        for vector in model.vectors(&[EmbedInput::Text(&long), EmbedInput::Tokens(&tokens)], &options).unwrap() {
+            assert_eq!(vector.unwrap(), model.embed(&[&long[kept.clone()]]).unwrap()[0]);
+        }
+    }
 }
