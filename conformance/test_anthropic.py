@@ -242,8 +242,11 @@ def test_the_context_ends_a_reply_and_refuses_a_longer_prompt(thinker):
     message = whole(thinker, messages=[user(text("1" * 36))], max_tokens=99, extras={"ignore_eos": True})
     assert message.stop_reason == "model_context_window_exceeded"
     too_long = [user(text("1" * 99))]
-    with pytest.raises(anthropic.BadRequestError, match=rf"\b{count(thinker, too_long)}\b.*\b48\b"):
+    with pytest.raises(anthropic.BadRequestError) as refusal:
         streamed(thinker, messages=too_long)
+    assert (
+        refusal.value.body["error"]["message"] == f"prompt is too long: {count(thinker, too_long)} tokens > 48 maximum"
+    )
 
 
 def test_a_wrong_key_is_refused(thinker):
@@ -258,7 +261,6 @@ def test_the_models_are_listed(client):
 
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}
 PDF = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": ""}}
-ANSWERED = [*ASKED, {"role": "assistant", "content": [CALL]}]
 
 
 @pytest.mark.parametrize(
@@ -267,21 +269,16 @@ ANSWERED = [*ASKED, {"role": "assistant", "content": [CALL]}]
         ("max_tokens", {"extras": {"max_tokens": None}}),
         ("max_tokens", {"max_tokens": -2}),
         ("messages", {"messages": []}),
-        ("messages", {"messages": ANSWERED}),
         ("messages[0].role", {"messages": [{"role": "tool", "content": "Hi"}]}),
         ("messages[0].content", {"messages": [{"role": "user", "content": 1}]}),
         ("messages[0].content[0].text", {"messages": [user({"type": "text"})]}),
         ("messages[0].content[1].source.data", {"messages": [user(text("See"), IMAGE)]}),
         ("messages[0].content[0].source.type", {"messages": [user(PDF)]}),
         ("messages[0].content[0].type", {"messages": [user(CALL)]}),
-        (
-            "messages[2].content[0].tool_use_id",
-            {"messages": [*ANSWERED, user({"type": "tool_result", "tool_use_id": "toolu_2"})]},
-        ),
         ("system[0].text", {"system": [text(1)]}),
         ("tools[0].input_schema", {"tools": [{"name": "f"}]}),
         ("tools[0].input_schema", {"tools": [{"name": "f", "input_schema": {"type": "string"}}]}),
-        ("tools[0].type", {"tools": [{"name": "web_search", "type": "web_search_20250305"}]}),
+        ("tools[0].type", {"tools": [{"name": "bash", "type": "bash_20250124"}]}),
         ("tool_choice", {"tools": [WEATHER], "tool_choice": {"type": "tool", "name": "other"}}),
         ("tool_choice.type", {"tool_choice": {"type": "required"}}),
         ("thinking.type", {"thinking": {"type": "deep"}}),

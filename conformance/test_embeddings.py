@@ -155,13 +155,52 @@ def test_documents_rank_as_in_sentence_transformers(reranker: str) -> None:
 
 
 @pytest.mark.parametrize(
+    ("fields", "length", "side"),
+    [
+        ({"truncate": True}, 256, "right"),
+        ({"truncate": "START"}, 256, "left"),
+        ({"truncate_prompt_tokens": -1}, 256, "right"),
+        ({"truncate_prompt_tokens": 20}, 20, "right"),
+        ({"truncate_prompt_tokens": 20, "truncation_side": "left"}, 20, "left"),
+    ],
+)
+def test_a_long_text_is_cut_on_request_as_transformers_cuts_it(client, folder, fields, length, side) -> None:
+    text = " ".join(TEXTS * 2)
+    tokenizer = AutoTokenizer.from_pretrained(folder, truncation_side=side)
+    kept = tokenizer(text, truncation=True, max_length=length)["input_ids"]
+    whole = tokenizer(text)["input_ids"]
+    assert len(whole) > len(kept) == length
+    assert vectors(client, [text, whole], extra_body=fields) == vectors(client, [kept, kept])
+
+
+def test_a_long_pair_is_cut_on_request_as_transformers_cuts_it(reranker: str) -> None:
+    def scores(query: str, **fields: object) -> list[float]:
+        results = call(reranker, "/v2/rerank", {"query": query, "documents": documents, **fields}).json()["results"]
+        return [result["relevance_score"] for result in sorted(results, key=lambda result: result["index"])]
+
+    documents = [TEXTS[1], " ".join(TEXTS * 2)]
+    assert call(reranker, "/v2/rerank", {"query": QUERY, "documents": documents}).status == 400
+    for query, length, fields in [(QUERY, 512, {"truncate": True}), (TEXTS[-1], 64, {"truncate_prompt_tokens": 64})]:
+        oracle = CrossEncoder(str(download(RERANKER)), device="cpu", max_length=length)
+        expected = oracle.predict([(query, text) for text in documents], activation_fn=torch.nn.Identity())
+        np.testing.assert_allclose(scores(query, **fields), expected, atol=2e-3)
+    # The query has six tokens, and there are three special ones.
+    assert scores(QUERY, max_tokens_per_doc=11) == scores(QUERY, truncate_prompt_tokens=20)
+
+
+@pytest.mark.parametrize(
     ("path", "body", "field", "words"),
     [
         ("/v1/embeddings", {}, "input", "required"),
         ("/v1/embeddings", {"input": []}, "input", "empty"),
         ("/v1/embeddings", {"input": ["a", None]}, "input[1]", "a text or a list of tokens"),
         ("/v1/embeddings", {"input": [[1, -2]]}, "input[0][1]", "-2"),
-        ("/v1/embeddings", {"input": [30522]}, "input", "knows only 30522"),
+        ("/v1/embeddings", {"input": [101, 30522]}, "input", "knows only 30522"),
+        # "Hello world" as LangChain sends it, in the ids of OpenAI's tokenizer.
+        ("/v1/embeddings", {"input": [[9906, 1917]]}, "input", "check_embedding_ctx_length=False"),
+        ("/v1/embeddings", {"input": "a", "truncate": "middle"}, "truncate", "START"),
+        ("/v1/embeddings", {"input": "a", "truncate_prompt_tokens": 0}, "truncate_prompt_tokens", "1 or more"),
+        ("/v1/embeddings", {"input": "a", "truncate_prompt_tokens": 2}, "input", "at least 3"),
         ("/v1/embeddings", {"input": ["a"] * 2049}, "input", "2048"),
         ("/v1/embeddings", {"input": ["a", "a " * 300]}, "input", "index 1 has 302 tokens, but the context holds 256"),
         ("/v1/embeddings", {"input": "a", "dimensions": 385}, "dimensions", "1 to 384"),

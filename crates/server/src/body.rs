@@ -26,13 +26,81 @@ impl Body {
     }
 
     fn parse(bytes: &[u8]) -> Result<Self, ApiError> {
-        let problem = match serde_json::from_slice(bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes)) {
+        let bytes = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes);
+        let parsed = match str::from_utf8(bytes) {
+            Ok(text) => serde_json::from_str(&replace_lone_surrogates(text)),
+            Err(_) => serde_json::from_slice(bytes),
+        };
+        let problem = match parsed {
             Ok(object @ Value::Object(_)) => return Ok(Self(object)),
             Ok(_) => "must be a JSON object".into(),
             Err(error) if error.to_string().starts_with("recursion limit") => "nests past the limit of 127 deep".into(),
             Err(error) => format!("is not valid JSON: {error}"),
         };
         Err(ApiError::new(StatusCode::BAD_REQUEST, format!("The request's body {problem}.")))
+    }
+}
+
+/// Writes U+FFFD for each escape in `json` that is half of a surrogate pair. JavaScript leaves those wherever it cuts a
+/// text through an emoji.
+pub fn replace_lone_surrogates(json: &str) -> String {
+    let code_unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let mut repaired = String::with_capacity(json.len());
+    let mut rest = json;
+    while let Some(start) = rest.find('\\') {
+        repaired += &rest[..start];
+        rest = &rest[start..];
+        let (length, replacement) = match (code_unit(rest), rest.get(6..).and_then(code_unit)) {
+            (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => (12, None),
+            (Some(0xD800..=0xDFFF), _) => (6, Some(r"\ufffd")),
+            _ if rest.starts_with(r"\\") => (2, None),
+            _ => (1, None),
+        };
+        repaired += replacement.unwrap_or(&rest[..length]);
+        rest = &rest[length..];
+    }
+    repaired + rest
+}
+
+/// A part of a body, with its path.
+pub struct Field<'a> {
+    pub path: String,
+    pub value: &'a Value,
+}
+
+impl<'a> Field<'a> {
+    pub fn of(body: &'a Body, key: &str) -> Self {
+        Self { path: key.into(), value: &body.0[key] }
+    }
+
+    pub fn get(&self, key: &str) -> Self {
+        Self { path: format!("{}.{key}", self.path), value: &self.value[key] }
+    }
+
+    pub fn read<T: Deserialize<'a>>(&self) -> Result<T, ApiError> {
+        read_at(&self.path, self.value)
+    }
+
+    /// The entries of a list that may be absent.
+    pub fn entries(&self) -> Result<Vec<Self>, ApiError> {
+        if !(self.value.is_array() || self.value.is_null()) {
+            return Err(ApiError::invalid(&self.path, "It must be a list."));
+        }
+        let entries = self.value.as_array().into_iter().flatten().enumerate();
+        Ok(entries.map(|(index, value)| Self { path: format!("{}[{index}]", self.path), value }).collect())
+    }
+
+    /// The other fields of an object that has a `type`. Chats keep them under the type's name, and responses beside it.
+    pub fn payload(&self) -> Self {
+        match self.value["type"].as_str() {
+            Some(kind) if self.value[kind].is_object() => self.get(kind),
+            _ => Self { path: self.path.clone(), value: self.value },
+        }
+    }
+
+    /// The refusal of a value that is not what is `expected`.
+    pub fn is_not(&self, expected: &str) -> ApiError {
+        ApiError::invalid(&self.path, format!("It is {:.64}, but must be {expected} here.", self.value.to_string()))
     }
 }
 
@@ -68,4 +136,11 @@ impl<S: Sync + Send> FromRequest<S> for Body {
             }
         }
     }
+}
+
+#[test]
+fn only_a_lone_surrogate_is_replaced() {
+    let body =
+        Body::parse(br#"{"\udc00": "\ud83d \uD83D\ude00 \ud83d\ud83d\ude00 \\ud83d \\\ud83d\n\ud83d"}"#).unwrap();
+    assert_eq!(body.0["\u{FFFD}"], "\u{FFFD} 😀 \u{FFFD}😀 \\ud83d \\\u{FFFD}\n\u{FFFD}");
 }

@@ -26,7 +26,7 @@ impl Dialect {
     pub fn of(path: &str) -> Self {
         match path {
             _ if path.starts_with("/v1/messages") => Self::Anthropic,
-            _ if path.starts_with("/v1/") => Self::OpenAi,
+            _ if path.starts_with("/v1/") || path.starts_with("/v2/") => Self::OpenAi,
             "/chat/completions" | "/responses" | "/models" => Self::OpenAi,
             _ => Self::Native,
         }
@@ -73,7 +73,14 @@ impl ApiError {
         let message = self.sentence();
         let (status, kind) = (self.status.as_u16(), self.kind(dialect));
         match dialect {
-            Dialect::Anthropic => json!({"type": "error", "error": {"type": kind, "message": message}}),
+            Dialect::Anthropic => {
+                // Claude Code compacts its conversation on these words, and reads the numbers in them.
+                let message = match self.overflow {
+                    Some([tokens, context]) => format!("prompt is too long: {tokens} tokens > {context} maximum"),
+                    None => message,
+                };
+                json!({"type": "error", "error": {"type": kind, "message": message}})
+            }
             Dialect::OpenAi => {
                 let code = match status {
                     401 => Some("invalid_api_key"),

@@ -8,9 +8,9 @@ use std::{
 };
 
 use futures_util::{Stream, StreamExt};
-use ingle::{Ending, Event, Reply, Scored, Usage};
+use ingle::{Ending, Event, Message, Reply, Scored, Usage};
 
-use crate::{ApiError, AppState, Served, state::Permit};
+use crate::{ApiError, AppState, ReasoningFormat, Served, reasoning::ReasoningWriter, state::Permit};
 
 /// A stream of each choice's index and [`Event`]. A choice's last is [`Event::End`], and an error ends them all.
 /// Dropping it stops the work.
@@ -20,6 +20,10 @@ pub struct Generation {
     replies: Vec<Reply<'static>>,
     /// The choices that have not ended. They take turns.
     open: VecDeque<usize>,
+    /// One for each choice.
+    writers: Vec<ReasoningWriter>,
+    /// Events that are ready to be given, each with its choice's index.
+    ready: VecDeque<(usize, Event)>,
     permit: Option<Permit>,
     state: AppState,
 }
@@ -62,8 +66,32 @@ impl Choice {
 }
 
 impl Generation {
-    pub fn new(replies: Vec<Reply<'static>>, served: Arc<Served>, permit: Permit, state: AppState) -> Self {
-        Self { served, open: (0..replies.len()).collect(), replies, permit: Some(permit), state }
+    pub fn new(
+        replies: Vec<Reply<'static>>,
+        format: ReasoningFormat,
+        served: Arc<Served>,
+        permit: Permit,
+        state: AppState,
+    ) -> Self {
+        let open = (0..replies.len()).collect();
+        let writers = vec![ReasoningWriter::new(format); replies.len()];
+        Self { served, replies, open, writers, ready: VecDeque::new(), permit: Some(permit), state }
+    }
+
+    /// Begins every choice with a message that it continues, as if the model had just written that.
+    pub fn echo(&mut self, begun: &Message) {
+        for index in 0..self.replies.len() {
+            if let Some(reasoning) = begun.reasoning.clone().filter(|reasoning| !reasoning.is_empty()) {
+                self.push(index, Event::Reasoning(reasoning));
+            }
+            if !begun.content.is_empty() {
+                self.push(index, Event::Text(begun.content.clone()));
+            }
+        }
+    }
+
+    fn push(&mut self, index: usize, event: Event) {
+        self.ready.extend(self.writers[index].write(event).into_iter().map(|event| (index, event)));
     }
 
     /// Each choice's reply, for its `usage()`, `tokens()` and `stop_string()` up to its latest event.
@@ -96,6 +124,9 @@ impl Stream for Generation {
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
+        if let Some(ready) = this.ready.pop_front() {
+            return Poll::Ready(Some(Ok(ready)));
+        }
         for _ in 0..this.open.len() {
             let index = this.open[0];
             this.open.rotate_left(1);
@@ -107,7 +138,8 @@ impl Stream for Generation {
             if event.is_err() || this.open.is_empty() {
                 this.close();
             }
-            return Poll::Ready(Some(event.map(|event| (index, event)).map_err(ApiError::from)));
+            this.push(index, event?);
+            return Poll::Ready(this.ready.pop_front().map(Ok));
         }
         if this.open.is_empty() { Poll::Ready(None) } else { Poll::Pending }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ingle::{Conversation, ErrorKind, Model, Reply, ReplyOptions};
 
-use crate::{ApiError, AppState, Generation, Served, Settings, settings::at_most, state::blocking};
+use crate::{ApiError, AppState, Generation, Served, Settings, history, settings::at_most, state::blocking};
 
 const MAX_N: usize = 128;
 /// Inputs times `n`.
@@ -22,6 +22,13 @@ pub enum Input {
 }
 
 impl Input {
+    /// Leaves out the earlier images that `model` cannot be shown.
+    fn suit(&mut self, model: &Model) {
+        if let Self::Chat(conversation) = self {
+            history::omit_unseen_images(conversation, model.sees());
+        }
+    }
+
     fn tokens(&self, model: &Model) -> Result<Vec<u32>, ingle::Error> {
         match self {
             Self::Chat(conversation) => model.render(conversation).map(|(_, tokens)| tokens),
@@ -79,9 +86,10 @@ impl Job {
             sampling.seed = sampling.seed.map(|seed| seed.wrapping_add(offset));
         }
         let mut replies = Vec::new();
-        for input in &self.inputs {
-            let started: Result<Vec<_>, _> = match input {
-                Input::Chat(conversation) => model.respond_each(conversation, &choices),
+        for mut input in std::mem::take(&mut self.inputs) {
+            input.suit(model);
+            let started: Result<Vec<_>, _> = match &mut input {
+                Input::Chat(conversation) => respond(model, conversation, &choices),
                 input => {
                     let tokens = input.tokens(model)?;
                     choices.iter().map(|options| model.complete_tokens(&tokens, options)).collect()
@@ -105,18 +113,34 @@ impl Job {
     }
 }
 
+/// Damage past an image's header shows only as a reply starts, which is then tried again without that image.
+fn respond(
+    model: &Model,
+    conversation: &mut Conversation,
+    choices: &[ReplyOptions],
+) -> Result<Vec<Reply<'static>>, ingle::Error> {
+    loop {
+        match model.respond_each(conversation, choices) {
+            Err(error) if history::omit_damaged_image(conversation, &error) => {}
+            started => return started,
+        }
+    }
+}
+
 impl AppState {
     /// Starts a job. Whatever can be refused is refused here, before a stream begins.
     pub async fn start(&self, job: Job) -> Result<Generation, ApiError> {
         let permit = self.permits(job.choices()?)?;
         let (served, state) = (self.model(job.model.as_deref()).await?, self.clone());
-        blocking(move || Ok(Generation::new(job.submit(&served)?, Arc::clone(&served), permit, state))).await
+        let format = job.settings.reasoning_format.unwrap_or(self.models.chat.reasoning_format);
+        blocking(move || Ok(Generation::new(job.submit(&served)?, format, Arc::clone(&served), permit, state))).await
     }
 
     /// The tokens that each of a job's inputs would be run as.
-    pub async fn prompts(&self, job: Job) -> Result<Vec<Vec<u32>>, ApiError> {
+    pub async fn prompts(&self, mut job: Job) -> Result<Vec<Vec<u32>>, ApiError> {
         job.choices()?;
         self.with_model(job.model.clone().as_deref(), move |Served { model, .. }| {
+            job.inputs.iter_mut().for_each(|input| input.suit(model));
             job.inputs.iter().map(|input| input.tokens(model).map_err(|error| job.blame(error))).collect()
         })
         .await

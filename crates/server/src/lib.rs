@@ -7,6 +7,7 @@ mod body;
 mod connections;
 mod error;
 mod generation;
+mod history;
 mod images;
 mod job;
 mod listen;
@@ -16,10 +17,12 @@ mod native;
 mod openai;
 mod openapi;
 mod page;
+mod reasoning;
 mod settings;
 mod sse;
 mod state;
 mod status;
+mod tools;
 mod vectors;
 
 use axum::Router;
@@ -28,7 +31,8 @@ pub use self::{
     access::{Access, Closed},
     audio::Speech,
     listen::Server,
-    models::{Defaults, Models, Served, Shelf},
+    models::{ChatOptions, Defaults, Models, Served, Shelf},
+    reasoning::ReasoningFormat,
 };
 use self::{
     body::Body,

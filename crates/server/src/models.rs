@@ -9,13 +9,23 @@ use axum::http::StatusCode;
 use ingle::{LoadOptions, Model, ReplyOptions, Transcriber, is_speech_model};
 use ingle_hub::{Cached, Hub};
 
-use crate::{ApiError, Speech, state::blocking};
+use crate::{ApiError, ReasoningFormat, Speech, state::blocking};
 
 /// How long a model waits for a busy one to make room.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Gives the options that a model's replies start from.
 pub type Defaults = Box<dyn Fn(&Model) -> Result<ReplyOptions, String> + Send + Sync>;
+
+/// How every model's conversations are read and answered, where a request is silent.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ChatOptions {
+    /// Where a reply has the model's reasoning.
+    pub reasoning_format: ReasoningFormat,
+    /// Whether OpenAI's routes continue a last message from the assistant, as llama-server's do. A reply that is not
+    /// streamed then begins with that message.
+    pub prefill_assistant: bool,
+}
 
 /// A model in memory.
 pub struct Served {
@@ -88,6 +98,7 @@ pub struct Models {
     loading: Arc<tokio::sync::Mutex<()>>,
     /// It is never unloaded.
     speech: Option<Arc<Speech>>,
+    pub(crate) chat: ChatOptions,
 }
 
 impl Models {
@@ -105,6 +116,11 @@ impl Models {
     /// The same, and a speech model that hears every recording, whatever its request calls it.
     pub fn with_speech(self, speech: Speech) -> Self {
         Self { speech: Some(Arc::new(speech)), ..self }
+    }
+
+    /// The same, with other options for conversations.
+    pub fn with_chat_options(self, chat: ChatOptions) -> Self {
+        Self { chat, ..self }
     }
 
     fn lock(&self) -> MutexGuard<'_, Vec<(Loaded, u64)>> {

@@ -4,7 +4,7 @@ use ingle::{Constraint, ReplyOptions, Stage, Tokenizer};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::ApiError;
+use crate::{ApiError, ReasoningFormat};
 
 /// In a reply that lists a text's tokens.
 pub const MAX_TOKENS: usize = 1 << 22;
@@ -29,6 +29,11 @@ pub struct Settings {
     pub stop: Option<Texts>,
     pub stop_sequences: Option<Texts>,
     pub ignore_eos: Option<bool>,
+    /// The first of these three that is given counts, and -1 keeps the server's. The last is vLLM's name.
+    pub reasoning_budget_tokens: Option<i64>,
+    pub thinking_budget_tokens: Option<i64>,
+    pub thinking_token_budget: Option<i64>,
+    pub reasoning_format: Option<ReasoningFormat>,
     /// -1 draws one.
     pub seed: Option<i128>,
     pub temperature: Option<f32>,
@@ -111,6 +116,14 @@ impl Settings {
         ];
         if let Some((field, limit)) = limits.into_iter().find_map(|(field, limit)| Some((field, limit?))) {
             options.max_tokens = count(field, limit)?.or(options.max_tokens);
+        }
+        let budgets = [
+            ("reasoning_budget_tokens", self.reasoning_budget_tokens),
+            ("thinking_budget_tokens", self.thinking_budget_tokens),
+            ("thinking_token_budget", self.thinking_token_budget),
+        ];
+        if let Some((field, budget)) = budgets.into_iter().find_map(|(field, budget)| Some((field, budget?))) {
+            options.reasoning_budget = count(field, budget)?.or(options.reasoning_budget);
         }
         for (field, texts) in [("stop", &self.stop), ("stop_sequences", &self.stop_sequences)] {
             options.stop.extend(texts.as_ref().map_or(Ok(Vec::new()), |texts| texts.within_limits(field))?);

@@ -19,7 +19,12 @@ pub fn typed(value: &Value) -> Event {
 
 /// Sends each event as it comes, and a comment during a long silence. A closed connection drops `events`.
 pub fn respond(events: impl Stream<Item = Event> + Send + 'static) -> Response {
-    let stream = Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
+    respond_with_heartbeat(events, Event::default().comment(""))
+}
+
+/// As [`respond`], with `heartbeat` in place of the comment.
+pub fn respond_with_heartbeat(events: impl Stream<Item = Event> + Send + 'static, heartbeat: Event) -> Response {
+    let stream = Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new().event(heartbeat));
     // Otherwise nginx holds the events back.
     ([("x-accel-buffering", "no")], stream).into_response()
 }

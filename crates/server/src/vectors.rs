@@ -12,7 +12,12 @@ use ingle::{EmbedInput, EmbedOptions, ErrorKind, Model, Pooling};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{ApiError, AppState, Body, blocking, body::read_at, settings::at_most};
+use crate::{
+    ApiError, AppState, Body, blocking,
+    body::{Field, read_at},
+    history,
+    settings::at_most,
+};
 
 /// Inputs or documents in a request.
 const MAX_INPUTS: usize = 2048;
@@ -21,10 +26,13 @@ const MAX_NUMBERS: usize = 1 << 25;
 /// A query is read once for each document.
 const MAX_QUERY_BYTES: usize = 1 << 16;
 
+/// LangChain's default is to send the ids of OpenAI's tokenizer.
+const SEND_TEXT: &str = "Send text instead: with LangChain's OpenAIEmbeddings, set check_embedding_ctx_length=False.";
+
 pub fn routes() -> Router<AppState> {
     let router = Router::new().route("/v1/embeddings", post(openai));
     let router = ["/embedding", "/embeddings"].iter().fold(router, |router, path| router.route(path, post(native)));
-    let paths = ["/rerank", "/reranking", "/v1/rerank", "/v1/reranking"];
+    let paths = ["/rerank", "/reranking", "/v1/rerank", "/v1/reranking", "/v2/rerank"];
     paths.iter().fold(router, |router, path| router.route(path, post(rerank)))
 }
 
@@ -92,6 +100,13 @@ impl Work {
     /// The vectors to come, and their width.
     fn start(&self, model: &Model) -> Result<(ingle::Vectors, usize), ApiError> {
         (self.check)(model).map_err(|error| ApiError::invalid("model", error))?;
+        for input in &self.inputs {
+            if let Input::Tokens(tokens) = input {
+                model
+                    .check_special_tokens(tokens)
+                    .map_err(|error| ApiError::invalid(self.field, format!("{error} {SEND_TEXT}")))?;
+            }
+        }
         let inputs = self.inputs.iter().map(|input| match (input, &self.query) {
             (Input::Text(text), Some(query)) => EmbedInput::Pair(query, text),
             (Input::Text(text), None) => EmbedInput::Text(text),
@@ -105,6 +120,44 @@ impl Work {
         let width = self.options.dimensions.unwrap_or(model.embedding_size());
         at_most(self.field, "numbers in its reply", rows * width, MAX_NUMBERS).map(|()| (vectors, width))
     }
+}
+
+/// The options that cut long inputs, which each API asks for in its own words.
+fn truncation(body: &Body) -> Result<EmbedOptions, ApiError> {
+    let mut options = EmbedOptions::default();
+    for key in ["truncate", "truncation"] {
+        let field = Field::of(body, key);
+        match history::text_of(field.value).to_lowercase().as_str() {
+            "" | "false" | "none" => continue,
+            "true" | "end" | "right" => {}
+            "start" | "left" => options.truncate_start = true,
+            _ => return Err(field.is_not("true, false, \"NONE\", \"START\" or \"END\"")),
+        }
+        options.truncate_to = Some(usize::MAX);
+    }
+    for key in ["truncation_direction", "truncation_side"] {
+        let field = Field::of(body, key);
+        match history::text_of(field.value).to_lowercase().as_str() {
+            "" => {}
+            side @ ("left" | "right") => options.truncate_start = side == "left",
+            _ => return Err(field.is_not("\"left\" or \"right\"")),
+        }
+    }
+    let limit = |key: &str| {
+        let field = Field::of(body, key);
+        match field.read::<Option<i64>>()? {
+            None => Ok(None),
+            Some(-1) => Ok(Some(usize::MAX)),
+            Some(limit @ 1..) => Ok(Some(usize::try_from(limit).unwrap_or(usize::MAX))),
+            Some(_) => Err(field.is_not("1 or more, or -1 for the context's size,")),
+        }
+    };
+    options.truncate_document_to = limit("max_tokens_per_doc")?;
+    if options.truncate_document_to.is_some() {
+        options.truncate_to = Some(usize::MAX);
+    }
+    options.truncate_to = limit("truncate_prompt_tokens")?.or(options.truncate_to);
+    Ok(options)
 }
 
 #[derive(Deserialize)]
@@ -124,7 +177,7 @@ enum Encoding {
 
 impl Embedding {
     fn work(self, body: &Body, check: fn(&Model) -> Result<(), ingle::Error>) -> Result<Work, ApiError> {
-        let mut options = EmbedOptions::default();
+        let mut options = truncation(body)?;
         options.dimensions = self.dimensions;
         if let Some(code) = self.embd_normalize {
             options.normalization = code.try_into().map_err(|error| ApiError::invalid("embd_normalize", error))?;
@@ -220,7 +273,8 @@ async fn rerank(State(state): State<AppState>, body: Body) -> Result<Response, A
     let list = body.0[field].as_array().ok_or_else(|| ApiError::invalid(field, "It must be a list of texts."))?;
     let text = |(index, item): (usize, &Value)| read_at(&format!("{field}[{index}]"), item.get("text").unwrap_or(item));
     let texts: Vec<String> = list.iter().enumerate().map(text).collect::<Result<_, _>>()?;
-    let (inputs, options) = (texts.iter().cloned().map(Input::Text).collect(), EmbedOptions::default());
+    let inputs = texts.iter().cloned().map(Input::Text).collect();
+    let options = truncation(&body)?;
 
     let spell = move |done: Done| {
         let mut ranked: Vec<_> = done.vectors.iter().map(|scores| scores[0]).zip(texts).enumerate().collect();

@@ -1,20 +1,26 @@
 //! Turns a request's content blocks into the messages that a chat template takes.
 
-use std::collections::HashSet;
-
-use ingle::{Image, Message, ToolCall};
+use ingle::{Image, Message};
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::{ApiError, body::read_at, images};
+use crate::{
+    ApiError,
+    body::{Field, read_at},
+    history, images, reasoning,
+    tools::Toolbox,
+};
 
 const FAILED: &str = "Error: ";
+/// How a block begins that Claude Code addresses to Anthropic's servers. It differs between conversations, so it would
+/// keep them from sharing the cached prompt that follows it.
+const BILLING_HEADER: &str = "x-anthropic-billing-header:";
 
 /// The messages so far. Neighbours with one role become one message, and each tool's result is one of its own.
-#[derive(Default)]
 pub struct Transcript {
     pub messages: Vec<Message>,
-    call_ids: HashSet<String>,
+    /// The request's tools, as the messages have added and removed them.
+    pub toolbox: Toolbox,
 }
 
 /// A content block, and its place in the request.
@@ -24,50 +30,78 @@ struct Block<'a> {
 }
 
 impl Transcript {
-    /// Adds the `content` that is found at `field`.
-    pub fn add(&mut self, role: &str, field: &str, content: &Value) -> Result<(), ApiError> {
-        if let Some(text) = content.as_str() {
-            append(&mut self.turn(role).content, text);
+    pub fn new(toolbox: Toolbox) -> Self {
+        Self { messages: Vec::new(), toolbox }
+    }
+
+    /// Adds the `content` that is found at `field`. What cannot be read of it is refused only if it `is_newest`.
+    pub fn add(&mut self, role: &str, field: &str, content: &Value, is_newest: bool) -> Result<(), ApiError> {
+        if content.is_string() || !(is_newest || content.is_array()) {
+            append(&mut self.turn(role).content, &history::text_of(content));
             return Ok(());
         }
         for block in blocks(field, content)? {
-            match (block.get("type")?, role) {
-                ("thinking", "assistant") => {
-                    append(self.turn(role).reasoning.get_or_insert_default(), block.get("thinking")?);
+            match self.add_block(role, &block) {
+                Err(error) if !is_newest => {
+                    append(&mut self.turn(role).content, &history::stand_in(block.value, &error))
                 }
-                // Only Anthropic can read it.
-                ("redacted_thinking", "assistant") => {}
-                ("tool_use", "assistant") => {
-                    let (id, name): (&str, &str) = (block.get("id")?, block.get("name")?);
-                    let input = Value::from(block.get::<Map<_, _>>("input")?);
-                    self.call_ids.insert(id.into());
-                    self.turn(role).tool_calls.push(ToolCall::new(id, name, input.to_string()));
-                }
-                ("tool_result", "user") => self.add_result(&block)?,
-                (kind @ ("thinking" | "redacted_thinking" | "tool_use" | "tool_result"), _) => {
-                    return Err(block.refuse("type", format!("A {kind} block cannot come from the {role}.")));
-                }
-                _ => block.add_to(self.turn(role))?,
+                added => added?,
             }
         }
         Ok(())
     }
 
-    fn add_result(&mut self, block: &Block) -> Result<(), ApiError> {
-        let id: &str = block.get("tool_use_id")?;
-        if !self.call_ids.contains(id) {
-            return Err(block.refuse("tool_use_id", format!("No earlier tool_use block has the id \"{id:.100}\".")));
-        }
-        let mut result = Message::tool_result(id, "");
-        match &block.value["content"] {
-            Value::Null => {}
-            Value::String(text) => result.content.clone_from(text),
-            content => {
-                blocks(&format!("{}.content", block.field), content)?.try_for_each(|part| part.add_to(&mut result))?
+    fn add_block(&mut self, role: &str, block: &Block) -> Result<(), ApiError> {
+        match (block.get("type")?, role) {
+            ("text", "system") if is_billing_header(block.get("text")?) => {}
+            ("thinking", "assistant") => {
+                let carried = block.value["signature"].as_str().and_then(reasoning::decode);
+                let thought = carried.unwrap_or_else(|| history::text_of(&block.value["thinking"]));
+                append(self.turn(role).reasoning.get_or_insert_default(), &thought);
             }
+            // Only Anthropic can read it.
+            ("redacted_thinking", "assistant") => {}
+            ("tool_use", "assistant") => {
+                let name = history::text_of(&block.value["name"]);
+                self.toolbox.set_shown(&name, true);
+                self.turn(role).tool_calls.push(history::call(&block.value["id"], name, &block.value["input"]));
+            }
+            ("tool_result", "user") => self.add_result(block)?,
+            (kind @ ("thinking" | "redacted_thinking" | "tool_use" | "tool_result"), _) => {
+                return Err(block.refuse("type", format!("A {kind} block cannot come from the {role}.")));
+            }
+            (kind @ ("tool_addition" | "tool_removal"), _) => {
+                let tool = Field { path: format!("{}.tool", block.field), value: &block.value["tool"] };
+                if tool.value["type"] == "tool_definition" {
+                    self.toolbox.declare(&tool.get("definition"))?;
+                } else if tool.value["type"] == "tool_reference" {
+                    self.toolbox.set_shown(tool.get("name").read()?, kind == "tool_addition");
+                }
+            }
+            // The work of hosted tools, in a conversation that began at Anthropic.
+            (kind, _) if kind.ends_with("_tool_use") || kind.ends_with("_tool_result") => {}
+            _ => block.add_to(self.turn(role))?,
+        }
+        Ok(())
+    }
+
+    fn add_result(&mut self, block: &Block) -> Result<(), ApiError> {
+        let mut result = Message::tool_result(history::text_of(&block.value["tool_use_id"]), "");
+        let content = &block.value["content"];
+        if history::has_parts(content) {
+            for part in blocks(&format!("{}.content", block.field), content)? {
+                if let Some(name) = part.value["tool_name"].as_str() {
+                    self.toolbox.set_shown(name, true);
+                }
+                if let Err(error) = part.add_to(&mut result) {
+                    append(&mut result.content, &history::stand_in(part.value, &error));
+                }
+            }
+        } else if content.as_array().is_none_or(|list| !list.is_empty()) {
+            result.content = history::text_of(content);
         }
         // Templates have no place for the flag.
-        if block.get::<Option<bool>>("is_error")? == Some(true) {
+        if block.value["is_error"] == true {
             result.content.insert_str(0, FAILED);
             result.images.iter_mut().for_each(|(offset, _)| *offset += FAILED.len());
         }
@@ -84,9 +118,13 @@ impl Transcript {
 }
 
 fn blocks<'a>(field: &str, content: &'a Value) -> Result<impl Iterator<Item = Block<'a>>, ApiError> {
-    let list = content.as_array().filter(|list| list.iter().all(Value::is_object));
+    let list = content.as_array();
     let list = list.ok_or_else(|| ApiError::invalid(field, "It must be a string or a list of content blocks."))?;
     Ok(list.iter().enumerate().map(move |(index, value)| Block { value, field: format!("{field}[{index}]") }))
+}
+
+fn is_billing_header(text: &str) -> bool {
+    text.starts_with(BILLING_HEADER) && !text.trim_end().contains('\n')
 }
 
 /// Adds a paragraph.
@@ -150,6 +188,7 @@ impl<'a> Block<'a> {
         let (headings, body) = match self.get("type")? {
             "text" => return self.get("text"),
             "tool_reference" => return self.get("tool_name"),
+            "compaction" => return Ok(history::text_of(&self.value["content"])),
             "search_result" => (["title", "source"], self.content()?),
             "document" => (["title", "context"], self.document()?),
             kind => {

@@ -31,7 +31,8 @@ async fn create(State(state): State<AppState>, body: Body) -> Result<Response, A
     if let Some(schema) = request.schema() {
         (settings.json_schema, settings.schema_field) = (Some(schema), Some("output_config.format.schema"));
     }
-    let job = Job::new(request.model.clone(), Input::Chat(request.conversation()?), settings);
+    settings.reasoning_budget_tokens = settings.reasoning_budget_tokens.or(request.thinking_budget().map(i64::from));
+    let job = Job::new(request.model.clone(), Input::Chat(request.conversation(&body)?), settings);
     let mut writer = Writer::new(state.start(job).await?, request.omits_thinking(), limit == 0);
     if request.stream != Some(true) {
         while writer.next().await.transpose()?.is_some() {}
@@ -41,7 +42,9 @@ async fn create(State(state): State<AppState>, body: Body) -> Result<Response, A
         let events = writer.next().await?.unwrap_or_else(|error| vec![error.body(Dialect::Anthropic)]);
         Some((stream::iter(events), writer))
     });
-    Ok(sse::respond(events.flatten().map(|event| sse::typed(&event))))
+    // A client's watchdog may count only events, and omitted thinking makes none.
+    let ping = sse::typed(&json!({"type": "ping"}));
+    Ok(sse::respond_with_heartbeat(events.flatten().map(|event| sse::typed(&event)), ping))
 }
 
 /// On this code, the official client's tool runner sends the whole conversation each time instead.
@@ -54,6 +57,6 @@ fn refuse_thread() -> Response {
 
 async fn count_tokens(State(state): State<AppState>, body: Body) -> Result<Json<Value>, ApiError> {
     let request: Request = body.read()?;
-    let job = Job::new(request.model.clone(), Input::Chat(request.conversation()?), Settings::default());
+    let job = Job::new(request.model.clone(), Input::Chat(request.conversation(&body)?), Settings::default());
     Ok(Json(json!({"input_tokens": state.prompts(job).await?[0].len()})))
 }

@@ -4,7 +4,7 @@ use futures_util::StreamExt;
 use ingle::{Ending, Event};
 use serde_json::{Map, Value, json};
 
-use crate::{ApiError, Generation, openai::new_id};
+use crate::{ApiError, Generation, openai::new_id, reasoning};
 
 pub struct Writer {
     generation: Generation,
@@ -12,14 +12,16 @@ pub struct Writer {
     /// Made at the first event, when it is known how much of the prompt was in the cache.
     id: Option<String>,
     ending: Option<Ending>,
-    omits_thinking: bool,
+    /// The kind of block that reasoning goes into.
+    thinking: Kind,
     /// Nothing of the reply is wanted.
     is_silent: bool,
 }
 
 impl Writer {
     pub fn new(generation: Generation, omits_thinking: bool, is_silent: bool) -> Self {
-        Self { generation, blocks: Blocks::default(), id: None, ending: None, omits_thinking, is_silent }
+        let thinking = if omits_thinking { Kind::OmittedThinking } else { Kind::Thinking };
+        Self { generation, blocks: Blocks::default(), id: None, ending: None, thinking, is_silent }
     }
 
     /// The stream's next few events.
@@ -42,8 +44,7 @@ impl Writer {
                 events.push(json!({"type": "message_stop"}));
             }
             _ if self.is_silent => {}
-            Event::Reasoning(_) if self.omits_thinking => events.extend(self.blocks.add(Kind::Thinking, "")),
-            Event::Reasoning(text) => events.extend(self.blocks.add(Kind::Thinking, &text)),
+            Event::Reasoning(text) => events.extend(self.blocks.add(self.thinking.clone(), &text)),
             Event::Text(text) => events.extend(self.blocks.add(Kind::Text, &text)),
             Event::ToolCall { name, .. } => {
                 events.extend(self.blocks.add(Kind::Call { id: new_id("toolu_"), name }, ""))
@@ -94,11 +95,16 @@ impl Writer {
     }
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 enum Kind {
     Thinking,
+    /// The client is not shown it, and sends it back in the signature.
+    OmittedThinking,
     Text,
-    Call { id: String, name: String },
+    Call {
+        id: String,
+        name: String,
+    },
 }
 
 /// Nothing is signed, but some clients drop thinking whose signature is empty.
@@ -107,6 +113,7 @@ const SIGNATURE: &str = "unsigned";
 impl Kind {
     fn block(&self, text: &str) -> Value {
         match self {
+            Self::OmittedThinking => json!({"type": "thinking", "thinking": "", "signature": reasoning::encode(text)}),
             Self::Thinking => json!({"type": "thinking", "thinking": text, "signature": SIGNATURE}),
             Self::Text => json!({"type": "text", "text": text}),
             Self::Call { id, name } => {
@@ -117,11 +124,12 @@ impl Kind {
         }
     }
 
-    fn delta(&self, text: &str) -> Value {
+    fn delta(&self, text: &str) -> Option<Value> {
         match self {
-            Self::Thinking => json!({"type": "thinking_delta", "thinking": text}),
-            Self::Text => json!({"type": "text_delta", "text": text}),
-            Self::Call { .. } => json!({"type": "input_json_delta", "partial_json": text}),
+            Self::OmittedThinking => None,
+            Self::Thinking => Some(json!({"type": "thinking_delta", "thinking": text})),
+            Self::Text => Some(json!({"type": "text_delta", "text": text})),
+            Self::Call { .. } => Some(json!({"type": "input_json_delta", "partial_json": text})),
         }
     }
 }
@@ -137,8 +145,8 @@ impl Blocks {
         if self.0.last().is_none_or(|(open, _)| *open != kind) {
             events = self.stop();
             let mut block = kind.block("");
-            if kind == Kind::Thinking {
-                block["signature"] = "".into();
+            if let Some(signature) = block.get_mut("signature") {
+                *signature = "".into();
             }
             events.push(json!({"type": "content_block_start", "index": self.0.len(), "content_block": block}));
             self.0.push((kind, String::new()));
@@ -150,7 +158,7 @@ impl Blocks {
     fn extend(&mut self, more: &str) -> Option<Value> {
         let (kind, text) = self.0.last_mut().filter(|_| !more.is_empty())?;
         text.push_str(more);
-        let delta = kind.delta(more);
+        let delta = kind.delta(more)?;
         Some(self.delta(delta))
     }
 
@@ -159,9 +167,12 @@ impl Blocks {
     }
 
     fn stop(&self) -> Vec<Value> {
-        let Some((kind, _)) = self.0.last() else { return Vec::new() };
-        let signature = json!({"type": "signature_delta", "signature": SIGNATURE});
-        let signature = (*kind == Kind::Thinking).then(|| self.delta(signature));
-        signature.into_iter().chain([json!({"type": "content_block_stop", "index": self.0.len() - 1})]).collect()
+        let Some((kind, text)) = self.0.last() else { return Vec::new() };
+        let mut events = Vec::new();
+        if let Some(signature) = kind.block(text).get("signature") {
+            events.push(self.delta(json!({"type": "signature_delta", "signature": signature})));
+        }
+        events.push(json!({"type": "content_block_stop", "index": self.0.len() - 1}));
+        events
     }
 }

@@ -1,11 +1,11 @@
 //! The fields of a request that make up its conversation.
 
-use ingle::{Conversation, Tool, ToolChoice};
+use ingle::{Conversation, ToolChoice};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::content::Transcript;
-use crate::ApiError;
+use crate::{ApiError, Body, body::Field, history, tools::Toolbox};
 
 #[derive(Deserialize)]
 pub struct Request {
@@ -13,7 +13,6 @@ pub struct Request {
     pub stream: Option<bool>,
     system: Option<Value>,
     messages: Vec<Turn>,
-    tools: Option<Vec<Definition>>,
     tool_choice: Option<Choice>,
     thinking: Option<Thinking>,
     output_config: Option<Output>,
@@ -23,24 +22,14 @@ pub struct Request {
 #[serde(expecting = "a message")]
 struct Turn {
     role: String,
+    #[serde(default)]
     content: Value,
-}
-
-#[derive(Deserialize)]
-#[serde(expecting = "a tool")]
-struct Definition {
-    r#type: Option<String>,
-    name: String,
-    description: Option<String>,
-    input_schema: Option<Value>,
-    strict: Option<bool>,
 }
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object with a type")]
 struct Choice {
     r#type: ChoiceKind,
-    name: Option<String>,
     disable_parallel_tool_use: Option<bool>,
 }
 
@@ -58,6 +47,7 @@ enum ChoiceKind {
 struct Thinking {
     r#type: ThinkingKind,
     display: Option<String>,
+    budget_tokens: Option<u32>,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -82,30 +72,40 @@ enum Format {
 }
 
 impl Request {
-    pub fn conversation(&self) -> Result<Conversation, ApiError> {
+    pub fn conversation(&self, body: &Body) -> Result<Conversation, ApiError> {
         if self.messages.is_empty() {
             return Err(ApiError::invalid("messages", "It is empty. Give at least one message."));
         }
-        let mut transcript = Transcript::default();
+        let mut transcript = Transcript::new(toolbox(&Field::of(body, "tools"))?);
         if let Some(system) = self.system.as_ref().filter(|system| **system != "") {
-            transcript.add("system", "system", system)?;
+            transcript.add("system", "system", system, true)?;
         }
+        let newest = history::newest(self.messages.iter().map(Turn::speaker));
         for (index, Turn { role, content }) in self.messages.iter().enumerate() {
             if !["user", "assistant", "system"].contains(&role.as_str()) {
                 let message = format!("It is \"{role:.40}\", but must be user, assistant or system.");
                 return Err(ApiError::invalid(format!("messages[{index}].role"), message));
             }
-            transcript.add(role, &format!("messages[{index}].content"), content)?;
+            transcript.add(role, &format!("messages[{index}].content"), content, Some(index) == newest)?;
         }
 
-        let mut conversation = Conversation::new(transcript.messages);
-        conversation.continue_last = conversation.messages.last().is_some_and(|last| last.role == "assistant");
-        let tools = self.tools.iter().flatten().enumerate().map(|(index, definition)| definition.tool(index));
-        conversation.tools = tools.collect::<Result<_, _>>()?;
+        let Transcript { messages, mut toolbox } = transcript;
+        let mut conversation = Conversation::new(messages);
+        conversation.continue_last = true;
         if let Some(choice) = &self.tool_choice {
-            conversation.tool_choice = choice.tool_choice()?;
+            conversation.tool_choice = match choice.r#type {
+                ChoiceKind::Auto => ToolChoice::Auto,
+                ChoiceKind::Any => ToolChoice::Required,
+                ChoiceKind::None => ToolChoice::None,
+                ChoiceKind::Tool => {
+                    let name = toolbox.choose(&Field::of(body, "tool_choice"))?;
+                    toolbox.set_shown(&name, true);
+                    ToolChoice::Named(name)
+                }
+            };
             conversation.parallel_calls = choice.disable_parallel_tool_use != Some(true);
         }
+        conversation.tools = toolbox.functions();
         // In this API a model thinks only if it is asked to. Templates have two names for the switch.
         let thinks = self.thinking.as_ref().is_some_and(|thinking| thinking.r#type != ThinkingKind::Disabled);
         conversation.template_arguments = Some(json!({"enable_thinking": thinks, "thinking": thinks}).to_string());
@@ -117,38 +117,34 @@ impl Request {
         self.output_config.as_ref()?.format.as_ref().map(|Format::JsonSchema { schema }| schema.clone())
     }
 
+    pub fn thinking_budget(&self) -> Option<u32> {
+        self.thinking.as_ref().filter(|thinking| thinking.r#type != ThinkingKind::Disabled)?.budget_tokens
+    }
+
     pub fn omits_thinking(&self) -> bool {
         self.thinking.as_ref().is_some_and(|thinking| thinking.display.as_deref() == Some("omitted"))
     }
 }
 
-impl Definition {
-    fn tool(&self, index: usize) -> Result<Tool, ApiError> {
-        if let Some(kind) = self.r#type.as_ref().filter(|kind| *kind != "custom") {
-            let message = format!("\"{kind:.60}\" is one of Anthropic's own tools. Give tools with an input_schema.");
-            return Err(ApiError::invalid(format!("tools[{index}].type"), message));
-        }
-        let schema = json!(self.input_schema);
-        if !schema.is_object() || schema["type"].as_str().is_some_and(|kind| kind != "object") {
-            return Err(ApiError::invalid(
-                format!("tools[{index}].input_schema"),
-                "It must be the schema of an object.",
-            ));
-        }
-        let mut tool = Tool::new(&self.name, self.description.as_deref().unwrap_or(""), schema.to_string());
-        tool.strict = self.strict == Some(true);
-        Ok(tool)
+impl Turn {
+    /// Its role, where tools' results count as the tools' own.
+    fn speaker(&self) -> &str {
+        let mut blocks = self.content.as_array().into_iter().flatten();
+        if blocks.any(|block| block["type"] == "tool_result") { "tool" } else { &self.role }
     }
 }
 
-impl Choice {
-    fn tool_choice(&self) -> Result<ToolChoice, ApiError> {
-        let missing = || ApiError::invalid("tool_choice.name", "This field is required.");
-        Ok(match self.r#type {
-            ChoiceKind::Auto => ToolChoice::Auto,
-            ChoiceKind::Any => ToolChoice::Required,
-            ChoiceKind::Tool => ToolChoice::Named(self.name.clone().ok_or_else(missing)?),
-            ChoiceKind::None => ToolChoice::None,
-        })
+/// A deferred tool is hidden until the conversation loads it. Anthropic's hosted search cannot do that here, so a
+/// request that relies on it gets all of its tools shown.
+fn toolbox(list: &Field) -> Result<Toolbox, ApiError> {
+    let mut toolbox = Toolbox::anthropic();
+    toolbox.declare_all(list)?;
+    let entries = list.entries()?;
+    let is_search = |entry: &Field| entry.value["type"].as_str().is_some_and(|kind| kind.starts_with("tool_search_"));
+    if !entries.iter().any(is_search) {
+        for entry in entries.iter().filter(|entry| entry.value["defer_loading"] == true) {
+            toolbox.set_shown(entry.value["name"].as_str().unwrap_or_default(), false);
+        }
     }
+    Ok(toolbox)
 }

@@ -8,7 +8,7 @@ use super::prompt::{Reader, token};
 use crate::{
     ApiError, AppState, Body,
     body::read_at,
-    openai,
+    history, openai,
     settings::{MAX_TOKENS, at_most},
 };
 
@@ -65,6 +65,11 @@ pub async fn detokenize(State(state): State<AppState>, body: Body) -> Result<Jso
 /// Takes the body of a chat completion.
 pub async fn apply_template(State(state): State<AppState>, body: Body) -> Result<Json<Value>, ApiError> {
     let model: Option<&str> = read_at("model", &body.0["model"])?;
-    let conversation = openai::conversation(&body)?;
-    state.with_model(model, move |served| Ok(Json(json!({"prompt": served.model.render(&conversation)?.0})))).await
+    let (mut conversation, _) = openai::conversation(&body, state.models.chat)?;
+    state
+        .with_model(model, move |served| {
+            history::omit_unseen_images(&mut conversation, served.model.sees());
+            Ok(Json(json!({"prompt": served.model.render(&conversation)?.0})))
+        })
+        .await
 }

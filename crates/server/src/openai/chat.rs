@@ -1,5 +1,7 @@
 //! `/v1/chat/completions`.
 
+use std::sync::Arc;
+
 use axum::{extract::State, response::Response};
 use ingle::{Ending, Event};
 use serde::Deserialize;
@@ -12,11 +14,13 @@ use super::{
     new_id, refuse,
     steering::{self, Layout},
 };
-use crate::{ApiError, AppState, Body, Choice, Input, Job};
+use crate::{
+    ApiError, AppState, Body, Choice, Input, Job,
+    tools::{InputReader, Kind, Toolbox},
+};
 
-const UNSUPPORTED: [(&str, &str); 4] = [
+const UNSUPPORTED: [(&str, &str); 3] = [
     ("audio", "The model writes only text."),
-    ("web_search_options", "This server fetches nothing."),
     ("functions", "Use tools instead."),
     ("function_call", "Use tool_choice instead."),
 ];
@@ -40,10 +44,15 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
     }
     let mut settings = steering::settings(&body, Layout::Chat)?;
     settings.logprobs = is_scored.then_some(alternatives);
-    let job = Job { n: envelope.n(), ..Job::new(envelope.model.clone(), Input::Chat(conversation(&body)?), settings) };
-    let generation = state.start(job).await.map_err(steering::rename)?;
+    let (conversation, toolbox) = conversation(&body, state.models.chat)?;
+    let echoed = steering::echoed(&body, &conversation, state.models.chat);
+    let job = Job { n: envelope.n(), ..Job::new(envelope.model.clone(), Input::Chat(conversation), settings) };
+    let mut generation = state.start(job).await.map_err(steering::rename)?;
+    if let Some(begun) = &echoed {
+        generation.echo(begun);
+    }
     let logprobs = is_scored.then(|| Logprobs::new(generation.served.model.tokenizer()));
-    let forms = vec![Message { logprobs, has_calls: false }; envelope.n()];
+    let forms = vec![Message { logprobs, has_calls: false, toolbox: Arc::new(toolbox), input: None }; envelope.n()];
     envelope.answer(generation, forms).await
 }
 
@@ -51,6 +60,9 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
 struct Message {
     logprobs: Option<Logprobs>,
     has_calls: bool,
+    toolbox: Arc<Toolbox>,
+    /// Reads the latest call's arguments, if that is a custom tool's.
+    input: Option<InputReader>,
 }
 
 impl Message {
@@ -67,10 +79,26 @@ impl Message {
         }
         choice
     }
-}
 
-fn call(name: &str, arguments: &str) -> Value {
-    json!({"id": new_id("call_"), "type": "function", "function": {"name": name, "arguments": arguments}})
+    /// Begins a call. This API has no field for a namespace, so the tool keeps the name that the model knows.
+    fn call(&mut self, name: &str, arguments: &str) -> Value {
+        let is_custom = self.toolbox.called(name.into()).kind == Kind::Custom;
+        self.input = is_custom.then(InputReader::default);
+        let kind = if is_custom { "custom" } else { "function" };
+        let mut call = self.arguments(arguments);
+        call[kind]["name"] = name.into();
+        call["id"] = new_id("call_").into();
+        call["type"] = kind.into();
+        call
+    }
+
+    /// The fields of the latest call for a piece of its arguments.
+    fn arguments(&mut self, piece: &str) -> Value {
+        match &mut self.input {
+            Some(reader) => json!({"custom": {"input": reader.push(piece)}}),
+            None => json!({"function": {"arguments": piece}}),
+        }
+    }
 }
 
 impl Form for Message {
@@ -87,12 +115,14 @@ impl Form for Message {
             Event::Text(text) => json!({"content": text}),
             Event::Reasoning(text) => json!({"reasoning_content": text}),
             Event::ToolCall { index, name, .. } => {
-                let mut call = call(&name, "");
+                let mut call = self.call(&name, "");
                 (call["index"], self.has_calls) = (index.into(), true);
                 json!({"tool_calls": [call]})
             }
             Event::ToolArguments { index, text, .. } => {
-                json!({"tool_calls": [{"index": index, "function": {"arguments": text}}]})
+                let mut call = self.arguments(&text);
+                call["index"] = index.into();
+                json!({"tool_calls": [call]})
             }
             Event::End(ending) => return Some(self.choice("delta", json!({}), Some(ending))),
             Event::Token(scored) => {
@@ -112,7 +142,7 @@ impl Form for Message {
             message["reasoning_content"] = choice.reasoning.into();
         }
         if self.has_calls {
-            message["tool_calls"] = choice.calls.iter().map(|(name, arguments)| call(name, arguments)).collect();
+            message["tool_calls"] = choice.calls.iter().map(|(name, arguments)| self.call(name, arguments)).collect();
         }
         if let Some(logprobs) = &mut self.logprobs {
             choice.scored.into_iter().for_each(|scored| logprobs.push(scored));

@@ -8,6 +8,8 @@ mod messages;
 mod render;
 mod responses;
 mod steering;
+#[cfg(test)]
+mod tests;
 mod usage;
 
 use std::{

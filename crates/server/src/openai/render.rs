@@ -20,11 +20,11 @@ struct Tokenized {
 }
 
 pub async fn chat(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
-    render(&state, &body, vec![Input::Chat(conversation(&body)?)], "messages").await
+    render(&state, &body, vec![Input::Chat(conversation(&body, state.models.chat)?.0)], "messages").await
 }
 
 pub async fn response(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
-    render(&state, &body, vec![Input::Chat(responses::conversation(&body)?)], "input").await
+    render(&state, &body, vec![Input::Chat(responses::conversation(&body, state.models.chat)?.0)], "input").await
 }
 
 pub async fn completion(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {

@@ -6,57 +6,21 @@ use ingle::{Conversation, Message, Tool, ToolChoice};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::{ApiError, Body, Settings, body::read_at};
+use crate::{
+    ApiError, Body, ChatOptions, Settings,
+    body::Field,
+    settings::at_most,
+    tools::{Kind, TOOL_SEARCH, Toolbox},
+};
 
-/// Where an object that has a `type` keeps its other fields.
+/// The most entries in `allowed_tools`.
+const MAX_ALLOWED: usize = 1024;
+
+/// Which API a body belongs to.
 #[derive(Clone, Copy)]
 pub enum Layout {
-    /// Under the type's name.
     Chat,
-    /// Beside it.
     Responses,
-}
-
-/// A part of the body, with its path.
-struct Field<'a> {
-    path: String,
-    value: &'a Value,
-}
-
-impl<'a> Field<'a> {
-    fn of(body: &'a Body, key: &str) -> Self {
-        Self { path: key.into(), value: &body.0[key] }
-    }
-
-    fn get(&self, key: &str) -> Self {
-        Self { path: format!("{}.{key}", self.path), value: &self.value[key] }
-    }
-
-    fn read<T: Deserialize<'a>>(&self) -> Result<T, ApiError> {
-        read_at(&self.path, self.value)
-    }
-
-    /// The entries of a list that may be absent.
-    fn entries(&self) -> Result<Vec<Self>, ApiError> {
-        if !(self.value.is_array() || self.value.is_null()) {
-            return Err(ApiError::invalid(&self.path, "It must be a list."));
-        }
-        let entries = self.value.as_array().into_iter().flatten().enumerate();
-        Ok(entries.map(|(index, value)| Self { path: format!("{}[{index}]", self.path), value }).collect())
-    }
-
-    /// The fields of an object whose type must be `kind`.
-    fn inside(self, kind: &str, layout: Layout) -> Result<Self, ApiError> {
-        match layout {
-            _ if self.value["type"] != kind => Err(self.get("type").is_not(&format!("\"{kind}\""))),
-            Layout::Chat => Ok(self.get(kind)),
-            Layout::Responses => Ok(self),
-        }
-    }
-
-    fn is_not(&self, expected: &str) -> ApiError {
-        ApiError::invalid(&self.path, format!("It is {:.64}, but must be {expected} here.", self.value.to_string()))
-    }
 }
 
 #[derive(Deserialize)]
@@ -65,20 +29,16 @@ struct Request {
     chat_template_kwargs: Option<Map<String, Value>>,
 }
 
-#[derive(Deserialize)]
-#[serde(expecting = "a function")]
-struct Function {
-    name: String,
-    description: Option<String>,
-    parameters: Option<Map<String, Value>>,
-    strict: Option<bool>,
-}
-
 /// The conversation that these messages make with the rest of the body.
-pub fn conversation(body: &Body, layout: Layout, messages: Vec<Message>) -> Result<Conversation, ApiError> {
+pub fn conversation(
+    body: &Body,
+    layout: Layout,
+    messages: Vec<Message>,
+    toolbox: &Toolbox,
+) -> Result<Conversation, ApiError> {
     let (request, mut conversation): (Request, _) = (body.read()?, Conversation::new(messages));
-    conversation.tools = tools(&Field::of(body, "tools"), layout)?;
-    conversation.tool_choice = choose(Field::of(body, "tool_choice"), layout, &mut conversation.tools)?;
+    conversation.tools = toolbox.functions();
+    conversation.tool_choice = choose(Field::of(body, "tool_choice"), toolbox, &mut conversation.tools)?;
     conversation.parallel_calls = request.parallel_tool_calls.unwrap_or(true);
 
     let mut variables = request.chat_template_kwargs.unwrap_or_default();
@@ -95,26 +55,36 @@ pub fn conversation(body: &Body, layout: Layout, messages: Vec<Message>) -> Resu
     Ok(conversation)
 }
 
-fn tools(list: &Field, layout: Layout) -> Result<Vec<Tool>, ApiError> {
-    let tool = |entry: Field| {
-        let Function { name, description, parameters, strict } = entry.inside("function", layout)?.read()?;
-        let parameters = parameters.map(|schema| Value::Object(schema).to_string());
-        let mut tool = Tool::new(name, description.unwrap_or_default(), parameters.unwrap_or_default());
-        tool.strict = strict.unwrap_or(false);
-        Ok(tool)
-    };
-    list.entries()?.into_iter().map(tool).collect()
+/// The assistant's last message, if the reply is to begin with it. llama-server's does, and its stream with `echo`.
+pub fn echoed(body: &Body, conversation: &Conversation, options: ChatOptions) -> Option<Message> {
+    let echoes = options.prefill_assistant && (body.0["stream"] != true || body.0["echo"] == true);
+    let last = conversation.messages.last()?;
+    let is_continued = conversation.continue_last && last.role == "assistant" && last.tool_calls.is_empty();
+    (echoes && is_continued).then(|| last.clone())
 }
 
 /// Also takes away the tools that the choice does not allow.
-fn choose(choice: Field, layout: Layout, tools: &mut Vec<Tool>) -> Result<ToolChoice, ApiError> {
+fn choose(choice: Field, toolbox: &Toolbox, tools: &mut Vec<Tool>) -> Result<ToolChoice, ApiError> {
     let mode = if choice.value["type"] == "allowed_tools" {
-        let choice = choice.inside("allowed_tools", layout)?;
-        let allowed = tools_by_name(choice.get("tools").entries()?, layout, tools)?;
+        let choice = choice.payload();
+        let references = choice.get("tools").entries()?;
+        at_most("tool_choice", "tools", references.len(), MAX_ALLOWED)?;
+        let mut allowed = HashSet::new();
+        for reference in references {
+            allowed.extend(flat_names(&reference, toolbox)?);
+        }
         tools.retain(|tool| allowed.contains(&tool.name));
         choice.get("mode")
     } else if choice.value.is_object() {
-        return Ok(ToolChoice::Named(tools_by_name(vec![choice], layout, tools)?.into_iter().collect()));
+        let names = flat_names(&choice, toolbox)?;
+        return match &names[..] {
+            [] => Err(ApiError::invalid("tool_choice", "It names no tool that the model can call here.")),
+            [name] => Ok(ToolChoice::Named(name.clone())),
+            _ => {
+                tools.retain(|tool| names.contains(&tool.name));
+                Ok(ToolChoice::Required)
+            }
+        };
     } else {
         choice
     };
@@ -122,23 +92,22 @@ fn choose(choice: Field, layout: Layout, tools: &mut Vec<Tool>) -> Result<ToolCh
         Some("auto") => Ok(ToolChoice::Auto),
         Some("none") => Ok(ToolChoice::None),
         Some("required") if tools.is_empty() => {
-            Err(ApiError::invalid(mode.path, "It requires a tool, but none is given."))
+            Err(ApiError::invalid(mode.path, "It requires a tool, but none is given that the model can call."))
         }
         Some("required") => Ok(ToolChoice::Required),
         _ => Err(mode.is_not("\"auto\", \"none\", \"required\" or a function")),
     }
 }
 
-/// The names in `references`, each of which must be a tool's.
-fn tools_by_name(references: Vec<Field>, layout: Layout, tools: &[Tool]) -> Result<HashSet<String>, ApiError> {
-    let known: HashSet<_> = tools.iter().map(|tool| &tool.name).collect();
-    let name = |reference: Field| match reference.inside("function", layout)?.get("name").read::<String>()? {
-        name if known.contains(&name) => Ok(name),
-        name => {
-            Err(ApiError::invalid("tool_choice", format!("It names \"{name:.64}\", which is not among the tools.")))
-        }
-    };
-    references.into_iter().map(name).collect()
+/// The model's names for what a choice refers to: one tool, those of a namespace, or none for a hosted tool.
+fn flat_names(reference: &Field, toolbox: &Toolbox) -> Result<Vec<String>, ApiError> {
+    let fields = reference.payload();
+    Ok(match reference.get("type").read()? {
+        "function" | "custom" => vec![toolbox.choose(&fields)?],
+        "namespace" => toolbox.members(fields.get("name").read()?).collect(),
+        TOOL_SEARCH if toolbox.called(TOOL_SEARCH.into()).kind == Kind::Search => vec![TOOL_SEARCH.into()],
+        _ => Vec::new(),
+    })
 }
 
 /// Names a refused field as these routes do, where a [`Job`](crate::Job) calls it something else.
@@ -161,7 +130,10 @@ pub fn settings(body: &Body, layout: Layout) -> Result<Settings, ApiError> {
         _ if format.value.is_null() => return Ok(settings),
         Some("text") => return Ok(settings),
         // llama-server takes a schema beside the type, whichever that is.
-        Some("json_schema") if format.value["schema"].is_null() => format.inside("json_schema", layout)?.get("schema"),
+        Some("json_schema") if format.value["schema"].is_null() => match layout {
+            Layout::Chat => format.get("json_schema").get("schema"),
+            Layout::Responses => format.get("schema"),
+        },
         Some("json_schema" | "json_object") => format.get("schema"),
         _ => return Err(format.get("type").is_not("\"text\", \"json_object\" or \"json_schema\"")),
     };

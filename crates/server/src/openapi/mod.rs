@@ -47,7 +47,7 @@ const OPERATIONS: [(&str, &str, &str, Operation); 28] = {
         ("llama-server", "/detokenize", "Turn tokens into text", Post("DetokenizeRequest", "Detokenized")),
         ("llama-server", "/apply-template", "Show a conversation's prompt", Post("ChatConversation", "Rendered")),
         ("llama-server", "/embedding /embeddings", "Embed texts with any pooling", Post("EmbeddingRequest", "Vectors")),
-        ("llama-server", "/rerank /reranking /v1/rerank /v1/reranking", "Rank documents for a query",
+        ("llama-server", "/rerank /reranking /v1/rerank /v1/reranking /v2/rerank", "Rank documents for a query",
             Post("RerankRequest", "Ranking")),
         ("llama-server", "/props", "Describe a model and its default settings", Get("Props")),
         ("llama-server", "/slots", "Show the replies that are running", Get("Slots")),

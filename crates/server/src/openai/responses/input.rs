@@ -1,38 +1,49 @@
 //! Turns a response's input items into messages.
 
-use ingle::Message;
+use ingle::{Message, ToolCall};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
     ApiError,
-    body::read_at,
-    openai::messages::{Function, message, with_content},
+    body::Field,
+    history,
+    openai::messages::{message, with_content},
+    reasoning,
+    tools::{self, TOOL_SEARCH, Toolbox},
 };
 
 #[derive(Deserialize)]
 #[serde(expecting = "an input item")]
-struct Item {
-    r#type: Option<String>,
+struct Item<'a> {
+    r#type: Option<&'a str>,
+    role: Option<&'a str>,
 }
 
-#[derive(Deserialize)]
-struct Spoken {
-    role: String,
+impl<'a> Item<'a> {
+    fn kind(&self) -> &'a str {
+        self.r#type.unwrap_or("message")
+    }
+
+    /// The role of the message that it becomes.
+    fn speaker(&self) -> &'a str {
+        let implied = if self.kind().ends_with("_output") { "tool" } else { "assistant" };
+        self.role.unwrap_or(implied)
+    }
 }
 
-#[derive(Deserialize)]
-struct OfCall {
-    call_id: String,
-}
-
-pub fn messages(instructions: Option<&str>, input: &Value) -> Result<Vec<Message>, ApiError> {
+/// The messages of `input`. The tools that its items declare go into `toolbox`.
+pub fn messages(instructions: Option<&str>, input: &Field, toolbox: &mut Toolbox) -> Result<Vec<Message>, ApiError> {
     let mut messages = Vec::from_iter(instructions.map(|text| Message::new("system", text)));
-    match input {
+    match input.value {
         Value::String(text) => messages.push(Message::new("user", text)),
-        Value::Array(items) if !items.is_empty() => {
-            for (index, item) in items.iter().enumerate() {
-                append(&mut messages, read(&format!("input[{index}]"), item)?);
+        Value::Array(entries) if !entries.is_empty() => {
+            let items: Vec<Item> = input.read()?;
+            let newest = history::newest(items.iter().map(Item::speaker));
+            for (index, (item, fields)) in items.iter().zip(input.entries()?).enumerate() {
+                if let Some(message) = read(item, &fields, Some(index) == newest, toolbox)? {
+                    append(&mut messages, message);
+                }
             }
         }
         _ => return Err(ApiError::invalid("input", "It must be a string, or a list of at least one item.")),
@@ -40,28 +51,61 @@ pub fn messages(instructions: Option<&str>, input: &Value) -> Result<Vec<Message
     Ok(messages)
 }
 
-fn read(field: &str, item: &Value) -> Result<Message, ApiError> {
-    let filled = |empty, key: &str| with_content(empty, &format!("{field}.{key}"), &item[key]);
-    let call_id = || read_at::<OfCall>(field, item).map(|item| item.call_id);
-    let mut turn = Message::new("assistant", "");
-    match read_at::<Item>(field, item)?.r#type.as_deref().unwrap_or("message") {
-        "message" => turn = message(field, read_at::<Spoken>(field, item)?.role, &item["content"])?,
-        "function_call" => turn.tool_calls.push(read_at::<Function>(field, item)?.call(call_id()?)),
-        "function_call_output" => turn = filled(Message::tool_result(call_id()?, ""), "output")?,
-        "reasoning" => {
-            let key = ["content", "summary"].into_iter().find(|&key| !item[key][0].is_null());
-            if let Some(key) = key {
-                turn = filled(turn, key)?;
-                turn.reasoning = Some(std::mem::take(&mut turn.content));
+/// Gives nothing for an item that has nothing for the model to read.
+fn read(item: &Item, fields: &Field, is_newest: bool, toolbox: &mut Toolbox) -> Result<Option<Message>, ApiError> {
+    let value = fields.value;
+    let result = |content: String| Message::tool_result(history::text_of(&value["call_id"]), content);
+    // The calls of hosted tools have no id, as no client answers them.
+    let has_call_id = !value["call_id"].is_null();
+    Ok(match item.kind() {
+        "message" => {
+            let missing = || ApiError::invalid(fields.get("role").path, "This field is required.");
+            Some(message(fields, item.role.ok_or_else(missing)?, is_newest)?)
+        }
+        "reasoning" => Some(thought(fields)?),
+        "additional_tools" | "tool_search_output" => {
+            let mut names = Vec::new();
+            for entry in fields.get("tools").entries()? {
+                names.extend(toolbox.declare(&entry)?);
             }
+            has_call_id.then(|| result(format!("Tools found: {}", Value::from(names))))
         }
-        other => {
-            let problem = format!(
-                "It is \"{other:.64}\", but must be message, function_call, function_call_output or reasoning here."
-            );
-            return Err(ApiError::invalid(format!("{field}.type"), problem));
+        "item_reference" | "compaction_trigger" => {
+            let problem = format!("An item of type {} is not supported. {}", item.kind(), super::STATELESS);
+            return Err(ApiError::invalid(fields.get("type").path, problem));
         }
-    }
+        kind if kind == "function_call" || (kind.ends_with("_call") && has_call_id) => {
+            let mut turn = Message::new("assistant", "");
+            turn.tool_calls.push(call(kind, value, toolbox));
+            Some(turn)
+        }
+        kind if kind.ends_with("_output") => Some(with_content(result(String::new()), &fields.get("output"), false)?),
+        // Such as one agent's message to another.
+        _ if !value["content"].is_null() => Some(message(fields, "user", false)?),
+        _ => None,
+    })
+}
+
+fn call(kind: &str, item: &Value, toolbox: &Toolbox) -> ToolCall {
+    let name = || toolbox.flat_name(item["namespace"].as_str(), &history::text_of(&item["name"]));
+    let (name, arguments) = match kind {
+        "function_call" => (name(), &item["arguments"]),
+        "custom_tool_call" => (name(), &tools::custom_arguments(&item["input"])),
+        "tool_search_call" => (TOOL_SEARCH.into(), &item["arguments"]),
+        // One of OpenAI's own tools, from a conversation that began there.
+        _ => (kind.trim_end_matches("_call").into(), item.get("action").unwrap_or(&item["operation"])),
+    };
+    history::call(&item["call_id"], name, arguments)
+}
+
+fn thought(item: &Field) -> Result<Message, ApiError> {
+    let text = |key: &str| match item.get(key) {
+        parts if parts.value[0].is_null() => Ok(None),
+        parts => with_content(Message::new("assistant", ""), &parts, false).map(|message| Some(message.content)),
+    };
+    let carried = item.value["encrypted_content"].as_str().and_then(reasoning::decode);
+    let mut turn = Message::new("assistant", "");
+    turn.reasoning = text("content")?.or(carried).or(text("summary")?);
     Ok(turn)
 }
 
@@ -103,7 +147,8 @@ fn the_items_of_one_turn_become_one_message() {
     turn.reasoning = Some("Ask.".into());
     turn.tool_calls = vec![ingle::ToolCall::new("a", "hour", "{}"), ingle::ToolCall::new("b", "minute", "{}")];
     let (system, user) = (Message::new("system", "Be brief.\n\nBe kind."), Message::new("user", "Time?"));
-    assert_eq!(messages(Some("Be brief."), &input).unwrap(), [system, user, turn, Message::tool_result("a", "9")]);
+    let read = messages(Some("Be brief."), &Field { path: "input".into(), value: &input }, &mut Toolbox::openai());
+    assert_eq!(read.unwrap(), [system, user, turn, Message::tool_result("a", "9")]);
 }
 
 #[test]

@@ -20,7 +20,7 @@ use super::{
     steering::{self, Layout},
     unix_seconds,
 };
-use crate::{ApiError, AppState, Body, Input, Job, body::read_at, sse};
+use crate::{ApiError, AppState, Body, ChatOptions, Input, Job, body::Field, sse, tools::Toolbox};
 
 const STATELESS: &str = "This server stores nothing. Send the whole conversation as input.";
 const UNSUPPORTED: [(&str, &str); 5] = [
@@ -42,23 +42,35 @@ struct Request {
     reasoning: Option<Map<String, Value>>,
 }
 
-pub fn conversation(body: &Body) -> Result<Conversation, ApiError> {
-    let messages = input::messages(read_at("instructions", &body.0["instructions"])?, &body.0["input"])?;
-    steering::conversation(body, Layout::Responses, messages)
+/// All that a response's body gives to the model's template, and its tools as the client knows them.
+pub fn conversation(body: &Body, options: ChatOptions) -> Result<(Conversation, Toolbox), ApiError> {
+    let mut toolbox = Toolbox::openai();
+    toolbox.declare_all(&Field::of(body, "tools"))?;
+    let messages = input::messages(Field::of(body, "instructions").read()?, &Field::of(body, "input"), &mut toolbox)?;
+    let mut conversation = steering::conversation(body, Layout::Responses, messages, &toolbox)?;
+    conversation.continue_last = options.prefill_assistant;
+    Ok((conversation, toolbox))
 }
 
 pub async fn create(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
     refuse(&body, &UNSUPPORTED)?;
     let request: Request = body.read()?;
     let mut settings = steering::settings(&body, Layout::Responses)?;
-    let is_scored = request.include.iter().flatten().any(|name| name == "message.output_text.logprobs");
+    let includes = |wanted: &str| request.include.iter().flatten().any(|name| name == wanted);
+    let is_scored = includes("message.output_text.logprobs");
     settings.logprobs = request.top_logprobs.filter(|&count| count > 0).or(is_scored.then_some(0));
-    let input = Input::Chat(conversation(&body)?);
-    let job = Job { input_field: "input", ..Job::new(request.model.clone(), input, settings) };
+    let (conversation, toolbox) = conversation(&body, state.models.chat)?;
+    let echoed = steering::echoed(&body, &conversation, state.models.chat);
+    let job = Job { input_field: "input", ..Job::new(request.model.clone(), Input::Chat(conversation), settings) };
     let mut generation = state.start(job).await.map_err(steering::rename)?;
+    if let Some(begun) = &echoed {
+        generation.echo(begun);
+    }
 
     let served = &generation.served;
-    let mut output = Output::new(unanswered(&body, &request, &served.name), Logprobs::new(served.model.tokenizer()));
+    let response = unanswered(&body, &request, &served.name);
+    let mut output = Output::new(response, Logprobs::new(served.model.tokenizer()), toolbox);
+    output.encodes_reasoning = includes("reasoning.encrypted_content");
     if request.stream != Some(true) {
         while let Some((_, event)) = generation.next().await.transpose()? {
             output.hear(event, generation.replies()[0].usage());

@@ -3,11 +3,13 @@
 use std::mem::take;
 
 use ingle::{Ending, Event, Usage};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::{
     ApiError,
     openai::{choices::finish_reason, logprobs::Logprobs, new_id, timings, unix_seconds},
+    reasoning,
+    tools::{self, Declared, InputReader, Toolbox},
 };
 
 pub struct Output {
@@ -15,6 +17,9 @@ pub struct Output {
     pub response: Value,
     /// How many those are.
     done: usize,
+    /// Whether reasoning also comes as `encrypted_content`, which is all that some clients send back.
+    pub encodes_reasoning: bool,
+    toolbox: Toolbox,
     open: Option<Item>,
     logprobs: Logprobs,
     reasoning_tokens: usize,
@@ -26,16 +31,32 @@ pub struct Output {
 enum Kind {
     Reasoning,
     Message,
-    Call { name: String, call_id: String },
+    Call { tool: Declared, call_id: String },
 }
 
 impl Kind {
-    /// How its id and the names of its text's events begin.
-    fn prefixes(&self) -> (&'static str, &'static str) {
+    fn id_prefix(&self) -> &'static str {
         match self {
-            Self::Reasoning => ("rs_", "reasoning_text"),
-            Self::Message => ("msg_", "output_text"),
-            Self::Call { .. } => ("fc_", "function_call_arguments"),
+            Self::Reasoning => "rs_",
+            Self::Message => "msg_",
+            Self::Call { tool, .. } => match tool.kind {
+                tools::Kind::Function => "fc_",
+                tools::Kind::Custom => "ctc_",
+                tools::Kind::Search => "tsc_",
+            },
+        }
+    }
+
+    /// How the names of its text's events begin. A search has none.
+    fn event_prefix(&self) -> Option<&'static str> {
+        match self {
+            Self::Reasoning => Some("reasoning_text"),
+            Self::Message => Some("output_text"),
+            Self::Call { tool, .. } => match tool.kind {
+                tools::Kind::Function => Some("function_call_arguments"),
+                tools::Kind::Custom => Some("custom_tool_call_input"),
+                tools::Kind::Search => None,
+            },
         }
     }
 }
@@ -43,8 +64,10 @@ impl Kind {
 struct Item {
     kind: Kind,
     id: String,
-    /// Of a call, its arguments.
+    /// Of a call, its arguments or its input.
     text: String,
+    /// Reads the arguments of a custom tool's call.
+    input: Option<InputReader>,
     logprobs: Vec<Value>,
 }
 
@@ -66,20 +89,42 @@ impl Item {
         let mut item = match &self.kind {
             Kind::Reasoning => json!({"type": "reasoning", "summary": [], "content": content}),
             Kind::Message => json!({"type": "message", "role": "assistant", "content": content}),
-            Kind::Call { name, call_id } => {
-                json!({"type": "function_call", "name": name, "call_id": call_id, "arguments": self.text})
-            }
+            Kind::Call { tool, call_id } => self.call(tool, call_id),
         };
         (item["id"], item["status"]) = (self.id.as_str().into(), status.into());
         item
     }
+
+    fn call(&self, Declared { kind, namespace, name }: &Declared, call_id: &str) -> Value {
+        let mut call = match kind {
+            tools::Kind::Function => json!({"type": "function_call", "name": name, "arguments": self.text}),
+            tools::Kind::Custom => json!({"type": "custom_tool_call", "name": name, "input": self.text}),
+            tools::Kind::Search => {
+                let arguments: Map<_, _> = serde_json::from_str(&self.text).unwrap_or_default();
+                json!({"type": "tool_search_call", "execution": "client", "arguments": arguments})
+            }
+        };
+        call["call_id"] = call_id.into();
+        if let Some(namespace) = namespace {
+            call["namespace"] = namespace.as_str().into();
+        }
+        call
+    }
 }
 
 impl Output {
-    pub fn new(response: Value, logprobs: Logprobs) -> Self {
-        let events = Vec::new();
-        let mut output =
-            Self { response, done: 0, open: None, logprobs, reasoning_tokens: 0, events, sequence_number: 0 };
+    pub fn new(response: Value, logprobs: Logprobs, toolbox: Toolbox) -> Self {
+        let mut output = Self {
+            response,
+            done: 0,
+            encodes_reasoning: false,
+            toolbox,
+            open: None,
+            logprobs,
+            reasoning_tokens: 0,
+            events: Vec::new(),
+            sequence_number: 0,
+        };
         output.tell_state("created");
         output.tell_state("in_progress");
         output
@@ -100,7 +145,9 @@ impl Output {
                 self.reasoning_tokens = usage.generated_tokens;
                 self.write(Some(Kind::Reasoning), &text);
             }
-            Event::ToolCall { name, .. } => self.begin(Kind::Call { name, call_id: new_id("call_") }),
+            Event::ToolCall { name, .. } => {
+                self.begin(Kind::Call { tool: self.toolbox.called(name), call_id: new_id("call_") })
+            }
             Event::ToolArguments { text, .. } => self.write(None, &text),
             Event::End(ending) => self.end(ending, usage),
             _ => {}
@@ -116,7 +163,9 @@ impl Output {
 
     fn begin(&mut self, kind: Kind) {
         self.close("completed");
-        let item = Item { id: new_id(kind.prefixes().0), kind, text: String::new(), logprobs: Vec::new() };
+        let is_custom = matches!(&kind, Kind::Call { tool, .. } if tool.kind == tools::Kind::Custom);
+        let input = is_custom.then(InputReader::default);
+        let item = Item { id: new_id(kind.id_prefix()), kind, text: String::new(), input, logprobs: Vec::new() };
         self.tell("output_item.added", json!({"output_index": self.done, "item": item.json("in_progress", None)}));
         if let Some(part) = item.part() {
             self.tell_of(&item, "content_part.added", json!({"part": part}));
@@ -130,13 +179,17 @@ impl Output {
             self.begin(kind);
         }
         let Some(mut item) = self.open.take() else { return };
-        let (mut event, logprobs) = (json!({"delta": text}), self.logprobs.take());
-        item.text += text;
+        let text = item.input.as_mut().map_or_else(|| text.into(), |reader| reader.push(text));
+        let mut event = json!({"delta": text});
+        let logprobs = self.logprobs.take();
+        item.text += &text;
         if item.kind == Kind::Message {
             event["logprobs"] = logprobs.clone().into();
             item.logprobs.extend(logprobs);
         }
-        self.tell_of(&item, &format!("{}.delta", item.kind.prefixes().1), event);
+        if let Some(prefix) = item.kind.event_prefix().filter(|_| !text.is_empty()) {
+            self.tell_of(&item, &format!("{prefix}.delta"), event);
+        }
         self.open = Some(item);
     }
 
@@ -145,15 +198,21 @@ impl Output {
         let event = match &item.kind {
             Kind::Reasoning => json!({"text": item.text}),
             Kind::Message => json!({"text": item.text, "logprobs": item.logprobs}),
-            Kind::Call { name, .. } => json!({"name": name, "arguments": item.text}),
+            Kind::Call { .. } if item.input.is_some() => json!({"input": item.text}),
+            Kind::Call { tool, .. } => json!({"name": tool.name, "arguments": item.text}),
         };
-        self.tell_of(&item, &format!("{}.done", item.kind.prefixes().1), event);
+        if let Some(prefix) = item.kind.event_prefix() {
+            self.tell_of(&item, &format!("{prefix}.done"), event);
+        }
         if let Some(part) = item.part() {
             self.tell_of(&item, "content_part.done", json!({"part": part}));
         }
-        let item = item.json(status, item.part());
-        self.tell("output_item.done", json!({"output_index": self.done, "item": item}));
-        self.response["output"].as_array_mut().expect("a response begins with an empty list").push(item);
+        let mut whole = item.json(status, item.part());
+        if item.kind == Kind::Reasoning && self.encodes_reasoning {
+            whole["encrypted_content"] = reasoning::encode(&item.text).into();
+        }
+        self.tell("output_item.done", json!({"output_index": self.done, "item": whole}));
+        self.response["output"].as_array_mut().expect("a response begins with an empty list").push(whole);
         self.done += 1;
     }
 
