@@ -9,6 +9,7 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressStyle};
 use ingle::{Ending, Event, Reply, Scored, Tokenizer, Usage};
+use ingle_server::ReasoningFormat;
 use serde_json::json;
 
 use crate::linked::tool_in_use;
@@ -53,10 +54,21 @@ impl Bars {
     }
 }
 
-/// Prints a reply as it comes, with any reasoning on stderr, then its timings. Unless `exact`, stdout ends in a line break.
+/// How a reply is printed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Layout {
+    /// Exactly as it was generated.
+    Completion,
+    /// With a line break at its end. Reasoning goes to stderr if it is separate, and else to stdout between tags.
+    Answer(ReasoningFormat),
+}
+
+/// Prints a reply as it comes, and then its timings.
 ///
 /// If its tokens have log probabilities, a line of JSON for each takes the place of the text.
-pub fn stream(mut reply: Reply, exact: bool) -> anyhow::Result<()> {
+pub fn stream(mut reply: Reply, layout: Layout) -> anyhow::Result<()> {
+    let exact = layout == Layout::Completion;
+    let shows_reasoning = matches!(layout, Layout::Answer(format) if format != ReasoningFormat::Separate);
     let (mut out, mut mid_line, mut is_scored) = (io::stdout(), false, false);
     let tokenizer = reply.tokenizer().clone();
     let end_line = |mid_line: &mut bool| match std::mem::take(mid_line) {
@@ -67,7 +79,11 @@ pub fn stream(mut reply: Reply, exact: bool) -> anyhow::Result<()> {
     let mut is_thinking = false;
     for event in &mut reply {
         if !matches!(event, Ok(Event::Reasoning(_))) && std::mem::take(&mut is_thinking) {
-            writeln!(io::stderr(), "\n")?;
+            if shows_reasoning {
+                writeln!(out, "\n</think>\n")?;
+            } else {
+                writeln!(io::stderr(), "\n")?;
+            }
         }
         match event {
             Ok(Event::PromptToken(scored)) => writeln!(out, "{}", scored_line(&scored, true, &tokenizer))?,
@@ -77,7 +93,12 @@ pub fn stream(mut reply: Reply, exact: bool) -> anyhow::Result<()> {
             }
             Ok(Event::Text(_) | Event::Reasoning(_)) if is_scored => {}
             Ok(Event::Reasoning(text)) => {
-                write!(io::stderr(), "{text}")?;
+                if shows_reasoning {
+                    write!(out, "{}{text}", if is_thinking { "" } else { "<think>\n" })?;
+                    out.flush()?;
+                } else {
+                    write!(io::stderr(), "{text}")?;
+                }
                 is_thinking = true;
             }
             Ok(Event::Text(text)) => {

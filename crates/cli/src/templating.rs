@@ -1,9 +1,10 @@
-//! The flags that say how messages become a prompt.
+//! The flags that say how messages become a prompt, and what becomes of the model's reasoning.
 
 use std::path::PathBuf;
 
 use clap::Args;
 use ingle::LoadOptions;
+use ingle_server::ReasoningFormat;
 use serde_json::{Map, Value};
 
 use crate::input::{read_file, with_line_feeds};
@@ -23,9 +24,15 @@ pub struct Templating {
     /// Whether the model thinks before it answers, where its template has the choice: on, off or auto (-rea)
     #[arg(long, alias = "rea", value_name = "WHEN", default_value = "auto", value_parser = choice)]
     reasoning: Choice,
-    /// 0 is the same as --reasoning off, and -1 changes nothing
-    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = ["-1", "0"], hide_possible_values = true)]
-    reasoning_budget: Option<String>,
+    /// The most tokens of thinking before the model must answer; 0 is also --reasoning off, and -1 is no limit
+    #[arg(long, value_name = "N", default_value_t = -1, allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..))]
+    reasoning_budget: i64,
+    #[arg(long, hide = true, allow_hyphen_values = true)]
+    reasoning_budget_message: Option<String>,
+    /// Where thinking goes: apart from the answer (auto, deepseek), in its text between think tags (none), or both
+    /// (deepseek-legacy)
+    #[arg(long, value_name = "FORMAT", default_value = "auto")]
+    pub reasoning_format: ReasoningFormat,
 }
 
 type Variables = Map<String, Value>;
@@ -42,14 +49,21 @@ fn choice(text: &str) -> Result<Choice, &'static str> {
 }
 
 impl Templating {
+    pub fn reasoning_budget(&self) -> Option<usize> {
+        self.reasoning_budget.try_into().ok()
+    }
+
     pub fn apply(&self, options: &mut LoadOptions) -> anyhow::Result<()> {
         // Jinja reads any line end as a line feed.
         let file = self.chat_template_file.as_deref().map(read_file).transpose()?;
         options.chat_template = file.map(|text| with_line_feeds(&text)).or(self.chat_template.clone());
         let mut variables = self.chat_template_kwargs.clone().unwrap_or_default();
-        let thinks = if self.reasoning_budget.as_deref() == Some("0") { Some(false) } else { self.reasoning };
+        let thinks = if self.reasoning_budget == 0 { Some(false) } else { self.reasoning };
         variables.extend(thinks.map(|thinks| ("enable_thinking".into(), thinks.into())));
         options.template_arguments = (!variables.is_empty()).then(|| Value::Object(variables).to_string());
+        if self.reasoning_budget > 0 && self.reasoning_budget_message.as_ref().is_some_and(|text| !text.is_empty()) {
+            tracing::warn!("--reasoning-budget-message is ignored: thinking is closed without a message.");
+        }
         Ok(())
     }
 }

@@ -122,7 +122,7 @@ impl Frame {
     }
 }
 
-/// Each marker with its segment, as far as they are whole. A thumbnail's markers lie within a segment, and do not count.
+/// Each marker with its segment, as far as they are whole. A thumbnail's lie within a segment, and do not count.
 fn segments(mut rest: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     std::iter::from_fn(move || {
         // A stuffed zero, a temporary marker, the start of the image and a fill byte are passed over.

@@ -121,7 +121,7 @@ fn check_size([width, height]: [u32; 2]) -> Result<[u32; 2], PictureError> {
     }
 }
 
-/// Whether a TIFF's first image is marked as a smaller copy of another, as in DNG and NEF. It is the one that is decoded.
+/// Whether a TIFF's first image is marked as a smaller copy of another, as in DNG and NEF. Only the first is read.
 fn starts_with_thumbnail(file: &[u8]) -> bool {
     const REDUCED_RESOLUTION: u32 = 1;
     let kind =

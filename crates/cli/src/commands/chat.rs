@@ -11,7 +11,7 @@ use self::conversation::Manner;
 use crate::{
     flags::{Generation, Loading, listed},
     input::{Prompt, read_file, with_line_feeds},
-    output::stream,
+    output::{Layout, stream},
     seeing::{BLIND, Seeing, read_image},
     templating::Templating,
 };
@@ -69,14 +69,17 @@ impl Chat {
             self.templating.apply(options)
         })?;
         ensure!(images.is_empty() || model.sees(), BLIND);
-        let (mut chat, options) = (model.chat(), self.generation.options(&model, &self.prompt)?);
+        let mut options = self.generation.options(&model, &self.prompt)?;
+        options.reasoning_budget = self.templating.reasoning_budget();
+        let layout = Layout::Answer(self.templating.reasoning_format);
+        let mut chat = model.chat();
         if let Some(system) = system.or(self.system_prompt.map(|text| self.prompt.unescaped(&text))) {
             chat.set_system(system);
         }
         match message.map(|text| as_message(&text)) {
-            Some(text) if !goes_on => stream(chat.send_with(&text, &images, &options)?, false),
+            Some(text) if !goes_on => stream(chat.send_with(&text, &images, &options)?, layout),
             opening => {
-                let manner = Manner { opening, multiline: self.multiline_input, single_turn: self.single_turn };
+                let manner = Manner { opening, multiline: self.multiline_input, single_turn: self.single_turn, layout };
                 conversation::converse(chat, options, model.sees().then_some(images), manner)
             }
         }

@@ -7,7 +7,7 @@ use std::io::{self, IsTerminal, Write};
 use crate::{
     flags::{Generation, Loading, misuse},
     input::Prompt,
-    output::stream,
+    output::{Layout, stream},
 };
 
 #[derive(clap::Args)]
@@ -43,7 +43,7 @@ impl Complete {
         if !self.turns.are_needed() {
             let reply = model.complete(&text, &options)?;
             display()?;
-            return stream(reply, true);
+            return stream(reply, Layout::Completion);
         } else if options.logprobs.is_some() {
             return Err(misuse("Log probabilities do not go with -i or -r. To end at a text, use --stop."));
         }

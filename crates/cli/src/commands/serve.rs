@@ -9,7 +9,7 @@ use anyhow::{anyhow, bail};
 use clap::{ArgAction, builder::RangedU64ValueParser};
 use ingle::{LoadOptions, Model, ReplyOptions, Transcriber};
 use ingle_hub::Hub;
-use ingle_server::{Access, Closed, Models, Served, Server, Shelf, Speech};
+use ingle_server::{Access, ChatOptions, Closed, Models, Served, Server, Shelf, Speech};
 
 use super::embed::PoolingFlag;
 use crate::{
@@ -57,6 +57,12 @@ pub struct Serve {
     /// With no MODEL: room for their weights [default: three quarters of the free memory]
     #[arg(long, value_name = "MB", conflicts_with = "ModelName", value_parser = RangedU64ValueParser::<u64>::new().range(1..1 << 40))]
     models_memory: Option<u64>,
+    /// On OpenAI's routes, continue a last message from the assistant [default: only under the name llama-server]
+    #[arg(long, overrides_with = "no_prefill_assistant")]
+    prefill_assistant: bool,
+    /// Take such a message as finished, and write another
+    #[arg(long)]
+    no_prefill_assistant: bool,
     #[command(flatten)]
     pooling: PoolingFlag,
     #[command(flatten)]
@@ -166,12 +172,13 @@ struct Replying {
 }
 
 impl Replying {
-    fn defaults(&self, model: &Model) -> anyhow::Result<ReplyOptions> {
+    fn defaults(&self, model: &Model, reasoning_budget: Option<usize>) -> anyhow::Result<ReplyOptions> {
         let mut options = model.reply_options();
         self.sampling.apply(&mut options.sampling, model.tokenizer())?;
         (options.max_tokens, options.speculation) = (self.n_predict.try_into().ok(), self.guessing.settings());
         (options.stop, options.ignore_eos) = (self.stop.iter().map(|stop| unescape(stop)).collect(), self.ignore_eos);
         options.constraint = self.constraint.read(unescape)?;
+        options.reasoning_budget = reasoning_budget;
         Ok(options)
     }
 }
@@ -199,6 +206,7 @@ impl Serve {
         let mut options = self.running.options()?;
         self.seeing.apply(&mut options);
         self.templating.apply(&mut options)?;
+        let reasoning_budget = self.templating.reasoning_budget();
         let path = self.name.as_ref().map(|name| name.locate_with(&options)).transpose()?;
         (options.parallel, options.pooling) = (given, self.pooling.pooling);
         let (mut title, mut models) = match self.name.zip(path) {
@@ -213,7 +221,10 @@ impl Serve {
             }
             Some((name, path)) => {
                 let (name, model) = (self.alias.unwrap_or(short_name(name.given())), Model::load_with(path, &options)?);
-                (name.clone(), Models::one(Served { name, defaults: self.replying.defaults(&model)?, model }))
+                (
+                    name.clone(),
+                    Models::one(Served { name, defaults: self.replying.defaults(&model, reasoning_budget)?, model }),
+                )
             }
             None if options.draft.is_some() || options.projector.is_some() || !options.adapters.is_empty() => {
                 return Err(misuse(
@@ -226,8 +237,9 @@ impl Serve {
                     0 => "the cache's models (none yet: fetch one with `ingle pull`)".into(),
                     count => format!("the cache's models ({count})"),
                 };
-                let defaults =
-                    Box::new(move |model: &Model| self.replying.defaults(model).map_err(|error| error.to_string()));
+                let defaults = Box::new(move |model: &Model| {
+                    self.replying.defaults(model, reasoning_budget).map_err(|error| error.to_string())
+                });
                 let bytes = self.models_memory.map(|megabytes| megabytes * 1_000_000);
                 let count = if self.models_max == 0 { usize::MAX } else { self.models_max };
                 (title, Models::cached(Shelf { hub, options: options.clone(), defaults, bytes, count }))
@@ -245,6 +257,11 @@ impl Serve {
             models = models.with_speech(load_speech(short_name(given), &path, &options)?);
             title = format!("{title} and {}", short_name(given));
         }
+        let chat = ChatOptions {
+            reasoning_format: self.templating.reasoning_format,
+            prefill_assistant: self.prefill_assistant,
+        };
+        let models = models.with_chat_options(chat);
         let address = listener.local_addr()?;
         let admission = if !access.keys.is_empty() {
             "An API key is needed."

@@ -52,7 +52,7 @@ pub fn refuse_empty(flag: &Flag) -> Option<String> {
 
 /// The refusal of `variable`, which stands for no flag, if it seems meant to give this server a key.
 ///
-/// Outside `LLAMA_ARG_`, a script may have a variable of its own, and pass it on. So those pass if the server `has_key`.
+/// Outside `LLAMA_ARG_`, a script may have a variable of its own, and pass it on. Those pass if the server `has_key`.
 /// Other products' keys, such as `LLAMA_CLOUD_API_KEY`, always pass.
 pub fn refuse_variable(variable: &str, has_key: bool) -> Option<String> {
     let name = bare(variable);

@@ -106,7 +106,7 @@ pub const RULES: &[Rule] = &[
         -sps,--slot-prompt-similarity= -to,--timeout= --sleep-idle-seconds= --reuse-port -lcs,--lookup-cache-static=
         -lcd,--lookup-cache-dynamic="),
     ("serve", Ignored("that route is always served"), "--embedding,--embeddings --rerank,--reranking --props"),
-    ("serve", NEEDLESS, "--tags= --models-autoload --no-webui-mcp-proxy,--no-ui-mcp-proxy --no-prefill-assistant
+    ("serve", NEEDLESS, "--tags= --models-autoload --no-webui-mcp-proxy,--no-ui-mcp-proxy
         --tts-use-guide-tokens --webui-config,--ui-config= --webui-config-file,--ui-config-file="),
     ("serve", Refused("Put a proxy with TLS before the server"), "--ssl-key-file= --ssl-cert-file="),
     ("serve", Refused("The routes and the page are fixed; a proxy can change them"), "--path=| --api-prefix=|"),
@@ -114,7 +114,7 @@ pub const RULES: &[Rule] = &[
         "--slot-save-path= --media-path= --tools= --webui-mcp-proxy,--ui-mcp-proxy"),
     ("serve", Refused("With no model named, those of `ingle list` are served, each when it is asked for"),
         "--models-dir= --models-preset= --no-models-autoload"),
-    ("serve", Refused("A request can ask for this itself"), "--prefill-assistant --embd-normalize=2"),
+    ("serve", Refused("A request can ask for this itself"), "--embd-normalize=2"),
     ("serve", Refused("A reply ends when the context is full"), "--context-shift"),
     ("serve", Refused("Adapters are applied from the start"), "--lora-init-without-apply"),
     ("serve", Refused("The prefix always comes before the suffix"), "--spm-infill"),
@@ -129,13 +129,13 @@ pub const RULES: &[Rule] = &[
     ("complete", Refused("Images need a chat"), "--image="),
     ("complete", NEEDLESS, "-st,--single-turn -sys,--system-prompt= -sysf,--system-prompt-file= --chat-template=
         --chat-template-file= --chat-template-kwargs= -rea,--reasoning= --reasoning-budget= -mm,--mmproj=
-        --no-mmproj,--no-mmproj-auto --image-max-tokens="),
+        --no-mmproj,--no-mmproj-auto --image-max-tokens= --reasoning-format="),
     ("chat serve", Means("--no-mmproj"), "--no-mmproj-auto"),
     ("chat complete serve", Means("--model-draft"), "-hfrd,--spec-draft-hf="),
     ("chat complete serve", Refused("That sampler is not implemented"), "--adaptive-target=-1 --tfs=1"),
     ("chat complete serve", Refused("A control token has no text, but --logprobs lists it"), "-sp,--special"),
-    ("chat complete serve", Refused("Thinking and calls of tools are always told from the answer"),
-        "--reasoning-format=auto|deepseek --skip-chat-parsing"),
+    ("chat complete serve", Refused("Calls of tools are always parsed; for thinking, see --reasoning-format"),
+        "--skip-chat-parsing"),
     ("chat complete serve", Refused("Only the most tokens for an image can be set"), "--image-min-tokens=-1|0"),
     ("embed perplexity imatrix trace", Ignored("nothing is generated"), "-n,--predict,--n-predict= -s,--seed=
         --samplers= --sampler-seq,--sampling-seq= --ignore-eos --temp,--temperature= --top-k= --top-p= --min-p=

@@ -25,7 +25,7 @@ pub static TOOLS: [Tool; 14] = [
     tool("llama-cli", TEXT, true),
     tool("llama-completion", TEXT, true),
     tool("llama-mtmd-cli", &["chat --temp=0.2 --conversation", "chat --temp=0.2 --single-turn"], true),
-    tool("llama-server", &["serve"], true),
+    tool("llama-server", &["serve --prefill-assistant"], true),
     tool("llama-embedding", &["embed --embd-output-format=text"], true),
     tool("llama-tokenize", &["tokenize"], false),
     tool("llama-bench", &["bench --no-ceilings"], false),

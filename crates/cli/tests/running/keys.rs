@@ -1,14 +1,8 @@
 //! A server that is meant to have an API key has it or does not start, and says which.
 
-use std::{
-    io::{BufRead, BufReader, Read, Write},
-    net::TcpStream,
-    process::{Child, Stdio},
-};
-
 use ingle_testkit::Tiny;
 
-use crate::sandbox::Sandbox;
+use crate::{sandbox::Sandbox, server::Server};
 
 /// The model is absent, so that a line which is wrongly accepted fails and does not serve.
 const SERVERS: [&str; 3] = ["serve -m absent.gguf", "bin/llama-server -m absent.gguf", "bin/whisper-server"];
@@ -66,44 +60,6 @@ fn an_unknown_variable_that_names_a_key_is_refused_and_never_shown() {
         }
     }
     sandbox.output("LLAMA_ARG_APIKEY=hunter2 bin/llama-cli -m tiny -p --api-key=a -n 1");
-}
-
-struct Server {
-    process: Child,
-    address: String,
-    /// The line that follows its address.
-    access: String,
-}
-
-impl Server {
-    fn start(sandbox: &Sandbox, line: &str) -> Self {
-        let process = sandbox.command(&format!("{line} -m tiny --port 0 -t 1")).stderr(Stdio::piped()).spawn().unwrap();
-        let mut server = Self { process, address: String::new(), access: String::new() };
-        let mut said = BufReader::new(server.process.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
-        let first = said.next().unwrap();
-        server.address = first.split_once("http://").unwrap_or_else(|| panic!("{line}: {first}")).1.into();
-        server.access = said.next().unwrap();
-        server
-    }
-
-    fn admits(&self, key: &str) -> bool {
-        let mut stream = TcpStream::connect(&self.address).unwrap();
-        write!(stream, "GET /slots HTTP/1.0\r\nHost: localhost\r\nAuthorization: Bearer {key}\r\n\r\n").unwrap();
-        let mut reply = String::new();
-        stream.read_to_string(&mut reply).unwrap();
-        match reply.split(' ').nth(1) {
-            Some("200") => true,
-            Some("401") => false,
-            _ => panic!("{reply}"),
-        }
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.process.kill().unwrap();
-        self.process.wait().unwrap();
-    }
 }
 
 #[test]

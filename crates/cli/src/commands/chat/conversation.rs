@@ -12,7 +12,7 @@ use super::{as_message, saved};
 use crate::{
     commands::console::{Console, Typed, take_line},
     input::read_file,
-    output::{note, stream},
+    output::{Layout, note, stream},
     seeing::{BLIND, read_image},
 };
 
@@ -32,6 +32,7 @@ struct Conversation {
     chat: Chat,
     options: ReplyOptions,
     console: Console,
+    layout: Layout,
     /// The texts that `/read` has put before the next message.
     files: Vec<String>,
     /// The same of `/image`, if the model sees.
@@ -43,11 +44,12 @@ pub struct Manner {
     pub opening: Option<String>,
     pub multiline: bool,
     pub single_turn: bool,
+    pub layout: Layout,
 }
 
 pub fn converse(chat: Chat, options: ReplyOptions, images: Option<Vec<Image>>, manner: Manner) -> anyhow::Result<()> {
-    let Manner { opening, multiline, single_turn } = manner;
-    let mut conversation = Conversation { chat, options, console: Console::open()?, files: Vec::new(), images };
+    let Manner { opening, multiline, single_turn, layout } = manner;
+    let mut conversation = Conversation { chat, options, console: Console::open()?, layout, files: Vec::new(), images };
     if io::stdin().is_terminal() {
         note("Ctrl-C stops a reply, Ctrl-D leaves, and /help lists the commands.");
         if multiline {
@@ -167,7 +169,7 @@ impl Conversation {
         let reply = self.chat.send_with(&parts.join("\n\n"), &images, &self.options);
         let reply = reply.map_err(|error| anyhow!("{error}{advice}"))?;
         self.console.watch(&reply);
-        stream(reply, false)
+        stream(reply, self.layout)
     }
 
     fn regenerate(&mut self) -> anyhow::Result<()> {
@@ -182,7 +184,7 @@ impl Conversation {
         }
         let reply = chat.send_with(message, &self.chat.images()[earlier.len()], &self.options)?;
         self.console.watch(&reply);
-        stream(reply, false)?;
+        stream(reply, self.layout)?;
         self.chat = chat;
         Ok(())
     }
