@@ -9,6 +9,7 @@
 //!     trees/COMMIT.json            huggingface_hub's listing, only read here
 //!     ingle/COMMIT/files.json      ingle's listing
 //!     ingle/COMMIT/TYPE.gguf       a converted model
+//!     ingle/COMMIT/HASH.header     the start of a projector
 //! ```
 //!
 //! `hf cache` ignores the `ingle` folder, and deletes it with the repo.
@@ -23,6 +24,7 @@ use std::time::Duration;
 use ingle_gguf::OutputFile;
 
 use crate::error::At;
+use crate::folder::CONFIG;
 use crate::listing::{self, Listing};
 use crate::projector::is_projector;
 use crate::variant::{self, Variant};
@@ -99,7 +101,7 @@ impl Repo {
     }
 
     pub fn set_head(&self, snapshot: &Snapshot) -> Result<(), Error> {
-        replace(&self.head(), &snapshot.commit)
+        replace(&self.head(), snapshot.commit.as_bytes())
     }
 
     /// Takes the lock called `key` until the result is dropped, calling `waiting` now and then while another has it.
@@ -145,11 +147,17 @@ impl Snapshot {
         self.absent_marks.join(file).exists()
     }
 
-    /// The repo's GGUF models, as far as they are known.
+    /// The repo's GGUF models and drafts, as far as they are known.
     pub fn variants(&self) -> Vec<Variant> {
         let paths =
             self.listing.as_ref().map_or_else(|| files_below(&self.folder), |all| all.keys().cloned().collect());
         variant::find_all(&paths, |variant| self.holds_all(&variant.files))
+    }
+
+    /// Whether `name` asks for one of the repo's GGUF files. Drafts do not hide the safetensors of their model.
+    pub fn is_gguf_repo(&self, name: &Name) -> bool {
+        let is_named = |variant: &Variant| name.quant().is_some_and(|quant| variant.is_called(quant));
+        self.variants().iter().any(|variant| !variant.is_draft || is_named(variant) || !self.offers(CONFIG))
     }
 
     pub fn conversion(&self, quant: &str) -> PathBuf {
@@ -174,7 +182,8 @@ impl Snapshot {
     /// Creates the snapshot's folder and saves its listing.
     pub fn record(&self) -> Result<(), Error> {
         fs::create_dir_all(&self.folder).at(&self.folder)?;
-        self.listing.iter().try_for_each(|listing| replace(&self.own_folder.join(RECORD), &listing::to_record(listing)))
+        let Some(listing) = &self.listing else { return Ok(()) };
+        replace(&self.own_folder.join(RECORD), listing::to_record(listing).as_bytes())
     }
 }
 
@@ -193,13 +202,13 @@ pub(crate) fn remove_if_present(path: &Path) -> Result<(), Error> {
     }
 }
 
-fn replace(path: &Path, text: &str) -> Result<(), Error> {
-    if fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
+pub(crate) fn replace(path: &Path, contents: &[u8]) -> Result<(), Error> {
+    if fs::read(path).is_ok_and(|old| old == contents) {
         return Ok(());
     }
     create_parent(path)?;
     let mut file = OutputFile::create(path)?;
-    file.write_all(text.as_bytes()).at(path)?;
+    file.write_all(contents).at(path)?;
     Ok(file.commit()?)
 }
 

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{env, fs};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
@@ -14,7 +14,7 @@ use ureq::{Agent, Body, Proxy};
 
 use crate::error::At;
 use crate::listing::{self, Blob, Listing};
-use crate::{Error, Settings};
+use crate::{Error, Settings, retry};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_JSON_BYTES: u64 = 64 << 20;
@@ -22,6 +22,9 @@ const MAX_JSON_BYTES: u64 = 64 << 20;
 const MAX_PAGES: usize = 200;
 const API_RETRIES: u32 = 2;
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
+
+/// Called now and then during a wait, which it may end with an error.
+type Waiting<'a> = &'a dyn Fn() -> Result<(), Error>;
 
 pub(crate) struct Client {
     agent: Agent,
@@ -51,9 +54,9 @@ impl Client {
         Ok(Self { agent: config.build().new_agent(), endpoint, token: settings.token.clone() })
     }
 
-    /// The newest commit of the main branch, and its files.
-    pub fn latest(&self, repo: &str) -> Result<(String, Listing), Error> {
-        let (revision, _) = self.json(repo, &format!("{}/api/models/{repo}/revision/main", self.endpoint))?;
+    /// The newest commit of the main branch, and its files. `waiting` is called while the hub asks for a pause.
+    pub fn latest(&self, repo: &str, waiting: Waiting) -> Result<(String, Listing), Error> {
+        let (revision, _) = self.json(repo, &format!("{}/api/models/{repo}/revision/main", self.endpoint), waiting)?;
         let commit = revision["sha"].as_str().filter(|commit| listing::is_commit(commit));
         let commit = commit.ok_or_else(|| Error::BadReply(format!("no commit for {repo}")))?;
 
@@ -61,7 +64,7 @@ impl Client {
         let mut query = "recursive=true".to_owned();
         for _ in 0..MAX_PAGES {
             let (page, next) =
-                self.json(repo, &format!("{}/api/models/{repo}/tree/{commit}?{query}", self.endpoint))?;
+                self.json(repo, &format!("{}/api/models/{repo}/tree/{commit}?{query}", self.endpoint), waiting)?;
             self.add_page(repo, &page, &mut listing)?;
             match next {
                 Some(next) => query = next,
@@ -101,7 +104,7 @@ impl Client {
     }
 
     /// An API reply, and the query that asks for its next page.
-    fn json(&self, repo: &str, url: &str) -> Result<(Value, Option<String>), Error> {
+    fn json(&self, repo: &str, url: &str, waiting: Waiting) -> Result<(Value, Option<String>), Error> {
         let attempt = || {
             let mut response = self.get(repo, url, 0)?;
             let body = response.body_mut().with_config().limit(MAX_JSON_BYTES).read_to_vec();
@@ -120,7 +123,7 @@ impl Client {
                 Err(error)
                     if error.is_transient() && failures < API_RETRIES && started.elapsed() < CONNECT_TIMEOUT / 2 =>
                 {
-                    back_off(&mut failures, &error);
+                    retry::back_off(&mut failures, &error, waiting)?;
                 }
                 result => return result,
             }
@@ -136,10 +139,12 @@ impl Client {
             request = request.header("range", format!("bytes={offset}-"));
         }
         let response = request.call().map_err(|cause| self.unreachable(cause))?;
-        match response.status().as_u16() {
-            200 | 206 => Ok(response),
+        let status = response.status().as_u16();
+        match (status, retry::requested_wait(status, response.headers())) {
+            (200 | 206, _) => Ok(response),
             _ if header(&response, "x-error-code") == Some("GatedRepo") => Err(self.gated(repo)),
-            status => Err(Error::Status { url: url.to_owned(), status }),
+            (429 | 500.., Some(wait)) => Err(Error::Busy { status, seconds: wait.as_secs_f64().ceil() as u64 }),
+            _ => Err(Error::Status { url: url.to_owned(), status }),
         }
     }
 
@@ -150,13 +155,6 @@ impl Client {
     fn unreachable(&self, cause: ureq::Error) -> Error {
         Error::Unreachable { endpoint: self.endpoint.clone(), cause: cause.into_io().to_string() }
     }
-}
-
-/// Waits before another attempt, twice as long after each failure.
-pub(crate) fn back_off(failures: &mut u32, error: &Error) {
-    tracing::debug!("retrying after: {error}");
-    thread::sleep(Duration::from_millis(200 << *failures));
-    *failures += 1;
 }
 
 fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {

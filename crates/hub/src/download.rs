@@ -8,17 +8,22 @@ use std::os::unix::fs::symlink;
 use std::os::windows::fs::symlink_file as symlink;
 use std::path::{Path, PathBuf};
 
+use ingle_gguf::Gguf;
 use ring::digest::{self, Context};
 
 use crate::cache::{self, Repo, Snapshot};
-use crate::client::{self, Client};
+use crate::client::Client;
 use crate::error::At;
 use crate::listing::Blob;
-use crate::{Error, Name, Progress, Watch};
+use crate::{Error, Name, Progress, Watch, retry};
 
 /// How often to try again without having gained a byte.
 const RETRIES: u32 = 4;
 const BUFFER_BYTES: usize = 1 << 18;
+/// A projector's header takes less than a hundredth of this.
+const MAX_HEADER_BYTES: u64 = 16 << 20;
+/// More than the padding after a GGUF file's last tensor.
+const MAX_PADDING: u64 = 4096;
 
 pub(crate) struct Download<'a> {
     pub client: &'a Client,
@@ -61,6 +66,44 @@ impl Download<'_> {
         self.report(self.blob.size)
     }
 
+    /// The start of a GGUF file, to the end of its header or a little further.
+    pub fn header(&self) -> Result<Vec<u8>, Error> {
+        let mut failures = 0;
+        loop {
+            match self.receive_header() {
+                Err(error) if error.is_transient() && failures < RETRIES => {
+                    retry::back_off(&mut failures, &error, || self.report(0))?;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn receive_header(&self) -> Result<Vec<u8>, Error> {
+        let (mut body, _) = self.client.file(self.name.repo(), &self.snapshot.commit, self.file, 0)?;
+        let limit = self.blob.size.min(MAX_HEADER_BYTES) as usize;
+        let mut header = Vec::new();
+        loop {
+            let held = header.len();
+            header.resize((2 * held).max(BUFFER_BYTES).min(limit), 0);
+            body.read_exact(&mut header[held..]).map_err(|cause| self.interrupted(cause))?;
+            // Once it has the whole header, the parser asks for all the tensors.
+            let is_partial = match Gguf::parse(header.clone().into()) {
+                Err(ingle_gguf::Error::Truncated { needed, .. }) => {
+                    (needed as u64) < self.blob.size.saturating_sub(MAX_PADDING)
+                }
+                _ => false,
+            };
+            if !is_partial || header.len() == limit {
+                return Ok(header);
+            }
+        }
+    }
+
+    fn interrupted(&self, cause: io::Error) -> Error {
+        Error::Interrupted { file: self.file.to_owned(), cause: cause.to_string() }
+    }
+
     fn report(&self, done: u64) -> Result<(), Error> {
         let progress = Progress { file: self.file, done: done.min(self.blob.size), total: self.blob.size };
         (self.progress)(progress).continue_value().ok_or_else(|| Error::Cancelled(self.file.to_owned()))
@@ -77,7 +120,9 @@ impl Download<'_> {
                 // The server has no more to give, so the hash will tell.
                 Ok(()) | Err(Error::Status { status: 416, .. }) => break,
                 Err(error) if error.is_transient() && partial.len > before => failures = 0,
-                Err(error) if error.is_transient() && failures < RETRIES => client::back_off(&mut failures, &error),
+                Err(error) if error.is_transient() && failures < RETRIES => {
+                    retry::back_off(&mut failures, &error, || self.report(before))?;
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -90,8 +135,7 @@ impl Download<'_> {
 
     /// Appends what one request brings.
     fn receive(&self, partial: &mut Partial) -> Result<(), Error> {
-        let interrupted =
-            |cause: io::Error| Error::Interrupted { file: self.file.to_owned(), cause: cause.to_string() };
+        let interrupted = |cause| self.interrupted(cause);
         self.report(partial.len)?;
         let (mut body, start) = self.client.file(self.name.repo(), &self.snapshot.commit, self.file, partial.len)?;
         io::copy(&mut body.by_ref().take(partial.len - start), &mut io::sink()).map_err(interrupted)?;

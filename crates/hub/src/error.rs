@@ -3,6 +3,8 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use crate::retry::LONGEST_WAIT;
+
 /// A failure to find, download or remove a model. Each message includes its cause.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -24,6 +26,8 @@ pub enum Error {
     Interrupted { file: String, cause: String },
     #[error("the hub answered HTTP {status} for {url}. Try again later.")]
     Status { url: String, status: u16 },
+    #[error("the hub answered HTTP {status}, and asks for a pause of {seconds} s. Try again after that.")]
+    Busy { status: u16, seconds: u64 },
     #[error("the hub sent {0}. Check HF_ENDPOINT and the proxy settings.")]
     BadReply(String),
     #[error("{0} does not match the size and hash that the hub gives for it, and was discarded. Try again.")]
@@ -36,6 +40,10 @@ pub enum Error {
     NotCached(String),
     #[error("{repo} has no single GGUF of type {wanted}. Add one of these after a colon: {}.", types.join(", "))]
     NoSuchType { repo: String, wanted: String, types: Vec<String> },
+    #[error("{repo} has only drafts for speculative decoding, and no model: {}. Choose another repo.", drafts.join(", "))]
+    OnlyDrafts { repo: String, drafts: Vec<String> },
+    #[error("{0} It was not downloaded.")]
+    UnusableProjector(String),
     #[error("{0} has neither GGUF files nor a config.json with safetensors. Choose a repo that has one of them.")]
     NoModel(String),
     #[error("{repo} lacks {file}, which is part of its model. Choose another type or repo.")]
@@ -55,10 +63,13 @@ pub enum Error {
 impl Error {
     /// Whether the same request might well succeed a moment later.
     pub(crate) fn is_transient(&self) -> bool {
-        matches!(
-            self,
-            Self::Unreachable { .. } | Self::Interrupted { .. } | Self::Status { status: 408 | 429 | 500.., .. }
-        )
+        match self {
+            Self::Unreachable { .. } | Self::Interrupted { .. } | Self::Status { status: 408 | 429 | 500.., .. } => {
+                true
+            }
+            Self::Busy { seconds, .. } => *seconds <= LONGEST_WAIT.as_secs(),
+            _ => false,
+        }
     }
 }
 

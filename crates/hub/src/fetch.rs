@@ -1,5 +1,6 @@
 //! From a name to files on disk: the cache first, then the hub.
 
+use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
@@ -41,14 +42,16 @@ impl Hub {
         if let Some(model) = cached(false) {
             return Ok(model);
         }
-        let snapshot = match self.latest(name, &repo) {
-            Err(error @ (Error::Offline(_) | Error::Unreachable { .. })) => return cached(true).ok_or(error),
+        let snapshot = match self.latest(name, &repo, progress) {
+            Err(error @ (Error::Offline(_) | Error::Unreachable { .. } | Error::Busy { .. })) => {
+                return cached(true).ok_or(error);
+            }
             result => result?,
         };
 
         let download = |files: &[String]| self.download(name, &repo, &snapshot, files, progress);
         let variants = snapshot.variants();
-        let model = if variants.is_empty() {
+        let model = if !snapshot.is_gguf_repo(name) {
             let entry = folder::weights_entry(&snapshot).ok_or_else(|| Error::NoModel(name.repo().to_owned()))?;
             download(&[folder::small_files(&snapshot), vec![entry.to_owned()]].concat())?;
             if entry == folder::INDEX {
@@ -72,7 +75,7 @@ impl Hub {
         let repo = Repo::new(&self.cache, name);
         if !refresh || self.offline {
             for snapshot in repo.main_snapshots() {
-                if !snapshot.variants().is_empty() {
+                if snapshot.is_gguf_repo(name) {
                     return Ok(None);
                 }
                 if folder::cached_small_files(&snapshot).is_some() {
@@ -80,8 +83,8 @@ impl Hub {
                 }
             }
         }
-        let snapshot = self.latest(name, &repo)?;
-        if !snapshot.variants().is_empty() {
+        let snapshot = self.latest(name, &repo, progress)?;
+        if snapshot.is_gguf_repo(name) {
             return Ok(None);
         }
         if !snapshot.offers(folder::CONFIG) {
@@ -95,11 +98,21 @@ impl Hub {
         Ok(Some(snapshot.folder))
     }
 
-    fn latest(&self, name: &Name, repo: &Repo) -> Result<Snapshot, Error> {
+    fn latest(&self, name: &Name, repo: &Repo, progress: Watch) -> Result<Snapshot, Error> {
         if self.offline {
             return Err(Error::Offline(name.to_string()));
         }
-        let (commit, listing) = self.client.latest(name.repo())?;
+        // A pause is reported as a download of the listing, so that it can be cancelled.
+        let has_waited = Cell::new(false);
+        let report = |done| {
+            has_waited.set(true);
+            let flow = progress(Progress { file: "the list of files", done, total: 1 });
+            flow.continue_value().ok_or_else(|| Error::Cancelled(name.to_string()))
+        };
+        let (commit, listing) = self.client.latest(name.repo(), &|| report(0))?;
+        if has_waited.get() {
+            report(1)?;
+        }
         let mut snapshot = repo.snapshot(&commit);
         snapshot.listing = Some(listing);
         Ok(snapshot)
@@ -126,14 +139,14 @@ impl Hub {
 
 /// The model that `name` means, if the snapshot holds all of it.
 ///
-/// Without a listing, the only cached GGUF need not be the repo's only one, so it answers to a bare name only if
-/// `guess` allows.
+/// Without a listing, the repo may have a better match than what is cached, so any but the first choice answers only
+/// if `guess` allows.
 fn cached_model(snapshot: &Snapshot, name: &Name, guess: bool) -> Option<Fetched> {
-    let variants = snapshot.variants();
-    if variants.is_empty() {
+    if !snapshot.is_gguf_repo(name) {
         return folder::cached_files(snapshot).map(|_| Fetched::Folder(snapshot.folder.clone()));
     }
+    let variants = snapshot.variants();
     let variant = variant::choose(&variants, name).ok()?;
-    let certain = snapshot.listing.is_some() || variant.is_called(name.quant().unwrap_or(variant::DEFAULT_TYPE));
+    let certain = snapshot.listing.is_some() || variant.is_called(name.quant().unwrap_or(variant::DEFAULT_TYPES[0]));
     ((certain || guess) && snapshot.holds_all(&variant.files)).then(|| Fetched::Gguf(snapshot.path(&variant.files[0])))
 }

@@ -10,6 +10,7 @@ mod listing;
 mod manage;
 mod name;
 mod projector;
+mod retry;
 mod settings;
 mod variant;
 
@@ -19,6 +20,7 @@ pub use error::Error;
 pub use fetch::{Fetched, Progress, Watch};
 pub use manage::Cached;
 pub use name::Name;
+pub use projector::ProjectorCheck;
 pub use settings::Settings;
 
 /// A model hub and the local cache of its files.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::cache::{self, Repo, Snapshot};
 use crate::error::At;
-use crate::{Error, Hub, Name, folder, listing, name};
+use crate::{Error, Hub, Name, folder, listing, name, variant};
 
 /// A model that is wholly in the cache.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -97,7 +97,7 @@ fn models_in(snapshot: &Snapshot, repo: &str) -> Vec<Cached> {
         let name = format!("{repo}:{}", variant.label(&variants));
         models.push(Cached { name, bytes: total(&variant.files), path: snapshot.path(&variant.files[0]) });
     }
-    if let Some(files) = folder::cached_files(snapshot).filter(|_| variants.is_empty()) {
+    if let Some(files) = folder::cached_files(snapshot).filter(|_| variants.iter().all(|variant| variant.is_draft)) {
         models.push(Cached { name: repo.to_owned(), bytes: total(&files), path: snapshot.folder.clone() });
     }
     for quant in snapshot.converted_types() {
@@ -113,8 +113,7 @@ fn remove_type(repo: &Repo, quant: &str) -> Result<bool, Error> {
     let mut doomed = Vec::new();
     for snapshot in &snapshots {
         doomed.push(snapshot.conversion(quant));
-        for file in snapshot.variants().iter().filter(|variant| variant.is_called(quant)).flat_map(|found| &found.files)
-        {
+        for file in variant::matching(&snapshot.variants(), quant).iter().flat_map(|found| &found.files) {
             doomed.push(snapshot.path(file));
             let blob = snapshot.listing.as_ref().and_then(|listing| listing.get(file));
             doomed.extend(blob.map(|blob| repo.partial_blob(&blob.hash)));

@@ -3,15 +3,20 @@
 use crate::name::is_word_character;
 use crate::{Error, Name};
 
-pub(crate) const DEFAULT_TYPE: &str = "Q4_K_M";
+/// What a name without a type asks for, best first.
+pub(crate) const DEFAULT_TYPES: [&str; 2] = ["Q4_K_M", "Q8_0"];
+
+/// The kinds of draft for speculative decoding. A draft's name starts with one, or it lies in a folder of that name.
+const DRAFTS: [&str; 4] = ["MTP", "EAGLE3", "DFLASH", "DSPARK"];
 
 /// One model: a file or a set of shards.
 #[derive(Debug)]
 pub(crate) struct Variant {
     /// The path without shard numbers or extension, spelled so that it can follow the colon of a name.
     stem: String,
-    /// In upper case, if the path names one.
+    /// In upper case, if the path names one. A draft has none, so only its whole name picks it.
     quant: Option<String>,
+    pub is_draft: bool,
     /// Every file that the model should have, in order.
     pub files: Vec<String>,
 }
@@ -29,7 +34,12 @@ impl Variant {
         let upper = stem.to_ascii_uppercase();
         let quant = last_type(&upper);
         let companion = upper.contains("MMPROJ") || (upper.contains("IMATRIX") && quant.is_none());
-        (!companion).then(|| Self { stem: stem.replace(|c| !is_word_character(c), "-"), quant, files })
+        if companion {
+            return None;
+        }
+        let is_draft = is_draft(&upper);
+        let quant = if is_draft { None } else { quant };
+        Some(Self { stem: stem.replace(|c| !is_word_character(c), "-"), quant, is_draft, files })
     }
 
     pub fn is_called(&self, wanted: &str) -> bool {
@@ -42,6 +52,13 @@ impl Variant {
         let unique = |quant: &&str| all.iter().filter(|other| other.is_called(quant)).count() == 1;
         self.quant.as_deref().filter(unique).unwrap_or(&self.stem)
     }
+}
+
+/// Whether an upper-case path is a draft's. A model with a built-in MTP head has `MTP` later in its name.
+fn is_draft(path: &str) -> bool {
+    let (folders, file) = path.rsplit_once('/').unwrap_or(("", path));
+    let has_prefix = file.split_once('-').is_some_and(|(prefix, _)| DRAFTS.contains(&prefix));
+    has_prefix || folders.split('/').any(|folder| DRAFTS.contains(&folder))
 }
 
 /// Splits `x-00002-of-00003` into `x` and 3.
@@ -88,19 +105,34 @@ pub(crate) fn find_all(paths: &[String], prefer: impl Fn(&Variant) -> bool) -> V
     variants
 }
 
-/// The model that `name` asks for: its type, or else Q4_K_M, or else the only one.
+/// The variants called `wanted`, or else those of its `UD-` mix.
+pub(crate) fn matching<'a>(all: &'a [Variant], wanted: &str) -> Vec<&'a Variant> {
+    let called = |wanted: &str| Vec::from_iter(all.iter().filter(|variant| variant.is_called(wanted)));
+    let exact = called(wanted);
+    if exact.is_empty() { called(&format!("UD-{wanted}")) } else { exact }
+}
+
+/// The model that `name` asks for: its type, or else the first of [`DEFAULT_TYPES`] on offer, or else the only one.
 pub(crate) fn choose<'a>(all: &'a [Variant], name: &Name) -> Result<&'a Variant, Error> {
-    let wanted = name.quant().unwrap_or(DEFAULT_TYPE);
-    let matching: Vec<_> = all.iter().filter(|variant| variant.is_called(wanted)).collect();
-    match (&matching[..], all) {
-        (&[only], _) => Ok(only),
-        (_, [only]) if name.quant().is_none() => Ok(only),
-        _ => Err(Error::NoSuchType {
-            repo: name.repo().to_owned(),
-            wanted: wanted.to_owned(),
-            types: all.iter().map(|variant| variant.label(all).to_owned()).collect(),
-        }),
+    let offered_default = DEFAULT_TYPES.into_iter().find(|quant| !matching(all, quant).is_empty());
+    let wanted = name.quant().or(offered_default);
+    let models = Vec::from_iter(all.iter().filter(|variant| !variant.is_draft));
+    let found = match wanted {
+        Some(wanted) => matching(all, wanted),
+        None => models.clone(),
+    };
+    if let [only] = found[..] {
+        return Ok(only);
     }
+    let repo = name.repo().to_owned();
+    if models.is_empty() {
+        return Err(Error::OnlyDrafts { repo, drafts: all.iter().map(|draft| draft.stem.clone()).collect() });
+    }
+    Err(Error::NoSuchType {
+        repo,
+        wanted: wanted.map_or_else(|| DEFAULT_TYPES.join(" or "), str::to_owned),
+        types: models.iter().map(|variant| variant.label(all).to_owned()).collect(),
+    })
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use std::{
 };
 
 use ingle_hub::{Fetched, Hub, Name};
+use ingle_models::{Model, Projector, Source};
 use ingle_workshop::quantize::{Mix, Options, Plan};
 
 use crate::{Error, ErrorKind, LoadOptions, Progress, progress::report};
@@ -105,7 +106,8 @@ fn fetch(name: &Name, refresh: bool, sees: bool, progress: &dyn Fn(Progress)) ->
     let folder = match fetched.map_err(Error::new)? {
         Fetched::Gguf(path) if !sees => return Ok(path),
         Fetched::Gguf(path) => {
-            let projector = hub.fetch_projector(name, &path, &downloading(progress));
+            let check = |projector: &Path| check_projector(&path, projector).map_err(|error| error.to_string());
+            let projector = hub.fetch_projector(name, &path, &check, &downloading(progress));
             return projector.map_err(Error::new).or_else(without_projector).map(|()| path);
         }
         Fetched::Folder(folder) => folder,
@@ -123,7 +125,7 @@ fn fetch(name: &Name, refresh: bool, sees: bool, progress: &dyn Fn(Progress)) ->
     };
     let model =
         convert(mix.name, &format!("Converting to {}", mix.name), Options { mix: Some(mix), ..Options::default() })?;
-    if sees && ingle_models::Projector::beside(&folder).is_some() {
+    if sees && Projector::beside(&folder).is_some() {
         // A projector is bound by arithmetic, so fewer than eight bits would cost quality and gain no speed.
         let mix = if mix.format.is_float() { mix } else { "Q8_0".parse().map_err(Error::new)? };
         let options = Options { mix: Some(mix), projector: true, ..Options::default() };
@@ -131,6 +133,12 @@ fn fetch(name: &Name, refresh: bool, sees: bool, progress: &dyn Fn(Progress)) ->
         projector.map(drop).or_else(without_projector)?;
     }
     Ok(model)
+}
+
+/// Fails as loading `model` with `projector` would. Only their headers matter.
+fn check_projector(model: &Path, projector: &Path) -> Result<(), ingle_models::Error> {
+    let projector = Projector::open(projector)?;
+    Model::build_seeing(&Source::open(model)?, &[], None, Some(&projector)).map(drop)
 }
 
 /// The model is still of use, unless the caller has cancelled.

@@ -25,7 +25,7 @@ pub fn serve_repo(folder: &Path) -> String {
     format!("http://127.0.0.1:{}", server.port)
 }
 
-/// What happens to one request for a file.
+/// What happens to one request.
 #[derive(Clone, Copy, PartialEq)]
 #[expect(missing_docs, reason = "the names say it")]
 pub enum Fault {
@@ -34,6 +34,8 @@ pub enum Fault {
     IgnoreRange,
     WrongBytes,
     Status(u16),
+    /// A status and one header line.
+    Refusal(u16, &'static str),
     Gated,
     Redirect(&'static str),
 }
@@ -59,6 +61,8 @@ pub struct State {
     pub files: Vec<(String, Vec<u8>)>,
     /// One for each of the next requests for a file.
     pub faults: VecDeque<Fault>,
+    /// One for each of the next requests for a commit or a listing. Only a refusal has an effect.
+    pub api_faults: VecDeque<Fault>,
     /// Oldest first.
     pub requests: Vec<Request>,
     /// Replaces the hash of every file in the listing.
@@ -115,7 +119,8 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
         authorization: header("authorization: ").map(str::to_owned),
     };
     let mut state = state.lock().unwrap();
-    let fault = if request.target.contains("/resolve/") { state.faults.pop_front() } else { None };
+    let fault =
+        if request.target.contains("/resolve/") { state.faults.pop_front() } else { state.api_faults.pop_front() };
     let (status, headers, body) = state.answer(&request, fault, stream.local_addr()?.port());
     state.requests.push(request);
     drop(state);
@@ -135,6 +140,9 @@ impl State {
     fn answer(&self, request: &Request, fault: Option<Fault>, port: u16) -> (u16, String, Vec<u8>) {
         let (Request { target, offset, .. }, Self { repo, commit, .. }) = (request, self);
         let after = |prefix: String| target.strip_prefix(&prefix);
+        if let Some(Fault::Refusal(status, header)) = fault {
+            return (status, format!("{header}\r\n"), Vec::new());
+        }
         if *target == format!("/api/models/{repo}/revision/main") {
             return (200, String::new(), json!({ "sha": commit }).to_string().into());
         }

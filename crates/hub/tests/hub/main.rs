@@ -2,6 +2,8 @@
 
 mod cache;
 mod downloads;
+mod pauses;
+mod published;
 mod selection;
 
 use std::fs;

@@ -2,10 +2,13 @@
 
 use std::fs;
 use std::net::TcpListener;
+use std::path::Path;
 
+use ingle_gguf::{Gguf, Metadata, TensorInfo, Writer};
 use ingle_hub::Fetched;
 
 use crate::{INDEX, SAFETENSORS, SHARDS, World, contents};
+use ingle_testkit::Format;
 use ingle_testkit::hub::Fault;
 
 #[test]
@@ -45,7 +48,7 @@ fn the_config_can_be_fetched_ahead_of_the_weights() {
 fn a_repo_without_the_model_is_refused_and_leaves_no_trace() {
     let cases: [(&[&str], _, _); 4] = [
         (&["m.gguf"], "o/other", "o/other was not found on the hub"),
-        (&["m-Q8_0.gguf", "m-f16.gguf"], "o/m", "type Q4_K_M. Add one of these after a colon: Q8_0, F16."),
+        (&["m-Q6_K.gguf", "m-f16.gguf"], "o/m", "type Q4_K_M or Q8_0. Add one of these after a colon: Q6_K, F16."),
         (&["config.json", "pytorch_model.bin"], "o/m", "neither GGUF files nor"),
         (&["m-00001-of-00002.gguf"], "o/m", "lacks m-00002-of-00002.gguf"),
     ];
@@ -102,12 +105,52 @@ fn a_repos_quickest_projector_is_fetched_once_and_goes_with_its_last_model() {
     let world = World::new(&["m-Q4_K_M.gguf", "m-Q8_0.gguf", "mmproj-BF16.gguf", "mmproj-F16.gguf", "mmproj-F32.gguf"]);
     let names = ["o/m:Q4_K_M", "o/m:Q8_0"];
     for name in names {
-        world.hub().fetch_projector(&name.parse().unwrap(), &world.fetch(name).unwrap(), crate::UNWATCHED).unwrap();
+        let model = world.fetch(name).unwrap();
+        world.hub().fetch_projector(&name.parse().unwrap(), &model, &|_| Ok(()), crate::UNWATCHED).unwrap();
     }
-    assert_eq!(world.downloads().0, ["m-Q4_K_M.gguf", "mmproj-F16.gguf", "m-Q8_0.gguf"]);
+    // Its header, and then all of it.
+    assert_eq!(world.downloads().0, ["m-Q4_K_M.gguf", "mmproj-F16.gguf", "mmproj-F16.gguf", "m-Q8_0.gguf"]);
     for name in names {
         assert!(world.snapshot('a').join("mmproj-F16.gguf").exists());
         world.hub().remove(&name.parse().unwrap()).unwrap();
     }
     assert!(!world.repo().exists());
+}
+
+/// A GGUF file with a header of 300 kB, and 4 MB of weights.
+fn projector(kind: &str) -> Vec<u8> {
+    let mut metadata = Metadata::default();
+    metadata.set("general.description", "x".repeat(300_000));
+    metadata.set("clip.projector_type", kind);
+    let weights = TensorInfo { name: "weights".into(), format: Format::F32, shape: vec![1 << 20] };
+    let mut writer = Writer::new(Vec::new(), &metadata, &[weights]).unwrap();
+    writer.write(&vec![1; 4 << 20]).unwrap();
+    writer.finish().unwrap()
+}
+
+#[test]
+fn a_projector_is_judged_by_its_header_alone_and_the_next_is_tried() {
+    let world = World::new(&["m.gguf"]);
+    let projectors = [("mmproj-Q8_0.gguf", "audio"), ("mmproj-F16.gguf", "vision")];
+    world.server.state().files.extend(projectors.map(|(file, kind)| (file.to_owned(), projector(kind))));
+    let model = world.fetch("o/m").unwrap();
+    let fetch_kind = |wanted: &str| {
+        let check = |path: &Path| match Gguf::open(path).unwrap().metadata.require::<&str>("clip.projector_type") {
+            Ok(kind) if kind == wanted => Ok(()),
+            _ => Err(format!("{} is of another type.", path.display())),
+        };
+        world.hub().fetch_projector(&"o/m".parse().unwrap(), &model, &check, crate::UNWATCHED)
+    };
+
+    // A client that read on into the weights would meet the drop, and ask again.
+    world.inject(&[Fault::DropAfter(600_000); 2]);
+    assert_eq!(
+        fetch_kind("other").unwrap_err().to_string(),
+        "mmproj-Q8_0.gguf is of another type. It was not downloaded."
+    );
+    assert_eq!(world.downloads().0, ["m.gguf", "mmproj-Q8_0.gguf", "mmproj-F16.gguf"]);
+
+    fetch_kind("vision").unwrap();
+    assert_eq!(world.downloads().0, ["mmproj-F16.gguf"]);
+    assert!(fs::read(model.with_file_name("mmproj-F16.gguf")).unwrap() == projector("vision"));
 }
