@@ -1,6 +1,8 @@
 //! The GGUF keys that describe a tokenizer.
 
-use ingle_gguf::{Error, Metadata};
+use std::borrow::Cow;
+
+use ingle_gguf::{Array, Error, Metadata, Value};
 
 pub const MODEL: &str = "tokenizer.ggml.model";
 pub const PRE: &str = "tokenizer.ggml.pre";
@@ -34,6 +36,7 @@ pub const END_TOKENS: &str = "tokenizer.ingle.eos_token_ids";
 pub const STRIP_LEFT: &str = "tokenizer.ingle.lstrip_token_ids";
 pub const STRIP_RIGHT: &str = "tokenizer.ingle.rstrip_token_ids";
 pub const AFTER_BOS: &str = "tokenizer.ingle.after_bos_token_ids";
+pub const TEMPLATE_WRITES_BOS: &str = "tokenizer.ingle.template_writes_bos";
 pub const IGNORE_MERGES: &str = "tokenizer.ingle.ignore_merges";
 pub const MERGE_BY_ID: &str = "tokenizer.ingle.merge_by_id";
 pub const WHITE_SPACE: &str = "tokenizer.ingle.white_space";
@@ -47,4 +50,14 @@ pub const STRIP_ACCENTS: [&str; 2] = ["tokenizer.ggml.normalizer.strip_accents",
 
 pub fn switch(metadata: &Metadata, [standard, earlier]: [&str; 2]) -> Result<Option<bool>, Error> {
     Ok(metadata.optional(standard)?.or(metadata.optional(earlier)?))
+}
+
+/// The tokens' scores, which some converters write as integers.
+pub fn scores(metadata: &Metadata) -> Result<Cow<'_, [f32]>, Error> {
+    Ok(match metadata.get(SCORES) {
+        Some(Value::Array(Array::I32(scores))) => scores.iter().map(|&score| score as f32).collect(),
+        Some(Value::Array(Array::U32(scores))) => scores.iter().map(|&score| score as f32).collect(),
+        Some(Value::Array(Array::I64(scores))) => scores.iter().map(|&score| score as f32).collect(),
+        _ => Cow::Borrowed(metadata.require(SCORES)?),
+    })
 }

@@ -47,7 +47,7 @@ pub struct Special {
 impl Special {
     /// Reads the roles, and corrects `kinds` where they show a token to be a control token.
     pub fn new(metadata: &Metadata, model: &str, texts: &[String], kinds: &mut [Kind]) -> Result<Self, Error> {
-        let id = |key| metadata.optional::<u32>(key)?.map(|id| checked(key, id.into(), texts.len())).transpose();
+        let id = |key| role_id(metadata, key, texts.len());
         let mut special = Self {
             bos: id(keys::BOS)?.or(id(keys::CLS)?),
             eos: id(keys::EOS)?,
@@ -115,6 +115,15 @@ pub fn added_tokens(metadata: &Metadata, texts: &[String], kinds: &[Kind]) -> Re
             || phi3 && !["<unk>", "<s>", "<|endoftext|>"].contains(&text.as_str()),
     });
     AddedTokens::new(added.collect(), texts)
+}
+
+/// The token that `key` names. Converters write -1, 4294967295 or another id outside the vocabulary for "none".
+fn role_id(metadata: &Metadata, key: &str, count: usize) -> Result<Option<Token>, Error> {
+    // Every type of number reads as a float, which holds any id within a vocabulary exactly.
+    match metadata.optional::<f32>(key)? {
+        Some(id) if (0.0..count as f32).contains(&id) => Ok(metadata.optional(key)?),
+        _ => Ok(None),
+    }
 }
 
 /// The tokens that `key` lists.

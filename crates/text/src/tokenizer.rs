@@ -11,12 +11,16 @@ use crate::added::AddedTokens;
 use crate::model::{ByteLevel, Merger, Model, SentencePiece, Unigram, WordPiece};
 use crate::special::{Special, added_tokens, id_list};
 use crate::vocabulary::{Kind, MAX_TOKENS, Spelling, Vocabulary, byte_value};
-use crate::{Error, Token, folder, keys};
+use crate::{Error, Token, chat, folder, keys};
+
+/// Pre-tokenizers that make a `gpt2` vocabulary one of characters and marked spaces, in place of bytes.
+const NOT_BYTE_LEVEL: [&str; 3] = ["gemma4", "sarvam-moe", "granite-embed-multi-311m"];
 
 /// How [`Tokenizer::encode`] treats special tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EncodeOptions {
-    /// Add the tokens that the model wants around a text: BOS and EOS, or CLS and SEP.
+    /// Add the tokens that the model wants around a text: BOS and EOS, or CLS and SEP. A text that starts with
+    /// BOS gets no second one.
     pub add_special: bool,
     /// Read the text of a control token as that token. Leave it off for text that the program did not write.
     pub parse_special: bool,
@@ -29,6 +33,8 @@ pub struct Tokenizer {
     pub(crate) added: AddedTokens,
     /// What `add_special` puts before a text.
     pub(crate) opening: Vec<Token>,
+    /// Whether a chat gets no BOS but that which its template writes.
+    pub(crate) template_writes_bos: bool,
     /// What `add_special` puts after a text.
     closing: Option<Token>,
     /// What opens the second text of a pair.
@@ -42,8 +48,8 @@ impl Tokenizer {
     pub fn from_gguf(metadata: &Metadata) -> Result<Self, Error> {
         let name: &str = metadata.require(keys::MODEL)?;
         let spelling = match name {
-            "gpt2" => Spelling::ByteLevel,
-            "llama" | "gemma4" | "t5" | "bert" => Spelling::MarkedSpaces,
+            "gpt2" if !NOT_BYTE_LEVEL.contains(&metadata.optional(keys::PRE)?.unwrap_or("")) => Spelling::ByteLevel,
+            "gpt2" | "llama" | "gemma4" | "t5" | "bert" => Spelling::MarkedSpaces,
             _ => {
                 let origin = format!("The model's {}", keys::MODEL);
                 return Err(Error::Unsupported { origin, what: format!("the tokenizer {name:?}") });
@@ -59,9 +65,9 @@ impl Tokenizer {
         let added = added_tokens(metadata, texts, &kinds)?;
         let vocabulary = Vocabulary::new(texts, kinds, spelling)?;
         let model = match name {
-            "gpt2" => Model::ByteLevel(Box::new(ByteLevel::new(metadata, &vocabulary)?)),
+            _ if spelling == Spelling::ByteLevel => Model::ByteLevel(Box::new(ByteLevel::new(metadata, &vocabulary)?)),
             "t5" => Model::Unigram(Unigram::new(metadata, &vocabulary, special.unknown)?),
-            "llama" | "gemma4" => {
+            "gpt2" | "llama" | "gemma4" => {
                 Model::SentencePiece(Box::new(SentencePiece::new(metadata, &vocabulary, special.unknown)?))
             }
             _ => Model::WordPiece(WordPiece::new(metadata, special.unknown)?),
@@ -71,7 +77,10 @@ impl Tokenizer {
             Ok(if metadata.optional(key)?.unwrap_or(default) { token } else { None })
         };
         let is_unigram = matches!(model, Model::Unigram(_));
-        let usually_opens = !is_unigram && !matches!(&model, Model::ByteLevel(model) if !model.pre.opens);
+        let usually_opens = match &model {
+            Model::ByteLevel(model) => model.pre.opens,
+            _ => !is_unigram && name != "gpt2",
+        };
         // Early files of Gemma 4 wrongly say that it does without.
         let bos = wanted(keys::ADD_BOS, usually_opens, special.bos)?.or(special.bos.filter(|_| name == "gemma4"));
         let after_bos = id_list(metadata, keys::AFTER_BOS, texts.len())?;
@@ -85,7 +94,8 @@ impl Tokenizer {
         };
         let reopening = wanted(keys::ADD_SEPARATOR, is_unigram, special.separator.filter(|_| name != "bert"))?;
         let nfc = keys::switch(metadata, keys::NFC)?.unwrap_or(false);
-        Ok(Self { vocabulary, special, added, opening, closing, reopening, model, nfc })
+        let template_writes_bos = chat::is_left_to_template(metadata)?;
+        Ok(Self { vocabulary, special, added, opening, template_writes_bos, closing, reopening, model, nfc })
     }
 
     /// Builds the tokenizer of a Hugging Face folder, from `tokenizer.json` and the configuration beside it.
@@ -107,8 +117,12 @@ impl Tokenizer {
 
     /// The tokens of `text`.
     pub fn encode(&self, text: &str, options: EncodeOptions) -> Vec<Token> {
-        let mut tokens = if options.add_special { self.opening.clone() } else { Vec::new() };
+        let mut tokens = Vec::new();
         self.encode_into(text, |_| options.parse_special, &mut tokens);
+        let is_opened = tokens.first().is_some_and(|&first| Some(first) == self.bos() && self.is_control(first));
+        if options.add_special && !is_opened {
+            tokens.splice(..0, self.opening.iter().copied());
+        }
         tokens.extend(self.closing.filter(|_| options.add_special));
         tokens
     }
@@ -225,7 +239,7 @@ fn check_lengths(metadata: &Metadata, count: usize) -> Result<(), Error> {
         return Err(Error::Invalid { key: keys::TOKENS, problem });
     }
     let types = metadata.optional::<&[i32]>(keys::TYPES)?.map(<[_]>::len);
-    let scores = metadata.optional::<&[f32]>(keys::SCORES)?.map(<[_]>::len);
+    let scores = if metadata.get(keys::SCORES).is_some() { Some(keys::scores(metadata)?.len()) } else { None };
     for (key, len) in [(keys::TYPES, types), (keys::SCORES, scores)] {
         if let Some(len) = len.filter(|&len| len != count) {
             return Err(Error::Invalid { key, problem: format!("has {len} entries for {count} tokens") });

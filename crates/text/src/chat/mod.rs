@@ -1,6 +1,8 @@
 //! Chat templates: a conversation in, a prompt's tokens out.
 
 mod abilities;
+mod bos;
+mod built_in;
 mod check;
 mod conversation;
 mod history;
@@ -18,6 +20,7 @@ use ingle_gguf::Metadata;
 use serde_json::{Map, Value, json};
 
 use self::abilities::Abilities;
+pub(crate) use self::bos::is_left_to_template;
 pub use self::conversation::{Conversation, Image, Message, Tool, ToolCall, ToolChoice};
 use self::images::text_part;
 pub use self::images::{ImagePiece, Shown};
@@ -26,20 +29,11 @@ pub use self::prompt::Prompt;
 use self::shield::Shield;
 use crate::{Error, Token, Tokenizer, folder, keys};
 
-const CHATML: &str = "\
-    {% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}\
-    {% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
-
-const MISTRAL_TEKKEN: &str = "\
-    {% for message in messages %}{% if message.role == 'system' %}[SYSTEM_PROMPT]{{ message.content }}[/SYSTEM_PROMPT]\
-    {% elif message.role == 'assistant' %}{{ message.content }}{{ eos_token }}\
-    {% else %}[INST]{{ message.content }}[/INST]{% endif %}{% endfor %}";
-
 /// A Jinja template that lays out a conversation as a model was trained to see it.
 #[derive(Clone, Debug)]
 pub struct ChatTemplate {
     jinja: Jinja,
-    /// A model's own template writes BOS where it belongs. A generic one leaves that to the tokenizer.
+    /// Whether it was written for no model in particular, and so always leaves BOS to the tokenizer.
     generic: bool,
     /// Some models have a second template, for conversations with tools.
     for_tools: Option<Box<Self>>,
@@ -84,7 +78,20 @@ impl ChatTemplate {
 
     /// The ChatML layout, for a model that has no template.
     pub fn chatml() -> Self {
-        Self::generic(CHATML).expect("the ChatML template compiles")
+        Self::named("chatml").expect("ChatML is built in")
+    }
+
+    /// A built-in layout, such as `llama3`.
+    fn named(name: &str) -> Result<Self, Error> {
+        let Some(source) = built_in::source(name) else {
+            let mut problem = format!("it names the layout {name:?}, which is not built in");
+            let similar = built_in::names_like(name);
+            if !similar.is_empty() {
+                problem += &format!(" (similar names: {})", similar.join(", "));
+            }
+            return Err(Error::TemplateSyntax(problem));
+        };
+        Self::generic(&source)
     }
 
     /// A GGUF file's default template, if it has any.
@@ -94,12 +101,7 @@ impl ChatTemplate {
             metadata.optional::<&[String]>(keys::CHAT_TEMPLATE_NAMES)?,
         ) {
             // Some files hold a layout's name in place of its template.
-            (Some("chatml"), _) => Ok(Some(Self::chatml())),
-            (Some("mistral-v7-tekken"), _) => Ok(Some(Self::generic(MISTRAL_TEKKEN)?)),
-            (Some(name), _) if !name.trim().is_empty() && !name.contains('{') => {
-                let known = "only chatml and mistral-v7-tekken are";
-                Err(Error::TemplateSyntax(format!("it names the layout {name:?}, which is not built in: {known}")))
-            }
+            (Some(name), _) if !name.trim().is_empty() && !name.contains('{') => Self::named(name.trim()).map(Some),
             (Some(source), _) if !source.trim().is_empty() => {
                 // If that one is faulty, the default template gets the tools in the generic form.
                 let for_tools = metadata.optional::<&str>(&format!("{}.tool_use", keys::CHAT_TEMPLATE))?;
@@ -159,8 +161,8 @@ impl ChatTemplate {
             tokens.extend(run);
             start = *end;
         }
-        if self.generic && !tokens.starts_with(&tokenizer.opening) {
-            tokens.splice(..0, tokenizer.opening.iter().copied());
+        if self.generic || !tokenizer.template_writes_bos {
+            bos::ensure_one(tokenizer, &mut tokens);
         }
         tokens
     }
@@ -204,15 +206,4 @@ impl ChatTemplate {
         }
         self.jinja.render(&context)
     }
-}
-
-#[test]
-fn the_name_of_a_layout_is_never_taken_for_a_template() {
-    let named = |name: &str| {
-        let mut metadata = Metadata::default();
-        metadata.set(keys::CHAT_TEMPLATE, name);
-        ChatTemplate::from_gguf(&metadata)
-    };
-    assert_eq!(named("mistral-v7-tekken").unwrap().unwrap().source(), MISTRAL_TEKKEN);
-    assert!(named("mistral-v3").unwrap_err().to_string().contains("\"mistral-v3\", which is not built in"));
 }

@@ -73,6 +73,7 @@ pub fn tokenizer_metadata(folder: &Path, vocab_size: Option<usize>) -> Result<Me
     }
     let adds = |setting, framed: Option<Token>| settings.config[setting].as_bool().unwrap_or(framed.is_some());
     metadata.set(keys::ADD_BOS, adds("add_bos_token", opening));
+    metadata.set(keys::TEMPLATE_WRITES_BOS, true);
     metadata.set(keys::ADD_EOS, adds("add_eos_token", closing));
     metadata.set(keys::ADD_SEPARATOR, reopening.is_some() && !wordpiece);
     let segments = settings.model["type_vocab_size"].as_u64().and_then(|count| u32::try_from(count).ok());

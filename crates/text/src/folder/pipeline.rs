@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::model::WordPiece;
-use crate::split::{Pattern, PreTokenizer};
+use crate::split::{self, ONE_PUNCTUATION, Pattern, PreTokenizer, Thousands};
 use crate::{Error, Token, keys};
 
 /// The content of tokenizer.json.
@@ -143,10 +143,17 @@ impl Pipeline<'_> {
             return Err(Refusal::of("normalizer", stage));
         }
         let mut patterns = Vec::new();
-        for stage in splitters {
-            if stage["type"] != "ByteLevel" || stage["use_regex"] != false || stage["add_prefix_space"] == true {
-                patterns.push(pattern(stage).ok_or_else(|| Refusal::of("pre-tokenizer", stage))?);
+        let mut rest = splitters;
+        while let [stage, later @ ..] = rest {
+            if let Some(later) = after_afmoe_numbers(rest) {
+                patterns.push(Pattern::Numbers(Thousands::Isolated));
+                rest = later;
+                continue;
             }
+            if stage["type"] != "ByteLevel" || stage["use_regex"] != false || stage["add_prefix_space"] == true {
+                patterns.extend(patterns_of(stage).ok_or_else(|| Refusal::of("pre-tokenizer", stage))?);
+            }
+            rest = later;
         }
         // Falcon's vocabulary has no merge across the edge of a run of digits, so GGUF leaves that stage out.
         if patterns == [Pattern::Punctuation, Pattern::Gpt2, Pattern::Digits, Pattern::ThreeAsciiDigits] {
@@ -259,16 +266,32 @@ fn stages<'a>(stage: &'a Value, members: &str) -> Vec<&'a Value> {
     }
 }
 
-fn pattern(stage: &Value) -> Option<Pattern> {
-    match stage["type"].as_str()? {
-        "ByteLevel" if stage["add_prefix_space"] == false => Some(Pattern::Gpt2),
-        "Digits" if stage["individual_digits"] == true => Some(Pattern::Digit),
-        "Digits" => Some(Pattern::Digits),
-        "Punctuation" if stage["behavior"] == "Contiguous" => Some(Pattern::Punctuation),
-        "Split" => Pattern::from_regex(stage["pattern"]["Regex"].as_str()?).filter(|pattern| {
+fn patterns_of(stage: &Value) -> Option<Vec<Pattern>> {
+    let pattern = match stage["type"].as_str()? {
+        "ByteLevel" if stage["add_prefix_space"] == false => Pattern::Gpt2,
+        "Digits" if stage["individual_digits"] == true => Pattern::Digit,
+        "Digits" => Pattern::Digits,
+        "Punctuation" if stage["behavior"] == "Contiguous" => Pattern::Punctuation,
+        "Punctuation" if stage["behavior"] == "Isolated" => Pattern::Regex(&ONE_PUNCTUATION),
+        "Split" => {
+            let patterns = split::from_regex(stage["pattern"]["Regex"].as_str()?)?;
             let keeps_only_matches = stage["behavior"] == "Removed" && stage["invert"] == true;
-            stage["behavior"] == "Isolated" || keeps_only_matches && pattern.covers_all_text()
-        }),
-        _ => None,
-    }
+            let keeps_all = stage["behavior"] == "Isolated" || keeps_only_matches && patterns[0].covers_all_text();
+            return keeps_all.then_some(patterns);
+        }
+        _ => return None,
+    };
+    Some(vec![pattern])
+}
+
+/// The later stages, if `stages` start with the three in which AFMoE cuts numbers into thousands.
+fn after_afmoe_numbers<'a>(stages: &'a [&'a Value]) -> Option<&'a [&'a Value]> {
+    const REGEXES: [&str; 3] = [
+        r"\p{Nd}{1,510}(?=(?>\p{Nd}{510})*(?:\P{Nd}|$))|\G\p{Nd}{510}",
+        r"\A\p{Nd}{1,2}(?=\p{Nd}{3}+\z)",
+        r"\A\p{Nd}{3}|\G\p{Nd}{3}",
+    ];
+    let (first, later) = stages.split_at_checked(REGEXES.len())?;
+    let isolates = |stage: &Value, regex: &str| stage["behavior"] == "Isolated" && stage["pattern"]["Regex"] == regex;
+    first.iter().zip(REGEXES).all(|(stage, regex)| isolates(stage, regex)).then_some(later)
 }

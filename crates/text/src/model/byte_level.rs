@@ -3,7 +3,7 @@
 use ingle_gguf::Metadata;
 
 use super::merge::{Merge, MergeTable, Merger};
-use crate::split::PreTokenizer;
+use crate::split::{self, PreTokenizer};
 use crate::vocabulary::{Spelling, Vocabulary};
 use crate::{Error, Token, keys};
 
@@ -19,16 +19,15 @@ pub struct ByteLevel {
 
 impl ByteLevel {
     pub fn new(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self, Error> {
-        let name: &str = metadata.optional(keys::PRE)?.ok_or_else(|| Error::Invalid {
-            key: keys::PRE,
-            problem: "is missing, so the way to split text into words is unknown".into(),
-        })?;
+        let name = pre_tokenizer_name(metadata)?;
         let pre = PreTokenizer::named(name).ok_or_else(|| Error::Unsupported {
             origin: format!("The model's {}", keys::PRE),
             what: format!("the pre-tokenizer {name:?}"),
         })?;
         let merges = match metadata.optional(keys::MERGE_BY_ID)? {
             Some(true) => None,
+            // Kimi's own tokenizer is tiktoken, which has no list of merges.
+            _ if name == "kimi-k2" && metadata.get(keys::MERGES).is_none() => None,
             _ => Some(MergeTable::new(keys::MERGES, metadata.require(keys::MERGES)?, vocabulary, Spelling::ByteLevel)?),
         };
         let ignore_merges = metadata.optional(keys::IGNORE_MERGES)?.unwrap_or(pre.ignore_merges);
@@ -53,4 +52,21 @@ impl ByteLevel {
             tokens.extend(merger.merge(symbols, rule).map(|(token, _)| token));
         });
     }
+}
+
+/// The name that the file gives. Where it gives none, or only `default`, a well-known vocabulary gets its own.
+fn pre_tokenizer_name(metadata: &Metadata) -> Result<&str, Error> {
+    let given: &str = metadata.optional(keys::PRE)?.unwrap_or_default();
+    if !matches!(given, "" | "default") {
+        return Ok(given);
+    }
+    let recognized = split::recognize(metadata.require(keys::TOKENS)?);
+    if recognized.is_none() && given.is_empty() {
+        tracing::warn!(
+            "The model has no {}, and its vocabulary is not a known one. Its text is split in the default way, which \
+            may lower its quality. Convert the model again, or set that key.",
+            keys::PRE
+        );
+    }
+    Ok(recognized.unwrap_or("default"))
 }

@@ -28,17 +28,18 @@ pub struct SentencePiece {
 
 impl SentencePiece {
     pub fn new(metadata: &Metadata, vocabulary: &Vocabulary, unknown: Option<Token>) -> Result<Self, Error> {
-        let is_gemma4 = metadata.require::<&str>(keys::MODEL)? == "gemma4";
-        let key = if is_gemma4 { keys::MERGES } else { keys::RANKED_MERGES };
-        let order = match if is_gemma4 { Some(metadata.require(key)?) } else { metadata.optional(key)? } {
+        // Only the model `llama` is ranked by scores. The others have the list of merges of a byte-level vocabulary.
+        let has_merges = metadata.require::<&str>(keys::MODEL)? != "llama";
+        let key = if has_merges { keys::MERGES } else { keys::RANKED_MERGES };
+        let order = match if has_merges { Some(metadata.require(key)?) } else { metadata.optional(key)? } {
             Some(lines) => Order::Merges(MergeTable::new(key, lines, vocabulary, Spelling::MarkedSpaces)?),
-            None => Order::Scores(metadata.require::<&[f32]>(keys::SCORES)?.iter().copied().map(rank).collect()),
+            None => Order::Scores(keys::scores(metadata)?.iter().copied().map(rank).collect()),
         };
         let mut byte_tokens = [None; 256];
         for token in vocabulary.tokens_of(Kind::Byte) {
             byte_tokens[usize::from(vocabulary.piece(token)[0])] = Some(token);
         }
-        let prefix = metadata.optional(keys::ADD_SPACE_PREFIX)?.unwrap_or(!is_gemma4);
+        let prefix = metadata.optional(keys::ADD_SPACE_PREFIX)?.unwrap_or(!has_merges);
         let (metaspace, prefix_after_added) = match metadata.optional::<&str>(keys::METASPACE)? {
             None => (false, prefix),
             Some("always") => (true, prefix),

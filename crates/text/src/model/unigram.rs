@@ -55,13 +55,13 @@ impl Unigram {
                 return Err(Error::Invalid { key: keys::WHITE_SPACE, problem });
             }
         };
-        let scores: &[f32] = metadata.require(keys::SCORES)?;
+        let scores = keys::scores(metadata)?;
         let normal = || vocabulary.tokens_of(Kind::Normal);
         Ok(Self {
             charsmap,
             spaces,
             prefix: metadata.optional(keys::ADD_SPACE_PREFIX)?.unwrap_or(false),
-            scores: scores.into(),
+            scores: scores.to_vec(),
             unknown: unknown.ok_or_else(|| Error::Invalid { key: keys::UNKNOWN, problem: "is missing".into() })?,
             unknown_score: f64::from(normal().map(|token| scores[token as usize]).fold(0.0, f32::min))
                 - UNKNOWN_PENALTY,

@@ -1,9 +1,11 @@
-//! The published splitting patterns, matched by hand in linear time.
+//! The published splitting patterns, the common ones matched by hand in linear time.
 //!
 //! Each function returns the length in bytes of its match at the start of the text. One that fails has looked at only
 //! a few characters, or at a run that a later alternative then takes.
 
 use super::classes::*;
+use super::expression::Expression;
+use super::thousands::Thousands;
 
 /// One pass over the text, which cuts before and after each match.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,11 +32,15 @@ pub enum Pattern {
     TrailingSpace,
     Asian,
     HanAndKana,
+    /// Cuts the white space that [`Self::Llama3`] leaves whole into runs of 512, 256 and so on.
+    SpacesByPowersOfTwo,
+    Numbers(Thousands),
+    Regex(&'static Expression),
 }
 
 impl Pattern {
-    /// The pattern that tokenizer.json writes as `regex`.
-    pub fn from_regex(regex: &str) -> Option<Self> {
+    /// The patterns that are matched by hand in place of `regex`, whose line ends are escapes.
+    pub fn hand_written(regex: &str) -> Option<Vec<Self>> {
         const SPACES: &str = r"\s*[\r\n]+|\s+(?!\S)|\s+";
         const ENDING: &str = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
         const OTHERS: &str = r" ?[^\s\p{L}\p{N}]+";
@@ -45,6 +51,17 @@ impl Pattern {
             r##"[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"##,
             r"|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*"
         );
+        const BAILING: &str = concat!(
+            r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]++[\r\n]*",
+            r"|\s*[\r\n]|\s+(?!\S)|\s+"
+        );
+        const JAIS2_SPACES: &str = concat!(
+            r"\s*[\r\n]+|\s{512}(?!\S)|\s{256}(?!\S)|\s{128}(?!\S)|\s{64}(?!\S)|\s{32}(?!\S)|\s{16}(?!\S)",
+            r"|\s{8}(?!\S)|\s{4}(?!\S)|\s{1,2}(?!\S)|\s{1}"
+        );
+        if regex == format!(r"{ENDING}|{LEAD}\p{{L}}+|\p{{N}}{{1,3}}|{OTHERS}[\r\n]*|{JAIS2_SPACES}") {
+            return Some(vec![Self::Llama3, Self::SpacesByPowersOfTwo]);
+        }
         let cased = format!("{LEAD}{UPPER}*{LOWER}+{ENDING}?|{LEAD}{UPPER}+{LOWER}*{ENDING}?");
         let known: [(&str, Self); _] = [
             (&format!(r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+|{OTHERS}|\s+(?!\S)|\s+"), Self::Gpt2),
@@ -73,19 +90,37 @@ impl Pattern {
             (r"\s+$", Self::TrailingSpace),
             ("[一-龥\u{800}-一가-\u{D7FF}]+", Self::Asian),
             ("[一-龥\u{3040}-ゟ゠-ヿ]+", Self::HanAndKana),
+            (BAILING, Self::Qwen2),
+            (r"\d{1,3}(?=(?:\d{3})*\b)", Self::Numbers(Thousands::AtWordEnd)),
+            (r"(?=(\d{3})+(?!\d))", Self::Numbers(Thousands::BeforeThrees)),
         ];
-        // Line ends are written both as escapes and as themselves.
-        let regex = regex.replace('\r', r"\r").replace('\n', r"\n");
-        known.iter().find(|(text, _)| *text == regex).map(|(_, pattern)| *pattern)
+        known.iter().find(|(text, _)| *text == regex).map(|(_, pattern)| vec![*pattern])
     }
 
     /// Whether every character belongs to some match.
     pub fn covers_all_text(self) -> bool {
-        matches!(self, Self::Gpt2 | Self::Llama3 | Self::Qwen2 | Self::Qwen35 | Self::Tekken | Self::O200k)
+        match self {
+            Self::Gpt2 | Self::Llama3 | Self::Qwen2 | Self::Qwen35 | Self::Tekken | Self::O200k => true,
+            Self::Regex(expression) => expression.covers_all_text,
+            _ => false,
+        }
+    }
+
+    /// Calls `cut` with the offset of each cut, in order. An offset may come twice.
+    pub fn cut(self, text: &str, cut: &mut dyn FnMut(usize)) {
+        if let Self::Numbers(thousands) = self {
+            return thousands.cut(text, cut);
+        }
+        let mut done = 0;
+        while let Some((start, end)) = self.find(&text[done..]) {
+            cut(done + start);
+            done += end;
+            cut(done);
+        }
     }
 
     /// The start and end of the first match.
-    pub fn find(self, text: &str) -> Option<(usize, usize)> {
+    fn find(self, text: &str) -> Option<(usize, usize)> {
         let matcher: fn(&str) -> Option<usize> = match self {
             Self::Gpt2 => gpt2,
             Self::Llama3 => |text| llama3(text, 3, is_letter),
@@ -118,6 +153,9 @@ impl Pattern {
             Self::Asian => |text| run(text, |c| matches!(c, '\u{800}'..='龥' | '가'..='\u{D7FF}')),
             Self::HanAndKana => |text| run(text, |c| matches!(c, '一'..='龥' | '\u{3040}'..='ヿ')),
             Self::TrailingSpace => return Some((text.trim_end().len(), text.len())).filter(|(start, end)| start < end),
+            Self::SpacesByPowersOfTwo => return Some((0, spaces_by_power_of_two(text)?)),
+            Self::Regex(expression) => return expression.find(text),
+            Self::Numbers(_) => unreachable!("numbers are cut without a search"),
         };
         text.char_indices().find_map(|(start, _)| Some((start, start + matcher(&text[start..])?)))
     }
@@ -200,10 +238,19 @@ fn lines_or_spaces(text: &str) -> Option<usize> {
 }
 
 /// `\s+(?!\S)|\s+`: the last of several spaces is left for the word that follows.
-fn spaces(text: &str) -> Option<usize> {
+pub fn spaces(text: &str) -> Option<usize> {
     let len = run(text, char::is_whitespace)?;
     let last = text.floor_char_boundary(len - 1);
     Some(if len < text.len() && last > 0 { last } else { len })
+}
+
+/// The first 512, 256 and so on of a word's characters, if it is all spaces. Only such a word of Llama 3's ends in one.
+fn spaces_by_power_of_two(word: &str) -> Option<usize> {
+    if !word.ends_with(|c: char| c.is_whitespace() && !is_newline(c)) {
+        return None;
+    }
+    let count = 1 << word.chars().take(512).count().ilog2();
+    Some(word.chars().take(count).map(char::len_utf8).sum())
 }
 
 /// `lead?class+`

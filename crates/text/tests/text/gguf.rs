@@ -125,7 +125,7 @@ fn malformed_metadata_is_an_error_that_names_the_key() {
         ("tokenizer.ggml.token_type", numbers(&[1])),
         ("tokenizer.ggml.token_type", numbers(&[9; 13])),
         ("tokenizer.ggml.scores", Value::Array(Array::F32(vec![0.0]))),
-        ("tokenizer.ggml.eos_token_id", 13u32.into()),
+        ("tokenizer.ggml.eos_token_id", "two".into()),
         ("tokenizer.ggml.add_bos_token", "yes".into()),
         ("tokenizer.ingle.eos_token_ids", numbers(&[-1])),
         ("tokenizer.ingle.merges", strings(&["ab"])),
@@ -139,13 +139,72 @@ fn malformed_metadata_is_an_error_that_names_the_key() {
 }
 
 #[test]
-fn a_missing_or_unknown_pre_tokenizer_is_never_guessed() {
+fn integer_scores_order_merges_as_floats_do() {
+    let mut metadata = sentencepiece();
+    metadata.set("tokenizer.ggml.scores", TOKENS.map(|token| token.1 as i32).to_vec());
+    assert_eq!(Tokenizer::from_gguf(&metadata).unwrap().encode("aba", PLAIN), [3, 4, 7]);
+
+    // As Devstral's, whose byte-level BPE has no use for them.
+    metadata.set("tokenizer.ggml.model", "gpt2");
+    metadata.set("tokenizer.ggml.pre", "tekken");
+    metadata.set("tokenizer.ggml.merges", strings(&["a b"]));
+    assert_eq!(Tokenizer::from_gguf(&metadata).unwrap().encode("aba", PLAIN), [6, 4]);
+}
+
+#[test]
+fn a_special_id_outside_the_vocabulary_names_no_token() {
+    for id in [Value::U32(u32::MAX), Value::I32(-1), Value::I64(-1), Value::U32(13)] {
+        let mut metadata = byte_level();
+        metadata.set("tokenizer.ggml.pre", "llama-bpe");
+        for role in ["bos", "eos", "eot", "eom", "unknown", "seperator", "padding", "mask", "cls"] {
+            metadata.set(format!("tokenizer.ggml.{role}_token_id"), id.clone());
+        }
+        let tokenizer = Tokenizer::from_gguf(&metadata).unwrap();
+        assert_eq!((tokenizer.bos(), tokenizer.eos()), (None, None));
+        assert_eq!(tokenizer.encode("aba", FRAME), [6, 4]);
+    }
+}
+
+fn byte_level() -> Metadata {
     let mut metadata = sentencepiece();
     metadata.set("tokenizer.ggml.model", "gpt2");
     metadata.set("tokenizer.ggml.merges", strings(&["a b"]));
-    assert!(Tokenizer::from_gguf(&metadata).unwrap_err().to_string().contains("tokenizer.ggml.pre is missing"));
+    metadata
+}
+
+#[test]
+fn an_unknown_pre_tokenizer_is_refused_by_name() {
+    let mut metadata = byte_level();
     metadata.set("tokenizer.ggml.pre", "novel");
     assert!(Tokenizer::from_gguf(&metadata).unwrap_err().to_string().contains("\"novel\""));
-    metadata.set("tokenizer.ggml.pre", "refact");
-    assert_eq!(Tokenizer::from_gguf(&metadata).unwrap().encode("aba", FRAME), [6, 4]);
+}
+
+#[test]
+fn kimi_needs_no_merges() {
+    let mut metadata = byte_level();
+    metadata.set("tokenizer.ggml.pre", "kimi-k2");
+    metadata.remove("tokenizer.ggml.merges");
+    assert_eq!(Tokenizer::from_gguf(&metadata).unwrap().encode("baab", PLAIN), [7, 6]);
+}
+
+#[test]
+fn a_file_without_a_pre_tokenizer_gets_that_of_its_vocabulary() {
+    // Llama 3 opens a text and takes three digits at a time, Qwen 2 takes one, and the default cuts `'s` apart.
+    for (size, [hello, world], expected) in [
+        (128_256, [9906, 1917], &[0, 2, 1, 5][..]),
+        (100_352, [9906, 1917], &[2, 1, 5]),
+        (151_936, [9707, 1879], &[1, 1, 1, 5]),
+        (128_256, [9000, 1917], &[2, 1, 3, 4]),
+    ] {
+        let mut texts = ["<s>", "1", "11", "'", "s", "'s"].map(String::from).to_vec();
+        texts.extend((texts.len()..size).map(|id| format!("t{id}")));
+        texts[hello] = "Hello".into();
+        texts[world] = "Ġworld".into();
+        let mut metadata = Metadata::default();
+        metadata.set("tokenizer.ggml.model", "gpt2");
+        metadata.set("tokenizer.ggml.tokens", texts);
+        metadata.set("tokenizer.ggml.merges", strings(&["1 1", "' s"]));
+        metadata.set("tokenizer.ggml.bos_token_id", 0_u32);
+        assert_eq!(Tokenizer::from_gguf(&metadata).unwrap().encode("111's", FRAME), expected);
+    }
 }

@@ -1,9 +1,11 @@
 //! The public API, on small generated vocabularies. `fixtures/generate.py` wrote the expected values.
 
+mod bos;
 mod chat;
 mod conversation;
 mod fixture;
 mod folder;
 mod gguf;
+mod layouts;
 mod reply;
 mod stream;
