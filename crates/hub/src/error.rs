@@ -40,7 +40,7 @@ pub enum Error {
     NotCached(String),
     #[error("{repo} has no single GGUF of type {wanted}. Add one of these after a colon: {}.", types.join(", "))]
     NoSuchType { repo: String, wanted: String, types: Vec<String> },
-    #[error("{repo} has only drafts for speculative decoding, and no model: {}. Choose another repo.", drafts.join(", "))]
+    #[error("{repo} has only drafts for speculative decoding: {}. Choose another repo.", drafts.join(", "))]
     OnlyDrafts { repo: String, drafts: Vec<String> },
     #[error("{0} It was not downloaded.")]
     UnusableProjector(String),

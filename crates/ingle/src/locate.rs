@@ -6,10 +6,10 @@ use std::{
 };
 
 use ingle_hub::{Fetched, Hub, Name};
-use ingle_models::{Model, Projector, Source};
+use ingle_models::{Model, Projector};
 use ingle_workshop::quantize::{Mix, Options, Plan};
 
-use crate::{Error, ErrorKind, LoadOptions, Progress, progress::report};
+use crate::{Error, ErrorKind, LoadOptions, Progress, overrides, progress::report};
 
 type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -37,7 +37,7 @@ pub fn locate_with(
     progress: &dyn Fn(Progress),
 ) -> Result<PathBuf, Error> {
     let Some(repo) = hub_name(name.as_ref())? else { return Ok(name.as_ref().into()) };
-    fetch(&repo, false, !options.text_only && options.projector.is_none(), progress)
+    fetch(&repo, false, options, progress)
 }
 
 /// As [`locate`], without a projector.
@@ -53,7 +53,7 @@ pub(crate) fn original(name: &Name, progress: &dyn Fn(Progress)) -> Result<PathB
 
 /// As [`locate`] for a repo, but asks the hub for its newest revision even if an older one is in the cache.
 pub fn pull(name: &str, progress: &dyn Fn(Progress)) -> Result<PathBuf, Error> {
-    fetch(&name.parse().map_err(Error::new)?, true, true, progress)
+    fetch(&name.parse().map_err(Error::new)?, true, &LoadOptions::default(), progress)
 }
 
 /// As [`locate`], but of a safetensors repo it fetches only the small files.
@@ -100,13 +100,15 @@ fn download(
     Ok(hub.fetch(name, refresh, &downloading(progress))?)
 }
 
-fn fetch(name: &Name, refresh: bool, sees: bool, progress: &dyn Fn(Progress)) -> Result<PathBuf, Error> {
+fn fetch(name: &Name, refresh: bool, options: &LoadOptions, progress: &dyn Fn(Progress)) -> Result<PathBuf, Error> {
+    let sees = !options.text_only && options.projector.is_none();
     let (hub, mix) = (Hub::from_env().map_err(Error::new)?, || name.quant().unwrap_or("Q8_0").parse::<Mix>());
     let fetched = download(&hub, name, refresh, progress, || mix()?.check_without_importance());
     let folder = match fetched.map_err(Error::new)? {
         Fetched::Gguf(path) if !sees => return Ok(path),
         Fetched::Gguf(path) => {
-            let check = |projector: &Path| check_projector(&path, projector).map_err(|error| error.to_string());
+            let check =
+                |projector: &Path| check_projector(&path, options, projector).map_err(|error| error.to_string());
             let projector = hub.fetch_projector(name, &path, &check, &downloading(progress));
             return projector.map_err(Error::new).or_else(without_projector).map(|()| path);
         }
@@ -136,9 +138,10 @@ fn fetch(name: &Name, refresh: bool, sees: bool, progress: &dyn Fn(Progress)) ->
 }
 
 /// Fails as loading `model` with `projector` would. Only their headers matter.
-fn check_projector(model: &Path, projector: &Path) -> Result<(), ingle_models::Error> {
+fn check_projector(model: &Path, options: &LoadOptions, projector: &Path) -> Result<(), AnyError> {
     let projector = Projector::open(projector)?;
-    Model::build_seeing(&Source::open(model)?, &[], None, Some(&projector)).map(drop)
+    Model::build_seeing(&overrides::open(model, options)?, &[], None, Some(&projector))?;
+    Ok(())
 }
 
 /// The model is still of use, unless the caller has cancelled.

@@ -1,4 +1,4 @@
-//! Fetching a repo's projector from a local stand-in for the hub. It sets the environment, so it is a program of its own.
+//! Fetching a repo's projector from a local stand-in for the hub. It sets the environment, so it runs alone.
 
 use std::fs;
 
@@ -27,10 +27,15 @@ fn only_a_projector_that_the_model_can_use_is_downloaded() {
         std::env::set_var("HF_HUB_OFFLINE", "0");
         std::env::set_var("NO_PROXY", "127.0.0.1");
     }
-    let mut cases = vec![(projector("gemma3", Some("gemma4v")), false), (projector("smolvlm", None), false)];
-    cases.extend(["gemma3", "smolvlm", "qwen3vl", "llava"].map(|family| (projector(family, None), true)));
-    let families = ["gemma3", "gemma3", "gemma3", "smolvlm", "qwen3vl", "llava"];
-    for (index, (family, (projector, is_usable))) in families.into_iter().zip(cases).enumerate() {
+    let cases = [
+        ("gemma3", projector("gemma3", Some("gemma4v")), false),
+        ("gemma3", projector("smolvlm", None), false),
+        ("gemma3", projector("gemma3", None), true),
+        ("smolvlm", projector("smolvlm", None), true),
+        ("qwen3vl", projector("qwen3vl", None), true),
+        ("llava", projector("llava", None), true),
+    ];
+    for (index, (family, projector, is_usable)) in cases.into_iter().enumerate() {
         let model = fs::read(Tiny::seeing(family).write_gguf(folder.path().join("model.gguf"), Format::F32)).unwrap();
         server.state().commit = index.to_string().repeat(40);
         server.state().files = vec![("m-Q8_0.gguf".into(), model), ("mmproj-F16.gguf".into(), projector)];

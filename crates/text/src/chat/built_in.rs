@@ -225,7 +225,8 @@ const LAYOUTS: &[(&[&str], Layout)] = &[
     (&["seed_oss"], Layout::uniform("<seed:bos>{role}\n{content}<seed:eos>", "<seed:bos>assistant\n")
         .trimming(&["assistant"])),
     (&["smolvlm"], Layout::new(
-        "{content}\n\n", "User: {content}<end_of_utterance>\n", "Assistant: {content}<end_of_utterance>\n", "Assistant:",
+        "{content}\n\n", "User: {content}<end_of_utterance>\n", "Assistant: {content}<end_of_utterance>\n",
+        "Assistant:",
     ).opened_by("<|im_start|>")),
     (&["solar-open"], Layout::uniform("<|begin|>{role}<|content|>{content}<|end|>", "<|begin|>assistant")),
     (&["vicuna"], Layout::new("{content}\n\n", "USER: {content}\n", "ASSISTANT: {content}{eos}\n", "ASSISTANT:")),
