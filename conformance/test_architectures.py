@@ -48,12 +48,12 @@ def scoring_flags(file: Path) -> list[object]:
     return ["-m", file, "-f", text, "-c", 256, "-b", 256, "--chunks", 1, "-t", 1, "--kl-divergence-base", saved]
 
 
-def save_llama_cpps_predictions(file: Path) -> None:
-    run("llama-perplexity", *scoring_flags(file), "--no-warmup", "-fit", "off", "-fa", "off")
+def save_llama_cpps_predictions(file: Path, *flags: str) -> None:
+    run("llama-perplexity", *scoring_flags(file), *flags, "--no-warmup", "-fit", "off", "-fa", "off")
 
 
-def perplexity_ratio_and_divergence(file: Path) -> list[float]:
-    report = ingle("perplexity", *scoring_flags(file), "--kl-divergence")
+def perplexity_ratio_and_divergence(file: Path, *flags: str) -> list[float]:
+    report = ingle("perplexity", *scoring_flags(file), *flags, "--kl-divergence")
     return [float(re.search(rf"{label}\s*: *(\S+)", report)[1]) for label in (r"/PPL\(base\)", "Mean    KLD")]
 
 
@@ -77,6 +77,29 @@ def test_both_read_other_converters_files_alike(form: str, tmp_path: Path) -> No
     file = converted(CASES[name], tmp_path)
     rewrite(file, change)
     assert_both_predict_alike(file)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("Llama", "--rope-freq-base 700 --rope-freq-scale 0.25"),
+        ("Llama", "--rope-scale 2 --yarn-attn-factor 1.5"),
+        ("Qwen 3", "--rope-scaling yarn --rope-scale 4 --yarn-orig-ctx 64"),
+        ("Qwen 3", "--rope-scaling yarn --rope-scale 4 --yarn-orig-ctx 128 --yarn-beta-fast 4 --yarn-beta-slow 2"),
+        ("Qwen 3", "--rope-scale 4 --yarn-orig-ctx 128 --yarn-ext-factor 0.5"),
+        ("YaRN", "--rope-scaling none"),
+        ("YaRN", "--rope-scaling linear"),
+        ("Llama 3 RoPE", "--rope-scaling yarn --rope-scale 2"),
+        ("Gemma 3", "--rope-freq-base 700 --rope-scale 3"),
+        ("DeepSeek V2 Lite", "--rope-scale 16"),
+        ("Qwen 3 MoE", "--override-kv qwen3moe.expert_used_count=int:1"),
+    ],
+)
+def test_overrides_mean_what_they_do_in_llama_cpp(name: str, flags: str, tmp_path: Path) -> None:
+    file = converted(CASES[name], tmp_path)
+    save_llama_cpps_predictions(file, *flags.split())
+    assert perplexity_ratio_and_divergence(file, *flags.split())[1] < DIVERGENCE
+    assert perplexity_ratio_and_divergence(file)[1] > 10 * DIVERGENCE
 
 
 @pytest.mark.parametrize("name", ["Qwen 3", "Qwen 3 MoE"])
