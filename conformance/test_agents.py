@@ -84,6 +84,17 @@ def test_claude_code_keeps_its_reasoning_loads_a_deferred_tool_and_reads_an_imag
     assert (place.project / "shouted.txt").read_text() == "MARMALADE"
 
 
+def test_claude_code_goes_on_after_a_call_that_the_token_limit_cut_off(tmp_path):
+    script = [
+        Step("Begin.", 'Well.<tool_call>\n{"name": "Bash", "arguments": {"command": "ec'),
+        Step("InputValidationError", DONE),
+    ]
+    with workplace(tmp_path, script) as place:
+        # The text and the cut call are a token each.
+        settings = json.dumps({"env": {"CLAUDE_CODE_MAX_OUTPUT_TOKENS": "2"}})
+        assert place.run("claude", "-p", "Begin.", "--settings", settings).strip() == DONE
+
+
 def test_opencode_keeps_its_reasoning_through_two_tools(tmp_path):
     script = [
         Step("Begin.", thinking("A shell will do.") + calling("bash", command=COMMAND)),

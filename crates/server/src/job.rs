@@ -11,6 +11,8 @@ const MAX_N: usize = 128;
 const MAX_CHOICES: usize = 2048;
 /// Tokens that are echoed or asked for, times one more than their alternatives.
 const MAX_LOGPROBS: usize = 1 << 20;
+/// In a history. Each costs another rendering of the prompt.
+const MAX_DAMAGED_IMAGES: usize = 32;
 
 /// Something to answer or continue.
 #[derive(Clone, Debug)]
@@ -119,12 +121,13 @@ fn respond(
     conversation: &mut Conversation,
     choices: &[ReplyOptions],
 ) -> Result<Vec<Reply<'static>>, ingle::Error> {
-    loop {
+    for _ in 0..MAX_DAMAGED_IMAGES {
         match model.respond_each(conversation, choices) {
             Err(error) if history::omit_damaged_image(conversation, &error) => {}
             started => return started,
         }
     }
+    model.respond_each(conversation, choices)
 }
 
 impl AppState {

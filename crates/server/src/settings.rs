@@ -221,3 +221,21 @@ fn biases(given: &Value, tokenizer: &Tokenizer) -> Result<Vec<(u32, f32)>, ApiEr
     }
     Ok(biases)
 }
+
+#[test]
+fn a_requests_reasoning_budget_is_laid_over_the_servers() {
+    let folder = tempfile::tempdir().unwrap();
+    let model = ingle::Model::load(ingle_testkit::Tiny::dense(64).write_folder(folder.path())).unwrap();
+    let mut defaults = model.reply_options();
+    defaults.reasoning_budget = Some(100);
+    for (request, expected) in [
+        ("{}", 100),
+        (r#"{"thinking_budget_tokens": -1}"#, 100),
+        (r#"{"thinking_budget_tokens": 0}"#, 0),
+        (r#"{"thinking_token_budget": 200}"#, 200),
+        (r#"{"reasoning_budget_tokens": 5, "thinking_budget_tokens": 7}"#, 5),
+    ] {
+        let settings: Settings = serde_json::from_str(request).unwrap();
+        assert_eq!(settings.apply(defaults.clone(), model.tokenizer()).unwrap().reasoning_budget, Some(expected));
+    }
+}

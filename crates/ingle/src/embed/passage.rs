@@ -95,7 +95,7 @@ impl<'a> Encoder<'a> {
         Passage { tokens, second: second_frame.len() + document.len() }
     }
 
-    /// The prompt is tokenized as one text, so the pair is cut as text, and again if that gave more tokens than it saved.
+    /// The prompt is tokenized as one text, so the pair is cut as text, and cut again until that fits.
     fn asked(&self, question: &RankPrompt, query: &str, document: &str) -> Vec<u32> {
         let mut tokens = question.encode(self.tokenizer, query, document);
         if tokens.len() <= self.limit && self.document_limit == usize::MAX {

@@ -1,9 +1,9 @@
 //! Turns a Lark grammar without recursion into a regular expression, which a schema can hold a string to.
 
-use std::collections::HashMap;
+use std::{cell::Cell, collections::HashMap};
 
-/// Rules are written out wherever they are used, which can take exponential space.
-const MAX_BYTES: usize = 1 << 13;
+/// Rules are written out wherever they are used, which can take exponential time. So this much of them is read in all.
+const MAX_BYTES: usize = 1 << 14;
 /// Of rules and brackets within one another. A recursive grammar reaches it.
 const MAX_DEPTH: usize = 32;
 
@@ -28,12 +28,16 @@ const COMMON: [(&str, &str); 17] = [
     ("NEWLINE", r"/(?:\r?\n)+/"),
 ];
 
-/// Each rule's and terminal's definition, by name.
-type Rules<'a> = HashMap<&'a str, String>;
+struct Rules<'a> {
+    /// Of each rule and terminal, by name.
+    definitions: HashMap<&'a str, String>,
+    /// How many more bytes of them may be read.
+    budget: Cell<usize>,
+}
 
 /// The expression for the rule `start`. There is none for a grammar with recursion, or a directive such as `%ignore`.
 pub fn to_regex(grammar: &str) -> Option<String> {
-    let mut rules = Rules::new();
+    let mut rules: HashMap<&str, String> = HashMap::new();
     let mut latest = "";
     for line in grammar.lines().map(str::trim).filter(|line| !line.is_empty() && !is_comment(line)) {
         if let Some(names) = line.strip_prefix("%import common") {
@@ -49,7 +53,7 @@ pub fn to_regex(grammar: &str) -> Option<String> {
             rules.insert(latest, definition.into());
         }
     }
-    rule(&rules, "start", 0)
+    rule(&Rules { definitions: rules, budget: Cell::new(MAX_BYTES) }, "start", 0)
 }
 
 fn is_comment(text: &str) -> bool {
@@ -57,7 +61,9 @@ fn is_comment(text: &str) -> bool {
 }
 
 fn rule(rules: &Rules, name: &str, depth: usize) -> Option<String> {
-    let mut parser = Parser { rules, rest: rules.get(name)? };
+    let definition = rules.definitions.get(name)?;
+    rules.budget.set(rules.budget.get().checked_sub(definition.len())?);
+    let mut parser = Parser { rules, rest: definition };
     let regex = parser.alternatives(depth)?;
     parser.rest.is_empty().then_some(regex)
 }
@@ -70,7 +76,7 @@ struct Parser<'a> {
 impl<'a> Parser<'a> {
     /// Reads up to a closing bracket or the end. The result can stand in a sequence.
     fn alternatives(&mut self, depth: usize) -> Option<String> {
-        if depth > MAX_DEPTH || self.rest.len() > MAX_BYTES {
+        if depth > MAX_DEPTH {
             return None;
         }
         let mut regex = String::new();
@@ -78,8 +84,7 @@ impl<'a> Parser<'a> {
         loop {
             self.skip_blanks();
             if self.rest.is_empty() || self.rest.starts_with([')', ']']) {
-                // An empty group still counts towards the limit.
-                return Some(if has_choice || regex.is_empty() { format!("(?:{regex})") } else { regex });
+                return Some(if has_choice { format!("(?:{regex})") } else { regex });
             } else if self.take("|") {
                 regex.push('|');
                 has_choice = true;
@@ -91,9 +96,6 @@ impl<'a> Parser<'a> {
                     repetition if repetition.is_empty() => atom,
                     repetition => format!("(?:{atom}){repetition}"),
                 };
-            }
-            if regex.len() > MAX_BYTES {
-                return None;
             }
         }
     }

@@ -10,8 +10,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 pub use self::custom::{InputReader, arguments as custom_arguments};
-use crate::{ApiError, body::Field};
+use crate::{ApiError, body::Field, settings::at_most};
 
+/// Deferred tools count here too. A model is shown fewer.
+const MAX_TOOLS: usize = 4096;
 /// The namespace of the tools that are in no other.
 const DEFAULT_NAMESPACE: &str = "functions";
 /// The name of the search for tools, which its declaration leaves out.
@@ -97,6 +99,8 @@ impl Toolbox {
     }
 
     fn read(&self, entry: &Field) -> Result<Vec<(Declared, Tool)>, ApiError> {
+        let members = entry.payload().get("tools").value.as_array().map_or(1, Vec::len);
+        at_most(&entry.path, "or more tools", self.tools.len() + members, MAX_TOOLS)?;
         if entry.value["type"] != "namespace" {
             return Ok(Vec::from_iter(self.read_tool(entry, None)?));
         }

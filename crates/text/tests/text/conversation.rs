@@ -216,7 +216,8 @@ fn strict() -> String {
         {% set seen.turns = seen.turns + 1 %}{% endif %}\
         {{ raise_exception('Silent!') if m.role == 'assistant' and not m.content and not m.tool_calls }}\
         {{ raise_exception('Late!') if m.role == 'system' and not loop.first }}\
-        {{ raise_exception('No call!') if m.role == 'tool' and (loop.first or not (loop.previtem.tool_calls or loop.previtem.role == 'tool')) }}\
+        {% set answers = not loop.first and (loop.previtem.tool_calls or loop.previtem.role == 'tool') %}\
+        {{ raise_exception('No call!') if m.role == 'tool' and not answers }}\
         {% for c in m.tool_calls or [] %}{% for pair in c.function.arguments | items %}{% endfor %}{% endfor %}\
         {% if m.role == 'user' and not m.content.startswith('<tool_response>') %}{% set seen.query = true %}{% endif %}\
         {% endfor %}{{ raise_exception('No query!') if not seen.query }}";
@@ -309,7 +310,8 @@ proptest! {
         kinds in prop::collection::vec(0..9_usize, 1..10),
     ) {
         let kinds = kinds.iter().enumerate().map(|(index, &kind)| {
-            let spellings = ["user:#", "system:#", "assistant:#", "=a:#", "=:#", "assistant:", "user:", "calls:a", "calls:a,"];
+            let spellings =
+                ["user:#", "system:#", "assistant:#", "=a:#", "=:#", "assistant:", "user:", "calls:a", "calls:a,"];
             spellings[kind].replace('#', &format!("text{index}."))
         });
         let history = Vec::from_iter(kinds).join("|");
