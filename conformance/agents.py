@@ -88,4 +88,5 @@ def workplace(folder: Path, script: Sequence[Step], context: int = 65536) -> Ite
         refuse = [sys.executable, "-u", "-m", "http.server", PROXY_PORT, "--bind", "127.0.0.1", "--directory", empty]
         with started([*enter, *refuse], folder / "proxy.log", "Serving HTTP"):
             yield Workplace(home, project, enter, environment)
-    assert (folder / "proxy.log").read_text().splitlines()[1:] == []
+    requests = (folder / "proxy.log").read_text().splitlines()[1:]
+    assert not requests, f"An agent asked for another host: {requests}"
