@@ -1,12 +1,11 @@
 //! One of a constraint's alternatives, from its free text, if it is lazy, to its end.
 
 use ingle_text::Token;
-use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::SimpleVob;
 
 use crate::constraint::{Alternative, Language};
 use crate::cursor::Cursor;
-use crate::trigger::Watch;
+use crate::trigger::{Triggered, Watch};
 use crate::{Error, Vocabulary, gbnf, guidance};
 
 #[derive(Clone)]
@@ -24,10 +23,8 @@ impl Branch {
             Language::Gbnf(program) => Cursor::Gbnf(gbnf::Cursor::new(program, vocabulary)?),
             Language::Guidance(grammar) => Cursor::Guidance(Box::new(grammar.start(vocabulary)?)),
         };
-        let watch = match &alternative.triggers[..] {
-            [] => None,
-            triggers => Some(Watch::new(triggers, &cursor, vocabulary)?),
-        };
+        let watch =
+            alternative.triggers.as_ref().map(|triggers| Watch::new(triggers, &cursor, vocabulary)).transpose()?;
         let has_header = !header.is_empty() && !alternative.is_calls && watch.is_none();
         let header = has_header.then(|| exactly(header, vocabulary)).transpose()?;
         Ok(Self { cursor, header, watch })
@@ -65,13 +62,10 @@ impl Branch {
         Ok(match watch {
             None if vocabulary.ends().contains(&token) && cursor.may_end() => true,
             None => cursor.advance(vocabulary.text(token), Some(token), vocabulary)?,
-            Some(waiting) => match waiting.triggered(token, vocabulary) {
-                None => {
-                    waiting.pass(token, vocabulary);
-                    true
-                }
-                Some((bytes, whole)) => {
-                    let fits = cursor.advance(&bytes, whole, vocabulary)?;
+            Some(waiting) => match waiting.advance(token, vocabulary) {
+                None => true,
+                Some(Triggered { bytes, token }) => {
+                    let fits = cursor.advance(&bytes, token, vocabulary)?;
                     watch.take_if(|_| fits);
                     fits
                 }
@@ -82,6 +76,6 @@ impl Branch {
 
 /// The start of `text`, whose control tokens may be written as such.
 fn exactly(text: &'static str, vocabulary: &Vocabulary) -> Result<Cursor, Error> {
-    let grammar = guidance::Grammar::new("header", TopLevelGrammar::from_regex(&regex_syntax::escape(text)))?;
+    let grammar = guidance::Grammar::of_regex("header", &regex_syntax::escape(text))?;
     Ok(Cursor::Guidance(Box::new(grammar.with_markers(&vocabulary.controls(text)).start(vocabulary)?)))
 }

@@ -1,19 +1,16 @@
 //! The grammar of a reply's calls of tools.
 
-use ingle_text::{CallForm, Notation, Tool};
-use llguidance::api::{GrammarWithLexer, TopLevelGrammar};
-use serde_json::Value;
+use ingle_text::{CallForm, Tool};
+use llguidance::derivre::RegexAst;
 
-use crate::notation::{self, literal};
-use crate::{Error, guidance, schema};
+use crate::schema::{self, Rigor};
+use crate::syntax::Rules;
+use crate::{Error, guidance};
 
 const WHAT: &str = "list of tools";
 
 /// The most calls in one reply.
 const MAX_CALLS: usize = 64;
-
-/// What `~` stands for in a form. It is bounded, or a model could pad for ever.
-const SPACE: &str = r"[\x20\n]{0,5}";
 
 /// The calls that a reply may make.
 #[derive(Clone, Copy, Debug)]
@@ -26,68 +23,90 @@ pub struct Calls<'a> {
     pub parallel: bool,
 }
 
-impl Calls<'_> {
+/// A tool, with the schema that its arguments are held to.
+#[derive(Clone, Copy)]
+struct Callable<'a> {
+    name: &'a str,
+    schema: &'a str,
+    rigor: Rigor,
+}
+
+impl<'a> Callable<'a> {
+    fn new(tool: &'a Tool) -> Self {
+        Self {
+            name: &tool.name,
+            schema: &tool.parameters,
+            rigor: if tool.strict { Rigor::Strict } else { Rigor::Relaxed },
+        }
+    }
+}
+
+impl<'a> Calls<'a> {
     /// With `any_opener`, the calls may begin at any of the form's triggers. Otherwise they begin as the model's do.
     pub(crate) fn compile(&self, any_opener: bool) -> Result<guidance::Grammar, Error> {
-        let blame = |tool: &Tool, cause| Error::Tool { name: tool.name.clone(), cause: Box::new(cause) };
-        let rewrite = |tool: &Tool| match schema::arguments(&tool.parameters, tool.strict) {
-            Err(_) if !tool.strict => Ok(schema::any_object()),
-            outcome => outcome.map_err(|cause| blame(tool, cause)),
-        };
-        let schemas = self.tools.iter().map(rewrite).collect::<Result<Vec<_>, _>>()?;
-        let written = self.tools.iter().zip(&schemas).map(|(tool, schema)| self.arguments(schema, tool.strict));
-        if let Ok(grammar) = written.collect::<Result<_, _>>().and_then(|all| self.grammar(all, any_opener)) {
-            return Ok(grammar);
+        guidance::on_a_large_stack(WHAT, || {
+            self.grammar(&Vec::from_iter(self.tools.iter().map(Callable::new)), any_opener).or_else(|_| {
+                let callables = self.tools.iter().map(|tool| self.enforceable(tool));
+                self.grammar(&callables.collect::<Result<Vec<_>, _>>()?, any_opener)
+            })
+        })
+    }
+
+    /// The most of a tool's schema that compiles. Of a strict tool's, that must be all.
+    fn enforceable(&self, tool: &'a Tool) -> Result<Callable<'a>, Error> {
+        let whole = Callable::new(tool);
+        let coarse = Callable { rigor: Rigor::Coarse, ..whole };
+        match self.grammar(&[whole], false) {
+            Ok(_) => Ok(whole),
+            Err(cause) if tool.strict => Err(Error::Tool { name: tool.name.clone(), cause: Box::new(cause) }),
+            Err(_) if self.grammar(&[coarse], false).is_ok() => Ok(coarse),
+            Err(_) => Ok(Callable { schema: "{}", ..whole }),
         }
-        // Some faults show only when llguidance compiles a schema, and it does not say which one that was.
-        let checked = |(tool, schema): (&Tool, &Value)| {
-            let written = self.arguments(schema, tool.strict).and_then(|arguments| {
-                let alone = TopLevelGrammar { grammars: vec![arguments.clone()], max_tokens: None };
-                guidance::Grammar::new("schema", alone).map(|_| arguments)
-            });
-            match written {
-                Err(cause) if tool.strict => Err(blame(tool, cause)),
-                written => written.or_else(|_| self.arguments(&schema::any_object(), false)),
+    }
+
+    fn grammar(&self, callables: &[Callable], any_opener: bool) -> Result<guidance::Grammar, Error> {
+        let CallForm { leads, before_arguments, notation, between, end, markers, .. } = *self.form;
+        let mut rules = Rules::new();
+        let call = rules.symbol();
+        let before_arguments = rules.lexeme(&pattern(before_arguments));
+        for &Callable { name, schema, rigor } in callables {
+            let heads = leads.iter().map(|lead| RegexAst::Literal(format!("{lead}{name}")));
+            let head = rules.lexeme(&RegexAst::Or(heads.collect()));
+            let arguments = schema::arguments(schema, rigor, notation, &mut rules)?;
+            rules.add(call, &[head, before_arguments, arguments]);
+        }
+
+        // What follows the first call, built from the last one back.
+        let end = rules.lexeme(&pattern(end));
+        let mut rest = end;
+        if self.parallel && !between.is_empty() {
+            let between = rules.lexeme(&pattern(between));
+            for _ in 1..MAX_CALLS {
+                let longer = rules.symbol();
+                rules.add(longer, &[end]);
+                rules.add(longer, &[between, call, rest]);
+                rest = longer;
             }
-        };
-        self.grammar(self.tools.iter().zip(&schemas).map(checked).collect::<Result<_, _>>()?, any_opener)
-    }
-
-    /// The grammar of one tool's arguments, from their rewritten schema.
-    fn arguments(&self, schema: &Value, strict: bool) -> Result<GrammarWithLexer, Error> {
-        if self.form.notation == Notation::Json {
-            return Ok(GrammarWithLexer::from_json_schema(schema.clone()));
-        } else if strict {
-            // Only this finds a `oneOf` whose choices overlap, or bounds that nothing meets.
-            schema::grammar(schema.clone())?;
         }
-        Ok(GrammarWithLexer::from_lark(notation::lark(schema, self.form.notation, strict)?))
+        for opening in self.openings(any_opener) {
+            let opening = rules.lexeme(&opening);
+            rules.add(rules.start(), &[opening, call, rest]);
+        }
+        Ok(guidance::Grammar::new(WHAT, rules.finish())?.with_markers(markers))
     }
 
-    fn grammar(&self, arguments: Vec<GrammarWithLexer>, any_opener: bool) -> Result<guidance::Grammar, Error> {
-        let CallForm { openers, bare, gap, before_arguments, between, end, markers, .. } = *self.form;
-        let pattern = |pattern: &str| match pattern {
-            "" => String::new(),
-            _ => format!("/{}/", pattern.replace('~', SPACE).replace('/', r"\/")),
-        };
+    /// What may stand before the first call.
+    fn openings(&self, any_opener: bool) -> Vec<RegexAst> {
+        let CallForm { openers, bare, gap, leads, .. } = *self.form;
         let openers = if any_opener { openers } else { &openers[..1] };
-        let mut openings: Vec<_> =
-            openers.iter().map(|opener| pattern(&(regex_syntax::escape(opener) + gap))).collect();
-        openings.extend(bare.filter(|bare| any_opener && !bare.is_empty()).map(literal));
-        let opening = format!("({}){}", openings.join(" | "), if bare == Some("") { "?" } else { "" });
-        let more = format!("({} call){{0,{}}}", pattern(between), MAX_CALLS - 1);
-
-        let call = |(index, tool): (usize, &Tool)| {
-            let heads: Vec<_> = self.form.leads.iter().map(|lead| literal(&format!("{lead}{}", tool.name))).collect();
-            format!("({}) {} @tool{index}", heads.join(" | "), pattern(before_arguments))
-        };
-        let calls: Vec<_> = self.tools.iter().enumerate().map(call).collect();
-        let more = if self.parallel && !between.is_empty() { &more } else { "" };
-        let lark = format!("start: {opening} call {more} {}\ncall: {}\n", pattern(end), calls.join(" | "));
-
-        let mut grammar = TopLevelGrammar::from_lark(lark);
-        let named = |(index, arguments)| GrammarWithLexer { name: Some(format!("tool{index}")), ..arguments };
-        grammar.grammars.extend(arguments.into_iter().enumerate().map(named));
-        Ok(guidance::Grammar::new(WHAT, grammar)?.with_markers(markers))
+        // Free text has gone past the gap when it triggers, so a list's bracket can no longer be asked for or refused.
+        let gap = if any_opener && leads[0].starts_with('{') { r"~(\[~)?" } else { gap };
+        let bare = bare.filter(|bare| any_opener || bare.is_empty()).map(|bare| RegexAst::Literal(bare.into()));
+        openers.iter().map(|opener| pattern(&(regex_syntax::escape(opener) + gap))).chain(bare).collect()
     }
+}
+
+/// One of a form's regular expressions.
+fn pattern(source: &str) -> RegexAst {
+    RegexAst::Regex(source.replace('~', &format!(r"[ \n]{{0,{}}}", CallForm::MAX_SPACES)))
 }

@@ -1,31 +1,46 @@
 //! Schemas and regular expressions, followed token by token by llguidance.
 
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use ingle_text::Token;
-use llguidance::api::{StopReason, TopLevelGrammar};
+use ingle_text::{Fit, Token};
+use llguidance::api::{GrammarInit, StopReason, TopLevelGrammar};
 use llguidance::toktrie::{ApproximateTokEnv, SimpleVob, TokEnv};
 use llguidance::{Matcher, ParserFactory};
 
 use crate::{Error, Vocabulary};
 
-/// llguidance compiles by recursion, along chains of references and lists of properties. Unoptimized, it needs more.
+/// Schemas are read and compiled by recursion, along their combinations. Unoptimized, that needs more.
 const COMPILER_STACK_BYTES: usize = if cfg!(debug_assertions) { 1 << 30 } else { 256 << 20 };
+
+pub fn on_a_large_stack<T: Send>(
+    what: &'static str,
+    work: impl FnOnce() -> Result<T, Error> + Send,
+) -> Result<T, Error> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, work);
+        thread.map_err(|error| unusable(what, error))?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
 
 pub fn factory(environment: &TokEnv) -> ParserFactory {
     let mut factory = ParserFactory::new_simple(environment).expect("llguidance's own patterns compile");
     let limits = factory.quiet().limits_mut();
     limits.verbose_errors = false;
     // Ten times the defaults, which stop at an object with a few hundred optional properties.
-    (limits.max_items_in_row, limits.step_max_items) = (20_000, 500_000);
+    limits.max_items_in_row = 20_000;
+    limits.step_max_items = 500_000;
+    limits.initial_lexer_fuel = 10_000_000;
+    limits.step_lexer_fuel = 2_000_000;
     factory
 }
 
-#[derive(Debug)]
+/// Makes parsers whose tokens are the 256 bytes.
+static BYTE_FACTORY: LazyLock<ParserFactory> = LazyLock::new(|| factory(&ApproximateTokEnv::single_byte_env()));
+
 pub struct Grammar {
     what: &'static str,
-    grammar: TopLevelGrammar,
+    grammar: GrammarInit,
     markers: Vec<&'static str>,
 }
 
@@ -38,12 +53,26 @@ struct Marker {
 
 impl Grammar {
     /// Takes a first step over plain bytes, so that faults show before there is a model.
-    pub fn new(what: &'static str, grammar: TopLevelGrammar) -> Result<Self, Error> {
+    pub fn new(what: &'static str, grammar: GrammarInit) -> Result<Self, Error> {
         let grammar = Self { what, grammar, markers: Vec::new() };
-        match grammar.start_with(&factory(&ApproximateTokEnv::single_byte_env()))?.mask() {
+        match grammar.start_with(&BYTE_FACTORY)?.mask() {
             Ok(_) => Ok(grammar),
             Err(Error::Stuck) => Err(unusable(what, "no text matches it")),
             Err(error) => Err(error),
+        }
+    }
+
+    pub fn of_regex(what: &'static str, pattern: &str) -> Result<Self, Error> {
+        Self::new(what, GrammarInit::Serialized(TopLevelGrammar::from_regex(pattern)))
+    }
+
+    /// How `text` compares with the texts that it allows.
+    pub fn fit(&self, text: &str) -> Fit {
+        let Ok(mut cursor) = self.start_with(&BYTE_FACTORY) else { return Fit::No };
+        match cursor.matcher.consume_tokens(&Vec::from_iter(text.bytes().map(Token::from))) {
+            Ok(()) if cursor.may_end() => Fit::Whole,
+            Ok(()) => Fit::Prefix,
+            Err(_) => Fit::No,
         }
     }
 
@@ -65,11 +94,9 @@ impl Grammar {
     }
 
     fn start_with(&self, factory: &ParserFactory) -> Result<Cursor, Error> {
-        let parser = std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES);
-            let thread = thread.spawn_scoped(scope, || factory.create_parser(self.grammar.clone()));
-            let parser = thread.map_err(|error| unusable(self.what, error))?.join();
-            parser.expect("llguidance catches its panics").map_err(|error| unusable(self.what, format!("{error:#}")))
+        let parser = on_a_large_stack(self.what, || {
+            let parser = factory.create_parser_from_init_default(self.grammar.clone());
+            parser.map_err(|error| unusable(self.what, format!("{error:#}")))
         })?;
         Ok(Cursor { what: self.what, matcher: Matcher::new(Ok(parser)), markers: Arc::default() })
     }
@@ -77,13 +104,7 @@ impl Grammar {
 
 /// Keeps the first line of llguidance's message. The rest is about its own form of the grammar.
 fn unusable(what: &'static str, error: impl Display) -> Error {
-    let message = error.to_string();
-    let cause = if message.contains("coerce_one_of") {
-        "\"oneOf\" is enforced only where its choices differ in type or in a required constant. Use \"anyOf\""
-    } else {
-        message.lines().next().unwrap_or_default()
-    };
-    Error::Unusable { what, cause: cause.to_owned() }
+    Error::Unusable { what, cause: error.to_string().lines().next().unwrap_or_default().to_owned() }
 }
 
 /// A place in a grammar.

@@ -4,17 +4,19 @@
 //! for one sequence, and says which tokens may come next.
 
 mod branch;
+mod budget;
 mod calls;
 mod constraint;
 mod cursor;
+mod draft;
 mod error;
 mod gbnf;
 mod guidance;
 mod matcher;
-mod notation;
 mod regex;
 mod schema;
 mod source;
+mod syntax;
 mod thought;
 mod trigger;
 mod vocabulary;

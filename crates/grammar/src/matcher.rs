@@ -5,6 +5,8 @@ use std::fmt;
 use ingle_text::Token;
 
 use crate::branch::Branch;
+use crate::budget::Budget;
+use crate::draft::DraftedCalls;
 use crate::thought::{Phase, Thought};
 use crate::{Constraint, Error, Vocabulary};
 
@@ -19,6 +21,9 @@ pub struct Matcher {
     branches: Vec<Branch>,
     /// Present until thinking is over or can no longer begin, with the branches as they start after it.
     thought: Option<(Thought, Vec<Branch>)>,
+    /// Present until thinking is over, if free text may turn into calls.
+    drafted: Option<DraftedCalls>,
+    budget: Option<Budget>,
     previous: Option<Token>,
 }
 
@@ -29,7 +34,15 @@ impl Matcher {
         let branches = constraint.alternatives.iter().map(|alternative| Branch::new(alternative, header, vocabulary));
         let branches = branches.collect::<Result<Vec<_>, _>>()?;
         let thought = constraint.thinking.map(|tags| (Thought::new(tags), branches.clone()));
-        Ok(Self { vocabulary: vocabulary.clone(), branches, thought, previous: None })
+        let drafted = match (&constraint.alternatives[..], &branches[..]) {
+            ([only], [branch]) if only.is_calls && branch.is_waiting() && thought.is_some() && header.is_empty() => {
+                Some(DraftedCalls::new(branch.clone()))
+            }
+            _ => None,
+        };
+        let budget = constraint.thinking.zip(constraint.reasoning_budget);
+        let budget = budget.map(|(tags, tokens)| Budget::new(tags, tokens, vocabulary));
+        Ok(Self { vocabulary: vocabulary.clone(), branches, thought, drafted, budget, previous: None })
     }
 
     /// Sets the logit of each forbidden token to minus infinity.
@@ -38,17 +51,21 @@ impl Matcher {
     /// names them. Before a trigger, both are.
     pub fn restrict(&mut self, logits: &mut [f32]) -> Result<(), Error> {
         let is_thinking = self.is_thinking();
-        let Self { vocabulary, branches, thought, .. } = self;
+        let may_end_thinking = is_thinking && self.may_end_while_thinking();
+        let Self { vocabulary, branches, thought, budget, .. } = self;
         let mut mask = match thought {
             Some((thought, _)) => thought.mask(vocabulary),
             None => vocabulary.trie().alloc_token_set(),
         };
-        for branch in branches {
-            if !is_thinking {
+        if !is_thinking {
+            for branch in branches {
                 mask.or(&branch.mask(vocabulary)?);
-            } else if branch.is_waiting() {
-                vocabulary.ends().iter().for_each(|&token| mask.allow_token(token));
             }
+        } else if may_end_thinking {
+            vocabulary.ends().iter().for_each(|&token| mask.allow_token(token));
+        }
+        if let Some(budget) = budget {
+            budget.restrict(&mut mask, vocabulary);
         }
         if mask.is_zero() {
             return Err(Error::Stuck);
@@ -69,11 +86,13 @@ impl Matcher {
 
     /// Moves past `token`. A forbidden token is an error, and changes nothing.
     pub fn accept(&mut self, token: Token) -> Result<(), Error> {
+        if self.budget.as_ref().and_then(|budget| budget.forced().next()).is_some_and(|next| next != token) {
+            return Err(Error::Forbidden(token));
+        }
+        let before = self.phase();
         let fits = match self.thought.as_ref().and_then(|(thought, _)| thought.after(token, &self.vocabulary)) {
             Some(phase) => self.think(token, phase)?,
-            None if self.is_thinking() => {
-                self.vocabulary.ends().contains(&token) && self.branches.iter().any(Branch::is_waiting)
-            }
+            None if self.is_thinking() => self.vocabulary.ends().contains(&token) && self.may_end_while_thinking(),
             None => {
                 let fits = self.advance(token)?;
                 self.thought.take_if(|_| fits);
@@ -83,12 +102,32 @@ impl Matcher {
         if !fits {
             return Err(Error::Forbidden(token));
         }
+        let after = self.phase();
+        match (&mut self.drafted, before) {
+            (Some(drafted), Some(Phase::Inside(_))) => drafted.advance(token, &self.vocabulary)?,
+            (_, Some(Phase::Before(_))) => {}
+            _ => self.drafted = None,
+        }
+        if let Some(budget) = &mut self.budget
+            && !budget.advance(token, before, after, &self.vocabulary)
+        {
+            self.budget = None;
+        }
         self.previous = Some(token);
         Ok(())
     }
 
+    fn phase(&self) -> Option<Phase> {
+        self.thought.as_ref().map(|(thought, _)| thought.phase)
+    }
+
     fn is_thinking(&self) -> bool {
-        self.thought.as_ref().is_some_and(|(thought, _)| matches!(thought.phase, Phase::Inside(_)))
+        matches!(self.phase(), Some(Phase::Inside(_)))
+    }
+
+    /// Only a reply that may be free text can end with its thinking open.
+    fn may_end_while_thinking(&mut self) -> bool {
+        self.branches.iter().any(Branch::is_waiting) && self.drafted.as_mut().is_none_or(DraftedCalls::may_end)
     }
 
     /// Takes a token that leads the thinking to `phase`. Until the opening tag is whole, it may also be the answer's.
@@ -121,6 +160,10 @@ impl Matcher {
     ///
     /// None of them ends generation. The last of the text is left out where a token could join it to what follows.
     pub fn forced(&mut self) -> Vec<Token> {
+        let closing = Vec::from_iter(self.budget.iter().flat_map(Budget::forced));
+        if !closing.is_empty() {
+            return closing;
+        }
         let cursor = match &mut self.branches[..] {
             [branch] if self.thought.is_none() && !branch.is_waiting() => branch.cursor(),
             _ => return Vec::new(),

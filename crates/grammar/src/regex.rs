@@ -1,6 +1,5 @@
 //! Checks regular expressions, and puts them in the form that llguidance reads.
 
-use llguidance::api::TopLevelGrammar;
 use llguidance::regex_to_lark;
 use regex_syntax::ast::{self, AssertionKind, Ast, RepetitionKind, RepetitionRange, Visitor};
 use regex_syntax::hir::Hir;
@@ -12,7 +11,7 @@ use crate::{Error, guidance};
 const WHAT: &str = "regular expression";
 
 /// A byte offset and what is wrong there.
-pub type Fault = (usize, String);
+type Fault = (usize, String);
 
 pub fn compile(pattern: &str) -> Result<guidance::Grammar, Error> {
     let pattern = source::clean(WHAT, pattern)?;
@@ -23,10 +22,10 @@ pub fn compile(pattern: &str) -> Result<guidance::Grammar, Error> {
     let parsed = parsed.map_err(|error| Error::Unusable { what: WHAT, cause: error.to_string() })?;
     // Printing drops flags and comments. To llguidance, a group named `stop` would be a look-ahead.
     let plain = parsed.to_string().replace("(?P<stop>", "(?:");
-    guidance::Grammar::new(WHAT, TopLevelGrammar::from_regex(&format!("(?:{plain})")))
+    guidance::Grammar::of_regex(WHAT, &format!("(?:{plain})"))
 }
 
-pub fn check(pattern: &str) -> Result<Hir, Fault> {
+fn check(pattern: &str) -> Result<Hir, Fault> {
     let parsed = ast::parse::ParserBuilder::new().nest_limit(MAX_DEPTH).build().parse(pattern);
     let parsed = parsed.map_err(|error| match error.kind() {
         ast::ErrorKind::NestLimitExceeded(_) => {

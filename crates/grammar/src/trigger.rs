@@ -3,81 +3,94 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use ingle_text::Token;
+use ingle_text::{Token, TriggerScan, Triggers};
 use llguidance::toktrie::SimpleVob;
 
 use crate::cursor::Cursor;
 use crate::{Error, Vocabulary};
 
-/// Watches the text for triggers.
+/// Watches the tokens for triggers.
 #[derive(Clone)]
 pub struct Watch {
-    triggers: Arc<[String]>,
-    /// The tokens that hold the last byte of some trigger.
+    triggers: Arc<Triggers>,
+    /// The tokens that are long enough to hold a whole trigger.
     suspects: Arc<[Token]>,
-    /// The longest end of the text that begins a trigger.
-    held: Vec<u8>,
-    /// The mask for each `held` so far.
-    masks: HashMap<Vec<u8>, Arc<SimpleVob>>,
+    scan: TriggerScan,
+    /// The mask for each `scan` so far.
+    masks: HashMap<TriggerScan, Arc<SimpleVob>>,
+}
+
+/// The text from the start of a trigger to the end of the token that completes it.
+pub struct Triggered {
+    pub bytes: Vec<u8>,
+    /// That token, if it is all of the text.
+    pub token: Option<Token>,
 }
 
 impl Watch {
     /// `start` is the start of the constraint, here and below.
-    pub fn new(triggers: &[String], start: &Cursor, vocabulary: &Vocabulary) -> Result<Self, Error> {
-        let mut last_bytes = [false; 256];
-        for trigger in triggers {
+    pub fn new(triggers: &Arc<Triggers>, start: &Cursor, vocabulary: &Vocabulary) -> Result<Self, Error> {
+        for trigger in triggers.texts() {
             let bytes = trigger.as_bytes();
             if bytes.is_empty() || !start.clone().advance(bytes, vocabulary.named(trigger), vocabulary)? {
                 return Err(Error::Trigger(trigger.clone()));
             }
-            last_bytes[usize::from(bytes[bytes.len() - 1])] = true;
         }
-        let suspect = |token: &Token| vocabulary.piece(*token).iter().any(|&byte| last_bytes[usize::from(byte)]);
-        let suspects = (0..vocabulary.choices() as Token).filter(suspect).collect();
-        Ok(Self { triggers: triggers.into(), suspects, held: Vec::new(), masks: HashMap::default() })
+        let tokens = 0..vocabulary.choices() as Token;
+        let suspects = tokens.filter(|&token| triggers.may_be_in(vocabulary.piece(token))).collect();
+        Ok(Self { triggers: triggers.clone(), suspects, scan: TriggerScan::default(), masks: HashMap::default() })
     }
 
     /// Every token but those that would complete a trigger and break the constraint.
     pub fn mask(&mut self, start: &Cursor, vocabulary: &Vocabulary) -> Result<SimpleVob, Error> {
-        if let Some(mask) = self.masks.get(&self.held) {
+        if let Some(mask) = self.masks.get(&self.scan) {
             return Ok(SimpleVob::clone(mask));
         }
         let mut mask = SimpleVob::alloc_ones(vocabulary.choices());
-        for &token in self.suspects.iter() {
-            if let Some((bytes, whole)) = self.triggered(token, vocabulary) {
-                mask.set(token as usize, start.clone().advance(&bytes, whole, vocabulary)?);
+        // A cursor stays where it is unless the text fits.
+        let mut cursor = start.clone();
+        for token in self.continuing(vocabulary).into_iter().chain(self.suspects.iter().copied()) {
+            let Err(triggered) = self.after(token, vocabulary) else { continue };
+            if cursor.advance(&triggered.bytes, triggered.token, vocabulary)? {
+                cursor = start.clone();
+            } else {
+                mask.disallow_token(token);
             }
         }
-        self.masks.insert(self.held.clone(), Arc::new(mask.clone()));
+        self.masks.insert(self.scan.clone(), Arc::new(mask.clone()));
         Ok(mask)
     }
 
-    /// If `token` completes a trigger: the text from the trigger's start, and the token if that is the same text.
-    pub fn triggered(&self, token: Token, vocabulary: &Vocabulary) -> Option<(Vec<u8>, Option<Token>)> {
-        let piece = vocabulary.piece(token);
-        if vocabulary.text(token).is_empty() {
-            // A control token counts only by its whole name.
-            let named = self.triggers.iter().any(|trigger| trigger.as_bytes() == piece);
-            return named.then(|| (piece.to_vec(), Some(token)));
+    /// The tokens whose first byte goes on with a trigger that the text has begun.
+    fn continuing(&self, vocabulary: &Vocabulary) -> Vec<Token> {
+        if self.scan.held.is_empty() {
+            return Vec::new();
         }
-        let mut text = [&self.held, piece].concat();
-        let find = |trigger: &String| {
-            let from = text.windows(trigger.len()).position(|window| window == trigger.as_bytes())?;
-            Some((from + trigger.len(), from))
-        };
-        // The trigger that ends first counts, however the text is cut into tokens. Of those, the longest.
-        let (_, from) = self.triggers.iter().filter_map(find).min()?;
-        Some((text.split_off(from), (from == self.held.len()).then_some(token)))
+        let goes_on: [bool; 256] = std::array::from_fn(|byte| {
+            let mut scan = self.scan.clone();
+            self.triggers.push(&mut scan, byte as u8);
+            scan.held.len() > 1
+        });
+        let tokens = 0..vocabulary.choices() as Token;
+        tokens
+            .filter(|&token| vocabulary.piece(token).first().is_some_and(|&byte| goes_on[usize::from(byte)]))
+            .collect()
     }
 
-    /// Notes a token that completes no trigger.
-    pub fn pass(&mut self, token: Token, vocabulary: &Vocabulary) {
-        match vocabulary.text(token) {
-            [] => self.held.clear(),
-            text => self.held.extend(text),
+    /// Moves past `token`, unless it completes a trigger.
+    pub fn advance(&mut self, token: Token, vocabulary: &Vocabulary) -> Option<Triggered> {
+        self.after(token, vocabulary).map(|scan| self.scan = scan).err()
+    }
+
+    fn after(&self, token: Token, vocabulary: &Vocabulary) -> Result<TriggerScan, Triggered> {
+        let piece = vocabulary.piece(token);
+        if vocabulary.text(token).is_empty() && !self.triggers.has_marker(piece) {
+            // Any other control token divides the text, as between two of gpt-oss's messages.
+            return Ok(TriggerScan::default());
         }
-        let begins = |end: &[u8]| self.triggers.iter().any(|trigger| trigger.as_bytes().starts_with(end));
-        let free = (0..self.held.len()).take_while(|&from| !begins(&self.held[from..])).count();
-        self.held.drain(..free);
+        let mut scan = self.scan.clone();
+        let Some(last) = piece.iter().position(|&byte| self.triggers.push(&mut scan, byte)) else { return Ok(scan) };
+        let bytes = [&scan.held, &piece[last + 1..]].concat();
+        Err(Triggered { token: (bytes == piece).then_some(token), bytes })
     }
 }

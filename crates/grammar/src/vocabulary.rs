@@ -82,11 +82,15 @@ impl Vocabulary {
 
     /// The token that is spelled `name`, which may be a control token.
     pub(crate) fn named(&self, name: &str) -> Option<Token> {
-        let tokens = self.0.tokenizer.encode(name, EncodeOptions { add_special: false, parse_special: true });
-        match tokens[..] {
+        match self.encode_with_controls(name)[..] {
             [token] if self.piece(token) == name.as_bytes() => Some(token),
             _ => self.trie().token_id(name.as_bytes()),
         }
+    }
+
+    /// The tokens of `text`, in which the name of a control token stands for that token.
+    pub(crate) fn encode_with_controls(&self, text: &str) -> Vec<Token> {
+        self.0.tokenizer.encode(text, EncodeOptions { add_special: false, parse_special: true })
     }
 
     /// The names of the control tokens in `text`.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use ingle_text::{ChatTemplate, Conversation, Image, Message, Prompt, ReplyParser, ReplyReader};
 
 use crate::{
-    Constraint, Error, Event, Model, Reply, ReplyOptions,
+    Error, Event, Model, Reply, ReplyOptions,
+    constraint::after_thinking,
     reply::Note,
     sight::{self, Measured, Sight},
 };
@@ -126,11 +127,14 @@ impl Chat {
         let (mut reply, mut request) = Reply::new(&self.model, prompt.tokens, options);
         request.images = measured;
         let tokenizer = &loaded.tokenizer.0;
-        if let Some(tags) = prompt.thinking.filter(|tags| tokenizer.controls(tags.close).next().is_some()) {
-            reply.reader = Some(Box::new(ReplyReader::new(ReplyParser::new(Some(tags)), tokenizer)));
-            request.options.constraint =
-                options.constraint.clone().map(|answer| Constraint(answer.0.after(Some(tags))));
+        let hidden_tags = prompt.thinking.filter(|tags| tokenizer.controls(tags.close).next().is_some());
+        if hidden_tags.is_some() {
+            reply.reader = Some(Box::new(ReplyReader::new(ReplyParser::new(hidden_tags), tokenizer)));
         }
+        // Thinking that stays in the text is under the text's constraint.
+        let answer = options.constraint.clone().map(|answer| answer.0);
+        let thinking = if answer.is_some() { hidden_tags } else { prompt.thinking };
+        request.options.constraint = after_thinking(answer, thinking, options.reasoning_budget);
         let notes = reply.notes.clone();
         let report = move |turns: usize| _ = (turns > 0).then(|| notes.send(Note::DroppedTurns(turns)));
         report(dropped);

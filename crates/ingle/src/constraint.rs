@@ -1,5 +1,7 @@
 //! What a reply's text must match.
 
+use ingle_text::Thinking;
+
 use crate::Error;
 
 /// The texts that a model may write. It is checked when it is made, suits any model, and is cheap to clone.
@@ -27,6 +29,12 @@ impl Constraint {
         ingle_grammar::Constraint::json_schema(schema).map(Self).map_err(Error::new)
     }
 
+    /// JSON that meets all of a JSON Schema that can be enforced. The finished reply is checked against the rest, and
+    /// ends with an error of [`ErrorKind::Constraint`](crate::ErrorKind::Constraint) that says what it breaks.
+    pub fn relaxed_json_schema(schema: &str) -> Result<Self, Error> {
+        ingle_grammar::Constraint::relaxed_json_schema(schema).map(Self).map_err(Error::new)
+    }
+
     /// The texts that a regular expression matches from start to end.
     pub fn regex(pattern: &str) -> Result<Self, Error> {
         ingle_grammar::Constraint::regex(pattern).map(Self).map_err(Error::new)
@@ -35,5 +43,34 @@ impl Constraint {
     /// Leaves the text free until one of `triggers` appears in it. The constraint applies from the trigger's start.
     pub fn lazy(self, triggers: Vec<String>) -> Self {
         Self(self.0.lazy(triggers))
+    }
+}
+
+/// `answer` as it applies after `thinking`, which is closed when its budget is spent.
+pub(crate) fn after_thinking(
+    answer: Option<ingle_grammar::Constraint>,
+    thinking: Option<Thinking>,
+    budget: Option<usize>,
+) -> Option<Constraint> {
+    let answer = match answer {
+        None if thinking.is_some() && budget.is_some() => ingle_grammar::Constraint::any_text(),
+        answer => answer?,
+    };
+    Some(Constraint(answer.after(thinking).with_reasoning_budget(budget)))
+}
+
+/// Collects an answer, to check it against what its constraint did not enforce.
+pub(crate) struct Unchecked {
+    constraint: ingle_grammar::Constraint,
+    pub text: String,
+}
+
+impl Unchecked {
+    pub fn new(Constraint(constraint): &Constraint) -> Option<Self> {
+        constraint.needs_check().then(|| Self { constraint: constraint.clone(), text: String::new() })
+    }
+
+    pub fn check(self) -> Result<(), Error> {
+        self.constraint.check(&self.text).map_err(Error::new)
     }
 }

@@ -7,6 +7,7 @@ use ingle_text::{ChatTemplate, Piece, Prompt, ReplyParser, ReplyReader};
 
 use crate::{
     Constraint, Conversation, Error, ErrorKind, Event, LoadOptions, Model, Reply, ReplyOptions, ToolChoice,
+    constraint::after_thinking,
     sight::{self, Measured},
 };
 
@@ -65,10 +66,11 @@ impl Model {
         conversation: &Conversation,
         options: &ReplyOptions,
     ) -> Result<Reply<'static>, Error> {
-        let (parser, grammar) = expect(prompt, conversation, options.constraint.clone().map(|answer| answer.0))?;
+        let (parser, constraint) = expect(prompt, conversation, options)?;
         let (mut reply, mut order) = Reply::new(self, prompt.tokens.clone(), options);
         reply.reader = Some(Box::new(ReplyReader::new(parser, &self.tokenizer().0)));
-        (order.images, order.options.constraint) = (images.clone(), grammar.map(Constraint));
+        order.images = images.clone();
+        order.options.constraint = constraint;
         self.submit(order).map(|()| reply)
     }
 
@@ -107,8 +109,9 @@ pub(crate) fn template(
 fn expect(
     prompt: &Prompt,
     conversation: &Conversation,
-    answer: Option<Grammar>,
-) -> Result<(ReplyParser, Option<Grammar>), Error> {
+    options: &ReplyOptions,
+) -> Result<(ReplyParser, Option<Constraint>), Error> {
+    let answer = options.constraint.clone().map(|answer| answer.0);
     let Conversation { tools, tool_choice, parallel_calls, .. } = conversation;
     let (tools, parallel) = match tool_choice {
         ToolChoice::None => (&[][..], false),
@@ -123,7 +126,7 @@ fn expect(
     let thinking = prompt.thinking.filter(|_| prompt.is_thinker || is_free);
     let parser = ReplyParser::new(thinking);
     if tools.is_empty() {
-        return Ok((parser, answer.map(|answer| answer.after(thinking))));
+        return Ok((parser, after_thinking(answer, thinking, options.reasoning_budget)));
     }
 
     let calls = Calls { form: prompt.form, tools, parallel };
@@ -132,7 +135,12 @@ fn expect(
         None if must_call => Grammar::calls(calls),
         None => Grammar::text_or_calls(calls),
     };
-    Ok((parser.with_calls(prompt.form, tools, is_free), Some(grammar.map_err(Error::new)?.after(thinking))))
+    let grammar = grammar.map_err(Error::new)?;
+    let mut parser = parser.with_calls(prompt.form, tools, is_free);
+    if is_free {
+        parser = parser.with_calls_in_thinking(grammar.call_check());
+    }
+    Ok((parser, after_thinking(Some(grammar), thinking, options.reasoning_budget)))
 }
 
 pub(crate) fn event(piece: Piece) -> Event {

@@ -137,8 +137,8 @@ pub struct ReplyOptions {
     pub keep: Option<usize>,
     /// What the text must match.
     pub constraint: Option<Constraint>,
-    /// The most tokens of reasoning in a reply to a [`Conversation`](crate::Conversation). When they are spent, the
-    /// reasoning is closed and the model answers.
+    /// The most tokens of reasoning in a reply to a conversation or a chat. When they are spent, the reasoning is
+    /// closed and the model answers.
     pub reasoning_budget: Option<usize>,
     /// Searches for the likeliest reply, in place of sampling.
     pub beams: Beams,

@@ -12,9 +12,12 @@ use std::{
 };
 
 use ingle_engine::{Ending, Scored, Shorten, Usage};
-use ingle_text::ReplyReader;
+use ingle_text::{Piece, ReplyReader};
 
-use crate::{Chat, Error, Model, ReplyOptions, Tokenizer, conversation, lock, model::ENGINE_STOPPED, sight::Measured};
+use crate::{
+    Chat, Error, Model, ReplyOptions, Tokenizer, constraint::Unchecked, conversation, lock, model::ENGINE_STOPPED,
+    sight::Measured,
+};
 
 /// Something that happens in a reply.
 #[derive(Clone, Debug, PartialEq)]
@@ -146,6 +149,8 @@ pub struct Reply<'a> {
     held: VecDeque<Result<Event, Error>>,
     /// Sorts the text of a reply to a conversation.
     pub(crate) reader: Option<Box<ReplyReader>>,
+    /// The answer so far, if it has to be checked at its end.
+    unchecked: Option<Unchecked>,
     pub(crate) chat: Option<&'a mut Chat>,
     model: Model,
 }
@@ -180,6 +185,7 @@ impl Reply<'_> {
             stops: options.stop.clone(),
             held: VecDeque::new(),
             reader: None,
+            unchecked: options.constraint.as_ref().and_then(Unchecked::new),
             chat: None,
             model: model.clone(),
         };
@@ -284,22 +290,38 @@ impl Reply<'_> {
                 self.tokens.push(token);
                 self.usage = usage;
                 self.held.extend(scored.map(Event::Token).map(Ok));
-                match &mut self.reader {
-                    Some(reader) => {
-                        let pieces = reader.push(token, &text, &self.model.tokenizer().0);
-                        self.held.extend(pieces.into_iter().map(conversation::event).map(Ok));
-                    }
-                    None => self.held.extend((!text.is_empty()).then_some(Ok(Event::Text(text)))),
-                }
+                let pieces = match &mut self.reader {
+                    Some(reader) => reader.push(token, &text, &self.model.tokenizer().0),
+                    None if text.is_empty() => Vec::new(),
+                    None => vec![Piece::Text(text)],
+                };
+                self.hold_pieces(pieces);
             }
             Prompt(scored) => self.held.push_back(Ok(Event::PromptToken(scored))),
             End(ending, usage) => {
                 self.usage = usage;
-                let rest = self.reader.iter_mut().flat_map(|reader| reader.finish());
-                self.held.extend(rest.map(conversation::event).map(Ok));
-                self.hold_last(Ok(Event::End(ending)));
+                let is_whole = ending == Ending::Finished;
+                let rest = self.reader.as_mut().map(|reader| reader.finish(is_whole));
+                self.hold_pieces(rest.unwrap_or_default());
+                let checked = match self.unchecked.take() {
+                    Some(answer) if is_whole => answer.check(),
+                    _ => Ok(()),
+                };
+                self.hold_last(checked.map(|()| Event::End(ending)));
             }
             Failed(error) => self.hold_last(Err(Error::new(error))),
+        }
+    }
+
+    fn hold_pieces(&mut self, pieces: Vec<Piece>) {
+        for piece in pieces {
+            match (&piece, &mut self.unchecked) {
+                (Piece::Text(text), Some(answer)) => answer.text += text,
+                // Calls stand in place of the answer.
+                (Piece::Call(..), _) => self.unchecked = None,
+                _ => {}
+            }
+            self.held.push_back(Ok(conversation::event(piece)));
         }
     }
 

@@ -22,7 +22,9 @@ pub use chat::{ChatTemplate, Conversation, Image, ImagePiece, Message, Prompt, S
 pub use error::Error;
 pub use folder::folder_metadata;
 pub use ranked::ranked_metadata;
-pub use reply::{CallForm, Notation, Piece, ReplyParser, ReplyReader, Tags, Thinking, type_name};
+pub use reply::{
+    CallCheck, CallForm, Fit, Notation, Piece, ReplyParser, ReplyReader, Tags, Thinking, TriggerScan, Triggers,
+};
 pub use rerank::RankPrompt;
 pub use stream::TextStream;
 pub use tokenizer::{EncodeOptions, Tokenizer};

@@ -41,7 +41,7 @@ fn any_reply_that_a_form_allows_parses_to_valid_calls() {
             }
             let text = TOKENIZER.decode(&tokens);
             let mut parser = ReplyParser::new(None).with_calls(form, &tools(), false);
-            let pieces = [parser.push(&text), parser.finish()].concat();
+            let pieces = [parser.push(&text), parser.finish(true)].concat();
             assert!(!pieces.is_empty(), "{text}");
             for pair in pieces.chunks(2) {
                 let [Piece::Call(_, name), Piece::Arguments(_, arguments)] = pair else { panic!("{text}: {pieces:?}") };
@@ -72,7 +72,7 @@ fn free_text_turns_into_calls_only_at_a_trigger() {
     check(&auto(&CallForm::LLAMA), &valid, &[r#"{"name": "c"}"#, "<|python_tag|>print()"]);
     let marked = auto(&MARKED);
     assert!(fits(&marked, &encode(r#"So <call>[{"name": "c", "arguments": {}}]"#)));
-    assert!(!fits(&marked, &encode("So <call> what")));
+    assert!(!fits(&marked, &encode(r#"So <call>[{"what": 1}]"#)));
 }
 
 #[test]
@@ -85,8 +85,7 @@ fn keywords_that_cannot_be_enforced_are_refused_only_in_a_strict_tool() {
     let call = |value: &str| format!(r#"{{"name": "f", "parameters": {{"a": {value}}}}}"#);
     for (schema, valid, invalid) in [
         (json!({"type": "array", "uniqueItems": true, "novel": 1}), "[1, 1]", "1"),
-        (json!({"type": "string", "format": "path", "pattern": "(?=a)"}), "\"b\"", "1"),
-        (json!({"type": "integer", "nullable": true}), "null", "true"),
+        (json!({"type": "string", "format": "path", "pattern": "(?<=a)b"}), "\"b\"", "1"),
         (json!({"oneOf": [{"type": "integer"}, {"type": "number"}]}), "1", "true"),
         (json!({"type": "integer", "$ref": "other.json"}), "1", "true"),
         (json!({"type": "integer", "minimum": 2, "maximum": 1}), "1", "oops"),
@@ -118,11 +117,4 @@ fn a_constraint_applies_only_after_the_thinking() {
     let closed_by_control =
         answer(true).after(Some(Thinking { open: "<think>", close: "<call>", is_open: true, ..Thinking::THINK }));
     assert!(fits(&closed_by_control, &encode("no<call>yes")));
-}
-
-#[test]
-fn a_trigger_within_the_thinking_starts_nothing() {
-    let calls = Calls { form: &CallForm::HERMES, tools: &tools(), parallel: true };
-    let auto = Constraint::text_or_calls(calls).unwrap().after(Some(Thinking::THINK));
-    check(&auto, &["\n<think><tool_call>?</think>No.", "<think>Hm"], &["<think></think><tool_call>?", "<tool_call>?"]);
 }

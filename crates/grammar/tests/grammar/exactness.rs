@@ -7,9 +7,8 @@ use ingle_text::Token;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
-use proptest::test_runner::{Config, RngSeed};
 
-use crate::fixture::{END, TEXT_TOKENS, TOKENIZER, allowed, start};
+use crate::fixture::{END, TEXT_TOKENS, TOKENIZER, allowed, seeded, start};
 use crate::recognizer::{Expression, LETTERS, expressions, grammars, recognize, texts};
 
 fn walk(constraint: &Constraint, rules: &[Expression], steps: &[Index]) {
@@ -38,7 +37,7 @@ fn walk(constraint: &Constraint, rules: &[Expression], steps: &[Index]) {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(seeded(500))]
 
     #[test]
     fn grammars_allow_exactly_the_valid_texts(rules in grammars(), steps in vec(any::<Index>(), 12)) {

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use ingle_gguf::Metadata;
 use ingle_grammar::{Constraint, Error, Matcher, Vocabulary};
 use ingle_text::{EncodeOptions, Token, Tokenizer};
+use proptest::test_runner::{Config as ProptestConfig, RngSeed};
 
 /// Each makes a token. Some of them begin or end inside `é`, `中` or `😀`.
 const MERGES: &[(&[u8], &[u8])] = &[
@@ -118,4 +119,9 @@ pub fn check(constraint: &Constraint, valid: &[&str], invalid: &[&str]) {
 pub fn refused<T: std::fmt::Debug>(result: Result<T, Error>, words: &str) {
     let message = result.unwrap_err().to_string();
     assert!(message.contains(words), "{message:?} lacks {words:?}");
+}
+
+/// The same `cases` in every run.
+pub fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
 }

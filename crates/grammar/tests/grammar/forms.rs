@@ -1,73 +1,17 @@
 //! Each family's calls, from a template with its habits through the grammar and the parser.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use ingle_grammar::{Calls, Constraint, Matcher, Vocabulary};
-use ingle_text::{
-    CallForm, ChatTemplate, Conversation, EncodeOptions, Message, Piece, Prompt, ReplyParser, ReplyReader, TextStream,
-    Thinking, Token, Tokenizer, Tool, ToolCall, ranked_metadata,
-};
+use ingle_grammar::{Calls, Constraint, Matcher};
+use ingle_text::{CallForm, ChatTemplate, Conversation, Message, Prompt, ReplyParser, Thinking, Token, Tool, ToolCall};
 use serde_json::{Value, json};
 
+use crate::family::Family;
 use crate::fixture::refused;
 
 const NOT_JSON: [&CallForm; 4] = [&CallForm::QWEN_XML, &CallForm::GLM, &CallForm::GEMMA, &CallForm::LFM2];
 
-/// A vocabulary of bytes, of an end token, and of the control tokens that a family has.
-struct Family {
-    tokenizer: Arc<Tokenizer>,
-    vocabulary: Vocabulary,
-}
-
 impl Family {
-    fn new(controls: &[&str]) -> Self {
-        let bytes = Vec::from_iter(0..=u8::MAX);
-        let mut metadata = ranked_metadata(&Vec::from_iter(bytes.chunks(1)), 0);
-        let mut texts = metadata.require::<&[String]>("tokenizer.ggml.tokens").unwrap().to_vec();
-        texts.extend(["</s>"].iter().chain(controls).map(|&name| name.to_owned()));
-        metadata.set("tokenizer.ggml.token_type", [vec![1; 256], vec![3; texts.len() - 256]].concat());
-        metadata.set("tokenizer.ggml.tokens", texts);
-        metadata.set("tokenizer.ggml.eos_token_id", 256_u32);
-        let tokenizer = Arc::new(Tokenizer::from_gguf(&metadata).unwrap());
-        Self { vocabulary: Vocabulary::new(&tokenizer, tokenizer.len()), tokenizer }
-    }
-
-    fn encode(&self, text: &str) -> Vec<Token> {
-        self.tokenizer.encode(text, EncodeOptions { add_special: false, parse_special: true })
-    }
-
-    fn allowed(&self, matcher: &mut Matcher) -> Vec<Token> {
-        let mut logits = vec![0.0; self.tokenizer.len()];
-        matcher.restrict(&mut logits).unwrap();
-        (0..).zip(logits).filter(|(_, logit)| logit.is_finite()).map(|(token, _)| token).collect()
-    }
-
-    fn fits(&self, constraint: &Constraint, text: &str) -> bool {
-        let mut matcher = Matcher::new(constraint, &self.vocabulary).unwrap();
-        let mut tokens = self.encode(text).into_iter().chain([256]);
-        tokens.all(|token| self.allowed(&mut matcher).contains(&token) && matcher.accept(token).map(|()| true).unwrap())
-    }
-
-    /// The thinking and the text of a reply, and then each call's name and arguments.
-    fn read(&self, parser: ReplyParser, text: &str) -> Vec<String> {
-        let (mut reader, mut stream) = (ReplyReader::new(parser, &self.tokenizer), TextStream::default());
-        let mut pieces = Vec::new();
-        for token in self.encode(text) {
-            let shown = stream.push(if self.tokenizer.is_control(token) { &[] } else { self.tokenizer.piece(token) });
-            pieces.extend(reader.push(token, &shown, &self.tokenizer));
-        }
-        let mut parts = vec![String::new(); 2];
-        for piece in pieces.into_iter().chain(reader.finish()) {
-            match piece {
-                Piece::Reasoning(text) => parts[0] += &text,
-                Piece::Text(text) => parts[1] += &text,
-                Piece::Call(_, name) => parts.extend([name, String::new()]),
-                Piece::Arguments(index, text) => parts[3 + 2 * index] += &text,
-            }
-        }
-        parts
-    }
-
     fn prompt(&self, source: &str, conversation: &Conversation) -> Prompt {
         ChatTemplate::new(source).unwrap().prompt(&self.tokenizer, conversation).unwrap()
     }
@@ -250,9 +194,9 @@ fn any_call_that_a_notation_allows_is_read_as_json_that_fits_the_schema() {
         "e": {"$ref": "#/$defs/node"},
         "f": {"type": "object", "additionalProperties": {"type": "boolean"}},
     }});
-    let judge = Constraint::json_schema(&schema.to_string()).unwrap();
+    let judge = jsonschema::validator_for(&schema).unwrap();
     let tools = [Tool::new("f", "", schema.to_string())];
-    let (mut random, bytes) = (1_u64, Family::new(&[]));
+    let mut random = 1_u64;
     for form in NOT_JSON {
         let family = Family::new(form.markers);
         let calls = Constraint::calls(Calls { form, tools: &tools, parallel: false }).unwrap();
@@ -272,21 +216,18 @@ fn any_call_that_a_notation_allows_is_read_as_json_that_fits_the_schema() {
             let reply = family.tokenizer.decode(&tokens[..tokens.len() - 1]);
             let parts = family.read(ReplyParser::new(None).with_calls(form, &tools, false), &reply);
             let arguments: Value = parts[3].parse().unwrap_or_else(|error| panic!("{reply}: {error}"));
-            assert!(bytes.fits(&judge, &arguments.to_string()), "{reply} gave {arguments}");
+            assert!(judge.is_valid(&arguments), "{reply} gave {arguments}");
         }
     }
 }
 
 #[test]
-fn what_a_notation_cannot_enforce_is_refused_only_in_a_strict_tool() {
-    let properties = [json!({"a": {"type": "string", "format": "email"}}), json!({"a:b>": {"type": "null"}})];
-    for (properties, keyword) in properties.into_iter().zip(["format", "properties"]) {
-        let mut tools = [Tool::new("f", "", json!({"properties": properties}).to_string())];
-        for form in [&CallForm::GEMMA, &CallForm::QWEN_XML] {
-            tools[0].strict = false;
-            assert!(Constraint::calls(Calls { form, tools: &tools, parallel: true }).is_ok());
-            tools[0].strict = true;
-            refused(Constraint::calls(Calls { form, tools: &tools, parallel: true }), keyword);
-        }
+fn a_name_that_a_notation_cannot_spell_is_refused_only_in_a_strict_tool() {
+    let mut tools = [Tool::new("f", "", json!({"properties": {"a:b>": {"type": "null"}}}).to_string())];
+    for form in [&CallForm::GEMMA, &CallForm::QWEN_XML] {
+        tools[0].strict = false;
+        assert!(Constraint::calls(Calls { form, tools: &tools, parallel: true }).is_ok());
+        tools[0].strict = true;
+        refused(Constraint::calls(Calls { form, tools: &tools, parallel: true }), "\"a:b>\", has no spelling");
     }
 }

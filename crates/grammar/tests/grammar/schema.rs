@@ -53,7 +53,10 @@ fn one_of_sees_through_references() {
     let schema =
         json!({"oneOf": [{"$ref": "#/$defs/a"}, {"$ref": "#/$defs/b"}], "$defs": {"a": node("a"), "b": node("b")}});
     holds(schema, &[r#"{"kind": "a", "next": {"kind": "b"}}"#], &[r#"{"kind": "c"}"#]);
-    refused(compile(json!({"oneOf": [{"type": "number"}, {"type": "integer"}]})), "\"oneOf\" is enforced only");
+    refused(
+        compile(json!({"oneOf": [{"type": "number"}, {"type": "integer"}]})),
+        "\"oneOf\" at # has choices that may overlap",
+    );
 }
 
 #[test]
@@ -75,13 +78,6 @@ fn dates_and_times_are_real() {
 }
 
 #[test]
-fn wide_integer_bounds_are_never_exceeded() {
-    let schema = json!({"type": "integer", "minimum": i64::MIN, "maximum": 9007199254740995u64});
-    holds(schema, &["9007199254740991", "-5"], &["9007199254740996"]);
-    holds(json!({"type": "integer", "format": "int32"}), &["2147483647"], &["2147483648"]);
-}
-
-#[test]
 fn annotations_and_unused_definitions_are_no_obstacle() {
     let schema = json!({"title": "t", "default": {"not": 1}, "x-guidance": {"lenient": 7}, "$defs": {"a": {"not": {}}},
         "type": "object", "properties": {"not": {"const": {"if": 1}}}, "required": ["not"]});
@@ -91,25 +87,14 @@ fn annotations_and_unused_definitions_are_no_obstacle() {
 #[test]
 fn a_keyword_that_cannot_be_enforced_is_named_with_its_place() {
     for (name, value) in [
-        ("not", json!({})),
-        ("if", json!({})),
         ("uniqueItems", json!(true)),
         ("contains", json!({})),
-        ("dependentRequired", json!({"a": ["b"]})),
-        ("unevaluatedProperties", json!(false)),
-        ("propertyNames", json!({"maxLength": 1})),
-        ("minlength", json!(1)),
-        ("nullable", json!(true)),
-        ("format", json!("phone")),
-        ("pattern", json!("a(?!b)")),
+        ("unevaluatedItems", json!(false)),
+        ("pattern", json!("(a)\\1")),
         ("patternProperties", json!({"[": {}})),
         ("minProperties", json!(2)),
-        ("maxItems", json!(100_001)),
         ("minLength", json!(-1)),
-        ("const", json!([9007199254740993u64])),
-        ("enum", json!(["a\u{1}b"])),
-        ("pattern", json!("^a[\\x7F]b$")),
-        ("minimum", json!(1e300)),
+        ("multipleOf", json!(1e-20)),
         ("type", json!("text")),
         ("required", json!(true)),
         ("$ref", json!("other.json")),
@@ -127,9 +112,9 @@ fn broken_and_impossible_schemas_are_refused() {
     refused(Constraint::json_schema("\u{FEFF}{\r\n \"é\": x}"), "line 2, column 7: it is not JSON");
     refused(Constraint::json_schema(""), "line 1, column 1");
     refused(compile(json!([])), "must be an object");
-    refused(compile(json!(false)), "Unsatisfiable");
-    refused(compile(json!({"type": "string", "minLength": 3, "maxLength": 2})), "minLength (3) is greater");
-    refused(compile(json!({"$ref": "#"})), "cannot be used");
+    refused(compile(json!(false)), "no value is valid");
+    refused(compile(json!({"type": "string", "minLength": 3, "maxLength": 2})), "no value is valid");
+    refused(compile(json!({"$ref": "#"})), "leads back to where it stands");
 }
 
 #[test]
@@ -140,7 +125,7 @@ fn large_schemas_work_up_to_their_limits() {
         compile(json!({"$ref": "#/$defs/0", "$defs": Vec::from_iter((0..links).map(link).chain([json!(true)]))}))
     };
     check(&chain(9000).unwrap(), &["[[[]]]"], &["[1]"]);
-    refused(chain(10_001), "limit of 20000");
+    refused(chain(20_001), "limit of 20000");
     let wide = |count| {
         compile(json!({"properties": Map::from_iter((0..count).map(|n: u32| (n.to_string(), json!({"const": n}))))}))
     };
@@ -158,4 +143,88 @@ fn the_name_of_a_required_property_is_forced() {
     let constraint =
         compile(json!({"type": "object", "properties": {"name abc": {}}, "required": ["name abc"]})).unwrap();
     assert_eq!(after(&constraint, &encode("{\"")).unwrap().forced(), encode("name abc"));
+}
+
+#[test]
+fn unknown_keywords_and_formats_are_annotations() {
+    let schema = json!({"type": "string", "minlength": 5, "format": "phone", "nullable": true, "enumNames": 3});
+    holds(schema, &[r#""a""#], &["1", "null"]);
+}
+
+#[test]
+fn keys_come_in_the_schemas_order() {
+    let schema = json!({"required": ["a"], "properties": {"z": {}, "a": {}}, "allOf": [{"properties": {"m": {}}}]});
+    holds(
+        schema,
+        &[r#"{"z": 1, "a": 1, "m": 1, "x": 1}"#, r#"{"a": 1}"#],
+        &[r#"{"a": 1, "z": 1}"#, r#"{"m": 1, "a": 1}"#],
+    );
+}
+
+#[test]
+fn every_escape_can_be_written_and_counts_as_its_character() {
+    let zurich = [r#""Zürich""#, r#""Z\u00fcrich""#, r#""Z\u00FCrich""#];
+    for schema in [json!({}), json!({"enum": ["Zürich"]}), json!({"pattern": "^Z[ü]rich$"}), json!({"maxLength": 6})]
+    {
+        holds(schema, &zurich, &[r#""Z\u00frich""#, r#""Z\xFCrich""#]);
+    }
+    holds(json!({}), &[r#""\"\\\/\b\f\n\r\t\u0000\u0041\ud83d\uDE00""#], &[r#""\ud83d""#, r#""\ude00""#, r#""\'""#]);
+    holds(json!({"type": "string", "maxLength": 1}), &[r#""\ud83d\ude00""#], &[r#""\u0041\u0041""#]);
+    holds(json!({"pattern": "^[😀-🙏]$"}), &[r#""\ud83d\ude4f""#], &[r#""\ud83d\ude50""#, r#""\ud83d\uddff""#]);
+    holds(json!({"const": "a\u{1}/"}), &[r#""a\u0001\/""#], &[r#""a""#]);
+    let schema = json!({"properties": {"é": {"type": "integer"}}});
+    holds(schema, &[r#"{"\u00e9": 1}"#], &[r#"{"\u00e9": ""}"#]);
+}
+
+#[test]
+fn look_aheads_and_anchors_are_enforced() {
+    let password = json!({"type": "string", "pattern": r"^(?=.*\d)(?!.*ab).{3,}$"});
+    holds(password, &[r#""ba1""#], &[r#""abc1""#, r#""bac""#, r#""a1""#]);
+    holds(json!({"pattern": "(^|,)a(,|$)"}), &[r#""a""#, r#""b,a,c""#], &[r#""ba""#, r#""ab""#]);
+}
+
+#[test]
+fn negations_and_conditions_are_enforced() {
+    let either = json!({"properties": {"a": {}, "b": {}}, "oneOf": [{"required": ["a"]}, {"required": ["b"]}]});
+    holds(either, &[r#"{"a": 1}"#, r#"{"b": 1}"#], &["{}", r#"{"a": 1, "b": 1}"#]);
+    holds(
+        json!({"not": {"enum": ["x", 1, null]}}),
+        &[r#""xy""#, "2", "true"],
+        &[r#""x""#, r#""\u0078""#, "1", "1.0", "null"],
+    );
+    let conditional = json!({"if": {"type": "string"}, "then": {"maxLength": 1}, "else": {"type": "null"}});
+    holds(conditional, &[r#""a""#, "null"], &[r#""ab""#, "1"]);
+    holds(json!({"dependentRequired": {"a": ["b"]}}), &["{}", r#"{"a": 1, "b": 1}"#], &[r#"{"a": 1}"#]);
+    holds(json!({"propertyNames": {"maxLength": 1}}), &[r#"{"a": 1}"#], &[r#"{"ab": 1}"#]);
+    let flattened = json!({"allOf": [{"properties": {"a": {}}}], "unevaluatedProperties": false});
+    holds(flattened, &[r#"{"a": 1}"#], &[r#"{"b": 1}"#]);
+}
+
+#[test]
+fn a_relaxed_schema_enforces_what_it_can_and_checks_the_rest() {
+    let schema = json!({"type": "array", "uniqueItems": true, "items": {"type": "string", "pattern": r"^(.)\1$"}});
+    let constraint = Constraint::relaxed_json_schema(&schema.to_string()).unwrap();
+    check(&constraint, &[r#"["aa", "aa"]"#, r#"["ab"]"#], &["[1]"]);
+    assert_eq!(constraint.check(r#"["aa", "bb"]"#), Ok(()));
+    refused(constraint.check(r#"["aa", "aa"]"#), "has non-unique elements (#/uniqueItems)");
+    refused(constraint.check(r#"["aa", "ab"]"#), "at #/1, \"ab\" does not match");
+
+    let lazy = constraint.lazy(vec!["[".into()]);
+    assert_eq!((lazy.check("None."), lazy.check(r#"So: ["aa"]"#)), (Ok(()), Ok(())));
+    refused(lazy.check(r#"So: ["ab"]"#), "does not match");
+}
+
+#[test]
+fn a_relaxed_schema_that_can_be_neither_enforced_nor_checked_is_refused() {
+    refused(Constraint::relaxed_json_schema(r#"{"$ref": "other.json"}"#), "\"other.json\", which names no schema");
+    refused(Constraint::relaxed_json_schema(r#"{"oneOf": [{}, {}]}"#), "no value is valid");
+}
+
+#[test]
+fn openapis_nullable_allows_null_in_a_relaxed_schema() {
+    for schema in [json!({"type": "string", "enum": ["a"]}), json!({"allOf": [{"const": "a"}]})] {
+        let mut schema = schema;
+        schema["nullable"] = true.into();
+        check(&Constraint::relaxed_json_schema(&schema.to_string()).unwrap(), &["null", r#""a""#], &["1"]);
+    }
 }

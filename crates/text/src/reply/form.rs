@@ -47,6 +47,8 @@ pub struct CallForm {
     pub openers: &'static [&'static str],
     /// What stands for the opener and the gap, if a model may leave those out.
     pub bare: Option<&'static str>,
+    /// What shows, after an opener, that a call begins. An opener that none of these follows is only being mentioned.
+    pub call_starts: &'static [&'static str],
     /// A regular expression.
     pub gap: &'static str,
     /// Texts of which one comes before a name.
@@ -66,10 +68,16 @@ pub struct CallForm {
 }
 
 impl CallForm {
+    /// The most white space that `~` stands for. It is bounded, or a model could pad for ever.
+    pub const MAX_SPACES: usize = 5;
+    /// Among `call_starts`, the first character of a name, right after the opener.
+    pub const NAME: &str = "";
+
     /// For models with no form of their own: `<tool_call>[{"name": "f", "arguments": {}}]</tool_call>`.
     pub const GENERIC: Self = Self {
         openers: &["<tool_call>"],
         bare: Some("["),
+        call_starts: &["[{", "[ ", "[\n", "{\"", "{'", "{ ", "{\n"],
         gap: r"~\[~",
         leads: &[r#"{"name": ""#],
         name_ends: "\"",
@@ -101,6 +109,7 @@ impl CallForm {
     pub const LLAMA: Self = Self {
         openers: &["<|python_tag|>"],
         bare: Some(""),
+        call_starts: &["{", Self::NAME],
         gap: "~",
         leads: &[r#"{"name": ""#, r#"{"type": "function", "name": ""#],
         before_arguments: r#"", "parameters": "#,
@@ -124,6 +133,7 @@ impl CallForm {
     pub const MISTRAL_ARGS: Self = Self {
         openers: &["[TOOL_CALLS]"],
         bare: None,
+        call_starts: &[Self::NAME],
         gap: "",
         leads: &[""],
         name_ends: "[",
@@ -145,6 +155,7 @@ impl CallForm {
     /// Qwen 3.5 and Qwen3-Coder: `<tool_call><function=f><parameter=a>1</parameter></function></tool_call>` for each.
     pub const QWEN_XML: Self = Self {
         bare: Some(""),
+        call_starts: &["<f", "{\""],
         leads: &["<function="],
         name_ends: ">",
         before_arguments: ">",
@@ -183,6 +194,7 @@ impl CallForm {
     pub const GEMMA: Self = Self {
         openers: &["<|tool_call>"],
         bare: None,
+        call_starts: &[Self::NAME],
         gap: "",
         leads: &["call:"],
         name_ends: "{",
@@ -197,6 +209,7 @@ impl CallForm {
     pub const LFM2: Self = Self {
         openers: &["<|tool_call_start|>"],
         bare: None,
+        call_starts: &["["],
         gap: r"\[",
         leads: &[""],
         name_ends: "(",
@@ -211,6 +224,7 @@ impl CallForm {
     pub const DEEPSEEK: Self = Self {
         openers: &["<｜tool▁calls▁begin｜>"],
         bare: None,
+        call_starts: &["<｜"],
         gap: "~<｜tool▁call▁begin｜>",
         leads: &[""],
         name_ends: "<",
@@ -250,12 +264,5 @@ impl CallForm {
     /// The ways in which a call of `name` begins.
     pub fn heads(&self, name: &str) -> impl Iterator<Item = String> {
         self.leads.iter().flat_map(move |lead| self.name_ends.chars().map(move |end| format!("{lead}{name}{end}")))
-    }
-
-    /// The texts at which free text turns into calls. Without an opener, only a tool's name tells a call from JSON.
-    pub fn triggers(&self, names: &[&str]) -> Vec<String> {
-        let heads = names.iter().flat_map(|name| self.heads(name));
-        let bare = heads.filter_map(|head| Some(format!("{}{head}", self.bare?)));
-        self.openers.iter().map(|&opener| opener.to_owned()).chain(bare).collect()
     }
 }

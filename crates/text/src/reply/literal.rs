@@ -1,10 +1,15 @@
 //! Turns one value into JSON as it arrives, from JSON itself or from Python's or Gemma's notation.
 
 use std::mem::take;
+use std::sync::LazyLock;
 
 use serde_json::Value;
 
 use super::Notation;
+
+static GEMMA_ENDS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    Notation::GEMMA_FOLLOWERS.chars().map(|mark| format!("{}{mark}", Notation::GEMMA_QUOTE)).collect()
+});
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Within {
@@ -25,6 +30,11 @@ enum State {
         quote: char,
         escaped: bool,
     },
+    /// In Python's escape of a code point, with this many hexadecimal digits.
+    Hex {
+        quote: char,
+        digits: usize,
+    },
     /// Between Gemma's quotes.
     Raw,
 }
@@ -43,11 +53,11 @@ impl Literal {
         Self { is_gemma: notation == Notation::Gemma, ..Self::default() }
     }
 
-    /// A whole value in JSON or Python's notation, if `text` is one.
-    pub fn parse(text: &str) -> Option<Value> {
+    /// `text` as JSON, if it is in JSON or Python's notation.
+    pub fn translate(text: &str) -> String {
         let (mut literal, mut json) = (Self::default(), String::new());
         text.chars().chain([' ']).for_each(|c| _ = literal.push(c, &mut json));
-        serde_json::from_str(&json).ok()
+        json
     }
 
     /// Appends what `c` settles to `json`, and tells whether it closes the outermost brackets.
@@ -62,6 +72,16 @@ impl Literal {
                 self.state = State::Between;
             }
             State::Key(_) => self.held.push(c),
+            State::Quoted { quote, escaped: true } if c == 'x' => self.state = State::Hex { quote, digits: 2 },
+            State::Quoted { quote, escaped: true } if c == 'U' => self.state = State::Hex { quote, digits: 8 },
+            State::Hex { quote, digits } => {
+                self.held.push(c);
+                if self.held.len() >= digits {
+                    let point = u32::from_str_radix(&take(&mut self.held), 16).ok().and_then(char::from_u32);
+                    escape(point.unwrap_or(char::REPLACEMENT_CHARACTER).encode_utf8(&mut [0; 4]), json);
+                    self.state = State::Quoted { quote, escaped: false };
+                }
+            }
             State::Quoted { quote, escaped: true } => {
                 match c {
                     '\'' => json.push(c),
@@ -75,8 +95,9 @@ impl Literal {
             State::Quoted { .. } => escape(c.encode_utf8(&mut [0; 4]), json),
             State::Raw => {
                 self.held.push(c);
-                if stream(&mut self.held, &[Notation::GEMMA_QUOTE], json) {
+                if stream(&mut self.held, &GEMMA_ENDS, json) {
                     self.toggle(State::Between, json);
+                    return self.between(c, json);
                 }
             }
         }
@@ -132,9 +153,9 @@ fn escape(text: &str, json: &mut String) {
 }
 
 /// Moves `held` into a JSON string, all but an end that is or may become one of `closers`. Tells whether one is whole.
-pub fn stream(held: &mut String, closers: &[&str], json: &mut String) -> bool {
+pub fn stream(held: &mut String, closers: &[String], json: &mut String) -> bool {
     let begins = |start: &usize| closers.iter().any(|closer| closer.starts_with(&held[*start..]));
     let free = held.char_indices().map(|(start, _)| start).find(begins).unwrap_or(held.len());
     escape(held.drain(..free).as_str(), json);
-    closers.contains(&held.as_str())
+    closers.contains(held)
 }

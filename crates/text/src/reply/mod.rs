@@ -1,14 +1,16 @@
 //! Reads a reply as it arrives: thinking, text and calls of tools.
 
+mod code;
 mod form;
 mod literal;
 mod notation;
 mod parser;
 mod reader;
 mod tagged;
+mod trigger;
 
 pub use form::{CallForm, Thinking};
 pub use notation::{Notation, Tags, python_arguments};
-pub use parser::{Piece, ReplyParser};
+pub use parser::{CallCheck, Piece, ReplyParser};
 pub use reader::ReplyReader;
-pub use tagged::type_name;
+pub use trigger::{Fit, TriggerScan, Triggers};

@@ -31,6 +31,21 @@ pub struct Tags {
 impl Notation {
     /// What stands on both sides of a string in [`Notation::Gemma`], which has no escapes.
     pub const GEMMA_QUOTE: &str = "<|\"|>";
+    /// The characters of which one follows a string's closing [`Notation::GEMMA_QUOTE`]. Any other quote is in the string.
+    pub const GEMMA_FOLLOWERS: &str = ",]}";
+}
+
+impl Tags {
+    /// The closing tag of a value as the template writes it, with the line breaks that may come before the next tag.
+    pub fn padded_closers(&self) -> Vec<String> {
+        ["", "\n", "\n\n"].map(|gap| [self.padding, self.value_close, gap].concat()).into()
+    }
+
+    /// The texts that end a value before the tag `next`. A closing tag that no such tag follows is a part of the value.
+    pub fn value_ends(&self, next: &str) -> Vec<String> {
+        let closers = self.padded_closers().into_iter().chain([format!("{}\n", self.value_close)]);
+        closers.map(|closer| closer + next).collect()
+    }
 }
 
 /// `arguments` in [`Notation::Python`].

@@ -9,11 +9,14 @@ use serde_json::Value;
 
 use super::literal::Literal;
 use super::tagged::Tagged;
-use super::{CallForm, Notation, Thinking};
+use super::{CallForm, Fit, Notation, Thinking, TriggerScan, Triggers};
 use crate::Tool;
 
 /// What ends the header of a message.
 const MESSAGE: &str = "<|message|>";
+
+/// Compares a text with the whole, valid calls that a reply could end in.
+pub type CallCheck = Arc<dyn Fn(&str) -> Fit + Send + Sync>;
 
 /// A part of a reply.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +42,10 @@ enum State {
         thinking: bool,
     },
     Thinking,
+    /// In what may be calls within the thinking, which were last checked at this length.
+    Drafting {
+        checked: usize,
+    },
     Text,
     /// Before a call's name, or after the last call.
     Frame,
@@ -54,12 +61,15 @@ enum State {
 }
 
 /// Parses one reply. White space next to a tag of the thinking, or before the calls, is left out.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct ReplyParser {
     state: State,
     thinking: Option<Thinking>,
     form: Option<&'static CallForm>,
-    triggers: Vec<String>,
+    /// Where calls begin, while they still may.
+    triggers: Option<Triggers>,
+    scan: TriggerScan,
+    check: Option<CallCheck>,
     /// Each way to begin a call, with the tool's name and schema.
     heads: Vec<(String, String, Arc<Value>)>,
     after_text: bool,
@@ -78,9 +88,19 @@ impl ReplyParser {
             Some(_) => State::Header,
             None => State::Text,
         };
-        let (heads, held, pieces) = Default::default();
-        let triggers = Vec::from_iter(message_end(thinking).map(String::from));
-        Self { state, thinking, form: None, triggers, heads, after_text: true, calls: 0, held, pieces }
+        Self {
+            state,
+            thinking,
+            form: None,
+            triggers: None,
+            scan: TriggerScan::default(),
+            check: None,
+            heads: Vec::new(),
+            after_text: true,
+            calls: 0,
+            held: String::new(),
+            pieces: Vec::new(),
+        }
     }
 
     /// Also finds calls of these tools. Unless `after_text`, calls count only in place of an answer.
@@ -91,13 +111,16 @@ impl ReplyParser {
             let schema = Arc::new(serde_json::from_str(parameters.trim_start_matches('\u{FEFF}')).unwrap_or_default());
             heads.extend(form.heads(name).map(|head| (head, name.clone(), Arc::clone(&schema))));
         }
-        let mut triggers = form.triggers(&Vec::from_iter(tools.iter().map(|tool| tool.name.as_str())));
-        triggers.extend(message_end(self.thinking).map(String::from));
-        if !after_text && form.bare != Some("") {
-            // Such calls begin as the model was trained to begin them, so that no answer is taken for one.
-            triggers.truncate(1);
-        }
-        Self { form: Some(form), triggers, heads, after_text, ..self }
+        let names = Vec::from_iter(tools.iter().map(|tool| tool.name.as_str()));
+        // In place of an answer, calls begin as the model was trained to begin them, so that no answer is taken for one.
+        let triggers = Triggers::of_calls(form, &names, after_text || form.bare == Some(""));
+        Self { form: Some(form), triggers: Some(triggers), heads, after_text, ..self }
+    }
+
+    /// Also takes calls that end a reply whose thinking was never closed. No grammar held there, so they must pass `check`.
+    #[must_use]
+    pub fn with_calls_in_thinking(self, check: CallCheck) -> Self {
+        Self { check: message_end(self.thinking).is_none().then_some(check), ..self }
     }
 
     /// The texts that mean something here, of which a model may write parts as control tokens.
@@ -113,11 +136,22 @@ impl ReplyParser {
     }
 
     /// Ends the reply. What was held back comes out, and so does a call that was cut before its name was whole.
-    pub fn finish(&mut self) -> Vec<Piece> {
+    ///
+    /// `is_whole` says that the model ended its turn, and was not cut short.
+    pub fn finish(&mut self, is_whole: bool) -> Vec<Piece> {
+        while is_whole && matches!(self.state, State::Drafting { .. }) {
+            if self.draft_fit() == Fit::Whole {
+                let calls = take(&mut self.held);
+                self.enter(State::Text);
+                calls.chars().for_each(|c| self.step(c));
+            } else {
+                self.abandon_draft();
+            }
+        }
         let held = take(&mut self.held);
         match (&self.state, self.form) {
             (State::Header, _) => {}
-            (State::Thinking, _) => self.emit(Piece::Reasoning(held)),
+            (State::Thinking | State::Drafting { .. }, _) => self.emit(Piece::Reasoning(held)),
             (State::Frame, Some(form)) if self.calls > 0 => {
                 let start = held.find(form.openers[0]).or_else(|| held.find('{')).or_else(|| {
                     let mut starts = held.match_indices(['>', ',', ' ', '\n']).map(|(before, _)| before + 1);
@@ -149,30 +183,28 @@ impl ReplyParser {
                 self.step(c);
             }
             State::Thinking => {
+                let is_triggered = self.check.is_some() && self.scan(c);
                 self.held.push(c);
-                let (text, found) = release(&mut self.held, &[close]);
+                let (text, is_closed) = release(&mut self.held, Some(close), self.scan.held.len());
                 self.emit(Piece::Reasoning(text));
-                if found {
+                if is_closed {
                     let has_headers = message_end(self.thinking).is_some();
                     self.enter(if has_headers { State::Header } else { State::AfterTag { thinking: false } });
+                } else if is_triggered {
+                    self.state = State::Drafting { checked: self.held.len() };
                 }
             }
-            State::Text if self.triggers.is_empty() => self.emit(Piece::Text(c.into())),
-            State::Text => {
+            State::Drafting { checked } => {
                 self.held.push(c);
-                let (mut text, found) = release(&mut self.held, &self.triggers);
-                if !text.is_empty() && !self.after_text {
-                    self.triggers.clear();
-                    text += &take(&mut self.held);
-                }
-                self.emit(Piece::Text(text));
-                if found && message_end(self.thinking).is_some_and(|end| self.held.ends_with(end)) {
-                    self.enter(State::Header);
-                } else if found && !self.triggers.is_empty() {
-                    self.state = State::Frame;
-                    self.find_name();
+                // Checking at each doubling takes linear time, and holds the reasoning back for at most the calls' length.
+                let is_due = self.held.len() >= 2 * checked;
+                if self.held.ends_with(close) || is_due && self.draft_fit() == Fit::No {
+                    self.abandon_draft();
+                } else if is_due {
+                    self.state = State::Drafting { checked: self.held.len() };
                 }
             }
+            State::Text => self.text(c),
             State::Frame => {
                 self.held.push(c);
                 self.find_name();
@@ -182,6 +214,50 @@ impl ReplyParser {
             State::Json { depth, quoted, escaped } => self.argument(c, depth, quoted, escaped),
             State::Literal(_) | State::Tagged(_) => self.translate(c),
         }
+    }
+
+    /// Whether `c` completes the start of a call.
+    fn scan(&mut self, c: char) -> bool {
+        let Some(triggers) = &self.triggers else { return false };
+        c.encode_utf8(&mut [0; 4]).bytes().any(|byte| triggers.push(&mut self.scan, byte))
+    }
+
+    fn text(&mut self, c: char) {
+        let message_end = message_end(self.thinking);
+        if self.triggers.is_none() && message_end.is_none() {
+            return self.emit(Piece::Text(c.into()));
+        }
+        let is_triggered = self.scan(c);
+        self.held.push(c);
+        let (text, is_over) = release(&mut self.held, message_end, self.scan.held.len());
+        let is_answer = !text.is_empty() && !self.after_text;
+        self.emit(Piece::Text(text));
+        if is_over {
+            self.enter(State::Header);
+        } else if is_answer {
+            self.triggers = None;
+            self.scan = TriggerScan::default();
+            let rest = take(&mut self.held);
+            self.emit(Piece::Text(rest));
+        } else if is_triggered {
+            self.state = State::Frame;
+            self.find_name();
+        }
+    }
+
+    fn draft_fit(&self) -> Fit {
+        self.check.as_ref().map_or(Fit::No, |check| check(self.held.trim_ascii()))
+    }
+
+    /// Takes the start of the drafted calls for reasoning, and reads the rest again.
+    fn abandon_draft(&mut self) {
+        let mut held = take(&mut self.held);
+        let start = held.len() - held.trim_ascii_start().len();
+        let rest = held.split_off(held.ceil_char_boundary(start + 1));
+        self.emit(Piece::Reasoning(held));
+        self.state = State::Thinking;
+        self.scan.held.clear();
+        rest.chars().for_each(|c| self.step(c));
     }
 
     /// A message to the channel `analysis`, or to anyone but a tool that was offered, is thinking.
@@ -201,6 +277,7 @@ impl ReplyParser {
     fn enter(&mut self, state: State) {
         self.state = state;
         self.held.clear();
+        self.scan = TriggerScan::default();
     }
 
     fn find_name(&mut self) {
@@ -256,15 +333,16 @@ fn message_end(thinking: Option<Thinking>) -> Option<&'static str> {
     thinking.filter(|tags| !tags.answer_header.is_empty()).map(|tags| tags.close)
 }
 
-/// Takes from `held` all but an end that is or may become one of `tags`, and the white space before that.
-/// Also tells whether a tag is whole.
-fn release(held: &mut String, tags: &[impl AsRef<str>]) -> (String, bool) {
-    let tags = || tags.iter().map(AsRef::as_ref);
-    let whole = tags().filter_map(|tag| held.strip_suffix(tag)).map(str::len).min();
-    let start = whole.unwrap_or_else(|| {
-        let mut starts = held.match_indices(|c: char| !c.is_ascii_whitespace()).map(|(start, _)| start);
-        starts.find(|&start| tags().any(|tag| tag.starts_with(&held[start..]))).unwrap_or(held.len())
-    });
+/// Takes from `held` all but its last `kept` bytes, an end that is or may become `tag`, and the white space before those.
+/// Also tells whether the tag is whole.
+fn release(held: &mut String, tag: Option<&str>, kept: usize) -> (String, bool) {
+    let is_whole = tag.is_some_and(|tag| held.ends_with(tag));
+    let earliest = held.len().saturating_sub(tag.map_or(0, str::len));
+    let begins_tag = |&start: &usize| tag.is_some_and(|tag| tag.as_bytes().starts_with(&held.as_bytes()[start..]));
+    let mut start = (earliest..held.len()).find(begins_tag).unwrap_or(held.len());
+    if !is_whole {
+        start = start.min(held.floor_char_boundary(held.len().saturating_sub(kept)));
+    }
     let free = held[..start].trim_ascii_end().len();
-    (held.drain(..free).collect(), whole.is_some())
+    (held.drain(..free).collect(), is_whole)
 }

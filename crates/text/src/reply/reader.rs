@@ -6,7 +6,7 @@ use super::{Piece, ReplyParser};
 use crate::{TextStream, Token, Tokenizer};
 
 /// Feeds a [`ReplyParser`] from generated tokens.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct ReplyReader {
     parser: ReplyParser,
     markers: Vec<(Token, &'static str)>,
@@ -43,8 +43,8 @@ impl ReplyReader {
         self.parser.push(&(whole + text))
     }
 
-    /// Ends the reply, and gives what was held back.
-    pub fn finish(&mut self) -> Vec<Piece> {
-        self.parser.finish()
+    /// Ends the reply, and gives what was held back. `is_whole` says that the model ended its turn.
+    pub fn finish(&mut self, is_whole: bool) -> Vec<Piece> {
+        self.parser.finish(is_whole)
     }
 }

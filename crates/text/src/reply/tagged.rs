@@ -21,7 +21,6 @@ enum State {
     Text,
     /// In a list or an object that cannot be a string.
     Nested(Literal),
-    AfterNested,
     /// In a value whose type shows only at its end.
     Open(Vec<String>),
 }
@@ -29,6 +28,7 @@ enum State {
 #[derive(Clone, Debug)]
 pub struct Tagged {
     tags: &'static Tags,
+    value_ends: Vec<String>,
     schema: Arc<Value>,
     state: State,
     count: usize,
@@ -37,12 +37,13 @@ pub struct Tagged {
 
 impl Tagged {
     pub fn new(tags: &'static Tags, schema: Arc<Value>) -> Self {
-        Self { tags, schema, state: State::BeforeKey, count: 0, held: String::new() }
+        let value_ends = [tags.value_ends(tags.key_open), tags.value_ends(tags.close)].concat();
+        Self { tags, value_ends, schema, state: State::BeforeKey, count: 0, held: String::new() }
     }
 
     /// Appends what `c` settles to `json`, and tells whether it ends the arguments.
     pub fn push(&mut self, c: char, json: &mut String) -> bool {
-        let Tags { key_open, key_close, value_open, padding, value_close, close } = *self.tags;
+        let Tags { key_open, key_close, value_open, padding, close, .. } = *self.tags;
         self.held.push(c);
         let next = match &mut self.state {
             State::BeforeKey if self.held.ends_with(close) => {
@@ -61,32 +62,49 @@ impl Tagged {
                 json.extend(is_text.then_some('"'));
                 if is_text { State::Text } else { State::Open(take(types)) }
             }
-            State::Text if stream(&mut self.held, &[&[padding, value_close].concat(), value_close], json) => {
+            State::Text if stream(&mut self.held, &self.value_ends, json) => {
                 json.push('"');
-                State::BeforeKey
+                return self.end_value(json);
             }
             State::Open(types) if matches!(&*self.held, "[" | "{") && !allows(types, "string") => {
                 let mut literal = Literal::default();
                 literal.push(c, json);
                 State::Nested(literal)
             }
-            State::Open(types) if self.held.ends_with(value_close) => {
-                let text = &self.held[..self.held.len() - value_close.len()];
-                let text = text.strip_suffix(padding).unwrap_or(text);
-                let value = Literal::parse(text).filter(|value| !value.is_string() && allows(types, type_name(value)));
-                *json += &value.unwrap_or_else(|| text.into()).to_string();
-                State::BeforeKey
+            State::Open(types) => {
+                let texts = self.value_ends.iter().filter_map(|end| self.held.strip_suffix(end));
+                let Some(text) = texts.min_by_key(|text| text.len()) else { return false };
+                *json += &typed(text, types);
+                return self.end_value(json);
             }
             State::Nested(literal) => match literal.push(c, json) {
-                true => State::AfterNested,
+                true => State::BeforeKey,
                 false => return false,
             },
-            State::AfterNested if self.held.ends_with(value_close) => State::BeforeKey,
             _ => return false,
         };
         self.state = next;
         self.held.clear();
         false
+    }
+
+    /// Goes on from the tag that has shown a value to be over, and tells whether that ends the arguments.
+    fn end_value(&mut self, json: &mut String) -> bool {
+        let is_last = take(&mut self.held).ends_with(self.tags.close);
+        json.extend(is_last.then_some('}'));
+        self.state = State::Key;
+        is_last
+    }
+}
+
+/// `text` in JSON: as a value of one of `types` if it reads as that, with its digits as they are, or else as a string.
+fn typed(text: &str, types: &[String]) -> String {
+    let json = Literal::translate(text);
+    match serde_json::from_str::<Value>(&json) {
+        // Words with spaces between them are translated as one.
+        Ok(Value::Number(_)) if text.trim() != json => Value::from(text).to_string(),
+        Ok(value) if !value.is_string() && allows(types, type_name(&value)) => json,
+        _ => Value::from(text).to_string(),
     }
 }
 
@@ -95,7 +113,7 @@ fn allows(types: &[String], name: &str) -> bool {
 }
 
 /// JSON Schema's narrowest name for the type of `value`.
-pub fn type_name(value: &Value) -> &'static str {
+fn type_name(value: &Value) -> &'static str {
     match value {
         Value::Null => "null",
         Value::Bool(_) => "boolean",
@@ -114,9 +132,15 @@ fn types_of(key: &str, root: &Value) -> Vec<String> {
         let schemas = objects.iter().filter_map(|object| key.map_or(object.get(name), |key| object[name].get(key)));
         Some(schemas.collect::<Vec<_>>()).filter(|schemas| !schemas.is_empty())
     };
-    let schemas = declared("properties", Some(key)).or_else(|| declared("additionalProperties", None));
+    let schemas = declared("properties", Some(key)).unwrap_or_else(|| {
+        let patterns = objects.iter().filter_map(|object| object["patternProperties"].as_object());
+        patterns
+            .flat_map(|patterns| patterns.values())
+            .chain(declared("additionalProperties", None).into_iter().flatten())
+            .collect()
+    });
     let mut types = Vec::new();
-    for schema in parts(schemas.unwrap_or_default(), root) {
+    for schema in parts(schemas, root) {
         let named = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
         let constants = schema["enum"].as_array().into_iter().flatten().chain(schema.get("const"));
         types.extend(named.iter().filter_map(Value::as_str).map(String::from));
@@ -131,6 +155,7 @@ fn parts<'a>(mut schemas: Vec<&'a Value>, root: &'a Value) -> Vec<&'a Value> {
     let mut next = 0;
     while let Some(&schema) = schemas.get(next).filter(|_| next < MAX_SCHEMAS) {
         schemas.extend(["allOf", "anyOf", "oneOf"].iter().filter_map(|name| schema[name].as_array()).flatten());
+        schemas.extend(["then", "else"].iter().filter_map(|name| schema.get(name)));
         schemas.extend(schema["$ref"].as_str().and_then(|reference| root.pointer(reference.strip_prefix('#')?)));
         next += 1;
     }

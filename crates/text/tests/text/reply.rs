@@ -50,7 +50,7 @@ fn parser(form: &'static CallForm) -> ReplyParser {
 fn parse<'a>(mut parser: ReplyParser, parts: impl IntoIterator<Item = &'a str>) -> Vec<Piece> {
     let pieces: Vec<_> = parts.into_iter().flat_map(|part| parser.push(part)).collect();
     let mut joined = Vec::new();
-    for piece in pieces.into_iter().chain(parser.finish()) {
+    for piece in pieces.into_iter().chain(parser.finish(true)) {
         match (joined.last_mut(), piece) {
             (Some(Piece::Reasoning(text)), Piece::Reasoning(more))
             | (Some(Piece::Text(text)), Piece::Text(more))

@@ -1,0 +1,47 @@
+//! Checks a finished reply against the whole of a schema that its grammar enforces in part.
+
+use jsonschema::{Draft, Validator};
+use serde_json::Value;
+
+use super::{formats, unusable};
+use crate::Error;
+
+/// How many of a reply's violations are reported.
+const MAX_VIOLATIONS: usize = 5;
+
+pub struct Checker(Validator);
+
+impl Checker {
+    /// `gap` is the first keyword that the grammar leaves out.
+    pub fn new(schema: &Value, gap: &Error) -> Result<Self, Error> {
+        // Grammars take the keywords of every draft, whichever is declared. So this is the newest that reads the schema.
+        let mut schema = schema.clone();
+        schema.as_object_mut().and_then(|keywords| keywords.shift_remove("$schema"));
+        let build = |draft| {
+            let mut options = jsonschema::options().offline().with_draft(draft).should_validate_formats(true);
+            let known = options.known_formats(draft).into_iter();
+            let annotations: Vec<_> = known.filter(|name| !formats::STRINGS.contains(name)).map(String::from).collect();
+            for name in annotations {
+                options = options.with_format(name, |_| true);
+            }
+            options.build(&schema)
+        };
+        let older = |error| [Draft::Draft7, Draft::Draft4].into_iter().find_map(|draft| build(draft).ok()).ok_or(error);
+        build(Draft::Draft202012).or_else(older).map(Self).map_err(|error| {
+            unusable(format!(
+                "no reply could be checked against it ({:.200}), and that is needed. {gap}",
+                error.to_string()
+            ))
+        })
+    }
+
+    /// Says what `reply` breaks.
+    pub fn check(&self, reply: &str) -> Result<(), Error> {
+        let value = serde_json::from_str(reply).map_err(|error| Error::Invalid(format!("it is not JSON ({error})")))?;
+        let describe = |error: jsonschema::ValidationError| {
+            format!("at #{}, {:.300} (#{})", error.instance_path(), error.to_string(), error.schema_path())
+        };
+        let violations: Vec<_> = self.0.iter_errors(&value).take(MAX_VIOLATIONS).map(describe).collect();
+        if violations.is_empty() { Ok(()) } else { Err(Error::Invalid(violations.join("; "))) }
+    }
+}

@@ -1,0 +1,110 @@
+//! A call's arguments reach the client as the model meant them, in every form.
+
+use ingle_text::{CallForm, Notation, Tool};
+use serde_json::{Map, Value, json};
+
+use crate::family::{FORMS, Family, arguments};
+
+/// The arguments that a call gives, if it can be written.
+fn called(form: &'static CallForm, schema: &Value, entries: &[(&str, &str)]) -> Option<Value> {
+    let (_, call) = FORMS.iter().find(|(other, _)| *other == form).unwrap();
+    let tools = [Tool::new("f", "", schema.to_string())];
+    let parts = Family::new(form.markers).reply(form, &tools, &call.replace('@', &arguments(form, entries)))?;
+    assert_eq!(parts[..3], ["", "", "f"]);
+    Some(parts[3].parse().unwrap())
+}
+
+#[test]
+fn arguments_come_in_any_order_and_each_once() {
+    let integer = json!({"type": "integer"});
+    let schema = json!({"properties": {"limit": integer, "offset": integer, "path": integer}, "required": ["path"]});
+    let (path, offset, limit) = (("path", "1"), ("offset", "20"), ("limit", "5"));
+    for (form, _) in FORMS {
+        for order in [[path, offset, limit], [offset, path, limit], [limit, offset, path]] {
+            assert_eq!(called(form, &schema, &order), Some(json!({"path": 1, "offset": 20, "limit": 5})));
+        }
+        for wrong in [&[path, path][..], &[path, limit, limit], &[offset, limit], &[], &[path, ("other", "1")]] {
+            assert_eq!(called(form, &schema, wrong), None, "{form:?} {wrong:?}");
+        }
+    }
+}
+
+#[test]
+fn a_tool_may_have_more_arguments_than_a_parameter_has_bits() {
+    let names = Vec::from_iter((0..70).map(|index| format!("a{index}")));
+    let properties = Map::from_iter(names.iter().map(|name| (name.clone(), json!({"type": "integer"}))));
+    let schema = json!({"properties": properties, "required": ["a69"]});
+    let entries = Vec::from_iter(names.iter().rev().map(|name| (name.as_str(), "1")));
+    assert_eq!(called(&CallForm::HERMES, &schema, &entries).unwrap().as_object().unwrap().len(), 70);
+    assert_eq!(called(&CallForm::HERMES, &schema, &entries[1..]), None);
+}
+
+#[test]
+fn a_string_with_no_escapes_may_hold_its_own_closing_mark() {
+    let schema = json!({"properties": {"code": {"type": "string"}, "any": {}, "n": {"type": "integer"}}});
+    for (form, mark) in [
+        (&CallForm::QWEN_XML, "</parameter>"),
+        (&CallForm::GLM, "</arg_value>"),
+        (&CallForm::GEMMA, Notation::GEMMA_QUOTE),
+    ] {
+        for text in ["tag = '@' # kept", "@", "a\n@\nb", "@@ @\n"].map(|text| text.replace('@', mark)) {
+            let written = if *form == CallForm::GEMMA { [mark, &text, mark].concat() } else { text.clone() };
+            // Two tags in a row cannot be told from the end of the value and the start of the next.
+            if *form == CallForm::GLM && text.ends_with(['>', '\n']) {
+                continue;
+            }
+            for key in ["code", "any"] {
+                for entries in [[(key, &*written), ("n", "1")], [("n", "1"), (key, &*written)]] {
+                    assert_eq!(called(form, &schema, &entries), Some(json!({key: text, "n": 1})), "{text:?}");
+                }
+            }
+        }
+    }
+    let xml = "<config>\n  <parameter name=\"a\">1</parameter>\n</config>";
+    assert_eq!(called(&CallForm::QWEN_XML, &schema, &[("code", xml)]), Some(json!({"code": xml})));
+}
+
+#[test]
+fn a_value_between_tags_may_lack_its_last_line_break() {
+    let tools = [Tool::new("f", "", json!({"properties": {"a": {"type": "string"}}}).to_string())];
+    let reply = "<tool_call>\n<function=f>\n<parameter=a>\nx</parameter>\n</function>\n</tool_call>";
+    assert_eq!(Family::new(&[]).reply(&CallForm::QWEN_XML, &tools, reply).unwrap()[3], r#"{"a": "x"}"#);
+}
+
+#[test]
+fn numbers_keep_their_digits_and_pythons_escapes_are_read() {
+    let schema = json!({"properties": {"id": {"type": "integer", "format": "uint64"}, "rate": {"minimum": 0}}});
+    for (form, _) in FORMS {
+        let entries = [("id", "18446744073709551615"), ("rate", "1e-5")];
+        assert_eq!(called(form, &schema, &entries), Some(json!({"id": u64::MAX, "rate": 1e-5})));
+    }
+    let schema = json!({"properties": {"a": {"type": "string", "maxLength": 4}}});
+    assert_eq!(called(&CallForm::LFM2, &schema, &[("a", r"'\xfc\u00fc\U0001f600\''")]), Some(json!({"a": "üü😀'"})));
+}
+
+#[test]
+fn an_opener_that_is_only_mentioned_is_text() {
+    let tools = [Tool::new("f", "", "")];
+    for (form, call) in FORMS {
+        let family = Family::new(form.markers);
+        let call = call.replace('@', &arguments(form, &[]));
+        let opener = form.openers[0];
+        let mut texts = vec![
+            format!("{opener} is the tag that I use."),
+            format!("I write \"{opener}\", then the call. It begins with {opener}"),
+            format!("Like `{}`.", call.lines().next().unwrap()),
+            format!("Like this:\n\n````xml\n{call}\n````\n\nThat is all."),
+            format!("- Like this:\n  ~~~\n{call}\n  ~~~"),
+        ];
+        for text in &texts {
+            assert_eq!(family.reply(form, &tools, text), Some(vec![String::new(), text.clone()]));
+        }
+        // A call may follow each of them, and a stray backtick.
+        texts.push("A ` and a ```span```.".into());
+        texts[1].push('.');
+        for text in texts {
+            let parts = family.reply(form, &tools, &format!("{text}\n{call}"));
+            assert_eq!(parts, Some(vec![String::new(), text, "f".into(), "{}".into()]));
+        }
+    }
+}
