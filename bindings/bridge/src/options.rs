@@ -66,7 +66,7 @@ fn constraint(fields: &mut Fields) -> Result<Option<Constraint>, Error> {
             (None, None, None) => return Ok(None),
             (Some(grammar), None, None) => Constraint::gbnf(&grammar),
             (None, Some(pattern), None) => Constraint::regex(&pattern),
-            (None, None, Some(JsonText(schema))) => Constraint::json_schema(&schema),
+            (None, None, Some(JsonText(schema))) => Constraint::relaxed_json_schema(&schema),
             _ => return Err(Error::new(ErrorKind::Setting, "Give only one of grammar, regex and json_schema.")),
         };
     Ok(Some(constraint?))

@@ -43,8 +43,13 @@ pub enum Error {
         cause: Box<Error>,
     },
     /// A finished reply breaks a part of its schema that the grammar left out.
-    #[error("The reply is not valid under its schema: {0}")]
-    Invalid(String),
+    #[error("The reply is not valid under its schema: {violations}. It was: {reply}")]
+    Invalid {
+        /// What it breaks, and where.
+        violations: String,
+        /// Its text.
+        reply: String,
+    },
     /// A trigger at which the constraint could never start.
     #[error(
         "The trigger {0:?} cannot begin a text that fits the constraint, which must match from the trigger's start"

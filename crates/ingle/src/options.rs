@@ -33,7 +33,7 @@ pub struct LoadOptions {
     pub adapters: Vec<(PathBuf, f32)>,
     /// A smaller model with the same tokenizer, which guesses ahead. It is named as any model is.
     pub draft: Option<PathBuf>,
-    /// Jinja source in place of the model's own chat template, or `chatml` or `mistral-v7-tekken` for that layout.
+    /// Jinja source in place of the model's own chat template, or the name of a built-in layout such as `llama3`.
     pub chat_template: Option<String>,
     /// A JSON object of defaults for [`Conversation::template_arguments`](crate::Conversation::template_arguments),
     /// such as `{"enable_thinking": false}`. They hold in a [`Chat`](crate::Chat) too.

@@ -37,11 +37,12 @@ impl Checker {
 
     /// Says what `reply` breaks.
     pub fn check(&self, reply: &str) -> Result<(), Error> {
-        let value = serde_json::from_str(reply).map_err(|error| Error::Invalid(format!("it is not JSON ({error})")))?;
+        let invalid = |violations| Error::Invalid { violations, reply: reply.into() };
+        let value = serde_json::from_str(reply).map_err(|error| invalid(format!("it is not JSON ({error})")))?;
         let describe = |error: jsonschema::ValidationError| {
             format!("at #{}, {:.300} (#{})", error.instance_path(), error.to_string(), error.schema_path())
         };
         let violations: Vec<_> = self.0.iter_errors(&value).take(MAX_VIOLATIONS).map(describe).collect();
-        if violations.is_empty() { Ok(()) } else { Err(Error::Invalid(violations.join("; "))) }
+        if violations.is_empty() { Ok(()) } else { Err(invalid(violations.join("; "))) }
     }
 }

@@ -85,3 +85,34 @@ fn a_given_template_and_its_arguments_replace_the_models_and_yield_to_a_conversa
         assert_eq!(load(template, arguments).unwrap_err().kind(), ingle::ErrorKind::Setting, "{template}");
     }
 }
+
+#[test]
+fn reasoning_ends_with_its_budget_in_a_conversation_and_in_a_chat() {
+    // It would think for ever.
+    let (model, _folder) = load(&Tiny::reciting(&script("\n<think>aa", &[])), 1024);
+    let mut options = greedy(20);
+    options.reasoning_budget = Some(3);
+    assert_eq!(model.chat().send("Hi", &options).unwrap().text().unwrap(), "<think>aaa\n</think>a");
+    for choice in [ToolChoice::None, ToolChoice::Auto] {
+        let [reasoning, text] = [Event::Reasoning("a".into()), Event::Text("a".into())];
+        let expected = [reasoning.clone(), reasoning.clone(), reasoning, text, Event::End(Ending::MaxTokens)];
+        assert_eq!(events(&model, &asking(choice), &options), expected);
+    }
+}
+
+#[test]
+fn a_reply_that_breaks_what_a_relaxed_schema_left_out_ends_in_an_error() {
+    let (model, _folder) = load(&Tiny::dense(64), 1024);
+    let reply = |items: &str| {
+        let schema = format!(r#"{{"type": "array", "prefixItems": {items}, "items": false, "minItems": 2, "uniqueItems": true}}"#);
+        assert_eq!(Constraint::json_schema(&schema).unwrap_err().kind(), ErrorKind::Constraint);
+        let mut options = greedy(300);
+        options.constraint = Some(Constraint::relaxed_json_schema(&schema).unwrap());
+        model.respond(&asking(ToolChoice::None), &options).unwrap().text()
+    };
+    let valid = reply(r#"[{"const": 1}, {"const": 2}]"#).unwrap();
+    assert_eq!(serde_json::from_str::<[u8; 2]>(&valid).unwrap(), [1, 2]);
+    let error = reply(r#"[{"const": 1}, {"const": 1}]"#).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Constraint);
+    assert!(error.to_string().contains("[1,1] has non-unique elements (#/uniqueItems). It was: ["), "{error}");
+}
