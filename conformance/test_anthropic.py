@@ -231,6 +231,14 @@ def test_a_stream_opens_fills_and_closes_each_block_in_turn(thinker):
     ]
 
 
+def test_thinking_ends_with_its_budget(thinker):
+    budget = {**THINKS, "thinking": {"type": "enabled", "budget_tokens": 2}}
+    # The model would say one word for ever, so only the budget can end the thinking.
+    budget["extras"] = {"grammar": 'root ::= "Paris."', "logit_bias": [["Yes", 100]]}
+    thought, answer = whole(thinker, max_tokens=24, **budget).content
+    assert (thought.thinking, answer.text) == ("YesYes", "Paris.")
+
+
 def test_thinking_is_off_unless_asked_for_and_can_be_omitted(thinker):
     assert [block.type for block in whole(thinker, max_tokens=2).content] == ["text"]
     omitted = {**THINKS, "thinking": {"type": "enabled", "budget_tokens": 1024, "display": "omitted"}}

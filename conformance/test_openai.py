@@ -8,7 +8,7 @@ from typing import Literal
 
 import pydantic
 import pytest
-from openai import BadRequestError, OpenAI, Stream
+from openai import APIError, BadRequestError, OpenAI, Stream
 from openai.types import Completion
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
@@ -208,6 +208,21 @@ def test_structured_replies_parse(client: OpenAI) -> None:
     with client.responses.stream(**GREEDY, input=QUESTION, text_format=Capital, max_output_tokens=60) as stream:
         assert stream.get_final_response().output_parsed == parsed.choices[0].message.parsed
     assert chat(client, response_format={"type": "json_object"}).choices[0].message.content.startswith("{")
+
+
+def test_a_schema_that_is_not_strict_is_relaxed_and_its_reply_checked(client: OpenAI) -> None:
+    def ask(second: int, *, strict: bool, stream: bool = False) -> ChatCompletion:
+        schema = {"const": [1, second], "uniqueItems": True}
+        shape = {"type": "json_schema", "json_schema": {"name": "set", "schema": schema, "strict": strict}}
+        return client.chat.completions.create(**GREEDY, messages=ASKED, response_format=shape, stream=stream)
+
+    assert json.loads(ask(2, strict=False).choices[0].message.content) == [1, 2]
+    with pytest.raises(BadRequestError, match=r"non-unique elements .* It was: \["):
+        ask(1, strict=False)
+    with pytest.raises(APIError, match="non-unique elements"):
+        list(ask(1, strict=False, stream=True))
+    with pytest.raises(BadRequestError, match=r"uniqueItems.* cannot be enforced"):
+        ask(2, strict=True)
 
 
 def test_a_named_tool_is_called_with_the_same_arguments_streamed_or_not(client: OpenAI) -> None:

@@ -115,7 +115,7 @@ impl Constraining {
         type Parse = fn(&str) -> Result<Constraint, ingle::Error>;
         let kinds: [(Parse, _, _); 3] = [
             (Constraint::gbnf, &self.grammar, &self.grammar_file),
-            (Constraint::json_schema, &self.json_schema, &self.json_schema_file),
+            (Constraint::relaxed_json_schema, &self.json_schema, &self.json_schema_file),
             (Constraint::regex, &self.regex, &None),
         ];
         for (parse, text, file) in kinds {

@@ -36,7 +36,7 @@ impl<'a> Callable<'a> {
         Self {
             name: &tool.name,
             schema: &tool.parameters,
-            rigor: if tool.strict { Rigor::Strict } else { Rigor::Relaxed },
+            rigor: if tool.strict { Rigor::Strict } else { Rigor::Lenient },
         }
     }
 }

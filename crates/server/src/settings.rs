@@ -67,6 +67,9 @@ pub struct Settings {
     /// The field to blame for a bad schema, where a dialect took it from another than `json_schema`.
     #[serde(skip)]
     pub schema_field: Option<&'static str>,
+    /// Whether a schema that cannot be enforced whole is refused. Otherwise the finished reply is checked.
+    #[serde(skip)]
+    pub is_schema_strict: bool,
     /// As in [`ReplyOptions`]. Each dialect spells these two in its own way, and sets them itself.
     #[serde(skip)]
     pub logprobs: Option<usize>,
@@ -193,7 +196,8 @@ impl Settings {
         let Some(field) = self.constraint_field() else { return Ok(None) };
         let constraint = match (&self.json_schema, self.gbnf()) {
             (Some(_), Some(_)) => return Err(ApiError::invalid("grammar", format!("Give it or {field}, not both."))),
-            (Some(schema), None) => Constraint::json_schema(&schema.to_string()),
+            (Some(schema), None) if self.is_schema_strict => Constraint::json_schema(&schema.to_string()),
+            (Some(schema), None) => Constraint::relaxed_json_schema(&schema.to_string()),
             (None, grammar) => Constraint::gbnf(grammar.unwrap_or_default()),
         };
         constraint.map(Some).map_err(|error| ApiError::invalid(field, error))

@@ -126,7 +126,9 @@ impl<'d, 'a> Parser<'d, 'a> {
             "not" | "if" | "dependencies" | "dependentRequired" | "dependentSchemas" if self.rigor == Rigor::Coarse => {
                 A::Unenforced
             }
-            "oneOf" if self.rigor == Rigor::Coarse => return Ok(vec![A::AnyOf(schemas(value)?), A::Unenforced]),
+            "oneOf" if matches!(self.rigor, Rigor::Lenient | Rigor::Coarse) => {
+                return Ok(vec![A::AnyOf(schemas(value)?), A::Unenforced]);
+            }
             "type" => A::Types(types(value)?),
             "const" => A::Among(std::slice::from_ref(value)),
             "enum" => A::Among(value.as_array().ok_or("must be a list")?),

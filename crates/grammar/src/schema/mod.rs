@@ -34,6 +34,8 @@ pub enum Rigor {
     Strict,
     /// All that can be enforced.
     Relaxed,
+    /// The same, but `oneOf` is taken for `anyOf`, which is what the authors of tools mostly mean by it.
+    Lenient,
     /// All but patterns, negations and conditions, which can make a grammar too large.
     Coarse,
 }

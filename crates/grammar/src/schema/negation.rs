@@ -38,8 +38,12 @@ impl<'a> Solver<'_, 'a> {
         match (&keyword.assertion, &mut shape.kind) {
             (Assertion::Types(names), _) if names.contains(&type_name) => return Ok(Vec::new()),
             (Assertion::Types(names), Kind::Number(number)) if names.contains(&"integer") => {
-                return Ok(if number.is_integer { Vec::new() } else { vec![shape.with_gap(&keyword.gap)] });
+                if number.is_integer {
+                    return Ok(Vec::new());
+                }
+                number.excluded_steps.push(Decimal::integer(1));
             }
+            (Assertion::MultipleOf(step), Kind::Number(number)) => number.excluded_steps.push(step.clone()),
             (Assertion::Types(_), _) => {}
             (Assertion::Among(values), _) => {
                 let differing = |shapes: Shapes<'a>, value| {

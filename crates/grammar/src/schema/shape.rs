@@ -162,9 +162,15 @@ pub struct Number {
     pub is_plain: bool,
     /// It is a multiple of each.
     pub steps: Vec<Decimal>,
+    /// It is a multiple of none.
+    pub excluded_steps: Vec<Decimal>,
 }
 
 impl Number {
+    pub fn has_steps(&self) -> bool {
+        !self.steps.is_empty() || !self.excluded_steps.is_empty()
+    }
+
     pub fn at_least(&mut self, lower: &Decimal) {
         self.lower = self.lower.take().max(Some(lower.clone()));
     }

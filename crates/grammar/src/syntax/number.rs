@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use llguidance::derivre::RegexAst::{self, And, Concat, EmptyString, NoMatch, Or};
+use llguidance::derivre::RegexAst::{self, And, Concat, EmptyString, NoMatch, Not, Or};
 
 use super::Speller;
 use super::digits::{literal, one_of, optional, padded_range, repeat};
@@ -22,12 +22,10 @@ const MAX_DECIMALS: u32 = 20;
 /// Whether any number of this shape can be written.
 pub fn has_spelling(number: &Number) -> bool {
     match (&number.lower, &number.upper) {
-        (None, None) => true,
+        (None, None) if number.excluded_steps.is_empty() => true,
         (Some(lower), Some(upper)) if lower > upper => false,
-        _ if number.steps.is_empty() && !number.is_integer => true,
-        (Some(bound), _) | (_, Some(bound)) if number.steps.is_empty() && bound.scale() == 0 && bound.point <= 20 => {
-            true
-        }
+        _ if !number.has_steps() && !number.is_integer => true,
+        (Some(bound), _) | (_, Some(bound)) if !number.has_steps() && bound.scale() == 0 && bound.point <= 20 => true,
         _ => Speller::automaton(|_| spell(number)).is_none_or(|mut automaton| !automaton.always_empty()),
     }
 }
@@ -38,7 +36,7 @@ pub fn spell(number: &Number) -> RegexAst {
     let smallest = if number.is_integer { Decimal::integer(1) } else { Decimal::float(0_f64.next_up()) };
     let lower = number.lower.clone().unwrap_or_else(|| largest.negated());
     let upper = number.upper.clone().unwrap_or(largest);
-    let has_exponent = !number.is_plain && number.steps.is_empty();
+    let has_exponent = !number.is_plain && !number.has_steps();
     let between = |low: Decimal, high| {
         Magnitudes { low: low.max(smallest.clone()), high, is_integer: number.is_integer, has_exponent }.spell()
     };
@@ -50,7 +48,8 @@ pub fn spell(number: &Number) -> RegexAst {
     if lower <= Decimal::ZERO && upper >= Decimal::ZERO {
         spellings.push(if number.is_integer { literal("0") } else { zero(lower < Decimal::ZERO, has_exponent) });
     }
-    And([Or(spellings)].into_iter().chain(number.steps.iter().map(multiples)).collect())
+    let others = number.excluded_steps.iter().map(|step| Not(Box::new(multiples(step))));
+    And([Or(spellings)].into_iter().chain(number.steps.iter().map(multiples)).chain(others).collect())
 }
 
 fn digits(min: u32, max: Option<u32>) -> RegexAst {

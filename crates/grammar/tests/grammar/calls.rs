@@ -86,7 +86,7 @@ fn keywords_that_cannot_be_enforced_are_refused_only_in_a_strict_tool() {
     for (schema, valid, invalid) in [
         (json!({"type": "array", "uniqueItems": true, "novel": 1}), "[1, 1]", "1"),
         (json!({"type": "string", "format": "path", "pattern": "(?<=a)b"}), "\"b\"", "1"),
-        (json!({"oneOf": [{"type": "integer"}, {"type": "number"}]}), "1", "true"),
+        (json!({"type": "array", "oneOf": [{"items": {"minimum": 1}}, {"items": {"maximum": 2}}]}), "[1]", "true"),
         (json!({"type": "integer", "$ref": "other.json"}), "1", "true"),
         (json!({"type": "integer", "minimum": 2, "maximum": 1}), "1", "oops"),
     ] {

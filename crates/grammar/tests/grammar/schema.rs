@@ -53,10 +53,9 @@ fn one_of_sees_through_references() {
     let schema =
         json!({"oneOf": [{"$ref": "#/$defs/a"}, {"$ref": "#/$defs/b"}], "$defs": {"a": node("a"), "b": node("b")}});
     holds(schema, &[r#"{"kind": "a", "next": {"kind": "b"}}"#], &[r#"{"kind": "c"}"#]);
-    refused(
-        compile(json!({"oneOf": [{"type": "number"}, {"type": "integer"}]})),
-        "\"oneOf\" at # has choices that may overlap",
-    );
+    holds(json!({"oneOf": [{"type": "number"}, {"type": "integer"}]}), &["1.5"], &["1", "1.0"]);
+    let overlapping = json!({"oneOf": [{"items": {"minimum": 1}}, {"items": {"maximum": 2}}]});
+    refused(compile(overlapping), "\"oneOf\" at # has choices that may overlap");
 }
 
 #[test]
@@ -226,5 +225,21 @@ fn openapis_nullable_allows_null_in_a_relaxed_schema() {
         let mut schema = schema;
         schema["nullable"] = true.into();
         check(&Constraint::relaxed_json_schema(&schema.to_string()).unwrap(), &["null", r#""a""#], &["1"]);
+    }
+}
+
+/// Each has a schema as that program writes it for a type with all its unusual parts, and a value that the program accepts.
+#[test]
+fn schemas_of_pydantic_zod_and_schemars_work() {
+    let cases: Vec<Value> = serde_json::from_str(include_str!("../fixtures/generators.json")).unwrap();
+    assert_eq!(cases.len(), 3);
+    for case in cases {
+        let (schema, instance) = (case["schema"].to_string(), case["instance"].to_string());
+        let relaxed = Constraint::relaxed_json_schema(&schema).unwrap();
+        check(&relaxed, &[&instance], &["{}"]);
+        assert_eq!(relaxed.check(&instance), Ok(()));
+        // Of all that, only sets cannot be enforced.
+        let strict = Constraint::json_schema(&schema.replace(r#""uniqueItems":true"#, r#""uniqueItems":false"#));
+        check(&strict.unwrap(), &[&instance], &["{}"]);
     }
 }

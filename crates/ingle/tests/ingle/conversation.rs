@@ -104,7 +104,9 @@ fn reasoning_ends_with_its_budget_in_a_conversation_and_in_a_chat() {
 fn a_reply_that_breaks_what_a_relaxed_schema_left_out_ends_in_an_error() {
     let (model, _folder) = load(&Tiny::dense(64), 1024);
     let reply = |items: &str| {
-        let schema = format!(r#"{{"type": "array", "prefixItems": {items}, "items": false, "minItems": 2, "uniqueItems": true}}"#);
+        let schema = format!(
+            r#"{{"type": "array", "prefixItems": {items}, "items": false, "minItems": 2, "uniqueItems": true}}"#
+        );
         assert_eq!(Constraint::json_schema(&schema).unwrap_err().kind(), ErrorKind::Constraint);
         let mut options = greedy(300);
         options.constraint = Some(Constraint::relaxed_json_schema(&schema).unwrap());

@@ -112,6 +112,7 @@ items! {
     Chat::send_with: for<'a> fn(&'a mut Chat, &str, &[Image], &ReplyOptions) -> Result<Reply<'a>>;
     Constraint::gbnf: fn(&str) -> Result<Constraint>;
     Constraint::json_schema: fn(&str) -> Result<Constraint>;
+    Constraint::relaxed_json_schema: fn(&str) -> Result<Constraint>;
     Constraint::regex: fn(&str) -> Result<Constraint>;
     Constraint::lazy: fn(Constraint, Vec<String>) -> Constraint;
     Conversation::new: fn(Vec<Message>) -> Conversation;
@@ -199,12 +200,14 @@ fields! {
         template_arguments: Option<String>, continue_last: bool }
     Device { name: String, description: String }
     EmbedOptions { dimensions: Option<usize>, normalization: Normalization }
+    EmbedOptions { truncate_to: Option<usize>, truncate_document_to: Option<usize>, truncate_start: bool }
     LoadOptions { threads: Option<usize>, context: Option<usize>, batch: Option<usize>, parallel: Option<usize>,
         checkpoints: Option<usize>, adapters: Vec<(PathBuf, f32)>, draft: Option<PathBuf>,
         chat_template: Option<String>, template_arguments: Option<String>, projector: Option<PathBuf>,
         text_only: bool, image_max_tokens: Option<usize>, cache_keys: CacheType, cache_values: CacheType,
         pooling: Option<Pooling>, devices: Vec<String>, gpu_layers: GpuLayers, tensor_split: Vec<f32>,
         cpu_moe_layers: usize }
+    LoadOptions { cpu_tensors: Vec<String>, metadata_overrides: Vec<(String, gguf::Value)>, rope: RopeOverrides }
     Message { role: String, content: String, images: Vec<(usize, Image)>, reasoning: Option<String>,
         tool_calls: Vec<ToolCall>, tool_call_id: Option<String> }
     Node { name: &str, shape: [usize; 2], values: &[f32] }
@@ -216,6 +219,10 @@ fields! {
     ReplyOptions { sampling: Sampling, max_tokens: Option<usize>, stop: Vec<String>, ignore_eos: bool,
         keep: Option<usize>, constraint: Option<Constraint>, beams: Beams, speculation: Speculation,
         logprobs: Option<usize>, prompt_logprobs: Option<usize>, prompt_cache: Option<PromptCache> }
+    ReplyOptions { reasoning_budget: Option<usize> }
+    RopeOverrides { scaling: Option<RopeScaling>, scale: Option<f32>, freq_base: Option<f32>,
+        yarn_original_context: Option<usize>, yarn_ext_factor: Option<f32>, yarn_attn_factor: Option<f32>,
+        yarn_beta_fast: Option<f32>, yarn_beta_slow: Option<f32> }
     Sampling { temperature: f32, dynatemp_range: f32, dynatemp_exponent: f32, top_k: usize, top_p: f32, min_p: f32,
         typical_p: f32, top_n_sigma: f32, xtc_probability: f32, xtc_threshold: f32, repeat_penalty: f32,
         frequency_penalty: f32, presence_penalty: f32, repeat_last_n: usize, dry_multiplier: f32, dry_base: f32,
@@ -245,6 +252,7 @@ variants! {
     GpuLayers { Auto, All }
     Normalization { None, Int16 }
     Pooling { None, Mean, Cls, Last, Rank }
+    RopeScaling { None, Linear, Yarn }
     Stage { Penalties, Dry, TopNSigma, TopK, Typical, TopP, MinP, Xtc, Temperature }
     ToolChoice { Auto, None, Required }
     Activation { Relu, Gelu, GeluTanh, Silu, Sigmoid, Tanh }

@@ -126,18 +126,18 @@ pub fn settings(body: &Body, layout: Layout) -> Result<Settings, ApiError> {
         Layout::Chat => (Field::of(body, "response_format"), "response_format"),
         Layout::Responses => (Field::of(body, "text").get("format"), "text.format"),
     };
-    let schema = match format.value["type"].as_str() {
+    let described = match format.value["type"].as_str() {
         _ if format.value.is_null() => return Ok(settings),
         Some("text") => return Ok(settings),
         // llama-server takes a schema beside the type, whichever that is.
-        Some("json_schema") if format.value["schema"].is_null() => match layout {
-            Layout::Chat => format.get("json_schema").get("schema"),
-            Layout::Responses => format.get("schema"),
-        },
-        Some("json_schema" | "json_object") => format.get("schema"),
+        Some("json_schema") if format.value["schema"].is_null() && matches!(layout, Layout::Chat) => {
+            format.get("json_schema")
+        }
+        Some("json_schema" | "json_object") => format,
         _ => return Err(format.get("type").is_not("\"text\", \"json_object\" or \"json_schema\"")),
     };
-    match (schema.value, &settings.json_schema) {
+    settings.is_schema_strict = described.get("strict").read::<Option<bool>>()?.unwrap_or(false);
+    match (described.get("schema").value, &settings.json_schema) {
         (Value::Null, Some(_)) => return Ok(settings),
         (Value::Null, None) => settings.json_schema = Some(json!({"type": "object"})),
         (_, Some(_)) => return Err(ApiError::invalid("json_schema", format!("Give it or {field}, not both."))),
