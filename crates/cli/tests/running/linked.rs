@@ -171,7 +171,8 @@ fn a_template_its_variables_and_a_system_prompt_come_from_flags_and_files() {
         assert_eq!(answer.trim_end(), expected.trim_end(), "{thinking}");
     }
     sandbox.is_misuse("chat tiny -p a --chat-template-kwargs [1]", "JSON object");
-    sandbox.refuses("chat tiny -p a --chat-template vicuna", &["vicuna"]);
+    sandbox.output("chat tiny -p a -n 1 --chat-template vicuna");
+    sandbox.refuses("chat tiny -p a --chat-template vikuna", &["vikuna"]);
 }
 
 #[test]

@@ -60,3 +60,15 @@ fn a_last_message_from_the_assistant_is_continued_as_llama_server_or_on_request(
         assert_eq!(reply["prompt"].as_str().unwrap().ends_with("Well"), continues, "{line}: {reply}");
     }
 }
+
+#[test]
+fn a_budget_cuts_the_reasoning_short() {
+    let sandbox = thinker();
+    for (budget, reasoning) in [(-1, "abc"), (2, "ab"), (100, "abc")] {
+        let [_, said] = sandbox.exits(0, &format!("chat tiny -p Hi -n 40 {THINKING} --reasoning-budget {budget}"));
+        assert_eq!(said.lines().next(), Some(reasoning), "{budget}");
+        let message = message(&sandbox, &format!("LLAMA_ARG_THINK_BUDGET={budget} serve"));
+        assert_eq!(message["reasoning_content"], reasoning, "{budget}");
+    }
+    assert!(message(&sandbox, "serve --reasoning-budget 0")["reasoning_content"].is_null());
+}
