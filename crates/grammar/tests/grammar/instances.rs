@@ -168,7 +168,7 @@ fn small_values() -> impl Strategy<Value = Value> {
     let scalars = select(json!([null, true, 0, 1, 2, 1.5, "", "a", "ab", "b"]).as_array().unwrap().clone());
     scalars.prop_recursive(2, 6, 3, |inner| {
         let entries = vec((select(vec!["a", "b", "ab"]), inner.clone()), 0..4);
-        let objects = entries.prop_map(|entries| Value::from_iter(entries));
+        let objects = entries.prop_map(Value::from_iter);
         prop_oneof![1 => vec(inner, 0..3).prop_map(Value::from), 2 => objects]
     })
 }

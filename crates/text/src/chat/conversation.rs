@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-/// A JPEG, PNG, WebP, GIF or BMP file. Clones share it.
+/// A JPEG, PNG, WebP, GIF, BMP, TIFF or HEIC file. Clones share it.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Image(Arc<[u8]>);
 

@@ -200,13 +200,13 @@ impl Conversation {
             Some(Ok(_)) => Some("has messages that this chat does not"),
             _ => Some("is not a saved chat"),
         };
-        if let Some(loss) = path.metadata().ok().filter(|file| file.is_file()).and_then(|file| loss(file.len())) {
-            if !self.console.confirm(&format!("{} {loss}. Replace it?", path.display()))? {
-                let advice = "Name another file, or pipe in a line with y after /save to replace it";
-                ensure!(!self.console.is_piped(), "Nothing was saved: {} {loss}. {advice}.", path.display());
-                note("[Nothing was saved.]");
-                return Ok(());
-            }
+        if let Some(loss) = path.metadata().ok().filter(|file| file.is_file()).and_then(|file| loss(file.len()))
+            && !self.console.confirm(&format!("{} {loss}. Replace it?", path.display()))?
+        {
+            let advice = "Name another file, or pipe in a line with y after /save to replace it";
+            ensure!(!self.console.is_piped(), "Nothing was saved: {} {loss}. {advice}.", path.display());
+            note("[Nothing was saved.]");
+            return Ok(());
         }
         saved::save(&self.chat, path)?;
         note(format_args!("[Saved to {}.]", path.display()));
