@@ -4,7 +4,7 @@
 
 use std::{env, fs, path::PathBuf};
 
-use ingle_testkit::{END_OF_TURN, Format, Tiny, picture};
+use ingle_testkit::{END_OF_TURN, Format, Tiny, test_image};
 
 fn main() {
     let folder = PathBuf::from(env::args_os().nth(1).expect("Name a folder."));
@@ -27,7 +27,7 @@ fn main() {
     }
     Tiny::seeing("smolvlm").write_folder(folder.join("seer"));
 
-    let pixels = picture(16, 16);
+    let pixels = test_image(16, 16);
     let header = [54 + pixels.len() as i32, 0, 54, 40, 16, 16, 24 << 16 | 1, 0, 0, 0, 0, 0, 0].map(i32::to_le_bytes);
     fs::write(folder.join("picture.bmp"), [&b"BM"[..], header.as_flattened(), &pixels].concat()).unwrap();
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, ensure};
 use clap::Args;
 use ingle::{Image, LoadOptions};
-use ingle_media::Picture;
+use ingle_media::RgbImage;
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
 pub const BLIND: &str =
@@ -37,7 +37,7 @@ pub fn read_image(path: &Path) -> anyhow::Result<Image> {
     let read = || {
         ensure!(path.metadata()?.len() <= MAX_FILE_BYTES, "it is larger than the limit of 1 GiB");
         let file = std::fs::read(path)?;
-        Picture::decode(&file)?;
+        RgbImage::decode(&file)?;
         Ok(Image::new(file))
     };
     read().map_err(|error| anyhow!("{} cannot be read: {error}.", path.display()))

@@ -123,8 +123,8 @@ fn row_ops(width: usize) -> Vec<Case> {
             inputs.graph.multiply(left, right)
         }),
         op("join and pick", &|inputs, [left, right]| {
-            let joined = inputs.graph.join(left, right);
-            inputs.graph.pick(joined, [width / 2..2 * width, 0..1, 0..width])
+            let joined = inputs.graph.concat(left, right);
+            inputs.graph.slice(joined, [width / 2..2 * width, 0..1, 0..width])
         }),
         case(format!("inputs and outputs of width {width}"), 9, EXACT, |inputs| {
             let [left, right] = [(); 2].map(|()| inputs.graph.input(width));

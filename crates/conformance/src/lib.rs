@@ -10,7 +10,7 @@ mod stateful;
 
 use std::{ops::Range, thread};
 
-use ingle_graph::{Backend, Error, Graph, Limits, Op, PAGE_TOKENS, Program, Reference, Sight, Step, Store};
+use ingle_graph::{Backend, Error, Graph, Limits, Mask, Op, PAGE_TOKENS, Program, Reference, Step, Store};
 pub use model::{Agreement, agreement};
 
 /// Positions that see one another. No step's edge falls among them.
@@ -68,8 +68,10 @@ fn check(backend: &dyn Backend, case: &Case, expected: &[f32]) -> Result<Vec<u32
             .map_err(|fault| format!("on the reference's saved pages and state, {fault}"))?;
     }
     let (found, fused) = (bits(found), case.graph.clone().fused());
-    let is_open =
-        fused.nodes.iter().any(|node| matches!(&node.op, Op::Attention(attention) if attention.sight == Sight::Span));
+    let is_open = fused
+        .nodes
+        .iter()
+        .any(|node| matches!(&node.op, Op::Attention(attention) if attention.mask == Mask::Bidirectional));
     let whole = &[case.tokens][..];
     for (pieces, neighbour) in [(whole, false), (if is_open { whole } else { MIXED }, true)] {
         if bits(feed(backend, &fused, case.tokens, pieces, neighbour)?) != found {
@@ -113,7 +115,7 @@ fn push(step: &mut Step, positions: Range<usize>, tokens: usize, pages: &[u32]) 
         .clone()
         .for_each(|position| step.set_coordinates(row(position), [position / 2, position % 5, 2 * position]));
     if tokens - tokens / 3 > IMAGE.end && positions.contains(&IMAGE.start) {
-        step.open_rows(row(IMAGE.start)..row(IMAGE.end));
+        step.bidirectional_rows(row(IMAGE.start)..row(IMAGE.end));
     }
 }
 

@@ -1,6 +1,6 @@
 //! The cases of the ops that keep something between steps: attention, and the recurrent ones.
 
-use ingle_graph::{CacheTypes, Rope, RopeLayout, Scoring, Warming};
+use ingle_graph::{CacheTypes, Rope, RopeLayout, Scoring, Temperature};
 use ingle_quant::Format;
 
 use crate::{
@@ -20,14 +20,17 @@ pub fn all() -> Vec<Case> {
     cases.extend([5, 300].map(|tokens| {
         case(format!("open attention to {tokens} tokens"), tokens, CACHED, |inputs| {
             let heads = [(); 3].map(|()| inputs.floats(64, 2.5));
-            inputs.graph.open_attention(heads, 32, 0.2)
+            inputs.graph.bidirectional_attention(heads, 32, 0.2)
         })
     }));
     let pairs = CacheTypes::FORMATS.into_iter().zip([Format::Q4_0, Format::F16, Format::Q8_0]);
     cases.extend(pairs.flat_map(|(keys, values)| [32, 96, 128].map(|size| cached(CacheTypes { keys, values }, size))));
     cases.extend([
         scored("a soft cap", 40, |_, plain| Scoring { soft_cap: Some(1.5), ..plain }),
-        scored("warming", 40, |_, plain| Scoring { warming: Some(Warming { period: 9, strength: 0.4 }), ..plain }),
+        scored("temperature", 40, |_, plain| Scoring {
+            temperature: Some(Temperature { period: 9, beta: 0.4 }),
+            ..plain
+        }),
         scored("sinks", 270, |inputs, plain| Scoring {
             sinks: Some(inputs.vector(6).iter().map(|x| 8.0 * x).collect()),
             ..plain
@@ -61,7 +64,7 @@ fn layers() -> Case {
             let [query, key, value, later] = [4, 2, 2, 2].map(|count| inputs.floats(count * size, 2.5));
             let own = inputs.graph.attention([query, key, value], size, 0.2, window);
             let shared = inputs.graph.shared_attention(later, own, 0.3);
-            output = [own, shared].into_iter().fold(output, |left, right| inputs.graph.join(left, right));
+            output = [own, shared].into_iter().fold(output, |left, right| inputs.graph.concat(left, right));
         }
         output
     })
@@ -82,7 +85,7 @@ fn cross(format: Format) -> Case {
             let query = inputs.floats(heads * size, 6.0);
             inputs.graph.cross_attention(query, size, 0.3)
         });
-        inputs.graph.join(left, right)
+        inputs.graph.concat(left, right)
     });
     Case {
         graph: case.graph.with_cache(CacheTypes { keys: format, values: format }).expect("the heads are whole blocks"),
@@ -97,9 +100,9 @@ fn delta([key_heads, value_heads, key_size, value_size]: [usize; 4]) -> Case {
         let width = 2 * key_heads * key_size + value_heads * value_size;
         let (input, taps) = (inputs.floats(width, 1.0), inputs.vector(2 * width));
         let heads = inputs.graph.convolution(input, &taps);
-        let [decay, strength] = [4.0, 3.0].map(|size| inputs.floats(value_heads, size));
+        let [decay, beta] = [4.0, 3.0].map(|size| inputs.floats(value_heads, size));
         let rates = inputs.vector(value_heads).iter().map(|rate| -0.3 * rate.abs()).collect();
-        inputs.graph.delta([heads, decay, strength], rates, key_heads, key_size)
+        inputs.graph.delta([heads, decay, beta], rates, key_heads, key_size)
     })
 }
 

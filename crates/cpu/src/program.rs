@@ -166,8 +166,8 @@ impl RowNode<'_> {
                 }
                 Op::Add { left, right, scale } => rows::add(s, of(left), of(right), *scale, out),
                 Op::Multiply { left, right } => rows::multiply(s, of(left), of(right), out),
-                Op::Pick { input, runs } => rows::concatenate(runs.iter().map(|run| &of(input)[run.clone()]), out),
-                Op::Join { left, right } => rows::concatenate([of(left), of(right)], out),
+                Op::Slice { input, runs } => rows::concatenate(runs.iter().map(|run| &of(input)[run.clone()]), out),
+                Op::Concat { left, right } => rows::concatenate([of(left), of(right)], out),
                 Op::Gated { gate, up, gating } => rows::gate(s, of(gate), of(up), *gating, out),
                 Op::Norm { input, norm } => {
                     for (part, out) in of(input).chunks(norm.gain.len()).zip(out.chunks_mut(norm.gain.len())) {

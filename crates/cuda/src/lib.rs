@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 pub use card::{Card, Options, cards};
 use ingle_graph::{Backend, Error, Graph, Limits, Node, Program};
-use ingle_lowering::{objection, too_many};
+use ingle_lowering::{too_many, unsupported_op};
 pub use sources::Module;
 pub use unavailable::Unavailable;
 
@@ -50,10 +50,10 @@ impl Backend for Cuda {
         Ok(Box::new(program::Compiled::new(&self.0, graph, limits)?))
     }
 
-    fn objection(&self, graph: &Graph, node: &Node, _: Limits) -> Option<String> {
+    fn unsupported_op(&self, graph: &Graph, node: &Node, _: Limits) -> Option<String> {
         // A product's grid has the most: a block for each tile of rows, of which a gated number takes two.
         let numbers = node.outputs.iter().map(|&value| graph.width(value)).sum();
-        objection(graph, &node.op)
+        unsupported_op(graph, &node.op)
             .or_else(|| too_many("numbers in a row", numbers, GRID_LIMIT * weights::TILE_ROWS / 2))
     }
 }

@@ -1,12 +1,12 @@
 //! Picks devices by name or by merit.
 
-use crate::{Choice, Error, GpuLayers, Kind, Obstacle, Offer, Search};
+use crate::{Choice, DeviceInfo, Error, GpuLayers, Kind, Search, Unavailable};
 
 /// [`find`](crate::find), or made-up devices.
-pub type Find<'a> = &'a dyn Fn(Search) -> Vec<Result<Offer, Obstacle>>;
+pub type Find<'a> = &'a dyn Fn(Search) -> Vec<Result<DeviceInfo, Unavailable>>;
 
 /// The devices to open, each with its share, which is 0 if there are none.
-pub fn choose(find: Find, choice: &Choice) -> Result<Vec<(Offer, f32)>, Error> {
+pub fn choose(find: Find, choice: &Choice) -> Result<Vec<(DeviceInfo, f32)>, Error> {
     if let Some(&share) = choice.shares.iter().find(|share| !share.is_finite() || **share < 0.0) {
         return Err(Error::BadShare(share));
     }
@@ -30,7 +30,7 @@ pub fn choose(find: Find, choice: &Choice) -> Result<Vec<(Offer, f32)>, Error> {
 }
 
 /// The offer of that name, in either case.
-pub fn named(find: Find, name: &str) -> Result<Offer, Error> {
+pub fn named(find: Find, name: &str) -> Result<DeviceInfo, Error> {
     let mut advice = None;
     for found in find(Search::Named(name)) {
         match found {
@@ -48,11 +48,11 @@ pub fn named(find: Find, name: &str) -> Result<Offer, Error> {
 }
 
 /// The discrete GPUs or else the integrated ones. Unless `several` are wanted, the first with the most free memory.
-fn best(mut offers: Vec<Offer>, several: bool) -> Vec<Offer> {
+fn best(mut offers: Vec<DeviceInfo>, several: bool) -> Vec<DeviceInfo> {
     let has_discrete = offers.iter().any(|offer| offer.kind == Kind::Discrete);
     offers.retain(|offer| offer.kind == if has_discrete { Kind::Discrete } else { Kind::Integrated });
     // A GPU is listed once for each API that drives it.
-    let api = |offer: &Offer| offer.name.trim_end_matches(|letter: char| letter.is_ascii_digit()).to_owned();
+    let api = |offer: &DeviceInfo| offer.name.trim_end_matches(|letter: char| letter.is_ascii_digit()).to_owned();
     let first = offers.first().map(api);
     offers.retain(|offer| Some(api(offer)) == first);
     if several { offers } else { offers.into_iter().rev().max_by_key(|offer| offer.free).into_iter().collect() }

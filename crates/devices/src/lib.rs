@@ -1,7 +1,7 @@
 //! Finds the machine's devices, chooses among them, and checks the chosen. It is the one crate that names every back end.
 
 mod choice;
-mod offer;
+mod info;
 mod probe;
 #[cfg(test)]
 mod tests;
@@ -10,11 +10,11 @@ mod trust;
 use std::{env, fmt, path::PathBuf};
 
 use choice::Find;
+pub use info::{DeviceInfo, Kind, Opened, Search, Unavailable, find, list};
 use ingle_cpu::Cpu;
 use ingle_graph::{Backend, Graph, Limits, Program, Weight};
 pub use ingle_placement::GpuLayers;
-use ingle_placement::{Device, Placer, Wishes};
-pub use offer::{Kind, Obstacle, Offer, Opened, Search, find, offers};
+use ingle_placement::{Device, PlacementOptions, Placer};
 use regex_lite::Regex;
 use trust::Record;
 
@@ -125,8 +125,15 @@ impl Devices {
             shares.push(*share);
         }
         let &Choice { layers, cpu_experts, .. } = choice;
-        let wishes = Wishes { layers, shares, cpu_experts, context: USUAL_CONTEXT, sequences: 1, ..Wishes::default() };
-        Ok(Self(Placer::new(cpu, devices, wishes)))
+        let options = PlacementOptions {
+            layers,
+            shares,
+            cpu_experts,
+            context: USUAL_CONTEXT,
+            sequences: 1,
+            ..PlacementOptions::default()
+        };
+        Ok(Self(Placer::new(cpu, devices, options)))
     }
 
     /// Runs what no other device does.
@@ -144,13 +151,13 @@ impl Devices {
         let compile = |pattern: &String| {
             Regex::new(pattern).map_err(|cause| Error::BadPattern { pattern: pattern.clone(), cause })
         };
-        self.0.wishes.cpu_tensors = patterns.iter().map(compile).collect::<Result<_, _>>()?;
+        self.0.options.cpu_tensors = patterns.iter().map(compile).collect::<Result<_, _>>()?;
         Ok(())
     }
 
     /// Warns of each pattern of [`Devices::keep_on_cpu`] that matches no matrix of `graph`.
     pub fn warn_of_unmatched(&self, graph: &Graph) {
-        for pattern in &self.0.wishes.cpu_tensors {
+        for pattern in &self.0.options.cpu_tensors {
             if !graph.weights.iter().any(|weight| pattern.is_match(&weight.name)) {
                 tracing::warn!(
                     "The tensor pattern \"{pattern}\" has no effect, as it matches none of the model's matrices."
@@ -161,12 +168,12 @@ impl Devices {
 
     /// Makes later programs leave room on their devices for this many positions.
     pub fn set_context(&mut self, tokens: usize) {
-        self.0.wishes.context = tokens;
+        self.0.options.context = tokens;
     }
 
     /// Makes later programs leave room for this many recurrent states and sliding windows.
     pub fn set_sequences(&mut self, count: usize) {
-        self.0.wishes.sequences = count;
+        self.0.options.sequences = count;
     }
 }
 

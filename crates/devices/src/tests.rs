@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use ingle_graph::{Finish, Op, Reference};
+use ingle_graph::{Epilogue, Op, Reference};
 
 use super::*;
 
@@ -24,15 +24,15 @@ impl Backend for Altered {
     }
 }
 
-fn offer(name: &str, kind: Kind, free: u64, fault: fn(&mut Op), count: &Arc<AtomicUsize>) -> Offer {
+fn offer(name: &str, kind: Kind, free: u64, fault: fn(&mut Op), count: &Arc<AtomicUsize>) -> DeviceInfo {
     let count = Arc::clone(count);
     let open = move |_| Ok(Opened { backend: Box::new(Altered(fault, count.clone())), features: "none".into() });
     let (description, driver) = (format!("Model {name}"), "1.0".into());
     let (name, free) = (name.into(), Some(free));
-    Offer { name, description, driver, kind, total: free, free, bandwidth: None, open: Arc::new(open) }
+    DeviceInfo { name, description, driver, kind, total: free, free, bandwidth: None, open: Arc::new(open) }
 }
 
-fn machine() -> Vec<Offer> {
+fn machine() -> Vec<DeviceInfo> {
     let kinds = [(Kind::Software, 64), (Kind::Integrated, 32), (Kind::Discrete, 8), (Kind::Discrete, 16)];
     let offer = |((kind, free), index)| offer(&format!("vulkan{index}"), kind, free, |_| (), &Arc::default());
     kinds.into_iter().zip(0..).map(offer).collect()
@@ -43,14 +43,14 @@ fn wish(names: &str, shares: &[f32]) -> Choice {
 }
 
 /// The names of the chosen, or the refusal.
-fn chosen(offers: &[Offer], choice: &Choice) -> String {
+fn chosen(offers: &[DeviceInfo], choice: &Choice) -> String {
     match choice::choose(&|_| offers.iter().cloned().map(Ok).collect(), choice) {
         Ok(chosen) => chosen.iter().map(|(offer, _)| &offer.name[..]).collect::<Vec<_>>().join(" "),
         Err(error) => error.to_string(),
     }
 }
 
-fn opened(offers: &[Offer], record: &Record, names: &str) -> String {
+fn opened(offers: &[DeviceInfo], record: &Record, names: &str) -> String {
     let find: Find = &|_| offers.iter().cloned().map(Ok).collect();
     let devices = Devices::among(find, record, Cpu::new(Some(1)).unwrap(), &wish(names, &[]));
     devices.unwrap().gpus().join(" ")
@@ -123,11 +123,13 @@ fn a_device_that_computes_wrongly_is_left_out_and_not_remembered() {
             }
         },
         |op| match op {
-            Op::MatMul(matmul) if matches!(matmul.finish, Finish::Gated(_)) => matmul.projections.reverse(),
+            Op::MatMul(matmul) if matches!(matmul.epilogue, Epilogue::Gated(_)) => matmul.projections.reverse(),
             _ => {}
         },
         |op| match op {
-            Op::MatMul(matmul) if matches!(matmul.finish, Finish::Add { .. }) => matmul.finish = Finish::Separate,
+            Op::MatMul(matmul) if matches!(matmul.epilogue, Epilogue::Add { .. }) => {
+                matmul.epilogue = Epilogue::Separate
+            }
             _ => {}
         },
     ];

@@ -8,14 +8,14 @@ use std::{
 
 use ingle_graph::Backend;
 
-use crate::{Offer, Opened, probe};
+use crate::{DeviceInfo, Opened, probe};
 
 /// A file with a line for each device that has passed.
 pub struct Record(pub Option<PathBuf>);
 
 impl Record {
     /// Opens a device that passes: with its optional features, or else without them.
-    pub fn open(&self, offer: &Offer, cpu: &dyn Backend) -> Result<Opened, String> {
+    pub fn open(&self, offer: &DeviceInfo, cpu: &dyn Backend) -> Result<Opened, String> {
         let full = (offer.open)(true)?;
         let Err(fault) = self.vet(offer, &full, cpu) else { return Ok(full) };
         match (offer.open)(false) {
@@ -28,8 +28,8 @@ impl Record {
     }
 
     /// Another driver or release is checked anew, and so is a device that failed.
-    fn vet(&self, offer: &Offer, opened: &Opened, cpu: &dyn Backend) -> Result<(), String> {
-        let (Offer { description, driver, .. }, version) = (offer, env!("CARGO_PKG_VERSION"));
+    fn vet(&self, offer: &DeviceInfo, opened: &Opened, cpu: &dyn Backend) -> Result<(), String> {
+        let (DeviceInfo { description, driver, .. }, version) = (offer, env!("CARGO_PKG_VERSION"));
         let line = format!("{description:?} {driver:?} {:?} {version:?}", opened.features);
         let known = self.0.as_ref().and_then(|path| fs::read(path).ok()).unwrap_or_default();
         if String::from_utf8_lossy(&known).lines().any(|known| known == line) {

@@ -163,7 +163,7 @@ impl Places {
         for placed in self.after(positions.start).iter().take_while(|placed| placed.positions.start < positions.end) {
             let (start, end) = (placed.positions.start.max(positions.start), placed.positions.end.min(positions.end));
             if placed.run().open {
-                step.open_rows(row(start)..row(end));
+                step.bidirectional_rows(row(start)..row(end));
             }
             let numbers = placed.image.rows.get().expect("the span fits").clone();
             let first = placed.first + start - placed.positions.start;

@@ -10,8 +10,8 @@ pub struct Attention {
     /// A whole multiple of the cache's heads; neighbouring heads share a key head.
     pub query: Value,
     /// This step's keys and values, unless the cache is an earlier layer's or an encoder's.
-    pub fresh: Option<[Value; 2]>,
-    /// Applied to the query and the fresh keys first.
+    pub new_kv: Option<[Value; 2]>,
+    /// Applied to the query and the new_kv keys first.
     pub rope: Option<Rope>,
     /// An index into [`Graph::caches`](crate::Graph::caches).
     pub cache: usize,
@@ -20,18 +20,18 @@ pub struct Attention {
     /// How many positions a token sees, its own included.
     pub window: Option<usize>,
     /// Where the positions that it sees end.
-    pub sight: Sight,
+    pub mask: Mask,
 }
 
 /// What a token attends to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sight {
-    /// The tokens up to its [horizon](Step::horizons).
-    Earlier,
+pub enum Mask {
+    /// The tokens up to its [horizon](Step::mask_ends).
+    Causal,
     /// Those, and the rest of its span.
-    Span,
+    Bidirectional,
     /// All of [`Store::Context`].
-    Context,
+    Cross,
 }
 
 /// What becomes of the product of a query and a key, in this order.
@@ -40,7 +40,7 @@ pub struct Scoring {
     /// Multiplies it.
     pub scale: f32,
     /// Multiplies it further.
-    pub warming: Option<Warming>,
+    pub temperature: Option<Temperature>,
     /// It becomes `cap × tanh(score / cap)`.
     pub soft_cap: Option<f32>,
     /// For each query head, what it loses for each position between the two (ALiBi).
@@ -49,26 +49,26 @@ pub struct Scoring {
     pub sinks: Option<Vector>,
 }
 
-/// A factor of `1 + strength × ln(1 + ⌊position / period⌋)`, by the query's position.
+/// A factor of `1 + beta × ln(1 + ⌊position / period⌋)`, by the query's position.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[expect(missing_docs, reason = "the formula names them")]
-pub struct Warming {
+pub struct Temperature {
     pub period: usize,
-    pub strength: f32,
+    pub beta: f32,
 }
 
 impl From<f32> for Scoring {
     fn from(scale: f32) -> Self {
-        Self { scale, warming: None, soft_cap: None, slopes: None, sinks: None }
+        Self { scale, temperature: None, soft_cap: None, slopes: None, sinks: None }
     }
 }
 
 impl Scoring {
-    /// The scale and the warming together.
+    /// The scale and the temperature together.
     #[inline]
     pub fn scale_at(&self, position: usize) -> f32 {
-        let warmth = |Warming { period, strength }| 1.0 + strength * libm::logf((1 + position / period) as f32);
-        self.scale * self.warming.map_or(1.0, warmth)
+        let warmth = |Temperature { period, beta }| 1.0 + beta * libm::logf((1 + position / period) as f32);
+        self.scale * self.temperature.map_or(1.0, warmth)
     }
 }
 
@@ -76,8 +76,8 @@ impl Attention {
     /// Where its cache lies.
     #[inline]
     pub fn store(&self) -> Store {
-        match (self.sight, self.window) {
-            (Sight::Context, _) => Store::Context,
+        match (self.mask, self.window) {
+            (Mask::Cross, _) => Store::Context,
             (_, Some(_)) => Store::WindowPages,
             (_, None) => Store::Pages,
         }
@@ -87,10 +87,10 @@ impl Attention {
     #[inline]
     pub fn visible(&self, step: &Step, span: &Span, row: usize) -> Range<usize> {
         let after = |row: usize| step.positions()[row] + 1;
-        let end = match self.sight {
-            Sight::Earlier => step.horizons()[row],
-            Sight::Span => after(span.rows.end - 1),
-            Sight::Context => step.context(),
+        let end = match self.mask {
+            Mask::Causal => step.mask_ends()[row],
+            Mask::Bidirectional => after(span.rows.end - 1),
+            Mask::Cross => step.context(),
         };
         self.window.map_or(0, |window| after(row).saturating_sub(window))..end
     }

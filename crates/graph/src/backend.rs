@@ -54,7 +54,7 @@ pub trait Backend {
     fn compile(&self, graph: &Graph, limits: Limits) -> Result<Box<dyn Program>, Error>;
 
     /// Why the device cannot run one of a graph's nodes, if it cannot.
-    fn objection(&self, _graph: &Graph, _node: &Node, _limits: Limits) -> Option<String> {
+    fn unsupported_op(&self, _graph: &Graph, _node: &Node, _limits: Limits) -> Option<String> {
         None
     }
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use ingle_quant::Format;
 
 use crate::{
-    Activation, Attention, CacheShape, CacheTypes, Convolution, Delta, Finish, Gating, Graph, Index, MatMul, Node,
-    Norm, Op, Projection, Rope, Routing, Rows, Scoring, Sight, Value, ValueInfo, Vector, Weight, WeightId,
+    Activation, Attention, CacheShape, CacheTypes, Convolution, Delta, Epilogue, Gating, Graph, Index, Mask, MatMul,
+    Node, Norm, Op, Projection, Rope, Routing, Rows, Scoring, Value, ValueInfo, Vector, Weight, WeightId,
 };
 
 /// A graph under construction.
@@ -95,22 +95,22 @@ impl Builder {
         self.push("multiply", self.width(left), Op::Multiply { left, right })
     }
 
-    /// See [`Op::Pick`].
-    pub fn pick(&mut self, input: Value, runs: impl IntoIterator<Item = Range<usize>>) -> Value {
+    /// See [`Op::Slice`].
+    pub fn slice(&mut self, input: Value, runs: impl IntoIterator<Item = Range<usize>>) -> Value {
         let runs: Vec<_> = runs.into_iter().collect();
         assert!(!runs.is_empty() && runs.iter().all(|run| !run.is_empty() && run.end <= self.width(input)));
-        self.push("pick", runs.iter().map(Range::len).sum(), Op::Pick { input, runs: runs.into() })
+        self.push("pick", runs.iter().map(Range::len).sum(), Op::Slice { input, runs: runs.into() })
     }
 
     /// The same `columns` of each part of a row, where a part has `part` columns.
-    pub fn pick_in_parts(&mut self, input: Value, part: usize, columns: Range<usize>) -> Value {
+    pub fn slice_in_parts(&mut self, input: Value, part: usize, columns: Range<usize>) -> Value {
         assert!(self.width(input).is_multiple_of(part) && columns.end <= part);
-        self.pick(input, (0..self.width(input)).step_by(part).map(|start| start + columns.start..start + columns.end))
+        self.slice(input, (0..self.width(input)).step_by(part).map(|start| start + columns.start..start + columns.end))
     }
 
-    /// See [`Op::Join`].
-    pub fn join(&mut self, left: Value, right: Value) -> Value {
-        self.push("join", self.width(left) + self.width(right), Op::Join { left, right })
+    /// See [`Op::Concat`].
+    pub fn concat(&mut self, left: Value, right: Value) -> Value {
+        self.push("join", self.width(left) + self.width(right), Op::Concat { left, right })
     }
 
     /// See [`Op::Add`].
@@ -181,7 +181,7 @@ impl Builder {
         assert!([*columns, used * columns].contains(&self.width(input)));
         let name = name.trim_start_matches(&self.scope).trim_end_matches(".weight").to_owned();
         let projections = vec![Projection { weight, bias: None }];
-        let matmul = MatMul { input, norm: None, routes, projections, finish: Finish::Separate };
+        let matmul = MatMul { input, norm: None, routes, projections, epilogue: Epilogue::Separate };
         self.push(&name, used * rows, Op::MatMul(matmul))
     }
 
@@ -193,26 +193,30 @@ impl Builder {
         scoring: impl Into<Scoring>,
         window: Option<usize>,
     ) -> Value {
-        self.self_attention(inputs, head_size, scoring.into(), window, Sight::Earlier)
+        self.self_attention(inputs, head_size, scoring.into(), window, Mask::Causal)
     }
 
-    /// [`Attention`] with [`Sight::Span`].
-    pub fn open_attention(&mut self, inputs: [Value; 3], head_size: usize, scoring: impl Into<Scoring>) -> Value {
-        self.self_attention(inputs, head_size, scoring.into(), None, Sight::Span)
+    /// [`Attention`] with [`Mask::Bidirectional`].
+    pub fn bidirectional_attention(
+        &mut self,
+        inputs: [Value; 3],
+        head_size: usize,
+        scoring: impl Into<Scoring>,
+    ) -> Value {
+        self.self_attention(inputs, head_size, scoring.into(), None, Mask::Bidirectional)
     }
 
     /// [`Attention`] to what the attention that gave `earlier` has cached, in the same window.
     pub fn shared_attention(&mut self, query: Value, earlier: Value, scoring: impl Into<Scoring>) -> Value {
         let writer = self.nodes.iter().find(|node| node.outputs == [earlier]).map(|node| &node.op);
         let Some(Op::Attention(earlier)) = writer else { panic!("it is no attention's output") };
-        self.attend(Attention { query, fresh: None, scoring: scoring.into(), ..earlier.clone() })
+        self.attend(Attention { query, new_kv: None, scoring: scoring.into(), ..earlier.clone() })
     }
 
-    /// [`Attention`] with [`Sight::Context`], where each query head has a key head of its own.
+    /// [`Attention`] with [`Mask::Cross`], where each query head has a key head of its own.
     pub fn cross_attention(&mut self, query: Value, head_size: usize, scoring: impl Into<Scoring>) -> Value {
         let (cache, scoring) = (self.caches.len(), scoring.into());
-        let attention =
-            Attention { query, fresh: None, rope: None, cache, scoring, window: None, sight: Sight::Context };
+        let attention = Attention { query, new_kv: None, rope: None, cache, scoring, window: None, mask: Mask::Cross };
         self.declare_cache(&attention, self.width(query), head_size);
         self.attend(attention)
     }
@@ -223,17 +227,17 @@ impl Builder {
         head_size: usize,
         scoring: Scoring,
         window: Option<usize>,
-        sight: Sight,
+        mask: Mask,
     ) -> Value {
         assert!(self.width(key) == self.width(value) && window != Some(0));
         let attention = Attention {
             query,
-            fresh: Some([key, value]),
+            new_kv: Some([key, value]),
             rope: None,
             cache: self.caches.len(),
             scoring,
             window,
-            sight,
+            mask,
         };
         self.declare_cache(&attention, self.width(key), head_size);
         self.attend(attention)
@@ -266,24 +270,22 @@ impl Builder {
         self.push("convolution", width, Op::Convolution(Convolution { input, taps, state }))
     }
 
-    /// See [`Delta`], whose `heads`, `decay` and `strength` are the inputs. The value heads' size follows from the rest.
+    /// See [`Delta`], whose `heads`, `decay` and `beta` are the inputs. The value heads' size follows from the rest.
     pub fn delta(
         &mut self,
-        [heads, decay, strength]: [Value; 3],
+        [heads, decay, beta]: [Value; 3],
         rates: Vector,
         key_heads: usize,
         key_size: usize,
     ) -> Value {
         let (width, value_heads) = (self.width(heads) - 2 * key_heads * key_size, rates.len());
         assert!(width > 0 && width.is_multiple_of(value_heads) && value_heads.is_multiple_of(key_heads));
-        assert!(
-            self.width(decay) == value_heads && self.width(strength) == value_heads && key_size <= Delta::MAX_KEY_SIZE
-        );
+        assert!(self.width(decay) == value_heads && self.width(beta) == value_heads && key_size <= Delta::MAX_KEY_SIZE);
         let (state, value_size) = (self.declare_state(heads, key_size * width), width / value_heads);
         self.push(
             "delta",
             width,
-            Op::Delta(Delta { heads, decay, strength, rates, key_heads, key_size, value_size, state }),
+            Op::Delta(Delta { heads, decay, beta, rates, key_heads, key_size, value_size, state }),
         )
     }
 

@@ -101,7 +101,7 @@ impl Graph {
 /// block's range. It is a Hadamard transform of the longest runs that are a power of two: it keeps dot products, and
 /// undoes itself. Queries go through it with keys, and outputs with values.
 #[inline(always)]
-pub fn spread(format: Format, head: &mut [f32]) {
+pub fn hadamard(format: Format, head: &mut [f32]) {
     if format.is_float() {
         return;
     }
@@ -119,7 +119,7 @@ pub fn spread(format: Format, head: &mut [f32]) {
 /// Encodes one key or value, changing `head` on the way. What is stored is always finite.
 #[inline(always)]
 pub fn encode_cached(format: Format, head: &mut [f32], out: &mut [u8]) {
-    spread(format, head);
+    hadamard(format, head);
     let limit = f16::MAX.to_f32_const();
     head.iter_mut().for_each(|number| *number = if *number > -limit { number.min(limit) } else { -limit });
     if format != Format::Q4_0 {
@@ -145,7 +145,7 @@ mod tests {
         for column in [0, 5, 31, 77] {
             let mut head = [0.0; 96];
             head[column] = 32_f32.sqrt();
-            spread(Format::Q8_0, &mut head);
+            hadamard(Format::Q8_0, &mut head);
             for (row, found) in head.into_iter().enumerate() {
                 let sign = if (row & column & 31).count_ones() % 2 == 0 { 1.0 } else { -1.0 };
                 assert!((found - if row / 32 == column / 32 { sign } else { 0.0 }).abs() < 1e-6);
@@ -160,7 +160,7 @@ mod tests {
                 let mut bytes = vec![0; format.row_bytes(64)];
                 encode_cached(format, &mut head, &mut bytes);
                 format.decode(&bytes, &mut head);
-                spread(format, &mut head);
+                hadamard(format, &mut head);
                 head
             };
             let head: [f32; 64] = std::array::from_fn(|index| ((index * index) as f32).sin());

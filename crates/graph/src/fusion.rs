@@ -1,6 +1,6 @@
 //! Folds small ops into the matmul or attention beside them. No rule changes a bit of the result.
 
-use crate::{Finish, Graph, MatMul, Node, Op, Value};
+use crate::{Epilogue, Graph, MatMul, Node, Op, Value};
 
 impl Graph {
     /// The same computation in fewer nodes.
@@ -62,7 +62,7 @@ impl Nodes {
     fn absorb(&mut self, reader: usize, products: &[Value], absorb: impl FnOnce(&mut MatMul) -> bool) -> Option<()> {
         let writer = self.private_writer(products)?;
         let matmul = self.matmul(writer)?;
-        (matmul.finish == Finish::Separate && absorb(matmul)).then_some(())?;
+        (matmul.epilogue == Epilogue::Separate && absorb(matmul)).then_some(())?;
         self.nodes[reader].as_mut()?.op = self.nodes[writer].take()?.op;
         Some(())
     }
@@ -77,17 +77,17 @@ impl Nodes {
 
     fn residual(&mut self, place: usize) -> Option<()> {
         let &Op::Add { left, right, scale } = self.op(place)? else { return None };
-        self.finish(place, &[right], Finish::Add { left, scale })
+        self.epilogue(place, &[right], Epilogue::Add { left, scale })
     }
 
     fn gate(&mut self, place: usize) -> Option<()> {
         let &Op::Gated { gate, up, gating } = self.op(place)? else { return None };
-        self.finish(place, &[gate, up], Finish::Gated(gating))
+        self.epilogue(place, &[gate, up], Epilogue::Gated(gating))
     }
 
-    fn finish(&mut self, reader: usize, products: &[Value], finish: Finish) -> Option<()> {
+    fn epilogue(&mut self, reader: usize, products: &[Value], epilogue: Epilogue) -> Option<()> {
         self.absorb(reader, products, |matmul| {
-            matmul.finish = finish;
+            matmul.epilogue = epilogue;
             true
         })
     }
@@ -95,7 +95,7 @@ impl Nodes {
     /// Joins a matmul to the first one with the same input, which it cuts into the same parts for the same experts.
     fn siblings(&mut self, place: usize) -> Option<()> {
         let key = |op: &Op| match op {
-            Op::MatMul(MatMul { input, norm: None, routes, projections, finish: Finish::Separate }) => {
+            Op::MatMul(MatMul { input, norm: None, routes, projections, epilogue: Epilogue::Separate }) => {
                 Some((*input, *routes, self.stacks[projections[0].weight.0]))
             }
             _ => None,
@@ -130,7 +130,7 @@ impl Nodes {
 
     fn rope(&mut self, place: usize) -> Option<()> {
         let Op::Attention(mut attention) = self.op(place)?.clone() else { return None };
-        let [key, value] = attention.fresh?;
+        let [key, value] = attention.new_kv?;
         let writers = [self.private_writer(&[attention.query])?, self.private_writer(&[key])?];
         let (Op::Rope { input: query, rope }, Op::Rope { input: key, rope: other }) =
             (self.op(writers[0])?, self.op(writers[1])?)
@@ -138,7 +138,7 @@ impl Nodes {
             return None;
         };
         (rope == other && attention.rope.is_none()).then_some(())?;
-        (attention.query, attention.fresh, attention.rope) = (*query, Some([*key, value]), Some(rope.clone()));
+        (attention.query, attention.new_kv, attention.rope) = (*query, Some([*key, value]), Some(rope.clone()));
         self.nodes[place].as_mut()?.op = Op::Attention(attention);
         writers.iter().for_each(|&writer| self.nodes[writer] = None);
         Some(())
@@ -154,7 +154,7 @@ fn products_that_cut_their_input_differently_stay_apart() {
             let weight = graph.weight(crate::Weight::new("", ingle_quant::Format::F32, [2, 4, columns], &zeros));
             graph.matmul(input, weight, Some(routes))
         });
-        let output = graph.join(left, right);
+        let output = graph.concat(left, right);
         graph.finish(output).fused().nodes.iter().filter(|node| matches!(node.op, Op::MatMul(_))).count()
     };
     assert_eq!([[16, 16], [8, 8], [16, 8]].map(nodes), [1, 1, 2]);

@@ -14,13 +14,13 @@ mod reference;
 mod step;
 mod weight;
 
-pub use attention::{Attention, Scoring, Sight, Warming};
+pub use attention::{Attention, Mask, Scoring, Temperature};
 pub use backend::{Backend, Error, Limits, Observer, Program};
 pub use builder::Builder;
-pub use cache::{CacheShape, CacheTypes, Store, encode_cached, spread};
+pub use cache::{CacheShape, CacheTypes, Store, encode_cached, hadamard};
 pub use ingle_gguf::MappedFiles;
 pub use op::{
-    Activation, ExpertGroups, Finish, Gating, Graph, Index, MatMul, Node, Norm, Op, Projection, Rope, RopeLayout,
+    Activation, Epilogue, ExpertGroups, Gating, Graph, Index, MatMul, Node, Norm, Op, Projection, Rope, RopeLayout,
     Routing, Rows, Value, ValueInfo, Vector, WeightId,
 };
 pub use plan::MemoryPlan;

@@ -163,7 +163,7 @@ pub struct Projection {
 
 /// What becomes of a [`MatMul`]'s products.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Finish {
+pub enum Epilogue {
     /// Each is an output.
     Separate,
     /// The two of them go through [`Op::Gated`].
@@ -189,7 +189,7 @@ pub struct MatMul {
     /// The weights.
     pub projections: Vec<Projection>,
     /// Applied to the products.
-    pub finish: Finish,
+    pub epilogue: Epilogue,
 }
 
 /// One operation on whole rows.
@@ -213,9 +213,9 @@ pub enum Op {
     /// `left × right`. If `right` is narrower, each of its numbers multiplies an equal run of `left`'s.
     Multiply { left: Value, right: Value },
     /// These `runs` of the columns of `input`, one after another.
-    Pick { input: Value, runs: Arc<[Range<usize>]> },
+    Slice { input: Value, runs: Arc<[Range<usize>]> },
     /// The columns of `left`, then those of `right`.
-    Join { left: Value, right: Value },
+    Concat { left: Value, right: Value },
     /// `gating` of `gate` and `up`.
     Gated { gate: Value, up: Value, gating: Gating },
     /// `activation` of `input`.
@@ -246,7 +246,7 @@ impl Op {
             Op::Bias { input, routes, .. } => [Some(input), routes].into_iter().flatten().collect(),
             Op::Select { input }
             | Op::Output { input }
-            | Op::Pick { input, .. }
+            | Op::Slice { input, .. }
             | Op::Convolution(Convolution { input, .. })
             | Op::Scale { input, .. }
             | Op::Activate { input, .. }
@@ -255,17 +255,17 @@ impl Op {
             | Op::Route { scores: input, .. } => vec![input],
             Op::Add { left, right, .. }
             | Op::Multiply { left, right }
-            | Op::Join { left, right }
+            | Op::Concat { left, right }
             | Op::Gated { gate: left, up: right, .. }
             | Op::Combine { experts: left, routes: right } => vec![left, right],
-            Op::MatMul(MatMul { input, routes, finish, .. }) => {
-                let residual = if let Finish::Add { left, .. } = finish { Some(left) } else { None };
+            Op::MatMul(MatMul { input, routes, epilogue, .. }) => {
+                let residual = if let Epilogue::Add { left, .. } = epilogue { Some(left) } else { None };
                 [Some(input), routes, residual].into_iter().flatten().collect()
             }
-            Op::Attention(Attention { query, fresh, .. }) => {
-                [query].into_iter().chain(fresh.into_iter().flatten()).collect()
+            Op::Attention(Attention { query, new_kv, .. }) => {
+                [query].into_iter().chain(new_kv.into_iter().flatten()).collect()
             }
-            Op::Delta(Delta { heads, decay, strength, .. }) => vec![heads, decay, strength],
+            Op::Delta(Delta { heads, decay, beta, .. }) => vec![heads, decay, beta],
         }
     }
 }

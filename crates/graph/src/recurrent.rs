@@ -21,7 +21,7 @@ impl Convolution {
 /// The gated delta rule. Each value head's state `S` has a row for each number of a key, and is stored row after row.
 ///
 /// A token's query `q` and key `k` are each divided by the root of their sum of squares plus [`Delta::EPSILON`]. Then
-/// `S ← S × e^(rate × softplus(decay))`, `S ← S + k ⊗ (v − kS) × sigmoid(strength)`, and the output is `qS / √key_size`.
+/// `S ← S × e^(rate × softplus(decay))`, `S ← S + k ⊗ (v − kS) × sigmoid(beta)`, and the output is `qS / √key_size`.
 #[derive(Clone, Debug)]
 pub struct Delta {
     /// All queries, then all keys, then all values. Value head `h` goes with key head `h % key_heads`.
@@ -29,7 +29,7 @@ pub struct Delta {
     /// One number for each value head.
     pub decay: Value,
     /// One number for each value head.
-    pub strength: Value,
+    pub beta: Value,
     /// One negative number for each value head.
     pub rates: Vector,
     /// How many queries and keys a token has.

@@ -26,7 +26,7 @@ pub struct Step {
     tokens: Vec<u32>,
     positions: Vec<usize>,
     coordinates: Vec<[usize; 3]>,
-    horizons: Vec<usize>,
+    mask_ends: Vec<usize>,
     in_second_segment: Vec<bool>,
     generated: Vec<bool>,
     outputs: Vec<usize>,
@@ -44,7 +44,7 @@ impl Step {
         self.tokens.clear();
         self.positions.clear();
         self.coordinates.clear();
-        self.horizons.clear();
+        self.mask_ends.clear();
         self.in_second_segment.clear();
         self.outputs.clear();
         self.spans.clear();
@@ -64,7 +64,7 @@ impl Step {
         self.tokens.extend(tokens);
         self.positions.extend(position..position + tokens.len());
         self.coordinates.extend((position..position + tokens.len()).map(|position| [position; 3]));
-        self.horizons.extend(position + 1..=position + tokens.len());
+        self.mask_ends.extend(position + 1..=position + tokens.len());
         self.in_second_segment.resize(rows.end, false);
         self.outputs.extend(rows.end - wanted..rows.end);
         self.generated.resize(rows.end, false);
@@ -97,10 +97,10 @@ impl Step {
         self.coordinates[row] = coordinates;
     }
 
-    /// Lets some `rows` of one span, such as an image's, all see one another under [`Sight::Earlier`](crate::Sight).
-    pub fn open_rows(&mut self, rows: Range<usize>) {
+    /// Lets some `rows` of one span, such as an image's, all see one another under [`Mask::Causal`](crate::Mask).
+    pub fn bidirectional_rows(&mut self, rows: Range<usize>) {
         let end = self.positions[rows.end - 1] + 1;
-        self.horizons[rows].fill(end);
+        self.mask_ends[rows].fill(end);
     }
 
     /// Says that the last `count` tokens were generated or guessed, and so are no part of a prompt.
@@ -142,10 +142,10 @@ impl Step {
         &self.coordinates
     }
 
-    /// For each row, the position after its own or, after [`Step::open_rows`], after the last of those.
+    /// For each row, the position after its own or, after [`Step::bidirectional_rows`], after the last of those.
     #[inline]
-    pub fn horizons(&self) -> &[usize] {
-        &self.horizons
+    pub fn mask_ends(&self) -> &[usize] {
+        &self.mask_ends
     }
 
     /// The rows whose results are wanted, in order.

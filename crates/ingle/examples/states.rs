@@ -4,7 +4,7 @@
 
 use std::{error::Error, io::Write, path::PathBuf};
 
-use ingle_engine::speech::{Graphs, Listener, Network, TranscriptionHandle};
+use ingle_engine::speech::{Graphs, Network, SpeechModel, TranscriptionHandle};
 use ingle_media::{Audio, Mel};
 use ingle_models::{Source, Speech, SpeechSizes};
 

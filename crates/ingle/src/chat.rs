@@ -8,7 +8,7 @@ use crate::{
     Error, Event, Model, Reply, ReplyOptions,
     constraint::after_thinking,
     reply::Note,
-    sight::{self, Measured, Sight},
+    vision::{self, Measured, Vision},
 };
 
 /// A conversation with a model. Each turn computes only what the last one did not.
@@ -115,7 +115,7 @@ impl Chat {
         let mut prompter = Prompter {
             template: loaded.template.clone().map_err(Error::new)?,
             tokenizer: loaded.tokenizer.clone(),
-            sight: loaded.sight.clone(),
+            vision: loaded.vision.clone(),
             context: loaded.context,
             transcript: self.transcript.clone(),
         };
@@ -166,7 +166,7 @@ type Prompted = (Prompt, Vec<Measured>);
 struct Prompter {
     template: ChatTemplate,
     tokenizer: crate::Tokenizer,
-    sight: Option<Arc<Sight>>,
+    vision: Option<Arc<Vision>>,
     context: usize,
     transcript: Transcript,
 }
@@ -180,7 +180,7 @@ impl Prompter {
             messages.extend([asked, message("assistant", answer)]);
         }
         messages.pop();
-        sight::prompt(self.sight.as_deref(), &self.template, &self.tokenizer, &Conversation::new(messages))
+        vision::prompt(self.vision.as_deref(), &self.template, &self.tokenizer, &Conversation::new(messages))
     }
 
     /// The prompt, and how many turns were dropped so that it fits with `generated` tokens after it.

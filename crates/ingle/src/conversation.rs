@@ -8,7 +8,7 @@ use ingle_text::{ChatTemplate, Piece, Prompt, ReplyParser, ReplyReader};
 use crate::{
     Constraint, Conversation, Error, ErrorKind, Event, LoadOptions, Model, Reply, ReplyOptions, ToolChoice,
     constraint::after_thinking,
-    sight::{self, Measured},
+    vision::{self, Measured},
 };
 
 impl Model {
@@ -76,7 +76,7 @@ impl Model {
 
     fn prompt(&self, conversation: &Conversation) -> Result<(Prompt, Vec<Measured>), Error> {
         let template = self.0.template.as_ref().map_err(|error| Error::new(error.clone()))?;
-        sight::prompt(self.0.sight.as_deref(), template, self.tokenizer(), conversation)
+        vision::prompt(self.0.vision.as_deref(), template, self.tokenizer(), conversation)
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Device {
 /// ```
 pub fn devices() -> Vec<Device> {
     let cpu = Device { name: "cpu".into(), description: "The processor".into() };
-    let gpus = ingle_devices::offers().into_iter();
+    let gpus = ingle_devices::list().into_iter();
     [cpu].into_iter().chain(gpus.map(|offer| Device { name: offer.name, description: offer.description })).collect()
 }
 

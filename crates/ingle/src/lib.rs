@@ -74,10 +74,10 @@ mod overrides;
 mod progress;
 mod quantize;
 mod reply;
-mod sight;
 mod tokenizer;
 mod trace;
 mod transcribe;
+mod vision;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -21,7 +21,7 @@ use crate::{
     locate::locate_text,
     locate_with, lock, overrides,
     reply::Order,
-    sight::{self, Measured, Sight},
+    vision::{self, Measured, Vision},
 };
 
 /// The longest context that may be asked for.
@@ -42,7 +42,7 @@ pub(crate) struct Loaded {
     pub tokenizer: Tokenizer,
     /// A faulty template stops chats, but not completions.
     pub template: Result<ChatTemplate, String>,
-    pub sight: Option<Arc<Sight>>,
+    pub vision: Option<Arc<Vision>>,
     pub context: usize,
     pub shape: Shape,
     vocabulary: usize,
@@ -76,7 +76,7 @@ impl Model {
         let source = overrides::open(&locate_with(name, options, &|_| {})?, options)?;
         let adapters = options.adapters.iter().map(|(path, scale)| open_adapter(path, *scale));
         let adapters = adapters.collect::<Result<Vec<_>, _>>()?;
-        let (model, projector) = sight::build(&source, &adapters, options)?;
+        let (model, projector) = vision::build(&source, &adapters, options)?;
         let (tokenizer, vocabulary) = (overrides::tokenizer(&source)?, model.vocabulary());
         devices.warn_of_unmatched(&model.graph);
         let longest = options.context.unwrap_or(model.context);
@@ -94,8 +94,8 @@ impl Model {
         devices.set_context(context.min(options.context.unwrap_or(USUAL_CONTEXT)));
         let parallel = within("number of parallel replies", options.parallel.unwrap_or(SEQUENCES), MAX_SEQUENCES)?;
         // Rows that all see one another share a step with a token of every other reply.
-        let open_rows = projector.as_ref().map_or(0, sight::open_rows);
-        let batch = if open_rows > 0 { batch.max(open_rows + parallel) } else { batch };
+        let bidirectional_rows = projector.as_ref().map_or(0, vision::bidirectional_rows);
+        let batch = if bidirectional_rows > 0 { batch.max(bidirectional_rows + parallel) } else { batch };
         let capacity = shape.capacity(batch, parallel.max(SEQUENCES));
         let types = options.cache_types();
         let graph = model.graph.with_cache(types).map_err(Error::new)?;
@@ -121,7 +121,7 @@ impl Model {
         Ok(Self(Arc::new(Loaded {
             tokenizer,
             template,
-            sight: projector.map(|projector| Arc::new(Sight::new(projector, devices, options))),
+            vision: projector.map(|projector| Arc::new(Vision::new(projector, devices, options))),
             context,
             shape,
             vocabulary,
@@ -145,7 +145,7 @@ impl Model {
 
     /// Whether it takes images.
     pub fn sees(&self) -> bool {
-        self.0.sight.is_some()
+        self.0.vision.is_some()
     }
 
     /// How many tokens the context holds.
@@ -208,12 +208,12 @@ impl Model {
             let message = "This model is an encoder or has no output layer. It can embed or rank, but not generate.";
             return Err(Error::of_kind(ErrorKind::Input, message));
         }
-        let Loaded { tokenizer, context, vocabulary, fingerprint, spellings, sight, .. } = &*self.0;
+        let Loaded { tokenizer, context, vocabulary, fingerprint, spellings, vision, .. } = &*self.0;
         if !images.is_empty() && prompt.len() > *context {
             let (tokens, rows) = (prompt.len(), images.iter().map(Measured::rows).sum());
             return Err(Error::new(ingle_engine::Error::ImagesTooLong { tokens, rows, context: *context }));
         }
-        let images = sight.iter().flat_map(|sight| images.iter().map(|image| sight.prepare(image)));
+        let images = vision.iter().flat_map(|vision| images.iter().map(|image| vision.prepare(image)));
         let spellings = || spellings.get_or_init(|| Vocabulary::new(&tokenizer.0, tokenizer.0.len().min(*vocabulary)));
         let matcher = options.constraint.map(|Constraint(constraint)| Matcher::new(&constraint, spellings()));
         let open = |cache| SavedPrompt::open(&cache, fingerprint.identity()?).map_err(Error::new);

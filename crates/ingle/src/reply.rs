@@ -16,7 +16,7 @@ use ingle_text::{Piece, ReplyReader};
 
 use crate::{
     Chat, Error, Model, ReplyOptions, Tokenizer, constraint::Unchecked, conversation, lock, model::ENGINE_STOPPED,
-    sight::Measured,
+    vision::Measured,
 };
 
 /// Something that happens in a reply.

@@ -2,7 +2,7 @@
 
 use std::{num::NonZero, ops::Range, thread};
 
-use ingle_graph::{Finish, Graph, MatMul, Projection, Value, WeightId};
+use ingle_graph::{Epilogue, Graph, MatMul, Projection, Value, WeightId};
 
 use crate::{words, words::function_words};
 
@@ -72,7 +72,7 @@ pub fn stacks(graph: &Graph, matmul: &MatMul) -> Vec<(Range<usize>, Members)> {
     let stacks = alike.flat_map(|alike| alike.chunks(STACKED)).scan(0, |end, projections| {
         *end += projections.len();
         let weights = projections.iter().map(|projection| projection.weight).collect();
-        let alternate = matches!(matmul.finish, Finish::Gated(_)) && projections.len() == 2;
+        let alternate = matches!(matmul.epilogue, Epilogue::Gated(_)) && projections.len() == 2;
         Some((*end - projections.len()..*end, Members { weights, alternate }))
     });
     stacks.collect()
@@ -113,13 +113,13 @@ enum Kind {
 impl Ending {
     /// For the stack that holds these `projections`.
     pub fn of(matmul: &MatMul, projections: &Range<usize>) -> Self {
-        let (kind, residual, factor, (function, limit)) = match matmul.finish {
-            Finish::Add { left, scale } => (Kind::Add, Some(left), scale, (0, 0.0)),
-            Finish::Gated(gating) if projections.end == 2 => {
+        let (kind, residual, factor, (function, limit)) = match matmul.epilogue {
+            Epilogue::Add { left, scale } => (Kind::Add, Some(left), scale, (0, 0.0)),
+            Epilogue::Gated(gating) if projections.end == 2 => {
                 let kind = if projections.start == 0 { Kind::GatedPairs } else { Kind::GatedByOutput };
                 (kind, None, 0.0, function_words(gating))
             }
-            Finish::Gated(_) | Finish::Separate => (Kind::Write, None, 0.0, (0, 0.0)),
+            Epilogue::Gated(_) | Epilogue::Separate => (Kind::Write, None, 0.0, (0, 0.0)),
         };
         Self { residual, words: words![kind as usize, factor, function, limit] }
     }

@@ -36,11 +36,11 @@ pub type List = Range<usize>;
 
 /// The rows of each role.
 #[derive(Clone, Default)]
-pub struct Roles {
+pub struct Phases {
     /// Those of prompts.
-    pub prompt: List,
+    pub prefill: List,
     /// The others.
-    pub generated: List,
+    pub decode: List,
 }
 
 /// The latest step.
@@ -49,8 +49,8 @@ pub struct Tables {
     pub words: Vec<u32>,
     /// The most rows of a prompt that attend together.
     tile_rows: usize,
-    tokens: Roles,
-    outputs: Roles,
+    tokens: Phases,
+    outputs: Phases,
     /// The first row and the end of each run of a prompt's rows that attend together.
     pub tiles: List,
     /// Each span's first row, end, state after and state before.
@@ -75,8 +75,8 @@ impl Tables {
         Self {
             words: Vec::new(),
             tile_rows,
-            tokens: Roles::default(),
-            outputs: Roles::default(),
+            tokens: Phases::default(),
+            outputs: Phases::default(),
             tiles: 0..0,
             spans: 0..0,
             ropes,
@@ -91,7 +91,7 @@ impl Tables {
     }
 
     /// The lists of a value's rows.
-    pub fn roles(&self, rows: Rows) -> Roles {
+    pub fn phases(&self, rows: Rows) -> Phases {
         if rows == Rows::Tokens { self.tokens.clone() } else { self.outputs.clone() }
     }
 
@@ -117,8 +117,8 @@ impl Tables {
         self.words.clear();
         self.words.resize(RECORD_WORDS * step.tokens().len(), 0);
         let (generated, tile_rows) = (step.generated(), self.tile_rows);
-        self.tokens = self.add_roles(generated.iter().copied());
-        self.outputs = self.add_roles(step.outputs().iter().map(|&row| generated[row]));
+        self.tokens = self.add_phases(generated.iter().copied());
+        self.outputs = self.add_phases(step.outputs().iter().map(|&row| generated[row]));
         self.tiles = self.add(step.spans().iter().flat_map(|span| {
             let runs = generated[span.rows.clone()].chunk_by(|left, right| left == right);
             let tiles = runs.flat_map(|run| run.chunks(tile_rows)).scan(span.rows.start, |row, tile| {
@@ -153,16 +153,16 @@ impl Tables {
                     record[index_field(by)] = step.index(by, row);
                 }
                 record[SELECTED] = step.outputs().get(row).copied().unwrap_or(0);
-                (record[SPAN_END], record[HORIZON]) = (end, step.horizons()[row]);
+                (record[SPAN_END], record[HORIZON]) = (end, step.mask_ends()[row]);
                 self.words[RECORD_WORDS * row..][..RECORD_WORDS].copy_from_slice(&record.map(|word| word as u32));
             }
         }
     }
 
-    fn add_roles(&mut self, generated: impl Iterator<Item = bool> + Clone) -> Roles {
+    fn add_phases(&mut self, generated: impl Iterator<Item = bool> + Clone) -> Phases {
         let [prompt, generated] = [false, true]
             .map(|role| self.add(generated.clone().enumerate().filter(|&(_, own)| own == role).map(|(row, _)| row)));
-        Roles { prompt, generated }
+        Phases { prefill: prompt, decode: generated }
     }
 
     fn add_angles(&mut self, step: &Step) {

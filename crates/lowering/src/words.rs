@@ -1,6 +1,6 @@
 //! Ops' options and small vectors, as the 32-bit words that kernels read. Kinds are numbered in the order written here.
 
-use ingle_graph::{Activation, Attention, Convolution, Gating, Graph, MatMul, Op, Routing, Sight, Step, Value, Vector};
+use ingle_graph::{Activation, Attention, Convolution, Gating, Graph, Mask, MatMul, Op, Routing, Step, Value, Vector};
 
 use crate::Tables;
 
@@ -62,8 +62,8 @@ enum Kind {
     ExpertBias,
     Add,
     Multiply,
-    Pick,
-    Join,
+    Slice,
+    Concat,
     Gated,
     Activate,
     Rope,
@@ -97,8 +97,8 @@ impl RowOp {
                 (Kind::Add, left, right)
             }
             Op::Multiply { left, right } => (Kind::Multiply, left, right),
-            Op::Pick { input, .. } => (Kind::Pick, input, input),
-            Op::Join { left, right } => (Kind::Join, left, right),
+            Op::Slice { input, .. } => (Kind::Slice, input, input),
+            Op::Concat { left, right } => (Kind::Concat, left, right),
             Op::Gated { gate, up, gating } => {
                 function = function_words(gating);
                 (Kind::Gated, gate, up)
@@ -133,15 +133,15 @@ pub fn route_words(experts: usize, used: usize, routing: &Routing) -> [u32; 8] {
 
 /// What attention sees, and how it scores that.
 pub fn scoring_words(op: &Attention, step: &Step) -> [u32; 8] {
-    let sight: usize = match op.sight {
-        Sight::Earlier => 0,
-        Sight::Span => 1,
-        Sight::Context => 2,
+    let mask: usize = match op.mask {
+        Mask::Causal => 0,
+        Mask::Bidirectional => 1,
+        Mask::Cross => 2,
     };
     let (window, scoring) = (op.window.unwrap_or(usize::MAX), &op.scoring);
-    let (period, strength) = scoring.warming.map_or((usize::MAX, 0.0), |own| (own.period.max(1), own.strength));
+    let (period, beta) = scoring.temperature.map_or((usize::MAX, 0.0), |own| (own.period.max(1), own.beta));
     let (soft_cap, has_sinks) = (scoring.soft_cap.unwrap_or(0.0), scoring.sinks.is_some());
-    words![sight, window, step.context(), scoring.scale, period, strength, soft_cap, has_sinks]
+    words![mask, window, step.context(), scoring.scale, period, beta, soft_cap, has_sinks]
 }
 
 /// An op's small vectors, as its kernel reads them.
@@ -156,7 +156,7 @@ pub fn constant_words(graph: &Graph, op: &Op) -> Vec<u32> {
             bytemuck::cast_slice(&norm.gain).to_vec()
         }
         Op::Delta(delta) => bytemuck::cast_slice(&delta.rates).to_vec(),
-        Op::Pick { runs, .. } => runs.iter().cloned().flatten().map(|column| column as u32).collect(),
+        Op::Slice { runs, .. } => runs.iter().cloned().flatten().map(|column| column as u32).collect(),
         Op::Route { scores, routing, .. } => {
             side_by_side(graph.width(*scores), [(&routing.bias, 0.0), (&routing.gains, 1.0)])
         }

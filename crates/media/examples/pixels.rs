@@ -4,7 +4,7 @@ use std::io::Write;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let file = std::fs::read(std::env::args_os().nth(1).ok_or("Name a picture.")?)?;
-    let (picture, [width, height]) = (ingle_media::Picture::decode(&file)?, ingle_media::Picture::size(&file)?);
+    let (picture, [width, height]) = (ingle_media::RgbImage::decode(&file)?, ingle_media::RgbImage::size(&file)?);
     println!("{width} {height}");
     Ok(std::io::stdout().write_all(&picture.rgb)?)
 }

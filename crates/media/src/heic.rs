@@ -6,9 +6,9 @@ use heifer::{
 };
 use image::RgbaImage;
 
-use crate::picture::{MAX_PIXELS, PictureError};
+use crate::image_file::{ImageError, MAX_PIXELS};
 
-impl From<heifer::Error> for PictureError {
+impl From<heifer::Error> for ImageError {
     fn from(error: heifer::Error) -> Self {
         match error {
             heifer::Error::Unsupported(cause) => Self::Unsupported(format!("of an unusual kind ({cause})")),

@@ -7,12 +7,12 @@ mod contain;
 mod container;
 mod error;
 mod heic;
+mod image_file;
 mod jpeg;
 mod matroska;
 mod mel;
 mod mp4;
 mod opus;
-mod picture;
 mod resample;
 mod source;
 mod subtitles;
@@ -22,8 +22,8 @@ mod wav;
 pub use self::{
     audio::Audio,
     error::Error,
+    image_file::{ImageError, RgbImage},
     mel::Mel,
-    picture::{Picture, PictureError},
     subtitles::{Clock, Layout},
 };
 

@@ -3,7 +3,7 @@
 use ingle_graph::{Graph, Index, Limits, Op, WeightId};
 
 use crate::{
-    CPU, Device, GpuLayers, Owner, Wishes,
+    CPU, Device, GpuLayers, Owner, PlacementOptions,
     cut::computes,
     layers::{Layers, among_experts, cache_users},
     needs::{Needs, weights},
@@ -27,7 +27,7 @@ impl Plan {
 pub struct Problem<'a> {
     graph: &'a Graph,
     devices: &'a [Device],
-    wishes: &'a Wishes,
+    options: &'a PlacementOptions,
     layers: Layers,
     needs: Needs<'a>,
     /// The nodes that the user keeps on the CPU.
@@ -37,18 +37,18 @@ pub struct Problem<'a> {
 }
 
 impl<'a> Problem<'a> {
-    pub fn new(graph: &'a Graph, limits: Limits, devices: &'a [Device], wishes: &'a Wishes) -> Self {
+    pub fn new(graph: &'a Graph, limits: Limits, devices: &'a [Device], options: &'a PlacementOptions) -> Self {
         let layers = Layers::of(graph);
-        let held_back = held_back(graph, &layers, wishes);
+        let held_back = held_back(graph, &layers, options);
         let objections = devices.iter().map(|device| objections(graph, limits, device)).collect();
-        Self { graph, devices, wishes, layers, needs: Needs::new(graph, limits, wishes), held_back, objections }
+        Self { graph, devices, options, layers, needs: Needs::new(graph, limits, options), held_back, objections }
     }
 
     /// `rooms` has each device's bytes. No more than `most` layers leave the CPU.
     pub fn solve(&self, wanted: GpuLayers, rooms: &[Option<u64>], most: usize) -> Plan {
-        let given = self.wishes.shares.iter().take(rooms.len()).any(|&share| share > 0.0);
+        let given = self.options.shares.iter().take(rooms.len()).any(|&share| share > 0.0);
         let shares: Vec<f64> = match rooms.iter().copied().collect::<Option<Vec<_>>>() {
-            _ if given => self.wishes.shares.iter().take(rooms.len()).map(|&share| share.into()).collect(),
+            _ if given => self.options.shares.iter().take(rooms.len()).map(|&share| share.into()).collect(),
             Some(rooms) => rooms.into_iter().map(|room| room.max(1) as f64).collect(),
             None => vec![1.0; rooms.len()],
         };
@@ -128,7 +128,7 @@ impl<'a> Problem<'a> {
 
     /// A sentence on what would fit, if that is less than a plan that has failed.
     pub fn advice(&self, failed: &Plan, rooms: &[Option<u64>]) -> Option<String> {
-        let (all, context) = (self.layers.count, self.wishes.context);
+        let (all, context) = (self.layers.count, self.options.context);
         let [failed, fitting] =
             [failed, &self.solve(GpuLayers::Auto, rooms, all)].map(|plan| plan.layers_on(|owner| owner != CPU));
         (fitting < failed).then(|| {
@@ -162,14 +162,15 @@ impl<'a> Problem<'a> {
 }
 
 /// Whether the user keeps each node on the CPU. Among experts, a node without weights stays with its inputs.
-fn held_back(graph: &Graph, layers: &Layers, wishes: &Wishes) -> Vec<bool> {
-    let is_named = |id: &WeightId| wishes.cpu_tensors.iter().any(|pattern| pattern.is_match(&graph.weights[id.0].name));
+fn held_back(graph: &Graph, layers: &Layers, options: &PlacementOptions) -> Vec<bool> {
+    let is_named =
+        |id: &WeightId| options.cpu_tensors.iter().any(|pattern| pattern.is_match(&graph.weights[id.0].name));
     let mut from_held_expert = vec![false; graph.values.len()];
     let mut held = Vec::new();
     for ((node, among), &layer) in graph.nodes.iter().zip(among_experts(graph)).zip(&layers.of_node) {
         let weights = weights(node);
         let follows = weights.is_empty() && node.op.inputs().iter().any(|input| from_held_expert[input.0]);
-        let is_held = weights.iter().any(is_named) || among && (follows || layer < wishes.cpu_experts);
+        let is_held = weights.iter().any(is_named) || among && (follows || layer < options.cpu_experts);
         for output in &node.outputs {
             from_held_expert[output.0] = among && is_held;
         }
@@ -178,10 +179,10 @@ fn held_back(graph: &Graph, layers: &Layers, wishes: &Wishes) -> Vec<bool> {
     held
 }
 
-/// Cached keys have one owner, so an objection to one of their users holds for them all.
+/// Cached keys have one owner, so an unsupported_op to one of their users holds for them all.
 fn objections(graph: &Graph, limits: Limits, device: &Device) -> Vec<Option<String>> {
-    let objection = |node| computes(node).then(|| device.backend.objection(graph, node, limits)).flatten();
-    let mut objections: Vec<_> = graph.nodes.iter().map(objection).collect();
+    let unsupported_op = |node| computes(node).then(|| device.backend.unsupported_op(graph, node, limits)).flatten();
+    let mut objections: Vec<_> = graph.nodes.iter().map(unsupported_op).collect();
     let users = cache_users(graph);
     for &(user, writer) in &users {
         objections[writer] = objections[writer].clone().or(objections[user].take());

@@ -46,7 +46,7 @@ pub fn cache_users(graph: &Graph) -> Vec<(usize, usize)> {
     for (place, node) in graph.nodes.iter().enumerate() {
         if let Op::Attention(attention) = &node.op {
             let writer = &mut writers[attention.cache];
-            users.push((place, *writer.insert(writer.filter(|_| attention.fresh.is_none()).unwrap_or(place))));
+            users.push((place, *writer.insert(writer.filter(|_| attention.new_kv.is_none()).unwrap_or(place))));
         }
     }
     users

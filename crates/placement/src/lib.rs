@@ -46,7 +46,7 @@ pub enum GpuLayers {
 
 /// What the user asks of a placement.
 #[derive(Clone, Debug, Default)]
-pub struct Wishes {
+pub struct PlacementOptions {
     /// How much leaves the CPU.
     pub layers: GpuLayers,
     /// Each device's share of those layers. Unless one is above zero, they go by free memory.
@@ -68,7 +68,7 @@ pub struct Placer<C> {
     /// Runs what no device does.
     pub cpu: C,
     /// They hold for later programs.
-    pub wishes: Wishes,
+    pub options: PlacementOptions,
     devices: Vec<Device>,
     /// The bytes of each device that are not yet promised.
     rooms: Mutex<Vec<Option<u64>>>,
@@ -76,10 +76,10 @@ pub struct Placer<C> {
 
 impl<C: Backend> Placer<C> {
     /// Earlier devices get earlier layers.
-    pub fn new(cpu: C, devices: Vec<Device>, wishes: Wishes) -> Self {
+    pub fn new(cpu: C, devices: Vec<Device>, options: PlacementOptions) -> Self {
         // The driver and other programs need some too.
         let room = |device: &Device| device.free.map(|free| free - (free / 8).min(1 << 30));
-        Self { cpu, wishes, rooms: Mutex::new(devices.iter().map(room).collect()), devices }
+        Self { cpu, options, rooms: Mutex::new(devices.iter().map(room).collect()), devices }
     }
 
     /// The devices beside the CPU.
@@ -108,9 +108,9 @@ impl<C: Backend> Backend for Placer<C> {
             return self.cpu.compile(graph, limits);
         }
         let mut rooms = self.rooms.lock().unwrap_or_else(PoisonError::into_inner);
-        let (problem, mut most) = (Problem::new(graph, limits, &self.devices, &self.wishes), usize::MAX);
+        let (problem, mut most) = (Problem::new(graph, limits, &self.devices, &self.options), usize::MAX);
         loop {
-            let plan = problem.solve(self.wishes.layers, &rooms, most);
+            let plan = problem.solve(self.options.layers, &rooms, most);
             match self.build(graph, limits, &plan.owners) {
                 Ok(program) => {
                     problem.describe(&plan).iter().for_each(|line| tracing::info!("{line}"));
@@ -120,7 +120,7 @@ impl<C: Backend> Backend for Placer<C> {
                     return Ok(program);
                 }
                 // Free memory is an estimate, where it is known at all.
-                Err((owner, error)) if owner != CPU && self.wishes.layers == GpuLayers::Auto => {
+                Err((owner, error)) if owner != CPU && self.options.layers == GpuLayers::Auto => {
                     most = plan.layers_on(|owner| owner != CPU) * 2 / 3;
                     tracing::warn!("{error} Trying again with at most {most} layers off the CPU.");
                 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use ingle_graph::{Convolution, Delta, Graph, Limits, MemoryPlan, Node, Op, PAGE_TOKENS, Store, WeightId};
 
-use crate::Wishes;
+use crate::PlacementOptions;
 
 /// The sizes that do not depend on which nodes a device has.
 pub struct Needs<'a> {
@@ -16,7 +16,11 @@ pub struct Needs<'a> {
 }
 
 impl<'a> Needs<'a> {
-    pub fn new(graph: &'a Graph, limits: Limits, &Wishes { context, sequences, .. }: &Wishes) -> Self {
+    pub fn new(
+        graph: &'a Graph,
+        limits: Limits,
+        &PlacementOptions { context, sequences, .. }: &PlacementOptions,
+    ) -> Self {
         // As much again is allowed for a back end's scratch and its transfers.
         let activations = 2 * (size_of::<f32>() * MemoryPlan::new(graph, limits).len) as u64;
         // Both ends of a window may lie in partly used pages.

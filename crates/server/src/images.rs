@@ -5,7 +5,7 @@ use base64::{
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
 use ingle::{Image, Message};
-use ingle_media::Picture;
+use ingle_media::RgbImage;
 
 use crate::ApiError;
 
@@ -27,7 +27,7 @@ pub fn from_url(field: &str, url: &str) -> Result<Image, ApiError> {
 pub fn from_base64(field: &str, data: &str) -> Result<Image, ApiError> {
     let file = BASE64.decode(data.split_ascii_whitespace().collect::<String>());
     let file = file.map_err(|error| ApiError::invalid(field, format!("It is not valid base64. {error}")))?;
-    Picture::size(&file).map_err(|error| ApiError::invalid(field, format!("The image cannot be read: {error}.")))?;
+    RgbImage::size(&file).map_err(|error| ApiError::invalid(field, format!("The image cannot be read: {error}.")))?;
     Ok(Image::new(file))
 }
 

@@ -5,7 +5,7 @@ use std::{env, fs};
 use ingle_quant::Format;
 use tempfile::TempDir;
 
-use crate::{END_OF_TURN, Tiny, bitmap, picture};
+use crate::{END_OF_TURN, Tiny, bitmap, test_image};
 
 /// Makes a new folder with these files, and moves the process into it. Each documentation test is a process of its own.
 pub fn example_files(names: &[&str]) -> TempDir {
@@ -19,7 +19,7 @@ pub fn example_files(names: &[&str]) -> TempDir {
             "folder" => _ = Tiny::dense(64).write_folder(name),
             "vision" => _ = Tiny::seeing("smolvlm").write_folder(name),
             "whisper" => _ = Tiny::speech(" Hi!").write_folder(name),
-            "photo.bmp" => fs::write(name, bitmap(&picture(40, 24), 40)).unwrap(),
+            "photo.bmp" => fs::write(name, bitmap(&test_image(40, 24), 40)).unwrap(),
             _ => panic!("there is no example file {name}"),
         }
     }

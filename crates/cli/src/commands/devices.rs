@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::bail;
 use ingle_cpu::{Cpu, Isa};
-use ingle_devices::{Kind, Obstacle, Offer, Search, find, named};
+use ingle_devices::{DeviceInfo, Kind, Search, Unavailable, find, named};
 
 use crate::placing::{Names, names};
 
@@ -60,11 +60,11 @@ impl Devices {
     }
 }
 
-fn absence(Obstacle { name, advice }: &Obstacle) -> String {
+fn absence(Unavailable { name, advice }: &Unavailable) -> String {
     format!("{name}: not available. {advice}")
 }
 
-fn line(gpu @ Offer { name, description, driver, kind, total, free, .. }: &Offer) -> String {
+fn line(gpu @ DeviceInfo { name, description, driver, kind, total, free, .. }: &DeviceInfo) -> String {
     let kind = match kind {
         Kind::Discrete => "a discrete GPU",
         Kind::Integrated => "an integrated GPU",

@@ -98,12 +98,12 @@ impl Attender {
                 }
             }
         }
-        if let Some(fresh) = op.fresh {
+        if let Some(new_kv) = op.new_kv {
             pool.share_with(&mut self.scratch, self.runs.len() * shape.heads, |tasks, Scratch { head, totals, .. }| {
                 for task in tasks {
                     let (span, rows) = &self.runs[task / shape.heads];
                     node.remember(
-                        fresh,
+                        new_kv,
                         task % shape.heads,
                         &step.spans()[*span],
                         rows.clone(),

@@ -7,7 +7,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use ingle_graph::{Attention, CacheShape, PAGE_TOKENS, Span, Value, encode_cached, spread};
+use ingle_graph::{Attention, CacheShape, PAGE_TOKENS, Span, Value, encode_cached, hadamard};
 
 use super::{
     cache::Cache,
@@ -60,7 +60,7 @@ impl<S: Simd> Node<'_, S> {
 
     pub fn remember(
         &self,
-        fresh: [Value; 2],
+        new_kv: [Value; 2],
         head: usize,
         span: &Span,
         rows: Range<usize>,
@@ -70,7 +70,7 @@ impl<S: Simd> Node<'_, S> {
         let (step, size, parts) = (self.values.step, self.shape.head_size, self.cache.head(self.op.cache, head));
         let numbers = &mut numbers[..size];
         vectorized!(self.s, {
-            for (part, (input, is_key)) in parts.into_iter().zip([(fresh[0], true), (fresh[1], false)]) {
+            for (part, (input, is_key)) in parts.into_iter().zip([(new_kv[0], true), (new_kv[1], false)]) {
                 let bytes = &mut bytes[..part.format.row_bytes(size)];
                 for row in rows.clone() {
                     numbers.copy_from_slice(&self.values.row(input, row)[head * size..][..size]);
@@ -97,7 +97,7 @@ impl<S: Simd> Node<'_, S> {
             for (index, (row, start)) in self.places(head, bundle).enumerate() {
                 query.copy_from_slice(&self.values.row(self.op.query, row)[start..][..query.len()]);
                 self.rotation.apply(row, query);
-                spread(self.shape.types.keys, query);
+                hadamard(self.shape.types.keys, query);
                 let scale = self.op.scoring.scale_at(self.values.step.positions()[row]) * LOG2_E;
                 let scale = if self.has_nan[row].load(Relaxed) { f32::NAN } else { scale };
                 for (factors, numbers) in queries[index / PASS_QUERIES * squares..].iter_mut().zip(query.chunks(LANES))
@@ -175,7 +175,7 @@ impl<S: Simd> Node<'_, S> {
                     sum += libm::exp2f(sinks[start / size] * LOG2_E - highest);
                 }
                 rows::scale(self.s, total, 1.0 / sum, out);
-                spread(self.shape.types.values, out);
+                hadamard(self.shape.types.values, out);
             }
         });
     }

@@ -10,7 +10,7 @@ mod source;
 use std::ops::Range;
 
 use groups::Groups;
-use ingle_graph::{Error, Finish, Graph, Limits, MatMul, Op, Projection, Value};
+use ingle_graph::{Epilogue, Error, Graph, Limits, MatMul, Op, Projection, Value};
 pub use kernel::Kernel;
 use kernel::{Inputs, PANELS, Product, SLAB_LINES, Totals};
 
@@ -112,7 +112,7 @@ impl<S: Simd> Multiplier<S> {
                 }
                 let count = PANELS.min(tasks.len()).min(layout(output).panels - panel);
                 tasks.start += count;
-                let weights = if let Finish::Gated(_) = matmul.finish { 0..2 } else { output..output + 1 };
+                let weights = if let Epilogue::Gated(_) = matmul.epilogue { 0..2 } else { output..output + 1 };
                 for (projection, totals) in weights.zip(&mut arrays.totals) {
                     let (layout, Projection { weight, bias }) = (layout(projection), &matmul.projections[projection]);
                     let (kernel, rows) = (&self.kernels[weight.0], &self.groups.inputs[group.members.clone()]);
@@ -140,7 +140,7 @@ impl<S: Simd> Multiplier<S> {
                 let (width, places) = (layout(output).rows, &self.groups.outputs[group.members.clone()]);
                 let rows = panel * PANEL_ROWS..width.min((panel + count) * PANEL_ROWS);
                 let piece = Piece { places, width, rows, out: values.output(outputs[output]) };
-                vectorized!(s, piece.finish(s, matmul.finish, &arrays.totals, values));
+                vectorized!(s, piece.epilogue(s, matmul.epilogue, &arrays.totals, values));
             }
         });
     }
@@ -191,8 +191,14 @@ struct Piece<'a> {
 
 impl Piece<'_> {
     #[inline(always)]
-    fn finish<S: Simd>(&self, s: S, finish: Finish, [products, ups]: &[[Totals; 2 * PANELS]; 2], values: &Values) {
-        let residual = if let Finish::Add { left, .. } = finish { values.read(left) } else { &[] };
+    fn epilogue<S: Simd>(
+        &self,
+        s: S,
+        epilogue: Epilogue,
+        [products, ups]: &[[Totals; 2 * PANELS]; 2],
+        values: &Values,
+    ) {
+        let residual = if let Epilogue::Add { left, .. } = epilogue { values.read(left) } else { &[] };
         for (member, place) in self.places.iter().enumerate() {
             // Places lie too far apart for the processor to see them coming.
             let [start, later] =
@@ -202,10 +208,10 @@ impl Piece<'_> {
             for (band, (out, (products, ups))) in out.chunks_mut(LANES).zip(products.iter().zip(ups)).enumerate() {
                 s.prefetch(self.out.address(later + band * LANES).cast());
                 let product = s.load(&products[member]);
-                let result = match finish {
-                    Finish::Separate => product,
-                    Finish::Gated(gating) => rows::gated(s, product, s.load(&ups[member]), gating),
-                    Finish::Add { scale, .. } => {
+                let result = match epilogue {
+                    Epilogue::Separate => product,
+                    Epilogue::Gated(gating) => rows::gated(s, product, s.load(&ups[member]), gating),
+                    Epilogue::Add { scale, .. } => {
                         s.prefetch(residual.as_ptr().wrapping_add(later + band * LANES).cast());
                         s.fma(product, s.splat(scale), s.load_some(&residual[start + band * LANES..]))
                     }

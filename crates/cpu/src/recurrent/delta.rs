@@ -91,8 +91,8 @@ fn prepare<S: Simd>(s: S, op: &Delta, key_head: usize, row: usize, values: &Valu
         rows::scale(s, head, length / (s.sum_across(squares) + Delta::EPSILON).sqrt(), out);
     }
     for (gates, head) in gates.as_chunks_mut().0.iter_mut().zip((key_head..).step_by(op.key_heads)) {
-        let (decay, strength) = (values.row(op.decay, row)[head], values.row(op.strength, row)[head]);
+        let (decay, beta) = (values.row(op.decay, row)[head], values.row(op.beta, row)[head]);
         let softplus = decay.max(0.0) + libm::log1pf(libm::expf(-decay.abs()));
-        *gates = [libm::expf(op.rates[head] * softplus), 1.0 / (1.0 + libm::expf(-strength))];
+        *gates = [libm::expf(op.rates[head] * softplus), 1.0 / (1.0 + libm::expf(-beta))];
     }
 }

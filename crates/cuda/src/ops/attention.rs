@@ -1,7 +1,7 @@
 //! Attention: caches the step's keys and values, takes each role's rows to their tallies, and merges those.
 
 use ingle_graph::{Attention, CacheShape, CacheTypes, Error, Graph, Value};
-use ingle_lowering::{List, Roles, pages_field, scoring_words, words};
+use ingle_lowering::{List, Phases, pages_field, scoring_words, words};
 use ingle_quant::Format;
 
 use super::{Run, threads};
@@ -36,11 +36,11 @@ impl Run<'_> {
     pub(super) fn attention(&mut self, op: &Attention, constants: Address, output: Value) -> Result<(), Error> {
         let shape = self.graph.caches[op.cache];
         let layer = Layer { op, shape, heads: self.graph.width(output) / shape.head_size, constants, output };
-        let grid = [self.rows(output), layer.heads + op.fresh.map_or(0, |_| 2 * shape.heads), 1];
+        let grid = [self.rows(output), layer.heads + op.new_kv.map_or(0, |_| 2 * shape.heads), 1];
         let params = self.params(&layer, &(0..0), 0);
         self.stream.launch((Module::Attention, c"remember"), grid, threads(shape.head_size, 128), params)?;
 
-        let Roles { prompt, generated } = self.tables.roles(self.graph.values[output.0].rows);
+        let Phases { prefill: prompt, decode: generated } = self.tables.phases(self.graph.values[output.0].rows);
         if !prompt.is_empty() {
             self.attend(&layer, &prompt, 0)?;
         }
@@ -68,7 +68,7 @@ impl Run<'_> {
     }
 
     fn params(&self, &Layer { op, shape, heads, constants, output }: &Layer, list: &List, slots: usize) -> Params {
-        let [key, value] = op.fresh.map_or([0; 2], |fresh| fresh.map(|value| self.value(value)));
+        let [key, value] = op.new_kv.map_or([0; 2], |fresh| fresh.map(|value| self.value(value)));
         let cached = |format: Format| {
             let number = CacheTypes::FORMATS.iter().position(|&own| own == format).expect("a cache has one of them");
             words![number, format.row_bytes(shape.head_size)]

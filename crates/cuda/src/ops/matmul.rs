@@ -1,7 +1,7 @@
 //! Norms, and products with weights. Projections of one format are stacked, and take one launch for each role.
 
-use ingle_graph::{Error, Finish, Graph, MatMul, Norm, Projection, Value};
-use ingle_lowering::{Ending, List, Product, Roles, STACKED, most_batches, words};
+use ingle_graph::{Epilogue, Error, Graph, MatMul, Norm, Projection, Value};
+use ingle_lowering::{Ending, List, Phases, Product, STACKED, most_batches, words};
 use ingle_quant::Format;
 
 use super::{Run, address_of, threads};
@@ -92,7 +92,7 @@ impl Run<'_> {
         outputs: &[Value],
     ) -> Result<(), Error> {
         let (value, norm, width) = (matmul.input, matmul.norm.as_ref(), self.graph.width(matmul.input));
-        let Roles { prompt, generated } = self.tables.roles(self.graph.values[value.0].rows);
+        let Phases { prefill: prompt, decode: generated } = self.tables.phases(self.graph.values[value.0].rows);
         let (used, mut last_prepared) = (self.graph.experts_used(matmul), None);
         for (rows, is_prompt) in [(prompt, true), (generated, false)].into_iter().filter(|(rows, _)| !rows.is_empty()) {
             for product in products {
@@ -115,7 +115,7 @@ impl Run<'_> {
                 let (bias, residual) =
                     (address_of(product.bias.as_ref()), residual.map_or(0, |value| self.value(value)));
                 let outputs =
-                    if matmul.finish == Finish::Separate { &outputs[product.projections.clone()] } else { outputs };
+                    if matmul.epilogue == Epilogue::Separate { &outputs[product.projections.clone()] } else { outputs };
                 let params = self.with_source(stack.params(), source);
                 let params = params.addresses(&[prepared, self.list(&rows), routing, bias, residual]);
                 let params = self.with_outputs(params, outputs, used);

@@ -49,7 +49,7 @@ impl Run<'_> {
     pub(super) fn delta(&mut self, op: &Delta, rates: Address, output: Value) -> Result<(), Error> {
         let (heads, lanes) = (op.rates.len(), DELTA_LANES * op.value_size);
         let params = Params::new(&[self.sent.at(0), self.list(&self.tables.spans)])
-            .addresses(&[op.heads, op.decay, op.strength].map(|value| self.value(value)))
+            .addresses(&[op.heads, op.decay, op.beta].map(|value| self.value(value)))
             .addresses(&[rates, self.stores.states(op.state), self.value(output)])
             .words(&words![op.key_heads, op.key_size, heads, op.value_size, Delta::EPSILON]);
         let grid = [self.step.spans().len(), heads, lanes.div_ceil(128)];

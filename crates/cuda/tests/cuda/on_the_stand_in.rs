@@ -73,7 +73,7 @@ fn every_family_gives_the_references_logits_and_the_same_bits_in_any_batch() {
 
 #[test]
 #[ignore = "needs the stand-in"]
-fn both_roles_attend_accurately_at_position_100_000_beside_many_short_sequences() {
+fn both_phases_attend_accurately_at_position_100_000_beside_many_short_sequences() {
     let numbers = |len: usize| Vec::from_iter((0..len).map(|index| ((index * index + len) as f32).sin()));
     let mut graph = Builder::default();
     let [query, head] = [8 * 32, 32].map(|width| {

@@ -1,6 +1,6 @@
 //! Speech to text with Whisper: a recording is heard window by window, and each window is searched for its tokens.
 //!
-//! A [`Session`] holds all that belongs to one recording, and sees the model only as a [`Listener`]. Times inside a
+//! A [`Session`] holds all that belongs to one recording, and sees the model only as a [`SpeechModel`]. Times inside a
 //! window are counted in the encoder's *positions*, which are also the steps of the timestamp tokens.
 
 mod alignment;
@@ -52,11 +52,11 @@ pub enum Error {
 }
 
 /// What decoding needs of a model.
-pub trait Listener {
+pub trait SpeechModel {
     /// The encoder's states for a window, or for less than one.
     fn encode(&mut self, samples: &[f32], handle: &TranscriptionHandle) -> Result<Vec<f32>, Error>;
 
-    /// Turns the decoder to a window's states. [`Listener::align`] may follow only if it is `aligning`.
+    /// Turns the decoder to a window's states. [`SpeechModel::align`] may follow only if it is `aligning`.
     fn attend(&mut self, states: &[f32], aligning: bool) -> Result<(), Error>;
 
     /// Shows `hear` the index of each branch, and the logits that follow the prompt and that branch.

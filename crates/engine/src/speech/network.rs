@@ -1,11 +1,11 @@
 //! A speech model's three programs on a device.
 
 use ingle_graph::{
-    Attention, Backend, Graph, Limits, Op, PAGE_TOKENS, Program, Sight, Step, Store, Value, encode_cached,
+    Attention, Backend, Graph, Limits, Mask, Op, PAGE_TOKENS, Program, Step, Store, Value, encode_cached,
 };
 use ingle_text::Token;
 
-use super::{Error, Listener, TranscriptionHandle, alignment::Fit, options::MAX_BEAMS};
+use super::{Error, SpeechModel, TranscriptionHandle, alignment::Fit, options::MAX_BEAMS};
 use crate::{
     Capacity, Compiled,
     runner::Runner,
@@ -128,7 +128,7 @@ impl Network {
     }
 }
 
-impl Listener for Network {
+impl SpeechModel for Network {
     fn encode(&mut self, samples: &[f32], handle: &TranscriptionHandle) -> Result<Vec<f32>, Error> {
         let (encoder, step) = (&mut *self.encoder, whole(&vec![0; self.positions], 0));
         let frames = (self.spectrogram)(samples, 2 * self.positions);
@@ -185,7 +185,7 @@ impl Listener for Network {
         let (decoder, mut fit, mut done) = (&mut *self.decoder.model.program, Fit::new(count, positions), 0);
         let nodes = decoder.graph().nodes.iter().enumerate();
         let crossing = nodes.filter_map(|(place, node)| match node.op {
-            Op::Attention(Attention { sight: Sight::Context, query, .. }) => Some((place, query)),
+            Op::Attention(Attention { mask: Mask::Cross, query, .. }) => Some((place, query)),
             _ => None,
         });
         for (layer, (place, query)) in crossing.collect::<Vec<_>>().into_iter().enumerate() {

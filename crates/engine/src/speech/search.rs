@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use ingle_text::Token;
 
-use super::{Error, Listener, TranscribeOptions, TranscriptionHandle, rules::Rules};
+use super::{Error, SpeechModel, TranscribeOptions, TranscriptionHandle, rules::Rules};
 use crate::{
     Random,
     logprobs::likeliest,
@@ -56,7 +56,7 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    pub fn run(&self, model: &mut dyn Listener) -> Result<Hypothesis, Error> {
+    pub fn run(&self, model: &mut dyn SpeechModel) -> Result<Hypothesis, Error> {
         let (context, samples) = (self.rules.vocabulary.context, self.temperature > 0.0);
         let width = if samples { self.options.best_of } else { self.options.beams };
         let (mut running, mut finished) = (vec![Hypothesis::default()], Vec::new());
@@ -81,7 +81,7 @@ impl Search<'_> {
     /// Each way to go on that is worth following, likeliest first.
     fn successors(
         &self,
-        model: &mut dyn Listener,
+        model: &mut dyn SpeechModel,
         running: &[Hypothesis],
         width: usize,
     ) -> Result<Vec<Hypothesis>, Error> {

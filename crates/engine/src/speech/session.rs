@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use ingle_text::{EncodeOptions, Token};
 
 use super::{
-    Error, Language, Listener, POSITION, RATE, SECOND, Segment, TranscribeOptions, TranscriptionHandle, Vocabulary,
+    Error, Language, POSITION, RATE, SECOND, Segment, SpeechModel, TranscribeOptions, TranscriptionHandle, Vocabulary,
     Word,
     loudness::Loudness,
     rules::Rules,
@@ -169,12 +169,12 @@ impl Session {
     }
 
     /// Detects the language in the prepared window, unless it is known. The window is not encoded again.
-    pub fn detect(&mut self, model: &mut dyn Listener) -> Result<(), Error> {
+    pub fn detect(&mut self, model: &mut dyn SpeechModel) -> Result<(), Error> {
         if self.language.is_none() { self.attend(model, false) } else { Ok(()) }
     }
 
     /// Turns the model to the prepared window, and sees that there is a language.
-    fn attend(&mut self, model: &mut dyn Listener, aligning: bool) -> Result<(), Error> {
+    fn attend(&mut self, model: &mut dyn SpeechModel, aligning: bool) -> Result<(), Error> {
         let Some(Window { samples, states, .. }) = &mut self.window else { return Ok(()) };
         let states = match states {
             Some(states) => states,
@@ -193,7 +193,7 @@ impl Session {
     }
 
     /// Transcribes the prepared window, and moves past what is certain of it. That may be nothing yet.
-    pub fn hear(&mut self, model: &mut dyn Listener) -> Result<Vec<Segment>, Error> {
+    pub fn transcribe_window(&mut self, model: &mut dyn SpeechModel) -> Result<Vec<Segment>, Error> {
         self.attend(model, self.options.words)?;
         let Some(window) = self.window.take() else { return Ok(Vec::new()) };
         let heard = self.attempts(model, &window)?;
@@ -262,7 +262,7 @@ impl Session {
     }
 
     /// Tries each temperature until the text neither repeats itself nor is unsure. Failing that, it keeps the best.
-    fn attempts(&self, model: &mut dyn Listener, window: &Window) -> Result<Heard, Error> {
+    fn attempts(&self, model: &mut dyn SpeechModel, window: &Window) -> Result<Heard, Error> {
         let (vocabulary, options, earlier) = (&*self.vocabulary, &self.options, self.earlier(window));
         let mut no_speech = 0.0;
         model.predict(&[&earlier[..], &[vocabulary.start()]].concat(), &[&[]], &mut |_, row| {
@@ -346,7 +346,7 @@ impl Session {
     /// Each phrase's words, if they are wanted. All lie before the position `end`.
     fn words(
         &self,
-        model: &mut dyn Listener,
+        model: &mut dyn SpeechModel,
         phrases: &[Phrase],
         loudness: &Loudness,
         end: usize,

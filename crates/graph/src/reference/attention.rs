@@ -4,7 +4,7 @@ use super::{
     Interpreter, Row,
     rows::{dot, rotated, softmax, weighted_sum},
 };
-use crate::{Attention, CacheShape, PAGE_TOKENS, Step, Value, encode_cached, spread};
+use crate::{Attention, CacheShape, PAGE_TOKENS, Step, Value, encode_cached, hadamard};
 
 impl Interpreter {
     /// Where a position's keys and values of a layer start in their page.
@@ -15,7 +15,7 @@ impl Interpreter {
     }
 
     pub(super) fn remember(&mut self, attention: &Attention, step: &Step) {
-        let Some([key, value]) = attention.fresh else { return };
+        let Some([key, value]) = attention.new_kv else { return };
         let CacheShape { head_size, types, store, .. } = self.graph.caches[attention.cache];
         for span in step.spans() {
             for row in span.rows.clone() {
@@ -42,7 +42,7 @@ impl Interpreter {
             [types.keys, types.values].map(|format| {
                 let mut row = vec![0.0; heads * head_size];
                 format.decode(bytes.split_off(..format.row_bytes(row.len())).expect("the page has it"), &mut row);
-                row.chunks_mut(head_size).for_each(|head| spread(format, head));
+                row.chunks_mut(head_size).for_each(|head| hadamard(format, head));
                 row
             })
         };

@@ -8,7 +8,7 @@ use std::{collections::HashMap, ops::Range};
 
 use rows::{activated, add, dot, gated, normed, rotated, route, weighted_sum};
 
-use crate::{Backend, Error, Finish, Graph, Limits, MatMul, Op, Program, Step, Store, Value};
+use crate::{Backend, Epilogue, Error, Graph, Limits, MatMul, Op, Program, Step, Store, Value};
 
 /// The reference interpreter. It decodes weights to floats, sums in `f64`, and never quantizes activations.
 pub struct Reference;
@@ -103,8 +103,8 @@ impl Interpreter {
                 let run = of(left).len() / of(right).len();
                 of(left).iter().enumerate().map(|(column, x)| x * of(right)[column / run]).collect()
             }
-            Op::Pick { input, runs } => runs.iter().flat_map(|run| &of(input)[run.clone()]).copied().collect(),
-            Op::Join { left, right } => [of(left), of(right)].concat(),
+            Op::Slice { input, runs } => runs.iter().flat_map(|run| &of(input)[run.clone()]).copied().collect(),
+            Op::Concat { left, right } => [of(left), of(right)].concat(),
             Op::Add { left, right, scale } => add(of(left), of(right), *scale),
             Op::Gated { gate, up, gating } => gated(of(gate), of(up), *gating),
             Op::Norm { input, norm } => normed(of(input), Some(norm)),
@@ -114,10 +114,10 @@ impl Interpreter {
                 let shares = &of(routes)[of(routes).len() / 2..];
                 weighted_sum(shares, of(experts).chunks(of(experts).len() / shares.len()))
             }
-            Op::MatMul(matmul) => match matmul.finish {
-                Finish::Separate => self.product(matmul, output, row),
-                Finish::Gated(gating) => gated(&self.product(matmul, 0, row), &self.product(matmul, 1, row), gating),
-                Finish::Add { left, scale } => add(of(&left), &self.product(matmul, 0, row), scale),
+            Op::MatMul(matmul) => match matmul.epilogue {
+                Epilogue::Separate => self.product(matmul, output, row),
+                Epilogue::Gated(gating) => gated(&self.product(matmul, 0, row), &self.product(matmul, 1, row), gating),
+                Epilogue::Add { left, scale } => add(of(&left), &self.product(matmul, 0, row), scale),
             },
             Op::Attention(attention) => self.attend(attention, step, row),
             Op::Input | Op::Output { .. } | Op::Convolution(_) | Op::Delta(_) => {

@@ -39,7 +39,7 @@ impl Interpreter {
 
     pub(super) fn delta(&self, op: &Delta, state: &mut Row, row: usize) -> Row {
         let &Delta { key_heads, key_size, value_size, .. } = op;
-        let [heads, decay, strength] = [op.heads, op.decay, op.strength].map(|value| &self.values[value.0][row]);
+        let [heads, decay, beta] = [op.heads, op.decay, op.beta].map(|value| &self.values[value.0][row]);
         let unit = |index: usize| -> Row {
             let head = &heads[index * key_size..][..key_size];
             head.iter().map(|x| x / (dot(head, head) as f32 + Delta::EPSILON).sqrt()).collect()
@@ -51,7 +51,7 @@ impl Interpreter {
             state.iter_mut().for_each(|number| *number *= kept);
             let error = add(value, &weighted_sum(&key, state.chunks(value_size)), -1.0);
             for (line, factor) in state.chunks_mut(value_size).zip(key) {
-                line.copy_from_slice(&add(line, &error, factor * sigmoid(strength[head].into()) as f32));
+                line.copy_from_slice(&add(line, &error, factor * sigmoid(beta[head].into()) as f32));
             }
             output.extend(weighted_sum(&query, state.chunks(value_size)).iter().map(|x| x / (key_size as f32).sqrt()));
         }

@@ -30,7 +30,7 @@ use std::{
 };
 
 use ingle_graph::{
-    self as inner, CacheShape, Finish, Index, MatMul, Node, Norm, Op, Projection, Rows, ValueInfo, Weight, WeightId,
+    self as inner, CacheShape, Epilogue, Index, MatMul, Node, Norm, Op, Projection, Rows, ValueInfo, Weight, WeightId,
 };
 pub use options::{Activation, Attention, Rope};
 pub use program::Program;
@@ -108,7 +108,7 @@ impl Graph {
         let ([columns, rows], width) = (sides(weight)?, input.width);
         ensure!(width == columns, "Rows of {width} cannot be multiplied by {weight:?}, whose rows have {columns}.");
         let (input, projections) = (self.own(input)?, vec![Projection { weight: self.weight(weight)?, bias: None }]);
-        let matmul = MatMul { input, norm: None, routes: None, projections, finish: Finish::Separate };
+        let matmul = MatMul { input, norm: None, routes: None, projections, epilogue: Epilogue::Separate };
         self.push("matmul", rows, Op::MatMul(matmul))
     }
 
@@ -185,12 +185,12 @@ impl Graph {
         settings.check([width, key.width, value.width])?;
         let attention = inner::Attention {
             query: self.own(query)?,
-            fresh: Some([self.own(key)?, self.own(value)?]),
+            new_kv: Some([self.own(key)?, self.own(value)?]),
             rope: None,
             cache: self.inner.caches.len(),
             scoring: settings.scale.into(),
             window: settings.window.filter(|&window| window < MAX_CONTEXT),
-            sight: if settings.causal { inner::Sight::Earlier } else { inner::Sight::Span },
+            mask: if settings.causal { inner::Mask::Causal } else { inner::Mask::Bidirectional },
         };
         let (heads, store) = (key.width / head_size, attention.store());
         let output = self.push("attention", width, Op::Attention(attention))?;
@@ -201,12 +201,12 @@ impl Graph {
     /// Some of each row's columns.
     pub fn columns(&mut self, input: Value, range: Range<usize>) -> Result<Value, Error> {
         ensure!(!range.is_empty() && range.end <= input.width, "Rows of {} have no columns {range:?}.", input.width);
-        self.push("columns", range.len(), Op::Pick { input: self.own(input)?, runs: [range].into() })
+        self.push("columns", range.len(), Op::Slice { input: self.own(input)?, runs: [range].into() })
     }
 
     /// The columns of `left`, then those of `right`.
     pub fn join(&mut self, left: Value, right: Value) -> Result<Value, Error> {
-        self.push("join", left.width + right.width, Op::Join { left: self.own(left)?, right: self.own(right)? })
+        self.push("join", left.width + right.width, Op::Concat { left: self.own(left)?, right: self.own(right)? })
     }
 
     /// Only a run's last row, which spares what follows the work for the others, such as their logits.

@@ -1,7 +1,7 @@
 //! Compiles a graph for its devices, and runs it a batch of rows at a time.
 
 use ingle_devices::USUAL_CONTEXT;
-use ingle_graph::{self as inner, Backend, Index, Limits, Node, Op, PAGE_TOKENS, Sight, Step};
+use ingle_graph::{self as inner, Backend, Index, Limits, Mask, Node, Op, PAGE_TOKENS, Step};
 
 use super::{Graph, Value};
 use crate::{Error, LoadOptions, devices, model::MAX_CONTEXT};
@@ -58,7 +58,10 @@ impl Graph {
             batch,
             vocabulary: shortest_table(Index::Token),
             positions: shortest_table(Index::Position),
-            is_open: graph.nodes.iter().any(|node| matches!(&node.op, Op::Attention(op) if op.sight == Sight::Span)),
+            is_open: graph
+                .nodes
+                .iter()
+                .any(|node| matches!(&node.op, Op::Attention(op) if op.mask == Mask::Bidirectional)),
             cached: (!graph.caches.is_empty()).then_some(0),
         })
     }

@@ -84,7 +84,7 @@ impl Iterator for Transcription {
             if let Some(segment) = self.ready.next() {
                 return Some(Ok(segment));
             }
-            match self.with_window(|session, network| session.hear(network)).transpose()? {
+            match self.with_window(|session, network| session.transcribe_window(network)).transpose()? {
                 Ok(segments) => self.ready = segments.into_iter(),
                 Err(error) => return Some(Err(error)),
             }

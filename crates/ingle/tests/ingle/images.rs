@@ -7,7 +7,7 @@ use ingle::{
 };
 use ingle_graph::{Backend, Limits, Reference, Step};
 use ingle_models::{ImagePart, Projector, Source};
-use ingle_testkit::{Tiny, bitmap, picture};
+use ingle_testkit::{Tiny, bitmap, test_image};
 use tempfile::TempDir;
 
 use crate::greedy;
@@ -17,7 +17,7 @@ const FAMILIES: [&str; 4] = ["smolvlm", "gemma3", "qwen3vl", "qwen35"];
 const SIZE: [usize; 2] = [40, 24];
 
 fn pixels(shade: u8) -> Vec<u8> {
-    picture(SIZE[0], SIZE[1]).into_iter().map(|byte| byte ^ shade).collect()
+    test_image(SIZE[0], SIZE[1]).into_iter().map(|byte| byte ^ shade).collect()
 }
 
 /// A BMP of those pixels.
@@ -86,7 +86,7 @@ fn in_one_step(folder: &Path, tokens: &[u32], shades: &[u8], wanted: usize) -> V
         let run = runs.next().unwrap();
         (0..run.count).for_each(|index| step.set_coordinates(start + index, run.coordinates(index, coordinate)));
         if run.open {
-            step.open_rows(start..start + run.count);
+            step.bidirectional_rows(start..start + run.count);
         }
         mask.resize(start + run.count, 0.0);
         rows.extend(numbers.by_ref().take(run.count * width));

@@ -15,7 +15,7 @@ use ingle_cpu::Cpu;
 use ingle_gguf::{Gguf, Tensor};
 use ingle_graph::{Backend, Limits, Step};
 use ingle_models::Source;
-use ingle_testkit::{Format, Tiny, bitmap, picture};
+use ingle_testkit::{Format, Tiny, bitmap, test_image};
 
 use crate::greedy;
 
@@ -122,7 +122,7 @@ fn a_model_and_a_draft_in_memory_give_the_same_text_but_start_no_prompt_cache() 
 
 #[test]
 fn an_image_encoder_is_not_loaded_from_a_changed_file() {
-    let image = Image::new(bitmap(&picture(40, 24), 40));
+    let image = Image::new(bitmap(&test_image(40, 24), 40));
     let asking = Conversation::new(vec![Message::new("user", "What is it?").with_image(image)]);
     for change in CHANGES {
         let folder = tempfile::tempdir().unwrap();

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use ingle_graph::{Finish, Graph, Index, MatMul, Node, Op, Projection, Value, ValueInfo, Weight, WeightId};
+use ingle_graph::{Epilogue, Graph, Index, MatMul, Node, Op, Projection, Value, ValueInfo, Weight, WeightId};
 
 use super::{EMBEDDINGS, OUTPUT, Update, Updates};
 use crate::{
@@ -71,7 +71,7 @@ fn used<'a>(graph: &'a Graph, op: &Op) -> Option<&'a str> {
 
 fn product(input: Value, weight: WeightId, routes: Option<Value>) -> Op {
     let projections = vec![Projection { weight, bias: None }];
-    Op::MatMul(MatMul { input, norm: None, routes, projections, finish: Finish::Separate })
+    Op::MatMul(MatMul { input, norm: None, routes, projections, epilogue: Epilogue::Separate })
 }
 
 /// Appends `op`, as a step on the way to `result`.

@@ -59,7 +59,7 @@ pub fn encode(
         net.layer(Some(layer));
         let [query, key, value] = attention.project(net, state)?;
         let (query, key) = (attention.prepare(net, "attn_q_norm", query)?, attention.prepare(net, "attn_k_norm", key)?);
-        let attended = net.open_attention([query, key, value], attention.head_size, attention.scoring.clone());
+        let attended = net.bidirectional_attention([query, key, value], attention.head_size, attention.scoring.clone());
         let update = net.linear("attn_output", attended, net.width(state))?;
         let sum = net.add(state, update, 1.0);
         state = net.layer_norm("attn_output_norm", sum)?;

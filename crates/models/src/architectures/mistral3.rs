@@ -1,6 +1,6 @@
 //! Mistral 3: Llama whose queries grow with their position, once past the length that it was first trained for.
 
-use ingle_graph::{Value, Warming};
+use ingle_graph::{Temperature, Value};
 use serde_json::{Value as Json, json};
 
 pub use super::llama::TENSORS;
@@ -13,7 +13,7 @@ pub fn build(net: &mut Net) -> Result<Value, Fault> {
     let rope = llama::load_rope(net)?;
     let mut attention = SelfAttention::load(net, Some(&rope))?;
     let period = net.optional_size(ORIGINAL)?.unwrap_or(net.size("context_length")?);
-    attention.scoring.warming = net.factor("attention.temperature_scale")?.map(|strength| Warming { period, strength });
+    attention.scoring.temperature = net.factor("attention.temperature_scale")?.map(|beta| Temperature { period, beta });
     attention.window = net.optional_size("attention.sliding_window")?;
 
     standard::build_with(net, &attention)
@@ -39,8 +39,8 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
     if let Some(window) = config.optional_size("sliding_window")? {
         import.set("attention.sliding_window", window);
     }
-    if let Some(strength) = scaling.optional_number("llama_4_scaling_beta")? {
-        import.set("attention.temperature_scale", strength as f32);
+    if let Some(beta) = scaling.optional_number("llama_4_scaling_beta")? {
+        import.set("attention.temperature_scale", beta as f32);
         import.set(ORIGINAL, scaling.size("original_max_position_embeddings")?);
     }
     rope::import(import, head_size)

@@ -27,13 +27,13 @@ pub fn encoder(net: &mut Net, sizes: &SpeechSizes) -> Result<Graph, Fault> {
     // The second convolution takes every other frame, so a row works out the three that it needs of the first.
     let (first, bias) = (convolution(net, "conv1", bands, width)?, net.vector("conv1.bias", width)?);
     let [before, own, after] = [0, 1, 2].map(|tap| {
-        let near = net.pick_in_parts(frames, (2 * TAPS - 1) * bands, tap * bands..(tap + TAPS) * bands);
+        let near = net.slice_in_parts(frames, (2 * TAPS - 1) * bands, tap * bands..(tap + TAPS) * bands);
         let product = net.matmul(near, first, None);
         let biased = net.bias(product, bias.clone());
         net.activate(biased, Activation::Gelu)
     });
     let before = net.multiply(before, has_before);
-    let near = [own, after].into_iter().fold(before, |left, right| net.join(left, right));
+    let near = [own, after].into_iter().fold(before, |left, right| net.concat(left, right));
     let (second, bias) = (convolution(net, "conv2", width, width)?, net.vector("conv2.bias", width)?);
     let product = net.matmul(near, second, None);
     let biased = net.bias(product, bias);
@@ -44,7 +44,7 @@ pub fn encoder(net: &mut Net, sizes: &SpeechSizes) -> Result<Graph, Fault> {
     for layer in 0..sizes.audio_layers {
         net.enter(format!("enc.blk.{layer}."));
         let inputs = project(net, state)?;
-        let attended = net.open_attention(inputs, head_size, scale);
+        let attended = net.bidirectional_attention(inputs, head_size, scale);
         state = add(net, state, "attn_output", attended)?;
         state = feed_forward(net, state, "encoder.feed_forward_length")?;
     }

@@ -36,13 +36,13 @@ impl GatedDelta {
         let &Self { key_heads, key_size, value_heads, value_size } = self;
         let heads = net.linear("attn_qkv", input, (2 * key_heads * key_size) + value_heads * value_size)?;
         let gate = net.linear("attn_gate", input, value_heads * value_size)?;
-        let strength = net.linear("ssm_beta", input, value_heads)?;
+        let beta = net.linear("ssm_beta", input, value_heads)?;
         let (decay, bias) = (net.linear("ssm_alpha", input, value_heads)?, net.vector("ssm_dt.bias", value_heads)?);
         let decay = net.bias(decay, bias);
 
         let mixed = net.convolve("ssm_conv1d", heads, "ssm.conv_kernel")?;
         let (heads, rates) = (net.activate(mixed, Activation::Silu), net.vector("ssm_a", value_heads)?);
-        let recalled = net.delta([heads, decay, strength], rates, key_heads, key_size);
+        let recalled = net.delta([heads, decay, beta], rates, key_heads, key_size);
         let normed = net.norm_parts(Norming::Rms, "ssm_norm", recalled, value_size)?;
         Ok(net.gated(gate, normed))
     }

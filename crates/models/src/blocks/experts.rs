@@ -111,7 +111,7 @@ impl Experts {
     fn routed_scales(&self, net: &mut Net, name: &str, routes: Value) -> Result<Option<Value>, Fault> {
         let Some(scales) = net.weight_scales(name, self.count)? else { return Ok(None) };
         // As a bias on zeros, which is the one op that looks up by expert.
-        let chosen = net.pick(routes, std::iter::once(0..self.used));
+        let chosen = net.slice(routes, std::iter::once(0..self.used));
         let zeros = net.scale(chosen, 0.0);
         Ok(Some(net.expert_bias(zeros, scales, routes)))
     }

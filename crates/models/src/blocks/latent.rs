@@ -78,16 +78,16 @@ impl LatentAttention {
         };
         let ([of_keys, of_values], each_head) = (self.weights(net)?, net.route_parts(heads));
         let (absorbed, turned) = (net.matmul(query, of_keys, Some(each_head)), net.rope(turning, &self.rope));
-        let (joined, second) = (net.join(absorbed, turned), heads * latent);
+        let (joined, second) = (net.concat(absorbed, turned), heads * latent);
         let parts = |head| [head * latent..(head + 1) * latent, second + head * rotated..second + (head + 1) * rotated];
-        let query = net.pick(joined, (0..heads).flat_map(parts));
+        let query = net.slice(joined, (0..heads).flat_map(parts));
 
         let [short, turning] = net.linears("attn_kv_a_mqa", input, [latent, rotated])?;
         let (normed, turned) = (norm(net, "attn_kv_a_norm.weight", short)?, net.rope(turning, &self.rope));
-        let key = net.join(normed, turned);
+        let key = net.concat(normed, turned);
 
         let attended = net.attention([query, key, key], latent + rotated, self.scale, None);
-        let attended = net.pick_in_parts(attended, latent + rotated, 0..latent);
+        let attended = net.slice_in_parts(attended, latent + rotated, 0..latent);
         Ok(net.matmul(attended, of_values, Some(each_head)))
     }
 

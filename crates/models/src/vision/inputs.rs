@@ -43,7 +43,8 @@ impl ImageInputs {
             return state;
         }
         let state = if layer == 0 { net.multiply(state, self.mask) } else { state };
-        let part = if all == width { self.rows } else { net.pick(self.rows, Some(layer * width..(layer + 1) * width)) };
+        let part =
+            if all == width { self.rows } else { net.slice(self.rows, Some(layer * width..(layer + 1) * width)) };
         net.add(state, part, 1.0)
     }
 }

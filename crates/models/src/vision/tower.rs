@@ -52,7 +52,7 @@ pub fn build(
         let normed = net.layer_norm("ln1", state)?;
         let [query, key, value] = attention.project(net, normed)?;
         let (query, key) = (attention.prepare(net, "", query)?, attention.prepare(net, "", key)?);
-        let attended = net.open_attention([query, key, value], attention.head_size, attention.scoring.clone());
+        let attended = net.bidirectional_attention([query, key, value], attention.head_size, attention.scoring.clone());
         let update = net.linear("attn_out", attended, width)?;
         state = net.add(state, update, 1.0);
         state = feed_forward(net, state, is_quick)?;
@@ -61,7 +61,7 @@ pub fn build(
     net.enter("");
     net.ignore_numbered("v.blk.", layers..net.size("block_count")?);
     let last = optional_norm(net, "v.post_ln", state)?;
-    let output = kept.into_iter().fold(last, |row, state| net.join(row, state));
+    let output = kept.into_iter().fold(last, |row, state| net.concat(row, state));
     Ok(with_one_cache(net.finish(output)))
 }
 

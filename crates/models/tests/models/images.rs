@@ -5,7 +5,7 @@ use std::{fs, path::Path, sync::Arc};
 use ingle_cpu::Cpu;
 use ingle_graph::{Backend, Limits, Reference, Step};
 use ingle_models::{ImagePart, ImageRun, Model, Projector, Source};
-use ingle_testkit::{Format, Tiny, encoded, picture, seeing_cases};
+use ingle_testkit::{Format, Tiny, encoded, test_image, vision_cases};
 use ingle_text::{ChatTemplate, Conversation, Message, Tokenizer};
 use serde_json::{Value, from_value, json};
 
@@ -34,7 +34,7 @@ fn count(projector: &Projector, size: [usize; 2]) -> usize {
 fn encode(projector: &Projector, sizes: &[[usize; 2]], backend: &dyn Backend) -> Vec<Vec<f32>> {
     let mut encoder = projector.compile(backend).unwrap();
     let rows = |&[width, height]: &[usize; 2]| {
-        let rows = encoder.encode(projector.prepare(width, height, &picture(width, height))).unwrap();
+        let rows = encoder.encode(projector.prepare(width, height, &test_image(width, height))).unwrap();
         assert_eq!(rows.len(), count(projector, [width, height]) * projector.row_width());
         rows
     };
@@ -72,7 +72,7 @@ fn logits(
     let mut step = Step::default();
     step.push(&tokens, 0, &Vec::from_iter(0..32), tokens.len());
     coordinates.into_iter().enumerate().for_each(|(row, place)| step.set_coordinates(row, place));
-    open.into_iter().for_each(|rows| step.open_rows(rows));
+    open.into_iter().for_each(|rows| step.bidirectional_rows(rows));
     let (inputs, limits) = (model.image_inputs.unwrap(), Limits { tokens: tokens.len(), outputs: tokens.len() });
     let mut program = backend.compile(&model.graph.fused(), limits).unwrap();
     program.write(inputs.mask, &mask).unwrap();
@@ -90,13 +90,13 @@ fn largest_difference(found: &[f32], sample: &Value) -> f32 {
 /// One byte that is off by one moves a sum by 0.007 or more.
 #[test]
 fn pictures_of_every_shape_have_the_processors_pixel_values_and_count_of_rows() {
-    for case in seeing_cases() {
+    for case in vision_cases() {
         let name = case["name"].as_str().unwrap();
         let projector = projector(&Tiny::seeing(name)).unwrap();
         for (index, [width, height]) in
             from_value::<Vec<[usize; 2]>>(case["sizes"].clone()).unwrap().into_iter().enumerate()
         {
-            let prepared = projector.prepare(width, height, &picture(width, height));
+            let prepared = projector.prepare(width, height, &test_image(width, height));
             let values: Vec<_> = (0..prepared.tiles()).flat_map(|tile| prepared.pixel_values(tile)).collect();
             let sum: f64 =
                 values.iter().zip((1..=7).cycle()).map(|(&value, by)| f64::from(value) * f64::from(by)).sum();
@@ -113,7 +113,7 @@ fn pictures_of_every_shape_have_the_processors_pixel_values_and_count_of_rows() 
 #[test]
 fn rows_and_logits_match_transformers_from_folders_and_from_gguf_files() {
     let cpu = Cpu::new(Some(1)).unwrap();
-    for case in seeing_cases() {
+    for case in vision_cases() {
         let (name, sizes) = (case["name"].as_str().unwrap(), from_value::<Vec<_>>(case["sizes"].clone()).unwrap());
         let model = Tiny::seeing(name);
         let original = projector(&model).unwrap();
@@ -177,10 +177,10 @@ fn a_limit_on_rows_holds_for_every_shape() {
 fn a_picture_that_is_dropped_halfway_leaves_no_trace() {
     let (projector, cpu) = (projector(&Tiny::seeing("smolvlm")).unwrap(), Cpu::new(Some(1)).unwrap());
     let mut encoder = projector.compile(&cpu).unwrap();
-    encoder.start(Arc::new(projector.prepare(90, 90, &picture(90, 90))));
+    encoder.start(Arc::new(projector.prepare(90, 90, &test_image(90, 90))));
     assert_eq!(encoder.advance().unwrap(), None);
     assert_eq!(
-        encoder.encode(projector.prepare(9, 20, &picture(9, 20))).unwrap(),
+        encoder.encode(projector.prepare(9, 20, &test_image(9, 20))).unwrap(),
         encode(&projector, &[[9, 20]], &cpu)[0]
     );
 }

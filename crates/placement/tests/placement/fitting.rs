@@ -1,7 +1,7 @@
 //! Who gets what.
 
 use ingle_graph::{Backend, Graph, Node, Op};
-use ingle_placement::{GpuLayers, Wishes};
+use ingle_placement::{GpuLayers, PlacementOptions};
 
 use crate::{
     LIMITS, Machine, Spy, last,
@@ -23,8 +23,8 @@ fn summary(parts: &[Option<Graph>]) -> String {
     parts.iter().map(letters).collect::<Vec<_>>().join("|")
 }
 
-fn placed(design: &Design, free: &[Option<u64>], wishes: Wishes) -> String {
-    summary(&Machine::of(&Spy::default(), free, wishes).parts(&design.graph()))
+fn placed(design: &Design, free: &[Option<u64>], options: PlacementOptions) -> String {
+    summary(&Machine::of(&Spy::default(), free, options).parts(&design.graph()))
 }
 
 /// The free memory that leaves room for so many layers without a window.
@@ -49,7 +49,10 @@ fn shares_deal_runs_of_layers_and_default_to_free_memory() {
         ([None, None], &[0.0, 0.1], 3, "t0123||45h"),
         ([None, None], &[2.0], 3, "t0123|45h|"),
     ] {
-        assert_eq!(placed(&Design::default(), &free, Wishes { shares: shares.into(), ..last(count) }), expected);
+        assert_eq!(
+            placed(&Design::default(), &free, PlacementOptions { shares: shares.into(), ..last(count) }),
+            expected
+        );
     }
 }
 
@@ -65,8 +68,8 @@ fn as_many_layers_fit_as_leave_room_for_the_context() {
         (&[room_for(3), Some(1000)], &[], "t|012345h|"),
         (&[room_for(0), room_for(3)], &[1.0, 1.0], "t01234|5|h"),
     ] {
-        let wishes = Wishes { shares: shares.into(), context: CONTEXT, ..Wishes::default() };
-        assert_eq!(placed(&Design::default(), free, wishes), expected, "{free:?}");
+        let options = PlacementOptions { shares: shares.into(), context: CONTEXT, ..PlacementOptions::default() };
+        assert_eq!(placed(&Design::default(), free, options), expected, "{free:?}");
     }
 }
 
@@ -80,16 +83,17 @@ fn each_sequence_needs_room_for_its_state_and_its_window() {
         (CONTEXT, 1, 230_000_000, "t|012345h"),
         (CONTEXT, 10_000, 230_000_000, "t01|2345h"),
     ] {
-        let wishes = Wishes { context, sequences, ..Wishes::default() };
-        assert_eq!(placed(&Design::default(), &[Some(free)], wishes), expected, "{sequences} in {free}");
+        let options = PlacementOptions { context, sequences, ..PlacementOptions::default() };
+        assert_eq!(placed(&Design::default(), &[Some(free)], options), expected, "{sequences} in {free}");
     }
 }
 
 #[test]
 fn weights_and_activations_count_too() {
     // A layer has 9,984 bytes of weights or a little more, and the largest step's logits alone are 4,800.
-    let layers =
-        |free: u64| placed(&Design::default(), &[Some(free)], Wishes::default()).split('|').nth(1).unwrap().len();
+    let layers = |free: u64| {
+        placed(&Design::default(), &[Some(free)], PlacementOptions::default()).split('|').nth(1).unwrap().len()
+    };
     assert_eq!(layers(9_000), 0);
     assert!((1..LAYERS).contains(&layers(70_000)));
     assert_eq!(layers(200_000), LAYERS + 1);
@@ -97,7 +101,11 @@ fn weights_and_activations_count_too() {
 
 #[test]
 fn programs_share_a_devices_memory() {
-    let machine = Machine::of(&Spy::default(), &[room_for(4)], Wishes { context: CONTEXT, ..Wishes::default() });
+    let machine = Machine::of(
+        &Spy::default(),
+        &[room_for(4)],
+        PlacementOptions { context: CONTEXT, ..PlacementOptions::default() },
+    );
     for expected in ["t|012345h", "t012|345h", "t01234|5h"] {
         assert_eq!(summary(&machine.parts(&Design::default().graph())), expected);
     }
@@ -106,10 +114,11 @@ fn programs_share_a_devices_memory() {
 #[test]
 fn a_device_that_runs_out_gets_less_unless_the_user_insists() {
     let (small, graph) = (Spy { most_caches: 2, ..Spy::default() }, Design::default().graph());
-    assert_eq!(summary(&Machine::of(&small, &[None], Wishes::default()).parts(&graph)), "t01234|5h");
-    let insisting = Machine::of(&small, &[None], Wishes { layers: GpuLayers::All, ..Wishes::default() });
+    assert_eq!(summary(&Machine::of(&small, &[None], PlacementOptions::default()).parts(&graph)), "t01234|5h");
+    let insisting =
+        Machine::of(&small, &[None], PlacementOptions { layers: GpuLayers::All, ..PlacementOptions::default() });
     assert_eq!(insisting.0.compile(&graph, LIMITS).err().unwrap().to_string(), "It is full.");
-    let insisting = Machine::of(&small, &[room_for(2)], Wishes { context: CONTEXT, ..last(7) });
+    let insisting = Machine::of(&small, &[room_for(2)], PlacementOptions { context: CONTEXT, ..last(7) });
     let advice = "It is full. With a context of 1000000 tokens, 6 of the 7 layers would fit: use -ngl auto.";
     assert_eq!(insisting.0.compile(&graph, LIMITS).err().unwrap().to_string(), advice);
 }
@@ -119,7 +128,7 @@ fn layers_that_share_a_cache_stay_together() {
     let design = Design { shares_a_cache: true, ..Design::default() };
     assert_eq!(placed(&design, &[None], last(4)), "t0123|45h");
     assert_eq!(placed(&design, &[None], last(5)), "t01|2345h");
-    assert_eq!(placed(&design, &[None, None], Wishes { shares: vec![3.0, 4.0], ..last(7) }), "t|0123|45h");
+    assert_eq!(placed(&design, &[None, None], PlacementOptions { shares: vec![3.0, 4.0], ..last(7) }), "t|0123|45h");
 }
 
 #[test]
@@ -136,8 +145,8 @@ fn layers_that_write_one_cache_in_turn_may_part() {
 #[test]
 fn a_lone_owner_gets_the_graph_as_it_is() {
     let graph = Design { tied: true, ..Design::default() }.graph();
-    for (free, wishes, owner) in [(&[][..], last(7), 0), (&[None], last(0), 0), (&[None], last(7), 1)] {
-        let mut parts = Machine::of(&Spy::default(), free, wishes).parts(&graph);
+    for (free, options, owner) in [(&[][..], last(7), 0), (&[None], last(0), 0), (&[None], last(7), 1)] {
+        let mut parts = Machine::of(&Spy::default(), free, options).parts(&graph);
         assert_eq!(format!("{:?}", parts.remove(owner).unwrap().nodes), format!("{:?}", graph.nodes));
         assert!(parts.iter().all(Option::is_none));
     }
@@ -146,7 +155,7 @@ fn a_lone_owner_gets_the_graph_as_it_is() {
 #[test]
 fn a_tied_table_is_only_on_the_device_that_multiplies_by_it() {
     let design = Design { tied: true, ..Design::default() };
-    assert_eq!(placed(&design, &[None, None], Wishes::default()), "t|0123|45t");
+    assert_eq!(placed(&design, &[None, None], PlacementOptions::default()), "t|0123|45t");
 }
 
 #[test]
@@ -161,8 +170,8 @@ fn each_owner_has_only_its_own_weights_caches_and_states() {
 
 #[test]
 fn the_first_layers_experts_stay_on_the_cpu_with_what_lies_between_them() {
-    let parts =
-        Machine::of(&Spy::default(), &[None], Wishes { cpu_experts: 2, ..last(7) }).parts(&Design::default().graph());
+    let parts = Machine::of(&Spy::default(), &[None], PlacementOptions { cpu_experts: 2, ..last(7) })
+        .parts(&Design::default().graph());
     let cpu = parts[0].as_ref().unwrap();
     let names: Vec<_> = cpu.weights.iter().map(|weight| weight.name.replace("_exps", "").replace("blk.", "")).collect();
     assert_eq!(names.join(" "), "table 0.gate 0.up 0.down 1.gate 1.up 1.down");
@@ -179,20 +188,20 @@ fn the_first_layers_experts_stay_on_the_cpu_with_what_lies_between_them() {
 
 #[test]
 fn matrices_that_match_a_pattern_stay_on_the_cpu() {
-    let on_cpu = |wishes: Wishes| {
-        let cpu = Machine::of(&Spy::default(), &[None], wishes).parts(&Design::default().graph()).remove(0).unwrap();
+    let on_cpu = |options: PlacementOptions| {
+        let cpu = Machine::of(&Spy::default(), &[None], options).parts(&Design::default().graph()).remove(0).unwrap();
         let names = Vec::from_iter(cpu.weights.iter().map(|weight| weight.name.replace("blk.", "")));
         (names.join(" "), cpu.nodes.len())
     };
-    let matching = |pattern: &str| on_cpu(Wishes { cpu_tensors: vec![pattern.parse().unwrap()], ..last(7) });
-    assert_eq!(matching("exps"), on_cpu(Wishes { cpu_experts: usize::MAX, ..last(7) }));
-    assert_eq!(matching(r"blk\.[01]\..*_exps"), on_cpu(Wishes { cpu_experts: 2, ..last(7) }));
+    let matching = |pattern: &str| on_cpu(PlacementOptions { cpu_tensors: vec![pattern.parse().unwrap()], ..last(7) });
+    assert_eq!(matching("exps"), on_cpu(PlacementOptions { cpu_experts: usize::MAX, ..last(7) }));
+    assert_eq!(matching(r"blk\.[01]\..*_exps"), on_cpu(PlacementOptions { cpu_experts: 2, ..last(7) }));
     assert_eq!(matching(r"blk\.(3|4)\.down_exps|^head").0, "table 3.down_exps 4.down_exps head");
 }
 
 #[test]
 fn an_objection_sends_a_node_to_the_cpu_with_those_that_share_its_cache() {
-    let refuses = |_: &Graph, node: &Node| matches!(&node.op, Op::Attention(op) if op.fresh.is_none());
+    let refuses = |_: &Graph, node: &Node| matches!(&node.op, Op::Attention(op) if op.new_kv.is_none());
     let graph = Design { shares_a_cache: true, tied: true, ..Design::default() }.graph();
     let cpu = Machine::of(&Spy { refuses, ..Spy::default() }, &[None], last(7)).parts(&graph).remove(0).unwrap();
     let own = cpu.nodes.iter().filter(|node| !matches!(node.op, Op::Input)).flat_map(|node| &node.outputs);

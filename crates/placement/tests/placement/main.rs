@@ -7,7 +7,7 @@ mod running;
 use std::sync::{Arc, Mutex};
 
 use ingle_graph::{Backend, Error, Graph, Limits, Node, Program, Reference};
-use ingle_placement::{Device, GpuLayers, Placer, Wishes};
+use ingle_placement::{Device, GpuLayers, PlacementOptions, Placer};
 
 const LIMITS: Limits = Limits { tokens: 24, outputs: 24 };
 
@@ -35,7 +35,7 @@ impl Backend for Spy {
         Reference.compile(graph, limits)
     }
 
-    fn objection(&self, graph: &Graph, node: &Node, _: Limits) -> Option<String> {
+    fn unsupported_op(&self, graph: &Graph, node: &Node, _: Limits) -> Option<String> {
         (self.refuses)(graph, node).then(|| "it is picky".into())
     }
 }
@@ -45,11 +45,11 @@ struct Machine(Placer<Spy>, Vec<Spy>);
 
 impl Machine {
     /// A device like `kind` for each amount of free memory.
-    fn of(kind: &Spy, free: &[Option<u64>], wishes: Wishes) -> Self {
+    fn of(kind: &Spy, free: &[Option<u64>], options: PlacementOptions) -> Self {
         let mut spies = vec![Spy::default()];
         spies.extend(free.iter().map(|_| Spy { graphs: Arc::default(), ..kind.clone() }));
         let device = |(spy, &free): (&Spy, _)| Device { name: "spy".into(), backend: Box::new(spy.clone()), free };
-        Self(Placer::new(spies[0].clone(), spies[1..].iter().zip(free).map(device).collect(), wishes), spies)
+        Self(Placer::new(spies[0].clone(), spies[1..].iter().zip(free).map(device).collect(), options), spies)
     }
 
     /// What each was given, if anything.
@@ -59,6 +59,6 @@ impl Machine {
     }
 }
 
-fn last(layers: usize) -> Wishes {
-    Wishes { layers: GpuLayers::Last(layers), ..Wishes::default() }
+fn last(layers: usize) -> PlacementOptions {
+    PlacementOptions { layers: GpuLayers::Last(layers), ..PlacementOptions::default() }
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, ops::Range};
 
 use ingle_graph::{Backend, Error, Graph, Limits, Op, Program, Reference, Step, Store, Value};
-use ingle_placement::{Device, Placer, Wishes};
+use ingle_placement::{Device, PlacementOptions, Placer};
 
 use crate::{
     LIMITS, Machine, Spy, last,
@@ -112,14 +112,20 @@ fn every_value_and_saved_entry_is_the_whole_graphs() {
             assert!(expected.0.iter().flat_map(|(_, rows)| rows).all(|number| number.is_finite()));
             for (devices, layers, cpu_experts) in [(1, 1, 0), (1, 4, 0), (1, 7, 6), (2, 7, 0), (2, 6, 4), (3, 7, 6)] {
                 let device = |_| Device { name: "strict".into(), backend: Box::new(Strict), free: None };
-                let placer =
-                    Placer::new(Strict, (0..devices).map(device).collect(), Wishes { cpu_experts, ..last(layers) });
+                let placer = Placer::new(
+                    Strict,
+                    (0..devices).map(device).collect(),
+                    PlacementOptions { cpu_experts, ..last(layers) },
+                );
                 assert!(history(&placer, &graph, observed) == expected, "{devices} {layers} {cpu_experts} {observed}");
             }
             for pattern in ["up_exps", "down_exps"] {
                 let device = Device { name: "strict".into(), backend: Box::new(Strict), free: None };
-                let wishes = Wishes { cpu_tensors: vec![pattern.parse().unwrap()], ..last(7) };
-                assert!(history(&Placer::new(Strict, vec![device], wishes), &graph, observed) == expected, "{pattern}");
+                let options = PlacementOptions { cpu_tensors: vec![pattern.parse().unwrap()], ..last(7) };
+                assert!(
+                    history(&Placer::new(Strict, vec![device], options), &graph, observed) == expected,
+                    "{pattern}"
+                );
             }
         }
     }
@@ -128,7 +134,7 @@ fn every_value_and_saved_entry_is_the_whole_graphs() {
 #[test]
 fn the_conformance_suite_passes_with_every_other_node_on_the_cpu() {
     let picky = Spy { refuses: |_, node| node.outputs[0].0 % 2 == 1, ..Spy::default() };
-    let Machine(placer, spies) = Machine::of(&picky, &[None], Wishes::default());
+    let Machine(placer, spies) = Machine::of(&picky, &[None], PlacementOptions::default());
     let outcomes = ingle_conformance::run(&[&placer]).remove(0);
     for outcome in &outcomes {
         assert_eq!(outcome.result.as_ref().err(), None, "{}", outcome.name);

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use ingle_conformance::{Agreement, agreement};
 use ingle_cpu::Cpu;
-use ingle_devices::{Kind, Offer, Opened};
+use ingle_devices::{DeviceInfo, Kind, Opened};
 use ingle_graph::{Backend, Error, Graph};
 use ingle_models::Model;
 use ingle_workshop::bench::{Bench, RandomModel, Test, Work};
@@ -44,7 +44,7 @@ pub fn cpu(cpu: &Cpu) -> anyhow::Result<bool> {
 }
 
 /// Whether a GPU passes. One that fails is tried without its optional features too, which narrows the fault down.
-pub fn gpu(gpu: &Offer) -> anyhow::Result<bool> {
+pub fn gpu(gpu: &DeviceInfo) -> anyhow::Result<bool> {
     let Opened { backend, features } = match (gpu.open)(true) {
         Ok(opened) => opened,
         Err(fault) => return Ok(writeln!(io::stdout(), "  {fault}").map(|()| false)?),

@@ -207,7 +207,7 @@ fn the_detected_language_and_the_task_open_the_window_which_is_encoded_once() {
     session.detect(&mut model).unwrap();
     let (language, probability) = session.language().unwrap();
     assert!(language.name() == "german" && (probability - 0.75).abs() < 1e-5);
-    session.hear(&mut model).unwrap();
+    session.transcribe_window(&mut model).unwrap();
     let prompt = [vec![PREVIOUS], bytes(" <|de|>"), vec![START, START + 3, TRANSLATE]].concat();
     assert_eq!((model.encoded, model.prompts), (1, vec![prompt]));
 }

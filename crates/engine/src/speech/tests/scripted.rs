@@ -4,7 +4,9 @@ use std::{convert::Infallible, ops::Range, sync::Arc};
 
 use ingle_text::{Token, Tokenizer, ranked_metadata};
 
-use crate::speech::{Error, Listener, POSITION, Segment, Session, TranscribeOptions, TranscriptionHandle, Vocabulary};
+use crate::speech::{
+    Error, POSITION, Segment, Session, SpeechModel, TranscribeOptions, TranscriptionHandle, Vocabulary,
+};
 
 pub const END: Token = 256;
 pub const START: Token = END + 1;
@@ -79,7 +81,7 @@ impl Scripted {
     pub fn run(&mut self, mut session: Session, samples: &[f32]) -> Vec<Segment> {
         let (mut audio, mut segments) = (chunks(samples), Vec::new());
         while session.prepare(&mut audio).unwrap() {
-            segments.extend(session.hear(self).unwrap());
+            segments.extend(session.transcribe_window(self).unwrap());
         }
         segments
     }
@@ -93,7 +95,7 @@ pub fn chunks(samples: &[f32]) -> impl Iterator<Item = Result<Vec<f32>, Infallib
     samples.chunks(7001).map(|chunk| Ok(chunk.to_vec()))
 }
 
-impl Listener for Scripted {
+impl SpeechModel for Scripted {
     fn encode(&mut self, samples: &[f32], _: &TranscriptionHandle) -> Result<Vec<f32>, Error> {
         self.encoded += 1;
         Ok(samples.iter().copied().step_by(POSITION).collect())

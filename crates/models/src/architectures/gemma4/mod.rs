@@ -57,7 +57,7 @@ pub fn build(net: &mut Net) -> Result<Value, Fault> {
             if net.optional_size("expert_count")?.is_some() { add_experts(net, state, dense) } else { Ok(dense) }
         })?;
         if let Some((inputs, size)) = inputs.zip(per_layer) {
-            let own = net.pick_in_parts(inputs, layers * size, layer * size..(layer + 1) * size);
+            let own = net.slice_in_parts(inputs, layers * size, layer * size..(layer + 1) * size);
             let (own, gate) = (stack.narrowed(net, own), net.linear("inp_gate", stack.state, size)?);
             let gated = net.gated_by(gate, own, GELU);
             let update = net.linear("proj", gated, net.width(stack.state))?;

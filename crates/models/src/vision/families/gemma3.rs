@@ -39,7 +39,7 @@ struct Gemma3 {
 fn load(net: &mut Net, patches: &Patches, states: Value, _: &[usize]) -> Loaded {
     const MATRIX: &str = "mm.input_projection.weight";
     let (width, count) = (net.size("embedding_length")?, patches.merge.pow(2));
-    let each: Vec<_> = (0..count).map(|patch| net.pick(states, Some(patch * width..(patch + 1) * width))).collect();
+    let each: Vec<_> = (0..count).map(|patch| net.slice(states, Some(patch * width..(patch + 1) * width))).collect();
     let sum = each[1..].iter().fold(each[0], |sum, &state| net.add(sum, state, 1.0));
     let mean = net.scale(sum, 1.0 / count as f32);
     let (gain, epsilon) = (net.vector("mm.soft_emb_norm.weight", width)?, net.epsilon(Norming::Layer)?);

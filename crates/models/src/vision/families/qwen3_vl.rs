@@ -47,7 +47,7 @@ struct Qwen3Vl {
 fn load(net: &mut Net, patches: &Patches, states: Value, deep: &[usize]) -> Loaded {
     let width = net.size("embedding_length")?;
     let part = |net: &mut Net, index: usize| {
-        net.pick_in_parts(states, (1 + deep.len()) * width, index * width..(index + 1) * width)
+        net.slice_in_parts(states, (1 + deep.len()) * width, index * width..(index + 1) * width)
     };
     let last = part(net, 0);
     let mut row = two_layers(net, ["mm.0", "mm.2"], last, Activation::Gelu)?;
@@ -59,7 +59,7 @@ fn load(net: &mut Net, patches: &Patches, states: Value, deep: &[usize]) -> Load
         let raised = net.linear("fc1", normed, net.width(normed))?;
         let activated = net.activate(raised, Activation::Gelu);
         let projected = net.linear("fc2", activated, text_width)?;
-        row = net.join(row, projected);
+        row = net.concat(row, projected);
     }
     let fewest = net.optional_size("image_min_pixels")?.unwrap_or(PIXELS[0]);
     let most = net.optional_size("image_max_pixels")?.unwrap_or(PIXELS[1]);

@@ -6,7 +6,7 @@ use std::{
 };
 
 use ingle_engine::{ImageKey, Run, row_ids};
-use ingle_media::{Picture, PictureError};
+use ingle_media::{ImageError, RgbImage};
 use ingle_models::{Adapter, ImageEncoder, ImagePart, ImageRun, Model, Prepared, Projector, Source};
 use ingle_text::{ChatTemplate, Conversation, Image, ImagePiece, Prompt, Shown};
 use ring::digest::{Context, SHA256};
@@ -44,7 +44,7 @@ pub fn build(
 }
 
 /// The most rows that must go into one step together.
-pub fn open_rows(projector: &Projector) -> usize {
+pub fn bidirectional_rows(projector: &Projector) -> usize {
     runs(&projector.layout(1, 1)).filter(|run| run.open).map(|run| run.count).max().unwrap_or(0)
 }
 
@@ -52,7 +52,7 @@ fn runs(layout: &[ImagePart]) -> impl Iterator<Item = &ImageRun> {
     layout.iter().filter_map(|part| if let ImagePart::Rows(run) = part { Some(run) } else { None })
 }
 
-pub struct Sight {
+pub struct Vision {
     projector: Projector,
     most_rows: Option<usize>,
     /// The weights go onto the devices with the first image.
@@ -73,7 +73,7 @@ pub struct Measured {
 
 /// A conversation's prompt, and the images in it.
 pub fn prompt(
-    sight: Option<&Sight>,
+    vision: Option<&Vision>,
     template: &ChatTemplate,
     Tokenizer(tokenizer): &Tokenizer,
     conversation: &Conversation,
@@ -81,24 +81,24 @@ pub fn prompt(
     let images = Vec::from_iter(conversation.messages.iter().enumerate().flat_map(|(turn, message)| {
         message.images.iter().enumerate().map(move |(index, (_, image))| ([turn, index], image))
     }));
-    let measured = match sight {
+    let measured = match vision {
         _ if images.is_empty() => Vec::new(),
         None => return Err(Error::of_kind(ErrorKind::Input, BLIND)),
         Some(_) if images.len() > MAX_IMAGES => {
             let message = format!("There are {} images, which is over the limit of {MAX_IMAGES}.", images.len());
             return Err(Error::of_kind(ErrorKind::Input, message));
         }
-        Some(sight) => {
-            images.into_iter().map(|(place, image)| sight.measure(place, image)).collect::<Result<_, _>>()?
+        Some(vision) => {
+            images.into_iter().map(|(place, image)| vision.measure(place, image)).collect::<Result<_, _>>()?
         }
     };
     let pieces = Vec::from_iter(measured.iter().map(Measured::pieces));
-    let shown = sight.map(|sight| Shown { placeholder: sight.projector.placeholder(), images: &pieces });
+    let shown = vision.map(|vision| Shown { placeholder: vision.projector.placeholder(), images: &pieces });
     let prompt = template.prompt_showing(tokenizer, conversation, shown);
     Ok((prompt.map_err(|error| Error::of_kind(ErrorKind::Input, error))?, measured))
 }
 
-fn unreadable([turn, index]: [usize; 2], error: PictureError) -> Error {
+fn unreadable([turn, index]: [usize; 2], error: ImageError) -> Error {
     let (field, problem) = (format!("messages[{turn}].images[{index}]"), format!("cannot be read: {error}"));
     Error::new(ingle_text::Error::Conversation { field, problem })
 }
@@ -118,14 +118,14 @@ impl Measured {
     }
 }
 
-impl Sight {
+impl Vision {
     pub fn new(projector: Projector, devices: Devices, options: &LoadOptions) -> Self {
         let encoder = Arc::new(Mutex::new((devices, None)));
         Self { projector, most_rows: options.image_max_tokens, encoder, prepared: Mutex::default() }
     }
 
     fn measure(&self, place: [usize; 2], image: &Image) -> Result<Measured, Error> {
-        let [width, height] = Picture::size(image.bytes()).map_err(|error| unreadable(place, error))?;
+        let [width, height] = RgbImage::size(image.bytes()).map_err(|error| unreadable(place, error))?;
         let (layout, mut hash) = (self.projector.layout(width, height), Context::new(&SHA256));
         hash.update(format!("{:?} {layout:?}\n", self.most_rows).as_bytes());
         hash.update(image.bytes());
@@ -162,7 +162,7 @@ impl Sight {
         let picture = match kept.iter().position(|(other, _)| other == key).and_then(|index| kept.remove(index)) {
             Some((_, picture)) => picture,
             None => {
-                let picture = Picture::decode(image.bytes()).map_err(|error| unreadable(*place, error))?;
+                let picture = RgbImage::decode(image.bytes()).map_err(|error| unreadable(*place, error))?;
                 Arc::new(self.projector.prepare(picture.width, picture.height, &picture.rgb))
             }
         };

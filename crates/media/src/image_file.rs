@@ -1,8 +1,8 @@
-//! Picture files, as upright RGB on white. Their content tells their format.
+//! Image files, as upright RGB on white. Their content tells their format.
 
 use std::io::Cursor;
 
-use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, metadata::Orientation};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, metadata::Orientation};
 use infer::image::is_heif;
 use tiff::tags::Tag;
 
@@ -17,7 +17,7 @@ const MAX_PIXEL_BYTES: u64 = 8;
 /// Why a picture cannot be read. Its text is a clause, to follow the picture's name.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-pub enum PictureError {
+pub enum ImageError {
     /// It has no bytes, or no pixels.
     #[error("it is empty")]
     Empty,
@@ -32,18 +32,18 @@ pub enum PictureError {
     Damaged(String),
 }
 
-impl From<ImageError> for PictureError {
-    fn from(error: ImageError) -> Self {
+impl From<image::ImageError> for ImageError {
+    fn from(error: image::ImageError) -> Self {
         let cause = error.to_string().trim().trim_end_matches('.').to_owned();
         match error {
-            ImageError::Unsupported(_) => Self::Unsupported(format!("of an unusual kind ({cause})")),
+            image::ImageError::Unsupported(_) => Self::Unsupported(format!("of an unusual kind ({cause})")),
             _ => Self::Damaged(cause),
         }
     }
 }
 
 /// A decoded picture, or the first frame or page of several.
-pub struct Picture {
+pub struct RgbImage {
     /// Pixels in a row.
     pub width: usize,
     /// Rows.
@@ -52,9 +52,9 @@ pub struct Picture {
     pub rgb: Vec<u8>,
 }
 
-impl Picture {
-    /// The width and height that [`Picture::decode`] gives, from the file's header alone.
-    pub fn size(file: &[u8]) -> Result<[usize; 2], PictureError> {
+impl RgbImage {
+    /// The width and height that [`RgbImage::decode`] gives, from the file's header alone.
+    pub fn size(file: &[u8]) -> Result<[usize; 2], ImageError> {
         use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
         contain(damaged, || {
             if is_heif(file) {
@@ -68,7 +68,7 @@ impl Picture {
     }
 
     /// Decodes a whole file.
-    pub fn decode(file: &[u8]) -> Result<Self, PictureError> {
+    pub fn decode(file: &[u8]) -> Result<Self, ImageError> {
         contain(damaged, || {
             let image = decode_upright(file)?;
             let (width, height) = (image.width() as usize, image.height() as usize);
@@ -81,7 +81,7 @@ impl Picture {
     }
 }
 
-fn decode_upright(file: &[u8]) -> Result<DynamicImage, PictureError> {
+fn decode_upright(file: &[u8]) -> Result<DynamicImage, ImageError> {
     if is_heif(file) {
         check_size(heic::size(file)?)?;
         return Ok(heic::decode(file)?.into());
@@ -96,13 +96,13 @@ fn decode_upright(file: &[u8]) -> Result<DynamicImage, PictureError> {
     Ok(image)
 }
 
-fn open(file: &[u8]) -> Result<(impl ImageDecoder, Orientation), PictureError> {
+fn open(file: &[u8]) -> Result<(impl ImageDecoder, Orientation), ImageError> {
     let Some(format) = image::guess_format(file).ok().filter(|format| format.reading_enabled()) else {
         let kind = infer::get(file).map_or("of an unknown kind", |kind| kind.mime_type());
-        return Err(if file.is_empty() { PictureError::Empty } else { PictureError::Unsupported(kind.into()) });
+        return Err(if file.is_empty() { ImageError::Empty } else { ImageError::Unsupported(kind.into()) });
     };
     if format == ImageFormat::Tiff && starts_with_thumbnail(file) {
-        return Err(PictureError::Unsupported("a camera's raw file, or a TIFF that starts with a thumbnail".into()));
+        return Err(ImageError::Unsupported("a camera's raw file, or a TIFF that starts with a thumbnail".into()));
     }
     let (mut reader, mut limits) = (ImageReader::with_format(Cursor::new(file), format), Limits::default());
     limits.max_alloc = Some(MAX_PIXELS * MAX_PIXEL_BYTES);
@@ -113,11 +113,11 @@ fn open(file: &[u8]) -> Result<(impl ImageDecoder, Orientation), PictureError> {
     Ok((decoder, orientation))
 }
 
-fn check_size([width, height]: [u32; 2]) -> Result<[u32; 2], PictureError> {
+fn check_size([width, height]: [u32; 2]) -> Result<[u32; 2], ImageError> {
     match u64::from(width) * u64::from(height) {
-        0 => Err(PictureError::Empty),
+        0 => Err(ImageError::Empty),
         1..=MAX_PIXELS if width.max(height) <= MAX_SIDE => Ok([width, height]),
-        _ => Err(PictureError::TooLarge(width, height)),
+        _ => Err(ImageError::TooLarge(width, height)),
     }
 }
 
@@ -133,8 +133,8 @@ fn on_white(&[red, green, blue, alpha]: &[u8; 4]) -> [u8; 3] {
     [red, green, blue].map(|value| 255 - ((u32::from(255 - value) * u32::from(alpha) + 127) / 255) as u8)
 }
 
-fn damaged(cause: &str) -> PictureError {
-    PictureError::Damaged(cause.into())
+fn damaged(cause: &str) -> ImageError {
+    ImageError::Damaged(cause.into())
 }
 
 #[test]
@@ -142,6 +142,6 @@ fn a_side_past_the_limit_is_refused_however_thin_the_picture() {
     for (width, height) in [(MAX_SIDE, 1), (MAX_SIDE + 1, 1), (1, MAX_SIDE + 1)] {
         let mut file = Cursor::new(Vec::new());
         image::GrayImage::new(width, height).write_to(&mut file, ImageFormat::Png).unwrap();
-        assert_eq!(matches!(open(file.get_ref()), Err(PictureError::TooLarge(..))), width != MAX_SIDE);
+        assert_eq!(matches!(open(file.get_ref()), Err(ImageError::TooLarge(..))), width != MAX_SIDE);
     }
 }

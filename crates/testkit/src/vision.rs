@@ -5,13 +5,13 @@ use serde_json::{Value, from_value};
 use crate::Tiny;
 
 /// Each model's config and shapes, with what `transformers` computes for it.
-pub fn seeing_cases() -> Vec<Value> {
+pub fn vision_cases() -> Vec<Value> {
     let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../models/tests/fixtures/expected/images.json");
     serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap()
 }
 
 /// The RGB bytes of a picture in which no two parts are alike.
-pub fn picture(width: usize, height: usize) -> Vec<u8> {
+pub fn test_image(width: usize, height: usize) -> Vec<u8> {
     let byte =
         |x: usize, y: usize, channel: usize| (x * x * (channel + 1) + 7 * y * y + 3 * x * y + 90 * channel) as u8;
     (0..3 * width * height).map(|index| byte(index / 3 % width, index / 3 / width, index % 3)).collect()
@@ -26,9 +26,9 @@ pub fn bitmap(pixels: &[u8], width: usize) -> Vec<u8> {
 }
 
 impl Tiny {
-    /// One of the [`seeing_cases`], such as `smolvlm`, `llava`, `gemma3` or `qwen3vl`. Its tiles have 16 × 16 pixels.
+    /// One of the [`vision_cases`], such as `smolvlm`, `llava`, `gemma3` or `qwen3vl`. Its tiles have 16 × 16 pixels.
     pub fn seeing(name: &str) -> Self {
-        let case = seeing_cases().into_iter().find(|case| case["name"] == name).unwrap_or_else(|| panic!("no {name}"));
+        let case = vision_cases().into_iter().find(|case| case["name"] == name).unwrap_or_else(|| panic!("no {name}"));
         let shapes = case["shapes"].as_object().unwrap().clone().into_iter();
         Self::new(case["config"].clone(), shapes.map(|(name, shape)| (name, from_value(shape).unwrap())))
     }

@@ -1,7 +1,7 @@
 //! Products with weights. Projections of one format are stacked, and go through one dispatch for each role.
 
-use ingle_graph::{Error, Finish, Graph, MatMul, Value};
-use ingle_lowering::{Ending, List, Product, Roles, STACKED, most_batches, words};
+use ingle_graph::{Epilogue, Error, Graph, MatMul, Value};
+use ingle_lowering::{Ending, List, Phases, Product, STACKED, most_batches, words};
 
 use super::{Needs, Run, rows::Preparation};
 use crate::{
@@ -49,7 +49,7 @@ impl<'a> Run<'a> {
                 }
             }
             let outputs =
-                if matmul.finish == Finish::Separate { &outputs[product.projections.clone()] } else { outputs };
+                if matmul.epilogue == Epilogue::Separate { &outputs[product.projections.clone()] } else { outputs };
             self.multiply(matmul, product, input, outputs)?;
         }
         Ok(())
@@ -74,7 +74,7 @@ impl<'a> Run<'a> {
         let has_parts = self.graph.width(matmul.input) != stack.columns;
         let (residual, bias) = (self.or_nothing(residual), self.or_nothing(product.bias.as_ref().map(Buffer::all)));
 
-        let Roles { prompt, generated } = self.tables.roles(self.graph.values[matmul.input.0].rows);
+        let Phases { prefill: prompt, decode: generated } = self.tables.phases(self.graph.values[matmul.input.0].rows);
         for (list, is_prompt) in [(prompt, true), (generated, false)].into_iter().filter(|(list, _)| !list.is_empty()) {
             let (routing, batches) = match matmul.routes {
                 Some(routes) if is_prompt => self.group(routes, &list, stack),

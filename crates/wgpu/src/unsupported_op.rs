@@ -5,7 +5,7 @@ use ingle_lowering::{constant_words, too_many};
 
 use crate::{device::Device, ops::Needs, pages, shaders::CHUNK, values::value_bytes, weights::least_shard_bytes};
 
-pub fn objection(device: &Device, graph: &Graph, node: &Node, limits: Limits) -> Option<String> {
+pub fn unsupported_op(device: &Device, graph: &Graph, node: &Node, limits: Limits) -> Option<String> {
     let bytes = |&value: &Value| value_bytes(graph, value, limits);
     let mut bindings: Vec<_> = node.op.inputs().iter().map(bytes).collect();
     bindings.extend([node.outputs.iter().map(bytes).sum(), 4 * constant_words(graph, &node.op).len()]);
@@ -31,7 +31,7 @@ pub fn objection(device: &Device, graph: &Graph, node: &Node, limits: Limits) ->
         Op::Delta(delta) => bindings.push(4 * graph.states[delta.state]),
         _ => {}
     }
-    let refused = ingle_lowering::objection(graph, &node.op)
+    let refused = ingle_lowering::unsupported_op(graph, &node.op)
         .or_else(|| too_many("tokens in a batch", limits.tokens, device.grid_limit))
         .or_else(|| too_many("workgroups", grid, device.grid_limit));
     if refused.is_some() {

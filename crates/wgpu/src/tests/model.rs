@@ -39,8 +39,8 @@ pub fn model() -> Graph {
     }
 
     let mixed = graph.convolution(state, &numbers(4 * WIDTH, 2));
-    let [decay, strength] = [0, 2].map(|start| graph.pick_in_parts(state, WIDTH, start..start + 2));
-    let recalled = graph.delta([mixed, decay, strength], [-0.1, -0.5].into(), 1, 32);
+    let [decay, beta] = [0, 2].map(|start| graph.slice_in_parts(state, WIDTH, start..start + 2));
+    let recalled = graph.delta([mixed, decay, beta], [-0.1, -0.5].into(), 1, 32);
     let update = product(&mut graph, recalled, [1, WIDTH, 64], None);
     let state = graph.add(state, update, 1.0);
 

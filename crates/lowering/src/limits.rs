@@ -19,7 +19,7 @@ pub fn capacity_for(store: Store, entries: usize) -> usize {
 }
 
 /// Why no GPU can run an op, if none can.
-pub fn objection(graph: &Graph, op: &Op) -> Option<String> {
+pub fn unsupported_op(graph: &Graph, op: &Op) -> Option<String> {
     match op {
         Op::Route { scores, .. } => too_many("experts", graph.width(*scores), MAX_EXPERTS),
         Op::Attention(op) => too_many("numbers in a head", graph.caches[op.cache].head_size, MAX_HEAD_SIZE),
@@ -36,10 +36,10 @@ pub fn objection(graph: &Graph, op: &Op) -> Option<String> {
 /// Fails if a device objects to any of a graph's nodes.
 pub fn accept(backend: &dyn Backend, device: &str, graph: &Graph, limits: Limits) -> Result<(), Error> {
     let refusal = |reason| Err(Error::Device(format!("{device} cannot run this model: {reason}. Use --device cpu.")));
-    graph.nodes.iter().find_map(|node| backend.objection(graph, node, limits)).map_or(Ok(()), refusal)
+    graph.nodes.iter().find_map(|node| backend.unsupported_op(graph, node, limits)).map_or(Ok(()), refusal)
 }
 
-/// An objection, if `count` is more than `most`.
+/// An unsupported_op, if `count` is more than `most`.
 pub fn too_many(what: &str, count: usize, most: usize) -> Option<String> {
     (count > most).then(|| format!("it has {count} {what}, and the device takes at most {most}"))
 }

@@ -134,14 +134,14 @@ fn large_buffers_take_no_more_of_the_drivers_memory_than_their_size() {
 
 #[test]
 #[ignore = "needs lavapipe"]
-fn both_roles_attend_accurately_at_position_100_000() {
+fn both_phases_attend_accurately_at_position_100_000() {
     let mut graph = Builder::default();
     let table = graph.weight(weight(Format::F32, [1, 8, 32], 1.0));
     let head = graph.embed(table);
     let turned = graph.rope(head, &rope());
     let attended = graph.attention([turned, turned, head], 32, Scoring::from(1.0), None);
     let both = graph.scale(turned, 0.01);
-    let both = graph.join(both, attended);
+    let both = graph.concat(both, attended);
     let graph = graph.finish(both);
 
     // A few pages stand for all the earlier ones.
@@ -178,7 +178,7 @@ fn the_counts_of_the_largest_models_agree_with_the_reference() {
     let routes = graph.route_by(scores, 10, Routing { sigmoid: true, groups, ..Routing::default() });
     let (experts, input) = (graph.weight(weight(Format::F32, [512, 3, 8], 1.0)), graph.scale(recalled, 10.0));
     let by_expert = graph.matmul(input, experts, Some(routes));
-    let all = graph.join(by_part, by_expert);
+    let all = graph.concat(by_part, by_expert);
     let graph = graph.finish(all);
 
     let mut step = Step::default();

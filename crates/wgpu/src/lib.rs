@@ -7,7 +7,6 @@ mod adapter;
 mod commands;
 mod device;
 mod native;
-mod objection;
 mod ops;
 mod pages;
 mod program;
@@ -15,6 +14,7 @@ mod shaders;
 mod stores;
 #[cfg(test)]
 mod tests;
+mod unsupported_op;
 mod values;
 mod weights;
 
@@ -59,7 +59,7 @@ impl Backend for Gpu {
         Ok(Box::new(program::Compiled::new(&self.0, graph, limits)?))
     }
 
-    fn objection(&self, graph: &Graph, node: &Node, limits: Limits) -> Option<String> {
-        objection::objection(&self.0, graph, node, limits)
+    fn unsupported_op(&self, graph: &Graph, node: &Node, limits: Limits) -> Option<String> {
+        unsupported_op::unsupported_op(&self.0, graph, node, limits)
     }
 }

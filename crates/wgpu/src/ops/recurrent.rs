@@ -23,7 +23,7 @@ impl<'a> Run<'a> {
     pub(super) fn delta(&mut self, op: &Delta, rates: View, output: Value) {
         let (spans, heads) = (self.step.spans(), op.rates.len());
         let longest = spans.iter().map(|span| span.rows.len()).max().unwrap_or(0);
-        let reads = [self.value(op.heads), self.value(op.decay), self.value(op.strength), rates];
+        let reads = [self.value(op.heads), self.value(op.decay), self.value(op.beta), rates];
         for (entries, states) in self.moved_states(op.state).segments() {
             for skipped in (0..longest).step_by(DELTA_ROWS) {
                 #[rustfmt::skip]

@@ -22,7 +22,7 @@ pub enum Kind {
 
 /// A device that is there, and not yet open.
 #[derive(Clone)]
-pub struct Offer {
+pub struct DeviceInfo {
     /// Such as `vulkan0`.
     pub name: String,
     /// The maker's name for it.
@@ -51,7 +51,7 @@ pub struct Opened {
 
 /// What keeps a device from being used.
 #[derive(Clone, Debug)]
-pub struct Obstacle {
+pub struct Unavailable {
     /// The device, or `cuda` for all that the driver would list.
     pub name: String,
     /// The cause and what to do, in whole sentences.
@@ -70,8 +70,8 @@ pub enum Search<'a> {
 }
 
 /// The devices that a search finds, or what is in their way.
-pub fn find(search: Search) -> Vec<Result<Offer, Obstacle>> {
-    let portable = || ingle_gpu::adapters().into_iter().map(adapter).map(Ok);
+pub fn find(search: Search) -> Vec<Result<DeviceInfo, Unavailable>> {
+    let portable = || ingle_wgpu::adapters().into_iter().map(adapter).map(Ok);
     match search {
         Search::Named(name) if name.to_ascii_lowercase().starts_with(CUDA) => cards(Some(name)),
         Search::All if cfg!(not(target_vendor = "apple")) => portable().chain(cards(None)).collect(),
@@ -80,26 +80,26 @@ pub fn find(search: Search) -> Vec<Result<Offer, Obstacle>> {
 }
 
 /// Every device that can be used but the CPU. Without a driver there are none.
-pub fn offers() -> Vec<Offer> {
+pub fn list() -> Vec<DeviceInfo> {
     find(Search::All).into_iter().flatten().collect()
 }
 
-fn adapter(adapter: ingle_gpu::Adapter) -> Offer {
-    Offer {
+fn adapter(adapter: ingle_wgpu::Adapter) -> DeviceInfo {
+    DeviceInfo {
         name: adapter.name.clone(),
         description: adapter.description.clone(),
         driver: adapter.driver.clone(),
         kind: match adapter.kind {
-            ingle_gpu::Kind::Discrete => Kind::Discrete,
-            ingle_gpu::Kind::Integrated => Kind::Integrated,
-            ingle_gpu::Kind::Software => Kind::Software,
-            ingle_gpu::Kind::Other => Kind::Other,
+            ingle_wgpu::Kind::Discrete => Kind::Discrete,
+            ingle_wgpu::Kind::Integrated => Kind::Integrated,
+            ingle_wgpu::Kind::Software => Kind::Software,
+            ingle_wgpu::Kind::Other => Kind::Other,
         },
         total: adapter.memory.map(|memory| memory.total),
         free: adapter.memory.map(|memory| memory.free),
         bandwidth: None,
         open: Arc::new(move |optional_features| {
-            let options = ingle_gpu::Options { optional_features, ..ingle_gpu::Options::default() };
+            let options = ingle_wgpu::Options { optional_features, ..ingle_wgpu::Options::default() };
             let gpu = adapter.open(options).map_err(|error| error.to_string())?;
             Ok(Opened { features: gpu.features(), backend: Box::new(gpu) })
         }),
@@ -107,12 +107,12 @@ fn adapter(adapter: ingle_gpu::Adapter) -> Offer {
 }
 
 /// NVIDIA's cards, or `only` one. Asking a card for its free memory takes some of that for a moment.
-fn cards(only: Option<&str>) -> Vec<Result<Offer, Obstacle>> {
+fn cards(only: Option<&str>) -> Vec<Result<DeviceInfo, Unavailable>> {
     let obstacle =
-        |name: &str, cause: ingle_cuda::Unavailable| Obstacle { name: name.into(), advice: cause.to_string() };
+        |name: &str, cause: ingle_cuda::Unavailable| Unavailable { name: name.into(), advice: cause.to_string() };
     let offer = |card: ingle_cuda::Card| {
         let free = card.check().and_then(|()| card.free_bytes()).map_err(|cause| obstacle(&card.name, cause))?;
-        Ok(Offer {
+        Ok(DeviceInfo {
             name: card.name.clone(),
             description: card.description.clone(),
             driver: card.driver.clone(),
@@ -134,14 +134,14 @@ fn cards(only: Option<&str>) -> Vec<Result<Offer, Obstacle>> {
     }
 }
 
-impl Offer {
+impl DeviceInfo {
     /// Whether it can be chosen without being named.
     pub fn is_automatic(&self) -> bool {
         matches!(self.kind, Kind::Discrete | Kind::Integrated) && !self.name.starts_with(CUDA)
     }
 }
 
-impl fmt::Display for Offer {
+impl fmt::Display for DeviceInfo {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{} [{}]", self.name, self.description)
     }

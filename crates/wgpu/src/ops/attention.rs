@@ -61,14 +61,19 @@ impl<'a> Run<'a> {
         let heads = self.graph.width(output) / shape.head_size;
         let layer = Layer { op, shape, heads, constants, output: self.value(output) };
         self.remember(&layer);
-        let (roles, tiles) = (self.tables.roles(self.graph.values[output.0].rows), self.tables.tiles.clone());
+        let (phases, tiles) = (self.tables.phases(self.graph.values[output.0].rows), self.tables.tiles.clone());
         if self.stores.cache(op.cache).segments().len() <= 1 {
-            self.attend_prompt(&layer, roles.prompt, tiles, None)?;
-            return self.attend_generated(&layer, roles.generated, None);
+            self.attend_prompt(&layer, phases.prefill, tiles, None)?;
+            return self.attend_generated(&layer, phases.decode, None);
         }
         for span in self.step.spans_in(shape.store) {
-            self.attend_prompt(&layer, self.within(&roles.prompt, 1, span), self.within(&tiles, 2, span), Some(span))?;
-            self.attend_generated(&layer, self.within(&roles.generated, 1, span), Some(span))?;
+            self.attend_prompt(
+                &layer,
+                self.within(&phases.prefill, 1, span),
+                self.within(&tiles, 2, span),
+                Some(span),
+            )?;
+            self.attend_generated(&layer, self.within(&phases.decode, 1, span), Some(span))?;
         }
         Ok(())
     }
@@ -96,9 +101,9 @@ impl<'a> Run<'a> {
 
     fn remember(&mut self, layer: &Layer) {
         let Layer { op, shape, heads, .. } = *layer;
-        let [key, value] = op.fresh.unwrap_or([op.query; 2]);
+        let [key, value] = op.new_kv.unwrap_or([op.query; 2]);
         let reads = [op.query, key, value].map(|value| self.value(value));
-        let (segments, is_fresh) = (self.stores.cache(op.cache).segments(), op.fresh.is_some());
+        let (segments, is_fresh) = (self.stores.cache(op.cache).segments(), op.new_kv.is_some());
         let grid = [heads + if is_fresh { 2 * shape.heads } else { 0 }, self.rows(op.query), 1];
         for (pages, cache) in segments.take(if is_fresh { usize::MAX } else { 1 }) {
             let params = self.params(layer, &Pass { pages_field: pages_field(shape.store), pages, ..Pass::default() });
