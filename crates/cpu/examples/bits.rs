@@ -12,7 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Err(format!("{} is in use, and not what INGLE_ISA names", cpu.isa().name()).into());
     }
     for outcome in ingle_conformance::run(&[&cpu]).remove(0) {
-        let bits = outcome.result.map_err(|fault| format!("{}: {fault}", outcome.name))?;
+        let bits = outcome.result.map_err(|error| format!("{}: {error}", outcome.name))?;
         // The standard hashers may differ between two versions of Rust.
         let digest = bits.iter().fold(0_u64, |digest, &word| digest.wrapping_mul(1_000_003).wrapping_add(word.into()));
         println!("{digest:016x} {}", outcome.name);

@@ -24,15 +24,19 @@ fn main() -> Result<(), Box<dyn Error>> {
     let counts =
         arguments.next().unwrap_or("1,256".into()).split(',').map(str::parse).collect::<Result<Vec<usize>, _>>()?;
     let named = arguments.map(|name| name.parse()).collect::<Result<Vec<Format>, _>>()?;
-    let (cpu, formats) = (Cpu::new(None)?, if named.is_empty() { Format::ALL } else { &named });
+    let cpu = Cpu::new(None)?;
+    let formats = if named.is_empty() { Format::ALL } else { &named };
     for tokens in counts {
-        let (matrices, mut step) = ((64 / tokens).clamp(1, 16), Step::default());
+        let matrices = (64 / tokens).clamp(1, 16);
+        let mut step = Step::default();
         step.push(&vec![0; tokens], 0, &vec![0; tokens.div_ceil(PAGE_TOKENS)], 0);
         let mut programs = Vec::new();
         for &format in formats {
-            let (mut graph, weight) = (Builder::default(), weight(format, ROWS));
+            let mut graph = Builder::default();
+            let weight = weight(format, ROWS);
             let table = graph.weight(self::weight(Format::F32, 1));
-            let (input, weights) = (graph.embed(table), [(); 16].map(|()| weight.clone()));
+            let input = graph.embed(table);
+            let weights = [(); 16].map(|()| weight.clone());
             let mut output = input;
             for weight in weights.into_iter().take(matrices) {
                 let weight = graph.weight(weight);
@@ -49,7 +53,8 @@ fn main() -> Result<(), Box<dyn Error>> {
             }
         }
         for (format, (_, seconds)) in formats.iter().zip(programs) {
-            let (bytes, operations) = (format.row_bytes(COLUMNS), 2 * COLUMNS * tokens);
+            let bytes = format.row_bytes(COLUMNS);
+            let operations = 2 * COLUMNS * tokens;
             let [bytes, operations] = [bytes, operations].map(|each| (each * ROWS * matrices) as f64 / seconds / 1e9);
             println!("{:8} {tokens:4} tokens {bytes:6.1} GB/s {operations:6.0} Gop/s", format.name());
         }

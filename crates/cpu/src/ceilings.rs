@@ -1,4 +1,4 @@
-//! Measures how fast this machine can read memory and multiply, which is what bounds any engine on it.
+//! Measures this machine's roofline: the memory bandwidth and arithmetic rates that bound any engine on it.
 
 use std::{hint::black_box, time::Instant};
 
@@ -22,24 +22,26 @@ const ROUNDS: usize = 5;
 /// The best rates of all the pool's threads together. A multiply-add is two operations.
 #[derive(Clone, Copy, Debug)]
 pub struct Ceilings {
-    /// Read from memory.
+    /// The bandwidth of reads from memory.
     pub bytes_per_second: f64,
-    /// Each second, on 4-bit codes and 8-bit activations.
+    /// Operations a second on 4-bit codes and 8-bit activations.
     pub integer_operations: f64,
-    /// Each second, on `f32`s.
+    /// Operations a second on `f32`s.
     pub float_operations: f64,
 }
 
 impl Ceilings {
     pub(crate) fn measure<S: Simd>(s: S, pool: &mut Pool) -> Result<Self, Error> {
         let mut memory: Buffer<[u32; LANES]> = Buffer::new(MEMORY_BYTES / 64, "measuring the memory's speed")?;
-        let (each, out) = (STREAMS * STREAM_LINES, Disjoint::new(&mut memory));
+        let each = STREAMS * STREAM_LINES;
+        let out = Disjoint::new(&mut memory);
         let tasks = MEMORY_BYTES / 64 / each;
         // SAFETY: each task has lines of its own.
         pool.share(tasks, |tasks| unsafe { out.part(tasks.start * each, tasks.len() * each) }.fill([1; LANES]));
         let reads = rate(pool, tasks, |task| {
             vectorized!(s, {
-                let (lines, mut sum) = (&memory[task * each..][..each], s.word(0));
+                let lines = &memory[task * each..][..each];
+                let mut sum = s.word(0);
                 for line in 0..STREAM_LINES {
                     for line in (0..STREAMS).map(|stream| &lines[stream * STREAM_LINES + line]) {
                         s.prefetch(line.as_ptr().cast::<u8>().wrapping_add(1024));
@@ -49,13 +51,15 @@ impl Ceilings {
                 black_box(s.to_words(sum));
             })
         });
-        let (tasks, steps) = (64 * pool.threads(), 1 << 14);
+        let tasks = 64 * pool.threads();
+        let steps = 1 << 14;
         let words = black_box([[1_f32.to_bits(); LANES]; CHAINS + 1]);
         macro_rules! chains {
             (|$sum:ident, $a:ident| $step:expr) => {
                 rate(pool, tasks, |_| {
                     vectorized!(s, {
-                        let (mut sums, mut $a) = ([s.word(0); CHAINS], s.load_words(&words[CHAINS]));
+                        let mut sums = [s.word(0); CHAINS];
+                        let mut $a = s.load_words(&words[CHAINS]);
                         for (sum, words) in sums.iter_mut().zip(&words) {
                             *sum = s.load_words(words);
                         }

@@ -7,7 +7,7 @@ use ingle_quant::Format;
 
 use crate::{Ceilings, pool::Pool, program::Compiled, simd};
 
-/// Its last argument is the memory that is free.
+/// Compiles a graph for one instruction set. The last argument is the free memory, in bytes.
 type Compile = fn(&Arc<Mutex<Pool>>, &Graph, Limits, usize) -> Result<Box<dyn Program>, Error>;
 
 /// An instruction set that this processor has.
@@ -19,14 +19,15 @@ pub struct Isa {
 }
 
 impl Isa {
-    /// All that this processor has, fastest first. The last is the portable one, which emulates 16 lanes.
+    /// Every instruction set that this processor has, fastest first. The last is the portable one, which emulates 16
+    /// lanes.
     pub fn available() -> Vec<Self> {
         macro_rules! set {
             ($name:literal, $detect:expr) => {
                 $detect.map(|_| Self {
                     name: $name,
-                    compile: |pool, graph, limits, room| {
-                        Compiled::boxed($detect.expect("it was found"), pool, graph, limits, room)
+                    compile: |pool, graph, limits, free_bytes| {
+                        Compiled::boxed($detect.expect("it was found"), pool, graph, limits, free_bytes)
                     },
                     ceilings: |pool| Ceilings::measure($detect.expect("it was found"), pool),
                 })
@@ -55,8 +56,9 @@ impl Isa {
 
     /// The first of `candidates` that gives the portable code's bits on a tiny model. Hypervisors and emulators have
     /// been known to offer instructions that they get wrong.
-    pub(crate) fn first_sound(candidates: &[Self], pool: &Arc<Mutex<Pool>>) -> Result<Self, Error> {
-        let (graph, mut step) = (probe(), Step::default());
+    pub(crate) fn first_correct(candidates: &[Self], pool: &Arc<Mutex<Pool>>) -> Result<Self, Error> {
+        let graph = probe();
+        let mut step = Step::default();
         step.push(&[3, 1, 4, 15, 9, 2, 6, 5, 8, 7, 13, 0, 11], 0, &[0], 1);
         let bits = |isa: Self| -> Result<Vec<u32>, Error> {
             let mut program =
@@ -102,7 +104,8 @@ fn probe() -> Graph {
     let normed = graph.norm(embedded, Norm { gain: [1e-3; 256].into(), epsilon: 1e-5, centered: false });
     let inputs = [query, key, value].map(|weight| graph.matmul(normed, weight, None));
     let attended = graph.attention(inputs, 32, 1e-3, None);
-    let (gate, up) = (graph.matmul(attended, last, None), graph.matmul(normed, table, None));
+    let gate = graph.matmul(attended, last, None);
+    let up = graph.matmul(normed, table, None);
     let gated = graph.gated(gate, up);
     let output = graph.select(gated);
     graph.finish(output).fused()

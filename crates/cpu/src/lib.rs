@@ -1,6 +1,5 @@
 //! The CPU back end. Its results have the same bits on every instruction set, thread count and batch.
 
-mod angles;
 mod attention;
 mod ceilings;
 mod formats;
@@ -11,6 +10,7 @@ mod packed;
 mod pool;
 mod program;
 mod recurrent;
+mod rope;
 mod route;
 mod rows;
 mod simd;
@@ -38,7 +38,7 @@ pub enum Error {
         /// The names that would work.
         available: String,
     },
-    /// The count is 0 or past the limit.
+    /// The thread count is 0 or past the limit.
     #[error("{0} threads were asked for. Choose from 1 to {MAX_THREADS}.")]
     ThreadCount(usize),
     /// The system refused a thread.
@@ -70,11 +70,11 @@ impl Cpu {
             sets.drain(..first);
         }
         let mut cpu = Self::with(sets[0], threads.unwrap_or_else(usable_cores))?;
-        cpu.isa = Isa::first_sound(&sets, &cpu.pool)?;
+        cpu.isa = Isa::first_correct(&sets, &cpu.pool)?;
         Ok(cpu)
     }
 
-    /// Takes `isa` unchecked.
+    /// A back end on `isa`, without the start-up check.
     pub fn with(isa: Isa, threads: usize) -> Result<Self, Error> {
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(Error::ThreadCount(threads));
@@ -97,7 +97,7 @@ impl Cpu {
         self.threads
     }
 
-    /// Takes about a second, and a gigabyte of memory.
+    /// Measures memory bandwidth and arithmetic rates, which takes about a second and a gigabyte of memory.
     pub fn ceilings(&self) -> Result<Ceilings, Error> {
         Ok((self.isa.ceilings)(&mut pool::lock(&self.pool))?)
     }

@@ -58,7 +58,7 @@ impl Entries {
     /// About how many bytes are added at a time.
     const GROWTH: usize = 64 << 20;
 
-    /// With no `bytes`, there are never any.
+    /// An empty list of entries of `bytes` each. With no `bytes`, there are never any.
     pub fn new(bytes: usize, what: &'static str) -> Self {
         Self { bytes, what, starts: Vec::new(), buffers: Vec::new() }
     }
@@ -127,7 +127,7 @@ impl<'a, T> Disjoint<'a, T> {
         Self { start: self.start.wrapping_add(start), len, borrow: PhantomData }
     }
 
-    /// For prefetching.
+    /// The address of an element, for prefetching.
     #[inline(always)]
     pub fn address(&self, index: usize) -> *const T {
         self.start.wrapping_add(index)

@@ -9,7 +9,7 @@ use crate::{
     memory::{Buffer, Disjoint},
     pool::Pool,
     simd::LANES,
-    tile::{Cut, LINE_BYTES, PANEL_ROWS, PLANES, Tile, Visit},
+    tile::{LINE_BYTES, PANEL_ROWS, PLANES, Tile, TileShape, Visit},
 };
 
 /// A larger table that is only looked up in stays in its file, since few of its rows are ever read.
@@ -23,28 +23,29 @@ pub struct Layout {
     pub blocks: usize,
     pub panels: usize,
     pub matrices: usize,
-    cut: Cut,
+    tile_shape: TileShape,
     planes: [usize; PLANES + 1],
 }
 
 impl Layout {
-    /// Places some matrices like `weight`'s, of `rows` each, at `len`, which grows.
-    fn new(&Weight { format, columns, .. }: &Weight, [matrices, rows]: [usize; 2], len: &mut usize) -> Self {
-        let (cut, panels) = (Cut::of(format), rows.div_ceil(PANEL_ROWS));
-        let blocks = columns.div_ceil(cut.columns);
-        let planes = cut.strides().map(|stride| {
+    /// Places `matrices` like `weight`'s, of `rows` each, at `len`, which grows.
+    fn new(&Weight { format, columns, .. }: &Weight, matrices: usize, rows: usize, len: &mut usize) -> Self {
+        let tile_shape = TileShape::of(format);
+        let panels = rows.div_ceil(PANEL_ROWS);
+        let blocks = columns.div_ceil(tile_shape.columns);
+        let planes = tile_shape.strides().map(|stride| {
             let start = *len;
             *len += (matrices * panels * PANEL_ROWS / LANES * blocks * stride).next_multiple_of(LINE_BYTES);
             start
         });
-        Self { format, rows, columns, blocks, panels, matrices, cut, planes }
+        Self { format, rows, columns, blocks, panels, matrices, tile_shape, planes }
     }
 
     /// Where the tiles of a row start in each plane.
     fn offsets(&self, matrix: usize, row: usize) -> [usize; PLANES + 1] {
         assert!(matrix < self.matrices && row < self.rows);
         let tiles = (matrix * self.panels * PANEL_ROWS + row) / LANES * self.blocks;
-        let strides = self.cut.strides();
+        let strides = self.tile_shape.strides();
         from_fn(|plane| self.planes[plane] + tiles * strides[plane])
     }
 }
@@ -55,12 +56,12 @@ pub struct Packed {
     pub layouts: Vec<Layout>,
     /// The weights that stay in their files, and so have no place in `bytes`.
     mapped: Vec<Option<Weight>>,
-    /// The files that those lie in, which steps read.
+    /// The files that the mapped weights lie in, which steps read.
     pub files: MappedFiles,
 }
 
-/// Which weights to pack, with `room` bytes of memory free.
-fn choose(graph: &Graph, room: usize) -> Vec<bool> {
+/// Which weights to pack, with `free_bytes` of memory free.
+fn choose(graph: &Graph, free_bytes: usize) -> Vec<bool> {
     let bytes = |weight: usize| graph.weights[weight].matrices.iter().map(|matrix| matrix.len()).sum::<usize>();
     let mut multiplied = vec![false; graph.weights.len()];
     for node in &graph.nodes {
@@ -70,33 +71,36 @@ fn choose(graph: &Graph, room: usize) -> Vec<bool> {
     let mut wanted: Vec<_> =
         (0..multiplied.len()).filter(|&weight| multiplied[weight] || bytes(weight) <= SMALL_TABLE_BYTES).collect();
     let mut left: usize = wanted.iter().map(|&weight| bytes(weight)).sum();
-    if left > room / 8 * 7 {
+    if left > free_bytes / 8 * 7 {
         tracing::info!(
             "The weights take {} MB and {} MB is free, so they run from the file.",
             left / 1_000_000,
-            room / 1_000_000
+            free_bytes / 1_000_000
         );
         // The system keeps the experts that are used most in what memory is left. Every token needs all the rest.
         wanted.retain(|&weight| multiplied[weight] && graph.weights[weight].matrices.len() == 1);
-        left = room / 4 * 3;
+        left = free_bytes / 4 * 3;
     }
     let mut packed = vec![false; multiplied.len()];
     for weight in wanted {
         if let Some(rest) = left.checked_sub(bytes(weight)) {
-            (left, packed[weight]) = (rest, true);
+            left = rest;
+            packed[weight] = true;
         }
     }
     packed
 }
 
 impl Packed {
-    pub fn new(graph: &Graph, room: usize, pool: &mut Pool) -> Result<Self, Error> {
-        let (weights, mut len) = (graph.weights.iter().zip(choose(graph, room)), 0);
+    pub fn new(graph: &Graph, free_bytes: usize, pool: &mut Pool) -> Result<Self, Error> {
+        let weights = graph.weights.iter().zip(choose(graph, free_bytes));
+        let mut len = 0;
         let place = |(weight, is_packed): (&Weight, bool)| {
-            let shape = [weight.matrices.len(), weight.rows];
-            match is_packed {
-                true => (Layout::new(weight, shape, &mut len), None),
-                false => (Layout::new(weight, shape, &mut 0), Some(weight.clone())),
+            let matrices = weight.matrices.len();
+            if is_packed {
+                (Layout::new(weight, matrices, weight.rows, &mut len), None)
+            } else {
+                (Layout::new(weight, matrices, weight.rows, &mut 0), Some(weight.clone()))
             }
         };
         let (layouts, mapped): (Vec<_>, Vec<_>) = weights.map(place).collect();
@@ -113,7 +117,7 @@ impl Packed {
                 for (matrix, first) in tasks.map(|task| (task / runs, task % runs * run)) {
                     let rows = first..weight.rows.min(first + run);
                     for row in rows.clone().step_by(LANES) {
-                        pack(weight, [matrix, row], layout, layout.offsets(matrix, row), out);
+                        pack(weight, matrix, row, layout, layout.offsets(matrix, row), out);
                     }
                     weight.release(matrix, rows);
                 }
@@ -124,11 +128,11 @@ impl Packed {
         Ok(Self { bytes, layouts, files: Weight::files(mapped.iter().flatten()), mapped })
     }
 
-    /// The scratch that [`Packed::panels`] needs for `count` of them.
+    /// The scratch that [`Packed::panels`] needs for `count` panels.
     pub fn scratch_bytes(&self, count: usize) -> usize {
         let bytes = |weight: &Weight| {
             let mut len = 0;
-            Layout::new(weight, [1, count * PANEL_ROWS], &mut len);
+            Layout::new(weight, 1, count * PANEL_ROWS, &mut len);
             len
         };
         self.mapped.iter().flatten().map(bytes).max().unwrap_or(0)
@@ -142,33 +146,35 @@ impl Packed {
         panels: Range<usize>,
         scratch: &'a mut Buffer<u8>,
     ) -> Tile<'a> {
-        let (layout, first) = (&self.layouts[weight.0], panels.start * PANEL_ROWS);
+        let layout = &self.layouts[weight.0];
+        let first = panels.start * PANEL_ROWS;
         let Some(weight) = &self.mapped[weight.0] else {
             // SAFETY: `offsets` checks that the row is in the weight, whose planes are of one size.
-            return unsafe { Tile::new(&self.bytes, layout.offsets(matrix, first), layout.cut) };
+            return unsafe { Tile::new(&self.bytes, layout.offsets(matrix, first), layout.tile_shape) };
         };
-        let (mut len, rows) = (0, (panels.len() * PANEL_ROWS).min(weight.rows - first));
-        let layout = Layout::new(weight, [1, rows], &mut len);
+        let mut len = 0;
+        let rows = (panels.len() * PANEL_ROWS).min(weight.rows - first);
+        let layout = Layout::new(weight, 1, rows, &mut len);
         let out = Disjoint::new(&mut scratch[..len]);
-        (0..rows)
-            .step_by(LANES)
-            .for_each(|row| pack(weight, [matrix, first + row], &layout, layout.offsets(0, row), out));
-        // SAFETY: the scratch has room for all of the layout.
-        unsafe { Tile::new(scratch, layout.planes, layout.cut) }
+        for row in (0..rows).step_by(LANES) {
+            pack(weight, matrix, first + row, &layout, layout.offsets(0, row), out);
+        }
+        // SAFETY: the scratch holds all of the layout.
+        unsafe { Tile::new(scratch, layout.planes, layout.tile_shape) }
     }
 
     /// The values of one row of a table.
     pub fn decode_row(&self, table: WeightId, row: usize, out: &mut [f32]) {
-        let layout @ &Layout { cut, .. } = &self.layouts[table.0];
+        let layout @ &Layout { tile_shape, .. } = &self.layouts[table.0];
         if let Some(weight) = &self.mapped[table.0] {
             return weight.format.decode(weight.row(0, row), out);
         }
         let planes = layout.offsets(0, row).map(|offset| &self.bytes[offset..]);
         let mut unpacking = Unpacking { planes, lane: row % LANES, block: [0; 256] };
-        for out in out.chunks_mut(cut.columns) {
-            cut.pieces(&mut unpacking);
+        for out in out.chunks_mut(tile_shape.columns) {
+            tile_shape.pieces(&mut unpacking);
             layout.format.decode(&unpacking.block[..layout.format.row_bytes(out.len())], out);
-            unpacking.planes.iter_mut().zip(cut.strides()).for_each(|(plane, stride)| *plane = &plane[stride..]);
+            unpacking.planes.iter_mut().zip(tile_shape.strides()).for_each(|(plane, stride)| *plane = &plane[stride..]);
         }
     }
 }
@@ -187,7 +193,7 @@ impl Visit for Unpacking<'_> {
 
 struct Packing<'a> {
     planes: [&'a mut [u8]; PLANES + 1],
-    /// All of one length.
+    /// The tile's 16 rows, all of one length.
     rows: [&'a [u8]; LANES],
     /// Where the block starts in each row.
     block: usize,
@@ -196,7 +202,8 @@ struct Packing<'a> {
 impl Visit for Packing<'_> {
     #[inline(always)]
     fn piece<const N: usize>(&mut self, from: usize, plane: usize, to: usize) {
-        let (from, line) = (self.block + from, self.planes[plane][to..][..N * LANES].as_chunks_mut::<N>().0);
+        let from = self.block + from;
+        let line = self.planes[plane][to..][..N * LANES].as_chunks_mut::<N>().0;
         if from + N <= self.rows[0].len() {
             for (piece, row) in line.iter_mut().zip(&self.rows) {
                 // SAFETY: every row is as long as the first.
@@ -211,17 +218,19 @@ impl Visit for Packing<'_> {
 /// Packs the 16 rows from `first` on. Past the last row, that one is repeated.
 fn pack(
     weight: &Weight,
-    [matrix, first]: [usize; 2],
+    matrix: usize,
+    first: usize,
     layout: &Layout,
     offsets: [usize; PLANES + 1],
     out: Disjoint<u8>,
 ) {
-    let cut = layout.cut;
-    let (strides, rows) = (cut.strides(), from_fn(|lane| weight.row(matrix, (first + lane).min(weight.rows - 1))));
+    let tile_shape = layout.tile_shape;
+    let strides = tile_shape.strides();
+    let rows = from_fn(|lane| weight.row(matrix, (first + lane).min(weight.rows - 1)));
     for block in 0..layout.blocks {
         // SAFETY: these rows' tiles are written by this call alone.
         let planes = from_fn(|plane| unsafe { out.part(offsets[plane] + block * strides[plane], strides[plane]) });
-        cut.pieces(&mut Packing { planes, rows, block: block * cut.bytes });
+        tile_shape.pieces(&mut Packing { planes, rows, block: block * tile_shape.bytes });
     }
 }
 
@@ -235,5 +244,8 @@ fn experts_stay_in_their_file_when_memory_is_short_and_the_rest_is_packed_as_far
     let routes = graph.route(scores, 2);
     let output = graph.matmul(input, experts, Some(routes));
     let graph = graph.finish(output);
-    assert_eq!([4000, 2600, 300].map(|room| choose(&graph, room)), [[true; 3], [false, true, false], [false; 3]]);
+    assert_eq!(
+        [4000, 2600, 300].map(|free_bytes| choose(&graph, free_bytes)),
+        [[true; 3], [false, true, false], [false; 3]]
+    );
 }

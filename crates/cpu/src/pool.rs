@@ -1,4 +1,4 @@
-//! A persistent pool of threads that share out numbered tasks.
+//! A persistent, work-stealing pool of threads that share out numbered tasks.
 //!
 //! Each thread starts on an equal run of neighbouring tasks, so that it reads memory in order, and then takes from
 //! the others' runs, so that a slow core does less. A job is over when its tasks are, not when every thread has
@@ -18,34 +18,39 @@ use std::{
 use crate::memory::Disjoint;
 
 /// How long an idle worker keeps looking for work before it sleeps: longer than the pause between two steps.
-const PATIENCE: Duration = Duration::from_millis(2);
+const SPIN_TIME: Duration = Duration::from_millis(2);
 /// Spins between two offers of the core to other threads.
 const SPINS: u32 = 256;
 
-/// Takes some tasks, and the thread's number.
+/// The work of a job, which is called with a range of tasks and the thread's index.
 type Job<'a> = &'a (dyn Fn(Range<usize>, usize) + Sync);
 
 /// A number with cache lines of its own.
 #[derive(Default)]
 #[repr(align(128))]
-struct Apart(AtomicU64);
+struct CachePadded(AtomicU64);
 
 /// The tasks of one thread that nobody has claimed: the first in the low half, and the end in the high one.
 #[derive(Default)]
 #[repr(align(128))]
-struct Home(AtomicU64);
+struct Queue(AtomicU64);
 
-impl Home {
-    /// A share of what is left: from the front for the owner, and from the back for others.
+impl Queue {
+    /// Claims a third of the tasks that are left: from the front for the owner, and from the back for a thief.
     fn claim(&self, is_owner: bool) -> Option<Range<usize>> {
         let mut claimed = 0..0;
         let take = |both: u64| {
-            let (first, end) = (both & 0xffff_ffff, both >> 32);
+            let first = both & 0xffff_ffff;
+            let end = both >> 32;
             let count = (end - first).div_ceil(3);
             claimed = if is_owner { first..first + count } else { end - count..end };
-            (count > 0).then(|| if is_owner { both + count } else { both - (count << 32) })
+            if count == 0 {
+                return None;
+            }
+            Some(if is_owner { both + count } else { both - (count << 32) })
         };
-        self.0.fetch_update(Acquire, Relaxed, take).ok().map(|_| claimed.start as usize..claimed.end as usize)
+        self.0.fetch_update(Acquire, Relaxed, take).ok()?;
+        Some(claimed.start as usize..claimed.end as usize)
     }
 }
 
@@ -55,12 +60,12 @@ struct Shared {
     /// Counts the jobs.
     started: AtomicUsize,
     job: AtomicPtr<()>,
-    homes: Box<[Home]>,
+    queues: Box<[Queue]>,
     sleepers: AtomicUsize,
     panicked: AtomicBool,
     closing: AtomicBool,
     /// Tasks not yet reported done. While there are any, `job` is alive.
-    unfinished: Apart,
+    unfinished: CachePadded,
 }
 
 pub struct Pool {
@@ -69,9 +74,9 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// The calling thread counts as one of `threads`.
+    /// Starts a pool. The calling thread counts as one of `threads`.
     pub fn new(threads: usize) -> std::io::Result<Self> {
-        let shared = Shared { homes: (0..threads).map(|_| Home::default()).collect(), ..Shared::default() };
+        let shared = Shared { queues: (0..threads).map(|_| Queue::default()).collect(), ..Shared::default() };
         let mut pool = Self { shared: Arc::new(shared), workers: Vec::new() };
         for index in 1..threads {
             let shared = pool.shared.clone();
@@ -90,7 +95,7 @@ impl Pool {
         self.run(tasks, &|tasks, _| work(tasks));
     }
 
-    /// As [`Pool::share`], and each thread has one of `scratch` to itself.
+    /// Calls `work` with ranges that cover `0..tasks` once, and with the one of `scratch` that is its thread's own.
     pub fn share_with<T: Send + Sync>(
         &mut self,
         scratch: &mut [T],
@@ -106,19 +111,20 @@ impl Pool {
         if tasks <= 1 || self.workers.is_empty() {
             return work(0..tasks, 0);
         }
-        let (shared, threads) = (&*self.shared, self.threads() as u64);
+        let shared = &*self.shared;
+        let threads = self.threads() as u64;
         let tasks = u64::from(u32::try_from(tasks).expect("no memory holds that many rows"));
         shared.job.store((&raw const work).cast_mut().cast(), Relaxed);
         shared.unfinished.0.store(tasks, Relaxed);
-        for (thread, home) in (0..).zip(&shared.homes) {
+        for (thread, queue) in (0..).zip(&shared.queues) {
             let [first, end] = [thread, thread + 1].map(|thread| (tasks * thread).div_ceil(threads));
-            home.0.store(end << 32 | first, Release);
+            queue.0.store(end << 32 | first, Release);
         }
         shared.started.fetch_add(1, SeqCst);
         if shared.sleepers.load(SeqCst) > 0 {
             self.workers.iter().for_each(|worker| worker.thread().unpark());
         }
-        shared.help(0);
+        shared.work_and_steal(0);
         while !spin_until(|| shared.unfinished.0.load(Acquire) == 0) {}
         assert!(!shared.panicked.swap(false, Relaxed), "a task panicked");
     }
@@ -134,7 +140,7 @@ impl Drop for Pool {
     }
 }
 
-/// Nothing behind this crate's locks is left in a bad state by a panic.
+/// Locks `mutex` even if it is poisoned. Nothing behind this crate's locks is left in a bad state by a panic.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -153,12 +159,14 @@ fn spin_until(ready: impl Fn() -> bool) -> bool {
 
 impl Shared {
     fn serve(&self, thread: usize) {
-        let (mut seen, mut idle_since) = (0, None);
+        let mut seen = 0;
+        let mut idle_since = None;
         while !self.closing.load(SeqCst) {
             if spin_until(|| self.started.load(Relaxed) != seen) {
-                (seen, idle_since) = (self.started.load(Acquire), None);
-                self.help(thread);
-            } else if idle_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                seen = self.started.load(Acquire);
+                idle_since = None;
+                self.work_and_steal(thread);
+            } else if idle_since.get_or_insert_with(Instant::now).elapsed() > SPIN_TIME {
                 self.sleepers.fetch_add(1, SeqCst);
                 if self.started.load(SeqCst) == seen {
                     thread::park();
@@ -169,10 +177,10 @@ impl Shared {
         }
     }
 
-    fn help(&self, thread: usize) {
+    fn work_and_steal(&self, thread: usize) {
         let mut finished = 0;
-        for owner in (thread..self.homes.len()).chain(0..thread) {
-            while let Some(tasks) = self.homes[owner].claim(owner == thread) {
+        for owner in (thread..self.queues.len()).chain(0..thread) {
+            while let Some(tasks) = self.queues[owner].claim(owner == thread) {
                 // SAFETY: `run` keeps the job alive until the tasks just claimed are reported below.
                 let job = unsafe { *self.job.load(Relaxed).cast::<Job>() };
                 finished += tasks.len() as u64;
@@ -203,7 +211,8 @@ mod tests {
 
     #[test]
     fn the_others_take_over_from_a_thread_that_is_held_up() {
-        let (mut pool, done) = (Pool::new(2).unwrap(), AtomicUsize::new(0));
+        let mut pool = Pool::new(2).unwrap();
+        let done = AtomicUsize::new(0);
         pool.share(600, |range| {
             assert!(range.len() <= 100);
             done.fetch_add(range.len(), Relaxed);
@@ -217,7 +226,7 @@ mod tests {
     fn sleeping_workers_wake_for_a_job() {
         let mut pool = Pool::new(2).unwrap();
         while pool.shared.sleepers.load(SeqCst) == 0 {
-            thread::sleep(PATIENCE);
+            thread::sleep(SPIN_TIME);
         }
         let both = std::sync::Barrier::new(2);
         pool.share(2, |range| assert!(range.len() == 1 && (both.wait(), true).1));

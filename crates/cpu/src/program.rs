@@ -8,13 +8,13 @@ use std::{
 use ingle_graph::{Error, Graph, Limits, MemoryPlan, Op, Program, Step, Store, Value};
 
 use crate::{
-    angles::Angles,
-    attention::Attender,
-    matmul::Multiplier,
+    attention::AttentionRunner,
+    matmul::MatMulRunner,
     memory::{Buffer, Disjoint},
     packed::Packed,
     pool::{Pool, lock},
     recurrent::Recurrence,
+    rope::RopeTables,
     route::route,
     rows,
     simd::{Simd, vectorized},
@@ -28,11 +28,11 @@ pub struct Compiled<S> {
     limits: Limits,
     plan: MemoryPlan,
     memory: Buffer<f32>,
-    multiplier: Multiplier<S>,
-    attender: Attender,
+    matmul: MatMulRunner<S>,
+    attention: AttentionRunner,
     recurrence: Recurrence,
-    angles: Angles,
-    /// Each thread's room for choosing experts.
+    rope_tables: RopeTables,
+    /// Each thread's scratch for routing.
     scratch: Vec<Vec<f32>>,
 }
 
@@ -42,7 +42,7 @@ impl<S: Simd> Compiled<S> {
         pool: &Arc<Mutex<Pool>>,
         graph: &Graph,
         limits: Limits,
-        room: usize,
+        free_bytes: usize,
     ) -> Result<Box<dyn Program>, Error> {
         let threads = &mut *lock(pool);
         let plan = MemoryPlan::new(graph, limits);
@@ -55,10 +55,10 @@ impl<S: Simd> Compiled<S> {
             limits,
             memory: Buffer::new(plan.len, "a batch of tokens")?,
             plan,
-            multiplier: Multiplier::new(graph, limits, room, threads)?,
-            attender: Attender::new(graph, limits, threads.threads()),
+            matmul: MatMulRunner::new(graph, limits, free_bytes, threads)?,
+            attention: AttentionRunner::new(graph, limits, threads.threads()),
             recurrence: Recurrence::new(graph, limits)?,
-            angles: Angles::new(graph, limits),
+            rope_tables: RopeTables::new(graph, limits),
             scratch: vec![vec![0.0; 3 * experts.max().unwrap_or(0)]; threads.threads()],
         }))
     }
@@ -71,36 +71,42 @@ impl<S: Simd> Program for Compiled<S> {
 
     fn run_nodes(&mut self, step: &Step, nodes: Range<usize>) -> Result<(), Error> {
         assert!(step.tokens().len() <= self.limits.tokens && step.outputs().len() <= self.limits.outputs);
-        let (s, pool) = (self.s, &mut *lock(&self.pool));
+        let s = self.s;
+        let pool = &mut *lock(&self.pool);
         if nodes.start == 0 {
             for store in Store::ALL {
                 let entries = match store {
                     Store::States => &mut self.recurrence.states,
-                    _ => &mut self.attender.caches[store as usize].pages,
+                    _ => &mut self.attention.caches[store as usize].pages,
                 };
                 entries.grow_to(step.needed(store))?;
             }
-            self.angles.prepare(step, pool);
+            self.rope_tables.prepare(step, pool);
         }
         let values = Values { graph: &self.graph, step, plan: &self.plan, memory: Disjoint::new(&mut self.memory) };
         for node in &self.graph.nodes[nodes] {
             let Some(&output) = node.outputs.first() else { continue };
             match &node.op {
                 Op::Input => {}
-                Op::MatMul(matmul) => self.multiplier.run(s, pool, matmul, &node.outputs, &values),
+                Op::MatMul(matmul) => self.matmul.run(s, pool, matmul, &node.outputs, &values),
                 Op::Attention(op) => {
-                    self.attender.run(s, pool, op, output, self.angles.rotation(op.rope.as_ref()), &values)
+                    self.attention.run(s, pool, op, output, self.rope_tables.rotation(op.rope.as_ref()), &values)
                 }
                 Op::Convolution(op) => self.recurrence.convolve(s, pool, op, output, &values),
                 Op::Delta(op) => self.recurrence.delta(s, pool, op, output, &values),
                 op => pool.share_with(&mut self.scratch, values.rows(output), |rows, scratch| {
-                    let node =
-                        RowNode { op, output, values: &values, weights: &self.multiplier.packed, angles: &self.angles };
+                    let node = RowNode {
+                        op,
+                        output,
+                        values: &values,
+                        weights: &self.matmul.packed,
+                        rope_tables: &self.rope_tables,
+                    };
                     rows.for_each(|row| node.run(s, row, scratch));
                 }),
             }
         }
-        Ok(self.multiplier.packed.files.check_unchanged()?)
+        Ok(self.matmul.packed.files.check_unchanged()?)
     }
 
     fn write(&mut self, value: Value, rows: &[f32]) -> Result<(), Error> {
@@ -116,21 +122,21 @@ impl<S: Simd> Program for Compiled<S> {
     fn copy(&mut self, store: Store, from: u32, to: u32) -> Result<(), Error> {
         match store {
             Store::States => self.recurrence.states.copy(from as usize, to as usize),
-            _ => self.attender.caches[store as usize].pages.copy(from as usize, to as usize),
+            _ => self.attention.caches[store as usize].pages.copy(from as usize, to as usize),
         }
     }
 
     fn save(&mut self, store: Store, entry: u32, out: &mut [u8]) -> Result<(), Error> {
         match store {
             Store::States => self.recurrence.save(entry as usize, out),
-            _ => self.attender.caches[store as usize].save_page(entry as usize, out),
+            _ => self.attention.caches[store as usize].save_page(entry as usize, out),
         }
     }
 
     fn load(&mut self, store: Store, entry: u32, bytes: &[u8]) -> Result<(), Error> {
         match store {
             Store::States => self.recurrence.load(entry as usize, bytes),
-            _ => self.attender.caches[store as usize].load_page(entry as usize, bytes),
+            _ => self.attention.caches[store as usize].load_page(entry as usize, bytes),
         }
     }
 }
@@ -141,13 +147,14 @@ struct RowNode<'a> {
     output: Value,
     values: &'a Values<'a>,
     weights: &'a Packed,
-    angles: &'a Angles,
+    rope_tables: &'a RopeTables,
 }
 
 impl RowNode<'_> {
     fn run<S: Simd>(&self, s: S, row: usize, scratch: &mut [f32]) {
-        let &Self { op, output, values, weights, angles } = self;
-        let (step, of) = (values.step, |value: &Value| values.row(*value, row));
+        let &Self { op, output, values, weights, rope_tables } = self;
+        let step = values.step;
+        let of = |value: &Value| values.row(*value, row);
         // SAFETY: each row is one task's.
         let out = unsafe { values.output(output).part(row * values.width(output), values.width(output)) };
         vectorized!(
@@ -178,7 +185,7 @@ impl RowNode<'_> {
                 Op::Combine { experts, routes } => rows::combine(of(experts), of(routes), out),
                 Op::Rope { input, rope } => {
                     out.copy_from_slice(of(input));
-                    angles.rotation(Some(rope)).apply(row, out);
+                    rope_tables.rotation(Some(rope)).apply(row, out);
                 }
                 Op::Input
                 | Op::Output { .. }

@@ -62,7 +62,8 @@ pub fn gated<S: Simd>(s: S, gate: S::F, up: S::F, gating: Gating) -> S::F {
     match gating {
         Gating::By(activation) => s.mul(activated(s, gate, activation), up),
         Gating::Limited(limit) => {
-            let (gate, up) = (s.min(s.splat(limit), gate), activated(s, up, Activation::Clamp(limit)));
+            let gate = s.min(s.splat(limit), gate);
+            let up = activated(s, up, Activation::Clamp(limit));
             s.mul(s.times_sigmoid(gate, s.mul(gate, s.splat(1.702))), s.add(up, s.splat(1.0)))
         }
     }
@@ -94,62 +95,69 @@ fn activated<S: Simd>(s: S, x: S::F, activation: Activation) -> S::F {
     }
 }
 
-/// Of one part of a row.
+/// RMSNorm or LayerNorm of one part of a row.
 #[inline(always)]
 pub fn norm<S: Simd>(s: S, input: &[f32], norm: &Norm, out: &mut [f32]) {
-    let (mut sums, mut squares, count) = (s.splat(0.0), s.splat(0.0), input.len() as f32);
-    for values in input.chunks(LANES).take_while(|_| norm.centered) {
-        sums = s.add(sums, s.load_some(values));
+    let mut sums = s.splat(0.0);
+    let mut squares = s.splat(0.0);
+    let count = input.len() as f32;
+    if norm.centered {
+        for values in input.chunks(LANES) {
+            sums = s.add(sums, s.load_some(values));
+        }
     }
     let means = [s.sum_across(sums) / count; LANES];
     for values in input.chunks(LANES) {
         let values = s.sub(s.load_some(values), s.load_some(&means[..values.len()]));
         squares = s.fma(values, values, squares);
     }
-    let (inverse, gain) = (1.0 / (s.sum_across(squares) / count + norm.epsilon).sqrt(), &norm.gain);
+    let inverse = 1.0 / (s.sum_across(squares) / count + norm.epsilon).sqrt();
+    let gain = &norm.gain;
     each_vector!(s, out, |input, gain| s.mul(s.mul(s.sub(input, s.load(&means)), s.splat(inverse)), gain));
 }
 
-/// `out = out × own + other × share`.
+/// `out = out × out_factor + other × other_factor`.
 #[inline(always)]
-pub fn blend(out: &mut [f32], own: f32, other: &[f32], share: f32) {
+pub fn blend(out: &mut [f32], out_factor: f32, other: &[f32], other_factor: f32) {
     for (out, other) in out.iter_mut().zip(other) {
-        *out = other.mul_add(share, *out * own);
+        *out = other.mul_add(other_factor, *out * out_factor);
     }
 }
 
+/// Sums the chosen experts' outputs under their routing weights.
 #[inline(always)]
 pub fn combine(experts: &[f32], routes: &[f32], out: &mut [f32]) {
     out.fill(0.0);
-    for (part, &share) in experts.chunks(out.len()).zip(&routes[routes.len() / 2..]) {
-        blend(out, 1.0, part, share);
+    for (part, &weight) in experts.chunks(out.len()).zip(&routes[routes.len() / 2..]) {
+        blend(out, 1.0, part, weight);
     }
 }
 
-/// Writes the cosines, then the sines, that `rope` turns a row by. `libm` gives the same bits everywhere.
+/// Writes the cosines, then the sines, that `rope` rotates a row by. `libm` gives the same bits everywhere.
 pub fn angles(rope: &Rope, step: &Step, row: usize, out: &mut [f32]) {
     let (cosines, sines) = out.split_at_mut(rope.frequencies.len());
     for (pair, (cosine, sine)) in cosines.iter_mut().zip(sines).enumerate() {
         let (sin, cos) = libm::sincosf(rope.angle(step, row, pair));
-        (*cosine, *sine) = (cos * rope.magnitude, sin * rope.magnitude);
+        *cosine = cos * rope.magnitude;
+        *sine = sin * rope.magnitude;
     }
 }
 
-/// Turns one head in place by [`angles`].
+/// Applies RoPE to one head in place, by [`angles`].
 #[inline(always)]
 pub fn rotate(head: &mut [f32], layout: RopeLayout, angles: &[f32]) {
     let (cosines, sines) = angles.split_at(angles.len() / 2);
-    let turn = |x: f32, y: f32, cos: f32, sin: f32| (x * cos - y * sin, x * sin + y * cos);
+    let rotated = |x: f32, y: f32, cos: f32, sin: f32| (x * cos - y * sin, x * sin + y * cos);
     match layout {
         RopeLayout::Adjacent => {
             for (([x, y], &cos), &sin) in head.as_chunks_mut().0.iter_mut().zip(cosines).zip(sines) {
-                (*x, *y) = turn(*x, *y, cos, sin);
+                (*x, *y) = rotated(*x, *y, cos, sin);
             }
         }
         RopeLayout::Halves => {
             let (first, second) = head.split_at_mut(cosines.len());
             for (((x, y), &cos), &sin) in first.iter_mut().zip(second).zip(cosines).zip(sines) {
-                (*x, *y) = turn(*x, *y, cos, sin);
+                (*x, *y) = rotated(*x, *y, cos, sin);
             }
         }
     }

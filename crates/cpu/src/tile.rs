@@ -16,24 +16,27 @@ pub const LINE_BYTES: usize = 4 * LANES;
 pub const FLOAT_BLOCK: usize = 8;
 pub const PLANES: usize = 4;
 
-/// How a format's block is cut up.
+/// How a format's block is cut into the lines of a tile.
 #[derive(Clone, Copy)]
-pub struct Cut {
+pub struct TileShape {
     pub columns: usize,
     pub bytes: usize,
-    /// Where the whole words start in a block, and where the bytes that are left over do.
-    starts: [usize; 2],
+    /// Where the whole words start in a block.
+    words_start: usize,
+    /// Where the bytes that are left over start in a block.
+    odd_start: usize,
     /// Whether a line holds two 16-bit floats of each row as two runs of 16, in place of 16 words.
     halves: bool,
 }
 
-impl Cut {
+impl TileShape {
     pub const fn of(format: Format) -> Self {
         let blocks = if format.is_float() { FLOAT_BLOCK } else { 1 };
         let bytes = format.block_bytes() * blocks;
         let scale_last = matches!(format, Format::Q3_K | Format::Q6_K | Format::TQ1_0 | Format::TQ2_0);
-        let starts = if scale_last { [0, bytes / 4 * 4] } else { [bytes % 4, 0] };
-        Self { columns: format.block_len() * blocks, bytes, starts, halves: format.block_bytes() == 2 }
+        let words_start = if scale_last { 0 } else { bytes % 4 };
+        let odd_start = if scale_last { bytes / 4 * 4 } else { 0 };
+        Self { columns: format.block_len() * blocks, bytes, words_start, odd_start, halves: format.block_bytes() == 2 }
     }
 
     /// The lines that one tile has in each of the four planes.
@@ -69,7 +72,8 @@ impl Cut {
     #[inline(always)]
     pub fn pieces(self, visit: &mut impl Visit) {
         for word in 0..self.bytes / 4 {
-            let (from, (plane, to)) = (self.starts[0] + 4 * word, self.place(word));
+            let from = self.words_start + 4 * word;
+            let (plane, to) = self.place(word);
             if self.halves {
                 visit.piece::<2>(from, plane, to);
                 visit.piece::<2>(from + 2, plane, to + 2 * LANES);
@@ -79,8 +83,8 @@ impl Cut {
         }
         let (plane, to) = self.odd_place();
         match self.bytes % 4 {
-            1 => visit.piece::<1>(self.starts[1], plane, to),
-            2 => visit.piece::<2>(self.starts[1], plane, to),
+            1 => visit.piece::<1>(self.odd_start, plane, to),
+            2 => visit.piece::<2>(self.odd_start, plane, to),
             _ => {}
         }
     }
@@ -96,53 +100,58 @@ pub trait Visit {
 pub struct Tile<'a> {
     first_plane: *const u8,
     /// Bytes from one plane to the next.
-    apart: usize,
+    plane_stride: usize,
     tail: *const u8,
-    cut: Cut,
+    shape: TileShape,
     entries: &'a [[u32; LANES]],
 }
 
 impl<'a> Tile<'a> {
     /// # Safety
-    /// A tile cut by `cut` starts at each of `offsets` in `bytes`. The four planes are evenly spaced.
-    pub unsafe fn new(bytes: &'a [u8], [first, second, .., tail]: [usize; PLANES + 1], cut: Cut) -> Self {
+    /// A tile of `shape` starts at each of `offsets` in `bytes`. The four planes are evenly spaced.
+    pub unsafe fn new(bytes: &'a [u8], [first, second, .., tail]: [usize; PLANES + 1], shape: TileShape) -> Self {
         let [first_plane, tail] = [first, tail].map(|offset| bytes.as_ptr().wrapping_add(offset));
-        Self { first_plane, apart: second - first, tail, cut, entries: &[] }
+        Self { first_plane, plane_stride: second - first, tail, shape, entries: &[] }
     }
 
     /// A tile whose lines follow one another, for [`Tile::flat_line`].
     #[inline(always)]
     pub fn flat(lines: &'a [[u32; LANES]]) -> Self {
         let start = lines.as_ptr().cast();
-        Self { first_plane: start, apart: 0, tail: start, cut: Cut::of(Format::F32), entries: &[] }
+        Self { first_plane: start, plane_stride: 0, tail: start, shape: TileShape::of(Format::F32), entries: &[] }
     }
 
-    /// Kernels pass a constant `cut`, which makes constants of most addresses in the result.
+    /// The tile that lies `tiles` further on. Kernels pass a constant `shape`, which makes constants of most addresses.
     ///
     /// # Safety
-    /// The result is read only if it lies in the same weight. `cut` is that weight's.
+    /// The result is read only if it lies in the same weight. `shape` is that weight's.
     #[inline(always)]
-    pub unsafe fn skip(self, cut: Cut, tiles: usize) -> Self {
-        let [plane, .., tail] = cut.strides();
-        let (first_plane, tail) = (self.first_plane.wrapping_add(tiles * plane), self.tail.wrapping_add(tiles * tail));
-        Self { first_plane, tail, cut, ..self }
+    pub unsafe fn skip(self, shape: TileShape, tiles: usize) -> Self {
+        let [plane, .., tail] = shape.strides();
+        let first_plane = self.first_plane.wrapping_add(tiles * plane);
+        let tail = self.tail.wrapping_add(tiles * tail);
+        Self { first_plane, tail, shape, ..self }
     }
 
-    /// Asks for some lines of each plane, counted from this tile on.
+    /// Prefetches some lines of each plane, counted from this tile on.
     #[inline(always)]
     pub fn prefetch<S: Simd>(self, s: S, first: usize, count: usize) {
         for line in (0..count).map(|line| first + line) {
-            (0..PLANES)
-                .for_each(|plane| s.prefetch(self.first_plane.wrapping_add(plane * self.apart + line * LINE_BYTES)));
+            (0..PLANES).for_each(|plane| {
+                s.prefetch(self.first_plane.wrapping_add(plane * self.plane_stride + line * LINE_BYTES))
+            });
         }
     }
 
-    /// Asks for a strip's share of what is read a little later. A long block is not read in order, which defeats the
+    /// Prefetches a strip's part of what is read a little later. A long block is not read in order, which defeats the
     /// processor's own prefetching.
     #[inline(always)]
     pub fn prefetch_strip<S: Simd>(self, s: S, strip: usize) {
-        let (lines, strips, tail) = (self.cut.lines(), self.cut.columns / 32, self.cut.strides()[PLANES]);
-        let (ahead, each) = ((lines * 3 / 2).max(5), lines / strips);
+        let lines = self.shape.lines();
+        let strips = self.shape.columns / 32;
+        let tail = self.shape.strides()[PLANES];
+        let ahead = (lines * 3 / 2).max(5);
+        let each = lines / strips;
         self.prefetch(s, ahead + lines % strips + strip * each, each);
         if strip == 0 {
             self.prefetch(s, ahead, lines % strips);
@@ -152,7 +161,7 @@ impl<'a> Tile<'a> {
 
     #[inline(always)]
     fn read<T>(self, (plane, offset): (usize, usize)) -> &'a T {
-        let start = if plane == PLANES { self.tail } else { self.first_plane.wrapping_add(plane * self.apart) };
+        let start = if plane == PLANES { self.tail } else { self.first_plane.wrapping_add(plane * self.plane_stride) };
         // SAFETY: the tile lies in its weight, a format asks only for parts of its own block, and all of those are
         // aligned. The conformance suite runs every format.
         unsafe { &*start.add(offset).cast() }
@@ -161,7 +170,7 @@ impl<'a> Tile<'a> {
     /// The `index`th line, as any type that fits in it.
     #[inline(always)]
     pub fn line<T>(self, index: usize) -> &'a T {
-        self.read(self.cut.place(index))
+        self.read(self.shape.place(index))
     }
 
     /// The `index`th word of each row's block.
@@ -189,12 +198,12 @@ impl<'a> Tile<'a> {
     /// The two bytes left over in each block, as an F16.
     #[inline(always)]
     pub fn odd_half<S: Simd>(self, s: S) -> S::F {
-        s.load_f16(self.read(self.cut.odd_place()))
+        s.load_f16(self.read(self.shape.odd_place()))
     }
 
     /// The one byte left over in each block.
     #[inline(always)]
     pub fn odd_byte<S: Simd>(self, s: S) -> S::I {
-        s.load_u8(self.read(self.cut.odd_place()))
+        s.load_u8(self.read(self.shape.odd_place()))
     }
 }

@@ -14,8 +14,8 @@ fn every_op_matches_the_reference_with_the_same_bits_whatever_the_instruction_se
     for (cpu, outcomes) in cpus.iter().zip(&runs) {
         for (outcome, first) in outcomes.iter().zip(&runs[0]) {
             let other_bits = (outcome != first).then_some("other bits than the first run's");
-            if let Some(fault) = outcome.result.as_ref().err().map(String::as_str).or(other_bits) {
-                failures.push(format!("{} on {} threads: {}: {fault}", cpu.isa().name(), cpu.threads(), outcome.name));
+            if let Some(error) = outcome.result.as_ref().err().map(String::as_str).or(other_bits) {
+                failures.push(format!("{} on {} threads: {}: {error}", cpu.isa().name(), cpu.threads(), outcome.name));
             }
         }
     }

@@ -7,49 +7,50 @@ use crate::{Rope, Span, Step, Store, Value, Vector};
 /// Attention within each sequence. The step's keys and values are cached first, then all are read as cached.
 #[derive(Clone, Debug)]
 pub struct Attention {
-    /// A whole multiple of the cache's heads; neighbouring heads share a key head.
+    /// The query heads: a whole multiple of the KV heads. Neighbouring ones share a KV head, as in GQA
+    /// (Ainslie et al., 2023).
     pub query: Value,
     /// This step's keys and values, unless the cache is an earlier layer's or an encoder's.
     pub new_kv: Option<[Value; 2]>,
-    /// Applied to the query and the new_kv keys first.
+    /// RoPE, applied to the query and the new keys first.
     pub rope: Option<Rope>,
     /// An index into [`Graph::caches`](crate::Graph::caches).
     pub cache: usize,
-    /// What goes into the softmax.
+    /// How the scores that go into the softmax are computed.
     pub scoring: Scoring,
-    /// How many positions a token sees, its own included.
+    /// The sliding window: how many positions a token attends to, its own included.
     pub window: Option<usize>,
-    /// Where the positions that it sees end.
+    /// The attention mask, which says where the visible positions end.
     pub mask: Mask,
 }
 
 /// What a token attends to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mask {
-    /// The tokens up to its [horizon](Step::mask_ends).
+    /// Each token attends to those before its entry of [`Step::mask_ends`]: usually itself and its past.
     Causal,
-    /// Those, and the rest of its span.
+    /// Each token attends to its sequence's past and to all of its span.
     Bidirectional,
-    /// All of [`Store::Context`].
+    /// Cross-attention: each token attends to all of [`Store::Context`].
     Cross,
 }
 
-/// What becomes of the product of a query and a key, in this order.
+/// How the product of a query and a key becomes an attention score. The fields apply in this order.
 #[derive(Clone, Debug)]
 pub struct Scoring {
-    /// Multiplies it.
+    /// Multiplies the product; usually `1 / √head_size`.
     pub scale: f32,
-    /// Multiplies it further.
+    /// Multiplies the scaled product by a factor that grows with the query's position.
     pub temperature: Option<Temperature>,
-    /// It becomes `cap × tanh(score / cap)`.
+    /// Soft-capping: a score becomes `cap × tanh(score / cap)`.
     pub soft_cap: Option<f32>,
-    /// For each query head, what it loses for each position between the two (ALiBi).
+    /// ALiBi (Press et al., 2022): what each query head's score loses per position between query and key.
     pub slopes: Option<Vector>,
-    /// For each query head, one more score, whose value is zero.
+    /// Attention sinks: for each query head, one more score in the softmax, whose value is zero.
     pub sinks: Option<Vector>,
 }
 
-/// A factor of `1 + beta × ln(1 + ⌊position / period⌋)`, by the query's position.
+/// Attention temperature: scores are multiplied by `1 + beta × ln(1 + ⌊position / period⌋)`, at the query's position.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[expect(missing_docs, reason = "the formula names them")]
 pub struct Temperature {
@@ -64,16 +65,16 @@ impl From<f32> for Scoring {
 }
 
 impl Scoring {
-    /// The scale and the temperature together.
+    /// The scale times the attention temperature, for a query at `position`.
     #[inline]
     pub fn scale_at(&self, position: usize) -> f32 {
-        let warmth = |Temperature { period, beta }| 1.0 + beta * libm::logf((1 + position / period) as f32);
-        self.scale * self.temperature.map_or(1.0, warmth)
+        let factor = |Temperature { period, beta }| 1.0 + beta * libm::logf((1 + position / period) as f32);
+        self.scale * self.temperature.map_or(1.0, factor)
     }
 }
 
 impl Attention {
-    /// Where its cache lies.
+    /// The store that holds this layer's KV cache.
     #[inline]
     pub fn store(&self) -> Store {
         match (self.mask, self.window) {

@@ -23,15 +23,15 @@ pub enum Error {
     /// A file of weights was changed while it was in use.
     #[error(transparent)]
     File(#[from] ingle_gguf::Error),
-    /// The type is one for weights only.
+    /// The KV cache was asked for in a format that only weights can have.
     #[error("The cache cannot be {0}. Choose F16, Q8_0 or Q4_0.")]
     NoSuchCache(Format),
-    /// A block would span two heads.
+    /// A block of the KV cache's format would span two heads.
     #[error("A {format} cache needs heads whose size is a multiple of {}, but this model's is {head_size}. Use F16.", format.block_len())]
     CacheMisfit {
         /// The type that was asked for.
         format: Format,
-        /// Numbers in one of the model's heads.
+        /// Elements in one of the model's heads.
         head_size: usize,
     },
 }
@@ -45,7 +45,7 @@ pub struct Limits {
     pub outputs: usize,
 }
 
-/// Is shown each value, row after row, as soon as it is computed.
+/// A callback that is shown each value, row after row, as soon as it is computed.
 pub type Observer<'a> = dyn FnMut(Value, &[f32]) + 'a;
 
 /// A device that runs graphs, fused or not.
@@ -61,7 +61,7 @@ pub trait Backend {
 
 /// A compiled graph, with its stores. Each grows to the highest entry that is named.
 pub trait Program: Send {
-    /// What was compiled. Its weights may be left out.
+    /// The graph that was compiled. Its weights may be left out.
     fn graph(&self) -> &Graph;
 
     /// Runs some of a step's nodes. A step goes through all of them in order, from 0, in any number of calls.
@@ -89,7 +89,7 @@ pub trait Program: Send {
         self.read(step, self.graph().output)
     }
 
-    /// As [`Program::run`], but one node at a time if there is an `observer`.
+    /// Runs a whole step like [`Program::run`], but one node at a time if there is an `observer`.
     fn run_observed(&mut self, step: &Step, observer: Option<&mut Observer>) -> Result<&[f32], Error> {
         let Some(observer) = observer else { return self.run(step) };
         for node in 0..self.graph().nodes.len() {

@@ -1,4 +1,4 @@
-//! What a program keeps between steps, and how attention's part of that is rounded.
+//! What a program keeps between steps, and how the KV cache is quantized.
 
 use half::f16;
 use ingle_quant::Format;
@@ -8,22 +8,23 @@ use crate::{Error, Graph, Op, PAGE_TOKENS};
 /// A kind of thing that a program keeps, in numbered entries of one size. Each kind is numbered apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Store {
-    /// Pages of the layers that attend to a whole sequence.
+    /// KV cache pages of the layers with full attention.
     Pages,
-    /// Pages of the layers that attend to a window.
+    /// KV cache pages of the layers with sliding-window attention.
     WindowPages,
-    /// Pages of an encoder's keys and values, which are only ever loaded. Page `n` holds the `n`th run of positions.
+    /// Cross-attention pages of an encoder's keys and values, which are only ever loaded. Page `n` holds the `n`th
+    /// run of positions.
     Context,
     /// All the recurrent layers' states for one sequence, after some token.
     States,
 }
 
 impl Store {
-    /// Those with pages come first.
+    /// Every store, the paged ones first.
     pub const ALL: [Self; 4] = [Self::Pages, Self::WindowPages, Self::Context, Self::States];
 }
 
-/// How keys and values are stored. Each is one of [`CacheTypes::FORMATS`].
+/// The formats of the KV cache. Each is one of [`CacheTypes::FORMATS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CacheTypes {
     /// The type of the keys.
@@ -43,16 +44,16 @@ impl Default for CacheTypes {
     }
 }
 
-/// What one attention layer keeps for each token, in pages.
+/// The shape of one attention layer's KV cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CacheShape {
-    /// Key and value heads.
+    /// The number of KV heads.
     pub heads: usize,
-    /// Numbers in a head.
+    /// Elements in a head.
     pub head_size: usize,
-    /// How they are stored.
+    /// The formats of the keys and values.
     pub types: CacheTypes,
-    /// Which pages they lie in.
+    /// The store whose pages hold them.
     pub store: Store,
 }
 
@@ -64,7 +65,7 @@ impl CacheShape {
 }
 
 impl Graph {
-    /// The same graph with other types of cache.
+    /// This graph with its KV cache in other formats.
     pub fn with_cache(mut self, types: CacheTypes) -> Result<Self, Error> {
         for shape in &mut self.caches {
             for format in [types.keys, types.values] {
@@ -97,9 +98,9 @@ impl Graph {
     }
 }
 
-/// Spreads a head's few large numbers over all of them, if `format` is quantized, so that they do not take all of a
-/// block's range. It is a Hadamard transform of the longest runs that are a power of two: it keeps dot products, and
-/// undoes itself. Queries go through it with keys, and outputs with values.
+/// Spreads a head's outliers over all its elements, if `format` is quantized, so that they do not take all of a
+/// block's range (QuaRot, Ashkboos et al., 2024). It is a Hadamard transform of the longest runs that are a power of
+/// two: it keeps dot products, and undoes itself. Queries go through it with keys, and outputs with values.
 #[inline(always)]
 pub fn hadamard(format: Format, head: &mut [f32]) {
     if format.is_float() {
@@ -113,7 +114,7 @@ pub fn hadamard(format: Format, head: &mut [f32]) {
         }
     }
     let factor = 1.0 / (run as f32).sqrt();
-    head.iter_mut().for_each(|number| *number *= factor);
+    head.iter_mut().for_each(|element| *element *= factor);
 }
 
 /// Encodes one key or value, changing `head` on the way. What is stored is always finite.
@@ -121,11 +122,11 @@ pub fn hadamard(format: Format, head: &mut [f32]) {
 pub fn encode_cached(format: Format, head: &mut [f32], out: &mut [u8]) {
     hadamard(format, head);
     let limit = f16::MAX.to_f32_const();
-    head.iter_mut().for_each(|number| *number = if *number > -limit { number.min(limit) } else { -limit });
+    head.iter_mut().for_each(|element| *element = if *element > -limit { element.min(limit) } else { -limit });
     if format != Format::Q4_0 {
         return format.encode(head, None, out);
     }
-    // Weights get a search for the best scale, which is too slow here. The furthest number becomes −8.
+    // Weights get a search for the best scale, which is too slow here. The furthest element becomes −8.
     for (block, out) in head.as_chunks::<32>().0.iter().zip(out.as_chunks_mut::<18>().0) {
         let furthest = block.iter().fold(0.0_f32, |peak, &x| if x.abs() > peak.abs() { x } else { peak });
         let scale = f16::from_f32(furthest / -8.0);
@@ -141,7 +142,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn spreading_multiplies_each_run_by_sylvesters_matrix() {
+    fn hadamard_multiplies_each_run_by_sylvesters_matrix() {
         for column in [0, 5, 31, 77] {
             let mut head = [0.0; 96];
             head[column] = 32_f32.sqrt();
@@ -168,7 +169,7 @@ mod tests {
             let error = squares(&mut head.iter().zip(through(head)).map(|(before, after)| before - after));
             assert!(error < allowed * squares(&mut head.into_iter()), "{format}: {error}");
             for odd in [f32::NAN, f32::INFINITY, -1e30, 1e-30, 0.0] {
-                assert!(through([odd; 64]).iter().all(|number| number.is_finite()), "{format}: {odd}");
+                assert!(through([odd; 64]).iter().all(|element| element.is_finite()), "{format}: {odd}");
             }
         }
     }

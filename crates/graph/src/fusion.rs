@@ -3,23 +3,36 @@
 use crate::{Epilogue, Graph, MatMul, Node, Op, Value};
 
 impl Graph {
-    /// The same computation in fewer nodes.
+    /// This graph with its ops fused: the same computation in fewer nodes.
     pub fn fused(mut self) -> Self {
         let mut nodes = Nodes {
             nodes: self.nodes.into_iter().map(Some).collect(),
             writers: vec![0; self.values.len()],
             readers: vec![Vec::new(); self.values.len()],
             widths: self.values.iter().map(|value| value.width).collect(),
-            stacks: self.weights.iter().map(|weight| [weight.matrices.len(), weight.columns]).collect(),
+            stacks: self
+                .weights
+                .iter()
+                .map(|weight| StackShape { matrices: weight.matrices.len(), columns: weight.columns })
+                .collect(),
             output: self.output,
         };
         for rule in [Nodes::bias, Nodes::residual, Nodes::siblings, Nodes::gate, Nodes::norm, Nodes::rope] {
             nodes.index();
-            (0..nodes.nodes.len()).for_each(|node| _ = rule(&mut nodes, node));
+            for node in 0..nodes.nodes.len() {
+                _ = rule(&mut nodes, node);
+            }
         }
         self.nodes = nodes.nodes.into_iter().flatten().collect();
         self
     }
+}
+
+/// What two weights must have in common for their matmuls to cut an input into the same parts.
+#[derive(Clone, Copy, PartialEq)]
+struct StackShape {
+    matrices: usize,
+    columns: usize,
 }
 
 /// Nodes keep their places while a rule runs; a removed one leaves a hole. A rule gives `None` where it does not apply.
@@ -28,8 +41,7 @@ struct Nodes {
     writers: Vec<usize>,
     readers: Vec<Vec<usize>>,
     widths: Vec<usize>,
-    /// Each weight's matrices and columns.
-    stacks: Vec<[usize; 2]>,
+    stacks: Vec<StackShape>,
     output: Value,
 }
 
@@ -62,7 +74,9 @@ impl Nodes {
     fn absorb(&mut self, reader: usize, products: &[Value], absorb: impl FnOnce(&mut MatMul) -> bool) -> Option<()> {
         let writer = self.private_writer(products)?;
         let matmul = self.matmul(writer)?;
-        (matmul.epilogue == Epilogue::Separate && absorb(matmul)).then_some(())?;
+        if matmul.epilogue != Epilogue::Separate || !absorb(matmul) {
+            return None;
+        }
         self.nodes[reader].as_mut()?.op = self.nodes[writer].take()?.op;
         Some(())
     }
@@ -71,7 +85,10 @@ impl Nodes {
         let Op::Bias { input, bias, routes: None } = self.op(place)?.clone() else { return None };
         self.absorb(place, &[input], |matmul| {
             let free = matmul.routes.is_none() && matmul.projections[0].bias.is_none();
-            free.then(|| matmul.projections[0].bias = Some(bias)).is_some()
+            if free {
+                matmul.projections[0].bias = Some(bias);
+            }
+            free
         })
     }
 
@@ -113,16 +130,19 @@ impl Nodes {
     /// Moves a norm into its readers, if all are matmuls that multiply it.
     fn norm(&mut self, place: usize) -> Option<()> {
         let Node { op: Op::Norm { input, norm }, outputs } = self.nodes[place].clone()? else { return None };
-        let (normed, readers) = (outputs[0], self.readers[outputs[0].0].clone());
+        let normed = outputs[0];
+        let readers = self.readers[outputs[0].0].clone();
         let takes_it = |&reader: &usize| match self.op(reader) {
             Some(op @ Op::MatMul(MatMul { norm: None, .. })) => !op.inputs()[1..].contains(&normed),
             _ => false,
         };
-        (normed != self.output && norm.gain.len() == self.widths[input.0] && readers.iter().all(takes_it))
-            .then_some(())?;
+        if normed == self.output || norm.gain.len() != self.widths[input.0] || !readers.iter().all(takes_it) {
+            return None;
+        }
         for reader in readers {
             let matmul = self.matmul(reader)?;
-            (matmul.input, matmul.norm) = (input, Some(norm.clone()));
+            matmul.input = input;
+            matmul.norm = Some(norm.clone());
         }
         self.nodes[place] = None;
         Some(())
@@ -137,8 +157,12 @@ impl Nodes {
         else {
             return None;
         };
-        (rope == other && attention.rope.is_none()).then_some(())?;
-        (attention.query, attention.new_kv, attention.rope) = (*query, Some([*key, value]), Some(rope.clone()));
+        if rope != other || attention.rope.is_some() {
+            return None;
+        }
+        attention.query = *query;
+        attention.new_kv = Some([*key, value]);
+        attention.rope = Some(rope.clone());
         self.nodes[place].as_mut()?.op = Op::Attention(attention);
         writers.iter().for_each(|&writer| self.nodes[writer] = None);
         Some(())
@@ -149,7 +173,9 @@ impl Nodes {
 fn products_that_cut_their_input_differently_stay_apart() {
     let nodes = |columns: [usize; 2]| {
         let mut graph = crate::Builder::default();
-        let (input, routes, zeros) = (graph.input(16), graph.input(4), vec![0; 512].into());
+        let input = graph.input(16);
+        let routes = graph.input(4);
+        let zeros = vec![0; 512].into();
         let [left, right] = columns.map(|columns| {
             let weight = graph.weight(crate::Weight::new("", ingle_quant::Format::F32, [2, 4, columns], &zeros));
             graph.matmul(input, weight, Some(routes))

@@ -18,132 +18,133 @@ pub type Vector = Arc<[f32]>;
 /// Which of a step's tokens a value has rows for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rows {
-    /// All of them.
+    /// Every token of the step.
     Tokens,
-    /// Those whose result is wanted.
+    /// Only the tokens whose result is wanted.
     Outputs,
 }
 
 /// A value's name and shape.
 #[derive(Clone, Debug)]
 pub struct ValueInfo {
-    /// For traces and profiles.
+    /// The value's name in traces and profiles.
     pub name: String,
     /// The dynamic dimension.
     pub rows: Rows,
-    /// Numbers in a row.
+    /// Elements in a row.
     pub width: usize,
 }
 
-/// Division by the root mean square, then multiplication by a gain, in each part of a row that is as long as the gain.
+/// RMSNorm (Zhang and Sennrich, 2019) or LayerNorm (Ba et al., 2016) of each part of a row that is as long as the gain.
 #[derive(Clone, Debug)]
 pub struct Norm {
     /// One factor for each column of a part.
     pub gain: Vector,
     /// Added to the mean square.
     pub epsilon: f32,
-    /// Whether the part's mean is taken from it first, which makes a layer norm.
+    /// Whether the part's mean is subtracted first, which makes it a LayerNorm.
     pub centered: bool,
 }
 
 /// What picks a token's row of a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Index {
-    /// Its id.
+    /// The token's id.
     Token,
-    /// Its position in its sequence.
+    /// The token's position in its sequence.
     Position,
-    /// 1 in the second text of a pair, otherwise 0.
+    /// The token's type: 1 in the second text of a pair, otherwise 0.
     Segment,
-    /// Nothing: every token takes the first.
+    /// Every token takes the first row.
     Constant,
 }
 
-/// A function of each number alone.
+/// An element-wise function.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activation {
-    /// `x` times the standard normal distribution's share below `x`.
+    /// GELU (Hendrycks and Gimpel, 2016): `x` times the standard normal CDF at `x`.
     Gelu,
-    /// `x × sigmoid(√(8/π) × (x + 0.044715 x³))`, which is near [`Activation::Gelu`].
+    /// The tanh approximation of [`Activation::Gelu`]: `x × sigmoid(√(8/π) × (x + 0.044715 x³))`.
     GeluTanh,
-    /// `x × sigmoid(x)`.
+    /// SiLU: `x × sigmoid(x)`.
     Silu,
     /// `1 / (1 + e^-x)`.
     Sigmoid,
     /// The hyperbolic tangent.
     Tanh,
-    /// `x`, brought to within this much of zero.
+    /// `x`, clamped to within this much of zero.
     Clamp(f32),
 }
 
-/// How a gate acts on the number beside it.
+/// The kind of a gated linear unit (Shazeer, 2020).
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Gating {
-    /// `activation(gate) × up`.
+    /// `activation(gate) × up`: SwiGLU with SiLU, and GeGLU with GELU.
     By(Activation),
-    /// `gate × sigmoid(1.702 × gate) × (up + 1)`, with `gate` at most this and `up` within this of zero.
+    /// gpt-oss's clamped SwiGLU: `gate × sigmoid(1.702 × gate) × (up + 1)`, with `gate` at most this and `up` within
+    /// this of zero.
     Limited(f32),
 }
 
-/// How experts are chosen and weighted. The default is a softmax over the chosen.
+/// How an MoE router chooses and weights experts. The default is a softmax over the top k.
 #[derive(Clone, Debug, Default)]
 pub struct Routing {
-    /// An expert's share is the sigmoid of its score, in place of its part of a softmax over all.
+    /// Whether an expert's routing weight is the sigmoid of its score, in place of a softmax over all experts.
     pub sigmoid: bool,
-    /// The chosen shares are not divided by their sum.
+    /// Whether the chosen experts' routing weights are left as they are, and not divided by their sum.
     pub unnormalized: bool,
-    /// Experts are ranked by their share plus this. Without it or `groups`, they are ranked by their score.
+    /// Added to the routing weights for ranking only. Without it or `groups`, experts are ranked by their score.
     pub bias: Option<Vector>,
     /// Narrows the choice to the best groups.
     pub groups: Option<ExpertGroups>,
-    /// Multiplies each expert's share, last of all.
+    /// Multiplies each expert's routing weight, last of all.
     pub gains: Option<Vector>,
 }
 
-/// Equal runs of neighbouring experts.
+/// Group-limited routing (DeepSeek-V2, 2024), where a group is an equal run of neighbouring experts.
 #[derive(Clone, Copy, Debug)]
 pub struct ExpertGroups {
-    /// How many there are.
+    /// The number of groups.
     pub count: usize,
-    /// How many are kept: the best, and the lowest on a tie.
+    /// How many groups are kept: the best, and the lowest on a tie.
     pub kept: usize,
     /// Whether a group is ranked by the sum of its best two experts, or by its best alone.
     pub by_two: bool,
 }
 
-/// Which two numbers of a head turn together.
+/// Which two elements of a head RoPE rotates together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RopeLayout {
-    /// `2i` and `2i + 1`.
+    /// Elements `2i` and `2i + 1`, as in GPT-J.
     Adjacent,
-    /// `i` and `i + pairs`.
+    /// Elements `i` and `i + pairs`, as in GPT-NeoX.
     Halves,
 }
 
-/// Rotation of each head's leading pairs by an angle of position × frequency.
+/// RoPE (Su et al., 2021): rotation of each head's leading pairs by an angle of position × frequency.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rope {
-    /// Numbers in a head.
+    /// Elements in a head.
     pub head_size: usize,
-    /// How they pair up.
+    /// How a head's elements pair up.
     pub layout: RopeLayout,
     /// Radians per position, for each pair.
     pub frequencies: Vector,
     /// Multiplies the rotated pairs.
     pub magnitude: f32,
-    /// For each pair, which of a row's [`Step::coordinates`] stands in for its position.
+    /// M-RoPE: for each pair, which of a row's [`Step::coordinates`] stands in for its position.
     pub axes: Option<Arc<[u8]>>,
 }
 
 impl Rope {
-    /// The radians that a pair turns by in one of a step's rows.
+    /// The radians that a pair is rotated by in one of a step's rows.
     #[inline]
     pub fn angle(&self, step: &Step, row: usize, pair: usize) -> f32 {
         let along = |axes: &Arc<[u8]>| step.coordinates()[row][usize::from(axes[pair])];
         self.axes.as_ref().map_or(step.positions()[row], along) as f32 * self.frequencies[pair]
     }
 
-    /// The places of a pair's two numbers in a head.
+    /// The indices of a pair's two elements in a head.
     pub fn pair(&self, index: usize) -> (usize, usize) {
         match self.layout {
             RopeLayout::Adjacent => (2 * index, 2 * index + 1),
@@ -164,9 +165,9 @@ pub struct Projection {
 /// What becomes of a [`MatMul`]'s products.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Epilogue {
-    /// Each is an output.
+    /// Each product is an output.
     Separate,
-    /// The two of them go through [`Op::Gated`].
+    /// The two products go through [`Op::Gated`].
     Gated(Gating),
     /// The one product is the `right` of an [`Op::Add`].
     Add {
@@ -182,13 +183,13 @@ pub enum Epilogue {
 pub struct MatMul {
     /// With `routes`, a row is either shared by the token's experts or has one part for each.
     pub input: Value,
-    /// Applied to the input first. Its gain is as long as a whole row.
+    /// A norm that is applied to the input first. Its gain is as long as a whole row.
     pub norm: Option<Norm>,
     /// The output of an [`Op::Route`]. A product's row then has one part for each chosen expert.
     pub routes: Option<Value>,
     /// The weights.
     pub projections: Vec<Projection>,
-    /// Applied to the products.
+    /// The epilogue, which is applied to the products.
     pub epilogue: Epilogue,
 }
 
@@ -210,7 +211,7 @@ pub enum Op {
     Bias { input: Value, bias: Vector, routes: Option<Value> },
     /// `left + right × scale`.
     Add { left: Value, right: Value, scale: f32 },
-    /// `left × right`. If `right` is narrower, each of its numbers multiplies an equal run of `left`'s.
+    /// `left × right`. If `right` is narrower, each of its elements multiplies an equal run of `left`'s.
     Multiply { left: Value, right: Value },
     /// These `runs` of the columns of `input`, one after another.
     Slice { input: Value, runs: Arc<[Range<usize>]> },
@@ -224,17 +225,18 @@ pub enum Op {
     Norm { input: Value, norm: Norm },
     /// `rope` of `input`.
     Rope { input: Value, rope: Rope },
-    /// The indices of the `used` best experts, best first and lowest index on a tie, then their shares.
+    /// An MoE router: the indices of the top `used` experts, best first and lowest index on a tie, then their routing
+    /// weights.
     Route { scores: Value, used: usize, routing: Routing },
     /// The sum of the parts of `experts`, weighted as `routes` says.
     Combine { experts: Value, routes: Value },
-    /// See [`MatMul`].
+    /// Products with weights: see [`MatMul`].
     MatMul(MatMul),
-    /// See [`Attention`].
+    /// Attention over the KV cache: see [`Attention`].
     Attention(Attention),
-    /// See [`Convolution`].
+    /// A causal depthwise convolution: see [`Convolution`].
     Convolution(Convolution),
-    /// See [`Delta`].
+    /// The gated delta rule: see [`Delta`].
     Delta(Delta),
 }
 
@@ -286,18 +288,18 @@ pub struct Graph {
     pub weights: Vec<Weight>,
     /// The shape of each value.
     pub values: Vec<ValueInfo>,
-    /// What attention layers keep in pages.
+    /// The shape of each KV cache.
     pub caches: Vec<CacheShape>,
-    /// How many numbers each recurrent layer keeps for a sequence.
+    /// How many elements each recurrent layer keeps for a sequence.
     pub states: Vec<usize>,
-    /// In running order.
+    /// The nodes, in running order.
     pub nodes: Vec<Node>,
     /// The result: for a language model, its logits.
     pub output: Value,
 }
 
 impl Graph {
-    /// Numbers in a row of `value`.
+    /// Elements in a row of `value`.
     #[inline]
     pub fn width(&self, value: Value) -> usize {
         self.values[value.0].width

@@ -1,4 +1,4 @@
-//! Places a graph's values in one buffer, reusing the room of those that are no longer read.
+//! Places a graph's values in one buffer, reusing the memory of those that are no longer read.
 
 use std::ops::Range;
 
@@ -18,7 +18,7 @@ impl MemoryPlan {
 
     /// Plans for the largest step that `limits` allows.
     pub fn new(graph: &Graph, limits: Limits) -> Self {
-        // Inputs are written in any order, so even one that nothing reads keeps its room until all have been.
+        // Inputs are written in any order, so even one that nothing reads keeps its memory until all have been.
         let inputs = graph.nodes.iter().take_while(|node| matches!(node.op, Op::Input)).count();
         let mut last_use = vec![0; graph.values.len()];
         for (place, node) in graph.nodes.iter().enumerate() {
@@ -49,9 +49,10 @@ impl MemoryPlan {
 }
 
 #[test]
-fn an_input_that_nothing_reads_does_not_share_its_room_with_another() {
+fn an_input_that_nothing_reads_does_not_share_its_memory_with_another() {
     let mut graph = crate::Builder::default();
-    let [unused, used] = [graph.input(8), graph.input(8)];
+    let unused = graph.input(8);
+    let used = graph.input(8);
     let output = graph.scale(used, 2.0);
     let plan = MemoryPlan::new(&graph.finish(output), Limits { tokens: 4, outputs: 4 });
     assert!(plan.offsets[unused.0].abs_diff(plan.offsets[used.0]) >= 4 * 8);

@@ -4,17 +4,17 @@ use std::ops::Range;
 
 use crate::{Index, Rows, Store};
 
-/// Positions in a page of the cache.
+/// Positions in a page of the KV cache.
 pub const PAGE_TOKENS: usize = 16;
 
 /// Consecutive tokens of one sequence.
 #[derive(Clone, Debug, Default)]
 pub struct Span {
-    /// Their rows in the step.
+    /// The span's rows in the step.
     pub rows: Range<usize>,
-    /// The state that they start from, unless they start at position 0, where it is all zeros.
+    /// The recurrent state that the span starts from, unless it starts at position 0, where that is all zeros.
     pub state_before: usize,
-    /// Where the state after them goes. No other span of the step names it.
+    /// Where the recurrent state after the span goes. No other span of the step names it.
     pub state_after: usize,
     /// Where the sequence's pages start in the step's lists.
     first_page: usize,
@@ -33,7 +33,7 @@ pub struct Step {
     spans: Vec<Span>,
     pages: Vec<u32>,
     window_pages: Vec<u32>,
-    /// Every row.
+    /// One span of every row, for cross-attention.
     whole: Span,
     context: usize,
 }
@@ -69,7 +69,8 @@ impl Step {
         self.outputs.extend(rows.end - wanted..rows.end);
         self.generated.resize(rows.end, false);
         self.whole.rows.end = rows.end;
-        let (pages, state) = (&pages[..(position + tokens.len()).div_ceil(PAGE_TOKENS)], pages[0] as usize);
+        let state = pages[0] as usize;
+        let pages = &pages[..(position + tokens.len()).div_ceil(PAGE_TOKENS)];
         self.spans.push(Span { rows, state_before: state, state_after: state, first_page: self.pages.len() });
         self.pages.extend(pages);
         self.window_pages.extend(pages);
@@ -84,7 +85,8 @@ impl Step {
     /// Gives the last span's [`Span::state_before`] and [`Span::state_after`], which may be the same.
     pub fn set_states(&mut self, before: u32, after: u32) {
         let span = self.spans.last_mut().expect("there is a span");
-        (span.state_before, span.state_after) = (before as usize, after as usize);
+        span.state_before = before as usize;
+        span.state_after = after as usize;
     }
 
     /// Says how many positions [`Store::Context`] holds.
@@ -92,7 +94,7 @@ impl Step {
         self.context = positions;
     }
 
-    /// Gives a row's time, height and width, which are its position until told otherwise.
+    /// Sets a row's M-RoPE time, height and width, which are its position until told otherwise.
     pub fn set_coordinates(&mut self, row: usize, coordinates: [usize; 3]) {
         self.coordinates[row] = coordinates;
     }
@@ -103,7 +105,7 @@ impl Step {
         self.mask_ends[rows].fill(end);
     }
 
-    /// Says that the last `count` tokens were generated or guessed, and so are no part of a prompt.
+    /// Says that the last `count` tokens were generated or drafted, and so are no part of a prompt.
     pub fn mark_generated(&mut self, count: usize) {
         self.generated[self.tokens.len() - count..].fill(true);
     }
@@ -136,13 +138,14 @@ impl Step {
         &self.positions
     }
 
-    /// See [`Step::set_coordinates`].
+    /// Each row's M-RoPE time, height and width. See [`Step::set_coordinates`].
     #[inline]
     pub fn coordinates(&self) -> &[[usize; 3]] {
         &self.coordinates
     }
 
-    /// For each row, the position after its own or, after [`Step::bidirectional_rows`], after the last of those.
+    /// Where each row's causal mask ends: after its own position, or after the last of its
+    /// [`Step::bidirectional_rows`].
     #[inline]
     pub fn mask_ends(&self) -> &[usize] {
         &self.mask_ends
@@ -165,7 +168,7 @@ impl Step {
         &self.generated
     }
 
-    /// See [`Step::set_context`].
+    /// How many positions [`Store::Context`] holds.
     #[inline]
     pub fn context(&self) -> usize {
         self.context

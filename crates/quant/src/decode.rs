@@ -1,6 +1,7 @@
 //! Blocks to floats. These functions are the definition of each layout.
 
 use std::array::from_fn;
+use std::ops::Range;
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
@@ -90,7 +91,8 @@ fn q4_0(block: &[u8; 18], out: &mut [f32; 32]) {
 }
 
 fn q4_1(block: &[u8; 20], out: &mut [f32; 32]) {
-    let (scale, offset) = (f16_at(block, 0), f16_at(block, 2));
+    let scale = f16_at(block, 0);
+    let offset = f16_at(block, 2);
     *out = unpack::<4, 16, 32>(&block[4..]).map(|code| scale * f32::from(code) + offset);
 }
 
@@ -104,7 +106,8 @@ fn q5_0(block: &[u8; 22], out: &mut [f32; 32]) {
 }
 
 fn q5_1(block: &[u8; 24], out: &mut [f32; 32]) {
-    let (scale, offset) = (f16_at(block, 0), f16_at(block, 2));
+    let scale = f16_at(block, 0);
+    let offset = f16_at(block, 2);
     *out = five_bit_codes(&block[4..]).map(|code| scale * f32::from(code) + offset);
 }
 
@@ -118,10 +121,11 @@ fn scaled<const SUBS: usize>(scale: f32, multipliers: [f32; SUBS], levels: [f32;
     *out = from_fn(|i| scale * multipliers[i * SUBS / 256] * levels[i]);
 }
 
-/// Fills equal sub-blocks with `scale × multiplier × code − depth × min`. `header` holds the scale and the depth.
+/// Fills equal sub-blocks with `scale × multiplier × code − min_scale × min`. `header` holds the two scales.
 fn offset<const SUBS: usize>(header: &[u8], subs: [(u8, u8); SUBS], codes: [u8; 256], out: &mut [f32; 256]) {
-    let (scale, depth) = (f16_at(header, 0), f16_at(header, 2));
-    let subs = subs.map(|(multiplier, min)| (scale * f32::from(multiplier), depth * f32::from(min)));
+    let scale = f16_at(header, 0);
+    let min_scale = f16_at(header, 2);
+    let subs = subs.map(|(multiplier, min)| (scale * f32::from(multiplier), min_scale * f32::from(min)));
     *out = from_fn(|i| subs[i * SUBS / 256].0 * f32::from(codes[i]) - subs[i * SUBS / 256].1);
 }
 
@@ -165,7 +169,8 @@ fn groups(out: &mut [f32; 256]) -> impl Iterator<Item = (usize, &mut [f32; 8])> 
 
 /// A ternary grid entry, moved an eighth down or up.
 fn shifted(scale: f32, multiplier: u16, index: usize, down: bool) -> [f32; 8] {
-    let (scale, shift) = (scale * f32::from(2 * (multiplier & 7) + 1), if down { -0.125 } else { 0.125 });
+    let scale = scale * f32::from(2 * (multiplier & 7) + 1);
+    let shift = if down { -0.125 } else { 0.125 };
     codebooks::IQ1[index].to_le_bytes().map(|level| scale * (f32::from(level as i8) + shift))
 }
 
@@ -204,13 +209,15 @@ fn iq2_xxs(block: &[u8; 66], out: &mut [f32; 256]) {
     let unit = f16_at(block, 0) / 8.0;
     for (group, out) in groups(out) {
         let sub = &block[2 + group / 4 * 8..];
-        let (entry, word) = (codebooks::IQ2_XXS[usize::from(sub[group % 4])], u32_at(sub, 4));
+        let entry = codebooks::IQ2_XXS[usize::from(sub[group % 4])];
+        let word = u32_at(sub, 4);
         *out = signed(unit, (word >> 28) as u8, entry, even_signs(word >> (group % 4 * 7)));
     }
 }
 
 fn iq2_xs(block: &[u8; 74], out: &mut [f32; 256]) {
-    let (unit, multipliers) = (f16_at(block, 0) / 8.0, unpack::<4, 1, 16>(&block[66..]));
+    let unit = f16_at(block, 0) / 8.0;
+    let multipliers = unpack::<4, 1, 16>(&block[66..]);
     for (group, out) in groups(out) {
         let word = u16_at(block, 2 + 2 * group);
         let entry = codebooks::IQ2_XS[usize::from(word & 511)];
@@ -219,7 +226,8 @@ fn iq2_xs(block: &[u8; 74], out: &mut [f32; 256]) {
 }
 
 fn iq2_s(block: &[u8; 82], out: &mut [f32; 256]) {
-    let (unit, multipliers) = (f16_at(block, 0) / 8.0, unpack::<4, 1, 16>(&block[74..]));
+    let unit = f16_at(block, 0) / 8.0;
+    let multipliers = unpack::<4, 1, 16>(&block[74..]);
     let high = unpack::<2, 1, 32>(&block[66..]);
     for (group, out) in groups(out) {
         let entry = codebooks::IQ2_S[usize::from(block[2 + group]) | usize::from(high[group]) << 8];
@@ -242,7 +250,8 @@ fn iq3_xxs(block: &[u8; 98], out: &mut [f32; 256]) {
 }
 
 fn iq3_s(block: &[u8; 110], out: &mut [f32; 256]) {
-    let (unit, multipliers) = (f16_at(block, 0), unpack::<4, 1, 8>(&block[106..]));
+    let unit = f16_at(block, 0);
+    let multipliers = unpack::<4, 1, 8>(&block[106..]);
     let high = unpack::<1, 1, 64>(&block[66..]);
     for (group, out) in groups(out) {
         let entry = entry_pair(group, |i| codebooks::IQ3_S[usize::from(block[2 + i]) | usize::from(high[i]) << 8]);
@@ -265,12 +274,22 @@ fn iq4_xs(block: &[u8; 136], out: &mut [f32; 256]) {
     scaled(f16_at(block, 0), multipliers.map(|m| centred(m, 32)), levels, out);
 }
 
-/// The runs of a TQ1_0 block, as ranges of bytes and of weights. Weights are dealt to a run's bytes in turn.
-pub(crate) const TQ1_RUNS: [[std::ops::Range<usize>; 2]; 3] = [[0..32, 0..160], [32..48, 160..240], [48..52, 240..256]];
+/// A run of a TQ1_0 block. Its weights are dealt to its bytes in turn.
+pub(crate) struct Tq1Run {
+    pub bytes: Range<usize>,
+    pub weights: Range<usize>,
+}
+
+/// The runs of a TQ1_0 block.
+pub(crate) const TQ1_RUNS: [Tq1Run; 3] = [
+    Tq1Run { bytes: 0..32, weights: 0..160 },
+    Tq1Run { bytes: 32..48, weights: 160..240 },
+    Tq1Run { bytes: 48..52, weights: 240..256 },
+];
 
 fn tq1_0(block: &[u8; 54], out: &mut [f32; 256]) {
     let scale = f16_at(block, 52);
-    for [bytes, weights] in TQ1_RUNS {
+    for Tq1Run { bytes, weights } in TQ1_RUNS {
         let run = &block[bytes];
         for (i, out) in out[weights].iter_mut().enumerate() {
             // A byte is a fraction of 256 whose leading digits in base three are the codes.

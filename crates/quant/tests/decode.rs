@@ -22,7 +22,9 @@ fn every_format_decodes_random_blocks_as_the_gguf_package_does() {
     let expected: Vec<&str> = include_str!("digests.txt").lines().collect();
     assert_eq!(expected.len(), Format::ALL.len());
     for &format in Format::ALL {
-        let (id, len, size) = (format.id(), format.block_len(), format.block_bytes());
+        let id = format.id();
+        let len = format.block_len();
+        let size = format.block_bytes();
         let unaligned = [vec![0], random_bytes(id.into(), BLOCKS * size)].concat();
         let mut values = vec![0.0; BLOCKS * len];
         format.decode(&unaligned[1..], &mut values);

@@ -20,7 +20,8 @@ fn round_trip(format: Format, row: &[f32], importance: Option<&[f32]>) -> Vec<f3
 
 /// The root of the squared error over the squared values, both weighted by `weights`.
 fn error(row: &[f32], decoded: &[f32], weights: &[f32]) -> f64 {
-    let (mut missed, mut total) = (0.0, 0.0);
+    let mut missed = 0.0;
+    let mut total = 0.0;
     for ((&x, &y), &weight) in row.iter().zip(decoded).zip(weights) {
         missed += f64::from(weight) * f64::from(x - y).powi(2);
         total += f64::from(weight) * f64::from(x).powi(2);
@@ -99,7 +100,8 @@ proptest! {
     fn importance_lowers_the_error_that_it_weighs(row in normal(), importance in log_normal()) {
         for format in searched() {
             let [with, without] = [Some(&importance[..]), None].map(|given| round_trip(format, &row, given));
-            let (with, without) = (error(&row, &with, &importance), error(&row, &without, &importance));
+            let with = error(&row, &with, &importance);
+            let without = error(&row, &without, &importance);
             // With so few scales to choose from, these may find nothing better.
             let slack = if matches!(format, TQ1_0 | TQ2_0 | MXFP4) { 1.03 } else { 1.0 };
             prop_assert!(with < without * slack, "{format}: {with} against {without}");

@@ -1,9 +1,9 @@
-//! The paged cache of keys and values.
+//! The paged KV cache.
 //!
-//! A page holds 16 positions of all its layers and heads. A head has a *part* for its keys and one for its values. A part
-//! has a *square* for each 16 numbers of the head, and a square has 16 *lines*: of keys, one number of each position;
-//! of values, 16 numbers of one position. Q4_0 keeps a block's two squares in the two halves of the same bytes. A
-//! quantized part ends with each block's scales, one for each position.
+//! A page holds 16 positions of all its layers and heads. A head has a *part* for its keys and one for its values. A
+//! part has a *square* for each 16 elements of the head, and a square has 16 *lines*: of keys, one element of each
+//! position; of values, 16 elements of one position. Q4_0 keeps a block's two squares in the two halves of the same
+//! bytes. A quantized part ends with each block's scales, one for each position.
 
 use ingle_graph::{CacheShape, Error, PAGE_TOKENS, Store};
 use ingle_quant::Format;
@@ -18,7 +18,7 @@ const _: () = assert!(PAGE_TOKENS == LANES);
 const SMALL_PAGE: usize = 4096;
 
 /// The pages of one store.
-pub struct Cache {
+pub struct KvCache {
     /// The shape of each of the graph's layers that is in the store, and where it starts in a page.
     layers: Vec<Option<(CacheShape, usize)>>,
     pub pages: Entries,
@@ -34,7 +34,7 @@ pub struct Part<'a> {
     pub size: usize,
 }
 
-/// A part in whole cache lines, with its head padded to whole vectors.
+/// The size of a part: whole cache lines, with its head padded to whole vectors.
 fn part_bytes(format: Format, size: usize) -> usize {
     (PAGE_TOKENS * format.row_bytes(size.next_multiple_of(LANES))).next_multiple_of(64)
 }
@@ -43,20 +43,24 @@ fn head_bytes(shape: CacheShape) -> usize {
     part_bytes(shape.types.keys, shape.head_size) + part_bytes(shape.types.values, shape.head_size)
 }
 
-impl Cache {
+impl KvCache {
     pub fn new(shapes: &[CacheShape], store: Store) -> Self {
         let mut bytes = 0;
-        let mut place = |shape: CacheShape| {
-            bytes += shape.heads * head_bytes(shape);
-            (shape, bytes - shape.heads * head_bytes(shape))
-        };
-        let layers = shapes.iter().map(|&shape| (shape.store == store).then(|| place(shape))).collect();
+        let mut layers = Vec::new();
+        for &shape in shapes {
+            if shape.store == store {
+                layers.push(Some((shape, bytes)));
+                bytes += shape.heads * head_bytes(shape);
+            } else {
+                layers.push(None);
+            }
+        }
         // An odd number of 4 kB, or one head's parts of all pages would compete for the same sets of the L2 cache.
         let page_bytes = if bytes == 0 { 0 } else { (bytes.div_ceil(SMALL_PAGE) | 1) * SMALL_PAGE };
-        Self { layers, pages: Entries::new(page_bytes, "the attention cache") }
+        Self { layers, pages: Entries::new(page_bytes, "the KV cache") }
     }
 
-    /// The keys and the values.
+    /// The keys and the values of one KV head.
     pub fn head(&self, layer: usize, head: usize) -> [Part<'_>; 2] {
         let (shape @ CacheShape { heads, head_size: size, types, .. }, start) =
             self.layers[layer].expect("it is in the store");
@@ -103,13 +107,13 @@ impl Cache {
 #[derive(Clone, Copy)]
 pub struct Square {
     pub lines: *const u8,
-    /// Of a quantized one.
+    /// The scales of a quantized square, one for each position.
     pub scales: *const [u16; LANES],
     is_second: bool,
 }
 
 impl Square {
-    /// A line, before its scales.
+    /// Loads one line of the square, without its scales.
     ///
     /// # Safety
     /// The square is in its part, whose `format` should be a constant, and `index` is below 16.
@@ -136,7 +140,7 @@ impl Part<'_> {
         self.size.div_ceil(LANES)
     }
 
-    /// Kernels pass the part's `format` as a constant.
+    /// Where one square of a page lies. Kernels pass the part's `format` as a constant.
     #[inline(always)]
     pub fn square(self, format: Format, page: usize, index: usize) -> Square {
         let start = self.pages[page].wrapping_add(self.offset).cast_const();

@@ -1,7 +1,7 @@
-//! Runs an attention node: caches the step's keys and values, then shares out bundles of queries.
+//! Runs an attention node: appends the step's keys and values to the KV cache, then shares out blocks of queries.
 
 mod cache;
-mod chunk;
+mod kv_tile;
 mod node;
 
 use std::{
@@ -10,25 +10,25 @@ use std::{
 };
 
 use bytemuck::cast_slice_mut;
-use cache::Cache;
-use chunk::{CHUNK_TOKENS, Factors, PASS_QUERIES, Scores, merge, partial_len};
+use cache::KvCache;
 use ingle_graph::{Attention, Graph, Limits, PAGE_TOKENS, Store, Value};
-use node::{Bundle, Node};
+use kv_tile::{Factors, KV_TILE_TOKENS, PASS_QUERIES, Scores, merge, partial_len};
+use node::{Node, QueryBlock};
 
 use crate::{
-    angles::Rotation,
     memory::Disjoint,
     pool::Pool,
+    rope::Rotation,
     simd::{LANES, Simd, vectorized},
     values::Values,
 };
 
-/// The most queries in a bundle, which reads each chunk of its key head from memory once.
-const BUNDLE_QUERIES: usize = 8 * PASS_QUERIES;
-/// With fewer bundles than this for each thread, their chunks become tasks of their own.
-const BUNDLES_PER_THREAD: usize = 8;
-/// Room for the partial results of such tasks, in `f32`s.
-const SPLIT_ROOM: usize = 1 << 21;
+/// The most queries in a query block, which reads each KV tile of its KV head from memory once.
+const BLOCK_QUERIES: usize = 8 * PASS_QUERIES;
+/// With fewer query blocks than this for each thread, their KV tiles become tasks of their own (split-KV).
+const BLOCKS_PER_THREAD: usize = 8;
+/// The capacity for the softmax partials of split-KV tasks, in `f32`s.
+const SPLIT_KV_CAPACITY: usize = 1 << 21;
 
 #[repr(C, align(64))]
 struct Scratch {
@@ -39,35 +39,40 @@ struct Scratch {
     totals: Vec<f32>,
 }
 
-/// The caches, and the memory that attending to them takes.
-pub struct Attender {
-    /// In the order of [`Store`].
-    pub caches: [Cache; 3],
-    /// Rows of one span that fall in one page.
-    runs: Vec<(usize, Range<usize>)>,
+/// Rows of one span that fall in one page.
+struct PageRun {
+    span: usize,
+    rows: Range<usize>,
+}
+
+/// Runs attention nodes. It owns the KV caches and the scratch that attending to them takes.
+pub struct AttentionRunner {
+    /// The paged stores, in the order of [`Store`].
+    pub caches: [KvCache; 3],
+    runs: Vec<PageRun>,
     has_nan: Vec<AtomicBool>,
-    bundles: Vec<Bundle>,
+    blocks: Vec<QueryBlock>,
     split: Vec<f32>,
     scratch: Vec<Scratch>,
 }
 
-impl Attender {
+impl AttentionRunner {
     pub fn new(graph: &Graph, limits: Limits, threads: usize) -> Self {
         let longest = graph.caches.iter().map(|shape| shape.head_size).max().unwrap_or(0);
-        let room = || vec![0.0; BUNDLE_QUERIES * partial_len(longest)];
+        let partials = || vec![0.0; BLOCK_QUERIES * partial_len(longest)];
         let scratch = |_| Scratch {
             scores: Scores::default(),
             head: vec![0.0; longest],
-            queries: vec![Factors::default(); BUNDLE_QUERIES / PASS_QUERIES * longest.div_ceil(LANES)],
-            partials: room(),
-            totals: room(),
+            queries: vec![Factors::default(); BLOCK_QUERIES / PASS_QUERIES * longest.div_ceil(LANES)],
+            partials: partials(),
+            totals: partials(),
         };
         Self {
-            caches: std::array::from_fn(|store| Cache::new(&graph.caches, Store::ALL[store])),
+            caches: std::array::from_fn(|store| KvCache::new(&graph.caches, Store::ALL[store])),
             runs: Vec::with_capacity(limits.tokens),
             has_nan: (0..limits.tokens).map(|_| AtomicBool::new(false)).collect(),
-            bundles: Vec::with_capacity(limits.tokens),
-            split: vec![0.0; SPLIT_ROOM],
+            blocks: Vec::with_capacity(limits.tokens),
+            split: vec![0.0; SPLIT_KV_CAPACITY],
             scratch: (0..threads).map(scratch).collect(),
         }
     }
@@ -81,9 +86,10 @@ impl Attender {
         rotation: Rotation,
         values: &Values,
     ) {
-        let (shape, step) = (values.graph.caches[op.cache], values.step);
-        let (group, cache) =
-            (values.width(op.query) / (shape.heads * shape.head_size), &self.caches[shape.store as usize]);
+        let shape = values.graph.caches[op.cache];
+        let step = values.step;
+        let group = values.width(op.query) / (shape.heads * shape.head_size);
+        let cache = &self.caches[shape.store as usize];
         let node = Node { s, op, output, rotation, values, cache, has_nan: &self.has_nan, shape, group };
 
         // A task has a page's rows of one head, so that threads never write the same line of keys.
@@ -93,16 +99,16 @@ impl Attender {
             for row in span.rows.clone() {
                 self.has_nan[row].store(false, Relaxed);
                 match self.runs.last_mut() {
-                    Some((span, rows)) if *span == index && page(rows.start) == page(row) => rows.end += 1,
-                    _ => self.runs.push((index, row..row + 1)),
+                    Some(PageRun { span, rows }) if *span == index && page(rows.start) == page(row) => rows.end += 1,
+                    _ => self.runs.push(PageRun { span: index, rows: row..row + 1 }),
                 }
             }
         }
         if let Some(new_kv) = op.new_kv {
             pool.share_with(&mut self.scratch, self.runs.len() * shape.heads, |tasks, Scratch { head, totals, .. }| {
                 for task in tasks {
-                    let (span, rows) = &self.runs[task / shape.heads];
-                    node.remember(
+                    let PageRun { span, rows } = &self.runs[task / shape.heads];
+                    node.append_kv(
                         new_kv,
                         task % shape.heads,
                         &step.spans()[*span],
@@ -114,29 +120,32 @@ impl Attender {
             });
         }
 
-        arrange(&node, pool.threads(), &mut self.bundles);
-        let (bundles, len) = (&self.bundles, partial_len(shape.head_size));
-        let (tasks, task) =
-            (shape.heads * bundles.len(), |task: usize| (task / bundles.len(), &bundles[task % bundles.len()]));
-        let chunks = bundles.iter().map(|bundle| bundle.chunks.len()).max().unwrap_or(0);
-        let room = bundles.iter().map(|bundle| bundle.queries.len() * len).max().unwrap_or(0);
-        let is_split = chunks > 1 && tasks < BUNDLES_PER_THREAD * pool.threads() && tasks * chunks * room <= SPLIT_ROOM;
+        arrange(&node, pool.threads(), &mut self.blocks);
+        let blocks = &self.blocks;
+        let len = partial_len(shape.head_size);
+        let tasks = shape.heads * blocks.len();
+        let task = |task: usize| (task / blocks.len(), &blocks[task % blocks.len()]);
+        let kv_tiles = blocks.iter().map(|block| block.kv_tiles.len()).max().unwrap_or(0);
+        let stride = blocks.iter().map(|block| block.queries.len() * len).max().unwrap_or(0);
+        let is_split = kv_tiles > 1
+            && tasks < BLOCKS_PER_THREAD * pool.threads()
+            && tasks * kv_tiles * stride <= SPLIT_KV_CAPACITY;
 
         if is_split {
             let split = Disjoint::new(&mut self.split);
             pool.share_with(
                 &mut self.scratch,
-                tasks * chunks,
-                |indices, Scratch { scores, head: numbers, queries, .. }| {
+                tasks * kv_tiles,
+                |indices, Scratch { scores, head: elements, queries, .. }| {
                     for index in indices.clone() {
-                        let (head, bundle) = task(index / chunks);
-                        if index == indices.start || index % chunks == 0 {
-                            node.load(head, bundle, numbers, queries);
+                        let (head, block) = task(index / kv_tiles);
+                        if index == indices.start || index % kv_tiles == 0 {
+                            node.load(head, block, elements, queries);
                         }
-                        if let Some(chunk) = bundle.chunks.clone().nth(index % chunks) {
-                            // SAFETY: each task has a room of its own.
-                            node.attend(head, bundle, chunk, queries, scores, unsafe {
-                                split.part(index * room, room)
+                        if let Some(kv_tile) = block.kv_tiles.clone().nth(index % kv_tiles) {
+                            // SAFETY: each task has a part of its own.
+                            node.attend(head, block, kv_tile, queries, scores, unsafe {
+                                split.part(index * stride, stride)
                             });
                         }
                     }
@@ -146,20 +155,20 @@ impl Attender {
         pool.share_with(
             &mut self.scratch,
             tasks,
-            |indices, Scratch { scores, head: numbers, queries, partials, totals }| {
+            |indices, Scratch { scores, head: elements, queries, partials, totals }| {
                 for index in indices {
-                    let (head, bundle) = task(index);
-                    let totals = &mut totals[..bundle.queries.len() * len];
+                    let (head, block) = task(index);
+                    let totals = &mut totals[..block.queries.len() * len];
                     if !is_split {
-                        node.load(head, bundle, numbers, queries);
-                        node.fetch((head, bundle), task((index + 1) % tasks));
+                        node.load(head, block, elements, queries);
+                        node.prefetch((head, block), task((index + 1) % tasks));
                     }
-                    for (nth, chunk) in bundle.chunks.clone().enumerate() {
+                    for (nth, kv_tile) in block.kv_tiles.clone().enumerate() {
                         if !is_split {
-                            node.attend(head, bundle, chunk, queries, scores, partials);
+                            node.attend(head, block, kv_tile, queries, scores, partials);
                         }
                         let partials =
-                            if is_split { &self.split[(index * chunks + nth) * room..] } else { &partials[..] };
+                            if is_split { &self.split[(index * kv_tiles + nth) * stride..] } else { &partials[..] };
                         if nth == 0 {
                             totals.copy_from_slice(&partials[..totals.len()]);
                             continue;
@@ -170,30 +179,30 @@ impl Attender {
                             }
                         });
                     }
-                    node.finish(head, bundle, totals);
+                    node.finish(head, block, totals);
                 }
             },
         );
     }
 }
 
-/// Cuts a step's queries into bundles. Those that share a key head part ways only if threads would otherwise be idle.
-fn arrange<S: Simd>(node: &Node<S>, threads: usize, bundles: &mut Vec<Bundle>) {
-    let mut size = BUNDLE_QUERIES;
+/// Cuts a step's queries into blocks. A GQA group is split only if threads would otherwise be idle.
+fn arrange<S: Simd>(node: &Node<S>, threads: usize, blocks: &mut Vec<QueryBlock>) {
+    let mut size = BLOCK_QUERIES;
     loop {
-        bundles.clear();
+        blocks.clear();
         for (index, span) in node.spans().iter().enumerate() {
             let all = span.rows.len() * node.group;
             for queries in (0..all).step_by(size).map(|first| first..all.min(first + size)) {
-                let seen = node.visible(span, queries.start).start..node.visible(span, queries.end - 1).end;
-                bundles.push(Bundle {
+                let visible = node.visible(span, queries.start).start..node.visible(span, queries.end - 1).end;
+                blocks.push(QueryBlock {
                     span: index,
                     queries,
-                    chunks: seen.start / CHUNK_TOKENS..seen.end.div_ceil(CHUNK_TOKENS),
+                    kv_tiles: visible.start / KV_TILE_TOKENS..visible.end.div_ceil(KV_TILE_TOKENS),
                 });
             }
         }
-        if size == 1 || node.shape.heads * bundles.iter().map(|bundle| bundle.chunks.len()).sum::<usize>() >= threads {
+        if size == 1 || node.shape.heads * blocks.iter().map(|block| block.kv_tiles.len()).sum::<usize>() >= threads {
             return;
         }
         size = if size > PASS_QUERIES { size / 2 } else { size - 1 };

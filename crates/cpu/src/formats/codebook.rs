@@ -16,7 +16,8 @@ const IQ3_S_LEVELS: [i8; 8] = [1, 3, 5, 7, 9, 11, 13, 15];
 macro_rules! grids {
     ($($name:ident: $len:literal, $levels:expr;)+) => {$(
         pub static $name: [u32; $len] = {
-            let (mut grid, mut entry) = ([0; $len], 0);
+            let mut grid = [0; $len];
+            let mut entry = 0;
             while entry < $len {
                 grid[entry] = ranks(&codebooks::$name[entry].to_le_bytes(), $levels);
                 entry += 1;
@@ -40,7 +41,8 @@ mod grid {
 }
 
 const fn ranks(entry: &[u8], levels: [i8; 8]) -> u32 {
-    let (mut word, mut column) = (0, 0);
+    let mut word = 0;
+    let mut column = 0;
     while column < entry.len() {
         let mut rank = 0;
         while levels[rank] != entry[column] as i8 {
@@ -52,16 +54,18 @@ const fn ranks(entry: &[u8], levels: [i8; 8]) -> u32 {
     word
 }
 
-/// `indices` into `grid` for each block, and codes of at most `peak` either way.
+/// The shape of a format with `indices` into `grid` for each block, and codes of at most `peak` either way.
 const fn shape(group: usize, indices: usize, grid: &'static [u32], peak: u32) -> Shape {
     Shape { grid: Some((indices, grid)), ..Shape::grouped(group, peak, peak) }
 }
 
 /// Each level, then its negative.
 const fn signed(levels: [i8; 8], offset: u8) -> [u8; 16] {
-    let (mut values, mut rank) = ([0; 16], 0);
+    let mut values = [0; 16];
+    let mut rank = 0;
     while rank < 8 {
-        (values[2 * rank], values[2 * rank + 1]) = (levels[rank], -levels[rank]);
+        values[2 * rank] = levels[rank];
+        values[2 * rank + 1] = -levels[rank];
         rank += 1;
     }
     table(values, offset)
@@ -84,7 +88,7 @@ fn octet<S: Simd>(s: S, tile: Tile, word: usize, signs: S::I, codes: [u8; 16]) -
     s.look_up(s.byte_field(s.or(s.load_words(tile.entry(word / 2)), signs), word % 2 * 4, 4), codes)
 }
 
-/// The same where an entry has four.
+/// A word of an octet's codes, where an entry has four columns.
 #[inline(always)]
 fn quartet<S: Simd>(s: S, tile: Tile, word: usize, signs: S::I, codes: [u8; 16]) -> S::I {
     s.look_up(s.or(s.load_words(tile.entry(word)), s.byte_field(signs, word % 2 * 4, 1)), codes)

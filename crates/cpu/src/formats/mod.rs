@@ -37,11 +37,11 @@ pub fn kernel<S: Simd>(format: Format, columns: usize) -> Kernel<S> {
 /// What a format's sub-scales are.
 #[derive(Clone, Copy)]
 pub enum SubScales {
-    /// All 1.
+    /// The format has no sub-scales: all count as 1.
     None,
-    /// Signed, and within 16 bits.
+    /// Sub-scales are signed integers within 16 bits.
     Integer,
-    /// The bits of an `f32`.
+    /// Sub-scales are the bits of an `f32`.
     Float,
 }
 
@@ -116,7 +116,7 @@ pub trait Unpack {
     }
 }
 
-/// Room for the grid indices of one tile.
+/// Scratch for the grid indices of one tile.
 pub type Indices = [[u32; LANES]; 64];
 
 /// Gives a tile of a format with a grid all its indices, for [`with_entries`].
@@ -195,7 +195,8 @@ const SPREAD: u32 = 0x0020_4081;
 
 /// `values + offset`, as a table for [`Simd::look_up`].
 const fn table(values: [i8; LANES], offset: u8) -> [u8; LANES] {
-    let (mut table, mut index) = ([0; LANES], 0);
+    let mut table = [0; LANES];
+    let mut index = 0;
     while index < LANES {
         table[index] = offset.wrapping_add_signed(values[index]);
         index += 1;

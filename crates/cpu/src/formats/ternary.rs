@@ -20,7 +20,8 @@ format_is! {
             7 if word >= 4 => (12, word - 4),
             _ => (8 + word % 4, 2 * (strip - 5) + word / 4),
         };
-        let (bytes, shift) = (tile.word(s, index), [1, 3, 9, 27, 81][place]);
+        let bytes = tile.word(s, index);
+        let shift = [1, 3, 9, 27, 81][place];
         s.or(s.shr(digits(s, bytes, shift), 8), digits(s, s.shr(bytes, 8), shift))
     }
 }

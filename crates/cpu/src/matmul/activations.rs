@@ -1,4 +1,4 @@
-//! Turns a matmul's input into the form that a weight format multiplies: int8 blocks, or padded floats.
+//! Quantizes a matmul's input to the form that a weight format multiplies: int8 blocks, or padded floats.
 
 use std::array::from_fn;
 
@@ -14,8 +14,8 @@ use crate::{
 ///
 /// The codes and the scale depend on `columns` alone. Starts and sums are exact integers derived from the codes.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Rule {
-    /// Columns that share a scale: the weight's block. [`Rule::FLOAT`] has only the columns, as they are.
+pub struct ActivationLayout {
+    /// Columns that share a scale: the weight's block. [`ActivationLayout::FLOAT`] has only the columns, as they are.
     pub columns: usize,
     /// 2 if each word of codes is kept as two words of 16-bit halves, as [`Simd::halves`] gives them; otherwise 1.
     pub parts: usize,
@@ -27,12 +27,14 @@ pub struct Rule {
     pub summed: usize,
 }
 
-impl Rule {
+impl ActivationLayout {
     pub const FLOAT: Self = Self { columns: FLOAT_BLOCK, parts: 1, run: 0, offset: 0, summed: 0 };
 
     pub const fn of<S: Simd, U: Unpack>() -> Self {
         let shape = U::SHAPE;
-        let (mut parts, mut run, mut offset) = (1, shape.group / 4, shape.offset);
+        let mut parts = 1;
+        let mut run = shape.group / 4;
+        let mut offset = shape.offset;
         match S::DOT {
             // Two products of whole bytes do not fit in 16 bits.
             Dot::Pairs if shape.signed() => parts = 2,
@@ -82,7 +84,7 @@ impl Rule {
         ((columns.div_ceil(self.columns) * self.words()).div_ceil(LANES) | 1) * LANES
     }
 
-    /// Writes one row. `self` should be a constant.
+    /// Writes one row of activations in this layout. `self` should be a constant.
     #[inline(always)]
     pub fn encode<S: Simd>(self, s: S, row: &[f32], out: &mut [u32]) {
         if self.run == 0 {

@@ -4,10 +4,10 @@ use std::array::from_fn;
 
 use ingle_quant::Format;
 
-use super::{Product, activations::Rule};
+use super::{Product, activations::ActivationLayout};
 use crate::{
     simd::{LANES, Simd, eight_times, vectorized},
-    tile::{Cut, FLOAT_BLOCK, Tile},
+    tile::{FLOAT_BLOCK, Tile, TileShape},
 };
 
 /// A float format.
@@ -50,12 +50,12 @@ impl Float for Bf16 {
 }
 
 pub fn multiply<S: Simd, W: Float>(s: S, product: &mut Product) {
-    assert!(product.rule == Rule::FLOAT);
+    assert!(product.activation_layout == ActivationLayout::FLOAT);
     for panel in 0..product.totals.len() / 2 {
         let mut done = 0;
         while done < product.tokens {
             done += match product.tokens - done {
-                12.. if const { S::ROOMY } => pass::<S, W, 2, 12>(s, product, panel, done),
+                12.. if const { S::MANY_REGISTERS } => pass::<S, W, 2, 12>(s, product, panel, done),
                 6.. => pass::<S, W, 1, 6>(s, product, panel, done),
                 4.. => pass::<S, W, 1, 4>(s, product, panel, done),
                 2.. => pass::<S, W, 2, 2>(s, product, panel, done),
@@ -73,13 +73,14 @@ fn pass<S: Simd, W: Float, const R: usize, const T: usize>(
     first: usize,
 ) -> usize {
     vectorized!(s, {
-        let (cut, inputs) = (const { Cut::of(W::FORMAT) }, product.inputs::<T>(first));
+        let tile_shape = const { TileShape::of(W::FORMAT) };
+        let inputs = product.inputs::<T>(first);
         for band in (2 * panel..2 * panel + 2).step_by(R) {
             let mut totals = [[s.splat(0.0); R]; T];
             for block in 0..product.blocks {
                 // SAFETY: each band has `blocks` tiles.
                 let tiles: [_; R] =
-                    from_fn(|r| unsafe { product.weights.skip(cut, (band + r) * product.blocks + block) });
+                    from_fn(|r| unsafe { product.weights.skip(tile_shape, (band + r) * product.blocks + block) });
                 eight_times!(COLUMN, {
                     let mut weights = [s.splat(0.0); R];
                     for r in 0..R {

@@ -11,7 +11,9 @@ pub const GROUP_TOKENS: usize = 256;
 
 /// Rows that go through the same matrix.
 pub struct Group {
+    /// The weight's matrix, which is the expert's index.
     pub matrix: usize,
+    /// The group's range of [`Groups::inputs`] and [`Groups::outputs`].
     pub members: Range<usize>,
 }
 
@@ -35,7 +37,7 @@ impl Groups {
         }
     }
 
-    /// `parts` is 1 if a token's experts share its input.
+    /// Sorts the step's choices by expert. `parts` is 1 if a token's experts share its input.
     pub fn arrange(&mut self, matmul: &MatMul, values: &Values, experts: usize, parts: usize) {
         let routes = matmul.routes.map(|routes| values.read(routes));
         let used = values.graph.experts_used(matmul);
@@ -59,7 +61,8 @@ impl Groups {
         self.outputs.resize(choices, 0);
         for choice in 0..choices {
             let end = &mut self.ends[expert(choice)];
-            (self.inputs[*end], self.outputs[*end]) = (if parts == 1 { choice / used } else { choice }, choice);
+            self.inputs[*end] = if parts == 1 { choice / used } else { choice };
+            self.outputs[*end] = choice;
             *end += 1;
         }
     }

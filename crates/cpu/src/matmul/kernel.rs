@@ -2,7 +2,7 @@
 
 use ingle_quant::Format;
 
-use super::{activations::Rule, float, groups::GROUP_TOKENS, integer};
+use super::{activations::ActivationLayout, float, groups::GROUP_TOKENS, integer};
 use crate::{
     formats::{Indices, Unpack},
     simd::{LANES, Simd, vectorized},
@@ -28,12 +28,12 @@ pub struct Product<'a> {
     pub weights: Tile<'a>,
     /// Blocks in a row.
     pub blocks: usize,
-    pub rule: Rule,
+    pub activation_layout: ActivationLayout,
     pub tokens: usize,
     pub activations: &'a [u32],
-    /// Each has `blocks` blocks under `rule`. Spare ones repeat the last.
+    /// Where each token's `blocks` blocks start in `activations`. Spare tokens repeat the last.
     pub inputs: &'a Inputs,
-    /// One for each band, two to a panel.
+    /// The outputs of each band, two bands to a panel.
     pub totals: &'a mut [Totals],
     pub slab: &'a mut [[u32; LANES]; SLAB_LINES],
     pub indices: &'a mut Indices,
@@ -86,10 +86,10 @@ impl Product<'_> {
 
 /// The code for one weight on one instruction set.
 pub struct Kernel<S> {
-    pub rule: Rule,
+    pub activation_layout: ActivationLayout,
     /// Words from one row of activations to the next.
     pub stride: usize,
-    /// Writes a row of activations under `rule`.
+    /// Writes a row of activations under `activation_layout`.
     pub encode: fn(S, &[f32], &mut [u32]),
     pub multiply: fn(S, &mut Product),
 }
@@ -97,9 +97,9 @@ pub struct Kernel<S> {
 impl<S: Simd> Kernel<S> {
     pub fn integer<U: Unpack>(columns: usize) -> Self {
         Self {
-            rule: Rule::of::<S, U>(),
-            stride: Rule::of::<S, U>().stride(columns),
-            encode: |s, row, out| vectorized!(s, const { Rule::of::<S, U>() }.encode(s, row, out)),
+            activation_layout: ActivationLayout::of::<S, U>(),
+            stride: ActivationLayout::of::<S, U>().stride(columns),
+            encode: |s, row, out| vectorized!(s, const { ActivationLayout::of::<S, U>() }.encode(s, row, out)),
             multiply: integer::multiply::<S, U>,
         }
     }
@@ -111,9 +111,9 @@ impl<S: Simd> Kernel<S> {
             _ => float::multiply::<S, float::F32>,
         };
         Self {
-            rule: Rule::FLOAT,
-            stride: Rule::FLOAT.stride(columns),
-            encode: |s, row, out| Rule::FLOAT.encode(s, row, out),
+            activation_layout: ActivationLayout::FLOAT,
+            stride: ActivationLayout::FLOAT.stride(columns),
+            encode: |s, row, out| ActivationLayout::FLOAT.encode(s, row, out),
             multiply,
         }
     }

@@ -29,36 +29,39 @@ use crate::{
 struct Scratch {
     arrays: Box<Arrays>,
     normed: Vec<f32>,
-    /// For panels of a weight that stays in its file.
+    /// The packed panels of a weight that stays in its file.
     panels: Buffer<u8>,
 }
 
-/// Too large to be built on a stack, of which a caller may have little.
+/// A thread's fixed-size scratch, too large to be built on a stack, of which a caller may have little.
 #[repr(C, align(64))]
 struct Arrays {
     slab: [[u32; LANES]; SLAB_LINES],
     indices: formats::Indices,
-    /// Of the weight, and of the second of a gated pair.
+    /// The outputs of the weight, and of the second of a gated pair.
     totals: [[Totals; 2 * PANELS]; 2],
     inputs: Inputs,
 }
 
-/// The weights of a graph, and the memory that multiplying them takes.
-pub struct Multiplier<S> {
+/// Runs matmul nodes. It owns a graph's weights and the scratch that multiplying them takes.
+pub struct MatMulRunner<S> {
     pub packed: Packed,
     kernels: Vec<Kernel<S>>,
     activations: Buffer<u32>,
-    /// Where each projection's activations start. Those with the same rule share them.
+    /// Where each projection's activations start. Those with the same activation layout share them.
     starts: Vec<usize>,
     groups: Groups,
     scratch: Vec<Scratch>,
 }
 
-impl<S: Simd> Multiplier<S> {
-    pub fn new(graph: &Graph, limits: Limits, room: usize, pool: &mut Pool) -> Result<Self, Error> {
+impl<S: Simd> MatMulRunner<S> {
+    pub fn new(graph: &Graph, limits: Limits, free_bytes: usize, pool: &mut Pool) -> Result<Self, Error> {
         let kernels: Vec<Kernel<S>> =
             graph.weights.iter().map(|weight| formats::kernel(weight.format, weight.columns)).collect();
-        let (mut words, mut width, mut projections, mut used) = (0, 0, 0, 0);
+        let mut words = 0;
+        let mut width = 0;
+        let mut projections = 0;
+        let mut used = 0;
         for node in &graph.nodes {
             let Op::MatMul(matmul) = &node.op else { continue };
             let row_words = matmul.projections.iter().map(|projection| {
@@ -70,10 +73,10 @@ impl<S: Simd> Multiplier<S> {
             projections = projections.max(matmul.projections.len());
             used = used.max(graph.experts_used(matmul));
         }
-        let packed = Packed::new(graph, room, pool)?;
+        let packed = Packed::new(graph, free_bytes, pool)?;
         let scratch = |_| {
             Ok(Scratch {
-                // SAFETY: they hold only numbers, so zeros are valid.
+                // SAFETY: they hold only plain data, so zeros are valid.
                 arrays: unsafe { Box::new_zeroed().assume_init() },
                 normed: vec![0.0; width],
                 panels: Buffer::new(packed.scratch_bytes(PANELS), "the model's weights")?,
@@ -93,7 +96,8 @@ impl<S: Simd> Multiplier<S> {
 
     pub fn run(&mut self, s: S, pool: &mut Pool, matmul: &MatMul, outputs: &[Value], values: &Values) {
         let layout = |projection: usize| &self.packed.layouts[matmul.projections[projection].weight.0];
-        let (columns, experts) = (layout(0).columns, layout(0).matrices);
+        let columns = layout(0).columns;
+        let experts = layout(0).matrices;
         let parts = values.width(matmul.input) / columns;
         self.groups.arrange(matmul, values, experts, parts);
         self.encode(s, pool, matmul, values, columns);
@@ -104,8 +108,9 @@ impl<S: Simd> Multiplier<S> {
         pool.share_with(&mut self.scratch, self.groups.groups.len() * panels, |mut tasks, scratch| {
             let arrays = &mut *scratch.arrays;
             while !tasks.is_empty() {
-                let (group, mut panel, mut output) =
-                    (&self.groups.groups[tasks.start / panels], tasks.start % panels, 0);
+                let group = &self.groups.groups[tasks.start / panels];
+                let mut panel = tasks.start % panels;
+                let mut output = 0;
                 while panel >= layout(output).panels {
                     panel -= layout(output).panels;
                     output += 1;
@@ -114,14 +119,16 @@ impl<S: Simd> Multiplier<S> {
                 tasks.start += count;
                 let weights = if let Epilogue::Gated(_) = matmul.epilogue { 0..2 } else { output..output + 1 };
                 for (projection, totals) in weights.zip(&mut arrays.totals) {
-                    let (layout, Projection { weight, bias }) = (layout(projection), &matmul.projections[projection]);
-                    let (kernel, rows) = (&self.kernels[weight.0], &self.groups.inputs[group.members.clone()]);
+                    let layout = layout(projection);
+                    let Projection { weight, bias } = &matmul.projections[projection];
+                    let kernel = &self.kernels[weight.0];
+                    let rows = &self.groups.inputs[group.members.clone()];
                     let activations = &self.activations[self.starts[projection]..];
                     kernel::inputs(activations, kernel.stride, rows, &mut arrays.inputs);
                     let mut product = Product {
                         weights: self.packed.panels(*weight, group.matrix, panel..panel + count, &mut scratch.panels),
                         blocks: layout.blocks,
-                        rule: kernel.rule,
+                        activation_layout: kernel.activation_layout,
                         tokens: rows.len(),
                         activations,
                         inputs: &arrays.inputs,
@@ -137,7 +144,8 @@ impl<S: Simd> Multiplier<S> {
                         }
                     }
                 }
-                let (width, places) = (layout(output).rows, &self.groups.outputs[group.members.clone()]);
+                let width = layout(output).rows;
+                let places = &self.groups.outputs[group.members.clone()];
                 let rows = panel * PANEL_ROWS..width.min((panel + count) * PANEL_ROWS);
                 let piece = Piece { places, width, rows, out: values.output(outputs[output]) };
                 vectorized!(s, piece.epilogue(s, matmul.epilogue, &arrays.totals, values));
@@ -145,12 +153,14 @@ impl<S: Simd> Multiplier<S> {
         });
     }
 
-    /// Writes the input once under each rule that the projections have.
+    /// Writes the input once under each activation layout that the projections have.
     fn encode(&mut self, s: S, pool: &mut Pool, matmul: &MatMul, values: &Values, columns: usize) {
-        let (input, width) = (values.read(matmul.input), values.width(matmul.input));
+        let input = values.read(matmul.input);
+        let width = values.width(matmul.input);
         let kernel = |projection: usize| &self.kernels[matmul.projections[projection].weight.0];
-        let first_alike =
-            |projection: usize| (0..projection).find(|&other| kernel(other).rule == kernel(projection).rule);
+        let first_alike = |projection: usize| {
+            (0..projection).find(|&other| kernel(other).activation_layout == kernel(projection).activation_layout)
+        };
         self.starts.clear();
         let mut end = 0;
         for projection in 0..matmul.projections.len() {
@@ -170,7 +180,7 @@ impl<S: Simd> Multiplier<S> {
                 for projection in (0..matmul.projections.len()).filter(|&index| first_alike(index).is_none()) {
                     let stride = kernel(projection).stride;
                     for (index, part) in (token * (width / columns)..).zip(row.chunks(columns)) {
-                        // SAFETY: each part of each token has a row of its own under each rule.
+                        // SAFETY: each part of each token has a row of its own under each activation layout.
                         let out = unsafe { out.part(self.starts[projection] + index * stride, stride) };
                         (kernel(projection).encode)(s, part, out);
                     }
@@ -183,7 +193,7 @@ impl<S: Simd> Multiplier<S> {
 /// The part of an output that one task writes: some of the weight's rows, at some places.
 struct Piece<'a> {
     places: &'a [usize],
-    /// Numbers from one place to the next.
+    /// Elements from one place to the next.
     width: usize,
     rows: Range<usize>,
     out: Disjoint<'a, f32>,

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::activations::Rule;
+use super::activations::ActivationLayout;
 use crate::{
     formats::{SubScales, Unpack, with_entries},
     simd::{Dot, LANES, Simd, eight_times},
@@ -40,7 +40,7 @@ impl<S: Simd, U: Unpack> Source<S> for InPlace<U> {
     #[inline(always)]
     fn multiplier(s: S, tile: Tile, group: usize) -> S::I {
         let sub_scale = U::sub_scale(s, tile, group);
-        if const { matches!(U::SHAPE.sub_scales, SubScales::Float) || Rule::of::<S, U>().parts == 2 } {
+        if const { matches!(U::SHAPE.sub_scales, SubScales::Float) || ActivationLayout::of::<S, U>().parts == 2 } {
             sub_scale
         } else {
             s.multiplier(sub_scale)
@@ -62,19 +62,19 @@ impl<S: Simd, U: Unpack> Source<S> for InPlace<U> {
 pub struct Widened<S, U, const SQUARES: bool>(PhantomData<(S, U)>);
 
 impl<S: Simd, U: Unpack, const SQUARES: bool> Widened<S, U, SQUARES> {
-    const RULE: Rule = Rule::of::<S, U>();
+    const LAYOUT: ActivationLayout = ActivationLayout::of::<S, U>();
     const GROUPS: usize = match U::SHAPE.sub_scales {
         SubScales::None => 0,
-        _ => Self::RULE.columns / U::SHAPE.group,
+        _ => Self::LAYOUT.columns / U::SHAPE.group,
     };
-    const MULTIPLIERS: usize = Self::RULE.scale_at();
+    const MULTIPLIERS: usize = Self::LAYOUT.scale_at();
     const MINS: usize = Self::MULTIPLIERS + Self::GROUPS;
-    const SCALES: usize = Self::MINS + Self::RULE.sum_pairs();
+    const SCALES: usize = Self::MINS + Self::LAYOUT.sum_pairs();
     pub const LINES: usize = Self::SCALES + 1 + U::SHAPE.has_mins as usize;
 
     #[inline(always)]
     pub fn fill(s: S, tile: Tile, lines: &mut [[u32; LANES]]) {
-        let parts = Self::RULE.parts;
+        let parts = Self::LAYOUT.parts;
         for (strip, lines) in lines[..Self::MULTIPLIERS].chunks_exact_mut(8 * parts).enumerate() {
             let mut entries = [[0; LANES]; 8];
             let tile = with_entries::<S, U>(s, tile, strip, &mut entries);
@@ -94,7 +94,7 @@ impl<S: Simd, U: Unpack, const SQUARES: bool> Widened<S, U, SQUARES> {
             for group in (2 * PAIR..2 * PAIR + 2).filter(|&group| group < Self::GROUPS) {
                 lines[Self::MULTIPLIERS + group] = s.to_words(InPlace::<U>::multiplier(s, tile, group));
             }
-            if PAIR < Self::RULE.sum_pairs() {
+            if PAIR < Self::LAYOUT.sum_pairs() {
                 lines[Self::MINS + PAIR] = s.to_words(U::sub_mins(s, tile, PAIR));
             }
         });
@@ -110,7 +110,7 @@ impl<S: Simd, U: Unpack, const SQUARES: bool> Source<S> for Widened<S, U, SQUARE
 
     #[inline(always)]
     fn codes(s: S, tile: Tile, strip: usize, word: usize, part: usize) -> S::I {
-        tile.flat_line(s, (8 * strip + word) * Self::RULE.parts + part)
+        tile.flat_line(s, (8 * strip + word) * Self::LAYOUT.parts + part)
     }
 
     #[inline(always)]

@@ -14,14 +14,19 @@ const STRIPS: usize = 32;
 
 impl Recurrence {
     pub fn convolve<S: Simd>(&self, s: S, pool: &mut Pool, op: &Convolution, output: Value, values: &Values) {
-        let (layer, step, input, out) =
-            (self.layers[op.state], values.step, values.read(op.input), values.output(output));
-        let (width, past, bands) = (layer.columns, layer.rows, layer.strips().div_ceil(STRIPS));
+        let layer = self.layers[op.state];
+        let step = values.step;
+        let input = values.read(op.input);
+        let out = values.output(output);
+        let width = layer.columns;
+        let past = layer.rows;
+        let bands = layer.strips().div_ceil(STRIPS);
         pool.share(step.spans().len() * bands, |tasks| {
             for task in tasks {
-                let (span, first) = (&step.spans()[task / bands], task % bands * STRIPS);
+                let span = &step.spans()[task / bands];
+                let first = task % bands * STRIPS;
                 let position = step.positions()[span.rows.start];
-                // Of the state's rows followed by the span's, one strip of one.
+                // Loads one strip of one row, where the state's rows come before the span's.
                 macro_rules! line {
                     ($index:expr, $strip:expr) => {
                         match $index.checked_sub(past) {
@@ -39,7 +44,8 @@ impl Recurrence {
                 vectorized!(s, {
                     for (index, row) in span.rows.clone().enumerate() {
                         for strip in strips.clone() {
-                            let (mut sum, len) = (s.splat(0.0), LANES.min(width - strip * LANES));
+                            let mut sum = s.splat(0.0);
+                            let len = LANES.min(width - strip * LANES);
                             for tap in 0..=past {
                                 let weights = s.load_some(&op.taps[tap * width + strip * LANES..][..len]);
                                 sum = s.fma(line!(index + tap, strip), weights, sum);

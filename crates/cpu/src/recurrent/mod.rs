@@ -1,7 +1,7 @@
 //! The states of recurrent layers.
 //!
 //! A layer's state is a stack of matrices. Each is kept in *strips* of 16 columns, or fewer in the last, and a strip is
-//! a line of 16 numbers for each row. So a task has its own columns side by side, and they stay in the L1 cache.
+//! a line of 16 elements for each row. So a task has its own columns side by side, and they stay in the L1 cache.
 
 mod convolution;
 mod delta;
@@ -51,7 +51,9 @@ pub struct Recurrence {
 
 impl Recurrence {
     pub fn new(graph: &Graph, limits: Limits) -> Result<Self, Error> {
-        let (mut layers, mut lines, mut prepared) = (vec![Layer::default(); graph.states.len()], 0, 0);
+        let mut layers = vec![Layer::default(); graph.states.len()];
+        let mut lines = 0;
+        let mut prepared = 0;
         for node in &graph.nodes {
             let (state, matrices, columns) = match &node.op {
                 Op::Convolution(op) => (op.state, 1, graph.width(op.input)),
@@ -79,13 +81,13 @@ impl Recurrence {
         self.states.starts()[entry].cast::<Line>().wrapping_add(layer.start + strip * layer.rows)
     }
 
-    /// As [`Recurrence::strip`], for the state that a span starts from at `position`.
+    /// The first line of a strip of the state that a span starts from at `position`: zeros at position 0.
     #[inline(always)]
     fn strip_before(&self, entry: usize, position: usize, layer: Layer, strip: usize) -> *const Line {
         if position == 0 { self.zeros.as_ptr() } else { self.strip(entry, layer, strip) }
     }
 
-    /// Calls `visit` with each line of an entry, and the places of its numbers in a saved one.
+    /// Calls `visit` with each line of an entry, and the places of its elements in a saved one.
     fn lines(&mut self, entry: usize, mut visit: impl FnMut(&mut Line, Range<usize>)) -> Result<(), Error> {
         self.states.grow_to(entry + 1)?;
         let mut saved = 0;

@@ -39,7 +39,8 @@ macro_rules! products {
                 if VNNI {
                     return [opaque($fused(sums[0], a[0], b[0])), opaque($fused(sums[1], a[1], b[1]))];
                 }
-                let [low, high] = [opaque($multiply(a[0], b[0])), opaque($multiply(a[1], b[1]))];
+                let low = opaque($multiply(a[0], b[0]));
+                let high = opaque($multiply(a[1], b[1]));
                 [opaque($add(sums[0], low)), opaque($add(sums[1], high))]
             }
         }
@@ -63,7 +64,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F = F;
     type I = I;
     const DOT: Dot = if VNNI { Dot::Unsigned } else { Dot::Pairs };
-    const ROOMY: bool = false;
+    const MANY_REGISTERS: bool = false;
 
     halfwise! {
         splat(; value: f32) -> F = _mm256_set1_ps(value);

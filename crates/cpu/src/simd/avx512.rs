@@ -45,7 +45,7 @@ impl Simd for Avx512 {
     type F = F;
     type I = I;
     const DOT: Dot = Dot::Unsigned;
-    const ROOMY: bool = true;
+    const MANY_REGISTERS: bool = true;
 
     instructions! {
         splat(value: f32) -> F = _mm512_set1_ps(value);

@@ -67,9 +67,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     const DOT: Dot;
     /// Whether the registers hold 32 such vectors rather than 8.
-    const ROOMY: bool;
+    const MANY_REGISTERS: bool;
 
-    /// See [`vectorized`].
+    /// Calls `body` with this instruction set enabled. See [`vectorized`].
     fn enter<R>(self, body: impl FnOnce() -> R) -> R;
 
     fn splat(self, value: f32) -> Self::F;
@@ -82,7 +82,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn div(self, a: Self::F, b: Self::F) -> Self::F;
     /// `a × b + c`, rounded once.
     fn fma(self, a: Self::F, b: Self::F, c: Self::F) -> Self::F;
-    /// As [`Simd::fma`], for a kernel's running sums: the compiler may not reorder these among themselves.
+    /// [`Simd::fma`] for a kernel's accumulators: the compiler may not reorder these among themselves.
     #[inline(always)]
     fn fma_in_order(self, a: Self::F, b: Self::F, c: Self::F) -> Self::F {
         self.fma(a, b, c)
@@ -132,7 +132,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn halves(self, _bytes: Self::I, _part: usize) -> Self::I {
         unreachable!("other sets multiply bytes as they are")
     }
-    /// Whether the next three methods work, which only [`Dot::Signed`] sets may offer.
+    /// Whether this set has a 2×2 int8 matrix multiplication, such as Arm's `smmla`. Only [`Dot::Signed`] sets may, and
+    /// [`Simd::zip`], [`Simd::dot_square`] and [`Simd::untangle`] need it.
     #[inline(always)]
     fn has_squares(self) -> bool {
         false
@@ -171,7 +172,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.load_words(&indices.map(|index| unsafe { table.as_ptr().add(index as usize).read_volatile() }))
     }
 
-    /// Asks for the cache line at any address, valid or not.
+    /// Prefetches the cache line at any address, valid or not.
     #[inline(always)]
     fn prefetch(self, address: *const u8) {
         #[cfg(target_arch = "x86_64")]
@@ -210,7 +211,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.load(&padded)
     }
 
-    /// Stores as many lanes as there is room for.
+    /// Stores as many lanes as fit in `out`.
     #[inline(always)]
     fn store_some(self, a: Self::F, out: &mut [f32]) {
         match out.first_chunk_mut() {

@@ -62,7 +62,7 @@ impl Simd for Neon {
     type F = F;
     type I = I;
     const DOT: Dot = Dot::Signed;
-    const ROOMY: bool = false;
+    const MANY_REGISTERS: bool = false;
 
     quarterwise! {
         splat(; value: f32) -> F = vdupq_n_f32(value);
@@ -152,7 +152,8 @@ impl Simd for Neon {
     fn to_i8(self, [a, b, c, d]: I) -> [i8; LANES] {
         // SAFETY: every aarch64 processor has the instructions.
         unsafe {
-            let (low, high) = (vqmovn_high_s32(vqmovn_s32(a), b), vqmovn_high_s32(vqmovn_s32(c), d));
+            let low = vqmovn_high_s32(vqmovn_s32(a), b);
+            let high = vqmovn_high_s32(vqmovn_s32(c), d);
             cast(vqmovn_high_s16(vqmovn_s16(low), high))
         }
     }
@@ -194,7 +195,8 @@ impl Simd for Neon {
     fn untangle(self, [first, second]: [I; 2]) -> [I; 2] {
         let mut out = [first; 2];
         for (quarter, (first, second)) in first.into_iter().zip(second).enumerate() {
-            let (first, second) = (cast(first), cast(second));
+            let first = cast(first);
+            let second = cast(second);
             // SAFETY: every aarch64 processor has the instructions.
             [out[0][quarter], out[1][quarter]] =
                 cast(unsafe { [vzip1q_s64(first, second), vzip2q_s64(first, second)] });

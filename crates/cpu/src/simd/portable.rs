@@ -33,7 +33,7 @@ impl Simd for Portable {
     type F = [f32; LANES];
     type I = [u32; LANES];
     const DOT: Dot = Dot::Unsigned;
-    const ROOMY: bool = true;
+    const MANY_REGISTERS: bool = true;
 
     lanewise! {
         add(a: F, b: F) -> F = a + b;

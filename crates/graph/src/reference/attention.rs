@@ -14,14 +14,16 @@ impl Interpreter {
         position % PAGE_TOKENS * self.graph.stored_bytes(attention.store()) / PAGE_TOKENS + before
     }
 
-    pub(super) fn remember(&mut self, attention: &Attention, step: &Step) {
+    pub(super) fn append_kv(&mut self, attention: &Attention, step: &Step) {
         let Some([key, value]) = attention.new_kv else { return };
         let CacheShape { head_size, types, store, .. } = self.graph.caches[attention.cache];
         for span in step.spans() {
             for row in span.rows.clone() {
-                let (position, of) = (step.positions()[row], |value: Value| &self.values[value.0][row]);
+                let position = step.positions()[row];
+                let of = |value: Value| &self.values[value.0][row];
                 let keys = rotated(of(key), attention.rope.as_ref(), step, row);
-                let (page, mut place) = (step.page(store, span, position), self.place(attention, position));
+                let page = step.page(store, span, position);
+                let mut place = self.place(attention, position);
                 for (format, mut heads) in [(types.keys, keys), (types.values, of(value).clone())] {
                     for head in heads.chunks_mut(head_size) {
                         let bytes = format.row_bytes(head_size);
@@ -35,7 +37,8 @@ impl Interpreter {
 
     pub(super) fn attend(&self, attention: &Attention, step: &Step, row: usize) -> Row {
         let span = step.spans().iter().find(|span| span.rows.contains(&row)).expect("every row is in a span");
-        let (position, scoring) = (step.positions()[row], &attention.scoring);
+        let position = step.positions()[row];
+        let scoring = &attention.scoring;
         let CacheShape { heads, head_size, types, store } = self.graph.caches[attention.cache];
         let cached = |position| {
             let mut bytes = &self.stored[&(store, step.page(store, span, position))][self.place(attention, position)..];
@@ -47,21 +50,21 @@ impl Interpreter {
             })
         };
         let visible = attention.visible(step, span, row);
-        let seen: Vec<_> = visible.clone().map(cached).collect();
+        let kv: Vec<_> = visible.clone().map(cached).collect();
 
         let queries = rotated(&self.values[attention.query.0][row], attention.rope.as_ref(), step, row);
         let group = queries.len() / head_size / heads;
         let mut output = Vec::new();
         for (head, query) in queries.chunks(head_size).enumerate() {
-            let shared = head / group * head_size..(head / group + 1) * head_size;
+            let kv_head = head / group * head_size..(head / group + 1) * head_size;
             let score = |([key, _], other): (&[Row; 2], usize)| {
-                let score = dot(query, &key[shared.clone()]) as f32 * scoring.scale_at(position);
+                let score = dot(query, &key[kv_head.clone()]) as f32 * scoring.scale_at(position);
                 let score = scoring.soft_cap.map_or(score, |cap| cap * (score / cap).tanh());
                 score - scoring.slopes.as_ref().map_or(0.0, |slopes| slopes[head] * position.abs_diff(other) as f32)
             };
             let sink = scoring.sinks.as_ref().map(|sinks| sinks[head]);
-            let scores: Row = seen.iter().zip(visible.clone()).map(score).chain(sink).collect();
-            output.extend(weighted_sum(&softmax(&scores), seen.iter().map(|[_, value]| &value[shared.clone()])));
+            let scores: Row = kv.iter().zip(visible.clone()).map(score).chain(sink).collect();
+            output.extend(weighted_sum(&softmax(&scores), kv.iter().map(|[_, value]| &value[kv_head.clone()])));
         }
         output
     }

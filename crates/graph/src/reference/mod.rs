@@ -39,14 +39,14 @@ impl Program for Interpreter {
         for place in nodes {
             let node = self.graph.nodes[place].clone();
             if let Op::Attention(attention) = &node.op {
-                self.remember(attention, step);
+                self.append_kv(attention, step);
             }
             for (index, &output) in node.outputs.iter().enumerate() {
                 let rows = 0..step.count(self.graph.values[output.0].rows);
                 self.values[output.0] = match &node.op {
                     Op::Input => continue,
-                    Op::Convolution(op) => self.recur(op.state, step, |own, state, row| own.convolve(op, state, row)),
-                    Op::Delta(op) => self.recur(op.state, step, |own, state, row| own.delta(op, state, row)),
+                    Op::Convolution(op) => self.scan(op.state, step, |own, state, row| own.convolve(op, state, row)),
+                    Op::Delta(op) => self.scan(op.state, step, |own, state, row| own.delta(op, state, row)),
                     op => rows.map(|row| self.row(op, index, step, row)).collect(),
                 };
             }
@@ -111,8 +111,8 @@ impl Interpreter {
             Op::Rope { input, rope } => rotated(of(input), Some(rope), step, row),
             Op::Route { scores, used, routing } => route(of(scores), *used, routing),
             Op::Combine { experts, routes } => {
-                let shares = &of(routes)[of(routes).len() / 2..];
-                weighted_sum(shares, of(experts).chunks(of(experts).len() / shares.len()))
+                let weights = &of(routes)[of(routes).len() / 2..];
+                weighted_sum(weights, of(experts).chunks(of(experts).len() / weights.len()))
             }
             Op::MatMul(matmul) => match matmul.epilogue {
                 Epilogue::Separate => self.product(matmul, output, row),
@@ -135,6 +135,9 @@ impl Interpreter {
             let matrix = matmul.routes.map_or(0, |routes| self.values[routes.0][row][slot] as usize);
             product.extend((0..weight.rows).map(|index| dot(&weight.decode_row(matrix, index), input) as f32));
         }
-        projection.bias.as_ref().map(|bias| add(&product, bias, 1.0)).unwrap_or(product)
+        match &projection.bias {
+            Some(bias) => add(&product, bias, 1.0),
+            None => product,
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The ops that carry a state, which is kept as it is saved.
+//! The ops that carry a state, which is alpha as it is saved.
 
 use super::{
     Interpreter, Row,
@@ -8,14 +8,15 @@ use crate::{Convolution, Delta, Step, Store};
 
 impl Interpreter {
     /// The rows that `advance` gives, as it takes each span's state of one layer through that span's rows.
-    pub(super) fn recur(
+    pub(super) fn scan(
         &mut self,
         layer: usize,
         step: &Step,
         advance: impl Fn(&Self, &mut Row, usize) -> Row,
     ) -> Vec<Row> {
         let start = self.graph.states[..layer].iter().sum::<usize>();
-        let (place, mut rows) = (start..start + self.graph.states[layer], Vec::new());
+        let place = start..start + self.graph.states[layer];
+        let mut rows = Vec::new();
         for span in step.spans() {
             let is_first = step.positions()[span.rows.start] == 0;
             let stored = &self.entry(Store::States, span.state_before).as_chunks().0[place.clone()];
@@ -23,7 +24,7 @@ impl Interpreter {
                 stored.iter().map(|&bytes| if is_first { 0.0 } else { f32::from_le_bytes(bytes) }).collect();
             rows.extend(span.rows.clone().map(|row| advance(self, &mut state, row)));
             let stored = &mut self.entry(Store::States, span.state_after).as_chunks_mut().0[place.clone()];
-            stored.iter_mut().zip(state).for_each(|(bytes, number)| *bytes = number.to_le_bytes());
+            stored.iter_mut().zip(state).for_each(|(bytes, element)| *bytes = element.to_le_bytes());
         }
         rows
     }
@@ -44,11 +45,13 @@ impl Interpreter {
             let head = &heads[index * key_size..][..key_size];
             head.iter().map(|x| x / (dot(head, head) as f32 + Delta::EPSILON).sqrt()).collect()
         };
-        let (values, mut output) = (heads[2 * key_heads * key_size..].chunks(value_size), Vec::new());
+        let values = heads[2 * key_heads * key_size..].chunks(value_size);
+        let mut output = Vec::new();
         for (head, (state, value)) in state.chunks_mut(key_size * value_size).zip(values).enumerate() {
-            let (query, key) = (unit(head % key_heads), unit(key_heads + head % key_heads));
-            let kept = (f64::from(op.rates[head]) * f64::from(decay[head]).exp().ln_1p()).exp() as f32;
-            state.iter_mut().for_each(|number| *number *= kept);
+            let query = unit(head % key_heads);
+            let key = unit(key_heads + head % key_heads);
+            let alpha = (f64::from(op.rates[head]) * f64::from(decay[head]).exp().ln_1p()).exp() as f32;
+            state.iter_mut().for_each(|element| *element *= alpha);
             let error = add(value, &weighted_sum(&key, state.chunks(value_size)), -1.0);
             for (line, factor) in state.chunks_mut(value_size).zip(key) {
                 line.copy_from_slice(&add(line, &error, factor * sigmoid(beta[head].into()) as f32));

@@ -13,11 +13,11 @@ pub fn add(left: &[f32], right: &[f32], scale: f32) -> Row {
     left.iter().zip(right).map(|(left, right)| left + right * scale).collect()
 }
 
-pub fn weighted_sum<'a>(shares: &[f32], rows: impl Iterator<Item = &'a [f32]>) -> Row {
+pub fn weighted_sum<'a>(weights: &[f32], rows: impl Iterator<Item = &'a [f32]>) -> Row {
     let mut sums = Vec::new();
-    for (&share, row) in shares.iter().zip(rows) {
+    for (&weight, row) in weights.iter().zip(rows) {
         sums.resize(row.len(), 0.0);
-        sums.iter_mut().zip(row).for_each(|(sum, &x)| *sum += f64::from(share) * f64::from(x));
+        sums.iter_mut().zip(row).for_each(|(sum, &x)| *sum += f64::from(weight) * f64::from(x));
     }
     sums.iter().map(|&sum| sum as f32).collect()
 }
@@ -26,7 +26,8 @@ pub fn gated(gate: &[f32], up: &[f32], gating: Gating) -> Row {
     let gated = |gate: f32, up: f32| match gating {
         Gating::By(activation) => activated(gate, activation) * up,
         Gating::Limited(limit) => {
-            let (gate, up) = (gate.min(limit), up.clamp(-limit, limit));
+            let gate = gate.min(limit);
+            let up = up.clamp(-limit, limit);
             gate * sigmoid(1.702 * f64::from(gate)) as f32 * (up + 1.0)
         }
     };
@@ -68,8 +69,10 @@ pub fn rotated(heads: &[f32], rope: Option<&Rope>, step: &Step, row: usize) -> R
         for pair in 0..rope.frequencies.len() {
             let (sin, cos) = rope.angle(step, row, pair).sin_cos();
             let (first, second) = rope.pair(pair);
-            let (x, y) = (head[first] * rope.magnitude, head[second] * rope.magnitude);
-            (head[first], head[second]) = (x * cos - y * sin, x * sin + y * cos);
+            let x = head[first] * rope.magnitude;
+            let y = head[second] * rope.magnitude;
+            head[first] = x * cos - y * sin;
+            head[second] = x * sin + y * cos;
         }
     }
     heads
@@ -90,11 +93,11 @@ fn ranked(ranks: &[f32]) -> Vec<usize> {
 }
 
 pub fn route(scores: &[f32], used: usize, routing: &Routing) -> Row {
-    let shares =
+    let weights =
         if routing.sigmoid { scores.iter().map(|&x| sigmoid(x.into()) as f32).collect() } else { softmax(scores) };
     let mut ranks = match (&routing.bias, routing.groups) {
-        (Some(bias), _) => add(&shares, bias, 1.0),
-        (None, Some(_)) => shares.clone(),
+        (Some(bias), _) => add(&weights, bias, 1.0),
+        (None, Some(_)) => weights.clone(),
         (None, None) => scores.to_vec(),
     };
     if let Some(ExpertGroups { count, kept, by_two }) = routing.groups {
@@ -106,7 +109,7 @@ pub fn route(scores: &[f32], used: usize, routing: &Routing) -> Row {
     }
     let chosen = &ranked(&ranks)[..used];
     let total =
-        if routing.unnormalized { 1.0 } else { chosen.iter().map(|&expert| shares[expert]).sum::<f32>() + 1e-20 };
-    let share = |&expert: &usize| shares[expert] / total * routing.gains.as_ref().map_or(1.0, |gains| gains[expert]);
-    chosen.iter().map(|&expert| expert as f32).chain(chosen.iter().map(share)).collect()
+        if routing.unnormalized { 1.0 } else { chosen.iter().map(|&expert| weights[expert]).sum::<f32>() + 1e-20 };
+    let weight = |&expert: &usize| weights[expert] / total * routing.gains.as_ref().map_or(1.0, |gains| gains[expert]);
+    chosen.iter().map(|&expert| expert as f32).chain(chosen.iter().map(weight)).collect()
 }

@@ -6,11 +6,13 @@ mod grids;
 
 macro_rules! expand {
     ($word:ty, $entries:expr, $levels:expr) => {{
-        let (entries, levels) = ($entries, $levels);
+        let entries = $entries;
+        let levels = $levels;
         let mut words = [0; $entries.len()];
         let mut index = 0;
         while index < words.len() {
-            let (mut digits, mut shift) = (entries[index] as usize, 0);
+            let mut digits = entries[index] as usize;
+            let mut shift = 0;
             while shift < <$word>::BITS {
                 words[index] |= (levels[digits % levels.len()] as u8 as $word) << shift;
                 digits /= levels.len();

@@ -14,7 +14,9 @@ pub fn to_f32(row: &[f32], out: &mut [u8]) {
 
 #[inline(always)]
 pub fn to_f16(row: &[f32], out: &mut [u8]) {
-    let (mut clamped, mut halves, limit) = ([0.0; 256], [f16::ZERO; 256], f16::MAX.to_f32_const());
+    let mut clamped = [0.0; 256];
+    let mut halves = [f16::ZERO; 256];
+    let limit = f16::MAX.to_f32_const();
     for (row, out) in row.chunks(256).zip(out.as_chunks_mut().0.chunks_mut(256)) {
         for (clamped, value) in clamped.iter_mut().zip(row) {
             *clamped = value.clamp(-limit, limit);
@@ -34,7 +36,7 @@ pub fn to_bf16(row: &[f32], out: &mut [u8]) {
     }
 }
 
-/// The largest magnitude becomes 127, and halves round away from zero.
+/// Quantizes to Q8_0: a block's largest magnitude becomes 127, and halves round away from zero.
 #[inline(always)]
 pub fn to_q8_0<V: Lanes>(row: &[f32], out: &mut [u8]) {
     for (block, out) in row.as_chunks::<32>().0.iter().zip(out.as_chunks_mut::<34>().0) {

@@ -19,9 +19,11 @@ impl<V: Lanes> Sums<V> {
     #[inline(always)]
     pub fn new(points: &[Point<V>]) -> Self {
         let zero = V::splat(0.0);
-        let (mut cost, mut value) = (zero, zero);
+        let mut cost = zero;
+        let mut value = zero;
         for point in points {
-            (cost, value) = (cost + point.cost, point.cost.mul_add(point.value, value));
+            cost = cost + point.cost;
+            value = point.cost.mul_add(point.value, value);
         }
         Self { cost, value, level: zero, level_level: zero, level_value: zero }
     }
@@ -36,7 +38,8 @@ impl<V: Lanes> Sums<V> {
         mut keep: impl FnMut(V),
     ) -> Self {
         // Two sets of sums take turns, so that an addition need not wait for the one before it.
-        let (mut next, mut last) = ([V::splat(0.0); 3], [V::splat(0.0); 3]);
+        let mut next = [V::splat(0.0); 3];
+        let mut last = [V::splat(0.0); 3];
         levels.round(
             points,
             line,
@@ -46,7 +49,8 @@ impl<V: Lanes> Sums<V> {
                 let weighted = point.cost * level;
                 let sums =
                     [next[0] + weighted, weighted.mul_add(level, next[1]), weighted.mul_add(point.value, next[2])];
-                (next, last) = (last, sums);
+                next = last;
+                last = sums;
             },
         );
         let level = if L::OFFSET { next[0] + last[0] } else { self.level };
@@ -102,10 +106,12 @@ impl<V: Lanes> Sums<V> {
             return Line { scale: through_zero, offset: V::splat(0.0) };
         }
         let per_cost = V::splat(1.0) / (self.cost + tiny);
-        let (mean, pull) = (self.level * per_cost, self.level_level.mul_add(V::splat(1e-5), tiny));
+        let mean = self.level * per_cost;
+        let pull = self.level_level.mul_add(V::splat(1e-5), tiny);
         let covariance = mean.neg().mul_add(self.value, self.level_value);
         let scale = pull.mul_add(near, covariance) / (mean.neg().mul_add(self.level, self.level_level) + pull);
-        let (offset, ceiling) = (self.residual(scale) * per_cost, V::splat(ceiling));
+        let offset = self.residual(scale) * per_cost;
+        let ceiling = V::splat(ceiling);
         Line { scale: ceiling.less(offset).select(through_zero, scale), offset: offset.min(ceiling) }
     }
 }
@@ -123,8 +129,9 @@ impl<V: Lanes> Best<V> {
         Self { line: Line { scale: V::splat(0.0), offset: V::splat(0.0) }, error: V::splat(f32::MAX) }
     }
 
+    /// Keeps `line` in the lanes where its `error` is the least so far.
     #[inline(always)]
-    pub fn offer(&mut self, line: Line<V>, error: V) {
+    pub fn keep_if_better(&mut self, line: Line<V>, error: V) {
         let better = error.less(self.error);
         self.line.scale = better.select(line.scale, self.line.scale);
         self.line.offset = better.select(line.offset, self.line.offset);

@@ -18,7 +18,7 @@ pub static IQ2_S: LazyLock<Grid> = LazyLock::new(|| Grid::new(codebooks::IQ2_S.m
 pub static IQ3_XXS: LazyLock<Grid> = LazyLock::new(|| Grid::new(codebooks::IQ3_XXS.map(u32::to_le_bytes)));
 pub static IQ3_S: LazyLock<Grid> = LazyLock::new(|| Grid::new(codebooks::IQ3_S.map(u32::to_le_bytes)));
 
-/// Room for every pattern of a half. A pattern's number also fits in this many values of an error's lowest bits.
+/// The most patterns of a half. A pattern's number also fits in this many values of an error's lowest bits.
 const HALVES: usize = 128;
 
 /// The size of the table: a slot for each first half, and then one for the better of each shared pair of slots.
@@ -51,7 +51,8 @@ impl Grid {
         levels.sort_unstable();
         levels.dedup();
         let place = |&byte: &u8| levels.partition_point(|&level| level < byte as i8) as u8;
-        let (mut firsts, mut by_second) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut firsts = Vec::new();
+        let mut by_second = BTreeMap::<_, Vec<_>>::new();
         for (index, entry) in entries.iter().enumerate() {
             let quarter = |i| entry[i * WIDTH / 4..][..WIDTH / 4].iter().fold(0, |high, byte| 3 * high + place(byte));
             let first = [quarter(0), quarter(1)];
@@ -61,7 +62,8 @@ impl Grid {
             });
             by_second.entry([quarter(2), quarter(3)]).or_default().push((number, index));
         }
-        let (mut indices, mut users) = (vec![[0; HALVES]; by_second.len()], vec![0; firsts.len()]);
+        let mut indices = vec![[0; HALVES]; by_second.len()];
+        let mut users = vec![0; firsts.len()];
         for (row, members) in by_second.values().enumerate() {
             for &(first, index) in members {
                 indices[row][first] = index as u16;
@@ -163,7 +165,8 @@ impl<V: Lanes> Search<V> {
         for (quarter, out) in self.quarters.iter_mut().enumerate() {
             if let Ok(levels) = <[f32; 3]>::try_from(&self.grid.levels[..]) {
                 for (pattern, out) in out.iter_mut().enumerate() {
-                    let (first, second) = (group[2 * quarter], group[2 * quarter + 1]);
+                    let first = group[2 * quarter];
+                    let second = group[2 * quarter + 1];
                     out[side] = error(first, levels[pattern / 3]) + error(second, levels[pattern % 3]);
                 }
             } else {
@@ -182,7 +185,8 @@ impl<V: Lanes> Search<V> {
         }
         let quarters = &self.quarters;
         for (number, (&[a, b], out)) in self.grid.firsts.iter().zip(&mut self.slots).enumerate() {
-            let (a, b) = (quarters[0][usize::from(a)], quarters[1][usize::from(b)]);
+            let a = quarters[0][usize::from(a)];
+            let b = quarters[1][usize::from(b)];
             *out = [tag(a[0] + b[0], number), tag(a[1] + b[1], number)];
         }
         for (slot, &[a, b]) in (self.grid.firsts.len()..SLOTS).zip(&self.grid.pairs) {
@@ -195,7 +199,8 @@ impl<V: Lanes> Search<V> {
                 least = lesser(least, lesser(self.slots[usize::from(a)], self.slots[usize::from(b)]));
             }
             *row_best = least;
-            let (c, d) = (quarters[2][usize::from(row.quarters[0])], quarters[3][usize::from(row.quarters[1])]);
+            let c = quarters[2][usize::from(row.quarters[0])];
+            let d = quarters[3][usize::from(row.quarters[1])];
             for side in 0..2 {
                 best[side] = best[side].min(tag(least[side] + (c[side] + d[side]), number));
             }
@@ -214,19 +219,23 @@ impl<V: Lanes> Search<V> {
     /// The nearest entries for two sets of eight weights.
     #[inline(always)]
     fn nearest(&mut self, eights: &[[Point<V>; 8]; 2]) -> [Found<V>; 2] {
-        let (zero, width) = (V::splat(0.0), self.grid.width);
+        let zero = V::splat(0.0);
+        let width = self.grid.width;
         let mut found = [Found { levels: [zero; 8], indices: [zero; 2], error: zero }; 2];
         for start in (0..8).step_by(width) {
             let two = self.nearest_two([&eights[0][start..], &eights[1][start..]]);
             for (found, (error, indices)) in found.iter_mut().zip(two) {
-                let (mut entries, mut numbers) = ([zero; 8], [0.0; 8]);
+                let mut entries = [zero; 8];
+                let mut numbers = [0.0; 8];
                 for lane in 0..8 {
                     entries[lane] = V::load(self.grid.entries[usize::from(indices[lane])]);
                     numbers[lane] = f32::from(indices[lane]);
                 }
-                let (levels, numbers) = (V::transpose(entries), V::load(numbers));
+                let levels = V::transpose(entries);
+                let numbers = V::load(numbers);
                 if start == 0 {
-                    (found.levels, found.indices) = (levels, [numbers; 2]);
+                    found.levels = levels;
+                    found.indices = [numbers; 2];
                 } else {
                     found.levels[4..].copy_from_slice(&levels[4..]);
                     found.indices[1] = numbers;
@@ -242,11 +251,15 @@ impl<V: Lanes> Search<V> {
     #[inline(always)]
     fn negatives(&self, eight: &[Point<V>; 8]) -> [V; 8] {
         let zero = V::splat(0.0);
-        let (mut masks, mut odd, mut least, mut cheapest) = ([zero; 8], zero, V::splat(f32::MAX), zero);
+        let mut masks = [zero; 8];
+        let mut odd = zero;
+        let mut least = V::splat(f32::MAX);
+        let mut cheapest = zero;
         for (i, point) in eight.iter().enumerate() {
             masks[i] = point.value.less(zero);
             odd = odd ^ masks[i];
-            let (size, [first, second]) = (point.value.abs(), [self.grid.levels[0], self.grid.levels[1]]);
+            let size = point.value.abs();
+            let [first, second] = [self.grid.levels[0], self.grid.levels[1]];
             let wrong = size + V::splat(first);
             let right = (size - V::splat(first)).abs().min((V::splat(second) - size).max(zero));
             let loss = point.cost * (wrong - right) * (wrong + right);
@@ -264,12 +277,14 @@ impl<V: Lanes> Search<V> {
     /// Each weight's level and code.
     #[inline(always)]
     fn round_all(&mut self, points: &[Point<V>], scale: V, out: &mut [[(V, V); 8]; 4]) {
-        let (zero, inverse) = (V::splat(0.0), scale.inverse());
+        let zero = V::splat(0.0);
+        let inverse = scale.inverse();
         let mut eights = [[points[0]; 8]; 4];
         for (scaled, point) in eights.as_flattened_mut().iter_mut().zip(points) {
             *scaled = Point { value: (point.value * inverse).clamp(-1e6, 1e6), cost: point.cost };
         }
-        let (count, shifted) = (points.len() / 8, matches!(self.extra, Extra::Shift(_)));
+        let count = points.len() / 8;
+        let shifted = matches!(self.extra, Extra::Shift(_));
         // A search takes one eight with both shifts, or two eights without their signs.
         let mut masks = [[zero; 8]; 4];
         let mut found = [[Found { levels: [zero; 8], indices: [zero; 2], error: zero }; 2]; 4];
@@ -295,7 +310,8 @@ impl<V: Lanes> Search<V> {
                 for [up, down] in &found[number - number % (span / 8)..][..span / 8] {
                     gain = gain + (up.error - down.error);
                 }
-                let (lower, [up, down]) = (zero.less(gain), &found[number]);
+                let lower = zero.less(gain);
+                let [up, down] = &found[number];
                 let code = lower.select(down.indices[0], up.indices[0]).mul_add(V::splat(2.0), lower & V::splat(1.0));
                 for (i, out) in out.iter_mut().enumerate() {
                     *out = (lower.select(down.levels[i] - V::splat(0.125), up.levels[i] + V::splat(0.125)), code);

@@ -76,14 +76,17 @@ impl Uneven {
 impl<V: Lanes> Levels<V> for Uneven {
     #[inline(always)]
     fn round(&mut self, points: &[Point<V>], line: Line<V>, mut emit: impl FnMut(Point<V>, V, V)) {
-        let (inverse, [a, b, c], table) = (line.scale.inverse(), self.curve, self.ascending);
+        let inverse = line.scale.inverse();
+        let [a, b, c] = self.curve;
+        let table = self.ascending;
         for two in points.as_chunks::<2>().0 {
             for &point in two {
                 let exact = (point.value * inverse).clamp(table[0].into(), table[15].into());
                 let place = exact.abs().mul_add(V::splat(c), V::splat(b)).mul_add(exact, V::splat(a));
                 let first = place.clamp_positive(0.0, 14.0).round();
                 let second = first + V::splat(1.0);
-                let (below, above) = (first.look_up(&table), second.look_up(&table));
+                let below = first.look_up(&table);
+                let above = second.look_up(&table);
                 let up = (below + above).less(exact + exact);
                 emit(point, up.select(above, below), up.select(second, first));
             }
@@ -101,7 +104,8 @@ mod tests {
         for mut levels in [Uneven::IQ4, Uneven::FP4] {
             let table = levels.ascending.map(f32::from);
             for x in (-3000..3000).map(|i| i as f32 / 20.0) {
-                let (point, one) = (Portable::splat(x), Portable::splat(1.0));
+                let point = Portable::splat(x);
+                let one = Portable::splat(1.0);
                 let mut found = Vec::new();
                 let line = Line { scale: one, offset: one - one };
                 levels.round(&[Point { value: point, cost: one }; 2], line, |_, level, code| {

@@ -7,7 +7,7 @@ use half::f16;
 use super::search::Encoding;
 use crate::Format;
 use crate::bits::pack;
-use crate::decode::TQ1_RUNS;
+use crate::decode::{TQ1_RUNS, Tq1Run};
 
 /// Writes block `number` of a tile.
 pub fn block(format: Format, tile: &Encoding, number: usize, out: &mut [u8]) {
@@ -60,7 +60,8 @@ impl Encoding {
 
     /// For each 32 weights, four sets of seven signs and then the multiplier.
     fn sign_words(&self) -> [u32; 8] {
-        let (signs, multipliers) = (self.signs(), self.multipliers::<8>(0));
+        let signs = self.signs();
+        let multipliers = self.multipliers::<8>(0);
         from_fn(|sub| (0..4).rfold(multipliers[sub].into(), |word, i| word << 7 | u32::from(signs[4 * sub + i] & 127)))
     }
 }
@@ -87,7 +88,9 @@ fn high_bytes<const N: usize>(indices: [u16; N]) -> [u8; N] {
 
 /// The formats of 32 weights: a scale, perhaps an offset, perhaps fifth bits, and the low four bits.
 fn small(format: Format, tile: &Encoding, number: usize, out: &mut [u8]) {
-    let (codes, line, low_at) = (tile.bytes::<32>(number), tile.subs[number], out.len() - 16);
+    let codes = tile.bytes::<32>(number);
+    let line = tile.subs[number];
+    let low_at = out.len() - 16;
     put(out, 0, half(line.scale));
     if matches!(format, Format::Q4_1 | Format::Q5_1) {
         put(out, 2, half(line.offset));
@@ -118,7 +121,8 @@ fn q2_k(tile: &Encoding, out: &mut [u8]) {
 }
 
 fn q3_k(tile: &Encoding, out: &mut [u8]) {
-    let (codes, multipliers) = (tile.bytes::<256>(0), tile.multipliers::<16>(32));
+    let codes = tile.bytes::<256>(0);
+    let multipliers = tile.multipliers::<16>(32);
     pack::<1, 32>(&above(&codes, 2), out);
     pack::<2, 32>(&codes, &mut out[32..]);
     pack::<4, 8>(&multipliers, &mut out[96..]);
@@ -129,7 +133,9 @@ fn q3_k(tile: &Encoding, out: &mut [u8]) {
 fn q4_k_or_q5_k(format: Format, tile: &Encoding, out: &mut [u8]) {
     put(out, 0, half(tile.unit.scale));
     put(out, 2, half(-tile.unit.offset));
-    let (codes, multipliers, low_at) = (tile.bytes::<256>(0), tile.multipliers::<8>(0), out.len() - 128);
+    let codes = tile.bytes::<256>(0);
+    let multipliers = tile.multipliers::<8>(0);
+    let low_at = out.len() - 128;
     let mins: [u8; 8] = from_fn(|i| tile.subs[i].offset as u8);
     for i in 0..4 {
         out[4 + i] = multipliers[i] | multipliers[i + 4] >> 4 << 6;
@@ -159,8 +165,9 @@ fn iq4_xs(tile: &Encoding, out: &mut [u8]) {
 }
 
 fn tq1_0(tile: &Encoding, out: &mut [u8]) {
-    for [bytes, weights] in TQ1_RUNS {
-        let (stride, codes) = (bytes.len(), &tile.codes[weights]);
+    for Tq1Run { bytes, weights } in TQ1_RUNS {
+        let stride = bytes.len();
+        let codes = &tile.codes[weights];
         for (i, byte) in out[bytes].iter_mut().enumerate() {
             let digits = (0..5).fold(0, |high, place| 3 * high + codes.get(i + place * stride).unwrap_or(&0));
             *byte = (digits * 256).div_ceil(243) as u8;
@@ -177,7 +184,8 @@ fn threes(fields: &[u8], top: u16) -> u16 {
 }
 
 fn iq1_s(tile: &Encoding, out: &mut [u8]) {
-    let (indices, shifts) = (tile.indices::<32>(), tile.signs());
+    let indices = tile.indices::<32>();
+    let shifts = tile.signs();
     put(out, 0, half(tile.unit.scale / 2.0));
     out[2..34].copy_from_slice(&low_bytes(indices));
     for (sub, multiplier) in tile.multipliers::<8>(0).into_iter().enumerate() {
@@ -186,7 +194,9 @@ fn iq1_s(tile: &Encoding, out: &mut [u8]) {
 }
 
 fn iq1_m(tile: &Encoding, out: &mut [u8]) {
-    let (indices, shifts, multipliers) = (tile.indices::<32>(), tile.signs(), tile.multipliers::<16>(0));
+    let indices = tile.indices::<32>();
+    let shifts = tile.signs();
+    let multipliers = tile.multipliers::<16>(0);
     out[..32].copy_from_slice(&low_bytes(indices));
     pack::<4, 1>(&from_fn::<_, 32, _>(|i| (indices[i] >> 8) as u8 | shifts[i] & 8), &mut out[32..]);
     for i in 0..4 {

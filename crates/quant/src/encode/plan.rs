@@ -23,15 +23,16 @@ pub enum Kind {
 /// How a format stores a sub-block's scale, and its offset if it has one.
 #[derive(Clone, Copy)]
 pub enum Scales {
-    /// As an `f16`.
+    /// Each scale is an `f16`.
     Half,
-    /// As a byte up to `last`, whose `value` rises with it.
+    /// Each scale is a byte up to `last`, whose `value` rises with it.
     Byte { value: fn(u8) -> f32, last: u8 },
-    /// As a multiple, from `low` to `high` in steps of one, of an `f16` unit that the block shares.
+    /// Each scale is a multiple, from `low` to `high` in steps of one, of an `f16` unit that the block shares.
     Multiples { low: f32, high: f32 },
 }
 
-/// Evenly spaced guesses at a sub-block's size in levels. Its size is its largest weight or, with an offset, its range.
+/// Evenly spaced candidates for a sub-block's size in levels. Its size is its largest weight or, with an offset, its
+/// range.
 #[derive(Clone, Copy)]
 pub struct Sweep {
     pub first: f32,
@@ -45,6 +46,7 @@ const fn sweep(first: f32, last: f32, count: usize, floor: f32) -> Sweep {
     Sweep { first, step: if count > 1 { (last - first) / (count - 1) as f32 } else { 0.0 }, count, floor }
 }
 
+/// How one format is searched.
 #[derive(Clone, Copy)]
 pub struct Plan {
     pub kind: Kind,
@@ -54,14 +56,15 @@ pub struct Plan {
     pub sweeps: &'static [Sweep],
     /// How many times the best line is probed again after the sweeps.
     pub refits: usize,
-    /// How many units are tried, and their spacing as a share of the unit that just reaches the largest scale.
+    /// How many units are tried.
     pub trials: i32,
+    /// The spacing of the tried units, as a fraction of the unit that just reaches the largest scale.
     pub stretch: f32,
     /// How many multipliers next to the chosen ones are probed, up to five.
     pub neighbours: usize,
     /// How many times, at least one, the weights are rounded and the unit refitted at the end.
     pub passes: usize,
-    /// Multiplies the final unit. A least-squares fit shrinks weights by the share of them that it loses, which at
+    /// Multiplies the final unit. A least-squares fit shrinks weights by the fraction of them that it loses, which at
     /// very few bits can cost a model more than a little squared error. It is set only where it was measured to help.
     pub gain: f32,
 }
@@ -88,7 +91,8 @@ impl Plan {
         let offset = |high| Kind::Offset { high };
         let multiples = |low, high| Scales::Multiples { low, high };
         let byte = |value, last| Scales::Byte { value, last };
-        let (iq4, fp4) = (Kind::Uneven(Uneven::IQ4), Kind::Uneven(Uneven::FP4));
+        let iq4 = Kind::Uneven(Uneven::IQ4);
+        let fp4 = Kind::Uneven(Uneven::FP4);
         Some(match format {
             F32 | F16 | BF16 | Q8_0 => return None,
             Q4_0 => plan!(centred(-8.0, 7.0), 32, Half, [(-7.0, -9.8, 9, 0.0), (6.0, 7.4, 3, 0.0)], refits: 1),

@@ -52,13 +52,16 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
 
     #[inline(always)]
     pub fn encode(&mut self, tile: &Tile<V>, out: &mut Encoding) {
-        let (plan, one) = (self.plan, V::splat(1.0));
+        let plan = self.plan;
+        let one = V::splat(1.0);
         for (part, points) in tile.chunks_exact(plan.sub_len).enumerate() {
             self.explore(part, points);
         }
         // A sub-block's line is always `unit × subs[part]`, whichever of the two the format stores.
         let ones = Line { scale: one, offset: one };
-        let (mut unit, mut subs, mut bytes) = (ones, [ones; 2], [ones; 2]);
+        let mut unit = ones;
+        let mut subs = [ones; 2];
+        let mut bytes = [ones; 2];
         match plan.scales {
             Scales::Half => unit = self.parts[0].best.line.storable(),
             Scales::Multiples { low, high } => (unit, subs) = self.choose_multiples(tile, low, high),
@@ -82,7 +85,8 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
         };
         let parts = 32 / plan.sub_len;
         for (part, line) in stored[..parts].iter().enumerate() {
-            let (scales, offsets) = (line.scale.array(), line.offset.array());
+            let scales = line.scale.array();
+            let offsets = line.offset.array();
             for lane in 0..8 {
                 out.subs[lane * parts + part] = Line { scale: scales[lane], offset: offsets[lane] };
             }
@@ -99,7 +103,8 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
     #[inline(always)]
     fn probe(&mut self, part: usize, points: &[Point<V>], count: usize, line: impl Fn(usize) -> Line<V>) {
         let ceiling = self.offset_ceiling();
-        let (part, levels) = (&mut self.parts[part], &mut self.levels);
+        let part = &mut self.parts[part];
+        let levels = &mut self.levels;
         let probes = &mut part.probes[part.count..][..count];
         part.count += count;
         // In separate loops, one probe's slow divisions overlap with the next one's.
@@ -116,7 +121,7 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
                 let mut best = part.best;
                 for (sums, scale) in probes {
                     let fitted = sums.best_line::<L>(*scale, ceiling);
-                    best.offer(fitted, sums.error::<L>(fitted));
+                    best.keep_if_better(fitted, sums.error::<L>(fitted));
                     *scale = fitted.scale;
                 }
                 part.best = best;
@@ -128,12 +133,16 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
     #[inline(always)]
     fn explore(&mut self, part: usize, points: &[Point<V>]) {
         let plan = self.plan;
-        let (mut low, mut high) = (points[0].value, points[0].value);
+        let mut low = points[0].value;
+        let mut high = points[0].value;
         for point in points {
-            (low, high) = (low.min(point.value), high.max(point.value));
+            low = low.min(point.value);
+            high = high.max(point.value);
         }
         let state = &mut self.parts[part];
-        (state.empty, state.count, state.best) = (Sums::new(points), 0, Best::none());
+        state.empty = Sums::new(points);
+        state.count = 0;
+        state.best = Best::none();
         let size = match plan.scales {
             _ if L::OFFSET => {
                 low = low.min(V::splat(self.offset_ceiling()));
@@ -174,7 +183,7 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
             let bytes = below.map(|byte| byte.saturating_add_signed(step).min(last));
             // The offset has no effect on these levels, so it can carry the byte.
             let line = Line { scale: V::load(bytes.map(value)), offset: V::load(bytes.map(f32::from)) };
-            best.offer(line, part.empty.rounded(&mut self.levels, points, line, |_| ()).error::<L>(line));
+            best.keep_if_better(line, part.empty.rounded(&mut self.levels, points, line, |_| ()).error::<L>(line));
         }
         (best.line.offset, best.line.scale)
     }
@@ -183,12 +192,16 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
     #[inline(always)]
     fn choose_multiples(&mut self, tile: &Tile<V>, low: f32, high: f32) -> (Line<V>, [Line<V>; 2]) {
         let plan = self.plan;
-        let [first, last] = [self.parts[0].best.line, self.parts[32 / plan.sub_len - 1].best.line];
+        let first = self.parts[0].best.line;
+        let last = self.parts[32 / plan.sub_len - 1].best.line;
         let full = Line {
             scale: first.scale.further(last.scale).furthest() / V::splat(if low < 0.0 { low } else { high }),
             offset: first.offset.further(last.offset).furthest() / V::splat(high),
         };
-        let (mut unit, mut subs, mut least, mut stretch) = (full, [full; 2], f32::INFINITY, [1.0; 2]);
+        let mut unit = full;
+        let mut subs = [full; 2];
+        let mut least = f32::INFINITY;
+        let mut stretch = [1.0; 2];
         for trial in 0..plan.trials {
             // Units spread out from the full one, by turns above and below it. So do the offsets', in between.
             let (axis, turn) = if L::OFFSET { ((trial + 1) % 2, (trial + 1) / 2) } else { (0, trial) };
@@ -197,7 +210,10 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
             let tried_unit = full.times(Line { scale: V::splat(tried[0]), offset: V::splat(tried[1]) }).storable();
             let (tried_subs, error) = self.assign(tried_unit, low, high);
             if error < least {
-                (unit, subs, least, stretch) = (tried_unit, tried_subs, error, tried);
+                unit = tried_unit;
+                subs = tried_subs;
+                least = error;
+                stretch = tried;
             }
         }
         if plan.neighbours == 0 {
@@ -221,18 +237,22 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
     /// Each sub-block's best multipliers of `unit` over all its probes, and the whole block's error with them.
     #[inline(always)]
     fn assign(&self, unit: Line<V>, low: f32, high: f32) -> ([Line<V>; 2], f32) {
-        let (per_scale, per_offset) = (unit.scale.inverse(), unit.offset.inverse());
+        let per_scale = unit.scale.inverse();
+        let per_offset = unit.offset.inverse();
         let fraction = V::splat(low - low.floor());
-        let (mut subs, mut total) = ([unit; 2], V::splat(0.0));
+        let mut subs = [unit; 2];
+        let mut total = V::splat(0.0);
         for (part, sub) in self.parts[..32 / self.plan.sub_len].iter().zip(&mut subs) {
-            let (mut best, per_residual) = (Best::none(), per_offset / part.empty.cost);
+            let mut best = Best::none();
+            let per_residual = per_offset / part.empty.cost;
             for (sums, scale) in &part.probes[..part.count] {
                 let scale = (scale.mul_add(per_scale, fraction.neg()).round() + fraction).clamp(low, high);
                 let offset = (sums.residual(scale * unit.scale) * per_residual).round().clamp(low, high);
                 let multipliers = Line { scale, offset: if L::OFFSET { offset } else { V::splat(0.0) } };
-                best.offer(multipliers, sums.error::<L>(unit.times(multipliers)));
+                best.keep_if_better(multipliers, sums.error::<L>(unit.times(multipliers)));
             }
-            (*sub, total) = (best.line, total + best.error);
+            *sub = best.line;
+            total = total + best.error;
         }
         (subs, total.total().array()[0])
     }
@@ -240,9 +260,13 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
     /// Rounds every weight to its code, and gives the unit that fits those codes best.
     #[inline(always)]
     fn settle(&mut self, tile: &Tile<V>, unit: Line<V>, subs: &[Line<V>], codes: &mut [V; 32]) -> Line<V> {
-        let (mut block, mut next) = (Sums::new(&[]), 0);
+        let mut block = Sums::new(&[]);
+        let mut next = 0;
         for ((part, points), &sub) in self.parts.iter().zip(tile.chunks_exact(self.plan.sub_len)).zip(subs) {
-            let keep = |code| (codes[next % 32], next) = (code, next + 1);
+            let keep = |code| {
+                codes[next % 32] = code;
+                next += 1;
+            };
             block.include(&part.empty.rounded(&mut self.levels, points, unit.times(sub), keep), sub);
         }
         if matches!(self.plan.scales, Scales::Multiples { .. }) {

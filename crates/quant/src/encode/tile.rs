@@ -8,7 +8,8 @@ pub const TILE: usize = 256;
 /// Weights are clamped to this, far beyond any `f16` scale, so that sums of their squares stay finite.
 const LIMIT: f32 = 1e12;
 
-/// The least importance, as a share of a block's greatest. It keeps columns that calibration never excited in bounds.
+/// The least importance, as a fraction of a block's greatest. It keeps columns that calibration never excited in
+/// bounds.
 const IMPORTANCE_FLOOR: f32 = 1e-6;
 
 /// The cost of a unit of squared error, given a weight's importance and its square over the block's mean square.
@@ -31,7 +32,8 @@ pub type Tile<V> = [Point<V>; 32];
 /// Fills `tile`. With `one_block` the lanes are parts of one block; otherwise no lane has any effect on another.
 #[inline(always)]
 pub fn load<V: Lanes>(tile: &mut Tile<V>, weights: &[f32; TILE], importance: Option<&[f32; TILE]>, one_block: bool) {
-    let (mut squares, mut greatest) = (V::splat(1e-30), V::splat(1e-30));
+    let mut squares = V::splat(1e-30);
+    let mut greatest = V::splat(1e-30);
     for (eighth, points) in tile.as_chunks_mut::<8>().0.iter_mut().enumerate() {
         let values = columns::<V>(weights, eighth);
         let costs = if let Some(importance) = importance { columns(importance, eighth) } else { [V::splat(1.0); 8] };
@@ -43,9 +45,11 @@ pub fn load<V: Lanes>(tile: &mut Tile<V>, weights: &[f32; TILE], importance: Opt
         }
     }
     if one_block {
-        (squares, greatest) = (squares.total() * V::splat(1.0 / 8.0), greatest.furthest());
+        squares = squares.total() * V::splat(1.0 / 8.0);
+        greatest = greatest.furthest();
     }
-    let (per_square, per_importance) = (V::splat(32.0) / squares, V::splat(1.0) / greatest);
+    let per_square = V::splat(32.0) / squares;
+    let per_importance = V::splat(1.0) / greatest;
     for point in tile {
         let importance = point.cost.mul_add(per_importance, V::splat(IMPORTANCE_FLOOR));
         point.cost = cost(importance, point.value * point.value * per_square);

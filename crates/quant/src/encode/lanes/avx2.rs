@@ -87,7 +87,9 @@ impl Lanes for Avx2 {
         }
 
         fn transpose(rows: [Self; 8]) -> [Self; 8] {
-            let (mut pairs, mut quads, mut columns) = (rows, rows, rows);
+            let mut pairs = rows;
+            let mut quads = rows;
+            let mut columns = rows;
             for i in [0, 2, 4, 6] {
                 pairs[i].0 = _mm256_unpacklo_ps(rows[i].0, rows[i + 1].0);
                 pairs[i + 1].0 = _mm256_unpackhi_ps(rows[i].0, rows[i + 1].0);

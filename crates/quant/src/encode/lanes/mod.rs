@@ -43,13 +43,13 @@ pub trait Lanes:
     fn array(self) -> [f32; 8];
     /// `self × factor + term`, rounded once.
     fn mul_add(self, factor: Self, term: Self) -> Self;
-    /// Gives `other` when the two are equal or either is NaN, as does [`max`](Self::max).
+    /// The lane-wise minimum. It gives `other` when the two are equal or either is NaN, as does [`max`](Self::max).
     fn min(self, other: Self) -> Self;
     fn max(self, other: Self) -> Self;
     /// [`clamp`](Self::clamp) for bounds that are not negative, which may be faster.
     fn clamp_positive(self, low: f32, high: f32) -> Self;
     fn sqrt(self) -> Self;
-    /// To the nearest integer, with ties to even.
+    /// Rounds to the nearest integer, with ties to even.
     fn round(self) -> Self;
     /// A mask: all ones where `self < other`, and zeros elsewhere.
     fn less(self, other: Self) -> Self;
@@ -97,7 +97,7 @@ pub trait Lanes:
         Self::splat(((a + e) + (c + g)) + ((b + f) + (d + h)))
     }
 
-    /// Whichever is further from zero.
+    /// Whichever of `self` and `other` is further from zero.
     #[inline(always)]
     fn further(self, other: Self) -> Self {
         self.abs().less(other.abs()).select(other, self)
@@ -106,7 +106,8 @@ pub trait Lanes:
     /// The lane that is furthest from zero, in every lane.
     #[inline(always)]
     fn furthest(self) -> Self {
-        let (mut low, mut high) = (0.0, 0.0);
+        let mut low = 0.0;
+        let mut high = 0.0;
         for value in self.array() {
             low = if value < low { value } else { low };
             high = if value > high { value } else { high };

@@ -1,7 +1,8 @@
-//! Attention of a few queries to one chunk of positions, and the merging of chunks.
+//! Attention of a few queries to one KV tile, and the merging of the tiles' softmax partials.
 //!
-//! Chunks are fixed ranges of absolute positions. Each gives its own maximum, sum and output, every sum runs in
-//! position order, and a masked position adds an exact zero. So a query's result does not depend on its company.
+//! KV tiles are fixed ranges of absolute positions. Each gives its own maximum, sum and output, as in FlashAttention
+//! (Dao et al., 2022). Every sum runs in position order, and a masked position adds an exact zero. So a query's result
+//! does not depend on its batch.
 
 use std::{array::from_fn, ops::Range};
 
@@ -14,24 +15,26 @@ use crate::{
     simd::{LANES, Simd, eight_times, vectorized},
 };
 
-pub const CHUNK_TOKENS: usize = 256;
-pub const CHUNK_PAGES: usize = CHUNK_TOKENS / PAGE_TOKENS;
+pub const KV_TILE_TOKENS: usize = 256;
+pub const KV_TILE_PAGES: usize = KV_TILE_TOKENS / PAGE_TOKENS;
 /// The most queries that one pass takes.
 pub const PASS_QUERIES: usize = 6;
 
-/// How many pages past the one at hand are fetched, at most.
+/// How many pages past the one at hand are prefetched, at most.
 pub const PAGES_AHEAD: usize = 4;
 
-/// What multiplies a square's lines, for each query of a pass: 16 of its numbers, or its shares of 16 positions.
+/// What multiplies a square's lines, for each query of a pass: 16 of its elements, or its probabilities of 16
+/// positions.
 pub type Factors = [[f32; LANES]; PASS_QUERIES];
-pub type Scores = [Factors; CHUNK_PAGES];
+pub type Scores = [Factors; KV_TILE_PAGES];
 
-/// A partial result is a head's output in whole vectors, then a vector that starts with the maximum and the sum.
+/// The length of a softmax partial: a head's output in whole vectors, then a vector that starts with the maximum and
+/// the sum.
 pub fn partial_len(head_size: usize) -> usize {
     head_size.next_multiple_of(LANES) + LANES
 }
 
-/// Folds `other`, which covers later positions, into `total`. A sum of zero marks one that covers none.
+/// Merges the softmax partial `other`, of later positions, into `total`. A sum of zero marks one that covers none.
 #[inline(always)]
 pub fn merge<S: Simd>(s: S, total: &mut [f32], other: &[f32]) {
     let end = total.len() - LANES;
@@ -39,34 +42,35 @@ pub fn merge<S: Simd>(s: S, total: &mut [f32], other: &[f32]) {
         total.copy_from_slice(other);
     } else if other[end + 1] != 0.0 {
         let highest = total[end].max(other[end]);
-        let [own, share, ..] = s.to_array(s.exp2(s.load_some(&[total[end] - highest, other[end] - highest])));
-        rows::blend(total, own, other, share);
+        let [total_factor, other_factor, ..] =
+            s.to_array(s.exp2(s.load_some(&[total[end] - highest, other[end] - highest])));
+        rows::blend(total, total_factor, other, other_factor);
         total[end] = highest;
     }
 }
 
-/// What a query's score loses for each position between a key and its own place, counted from the chunk's start.
+/// A query's ALiBi slope, and its position counted from the KV tile's start.
 #[derive(Clone, Copy)]
-pub struct Tilt {
+pub struct Alibi {
     pub slope: f32,
     pub place: f32,
 }
 
-/// Up to [`PASS_QUERIES`] queries, and one chunk.
+/// Up to [`PASS_QUERIES`] queries, and one KV tile.
 pub struct Pass<'a> {
     pub keys: Part<'a>,
     pub values: Part<'a>,
-    /// The chunk's pages and a few more. The last that any of the queries sees stands for all after it.
-    pub pages: &'a [usize; CHUNK_PAGES + PAGES_AHEAD],
-    /// The queries' numbers for each square of the keys, scaled so that scores are powers of two.
+    /// The KV tile's pages and a few more. The last that any of the queries sees stands for all after it.
+    pub pages: &'a [usize; KV_TILE_PAGES + PAGES_AHEAD],
+    /// The queries' elements for each square of the keys, scaled so that scores are powers of two.
     pub queries: &'a [Factors],
-    /// The places in the chunk that each query sees.
+    /// The places in the KV tile that each query sees.
     pub visible: &'a [Range<usize>],
-    /// Scaled as the scores are.
+    /// The soft cap, scaled as the scores are.
     pub soft_cap: Option<f32>,
-    pub tilts: Option<[Tilt; PASS_QUERIES]>,
+    pub alibi: Option<[Alibi; PASS_QUERIES]>,
     pub scores: &'a mut Scores,
-    /// One partial result for each query.
+    /// One softmax partial for each query.
     pub partials: &'a mut [f32],
 }
 
@@ -76,9 +80,9 @@ impl Pass<'_> {
             1 => self.shaped::<S, 4, 1>(s),
             2 => self.shaped::<S, 2, 2>(s),
             3 => self.shaped::<S, 2, 3>(s),
-            4 if const { S::ROOMY } => self.shaped::<S, 4, 4>(s),
-            5 if const { S::ROOMY } => self.shaped::<S, 4, 5>(s),
-            _ if const { S::ROOMY } => self.shaped::<S, 4, 6>(s),
+            4 if const { S::MANY_REGISTERS } => self.shaped::<S, 4, 4>(s),
+            5 if const { S::MANY_REGISTERS } => self.shaped::<S, 4, 5>(s),
+            _ if const { S::MANY_REGISTERS } => self.shaped::<S, 4, 6>(s),
             4 => self.shaped::<S, 1, 4>(s),
             5 => self.shaped::<S, 1, 5>(s),
             _ => self.shaped::<S, 1, 6>(s),
@@ -112,17 +116,18 @@ impl Pass<'_> {
             };
         }
         over!(pages, self.keys, score);
-        self.soften(s, pages.clone());
-        over!(0..self.values.squares(), self.values, weigh, pages.clone());
+        self.softmax_partial(s, pages.clone());
+        over!(0..self.values.squares(), self.values, weigh_values, pages.clone());
     }
 
     /// The scores of `R` pages.
     #[inline(always)]
     fn score<S: Simd, const TYPE: usize, const R: usize, const T: usize>(&mut self, s: S, page: usize) {
-        let (format, mut sums) = (const { CacheTypes::FORMATS[TYPE] }, [[s.splat(0.0); R]; T]);
+        let format = const { CacheTypes::FORMATS[TYPE] };
+        let mut sums = [[s.splat(0.0); R]; T];
         for (index, factors) in self.queries.iter().enumerate() {
             let squares = from_fn(|r| self.keys.square(format, self.pages[page + r], index));
-            // The values follow the keys, and are fetched with them.
+            // The values follow the keys, and are prefetched with them.
             let ahead = from_fn(|r| self.keys.square(format, self.pages[page + R + r], 2 * index).lines);
             // SAFETY: each page has a square for each of `queries`.
             unsafe { accumulate::<S, TYPE, true, R, T>(s, &mut sums, squares, ahead, factors) };
@@ -135,7 +140,7 @@ impl Pass<'_> {
     }
 
     /// Turns each query's scores into `2^(score − maximum)`, with zeros where it sees nothing.
-    fn soften<S: Simd>(&mut self, s: S, pages: Range<usize>) {
+    fn softmax_partial<S: Simd>(&mut self, s: S, pages: Range<usize>) {
         let partials = self.partials.chunks_mut(partial_len(self.keys.size));
         vectorized!(s, {
             for (t, (visible, partial)) in self.visible.iter().zip(partials).enumerate() {
@@ -145,7 +150,7 @@ impl Pass<'_> {
                         scores[t] = s.to_array(s.mul(capped, s.splat(cap)));
                     }
                 }
-                if let Some(Tilt { slope, place }) = self.tilts.map(|tilts| tilts[t]) {
+                if let Some(Alibi { slope, place }) = self.alibi.map(|alibi| alibi[t]) {
                     for page in pages.clone() {
                         let distances = from_fn(|lane| (place - (page * LANES + lane) as i32 as f32).abs());
                         let scores = &mut self.scores[page][t];
@@ -159,10 +164,12 @@ impl Pass<'_> {
                 for scores in &self.scores[pages.clone()] {
                     highest = s.max(s.load(&scores[t]), highest);
                 }
-                let (highest, mut sums) = (s.max_across(highest), s.splat(0.0));
+                let highest = s.max_across(highest);
+                let mut sums = s.splat(0.0);
                 for scores in &mut self.scores[pages.clone()] {
                     let powers = s.exp2(s.sub(s.load(&scores[t]), s.splat(highest)));
-                    (scores[t], sums) = (s.to_array(powers), s.add(sums, powers));
+                    scores[t] = s.to_array(powers);
+                    sums = s.add(sums, powers);
                 }
                 let end = partial.len() - LANES;
                 partial[end..end + 2].copy_from_slice(&[highest, s.sum_across(sums)]);
@@ -170,15 +177,16 @@ impl Pass<'_> {
         });
     }
 
-    /// `R` vectors of each query's output.
+    /// Sums the values under their probabilities, for `R` vectors of each query's output.
     #[inline(always)]
-    fn weigh<S: Simd, const TYPE: usize, const R: usize, const T: usize>(
+    fn weigh_values<S: Simd, const TYPE: usize, const R: usize, const T: usize>(
         &mut self,
         s: S,
         vector: usize,
         pages: Range<usize>,
     ) {
-        let (format, mut sums) = (const { CacheTypes::FORMATS[TYPE] }, [[s.splat(0.0); R]; T]);
+        let format = const { CacheTypes::FORMATS[TYPE] };
+        let mut sums = [[s.splat(0.0); R]; T];
         for page in pages {
             let squares = from_fn(|r| self.values.square(format, self.pages[page], vector + r));
             let ahead = from_fn(|r| self.values.square(format, self.pages[page + 1], vector + r).lines);
@@ -193,7 +201,7 @@ impl Pass<'_> {
     }
 }
 
-/// Adds each line of each square times its factor, and fetches a square at each of `ahead`, or two for `KEYS`.
+/// Adds each line of each square times its factor, and prefetches a square at each of `ahead`, or two for `KEYS`.
 ///
 /// # Safety
 /// The squares are in parts of the `TYPE`th format.
@@ -206,10 +214,13 @@ unsafe fn accumulate<S: Simd, const TYPE: usize, const KEYS: bool, const R: usiz
     factors: &Factors,
 ) {
     let format = const { CacheTypes::FORMATS[TYPE] };
-    let (mut lines, mut scales) = ([s.splat(0.0); R], [[0.0; LANES]; R]);
-    for r in (0..R).filter(|_| !format.is_float()) {
-        // SAFETY: as the caller promises.
-        scales[r] = s.to_array(s.load_f16(unsafe { &*squares[r].scales }));
+    let mut lines = [s.splat(0.0); R];
+    let mut scales = [[0.0; LANES]; R];
+    if !format.is_float() {
+        for r in 0..R {
+            // SAFETY: as the caller promises.
+            scales[r] = s.to_array(s.load_f16(unsafe { &*squares[r].scales }));
+        }
     }
     let fetched = if format.is_float() { 2 * LANES } else { LANES } * if KEYS { 2 } else { 1 };
     for first in (0..LANES).step_by(8) {
