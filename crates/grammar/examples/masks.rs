@@ -37,7 +37,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         result?;
         times.push(ms);
     }
-    let (mean, worst) = (times.iter().sum::<f64>() / times.len() as f64, times.iter().copied().fold(0.0, f64::max));
+    let mean = times.iter().sum::<f64>() / times.len() as f64;
+    let worst = times.iter().copied().fold(0.0, f64::max);
     println!("vocabulary {vocabulary_ms:.1} ms, start {start_ms:.1} ms");
     println!("{} tokens: mean {mean:.3} ms, worst {worst:.2} ms", times.len());
     Ok(())

@@ -14,9 +14,9 @@ use ingle_text::{CallForm, Fit, Tokenizer, Tool, ranked_metadata};
 use serde_json::Value;
 
 #[derive(Default)]
-struct Tally(BTreeMap<&'static str, usize>);
+struct Outcomes(BTreeMap<&'static str, usize>);
 
-impl Tally {
+impl Outcomes {
     fn count(&mut self, outcome: &'static str) {
         *self.0.entry(outcome).or_default() += 1;
     }
@@ -33,21 +33,21 @@ fn can_write(constraint: &Constraint, vocabulary: &Vocabulary, text: &str) -> bo
     text.bytes().map(u32::from).chain([256]).all(|token| matcher.accept(token).is_ok())
 }
 
-fn try_case(case: &Value, file: &str, vocabulary: &Vocabulary, tally: &mut Tally) {
+fn try_case(case: &Value, file: &str, vocabulary: &Vocabulary, outcomes: &mut Outcomes) {
     let schema = case["schema"].to_string();
-    tally.count("schemas");
+    outcomes.count("schemas");
     let started = Instant::now();
     let relaxed = match Constraint::relaxed_json_schema(&schema) {
         Ok(relaxed) => relaxed,
-        Err(error) => return tally.report("schemas refused", file, error),
+        Err(error) => return outcomes.report("schemas refused", file, error),
     };
     if started.elapsed().as_secs() >= 1 {
-        tally.report("schemas that took over a second", file, started.elapsed().as_secs_f32());
+        outcomes.report("schemas that took over a second", file, started.elapsed().as_secs_f32());
     }
     let strict = Constraint::json_schema(&schema);
     match &strict {
-        Ok(_) => tally.count("schemas enforced whole"),
-        Err(error) => tally.report("schemas enforced in part", file, error),
+        Ok(_) => outcomes.count("schemas enforced whole"),
+        Err(error) => outcomes.report("schemas enforced in part", file, error),
     }
     let mut open = case["schema"].clone();
     if let Some(keywords) = open.as_object_mut() {
@@ -62,21 +62,21 @@ fn try_case(case: &Value, file: &str, vocabulary: &Vocabulary, tally: &mut Tally
         let is_written = can_write(&relaxed, vocabulary, &text);
         let is_argument = || call(&format!(r#"{{"name": "f", "parameters": {text}}}"#)) == Fit::Whole;
         match (test["valid"] == true, is_written, relaxed.check(&text)) {
-            (true, true, Ok(())) => tally.count("valid instances written"),
-            (true, true, Err(error)) => tally.report("valid instances that fail the check", file, error),
-            (true, false, _) if is_argument() => tally.count("valid instances written only with keys in any order"),
-            (true, false, _) => tally.report("valid instances forbidden", file, text),
-            (false, false, _) => tally.count("invalid instances forbidden"),
+            (true, true, Ok(())) => outcomes.count("valid instances written"),
+            (true, true, Err(error)) => outcomes.report("valid instances that fail the check", file, error),
+            (true, false, _) if is_argument() => outcomes.count("valid instances written only with keys in any order"),
+            (true, false, _) => outcomes.report("valid instances forbidden", file, text),
+            (false, false, _) => outcomes.count("invalid instances forbidden"),
             (false, true, _) if strict.as_ref().is_ok_and(|strict| can_write(strict, vocabulary, &text)) => {
-                tally.report(
+                outcomes.report(
                     "invalid instances passed by a strict schema",
                     file,
                     format!("{} {text}", test["python_error"]),
                 );
             }
-            (false, true, Err(_)) => tally.count("invalid instances caught by the check"),
+            (false, true, Err(_)) => outcomes.count("invalid instances caught by the check"),
             (false, true, Ok(())) => {
-                tally.report("invalid instances passed", file, format!("{} {text}", test["python_error"]))
+                outcomes.report("invalid instances passed", file, format!("{} {text}", test["python_error"]))
             }
         }
     }
@@ -91,14 +91,14 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     metadata.set("tokenizer.ggml.eos_token_id", 256_u32);
     let vocabulary = Vocabulary::new(&Arc::new(Tokenizer::from_gguf(&metadata)?), 257);
 
-    let mut tally = Tally::default();
+    let mut outcomes = Outcomes::default();
     for file in std::env::args().skip(1) {
         match serde_json::from_str(&std::fs::read_to_string(&file)?) {
-            Ok(Value::Array(cases)) => cases.iter().for_each(|case| try_case(case, &file, &vocabulary, &mut tally)),
-            Ok(case) => try_case(&case, &file, &vocabulary, &mut tally),
-            Err(error) => tally.report("files that are not JSON", &file, error),
+            Ok(Value::Array(cases)) => cases.iter().for_each(|case| try_case(case, &file, &vocabulary, &mut outcomes)),
+            Ok(case) => try_case(&case, &file, &vocabulary, &mut outcomes),
+            Err(error) => outcomes.report("files that are not JSON", &file, error),
         }
     }
-    tally.0.iter().for_each(|(outcome, count)| println!("{count:6} {outcome}"));
+    outcomes.0.iter().for_each(|(outcome, count)| println!("{count:6} {outcome}"));
     Ok(())
 }

@@ -6,9 +6,9 @@
 mod branch;
 mod budget;
 mod calls;
+mod calls_in_thinking;
 mod constraint;
 mod cursor;
-mod draft;
 mod error;
 mod gbnf;
 mod guidance;

@@ -6,7 +6,7 @@ use ingle_text::Token;
 
 use crate::branch::Branch;
 use crate::budget::Budget;
-use crate::draft::DraftedCalls;
+use crate::calls_in_thinking::CallsInThinking;
 use crate::thought::{Phase, Thought};
 use crate::{Constraint, Error, Vocabulary};
 
@@ -22,7 +22,7 @@ pub struct Matcher {
     /// Present until thinking is over or can no longer begin, with the branches as they start after it.
     thought: Option<(Thought, Vec<Branch>)>,
     /// Present until thinking is over, if free text may turn into calls.
-    drafted: Option<DraftedCalls>,
+    calls_in_thinking: Option<CallsInThinking>,
     budget: Option<Budget>,
     previous: Option<Token>,
 }
@@ -34,15 +34,15 @@ impl Matcher {
         let branches = constraint.alternatives.iter().map(|alternative| Branch::new(alternative, header, vocabulary));
         let branches = branches.collect::<Result<Vec<_>, _>>()?;
         let thought = constraint.thinking.map(|tags| (Thought::new(tags), branches.clone()));
-        let drafted = match (&constraint.alternatives[..], &branches[..]) {
+        let calls_in_thinking = match (&constraint.alternatives[..], &branches[..]) {
             ([only], [branch]) if only.is_calls && branch.is_waiting() && thought.is_some() && header.is_empty() => {
-                Some(DraftedCalls::new(branch.clone()))
+                Some(CallsInThinking::new(branch.clone()))
             }
             _ => None,
         };
         let budget = constraint.thinking.zip(constraint.reasoning_budget);
         let budget = budget.map(|(tags, tokens)| Budget::new(tags, tokens, vocabulary));
-        Ok(Self { vocabulary: vocabulary.clone(), branches, thought, drafted, budget, previous: None })
+        Ok(Self { vocabulary: vocabulary.clone(), branches, thought, calls_in_thinking, budget, previous: None })
     }
 
     /// Sets the logit of each forbidden token to minus infinity.
@@ -103,10 +103,10 @@ impl Matcher {
             return Err(Error::Forbidden(token));
         }
         let after = self.phase();
-        match (&mut self.drafted, before) {
-            (Some(drafted), Some(Phase::Inside(_))) => drafted.advance(token, &self.vocabulary)?,
+        match (&mut self.calls_in_thinking, before) {
+            (Some(calls_in_thinking), Some(Phase::Inside(_))) => calls_in_thinking.advance(token, &self.vocabulary)?,
             (_, Some(Phase::Before(_))) => {}
-            _ => self.drafted = None,
+            _ => self.calls_in_thinking = None,
         }
         if let Some(budget) = &mut self.budget
             && !budget.advance(token, before, after, &self.vocabulary)
@@ -127,7 +127,8 @@ impl Matcher {
 
     /// Only a reply that may be free text can end with its thinking open.
     fn may_end_while_thinking(&mut self) -> bool {
-        self.branches.iter().any(Branch::is_waiting) && self.drafted.as_mut().is_none_or(DraftedCalls::may_end)
+        self.branches.iter().any(Branch::is_waiting)
+            && self.calls_in_thinking.as_mut().is_none_or(CallsInThinking::may_end)
     }
 
     /// Takes a token that leads the thinking to `phase`. Until the opening tag is whole, it may also be the answer's.
@@ -151,7 +152,8 @@ impl Matcher {
     fn advance(&mut self, token: Token) -> Result<bool, Error> {
         let fits = self.branches.iter_mut().map(|branch| branch.advance(token, &self.vocabulary));
         let fits = fits.collect::<Result<Vec<_>, _>>()?;
-        let (any, mut fits) = (fits.contains(&true), fits.into_iter());
+        let any = fits.contains(&true);
+        let mut fits = fits.into_iter();
         self.branches.retain(|_| fits.next() == Some(true) || !any);
         Ok(any)
     }

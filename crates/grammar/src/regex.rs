@@ -1,8 +1,7 @@
 //! Checks regular expressions, and puts them in the form that llguidance reads.
 
 use llguidance::regex_to_lark;
-use regex_syntax::ast::{self, AssertionKind, Ast, RepetitionKind, RepetitionRange, Visitor};
-use regex_syntax::hir::Hir;
+use regex_syntax::ast::{self, AssertionKind, Ast, RepetitionKind, RepetitionRange, Span, Visitor};
 use regex_syntax::hir::translate::Translator;
 
 use crate::source::{self, MAX_DEPTH, MAX_REPEAT};
@@ -10,12 +9,21 @@ use crate::{Error, guidance};
 
 const WHAT: &str = "regular expression";
 
-/// A byte offset and what is wrong there.
-type Fault = (usize, String);
+/// What is wrong at a byte of a pattern.
+struct SyntaxError {
+    offset: usize,
+    cause: String,
+}
+
+impl SyntaxError {
+    fn at(span: &Span, cause: impl ToString) -> Self {
+        Self { offset: span.start.offset, cause: cause.to_string() }
+    }
+}
 
 pub fn compile(pattern: &str) -> Result<guidance::Grammar, Error> {
     let pattern = source::clean(WHAT, pattern)?;
-    check(&pattern).map_err(|(offset, cause)| Error::at(WHAT, &pattern, offset, cause))?;
+    check(&pattern).map_err(|SyntaxError { offset, cause }| Error::at(WHAT, &pattern, offset, cause))?;
     // `\d` and `\w` are ASCII, as in a schema.
     let lines: Vec<_> = pattern.split('\n').map(|line| regex_to_lark(line, "dw")).collect();
     let parsed = regex_syntax::parse(&lines.join("\n"));
@@ -25,17 +33,17 @@ pub fn compile(pattern: &str) -> Result<guidance::Grammar, Error> {
     guidance::Grammar::of_regex(WHAT, &format!("(?:{plain})"))
 }
 
-fn check(pattern: &str) -> Result<Hir, Fault> {
+fn check(pattern: &str) -> Result<(), SyntaxError> {
     let parsed = ast::parse::ParserBuilder::new().nest_limit(MAX_DEPTH).build().parse(pattern);
     let parsed = parsed.map_err(|error| match error.kind() {
         ast::ErrorKind::NestLimitExceeded(_) => {
-            (error.span().start.offset, format!("it nests deeper than the limit of {MAX_DEPTH}"))
+            SyntaxError::at(error.span(), format!("it nests deeper than the limit of {MAX_DEPTH}"))
         }
-        kind => (error.span().start.offset, kind.to_string()),
+        kind => SyntaxError::at(error.span(), kind),
     })?;
     ast::visit(&parsed, Enforceable(Vec::new()))?;
     let translated = Translator::new().translate(pattern, &parsed);
-    translated.map_err(|error| (error.span().start.offset, error.kind().to_string()))
+    translated.map(drop).map_err(|error| SyntaxError::at(error.span(), error.kind()))
 }
 
 /// Holds, for each node on the way down, the product of the repeat counts around it.
@@ -43,16 +51,16 @@ struct Enforceable(Vec<u32>);
 
 impl Visitor for Enforceable {
     type Output = ();
-    type Err = Fault;
+    type Err = SyntaxError;
 
-    fn visit_pre(&mut self, node: &Ast) -> Result<(), Fault> {
+    fn visit_pre(&mut self, node: &Ast) -> Result<(), SyntaxError> {
         use AssertionKind::{EndLine, EndText, StartLine, StartText};
         use RepetitionRange::{AtLeast, Bounded, Exactly};
         let mut product = self.0.last().copied().unwrap_or(1);
         if let Ast::Assertion(assertion) = node
             && !matches!(assertion.kind, StartLine | EndLine | StartText | EndText)
         {
-            return Err((assertion.span.start.offset, "word boundaries are not supported".to_owned()));
+            return Err(SyntaxError::at(&assertion.span, "word boundaries are not supported"));
         }
         if let Ast::Repetition(repeat) = node
             && let RepetitionKind::Range(Exactly(count) | AtLeast(count) | Bounded(_, count)) = repeat.op.kind
@@ -60,19 +68,19 @@ impl Visitor for Enforceable {
             product = product.saturating_mul(count.max(1));
             if product > MAX_REPEAT {
                 let cause = format!("the repeat count, times those around it, is over the limit of {MAX_REPEAT}");
-                return Err((repeat.op.span.start.offset, cause));
+                return Err(SyntaxError::at(&repeat.op.span, cause));
             }
         }
         self.0.push(product);
         Ok(())
     }
 
-    fn visit_post(&mut self, _: &Ast) -> Result<(), Fault> {
+    fn visit_post(&mut self, _: &Ast) -> Result<(), SyntaxError> {
         self.0.pop();
         Ok(())
     }
 
-    fn finish(self) -> Result<(), Fault> {
+    fn finish(self) -> Result<(), SyntaxError> {
         Ok(())
     }
 }

@@ -60,7 +60,8 @@ impl Thought {
 
     fn step(&self, phase: Phase, byte: u8) -> Option<Phase> {
         use Phase::{After, Before, Inside};
-        let (open, close) = (self.tags.open.as_bytes(), self.tags.close.as_bytes());
+        let open = self.tags.open.as_bytes();
+        let close = self.tags.close.as_bytes();
         Some(match phase {
             Before(0) if byte.is_ascii_whitespace() => phase,
             Before(seen) if open[seen..] == [byte] => Inside(0),

@@ -115,7 +115,8 @@ impl Vocabulary {
         let previous = previous.and_then(|token| str::from_utf8(self.text(token)).ok());
         previous.into_iter().chain(["\n", ""]).find_map(|before| {
             let mut tokens = self.0.tokenizer.encode(&[before, text].concat(), EncodeOptions::default());
-            let (mut first, mut rest) = (tokens.len(), text.as_bytes());
+            let mut first = tokens.len();
+            let mut rest = text.as_bytes();
             while !rest.is_empty() {
                 first = first.checked_sub(1)?;
                 rest = rest.strip_suffix(Some(self.text(tokens[first])).filter(|bytes| !bytes.is_empty())?)?;

@@ -57,7 +57,8 @@ pub fn ranks(rules: &[Rule], nullable: &[bool]) -> Result<Vec<u32>, usize> {
         }
     }
     let mut ready: Vec<_> = (0..rules.len()).filter(|&rule| callers[rule] == 0).collect();
-    let (mut ranks, mut rank) = (vec![0; rules.len()], 0);
+    let mut ranks = vec![0; rules.len()];
+    let mut rank = 0;
     while let Some(rule) = ready.pop() {
         (ranks[rule], rank) = (rank, rank + 1);
         for &called in &begins_with[rule] {

@@ -124,7 +124,8 @@ impl<'a> Parser<'a> {
     }
 
     fn named_rule(&mut self) -> usize {
-        let (offset, name) = (self.at, self.take_while(in_name));
+        let offset = self.at;
+        let name = self.take_while(in_name);
         let rule = self.names.get(name).copied().unwrap_or_else(|| self.add_rule(name, offset, Vec::new()));
         self.names.insert(name, rule);
         rule
@@ -235,7 +236,8 @@ impl<'a> Parser<'a> {
 
     fn count(&mut self) -> Result<Option<u32>, Error> {
         self.skip_space(true);
-        let (offset, digits) = (self.at, self.take_while(|c| c.is_ascii_digit()));
+        let offset = self.at;
+        let digits = self.take_while(|c| c.is_ascii_digit());
         self.skip_space(true);
         match digits.parse() {
             Ok(count) if count <= MAX_REPEAT => Ok(Some(count)),
@@ -245,8 +247,10 @@ impl<'a> Parser<'a> {
     }
 
     fn token(&mut self) -> Result<Term, Error> {
-        let (offset, negated) = (self.at, self.eat("!"));
-        let (start, opened) = (self.at, self.eat("<"));
+        let offset = self.at;
+        let negated = self.eat("!");
+        let start = self.at;
+        let opened = self.eat("<");
         let inside = self.take_while(|c| c != '>' && c != '\n');
         if !opened || !self.eat(">") {
             return self.fail(offset, "a token is written `<name>` or `<[id]>`");
@@ -278,9 +282,11 @@ impl<'a> Parser<'a> {
         let unclosed = (self.at, "this range has no closing `]`");
         self.at += 1;
         let negated = self.eat("^");
-        let (mut ranges, mut backwards) = (Vec::new(), None);
+        let mut ranges = Vec::new();
+        let mut backwards = None;
         while !self.eat("]") {
-            let (offset, low) = (self.at, self.code_point(unclosed)?);
+            let offset = self.at;
+            let low = self.code_point(unclosed)?;
             let high = if !self.rest().starts_with("-]") && self.eat("-") { self.code_point(unclosed)? } else { low };
             backwards = backwards.or((low > high).then_some(offset));
             // A range may span the surrogates or run past the last character.
@@ -304,7 +310,8 @@ impl<'a> Parser<'a> {
 
     /// One character or escape of a string or range. `unclosed` is the fault if that has ended.
     fn code_point(&mut self, unclosed: (usize, &str)) -> Result<u32, Error> {
-        let (offset, escaped) = (self.at, self.eat("\\"));
+        let offset = self.at;
+        let escaped = self.eat("\\");
         let Some(c) = self.peek() else { return self.fail(unclosed.0, unclosed.1) };
         self.at += c.len_utf8();
         let digits = match c {

@@ -41,7 +41,9 @@ impl<'a> Document<'a> {
         let mut own_base = None;
         if let Some(id) = id.as_str() {
             let (address, anchor) = id.split_once('#').unwrap_or((id, ""));
-            own_base = uri::resolve_against(&base.borrow(), address).ok().filter(|_| !address.is_empty());
+            if !address.is_empty() {
+                own_base = uri::resolve_against(&base.borrow(), address).ok();
+            }
             let name = own_base.as_ref().unwrap_or(base).as_str();
             let name = if anchor.is_empty() { name.to_owned() } else { format!("{name}#{anchor}") };
             self.named.entry(name).or_insert(value);

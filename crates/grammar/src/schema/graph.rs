@@ -168,7 +168,10 @@ impl<'a> Builder<'_, 'a> {
             }
         }
         let required = members.iter().filter(|member| member.is_required).count() as u32;
-        if let Some(origin) = object.min_origin.filter(|_| !extras.is_empty() && object.count.min > required + 1) {
+        if let Some(origin) = object.min_origin
+            && !extras.is_empty()
+            && object.count.min > required + 1
+        {
             let cause = "cannot be enforced beyond one more than the required properties, since names could repeat";
             gap.get_or_insert(Gap { schema: origin.value, keyword: "minProperties", cause: cause.into() });
         }

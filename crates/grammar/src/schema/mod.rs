@@ -30,11 +30,11 @@ const WHAT: &str = "schema";
 /// How much of a schema a grammar enforces.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Rigor {
-    /// All of it. A gap is an error.
+    /// The whole schema. A gap is an error.
     Strict,
     /// All that can be enforced.
     Relaxed,
-    /// The same, but `oneOf` is taken for `anyOf`, which is what the authors of tools mostly mean by it.
+    /// All that can be enforced, with `oneOf` taken for `anyOf`, which is what the authors of tools mostly mean by it.
     Lenient,
     /// All but patterns, negations and conditions, which can make a grammar too large.
     Coarse,
@@ -46,7 +46,7 @@ pub fn compile_strict(text: &str) -> Result<guidance::Grammar, Error> {
     guidance::on_a_large_stack(WHAT, || compile(&schema, Rigor::Strict)).map(|(grammar, _)| grammar)
 }
 
-/// As [`compile_strict`], but what cannot be enforced is left to a checker.
+/// The grammar of all of a schema that can be enforced, and a checker for the rest if there is any.
 pub fn compile_relaxed(text: &str) -> Result<(guidance::Grammar, Option<Checker>), Error> {
     let mut schema = read(text)?;
     document::fold_nullable(&mut schema);

@@ -16,7 +16,7 @@ pub struct Pattern {
 
 /// A part of a pattern. Assertions become intersections with what follows them, so none can stand in a loop.
 enum Part {
-    /// It has no assertion.
+    /// A part with no assertion in it.
     Plain(Hir),
     Start,
     End,

@@ -160,9 +160,9 @@ pub struct Number {
     pub is_integer: bool,
     /// Whether it is written with no exponent.
     pub is_plain: bool,
-    /// It is a multiple of each.
+    /// The number is a multiple of each of these.
     pub steps: Vec<Decimal>,
-    /// It is a multiple of none.
+    /// The number is a multiple of none of these.
     pub excluded_steps: Vec<Decimal>,
 }
 

@@ -35,7 +35,8 @@ pub fn padded_range(low: u32, high: u32, width: u32, radix: u32) -> RegexAst {
         let digits = digits.flat_map(|digit| [digit as u8, digit.to_ascii_uppercase() as u8]);
         RegexAst::Concat(vec![one_of(digits), padded_range(low, high, width - 1, radix)])
     };
-    let (first, last) = (low / unit, high / unit);
+    let first = low / unit;
+    let last = high / unit;
     if first == last || (low % unit, high % unit) == (0, unit - 1) {
         return part(first, last, low % unit, high % unit);
     }

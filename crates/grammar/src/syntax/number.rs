@@ -106,7 +106,8 @@ impl Magnitudes {
 
     /// Every spelling without an exponent whose point is among `points`.
     fn mantissas(&self, points: RangeInclusive<i32>) -> RegexAst {
-        let (&lowest, &highest) = (points.start(), points.end());
+        let lowest = *points.start();
+        let highest = *points.end();
         let mut spellings = Vec::new();
         if lowest.max(1) <= highest {
             let whole = digits(lowest.max(1) as u32 - 1, Some(highest as u32 - 1));

@@ -221,7 +221,9 @@ impl Writer<'_, '_> {
         for entry in entries.listed.iter().rev() {
             let from_here = new_symbol(self);
             add(self, from_here, entry, later, is_any_required_later);
-            if let Some(later) = later.filter(|_| !entry.is_required) {
+            if let Some(later) = later
+                && !entry.is_required
+            {
                 let skip = Some((later, argument(ParamExpr::SelfRef)));
                 self.rules.add_if(from_here, entries.reaches_min_with(optional_later), &[], skip);
             }

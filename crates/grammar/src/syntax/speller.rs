@@ -202,7 +202,8 @@ fn surrogate_pairs((low, high): (u32, u32)) -> RegexAst {
         let leads = padded_range(0xD7C0 + first, 0xD7C0 + last, 4, 16);
         Concat(vec![leads, literal("\\u"), padded_range(0xDC00 + low, 0xDC00 + high, 4, 16)])
     };
-    let (first, last) = (low / UNIT, high / UNIT);
+    let first = low / UNIT;
+    let last = high / UNIT;
     if first == last {
         return pairs(first, last, low % UNIT, high % UNIT);
     }

@@ -32,7 +32,7 @@ pub struct Writer<'w, 'a> {
     pub key_order: KeyOrder,
     /// The symbol for each node's arrays and objects.
     containers: HashMap<NodeId, SymIdx>,
-    /// Those of the nodes that have no rules yet.
+    /// The nodes in `containers` that have no rules yet.
     pending: Vec<NodeId>,
     numbers: HashMap<&'w Number, ExprRef>,
     followed: HashMap<(NodeId, Follower), Vec<Vec<SymIdx>>>,

@@ -18,7 +18,9 @@ fn called(form: &'static CallForm, schema: &Value, entries: &[(&str, &str)]) -> 
 fn arguments_come_in_any_order_and_each_once() {
     let integer = json!({"type": "integer"});
     let schema = json!({"properties": {"limit": integer, "offset": integer, "path": integer}, "required": ["path"]});
-    let (path, offset, limit) = (("path", "1"), ("offset", "20"), ("limit", "5"));
+    let path = ("path", "1");
+    let offset = ("offset", "20");
+    let limit = ("limit", "5");
     for (form, _) in FORMS {
         for order in [[path, offset, limit], [offset, path, limit], [limit, offset, path]] {
             assert_eq!(called(form, &schema, &order), Some(json!({"path": 1, "offset": 20, "limit": 5})));

@@ -25,9 +25,11 @@ fn any_reply_that_a_form_allows_parses_to_valid_calls() {
     let json = [&Form::GENERIC, &Form::HERMES, &Form::GRANITE, &Form::LLAMA, &Form::MISTRAL, &Form::MISTRAL_ARGS];
     let more = [&Form::PHI, &Form::DEEPSEEK, &Form::DEEPSEEK_FENCED, &Form::QWEN_XML, &Form::GLM, &Form::GEMMA];
     for form in json.into_iter().chain(more).chain([&Form::LFM2, &MARKED]) {
-        let (start, mut most) = (start(&required(form, &tools(), true)), 0);
+        let start = start(&required(form, &tools(), true));
+        let mut most = 0;
         for _ in 0..20 {
-            let (mut matcher, mut tokens) = (start.clone(), Vec::new());
+            let mut matcher = start.clone();
+            let mut tokens = Vec::new();
             loop {
                 random = random.wrapping_mul(6364136223846793005).wrapping_add(1);
                 let choices = allowed(&mut matcher);

@@ -16,11 +16,13 @@ fn walk(constraint: &Constraint, rules: &[Expression], steps: &[Index]) {
     let bytes = (String::from_iter(LETTERS) + "z").into_bytes();
     let tried: Vec<Token> =
         (0..TEXT_TOKENS).filter(|&token| TOKENIZER.piece(token).iter().all(|byte| bytes.contains(byte))).collect();
-    let (mut matcher, mut text) = (start(constraint), Vec::new());
+    let mut matcher = start(constraint);
+    let mut text = Vec::new();
     for step in steps {
         let goes_on = |token: &Token| recognize(rules, &[&text, TOKENIZER.piece(*token)].concat()).1;
         let expected: Vec<_> = tried.iter().copied().filter(goes_on).collect();
-        let (forced, mask) = (matcher.forced(), allowed(&mut matcher));
+        let forced = matcher.forced();
+        let mask = allowed(&mut matcher);
         assert_eq!(Vec::from_iter(mask.iter().copied().filter(|token| tried.contains(token))), expected, "{text:?}");
         assert_eq!(mask.contains(&END), recognize(rules, &text).0, "the end after {text:?}");
 

@@ -95,7 +95,8 @@ impl Family {
 
     /// The thinking and the text of a reply, and then each call's name and arguments.
     pub fn read(&self, parser: ReplyParser, text: &str) -> Vec<String> {
-        let (mut reader, mut stream) = (ReplyReader::new(parser, &self.tokenizer), TextStream::default());
+        let mut reader = ReplyReader::new(parser, &self.tokenizer);
+        let mut stream = TextStream::default();
         let mut pieces = Vec::new();
         for token in self.encode(text) {
             let shown = stream.push(if self.tokenizer.is_control(token) { &[] } else { self.tokenizer.piece(token) });

@@ -104,7 +104,8 @@ pub fn fits(constraint: &Constraint, tokens: &[Token]) -> bool {
 pub fn check(constraint: &Constraint, valid: &[&str], invalid: &[&str]) {
     for (texts, expected) in [(valid, true), (invalid, false)] {
         for text in texts {
-            let (mut longest, mut rest) = (Vec::new(), text.as_bytes());
+            let mut longest = Vec::new();
+            let mut rest = text.as_bytes();
             while let Some(token) = (0..TEXT_TOKENS).rfind(|&token| rest.starts_with(TOKENIZER.piece(token))) {
                 longest.push(token);
                 rest = &rest[TOKENIZER.piece(token).len()..];

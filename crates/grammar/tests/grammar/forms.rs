@@ -20,7 +20,8 @@ impl Family {
     fn round_trip(&self, source: &str) -> Prompt {
         let conversation = exchange("Sunny");
         let prompt = self.prompt(source, &conversation);
-        let (form, tools) = (prompt.form, &conversation.tools[..]);
+        let form = prompt.form;
+        let tools = &conversation.tools[..];
         let after_question = prompt.text.split_once("Question").unwrap().1;
         let start = form.openers.iter().find_map(|opener| after_question.find(opener)).unwrap();
         let mut tokens = self.encode(&after_question[start..]);
@@ -149,8 +150,8 @@ fn harmony_may_think_before_a_constrained_answer_or_a_call() {
     let calls = Calls { form: &CallForm::HARMONY, tools: &tools, parallel: true };
     let either = Constraint::calls(calls).unwrap().or(Constraint::regex("yes").unwrap()).after(Some(Thinking::HARMONY));
     let auto = Constraint::text_or_calls(calls).unwrap().after(Some(Thinking::HARMONY));
-    let (answer, call) =
-        ("<|channel|>final<|message|>", "<|channel|>commentary to=functions.f <|constrain|>json<|message|>");
+    let answer = "<|channel|>final<|message|>";
+    let call = "<|channel|>commentary to=functions.f <|constrain|>json<|message|>";
     for (thinking, thought) in [("", ""), ("<|channel|>analysis<|message|>a <|<|end|><|start|>assistant", "a <|")] {
         for (header, body, is_either, is_auto) in [
             (answer, "yes", true, true),
@@ -202,7 +203,8 @@ fn any_call_that_a_notation_allows_is_read_as_json_that_fits_the_schema() {
         let calls = Constraint::calls(Calls { form, tools: &tools, parallel: false }).unwrap();
         let start = Matcher::new(&calls, &family.vocabulary).unwrap();
         for _ in 0..25 {
-            let (mut matcher, mut tokens) = (start.clone(), Vec::new());
+            let mut matcher = start.clone();
+            let mut tokens = Vec::new();
             while tokens.last() != Some(&256) {
                 random = random.wrapping_mul(6364136223846793005).wrapping_add(1);
                 let mut choices = family.allowed(&mut matcher);

@@ -261,7 +261,8 @@ proptest! {
 
     #[test]
     fn a_random_walk_never_gets_stuck_and_ends_in_a_valid_instance(schema in small_schemas(), seed in any::<u64>()) {
-        let (family, mut dice) = (Family::new(&[]), Dice(seed));
+        let family = Family::new(&[]);
+        let mut dice = Dice(seed);
         let (form, _) = dice.pick(&FORMS[9..]);
         let schema = json!({"properties": {"v": {"type": "array", "items": schema, "minItems": 1}}, "required": ["v"]});
         let mut tools = [Tool::new("f", "", schema.to_string())];

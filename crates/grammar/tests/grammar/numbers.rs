@@ -83,7 +83,8 @@ proptest! {
         is_exclusive in any::<bool>(),
         others in prop::collection::vec(doubles(), 4),
     ) {
-        let (low, high) = (ends[0].min(ends[1]), ends[0].max(ends[1]));
+        let low = ends[0].min(ends[1]);
+        let high = ends[0].max(ends[1]);
         prop_assume!(low < high);
         let schema = match is_exclusive {
             true => json!({"type": "number", "exclusiveMinimum": low, "exclusiveMaximum": high}),

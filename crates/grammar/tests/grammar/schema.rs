@@ -234,7 +234,8 @@ fn schemas_of_pydantic_zod_and_schemars_work() {
     let cases: Vec<Value> = serde_json::from_str(include_str!("../fixtures/generators.json")).unwrap();
     assert_eq!(cases.len(), 3);
     for case in cases {
-        let (schema, instance) = (case["schema"].to_string(), case["instance"].to_string());
+        let schema = case["schema"].to_string();
+        let instance = case["instance"].to_string();
         let relaxed = Constraint::relaxed_json_schema(&schema).unwrap();
         check(&relaxed, &[&instance], &["{}"]);
         assert_eq!(relaxed.check(&instance), Ok(()));

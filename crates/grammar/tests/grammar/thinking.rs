@@ -42,7 +42,7 @@ fn a_call_in_open_thinking_counts_only_if_the_reply_ends_there() {
 }
 
 #[test]
-fn a_call_in_thinking_that_is_cut_short_is_reasoning_and_a_drafted_one_is_not_held_back_for_long() {
+fn a_call_in_thinking_that_is_cut_short_is_reasoning_and_one_that_more_thinking_follows_is_not_held_back_for_long() {
     let call = FORMS[1].1.replace('@', "{}");
     let (_, mut parser) = auto(&CallForm::HERMES);
     assert_eq!(parser.push(&format!("<think>{call}")), []);

@@ -23,7 +23,7 @@ impl Thinking {
         Self { open: "<think>", close: "</think>", spacing: ["\n", "\n", "\n\n"], answer_header: "", is_open: false };
     /// Mistral's tags.
     pub const MISTRAL: Self = Self { open: "[THINK]", close: "[/THINK]", spacing: [""; 3], ..Self::THINK };
-    /// Gemma 4's.
+    /// Gemma 4's tags.
     pub const GEMMA: Self =
         Self { open: "<|channel>thought", close: "<channel|>", spacing: ["\n", "\n", ""], ..Self::THINK };
     /// gpt-oss thinks in a message to the channel `analysis`, and answers in one to `final`.

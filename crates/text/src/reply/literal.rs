@@ -55,7 +55,8 @@ impl Literal {
 
     /// `text` as JSON, if it is in JSON or Python's notation.
     pub fn translate(text: &str) -> String {
-        let (mut literal, mut json) = (Self::default(), String::new());
+        let mut literal = Self::default();
+        let mut json = String::new();
         text.chars().chain([' ']).for_each(|c| _ = literal.push(c, &mut json));
         json
     }

@@ -43,7 +43,7 @@ enum State {
     },
     Thinking,
     /// In what may be calls within the thinking, which were last checked at this length.
-    Drafting {
+    CallInThinking {
         checked: usize,
     },
     Text,
@@ -139,19 +139,19 @@ impl ReplyParser {
     ///
     /// `is_whole` says that the model ended its turn, and was not cut short.
     pub fn finish(&mut self, is_whole: bool) -> Vec<Piece> {
-        while is_whole && matches!(self.state, State::Drafting { .. }) {
-            if self.draft_fit() == Fit::Whole {
+        while is_whole && matches!(self.state, State::CallInThinking { .. }) {
+            if self.fit_of_held_calls() == Fit::Whole {
                 let calls = take(&mut self.held);
                 self.enter(State::Text);
                 calls.chars().for_each(|c| self.step(c));
             } else {
-                self.abandon_draft();
+                self.release_held_calls();
             }
         }
         let held = take(&mut self.held);
         match (&self.state, self.form) {
             (State::Header, _) => {}
-            (State::Thinking | State::Drafting { .. }, _) => self.emit(Piece::Reasoning(held)),
+            (State::Thinking | State::CallInThinking { .. }, _) => self.emit(Piece::Reasoning(held)),
             (State::Frame, Some(form)) if self.calls > 0 => {
                 let start = held.find(form.openers[0]).or_else(|| held.find('{')).or_else(|| {
                     let mut starts = held.match_indices(['>', ',', ' ', '\n']).map(|(before, _)| before + 1);
@@ -191,17 +191,17 @@ impl ReplyParser {
                     let has_headers = message_end(self.thinking).is_some();
                     self.enter(if has_headers { State::Header } else { State::AfterTag { thinking: false } });
                 } else if is_triggered {
-                    self.state = State::Drafting { checked: self.held.len() };
+                    self.state = State::CallInThinking { checked: self.held.len() };
                 }
             }
-            State::Drafting { checked } => {
+            State::CallInThinking { checked } => {
                 self.held.push(c);
                 // Checking at each doubling takes linear time, and holds the reasoning back for at most the calls' length.
                 let is_due = self.held.len() >= 2 * checked;
-                if self.held.ends_with(close) || is_due && self.draft_fit() == Fit::No {
-                    self.abandon_draft();
+                if self.held.ends_with(close) || is_due && self.fit_of_held_calls() == Fit::No {
+                    self.release_held_calls();
                 } else if is_due {
-                    self.state = State::Drafting { checked: self.held.len() };
+                    self.state = State::CallInThinking { checked: self.held.len() };
                 }
             }
             State::Text => self.text(c),
@@ -245,12 +245,12 @@ impl ReplyParser {
         }
     }
 
-    fn draft_fit(&self) -> Fit {
+    fn fit_of_held_calls(&self) -> Fit {
         self.check.as_ref().map_or(Fit::No, |check| check(self.held.trim_ascii()))
     }
 
-    /// Takes the start of the drafted calls for reasoning, and reads the rest again.
-    fn abandon_draft(&mut self) {
+    /// Takes the start of the held calls for reasoning, and reads the rest again.
+    fn release_held_calls(&mut self) {
         let mut held = take(&mut self.held);
         let start = held.len() - held.trim_ascii_start().len();
         let rest = held.split_off(held.ceil_char_boundary(start + 1));
@@ -287,7 +287,8 @@ impl ReplyParser {
         };
         self.pieces.push(Piece::Call(self.calls, name.clone()));
         self.calls += 1;
-        let (name_end, schema) = (head.chars().next_back(), schema.clone());
+        let name_end = head.chars().next_back();
+        let schema = schema.clone();
         self.enter(match form.notation {
             Notation::Json => State::Named,
             Notation::Tagged(tags) => State::Tagged(Tagged::new(tags, schema)),
@@ -313,7 +314,8 @@ impl ReplyParser {
     fn argument(&mut self, c: char, depth: usize, quoted: bool, escaped: bool) {
         self.emit(Piece::Arguments(self.calls - 1, c.into()));
         let depth = depth + usize::from(c == '{' && !quoted) - usize::from(c == '}' && !quoted);
-        let (quoted, escaped) = (quoted != (c == '"' && !escaped), c == '\\' && !escaped);
+        let quoted = quoted != (c == '"' && !escaped);
+        let escaped = c == '\\' && !escaped;
         self.state = if depth == 0 { State::Frame } else { State::Json { depth, quoted, escaped } };
     }
 

@@ -153,7 +153,9 @@ fn types_of(key: &str, root: &Value) -> Vec<String> {
 /// `schemas`, and those that they combine or refer to.
 fn parts<'a>(mut schemas: Vec<&'a Value>, root: &'a Value) -> Vec<&'a Value> {
     let mut next = 0;
-    while let Some(&schema) = schemas.get(next).filter(|_| next < MAX_SCHEMAS) {
+    while let Some(&schema) = schemas.get(next)
+        && next < MAX_SCHEMAS
+    {
         schemas.extend(["allOf", "anyOf", "oneOf"].iter().filter_map(|name| schema[name].as_array()).flatten());
         schemas.extend(["then", "else"].iter().filter_map(|name| schema.get(name)));
         schemas.extend(schema["$ref"].as_str().and_then(|reference| root.pointer(reference.strip_prefix('#')?)));

@@ -27,11 +27,11 @@ pub struct TriggerScan {
 /// How a text compares with a set of texts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fit {
-    /// It begins none of them.
+    /// The text begins none of the set.
     No,
-    /// It is the start of one.
+    /// The text is the start of one of the set.
     Prefix,
-    /// It is one.
+    /// The text is in the set.
     Whole,
 }
 
@@ -61,7 +61,9 @@ impl Triggers {
     /// With `is_bare_allowed`, a call may lack its opener if the form allows. Only a tool's name then tells it from JSON.
     pub fn of_calls(form: &'static CallForm, names: &[&str], is_bare_allowed: bool) -> Self {
         let mut texts = Vec::new();
-        if let Some(bare) = form.bare.filter(|_| is_bare_allowed) {
+        if let Some(bare) = form.bare
+            && is_bare_allowed
+        {
             texts.extend(names.iter().flat_map(|name| form.heads(name)).map(|head| format!("{bare}{head}")));
         }
         texts.sort_unstable();

@@ -121,7 +121,8 @@ fn nothing_is_lost_wherever_a_reply_is_cut() {
     for (form, calls) in REPLIES {
         let reply = format!("So: {}", calls.replace('@', TRICKY));
         let named = reply.find("get_weather").unwrap() + "get_weather".len();
-        let (start, second) = (reply.find(TRICKY).unwrap(), reply.rfind("weather").unwrap());
+        let start = reply.find(TRICKY).unwrap();
+        let second = reply.rfind("weather").unwrap();
         for (cut, _) in reply.char_indices().skip(1) {
             let pieces = parse(parser(form), [&reply[..cut]]);
             if cut <= named {
@@ -150,7 +151,8 @@ fn a_control_token_is_seen_in_its_place_though_text_before_it_is_held_back() {
 fn harmony_sorts_messages_by_their_headers() {
     let parser = || ReplyParser::new(Some(Thinking::HARMONY)).with_calls(&CallForm::HARMONY, &tools(), true);
     let reply = |messages: &[&str]| parse(parser(), [&*messages.join("<|end|><|start|>assistant")]);
-    let (thought, preamble) = ("<|channel|>analysis<|message|>Hm", "<|channel|>commentary<|message|>Wait.");
+    let thought = "<|channel|>analysis<|message|>Hm";
+    let preamble = "<|channel|>commentary<|message|>Wait.";
     assert_eq!(reply(&[thought, thought, "<|channel|>final<|message|>Yes"]), [reasoning("HmHm"), text("Yes")]);
     assert_eq!(reply(&["<|channel|>final <|constrain|>JSON<|message|>{}"]), [text("{}")]);
     assert_eq!(reply(&["<|channel|>commentary to=python code<|message|>1+1"]), [reasoning("1+1")]);

@@ -9,15 +9,15 @@ use crate::branch::Branch;
 use crate::{Error, Vocabulary};
 
 #[derive(Clone)]
-pub struct DraftedCalls {
+pub struct CallsInThinking {
     /// Free text that may turn into calls.
     start: Branch,
-    /// The same, from where the latest calls that did not fit broke off.
+    /// A copy of `start` that has followed the thinking since calls last broke off.
     latest: Branch,
     has_broken_off: bool,
 }
 
-impl DraftedCalls {
+impl CallsInThinking {
     pub fn new(start: Branch) -> Self {
         Self { latest: start.clone(), start, has_broken_off: false }
     }
