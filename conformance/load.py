@@ -91,7 +91,7 @@ def report_pause(url: str) -> None:
 
 def main(model: str, *flags: str) -> None:
     random.seed(1)
-    # Guessed tokens would flatter the rate, and blur what a step is.
+    # Draft tokens would flatter the rate, and blur what a step is.
     with serve(model, "--spec-type", "none", *flags) as url:
         rounds = [(bench_rate(model, list(flags)), served_rate(url)) for _ in range(ROUNDS)]
         bench, served = map(statistics.median, zip(*rounds, strict=True))

@@ -28,7 +28,7 @@ def test_sixteen_concurrent_seeded_requests_equal_each_alone(server, smol_q8):
     alone = [choices(server, seed) for seed in range(16)]
     assert len({choice["text"] for [choice] in alone}) == 16
     assert all(len(choice["logprobs"]["token_logprobs"]) == 12 for [choice] in alone)
-    # The second server has nothing in its cache, and so few pages that replies are set aside and computed again.
+    # The second server has nothing in its cache, and so few pages that replies are preempted and recomputed.
     with serve(smol_q8, "-c", 192) as cramped, ThreadPoolExecutor(16) as pool:
         for url in (server, cramped):
             assert list(pool.map(choices, [url] * 16, range(16))) == alone

@@ -42,7 +42,7 @@ export async function listModels() {
 }
 
 /** Whether a model takes images. */
-export async function sees(/** @type {string} */ model) {
+export async function hasVision(/** @type {string} */ model) {
   /** @type {{ modalities: { vision: boolean } }} */
   const props = await (await request(`props?${new URLSearchParams(model ? { model } : {})}`, {})).json();
   return props.modalities.vision;

@@ -32,7 +32,7 @@ function oldestFirst(some) {
  * The messages that lead to `last`, and itself.
  * @param {Message | undefined} last
  */
-export function lineage(last) {
+export function pathTo(last) {
   /** @type {Set<Message>} */
   const path = new Set();
   for (let next = last; next && !path.has(next); next = messages.get(next.parent ?? "")) path.add(next);
@@ -55,7 +55,7 @@ export function turns(chat, through) {
     last = message;
   }
   const children = Map.groupBy(all, (message) => message.parent);
-  return lineage(last).map((message) => ({ message, versions: children.get(message.parent) ?? [] }));
+  return pathTo(last).map((message) => ({ message, versions: children.get(message.parent) ?? [] }));
 }
 
 /**

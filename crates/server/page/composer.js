@@ -1,7 +1,7 @@
 // The box for the next message, with its send and stop buttons.
 
 import { byId } from "./dom.js";
-import { attached, clearAttached } from "./pictures.js";
+import { attached, clearAttached } from "./images.js";
 import { composing, fit, submitOnEnter } from "./typing.js";
 
 const DRAFT = "ingle.v1.draft";

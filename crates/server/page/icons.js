@@ -25,11 +25,11 @@ const STROKES = {
 
 /** @param {string} name */
 export function icon(name) {
-  const picture = document.createElementNS(SVG, "svg");
-  picture.setAttribute("viewBox", "0 0 20 20");
-  picture.setAttribute("aria-hidden", "true");
-  picture.appendChild(document.createElementNS(SVG, "path")).setAttribute("d", STROKES[name] ?? "");
-  return picture;
+  const svg = document.createElementNS(SVG, "svg");
+  svg.setAttribute("viewBox", "0 0 20 20");
+  svg.setAttribute("aria-hidden", "true");
+  svg.appendChild(document.createElementNS(SVG, "path")).setAttribute("d", STROKES[name] ?? "");
+  return svg;
 }
 
 /**

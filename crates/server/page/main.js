@@ -4,8 +4,8 @@ import { newId, newMessage, summaries, turns } from "./chats.js";
 import { focusComposer, showComposer, startComposer } from "./composer.js";
 import { byId } from "./dom.js";
 import { drawIcons } from "./icons.js";
+import { startImages } from "./images.js";
 import { chosenModel, loadMissingModels } from "./models.js";
-import { startPictures } from "./pictures.js";
 import { answer, growth, replyInProgress, stopReply } from "./replies.js";
 import { applyTheme, editSettings } from "./settings.js";
 import { showSidebar } from "./sidebar.js";
@@ -107,7 +107,7 @@ function say(content, images, parent) {
 applyTheme();
 drawIcons();
 startComposer({ send: (text, images) => say(text, images, through), stop: () => stopReply(chat) });
-startPictures(chosenModel);
+startImages(chosenModel);
 changes.addEventListener("change", drawAll);
 growth.addEventListener("progress", drawSoon);
 addEventListener("hashchange", openChat);

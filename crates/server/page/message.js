@@ -3,8 +3,8 @@
 import { copy } from "./clipboard.js";
 import { element, patch } from "./dom.js";
 import { iconButton } from "./icons.js";
+import { thumbnail } from "./images.js";
 import { markdown } from "./markdown.js";
-import { thumbnail } from "./pictures.js";
 import { composing, fit, submitOnEnter } from "./typing.js";
 
 /** @import { Turn } from "./chats.js" */
@@ -71,7 +71,7 @@ export class MessageView {
     this.#body.hidden = mine && !content;
     this.node = element("article", { class: mine ? "user" : "assistant" }, [
       element("h2", { class: "unseen" }, [mine ? "You" : "Reply"]),
-      ...(images ? [element("div", { class: "pictures" }, images.map(thumbnail))] : []),
+      ...(images ? [element("div", { class: "images" }, images.map(thumbnail))] : []),
       ...(mine ? [this.#body] : [this.#thinking, this.#body, this.#problem]),
       element("footer", {}, [this.#versions, this.#copy, this.#redo, this.#figures]),
     ]);

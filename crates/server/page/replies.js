@@ -1,7 +1,7 @@
 // Asks the model for replies, and saves them as they grow. Each chat may have one in progress.
 
 import { streamChat } from "./api.js";
-import { lineage, newMessage } from "./chats.js";
+import { newMessage, pathTo } from "./chats.js";
 import { announce, describe } from "./notices.js";
 import { sampling, setting } from "./settings.js";
 import { changes, messages, save } from "./store.js";
@@ -34,7 +34,7 @@ function prompt(question) {
   const system = setting("system");
   /** @type {{ role: string, text: string, images: string[] }[]} */
   const shown = system.trim() ? [{ role: "system", text: system, images: [] }] : [];
-  for (const { role, content, images = [] } of lineage(question)) {
+  for (const { role, content, images = [] } of pathTo(question)) {
     const last = shown.at(-1);
     if (last?.role === role) {
       last.text = [last.text, content].filter(Boolean).join("\n\n");

@@ -15,13 +15,13 @@ use crate::ApiError;
 /// Who may call the server. By default that is any program, and no web page but its own.
 #[derive(Clone, Debug, Default)]
 pub struct Access {
-    /// With any, a request needs one of them.
+    /// The API keys. If there are any, a request needs one of them.
     pub keys: Vec<String>,
-    /// Web pages that may call it, such as `https://chat.example`. `localhost` is this machine's, and `*` is all.
+    /// The origins that may call, such as `https://chat.example`. `localhost` is this machine's, and `*` is all.
     pub origins: Vec<String>,
-    /// Names that it may be reached by, beyond addresses and `localhost`. `*` is all.
+    /// Host names that the server may be reached by, beyond addresses and `localhost`. `*` is all.
     pub hosts: Vec<String>,
-    /// What nobody may call.
+    /// The routes that nobody may call.
     pub closed: Closed,
 }
 
@@ -42,14 +42,17 @@ pub struct Guard {
     pub is_loopback: bool,
 }
 
-/// A header that is not text is there all the same, and matches nothing.
+/// The header `name`. One that is not text is there all the same, and matches nothing.
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name).map(|value| value.to_str().unwrap_or("?"))
 }
 
 /// The host of `host[:port]`, in lower case.
 fn host_name(authority: &str) -> Option<String> {
-    let authority: Authority = authority.parse().ok().filter(|_| !authority.contains('@'))?;
+    if authority.contains('@') {
+        return None;
+    }
+    let authority: Authority = authority.parse().ok()?;
     Some(authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase())
 }
 
@@ -76,7 +79,8 @@ impl Guard {
     }
 
     fn check_source(&self, request: &Request) -> Result<(), String> {
-        let (headers, is_page) = (request.headers(), request.method() == Method::GET && request.uri().path() == "/");
+        let headers = request.headers();
+        let is_page = request.method() == Method::GET && request.uri().path() == "/";
         let host = header(headers, "host");
         if let Some(host) = host.filter(|host| !self.allows_host(host)) {
             return Err(format!("The Host \"{host}\" is not allowed. Start the server with --allow-host to allow it."));
@@ -85,7 +89,8 @@ impl Guard {
         // A browser leaves the origin out when a page asks for an image or a script, and when a link is followed.
         let is_embedded = matches!(header(headers, "sec-fetch-site"), Some("cross-site" | "same-site"))
             && !(is_page && header(headers, "sec-fetch-mode") == Some("navigate"));
-        match header(headers, "origin").or(is_embedded.then_some("null")) {
+        let implied_origin = if is_embedded { Some("null") } else { None };
+        match header(headers, "origin").or(implied_origin) {
             Some(origin) if !is_own(origin) && !self.lists_origin(origin) => Err(format!(
                 "The Origin \"{origin}\" is not allowed. Start the server with --allow-origin to allow it."
             )),

@@ -14,7 +14,7 @@ use crate::{ApiError, state::blocking};
 
 pub const MAX_BYTES: usize = 16 << 20;
 /// How long a body may take to arrive.
-const PATIENCE: Duration = Duration::from_secs(120);
+const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A JSON object, whatever the request's content type says. A handler [reads](Self::read) its own fields from it, and
 /// then the [`Settings`](crate::Settings): `#[serde(flatten)]` would lose the name of a faulty field.
@@ -107,7 +107,8 @@ impl<'a> Field<'a> {
 /// Reads the part of a body whose path is `field`.
 pub fn read_at<'a, T: Deserialize<'a>>(field: &str, value: &'a Value) -> Result<T, ApiError> {
     serde_path_to_error::deserialize(value).map_err(|error| {
-        let (path, message) = (error.path().to_string(), error.inner().to_string());
+        let path = error.path().to_string();
+        let message = error.inner().to_string();
         let missing = message.strip_prefix("missing field `").and_then(|rest| rest.strip_suffix('`'));
         let parts = [field, path.trim_matches('.'), missing.unwrap_or("")];
         let field = Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(".").replace(".[", "[");
@@ -123,7 +124,7 @@ impl<S: Sync + Send> FromRequest<S> for Body {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        match tokio::time::timeout(PATIENCE, Bytes::from_request(request, state)).await {
+        match tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state)).await {
             Ok(Ok(bytes)) => blocking(move || Self::parse(&bytes)).await,
             Ok(Err(error)) if error.status() == StatusCode::PAYLOAD_TOO_LARGE => {
                 let message = format!("The request's body is larger than the limit of {} MiB.", MAX_BYTES >> 20);
@@ -131,7 +132,7 @@ impl<S: Sync + Send> FromRequest<S> for Body {
             }
             Ok(Err(error)) => Err(ApiError::new(StatusCode::BAD_REQUEST, error.body_text())),
             Err(_) => {
-                let message = format!("The request's body did not arrive within {} s.", PATIENCE.as_secs());
+                let message = format!("The request's body did not arrive within {} s.", BODY_TIMEOUT.as_secs());
                 Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, message))
             }
         }

@@ -15,10 +15,13 @@ use tokio::{
 
 /// Serves until `stop` comes. It then closes the port and the unused connections, and waits for the others' replies.
 ///
-/// A connection is closed if a request's headers take longer than `patience`, for which `axum::serve` has no setting.
-pub async fn serve(mut listener: TcpListener, router: Router, patience: Duration, stop: impl Future) {
-    let (mut stop, mut http, stopping) = (pin!(stop), http1::Builder::new(), watch::Sender::new(()));
-    http.timer(TokioTimer::new()).header_read_timeout(patience);
+/// A connection is closed if a request's headers take longer than `header_timeout`, for which `axum::serve` has no
+/// setting.
+pub async fn serve(mut listener: TcpListener, router: Router, header_timeout: Duration, stop: impl Future) {
+    let mut stop = pin!(stop);
+    let mut http = http1::Builder::new();
+    let stopping = watch::Sender::new(());
+    http.timer(TokioTimer::new()).header_read_timeout(header_timeout);
     loop {
         let (stream, _) = tokio::select! {
             accepted = Listener::accept(&mut listener) => accepted,
@@ -53,16 +56,17 @@ fn tune(stream: &TcpStream) {
 async fn unfinished_headers_lose_their_connection_and_a_slow_reply_does_not() {
     use std::io::{Read, Write};
 
-    let (listener, patience) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Duration::from_millis(500));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let header_timeout = Duration::from_millis(500);
     let address = listener.local_addr().unwrap();
-    let router = Router::new().fallback(async move || tokio::time::sleep(patience * 2).await);
+    let router = Router::new().fallback(async move || tokio::time::sleep(header_timeout * 2).await);
     let clients = ["", "GET / HTTP/1.1\r\nHost: a", "GET / HTTP/1.1\r\n\r\n"].map(|request| {
         let mut client = std::net::TcpStream::connect(address).unwrap();
         client.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         client.write_all(request.as_bytes()).unwrap();
         client
     });
-    tokio::spawn(serve(listener, router, patience, std::future::pending::<()>()));
+    tokio::spawn(serve(listener, router, header_timeout, std::future::pending::<()>()));
     let answered = clients.map(|mut client| {
         let mut reply = String::new();
         client.read_to_string(&mut reply).expect("the server closes it");

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 pub enum Dialect {
     OpenAi,
     Anthropic,
-    /// llama-server's own.
+    /// llama-server's own API.
     Native,
 }
 
@@ -33,15 +33,21 @@ impl Dialect {
     }
 }
 
-/// A handler returns it, and [`render`] gives it the shape of the route's API.
+/// A refusal or a failure. A handler returns it, and [`render`] gives it the shape of the route's API.
 #[derive(Clone, Debug)]
 pub struct ApiError {
     pub status: StatusCode,
     pub message: String,
     /// The part of the request that is at fault, such as `messages[2].role`.
     pub field: Option<String>,
-    /// The tokens of a prompt that is too long, and those of the context.
-    overflow: Option<[usize; 2]>,
+    overflow: Option<ContextOverflow>,
+}
+
+/// The sizes of a prompt that is too long, and of the context, in tokens.
+#[derive(Clone, Copy, Debug)]
+struct ContextOverflow {
+    tokens: usize,
+    context: usize,
 }
 
 impl ApiError {
@@ -60,7 +66,8 @@ impl ApiError {
 
     /// Blames `field`, unless the fault is the server's.
     pub fn at(self, field: impl Into<String>) -> Self {
-        Self { field: self.status.is_client_error().then(|| field.into()), ..self }
+        let field = if self.status.is_client_error() { Some(field.into()) } else { None };
+        Self { field, ..self }
     }
 
     /// The message, after the name of the field that is at fault.
@@ -68,15 +75,18 @@ impl ApiError {
         self.field.as_ref().map_or(self.message.clone(), |field| format!("{field}: {}", self.message))
     }
 
-    /// The JSON that stands for it, as a reply's body or as the last event of a stream.
+    /// The JSON that stands for the error, as a reply's body or as the last event of a stream.
     pub fn body(&self, dialect: Dialect) -> Value {
         let message = self.sentence();
-        let (status, kind) = (self.status.as_u16(), self.kind(dialect));
+        let status = self.status.as_u16();
+        let kind = self.kind(dialect);
         match dialect {
             Dialect::Anthropic => {
                 // Claude Code compacts its conversation on these words, and reads the numbers in them.
                 let message = match self.overflow {
-                    Some([tokens, context]) => format!("prompt is too long: {tokens} tokens > {context} maximum"),
+                    Some(ContextOverflow { tokens, context }) => {
+                        format!("prompt is too long: {tokens} tokens > {context} maximum")
+                    }
                     None => message,
                 };
                 json!({"type": "error", "error": {"type": kind, "message": message}})
@@ -92,8 +102,9 @@ impl ApiError {
             }
             Dialect::Native => {
                 let mut error = json!({"code": status, "message": message, "type": kind, "param": self.field});
-                if let Some([tokens, context]) = self.overflow {
-                    (error["n_prompt_tokens"], error["n_ctx"]) = (tokens.into(), context.into());
+                if let Some(ContextOverflow { tokens, context }) = self.overflow {
+                    error["n_prompt_tokens"] = tokens.into();
+                    error["n_ctx"] = context.into();
                 }
                 json!({"error": error})
             }
@@ -120,7 +131,9 @@ impl From<ingle::Error> for ApiError {
     fn from(error: ingle::Error) -> Self {
         let refusal = Self::new(StatusCode::BAD_REQUEST, &error);
         match error.kind() {
-            ErrorKind::TooLong { tokens, context, .. } => Self { overflow: Some([tokens, context]), ..refusal },
+            ErrorKind::TooLong { tokens, context, .. } => {
+                Self { overflow: Some(ContextOverflow { tokens, context }), ..refusal }
+            }
             ErrorKind::Input | ErrorKind::Setting | ErrorKind::Constraint => refusal,
             _ => Self::internal(error),
         }
@@ -137,7 +150,8 @@ impl IntoResponse for ApiError {
 
 /// Middleware that writes each error's body, and logs each request.
 pub async fn render(request: Request, next: Next) -> Response {
-    let (method, path) = (request.method().clone(), request.uri().path().to_owned());
+    let method = request.method().clone();
+    let path = request.uri().path().to_owned();
     // Two dialects share these routes.
     let is_anthropic = path.starts_with("/v1/models") && request.headers().contains_key("anthropic-version");
     let dialect = if is_anthropic { Dialect::Anthropic } else { Dialect::of(&path) };

@@ -20,7 +20,7 @@ pub struct Generation {
     replies: Vec<Reply<'static>>,
     /// The choices that have not ended. They take turns.
     open: VecDeque<usize>,
-    /// One for each choice.
+    /// A reasoning writer for each choice.
     writers: Vec<ReasoningWriter>,
     /// Events that are ready to be given, each with its choice's index.
     ready: VecDeque<(usize, Event)>,
@@ -33,19 +33,33 @@ pub struct Generation {
 pub struct Choice {
     pub text: String,
     pub reasoning: String,
-    /// Each tool's name and arguments.
-    pub calls: Vec<(String, String)>,
-    /// The generated tokens and the prompt's, if their log probabilities were asked for.
+    pub calls: Vec<Call>,
+    /// The generated tokens, if their log probabilities were asked for.
     pub scored: Vec<Scored>,
+    /// The prompt's tokens, if their log probabilities were asked for.
     pub prompt_scored: Vec<Scored>,
     pub ending: Ending,
     pub usage: Usage,
 }
 
+/// A tool call in a [`Choice`].
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub name: String,
+    pub arguments: String,
+}
+
 impl Default for Choice {
     fn default() -> Self {
-        let (text, reasoning, calls, scored, prompt_scored, usage) = Default::default();
-        Self { text, reasoning, calls, scored, prompt_scored, ending: Ending::Cancelled, usage }
+        Self {
+            text: String::new(),
+            reasoning: String::new(),
+            calls: Vec::new(),
+            scored: Vec::new(),
+            prompt_scored: Vec::new(),
+            ending: Ending::Cancelled,
+            usage: Usage::default(),
+        }
     }
 }
 
@@ -55,8 +69,8 @@ impl Choice {
         match event {
             Event::Text(text) => self.text += &text,
             Event::Reasoning(text) => self.reasoning += &text,
-            Event::ToolCall { name, .. } => self.calls.push((name, String::new())),
-            Event::ToolArguments { index, text, .. } => self.calls[index].1 += &text,
+            Event::ToolCall { name, .. } => self.calls.push(Call { name, arguments: String::new() }),
+            Event::ToolArguments { index, text, .. } => self.calls[index].arguments += &text,
             Event::Token(scored) => self.scored.push(scored),
             Event::PromptToken(scored) => self.prompt_scored.push(scored),
             Event::End(ending) => self.ending = ending,

@@ -70,12 +70,12 @@ fn newest_message(conversation: &Conversation) -> Option<usize> {
 }
 
 /// Puts a note in place of each image of the history that cannot be shown to the model.
-pub fn omit_unseen_images(conversation: &mut Conversation, model_sees: bool) {
+pub fn omit_unsupported_images(conversation: &mut Conversation, has_vision: bool) {
     let newest = newest_message(conversation);
     for (index, message) in conversation.messages.iter_mut().enumerate() {
         if Some(index) == newest {
             continue;
-        } else if !model_sees {
+        } else if !has_vision {
             omit_images(message, |_| true, "It is an image, and this model reads only text.");
         } else if message.role == "assistant" {
             omit_images(message, |_| true, "It is an image.");

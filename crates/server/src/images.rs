@@ -23,7 +23,7 @@ pub fn from_url(field: &str, url: &str) -> Result<Image, ApiError> {
     from_base64(field, data.ok_or_else(|| ApiError::invalid(field, refusal))?.1)
 }
 
-/// Some encoders break their lines.
+/// The image in the base64 text at `field`. White space is skipped, as some encoders break their lines.
 pub fn from_base64(field: &str, data: &str) -> Result<Image, ApiError> {
     let file = BASE64.decode(data.split_ascii_whitespace().collect::<String>());
     let file = file.map_err(|error| ApiError::invalid(field, format!("It is not valid base64. {error}")))?;

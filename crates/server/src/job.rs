@@ -7,27 +7,27 @@ use ingle::{Conversation, ErrorKind, Model, Reply, ReplyOptions};
 use crate::{ApiError, AppState, Generation, Served, Settings, history, settings::at_most, state::blocking};
 
 const MAX_N: usize = 128;
-/// Inputs times `n`.
+/// The most choices in a request: its inputs times `n`.
 const MAX_CHOICES: usize = 2048;
-/// Tokens that are echoed or asked for, times one more than their alternatives.
+/// The most log probabilities in a request: its scored tokens, times one more than their alternatives.
 const MAX_LOGPROBS: usize = 1 << 20;
-/// In a history. Each costs another rendering of the prompt.
+/// The most damaged images that are left out of a history. Each costs another rendering of the prompt.
 const MAX_DAMAGED_IMAGES: usize = 32;
 
 /// Something to answer or continue.
 #[derive(Clone, Debug)]
 pub enum Input {
     Chat(Conversation),
-    /// A control token's name in it is read as that token.
+    /// A raw prompt. A special token's name in it is read as that token.
     Text(String),
     Tokens(Vec<u32>),
 }
 
 impl Input {
     /// Leaves out the earlier images that `model` cannot be shown.
-    fn suit(&mut self, model: &Model) {
+    fn omit_unsupported_images(&mut self, model: &Model) {
         if let Self::Chat(conversation) = self {
-            history::omit_unseen_images(conversation, model.sees());
+            history::omit_unsupported_images(conversation, model.sees());
         }
     }
 
@@ -65,7 +65,8 @@ impl Job {
             return Err(ApiError::invalid(self.input_field, "It is an empty list. Give at least one prompt."));
         }
         let choices = self.inputs.len() * self.n;
-        at_most(self.input_field, "choices in all", choices, MAX_CHOICES).map(|()| choices)
+        at_most(self.input_field, "choices in all", choices, MAX_CHOICES)?;
+        Ok(choices)
     }
 
     /// Hands each choice to the model. A refusal drops those before it, which cancels them.
@@ -89,7 +90,7 @@ impl Job {
         }
         let mut replies = Vec::new();
         for mut input in std::mem::take(&mut self.inputs) {
-            input.suit(model);
+            input.omit_unsupported_images(model);
             let started: Result<Vec<_>, _> = match &mut input {
                 Input::Chat(conversation) => respond(model, conversation, &choices),
                 input => {
@@ -115,7 +116,8 @@ impl Job {
     }
 }
 
-/// Damage past an image's header shows only as a reply starts, which is then tried again without that image.
+/// Starts a reply for each of `choices`. Damage past an image's header shows only as a reply starts, which is then
+/// tried again without that image.
 fn respond(
     model: &Model,
     conversation: &mut Conversation,
@@ -134,7 +136,8 @@ impl AppState {
     /// Starts a job. Whatever can be refused is refused here, before a stream begins.
     pub async fn start(&self, job: Job) -> Result<Generation, ApiError> {
         let permit = self.permits(job.choices()?)?;
-        let (served, state) = (self.model(job.model.as_deref()).await?, self.clone());
+        let served = self.model(job.model.as_deref()).await?;
+        let state = self.clone();
         let format = job.settings.reasoning_format.unwrap_or(self.models.chat.reasoning_format);
         blocking(move || Ok(Generation::new(job.submit(&served)?, format, Arc::clone(&served), permit, state))).await
     }
@@ -143,7 +146,7 @@ impl AppState {
     pub async fn prompts(&self, mut job: Job) -> Result<Vec<Vec<u32>>, ApiError> {
         job.choices()?;
         self.with_model(job.model.clone().as_deref(), move |Served { model, .. }| {
-            job.inputs.iter_mut().for_each(|input| input.suit(model));
+            job.inputs.iter_mut().for_each(|input| input.omit_unsupported_images(model));
             job.inputs.iter().map(|input| input.tokens(model).map_err(|error| job.blame(error))).collect()
         })
         .await

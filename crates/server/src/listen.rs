@@ -20,17 +20,17 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(5);
 /// How long a connection may wait for a request's headers. Proxies drop an unused one sooner, so they never reuse one
 /// just as it closes.
-const PATIENCE: Duration = Duration::from_secs(120);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A server that is ready to run.
 pub struct Server {
-    /// What it serves.
+    /// The models to serve.
     pub models: Models,
-    /// To whom.
+    /// Who may call the server.
     pub access: Access,
     /// How many replies of one model run side by side, as in the options that it is loaded with.
     pub parallel: usize,
-    /// How many more may wait, before a request is answered with 429.
+    /// How many replies may wait beyond those that run, before a request is answered with 429.
     pub queue: usize,
     /// Fields, each with its value, that a transcription's form gets where it is silent.
     pub form_defaults: Vec<(String, String)>,
@@ -56,7 +56,7 @@ impl Server {
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         let router = router(Arc::new(guard)).with_state(state.clone());
-        let serving = connections::serve(listener, router, PATIENCE, stopped);
+        let serving = connections::serve(listener, router, HEADER_TIMEOUT, stopped);
         ready();
         let ending = async {
             signals.next().await;
@@ -87,7 +87,8 @@ async fn stays_idle(state: &AppState) {
 }
 
 pub fn router(guard: Arc<Guard>) -> Router<AppState> {
-    let (listed, closed) = (guard.clone(), guard.access.closed);
+    let listed = guard.clone();
+    let closed = guard.access.closed;
     let origins = AllowOrigin::predicate(move |origin, _| origin.to_str().is_ok_and(|text| listed.lists_origin(text)));
     let cors = CorsLayer::new()
         .allow_origin(origins)

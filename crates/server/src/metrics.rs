@@ -30,8 +30,8 @@ pub struct Metrics {
     generation_time: Seconds,
     /// Transcriptions that are running.
     pub transcribing: Gauge,
-    heard: Seconds,
-    hearing_time: Seconds,
+    audio_time: Seconds,
+    transcription_time: Seconds,
 }
 
 impl Metrics {
@@ -49,8 +49,8 @@ impl Metrics {
 
     /// Counts a transcription that has ended, after `seconds` of its recording.
     pub fn record_speech(&self, seconds: f64, time: Duration) {
-        self.heard.inc_by(seconds);
-        self.hearing_time.inc_by(time.as_secs_f64());
+        self.audio_time.inc_by(seconds);
+        self.transcription_time.inc_by(time.as_secs_f64());
     }
 
     /// The OpenMetrics text, given the loaded text models, and how many speech models are loaded.
@@ -61,8 +61,8 @@ impl Metrics {
         ours.register("requests_refused", "Requests that found the queue full", self.refused.clone());
         ours.register("models_loaded", "Models in memory", ConstGauge::new((models.len() + speech_models) as i64));
         ours.register("transcriptions_processing", "Transcriptions that are running", self.transcribing.clone());
-        ours.register("audio_seconds", "Audio that was transcribed", self.heard.clone());
-        ours.register("transcription_seconds", "Time spent on that", self.hearing_time.clone());
+        ours.register("audio_seconds", "Audio that was transcribed", self.audio_time.clone());
+        ours.register("transcription_seconds", "Time spent on that", self.transcription_time.clone());
 
         root.register("llamacpp:prompt_tokens", "Prompt tokens that were computed", self.computed.clone());
         root.register("llamacpp:prompt_seconds", "Time from requests to first tokens", self.prompt_time.clone());
@@ -72,7 +72,8 @@ impl Metrics {
             |tokens: &Counter, time: &Seconds| if time.get() > 0.0 { tokens.get() as f64 / time.get() } else { 0.0 };
         let activities = Vec::from_iter(models.iter().map(|served| served.model.activity()));
         let total = |count: fn(&Activity) -> usize| activities.iter().map(count).sum::<usize>() as f64;
-        let (running, waiting) = (total(|model| model.running.len()), total(|model| model.waiting));
+        let running = total(|model| model.running.len());
+        let waiting = total(|model| model.waiting);
         let pages: usize =
             models.iter().map(|served| served.model.context_size().div_ceil(Activity::PAGE_TOKENS)).sum();
         let in_use = total(|model| model.pages_in_use) / pages.max(1) as f64;
@@ -87,7 +88,11 @@ impl Metrics {
             ("llamacpp:requests_deferred", "Replies that wait their turn", waiting),
             ("vllm:num_requests_running", "Replies that are running", running),
             ("vllm:num_requests_waiting", "Replies that wait their turn", waiting),
-            ("vllm:kv_cache_usage_perc", "The share of pages that running replies hold, from 0 to 1", in_use),
+            (
+                "vllm:kv_cache_usage_perc",
+                "The fraction of KV cache pages that running replies hold, from 0 to 1",
+                in_use,
+            ),
         ];
         for (name, help, value) in gauges {
             root.register(name, help, ConstGauge::new(value));

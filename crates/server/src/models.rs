@@ -11,8 +11,8 @@ use ingle_hub::{Cached, Hub};
 
 use crate::{ApiError, ReasoningFormat, Speech, state::blocking};
 
-/// How long a model waits for a busy one to make room.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// How long a model waits for a busy one to become idle, so that it can be evicted.
+const EVICTION_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Gives the options that a model's replies start from.
 pub type Defaults = Box<dyn Fn(&Model) -> Result<ReplyOptions, String> + Send + Sync>;
@@ -29,25 +29,25 @@ pub struct ChatOptions {
 
 /// A model in memory.
 pub struct Served {
-    /// What replies and `/v1/models` call it.
+    /// The model's name in replies and in `/v1/models`.
     pub name: String,
     /// The model itself.
     pub model: Model,
-    /// What a request's settings are laid over.
+    /// The options that a request's settings are laid over.
     pub defaults: ReplyOptions,
 }
 
 /// The models of a Hugging Face cache, and how many of them may be in memory.
 pub struct Shelf {
-    /// Only its cache is read. Nothing is ever downloaded.
+    /// The hub, of which only the cache is read. Nothing is ever downloaded.
     pub hub: Hub,
-    /// How each is loaded.
+    /// How each model is loaded.
     pub options: LoadOptions,
-    /// How each replies.
+    /// Gives each model's default reply options.
     pub defaults: Defaults,
-    /// Room for their weights. By default, three quarters of the memory that is free at the start.
+    /// The memory budget for all models' weights. By default, three quarters of the memory that is free at the start.
     pub bytes: Option<u64>,
-    /// The most that are loaded at once.
+    /// The most models that are loaded at once.
     pub count: usize,
 }
 
@@ -75,6 +75,12 @@ impl Loaded {
     }
 }
 
+/// A loaded model, and what it takes of the memory budget.
+struct Resident {
+    model: Loaded,
+    bytes: u64,
+}
+
 /// A model that can be asked for.
 pub(crate) struct Listed {
     pub name: String,
@@ -92,11 +98,11 @@ impl From<Cached> for Listed {
 pub struct Models {
     shelf: Option<Shelf>,
     bytes: u64,
-    /// Each with the size of its weights, least recently used first.
-    loaded: Mutex<Vec<(Loaded, u64)>>,
+    /// The models in memory, least recently used first.
+    loaded: Mutex<Vec<Resident>>,
     /// Models are loaded one at a time.
     loading: Arc<tokio::sync::Mutex<()>>,
-    /// It is never unloaded.
+    /// The speech model that was named at the start. It is never unloaded.
     speech: Option<Arc<Speech>>,
     pub(crate) chat: ChatOptions,
 }
@@ -104,7 +110,8 @@ pub struct Models {
 impl Models {
     /// One model, which answers to any name.
     pub fn one(served: Served) -> Self {
-        Self { loaded: Mutex::new(vec![(Loaded::Text(Arc::new(served)), 0)]), ..Self::default() }
+        let resident = Resident { model: Loaded::Text(Arc::new(served)), bytes: 0 };
+        Self { loaded: Mutex::new(vec![resident]), ..Self::default() }
     }
 
     /// The cache's models, each loaded when a request names it.
@@ -113,31 +120,35 @@ impl Models {
         Self { shelf: Some(shelf), bytes, ..Self::default() }
     }
 
-    /// The same, and a speech model that hears every recording, whatever its request calls it.
+    /// Adds a speech model that transcribes every recording, whatever its request calls it.
     pub fn with_speech(self, speech: Speech) -> Self {
         Self { speech: Some(Arc::new(speech)), ..self }
     }
 
-    /// The same, with other options for conversations.
+    /// Sets how conversations are read and answered.
     pub fn with_chat_options(self, chat: ChatOptions) -> Self {
         Self { chat, ..self }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Vec<(Loaded, u64)>> {
+    fn lock(&self) -> MutexGuard<'_, Vec<Resident>> {
         self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The text models in memory, least recently used first.
     pub(crate) fn loaded(&self) -> Vec<Arc<Served>> {
-        let text =
-            |(model, _): &(Loaded, u64)| if let Loaded::Text(served) = model { Some(served.clone()) } else { None };
+        let text = |resident: &Resident| match &resident.model {
+            Loaded::Text(served) => Some(served.clone()),
+            Loaded::Speech(_) => None,
+        };
         self.lock().iter().filter_map(text).collect()
     }
 
     /// The speech models in memory.
     pub(crate) fn loaded_speech(&self) -> Vec<Arc<Speech>> {
-        let speech =
-            |(model, _): &(Loaded, u64)| if let Loaded::Speech(speech) = model { Some(speech.clone()) } else { None };
+        let speech = |resident: &Resident| match &resident.model {
+            Loaded::Speech(speech) => Some(speech.clone()),
+            Loaded::Text(_) => None,
+        };
         self.lock().iter().filter_map(speech).chain(self.speech.clone()).collect()
     }
 
@@ -155,15 +166,23 @@ impl Models {
         .await
     }
 
-    /// Those that were named when the server started.
+    /// The models that were named when the server started.
     fn named(&self) -> Vec<Listed> {
-        let text = self.loaded().pop().filter(|_| self.is_single()).map(|served| (served.name.clone(), false));
-        let all = text.into_iter().chain(self.speech.as_ref().map(|speech| (speech.name.clone(), true)));
-        all.map(|(name, is_speech)| Listed { name, is_speech }).collect()
+        let mut named = Vec::new();
+        if self.is_single()
+            && let Some(served) = self.loaded().pop()
+        {
+            named.push(Listed { name: served.name.clone(), is_speech: false });
+        }
+        if let Some(speech) = &self.speech {
+            named.push(Listed { name: speech.name.clone(), is_speech: true });
+        }
+        named
     }
 
     pub(crate) async fn list(self: &Arc<Self>) -> Result<Vec<Listed>, ApiError> {
-        let (cached, named) = (self.in_cache().await?, self.named());
+        let cached = self.in_cache().await?;
+        let named = self.named();
         let mut listed: Vec<Listed> = blocking(|| Ok(cached.into_iter().map(Listed::from).collect())).await?;
         listed.retain(|model| !model.is_speech || self.speech.is_none());
         listed.extend(named);
@@ -172,9 +191,10 @@ impl Models {
 
     pub(crate) async fn look_up(self: &Arc<Self>, name: &str) -> Result<Listed, ApiError> {
         let mut named = self.named();
-        let first = (self.is_single() && !named.is_empty()).then_some(0);
-        if let Some(place) = named.iter().position(|model| model.name == name).or(first) {
+        if let Some(place) = named.iter().position(|model| model.name == name) {
             return Ok(named.swap_remove(place));
+        } else if self.is_single() && !named.is_empty() {
+            return Ok(named.swap_remove(0));
         }
         let cached = find(self.in_cache().await?, Some(name))?;
         blocking(|| Ok(cached.into())).await
@@ -194,9 +214,11 @@ impl Models {
         Ok(served)
     }
 
-    /// With OpenAI's name for Whisper, or none, it is the speech model that was used last, or else the cache's first.
+    /// The speech model that `name` means. With OpenAI's name for Whisper, or none, that is the one used last, or else
+    /// the cache's first.
     pub(crate) async fn speech(self: &Arc<Self>, name: Option<&str>) -> Result<Arc<Speech>, ApiError> {
-        let name = name.filter(|&name| self.speech.is_none() && !self.is_single() && name != "whisper-1");
+        let takes_any = self.speech.is_some() || self.is_single() || name == Some("whisper-1");
+        let name = if takes_any { None } else { name };
         if let Some(speech) = self.loaded_speech().pop().filter(|speech| name.is_none_or(|name| name == speech.name)) {
             self.touch(Some(&speech.name));
             return Ok(speech);
@@ -217,7 +239,8 @@ impl Models {
 
     /// The cached models that a request could mean. Without a name, those are the ones of its kind.
     async fn of_kind(self: &Arc<Self>, name: Option<&str>, is_speech: bool) -> Result<Vec<Cached>, ApiError> {
-        let (mut cached, is_named) = (self.in_cache().await?, name.is_some());
+        let mut cached = self.in_cache().await?;
+        let is_named = name.is_some();
         blocking(move || {
             cached.retain(|model| is_named || is_speech_model(&model.path) == is_speech);
             Ok(cached)
@@ -230,36 +253,42 @@ impl Models {
         if let Some(model) = self.touch(Some(&cached.name)) {
             return Ok(model);
         }
-        let turn = self.loading.clone().lock_owned().await;
+        let load_lock = self.loading.clone().lock_owned().await;
         if let Some(model) = self.touch(Some(&cached.name)) {
             return Ok(model);
         }
-        self.make_room(cached.bytes).await?;
+        self.evict_for(cached.bytes).await?;
         // Once begun, a load is finished and counted even if its client leaves.
         let this = self.clone();
-        blocking(move || this.load(cached).inspect(|_| drop(turn))).await
+        blocking(move || {
+            let model = this.load(cached);
+            drop(load_lock);
+            model
+        })
+        .await
     }
 
     /// The loaded model of this name, which becomes the most recently used.
     fn touch(&self, name: Option<&str>) -> Option<Loaded> {
         let mut loaded = self.lock();
-        let place = loaded.iter().position(|(model, _)| self.is_single() || name == Some(model.name()))?;
+        let place = loaded.iter().position(|resident| self.is_single() || name == Some(resident.model.name()))?;
         loaded[place..].rotate_left(1);
-        loaded.last().map(|(model, _)| model.clone())
+        loaded.last().map(|resident| resident.model.clone())
     }
 
     /// Unloads idle models until one of `bytes` fits, or none is left.
-    async fn make_room(&self, bytes: u64) -> Result<(), ApiError> {
-        let (start, count) = (Instant::now(), self.shelf.as_ref().map_or(1, |shelf| shelf.count));
-        while start.elapsed() < PATIENCE {
+    async fn evict_for(&self, bytes: u64) -> Result<(), ApiError> {
+        let start = Instant::now();
+        let count = self.shelf.as_ref().map_or(1, |shelf| shelf.count);
+        while start.elapsed() < EVICTION_TIMEOUT {
             let idle = {
                 let mut loaded = self.lock();
-                let needed = bytes + loaded.iter().map(|(_, bytes)| bytes).sum::<u64>();
+                let needed = bytes + loaded.iter().map(|resident| resident.bytes).sum::<u64>();
                 if loaded.is_empty() || (needed <= self.bytes && loaded.len() < count) {
                     return Ok(());
                 }
-                let place = loaded.iter().position(|(model, _)| model.is_idle());
-                place.map(|place| loaded.remove(place).0)
+                let place = loaded.iter().position(|resident| resident.model.is_idle());
+                place.map(|place| loaded.remove(place).model)
             };
             match idle {
                 Some(model) => {
@@ -286,16 +315,20 @@ impl Models {
             let defaults = (shelf.defaults)(&model).map_err(refusal)?;
             Loaded::Text(Arc::new(Served { name, model, defaults }))
         };
-        self.lock().push((model.clone(), bytes));
+        self.lock().push(Resident { model: model.clone(), bytes });
         Ok(model)
     }
 }
 
+/// The cached model that `name` means.
+///
 /// A request's name is only ever compared with the cache's names, so it cannot lead to a path or a download.
 fn find(mut models: Vec<Cached>, name: Option<&str>) -> Result<Cached, ApiError> {
     let Some(name) = name else {
-        let refusal = || ApiError::invalid("model", "This field is required. Name one of those at /v1/models.");
-        return models.pop().filter(|_| models.is_empty()).ok_or_else(refusal);
+        if models.len() == 1 {
+            return Ok(models.remove(0));
+        }
+        return Err(ApiError::invalid("model", "This field is required. Name one of those at /v1/models."));
     };
     let wanted = ["", ":Q4_K_M", ":Q8_0"].map(|quant| format!("{name}{quant}"));
     let exact = wanted.iter().find_map(|name| models.iter().find(|model| model.name.eq_ignore_ascii_case(name)));

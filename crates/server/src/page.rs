@@ -25,9 +25,9 @@ pub fn routes() -> Router<AppState> {
         "image/svg+xml": "icon.svg";
         "text/css; charset=utf-8": "controls.css" "layout.css" "messages.css";
         "text/javascript; charset=utf-8":
-            "api.js" "chats.js" "clipboard.js" "code.js" "composer.js" "dom.js" "icons.js" "inline.js" "main.js"
-            "markdown.js" "message.js" "microphone.js" "models.js" "notices.js" "pictures.js" "replies.js" "settings.js"
-            "sidebar.js" "store.js" "transcript.js" "typing.js";
+            "api.js" "chats.js" "clipboard.js" "code.js" "composer.js" "dom.js" "icons.js" "images.js" "inline.js"
+            "main.js" "markdown.js" "message.js" "microphone.js" "models.js" "notices.js" "replies.js"
+            "settings.js" "sidebar.js" "store.js" "transcript.js" "typing.js";
     };
     let page = Router::new().route("/", file("text/html; charset=utf-8", include_str!("../page/index.html")));
     files.into_iter().fold(page, |page, (name, kind, text)| page.route(&format!("/page/{name}"), file(kind, text)))

@@ -6,14 +6,14 @@ use serde_json::Value;
 
 use crate::{ApiError, ReasoningFormat};
 
-/// In a reply that lists a text's tokens.
+/// The most tokens in a reply that lists a text's tokens.
 pub const MAX_TOKENS: usize = 1 << 22;
 const MAX_ALTERNATIVES: usize = 256;
 const MAX_BIASES: usize = 1 << 16;
 const MAX_STAGES: usize = 16;
-/// The engine compares them all at every token of a repeat.
+/// The most bytes in DRY's sequence breakers. The sampler compares them all at every token of a repeat.
 const MAX_BREAKER_BYTES: usize = 1024;
-/// Of each list of texts, such as `stop`.
+/// The most entries in a list of texts, such as `stop`.
 const MAX_TEXTS: usize = 256;
 const MAX_TEXT_BYTES: usize = 1024;
 
@@ -98,14 +98,16 @@ impl Texts {
 
 /// Refuses a count that is past its limit.
 pub fn at_most(field: &str, what: &str, count: usize, most: usize) -> Result<(), ApiError> {
-    let refusal = || ApiError::invalid(field, format!("There are {count} {what}, but the limit is {most}."));
-    (count <= most).then_some(()).ok_or_else(refusal)
+    if count > most {
+        return Err(ApiError::invalid(field, format!("There are {count} {what}, but the limit is {most}.")));
+    }
+    Ok(())
 }
 
 /// A count, for which -1 means all.
 fn count(field: &str, value: i64) -> Result<Option<usize>, ApiError> {
     let refusal = |_| ApiError::invalid(field, format!("It is {value}, but must be 0 or more, or -1 for no limit."));
-    (value != -1).then(|| usize::try_from(value).map_err(refusal)).transpose()
+    if value == -1 { Ok(None) } else { usize::try_from(value).map(Some).map_err(refusal) }
 }
 
 impl Settings {
@@ -132,7 +134,8 @@ impl Settings {
             options.stop.extend(texts.as_ref().map_or(Ok(Vec::new()), |texts| texts.within_limits(field))?);
         }
         at_most("logprobs", "alternatives", self.logprobs.max(self.prompt_logprobs).unwrap_or(0), MAX_ALTERNATIVES)?;
-        (options.logprobs, options.prompt_logprobs) = (self.logprobs, self.prompt_logprobs);
+        options.logprobs = self.logprobs;
+        options.prompt_logprobs = self.prompt_logprobs;
         options.ignore_eos = self.ignore_eos.unwrap_or(options.ignore_eos);
         self.apply_sampling(&mut options.sampling, tokenizer)?;
         options.constraint = self.constraint()?.or(options.constraint);
@@ -153,7 +156,7 @@ impl Settings {
         set!(xtc_threshold repeat_penalty frequency_penalty presence_penalty dry_multiplier dry_base);
         set!(dry_allowed_length mirostat mirostat_tau mirostat_eta);
         if let Some(seed) = self.seed {
-            sampling.seed = (seed != -1).then_some(seed as u64);
+            sampling.seed = if seed == -1 { None } else { Some(seed as u64) };
         }
         if let Some(top_k) = self.top_k {
             sampling.top_k = top_k.try_into().unwrap_or(0);
@@ -189,7 +192,13 @@ impl Settings {
 
     /// The field that the constraint comes from, if there is one.
     pub fn constraint_field(&self) -> Option<&'static str> {
-        self.json_schema.as_ref().map(|_| self.schema_field.unwrap_or("json_schema")).or(self.gbnf().map(|_| "grammar"))
+        if self.json_schema.is_some() {
+            Some(self.schema_field.unwrap_or("json_schema"))
+        } else if self.gbnf().is_some() {
+            Some("grammar")
+        } else {
+            None
+        }
     }
 
     fn constraint(&self) -> Result<Option<Constraint>, ApiError> {

@@ -22,7 +22,7 @@ pub fn respond(events: impl Stream<Item = Event> + Send + 'static) -> Response {
     respond_with_heartbeat(events, Event::default().comment(""))
 }
 
-/// As [`respond`], with `heartbeat` in place of the comment.
+/// Sends each event as it comes, and `heartbeat` during a long silence.
 pub fn respond_with_heartbeat(events: impl Stream<Item = Event> + Send + 'static, heartbeat: Event) -> Response {
     let stream = Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new().event(heartbeat));
     // Otherwise nginx holds the events back.

@@ -19,8 +19,8 @@ pub struct Shared {
     /// How many replies of one model run side by side.
     pub parallel: usize,
     pub form_defaults: Vec<(String, String)>,
-    /// How many may run or wait.
-    places: usize,
+    /// How many replies may run or wait.
+    capacity: usize,
     queue: Arc<Semaphore>,
 }
 
@@ -34,9 +34,10 @@ impl Deref for AppState {
 
 impl AppState {
     pub fn new(models: Models, parallel: usize, waiting: usize, form_defaults: Vec<(String, String)>) -> Self {
-        let places = parallel.saturating_add(waiting).min(1 << 24);
-        let (models, queue) = (Arc::new(models), Arc::new(Semaphore::new(places)));
-        Self(Arc::new(Shared { models, metrics: Metrics::default(), parallel, form_defaults, places, queue }))
+        let capacity = parallel.saturating_add(waiting).min(1 << 24);
+        let models = Arc::new(models);
+        let queue = Arc::new(Semaphore::new(capacity));
+        Self(Arc::new(Shared { models, metrics: Metrics::default(), parallel, form_defaults, capacity, queue }))
     }
 
     /// The model that a request's `model` means, loaded if need be. It is not unloaded while this is held.
@@ -50,8 +51,14 @@ impl AppState {
         name: Option<&str>,
         work: impl FnOnce(&Served) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let (permit, served) = (self.permit()?, self.model(name).await?);
-        blocking(move || work(&served).inspect(|_| drop(permit))).await
+        let permit = self.permit()?;
+        let served = self.model(name).await?;
+        blocking(move || {
+            let result = work(&served);
+            drop(permit);
+            result
+        })
+        .await
     }
 
     /// A place in the queue for work that generates nothing, or a 429. Move it into the [`blocking`] closure.
@@ -61,11 +68,11 @@ impl AppState {
 
     /// A place for each of a job's choices. A job that is larger than the whole queue gets in when that is empty.
     pub fn permits(&self, choices: usize) -> Result<Permit, ApiError> {
-        self.queue.clone().try_acquire_many_owned(choices.min(self.places) as u32).map_err(|_| {
+        self.queue.clone().try_acquire_many_owned(choices.min(self.capacity) as u32).map_err(|_| {
             self.metrics.refused.inc();
             let message = format!(
                 "The server is busy: at most {} replies may run or wait. Try again shortly, or raise --max-queue.",
-                self.places
+                self.capacity
             );
             ApiError::new(StatusCode::TOO_MANY_REQUESTS, message)
         })
@@ -73,7 +80,7 @@ impl AppState {
 
     /// Whether no request has a place in the queue.
     pub fn is_idle(&self) -> bool {
-        self.queue.available_permits() == self.places
+        self.queue.available_permits() == self.capacity
     }
 }
 

@@ -21,7 +21,7 @@ pub fn routes(closed: Closed) -> Router<AppState> {
         .merge(unless(closed.metrics, "/metrics", get(metrics)))
 }
 
-/// These need no key.
+/// The health routes, which need no key.
 pub fn health() -> Router<AppState> {
     Router::new().route("/health", get(check)).route("/v1/health", get(check))
 }
@@ -85,7 +85,8 @@ async fn slots(State(state): State<AppState>) -> Json<Vec<Value>> {
     for served in state.models.loaded() {
         let running = served.model.activity().running;
         for usage in (0..state.parallel).map(|place| running.get(place)) {
-            let (id, context) = (slots.len(), served.model.context_size());
+            let id = slots.len();
+            let context = served.model.context_size();
             let mut slot = json!({"id": id, "model": served.name, "n_ctx": context, "is_processing": usage.is_some()});
             if let Some(usage) = usage {
                 slot["n_prompt_tokens"] = usage.prompt_tokens.into();

@@ -19,14 +19,14 @@ use crate::{
     settings::at_most,
 };
 
-/// Inputs or documents in a request.
+/// The most inputs or documents in a request.
 const MAX_INPUTS: usize = 2048;
-/// Numbers in a reply.
-const MAX_NUMBERS: usize = 1 << 25;
-/// A query is read once for each document.
+/// The most vector elements in a reply.
+const MAX_ELEMENTS: usize = 1 << 25;
+/// The longest query. It is read once for each document.
 const MAX_QUERY_BYTES: usize = 1 << 16;
 
-/// LangChain's default is to send the ids of OpenAI's tokenizer.
+/// The advice for foreign token ids. LangChain's default is to send the ids of OpenAI's tokenizer.
 const SEND_TEXT: &str = "Send text instead: with LangChain's OpenAIEmbeddings, set check_embedding_ctx_length=False.";
 
 pub fn routes() -> Router<AppState> {
@@ -50,16 +50,16 @@ struct Work {
     /// The field that the inputs came from.
     field: &'static str,
     inputs: Vec<Input>,
-    /// Goes before each text, as a pair.
+    /// A reranker's query, which is paired with each text.
     query: Option<String>,
     options: EmbedOptions,
 }
 
-/// What came of it.
+/// The vectors that a [`Work`] made.
 struct Done {
     model: String,
     tokens: usize,
-    /// Numbers in a vector, or in each token's part of one.
+    /// Elements in a vector, or in each token's part of one.
     width: usize,
     vectors: Vec<Vec<f32>>,
 }
@@ -74,7 +74,7 @@ impl<F: Fn()> Drop for OnDrop<F> {
 }
 
 impl Work {
-    /// `spell` writes the reply's JSON, off the threads that serve streams, as it may be long.
+    /// Runs the model. `spell` writes the reply's JSON, off the threads that serve streams, as it may be long.
     async fn run(
         mut self,
         state: AppState,
@@ -89,7 +89,8 @@ impl Work {
         let canceller = vectors.canceller();
         let _cancel = OnDrop(move || canceller.cancel());
         let text = blocking(move || {
-            let (tokens, vectors) = (vectors.tokens(), vectors.collect::<Result<_, _>>()?);
+            let tokens = vectors.tokens();
+            let vectors = vectors.collect::<Result<_, _>>()?;
             let text = spell(Done { model: served.name.clone(), tokens, width, vectors });
             drop(permit);
             text.map_err(ApiError::internal)
@@ -118,7 +119,8 @@ impl Work {
         })?;
         let rows = if model.pooling() == Pooling::None { vectors.tokens() } else { self.inputs.len() };
         let width = self.options.dimensions.unwrap_or(model.embedding_size());
-        at_most(self.field, "numbers in its reply", rows * width, MAX_NUMBERS).map(|()| (vectors, width))
+        at_most(self.field, "numbers in its reply", rows * width, MAX_ELEMENTS)?;
+        Ok((vectors, width))
     }
 }
 

@@ -176,7 +176,8 @@ impl<'a> Block<'a> {
         if let Some(text) = content.as_str() {
             return Ok(text.into());
         }
-        let (field, mut text) = (format!("{}.content", self.field), String::new());
+        let field = format!("{}.content", self.field);
+        let mut text = String::new();
         for block in blocks(&field, content)? {
             append(&mut text, &block.text()?);
         }

@@ -24,12 +24,14 @@ async fn create(State(state): State<AppState>, body: Body) -> Result<Response, A
     if !body.0["thread"].is_null() {
         return Ok(refuse_thread());
     }
-    let (request, mut settings): (Request, Settings) = (body.read()?, body.read()?);
+    let request: Request = body.read()?;
+    let mut settings: Settings = body.read()?;
     let limit = settings.max_tokens.ok_or_else(|| ApiError::invalid("max_tokens", "This field is required."))?;
     // A limit of 0 asks for the prompt to be cached, which takes one token that is never shown.
     settings.max_tokens = Some(if limit == 0 { 1 } else { limit });
     if let Some(schema) = request.schema() {
-        (settings.json_schema, settings.schema_field) = (Some(schema), Some("output_config.format.schema"));
+        settings.json_schema = Some(schema);
+        settings.schema_field = Some("output_config.format.schema");
     }
     settings.reasoning_budget_tokens = settings.reasoning_budget_tokens.or(request.thinking_budget().map(i64::from));
     let job = Job::new(request.model.clone(), Input::Chat(request.conversation(&body)?), settings);
@@ -47,7 +49,8 @@ async fn create(State(state): State<AppState>, body: Body) -> Result<Response, A
     Ok(sse::respond_with_heartbeat(events.flatten().map(|event| sse::typed(&event)), ping))
 }
 
-/// On this code, the official client's tool runner sends the whole conversation each time instead.
+/// Refuses a request's `thread`. On this error code, the official client's tool runner sends the whole
+/// conversation each time instead.
 fn refuse_thread() -> Response {
     let refusal = ApiError::invalid("thread", "This server stores no conversations. Send all of the messages.");
     let mut body = refusal.body(Dialect::Anthropic);

@@ -9,7 +9,7 @@ use crate::{ApiError, Generation, openai::new_id, reasoning};
 pub struct Writer {
     generation: Generation,
     blocks: Blocks,
-    /// Made at the first event, when it is known how much of the prompt was in the cache.
+    /// The message's id. It is made at the first event, when it is known how much of the prompt was in the cache.
     id: Option<String>,
     ending: Option<Ending>,
     /// The kind of block that reasoning goes into.
@@ -80,7 +80,7 @@ impl Writer {
     }
 
     fn stop_sequence(&self) -> Option<&str> {
-        self.generation.replies()[0].stop_string().filter(|_| self.ending == Some(Ending::StopString))
+        if self.ending == Some(Ending::StopString) { self.generation.replies()[0].stop_string() } else { None }
     }
 
     /// The three kinds of input add up to the prompt.
@@ -98,7 +98,7 @@ impl Writer {
 #[derive(Clone, PartialEq)]
 enum Kind {
     Thinking,
-    /// The client is not shown it, and sends it back in the signature.
+    /// Thinking that the client is not shown, and sends back in the signature.
     OmittedThinking,
     Text,
     Call {
@@ -156,7 +156,10 @@ impl Blocks {
     }
 
     fn extend(&mut self, more: &str) -> Option<Value> {
-        let (kind, text) = self.0.last_mut().filter(|_| !more.is_empty())?;
+        if more.is_empty() {
+            return None;
+        }
+        let (kind, text) = self.0.last_mut()?;
         text.push_str(more);
         let delta = kind.delta(more)?;
         Some(self.delta(delta))

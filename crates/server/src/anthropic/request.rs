@@ -112,7 +112,7 @@ impl Request {
         Ok(conversation)
     }
 
-    /// What the reply must match.
+    /// The JSON Schema that the reply must match.
     pub fn schema(&self) -> Option<Value> {
         self.output_config.as_ref()?.format.as_ref().map(|Format::JsonSchema { schema }| schema.clone())
     }
@@ -127,13 +127,15 @@ impl Request {
 }
 
 impl Turn {
-    /// Its role, where tools' results count as the tools' own.
+    /// The turn's role, where tools' results count as the tools' own.
     fn speaker(&self) -> &str {
         let mut blocks = self.content.as_array().into_iter().flatten();
         if blocks.any(|block| block["type"] == "tool_result") { "tool" } else { &self.role }
     }
 }
 
+/// Reads a request's tools.
+///
 /// A deferred tool is hidden until the conversation loads it. Anthropic's hosted search cannot do that here, so a
 /// request that relies on it gets all of its tools shown.
 fn toolbox(list: &Field) -> Result<Toolbox, ApiError> {

@@ -12,12 +12,12 @@ use futures_util::{FutureExt, StreamExt, stream};
 use crate::{ApiError, blocking, settings::at_most};
 
 pub const MAX_BYTES: usize = 1 << 30;
-/// All the other fields together, with their names.
+/// The limit on all fields but `file` together, with their names.
 const MAX_TEXT_BYTES: usize = 1 << 16;
-/// What may come before the first boundary, or in a part's headers.
+/// The limit on what comes before the first boundary, or in a part's headers.
 const MAX_FRAMING_BYTES: usize = 1 << 16;
 /// How long an upload may take.
-const PATIENCE: Duration = Duration::from_secs(600);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A form's texts, without any `[]` after their names. An empty one counts as absent.
 #[derive(Default)]
@@ -26,14 +26,15 @@ pub struct Fields(Vec<(String, String)>);
 /// Hands the body to the parser only as that runs out. Left to itself, it keeps all that has arrived.
 struct Feed {
     body: BodyDataStream,
-    /// `None` once the body has ended.
+    /// The channel to the parser, or `None` once the body has ended.
     parser: Option<mpsc::Sender<Result<Bytes, axum::Error>>>,
 }
 
 impl Feed {
-    /// With the request for the parser. Its body wakes nobody, so only [`Feed::drive`] may wait for it.
+    /// The feed, and the request to give the parser, whose body wakes nobody: only [`Feed::drive`] may wait for it.
     fn new(request: Request) -> (Self, Request) {
-        let ((parts, body), (parser, chunks)) = (request.into_parts(), mpsc::channel());
+        let (parts, body) = request.into_parts();
+        let (parser, chunks) = mpsc::channel();
         let chunks = stream::poll_fn(move |_| match chunks.try_recv() {
             Err(mpsc::TryRecvError::Empty) => Poll::Pending,
             chunk => Poll::Ready(chunk.ok()),
@@ -44,12 +45,16 @@ impl Feed {
 
     /// Finishes one step of the parser.
     async fn drive<T>(&mut self, step: impl Future<Output = Result<T, MultipartError>>) -> Result<T, ApiError> {
-        let (mut step, mut given) = (pin!(step), 0);
+        let mut step = pin!(step);
+        let mut given = 0;
         loop {
             if let Some(result) = step.as_mut().now_or_never() {
                 return result.map_err(refusal);
             }
-            let Some(parser) = self.parser.as_ref().filter(|_| given <= MAX_FRAMING_BYTES) else {
+            if given > MAX_FRAMING_BYTES {
+                self.parser = None;
+            }
+            let Some(parser) = &self.parser else {
                 let message = format!(
                     "The form cannot be read: no part starts within {} KiB. Is its boundary the one in Content-Type?",
                     MAX_FRAMING_BYTES >> 10
@@ -75,8 +80,8 @@ pub async fn read(request: Request) -> Result<(File, Fields), ApiError> {
         let message = "The request's body must be multipart/form-data, as from curl -F file=@talk.mp3.";
         ApiError::new(StatusCode::BAD_REQUEST, message)
     })?;
-    tokio::time::timeout(PATIENCE, receive(form, feed)).await.map_err(|_| {
-        let message = format!("The upload did not arrive within {} s.", PATIENCE.as_secs());
+    tokio::time::timeout(UPLOAD_TIMEOUT, receive(form, feed)).await.map_err(|_| {
+        let message = format!("The upload did not arrive within {} s.", UPLOAD_TIMEOUT.as_secs());
         ApiError::new(StatusCode::REQUEST_TIMEOUT, message)
     })?
 }
@@ -95,7 +100,9 @@ fn refusal(error: MultipartError) -> ApiError {
 
 async fn receive(mut form: Multipart, mut feed: Feed) -> Result<(File, Fields), ApiError> {
     let unsaved = |error| ApiError::internal(format!("The upload cannot be saved to a temporary file: {error}."));
-    let (mut upload, mut fields, mut text_bytes) = (None, Vec::new(), 0);
+    let mut upload = None;
+    let mut fields = Vec::new();
+    let mut text_bytes = 0;
     while let Some(mut field) = feed.drive(form.next_field()).await? {
         let name = field.name().unwrap_or("").trim_end_matches("[]").to_owned();
         if name == "file" && upload.is_some() {
@@ -108,7 +115,8 @@ async fn receive(mut form: Multipart, mut feed: Feed) -> Result<(File, Fields), 
             upload = Some(file);
             continue;
         }
-        let (mut bytes, label) = (Vec::new(), format!("{name:.100}"));
+        let mut bytes = Vec::new();
+        let label = format!("{name:.100}");
         text_bytes += 1 + name.len();
         loop {
             at_most(&label, "or more bytes, with the other fields", text_bytes + bytes.len(), MAX_TEXT_BYTES)?;

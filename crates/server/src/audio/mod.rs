@@ -48,7 +48,8 @@ async fn transcribe(route: Route, state: AppState, request: Request) -> Result<R
     fields.fill_in(&state.form_defaults);
     let order = Order::read(route, &fields)?;
     let speech = state.models.speech(fields.text("model")).await?;
-    let (transcriber, options) = (speech.transcriber.clone(), order.options.clone());
+    let transcriber = speech.transcriber.clone();
+    let options = order.options.clone();
     let transcription = blocking(move || {
         let mut language_alone = TranscribeOptions::default();
         language_alone.language = options.language.clone();

@@ -14,13 +14,15 @@ pub enum Format {
     Vtt,
 }
 
+/// A transcription request, checked and with its defaults filled in.
 pub struct Order {
     pub route: Route,
     pub options: TranscribeOptions,
     pub format: Format,
     pub stream: bool,
-    /// Whether to list each word with its times, and each token with its log probability.
+    /// Whether to list each word with its times.
     pub words: bool,
+    /// Whether to list each token with its log probability.
     pub logprobs: bool,
     /// Only the language is wanted.
     pub language_only: bool,
@@ -57,8 +59,8 @@ impl Order {
             "vtt" => Format::Vtt,
             other => return Err(unknown("response_format", other, "json, verbose_json, text, srt and vtt")),
         };
-        let (stream, words) =
-            (fields.switch("stream")?, lists(fields, "timestamp_granularities", "word", &["segment"])?);
+        let stream = fields.switch("stream")?;
+        let words = lists(fields, "timestamp_granularities", "word", &["segment"])?;
         if stream && ![Format::Json, Format::Text].contains(&format) {
             return Err(ApiError::invalid("stream", "It needs a response_format of json or text."));
         } else if words && format != Format::Verbose {
@@ -68,8 +70,11 @@ impl Order {
         let mut options = options(fields)?;
         options.translate |= route == Route::Translations;
         options.words = words || max_length.is_some() || (route == Route::Inference && format == Format::Verbose);
-        let (logprobs, language_only) = (lists(fields, "include", "logprobs", &[])?, fields.switch("detect_language")?);
-        options.language.take_if(|_| language_only);
+        let logprobs = lists(fields, "include", "logprobs", &[])?;
+        let language_only = fields.switch("detect_language")?;
+        if language_only {
+            options.language = None;
+        }
         let skipped = fields.number::<u32>("offset_n")?.unwrap_or(0) as usize;
         Ok(Self { route, options, format, stream, words, logprobs, language_only, max_length, skipped })
     }
@@ -79,11 +84,13 @@ fn options(fields: &Fields) -> Result<TranscribeOptions, ApiError> {
     let mut options = TranscribeOptions::default();
     options.language = fields.text("language").map(Into::into);
     options.prompt = fields.text("prompt").unwrap_or("").into();
-    (options.translate, options.carry_prompt) = (fields.switch("translate")?, fields.switch("carry_initial_prompt")?);
+    options.translate = fields.switch("translate")?;
+    options.carry_prompt = fields.switch("carry_initial_prompt")?;
     options.suppress_non_speech = fields.switch("suppress_nst")? || fields.switch("suppress_non_speech")?;
     options.max_context = fields.number::<i64>("max_context")?.and_then(|tokens| tokens.try_into().ok());
     let seconds = |name| fields.number::<u64>(name).map(|given| given.unwrap_or(0) as f64 / 1000.0);
-    (options.offset, options.duration) = (seconds("offset_t")?, Some(seconds("duration")?).filter(|&all| all > 0.0));
+    options.offset = seconds("offset_t")?;
+    options.duration = Some(seconds("duration")?).filter(|&all| all > 0.0);
     for (name, count) in [("beam_size", &mut options.beams), ("best_of", &mut options.best_of)] {
         *count = fields.number::<i64>(name)?.map_or(*count, |given| given.max(1) as usize);
     }

@@ -45,7 +45,8 @@ pub fn stream(order: Order, work: Work) -> Response {
             Ok(Event::Segment(segment)) => {
                 let delta = if segments.is_empty() { segment.text.trim_start() } else { &segment.text };
                 let mut event = json!({"type": "transcript.text.delta", "delta": delta});
-                (event["start"], event["end"]) = (rounded(segment.start).into(), rounded(segment.end).into());
+                event["start"] = rounded(segment.start).into();
+                event["end"] = rounded(segment.end).into();
                 if order.logprobs {
                     event["logprobs"] = logprobs(std::slice::from_ref(&segment));
                 }
@@ -159,7 +160,8 @@ fn verbose(order: &Order, segments: &[Segment], summary: &Summary) -> Value {
     reply["task"] = if order.options.translate { "translate" } else { "transcribe" }.into();
     // OpenAI names the language of a translation's text, and not of its speech.
     reply["language"] = if order.route == Route::Translations { "english" } else { spoken }.into();
-    (reply["duration"], reply["usage"]) = (rounded(summary.duration).into(), usage(summary));
+    reply["duration"] = rounded(summary.duration).into();
+    reply["usage"] = usage(summary);
     reply["segments"] = segments.iter().enumerate().map(describe).collect();
     if order.words {
         reply["words"] =

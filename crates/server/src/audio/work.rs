@@ -12,19 +12,19 @@ use super::{blame, order::Order};
 use crate::{ApiError, AppState, state::Permit};
 
 /// Transcriptions of one model that run side by side. They gain no speed by it, but a long one holds up no other.
-const TURNS: usize = 8;
+const MAX_CONCURRENT: usize = 8;
 
 /// A speech model in memory.
 pub struct Speech {
     pub(crate) name: String,
     pub(crate) transcriber: Transcriber,
-    turns: Semaphore,
+    concurrency: Semaphore,
 }
 
 impl Speech {
-    /// `/v1/models` calls it `name`.
+    /// A speech model that `/v1/models` calls `name`.
     pub fn new(name: String, transcriber: Transcriber) -> Self {
-        Self { name, transcriber, turns: Semaphore::new(TURNS) }
+        Self { name, transcriber, concurrency: Semaphore::new(MAX_CONCURRENT) }
     }
 }
 
@@ -34,13 +34,13 @@ pub enum Event {
 }
 
 pub struct Summary {
-    /// With its probability. Silence has none.
+    /// The detected language, with its probability. Silence has none.
     pub language: Option<(Language, f32)>,
     pub duration: f64,
     pub warnings: Vec<String>,
 }
 
-/// Dropping it stops the work.
+/// A running transcription. Dropping it cancels the work.
 pub struct Work {
     events: UnboundedReceiver<Result<Event, ApiError>>,
     handle: TranscriptionHandle,
@@ -54,16 +54,23 @@ impl Work {
         permit: Permit,
         state: AppState,
     ) -> Self {
-        let ((sender, events), handle) = (mpsc::unbounded_channel(), transcription.handle());
-        let (language_only, max_length, offset) = (order.language_only, order.max_length, order.options.offset);
+        let (sender, events) = mpsc::unbounded_channel();
+        let handle = transcription.handle();
+        let language_only = order.language_only;
+        let max_length = order.max_length;
+        let offset = order.options.offset;
         tokio::spawn(async move {
-            let _turn = tokio::select! {
-                turn = speech.turns.acquire() => turn,
+            let _running = tokio::select! {
+                running = speech.concurrency.acquire() => running,
                 () = sender.closed() => return,
             };
-            let (began, handle, segments) = (Instant::now(), transcription.handle(), sender.clone());
+            let began = Instant::now();
+            let handle = transcription.handle();
+            let segments = sender.clone();
             state.metrics.transcribing.inc();
-            let end = crate::blocking(move || hear(&mut transcription, language_only, max_length, &segments)).await;
+            let end =
+                crate::blocking(move || decode_segments(&mut transcription, language_only, max_length, &segments))
+                    .await;
             state.metrics.transcribing.dec();
             state.metrics.record_speech((handle.position() - offset).max(0.0), began.elapsed());
             drop(permit);
@@ -72,7 +79,7 @@ impl Work {
         Self { events, handle }
     }
 
-    /// The last is [`Event::End`] or an error.
+    /// The next event. The last is [`Event::End`] or an error.
     pub async fn next(&mut self) -> Result<Event, ApiError> {
         self.events.recv().await.unwrap_or_else(|| Err(ApiError::internal("The transcription stopped early.")))
     }
@@ -84,7 +91,7 @@ impl Drop for Work {
     }
 }
 
-fn hear(
+fn decode_segments(
     transcription: &mut Transcription,
     language_only: bool,
     max_length: Option<usize>,

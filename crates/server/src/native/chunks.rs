@@ -56,14 +56,21 @@ impl Writer {
         Some(self.generation.next().await?.map(|(index, event)| {
             let ending = self.take(index, event);
             let has_tokens = ending.is_some() && !self.unsent_tokens(index).is_empty();
-            let piece = (has_tokens || !self.choices[index].text.is_empty()).then(|| self.chunk(index));
-            piece.into_iter().chain(ending.map(|ending| self.result(index, ending))).collect()
+            let mut chunks = Vec::new();
+            if has_tokens || !self.choices[index].text.is_empty() {
+                chunks.push(self.chunk(index));
+            }
+            if let Some(ending) = ending {
+                chunks.push(self.result(index, ending));
+            }
+            chunks
         }))
     }
 
     /// Takes in an event, and says whether its choice ends with it.
     fn take(&mut self, index: usize, event: Event) -> Option<Ending> {
-        let (reply, choice) = (&self.generation.replies()[index], &mut self.choices[index]);
+        let reply = &self.generation.replies()[index];
+        let choice = &mut self.choices[index];
         let ending = match event {
             _ if choice.has_ended => None,
             Event::End(_) if self.plan.is_silent => Some(Ending::MaxTokens),
@@ -72,12 +79,12 @@ impl Writer {
             Event::Token(scored) => {
                 let is_end = self.plan.ends.contains(&scored.token);
                 choice.scored.push(scored);
-                is_end.then_some(Ending::Finished)
+                if is_end { Some(Ending::Finished) } else { None }
             }
             Event::Text(text) => {
                 let kept = choice.cutoff.push(&text, reply.usage().generation_time);
                 choice.text += &text[..kept.unwrap_or(text.len())];
-                kept.map(|_| Ending::MaxTokens)
+                if kept.is_some() { Some(Ending::MaxTokens) } else { None }
             }
             _ => None,
         }?;
@@ -100,7 +107,8 @@ impl Writer {
     }
 
     fn chunk(&mut self, index: usize) -> Value {
-        let (usage, tokens) = (self.usage(index), self.unsent_tokens(index).to_vec());
+        let usage = self.usage(index);
+        let tokens = self.unsent_tokens(index).to_vec();
         let choice = &mut self.choices[index];
         choice.first_token += tokens.len();
         let wants_tokens = self.request.stream == Some(true) || self.request.return_tokens == Some(true);
@@ -125,7 +133,8 @@ impl Writer {
     }
 
     fn result(&mut self, index: usize, ending: Ending) -> Value {
-        let (mut result, usage) = (self.chunk(index), self.usage(index));
+        let mut result = self.chunk(index);
+        let usage = self.usage(index);
         let (stop_type, word) = match ending {
             Ending::Finished => ("eos", None),
             Ending::StopString => ("word", self.generation.replies()[index].stop_string()),

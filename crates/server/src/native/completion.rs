@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::{
     chunks::Writer,
-    infill::{Gap, Marks},
+    infill::{FimTokens, InfillInput},
     prompt::Reader,
     props,
 };
@@ -46,7 +46,7 @@ pub struct Request {
 pub struct Plan {
     /// Each prompt, as text.
     pub prompts: Vec<String>,
-    /// Choices for each of them.
+    /// The number of choices for each prompt.
     pub n: usize,
     /// Tokens that end a choice, beyond the model's own.
     pub ends: Vec<u32>,
@@ -56,25 +56,30 @@ pub struct Plan {
     pub is_silent: bool,
 }
 
-/// The prompts, and the tokens that end a reply to them.
-type Prompts = (Vec<Vec<u32>>, Vec<u32>);
+/// A request's prompts, tokenized.
+struct Prompts {
+    prompts: Vec<Vec<u32>>,
+    /// Tokens that end a reply to them, beyond the model's own.
+    ends: Vec<u32>,
+}
 
 pub async fn complete(State(state): State<AppState>, mut body: Body) -> Result<Response, ApiError> {
     let prompt = body.0.get_mut("prompt").map(Value::take);
     let prompt = prompt.ok_or_else(|| ApiError::invalid("prompt", "This field is required."))?;
     generate(state, body, "prompt", move |tokenizer| {
-        Ok((Reader { tokenizer, add_special: true, parse_special: true }.prompts("prompt", &prompt)?, Vec::new()))
+        let reader = Reader { tokenizer, add_special: true, parse_special: true };
+        Ok(Prompts { prompts: reader.prompts("prompt", &prompt)?, ends: Vec::new() })
     })
     .await
 }
 
 pub async fn infill(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
-    let gap: Gap = body.read()?;
+    let input: InfillInput = body.read()?;
     generate(state, body, "input_prefix", move |tokenizer| {
         let message = "It cannot fill in the middle: its vocabulary has no tokens for a prefix, a suffix and a middle, \
                        such as <|fim_prefix|>. Serve a model that was trained for this, such as Qwen2.5-Coder.";
-        let marks = Marks::find(tokenizer).ok_or_else(|| ApiError::invalid("model", message))?;
-        Ok((vec![marks.prompt(tokenizer, &gap)?], marks.ends()))
+        let fim = FimTokens::find(tokenizer).ok_or_else(|| ApiError::invalid("model", message))?;
+        Ok(Prompts { prompts: vec![fim.prompt(tokenizer, &input)?], ends: fim.ends() })
     })
     .await
 }
@@ -85,25 +90,34 @@ async fn generate(
     input_field: &'static str,
     prompts: impl FnOnce(&Tokenizer) -> Result<Prompts, ApiError> + Send + 'static,
 ) -> Result<Response, ApiError> {
-    let (request, mut settings): (Request, Settings) = (body.read()?, body.read()?);
+    let request: Request = body.read()?;
+    let mut settings: Settings = body.read()?;
     request.check()?;
     // Editors ask for this stage, which only llama.cpp has.
     if let Some(Texts::Several(names)) = &mut settings.samplers {
         names.retain(|name| name != "infill");
     }
-    let (model, n, alternatives) = (request.model.clone(), request.n_cmpl.or(request.n).unwrap_or(1), request.n_probs);
+    let model = request.model.clone();
+    let n = request.n_cmpl.or(request.n).unwrap_or(1);
+    let alternatives = request.n_probs;
     let (job, plan) = state
         .with_model(request.model.as_deref(), move |served| {
             let tokenizer = served.model.tokenizer();
-            let (prompts, ends) = prompts(tokenizer)?;
+            let Prompts { prompts, ends } = prompts(tokenizer)?;
             // A constraint is slow to compile, and is not needed to tell the settings.
             let unconstrained = Settings { grammar: None, json_schema: None, ..settings.clone() };
             let options = unconstrained.apply(served.defaults.clone(), tokenizer)?;
             // Filling the cache takes one token, which is never shown.
             let is_silent = options.max_tokens == Some(0);
-            settings.n_predict = is_silent.then_some(1).or(settings.n_predict);
-            // A token that has no text is only heard of by its probability.
-            settings.logprobs = alternatives.filter(|&count| count > 0).or((!ends.is_empty()).then_some(0));
+            if is_silent {
+                settings.n_predict = Some(1);
+            }
+            settings.logprobs = match alternatives {
+                Some(count @ 1..) => Some(count),
+                // A token that has no text is only reported with its log probability.
+                _ if !ends.is_empty() => Some(0),
+                _ => None,
+            };
             let texts = prompts.iter().map(|prompt| tokenizer.decode(prompt)).collect();
             let plan = Plan { prompts: texts, n, ends, settings: props::settings(&options), is_silent };
             Ok((

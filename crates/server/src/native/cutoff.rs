@@ -6,7 +6,7 @@ use std::time::Duration;
 pub struct Cutoff {
     /// A line that is indented by fewer characters ends the reply.
     indent: usize,
-    /// So does generating for longer than this.
+    /// Generating for longer than this ends the reply.
     time: Option<Duration>,
     /// The white space that the latest line starts with, until something else follows.
     margin: Option<usize>,
@@ -30,7 +30,8 @@ impl Cutoff {
             };
             self.has_new_line |= character == '\n';
         }
-        (self.has_new_line && self.time.is_some_and(|time| elapsed > time)).then_some(text.len())
+        let is_late = self.time.is_some_and(|time| elapsed > time);
+        if self.has_new_line && is_late { Some(text.len()) } else { None }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Lays out the prompt that asks a model for the text between a prefix and a suffix.
+//! Lays out the fill-in-the-middle (FIM) prompt, which asks a model for the text between a prefix and a suffix.
 
 use ingle::Tokenizer;
 use serde::Deserialize;
@@ -21,7 +21,7 @@ const REPOSITORY: [&str; 4] = ["<|repo_name|>", "<|fim_repo|>", "<repo_name>", "
 const FILE: [&str; 3] = ["<|file_sep|>", "<|file_separator|>", "<file_sep>"];
 
 #[derive(Deserialize)]
-pub struct Gap {
+pub struct InfillInput {
     input_prefix: Value,
     input_suffix: Value,
     input_extra: Option<Vec<File>>,
@@ -36,16 +36,18 @@ struct File {
     text: String,
 }
 
-/// The tokens that mark the parts of such a prompt.
-pub struct Marks {
-    parts: [u32; 3],
+/// The tokens that mark the parts of a FIM prompt.
+pub struct FimTokens {
+    prefix: u32,
+    suffix: u32,
+    middle: u32,
     padding: Option<u32>,
     repository: Option<u32>,
     file: Option<u32>,
 }
 
-impl Marks {
-    /// They are found by name, since some vocabularies hold them as ordinary tokens that follow a space.
+impl FimTokens {
+    /// Finds the FIM tokens by name, since some vocabularies hold them as ordinary tokens that follow a space.
     pub fn find(tokenizer: &Tokenizer) -> Option<Self> {
         let pieces = (0..tokenizer.vocabulary_size() as u32).map(|token| (token, tokenizer.piece(token)));
         let tags = pieces.filter(|(_, piece)| piece.ends_with(b">")).filter_map(|(token, piece)| {
@@ -54,26 +56,32 @@ impl Marks {
         let tags = Vec::from_iter(tags);
         let find = |name: &str| tags.iter().rfind(|(_, tag)| *tag == name).map(|&(token, _)| token);
         let any = |names: &[&str]| names.iter().find_map(|name| find(name));
-        let parts =
+        let [prefix, suffix, middle] =
             FAMILIES.iter().find_map(|[prefix, suffix, middle]| Some([find(prefix)?, find(suffix)?, find(middle)?]))?;
-        Some(Self { parts, padding: any(&PADDING), repository: any(&REPOSITORY), file: any(&FILE) })
+        Some(Self { prefix, suffix, middle, padding: any(&PADDING), repository: any(&REPOSITORY), file: any(&FILE) })
     }
 
-    /// A model that writes any of them has finished the middle.
+    /// All the FIM tokens. A model that writes any of them has finished the middle.
     pub fn ends(&self) -> Vec<u32> {
-        self.parts.into_iter().chain([self.padding, self.repository, self.file].into_iter().flatten()).collect()
+        let optional = [self.padding, self.repository, self.file].into_iter().flatten();
+        [self.prefix, self.suffix, self.middle].into_iter().chain(optional).collect()
     }
 
-    /// The other files come first, so that they stay in the cache while the user types. All of it stays text.
-    pub fn prompt(&self, tokenizer: &Tokenizer, gap: &Gap) -> Result<Vec<u32>, ApiError> {
+    /// The FIM prompt. The other files come first, so that they stay in the prefix cache while the user types. Special
+    /// tokens are not parsed.
+    pub fn prompt(&self, tokenizer: &Tokenizer, input: &InfillInput) -> Result<Vec<u32>, ApiError> {
         let encode = |text: &str| tokenizer.encode(text, false, false);
         let heading = |mark: u32, name: &str| [vec![mark], encode(&format!("{name}\n"))].concat();
         let mut tokens = tokenizer.encode("", true, false);
         tokens.retain(|&token| Some(token) == tokenizer.bos());
 
-        let files = gap.input_extra.as_deref().unwrap_or_default();
-        if let Some(mark) = self.file.filter(|_| !files.is_empty()) {
-            tokens.extend(self.repository.into_iter().flat_map(|mark| heading(mark, "project")));
+        let files = input.input_extra.as_deref().unwrap_or_default();
+        if let Some(mark) = self.file
+            && !files.is_empty()
+        {
+            if let Some(repository) = self.repository {
+                tokens.extend(heading(repository, "project"));
+            }
             for File { filename, text } in files {
                 tokens.extend([heading(mark, filename.as_deref().unwrap_or("snippet")), encode(text)].concat());
             }
@@ -82,14 +90,13 @@ impl Marks {
             tokens.extend(files.iter().flat_map(|file| encode(&format!("{}\n\n", file.text))));
         }
 
-        let ([prefix, suffix, middle], reader) =
-            (self.parts, Reader { tokenizer, add_special: false, parse_special: false });
-        tokens.push(prefix);
-        tokens.extend(reader.prompt("input_prefix", &gap.input_prefix)?);
-        tokens.extend(encode(gap.prompt.as_deref().unwrap_or("")));
-        tokens.push(suffix);
-        tokens.extend(reader.prompt("input_suffix", &gap.input_suffix)?);
-        tokens.push(middle);
+        let reader = Reader { tokenizer, add_special: false, parse_special: false };
+        tokens.push(self.prefix);
+        tokens.extend(reader.prompt("input_prefix", &input.input_prefix)?);
+        tokens.extend(encode(input.prompt.as_deref().unwrap_or("")));
+        tokens.push(self.suffix);
+        tokens.extend(reader.prompt("input_suffix", &input.input_suffix)?);
+        tokens.push(self.middle);
         Ok(tokens)
     }
 }

@@ -25,7 +25,8 @@ struct Tokenize {
 
 pub async fn tokenize(State(state): State<AppState>, body: Body) -> Result<Json<Value>, ApiError> {
     let Tokenize { model, content, add_special, parse_special, with_pieces } = body.read()?;
-    let (add_special, parse_special) = (add_special.unwrap_or(false), parse_special.unwrap_or(true));
+    let add_special = add_special.unwrap_or(false);
+    let parse_special = parse_special.unwrap_or(true);
     state
         .with_model(model.as_deref(), move |served| {
             let tokenizer = served.model.tokenizer();
@@ -48,12 +49,13 @@ struct Detokenize {
     tokens: Vec<Value>,
 }
 
-/// The pieces are joined as they are, so that the texts of neighbouring lists of tokens can be joined too.
+/// Joins the tokens' pieces as they are, so that the texts of neighbouring lists of tokens can be joined too.
 pub async fn detokenize(State(state): State<AppState>, body: Body) -> Result<Json<Value>, ApiError> {
     let Detokenize { model, tokens } = body.read()?;
     state
         .with_model(model.as_deref(), move |served| {
-            let (tokenizer, mut bytes) = (served.model.tokenizer(), Vec::new());
+            let tokenizer = served.model.tokenizer();
+            let mut bytes = Vec::new();
             for (index, id) in tokens.iter().enumerate() {
                 bytes.extend_from_slice(tokenizer.piece(token(tokenizer, "tokens", index, id)?));
             }
@@ -62,13 +64,13 @@ pub async fn detokenize(State(state): State<AppState>, body: Body) -> Result<Jso
         .await
 }
 
-/// Takes the body of a chat completion.
+/// Renders the prompt for the body of a chat completion.
 pub async fn apply_template(State(state): State<AppState>, body: Body) -> Result<Json<Value>, ApiError> {
     let model: Option<&str> = read_at("model", &body.0["model"])?;
     let (mut conversation, _) = openai::conversation(&body, state.models.chat)?;
     state
         .with_model(model, move |served| {
-            history::omit_unseen_images(&mut conversation, served.model.sees());
+            history::omit_unsupported_images(&mut conversation, served.model.sees());
             Ok(Json(json!({"prompt": served.model.render(&conversation)?.0})))
         })
         .await

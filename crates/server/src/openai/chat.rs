@@ -34,11 +34,13 @@ struct Request {
 
 pub async fn create(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
     refuse(&body, &UNSUPPORTED)?;
-    let (request, envelope): (Request, Envelope) = (body.read()?, body.read()?);
+    let request: Request = body.read()?;
+    let envelope: Envelope = body.read()?;
     if request.modalities.iter().flatten().any(|modality| modality != "text") {
         return Err(ApiError::invalid("modalities", "The model writes only text."));
     }
-    let (is_scored, alternatives) = (request.logprobs == Some(true), request.top_logprobs.unwrap_or(0));
+    let is_scored = request.logprobs == Some(true);
+    let alternatives = request.top_logprobs.unwrap_or(0);
     if alternatives > 0 && !is_scored {
         return Err(ApiError::invalid("top_logprobs", "It needs logprobs to be true."));
     }
@@ -116,7 +118,8 @@ impl Form for Message {
             Event::Reasoning(text) => json!({"reasoning_content": text}),
             Event::ToolCall { index, name, .. } => {
                 let mut call = self.call(&name, "");
-                (call["index"], self.has_calls) = (index.into(), true);
+                call["index"] = index.into();
+                self.has_calls = true;
                 json!({"tool_calls": [call]})
             }
             Event::ToolArguments { index, text, .. } => {
@@ -142,7 +145,7 @@ impl Form for Message {
             message["reasoning_content"] = choice.reasoning.into();
         }
         if self.has_calls {
-            message["tool_calls"] = choice.calls.iter().map(|(name, arguments)| self.call(name, arguments)).collect();
+            message["tool_calls"] = choice.calls.iter().map(|call| self.call(&call.name, &call.arguments)).collect();
         }
         if let Some(logprobs) = &mut self.logprobs {
             choice.scored.into_iter().for_each(|scored| logprobs.push(scored));

@@ -66,7 +66,8 @@ impl Envelope {
         }
         let choices = generation.whole().await?;
         let total = usage::total(&generation, self.n());
-        (reply["usage"], reply["timings"]) = (usage::counts(total), timings(&total));
+        reply["usage"] = usage::counts(total);
+        reply["timings"] = timings(&total);
         // With log probabilities, this can be megabytes.
         blocking(move || {
             let choices = forms.into_iter().zip(choices).map(|(form, choice)| form.whole(choice));
@@ -99,7 +100,7 @@ impl<F: Form> Chunks<F> {
         let openings = stream::iter(Vec::from_iter(openings));
         let rest = stream::unfold(self, |mut chunks| async move {
             let event = chunks.generation.next().await?;
-            Some((stream::iter(chunks.hear(event)), chunks))
+            Some((stream::iter(chunks.on_event(event)), chunks))
         });
         let done = stream::iter([sse::Event::default().data("[DONE]")]);
         sse::respond(openings.chain(rest.flatten()).map(|chunk| sse::data(&chunk)).chain(done))
@@ -111,7 +112,7 @@ impl<F: Form> Chunks<F> {
         chunk
     }
 
-    fn hear(&mut self, event: Result<(usize, Event), ApiError>) -> Vec<Value> {
+    fn on_event(&mut self, event: Result<(usize, Event), ApiError>) -> Vec<Value> {
         let (index, event) = match event {
             Ok(event) => event,
             Err(error) => return vec![error.body(Dialect::OpenAi)],
@@ -130,7 +131,8 @@ impl<F: Form> Chunks<F> {
             return vec![chunk];
         }
         let mut last = self.blank.clone();
-        (last["usage"], last["timings"]) = (usage::counts(total), timings(&total));
+        last["usage"] = usage::counts(total);
+        last["timings"] = timings(&total);
         vec![chunk, last]
     }
 }

@@ -47,8 +47,10 @@ impl Prompt {
 
 pub async fn create(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
     refuse(&body, &[("suffix", "Use /infill to write between two texts.")])?;
-    let (request, envelope): (Request, Envelope) = (body.read()?, body.read()?);
-    let (n, echo) = (envelope.n(), request.echo == Some(true));
+    let request: Request = body.read()?;
+    let envelope: Envelope = body.read()?;
+    let n = envelope.n();
+    let echo = request.echo == Some(true);
     if request.best_of.is_some_and(|count| count > n) {
         return Err(ApiError::invalid(
             "best_of",
@@ -57,7 +59,10 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
     }
     let mut settings = steering::settings(&body, Layout::Chat)?;
     settings.max_tokens.get_or_insert(DEFAULT_MAX_TOKENS);
-    (settings.logprobs, settings.prompt_logprobs) = (request.logprobs, request.logprobs.filter(|_| echo));
+    settings.logprobs = request.logprobs;
+    if echo {
+        settings.prompt_logprobs = request.logprobs;
+    }
     let inputs = request.prompt.into_inputs();
     let job = Job { model: envelope.model.clone(), inputs: inputs.clone(), n, settings, input_field: "prompt" };
     let generation = state.start(job).await?;
@@ -82,7 +87,8 @@ impl Completion {
             Input::Tokens(tokens) => (tokenizer.decode(&tokens), tokens),
             Input::Chat(_) => Default::default(),
         };
-        let scores = is_scored.then(|| Scores::new(&prompt, echo.then_some(&tokens[..]), tokenizer));
+        let echoed = if echo { Some(&tokens[..]) } else { None };
+        let scores = if is_scored { Some(Scores::new(&prompt, echoed, tokenizer)) } else { None };
         Self { text: if echo { prompt } else { String::new() }, scores }
     }
 
@@ -125,6 +131,8 @@ impl Form for Completion {
     }
 }
 
+/// A text completion's log probabilities.
+///
 /// Every token has a row, even one that ends the text, because evaluation harnesses find theirs by counting.
 #[derive(Clone, Default, Serialize)]
 struct Columns {
@@ -157,7 +165,7 @@ impl Scores {
         scores
     }
 
-    /// The token itself is always among its alternatives.
+    /// Adds a row. The token itself is always among its alternatives.
     fn push(&mut self, scored: &Scored) {
         let mut top = Map::new();
         for &(token, logprob) in scored.top.iter().chain([&(scored.token, scored.logprob)]) {
@@ -176,7 +184,7 @@ impl Scores {
         self.columns.top_logprobs.push(top);
     }
 
-    /// Names are keys, so parts of characters may not all become U+FFFD.
+    /// A token's name. Names are keys, so parts of characters may not all become U+FFFD.
     fn name(&self, token: u32) -> String {
         let piece = self.tokenizer.piece(token);
         let escaped = || piece.iter().fold("bytes:".to_owned(), |name, byte| name + &format!("\\x{byte:02x}"));

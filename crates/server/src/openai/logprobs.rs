@@ -15,7 +15,7 @@ impl Logprobs {
         Self { tokenizer: tokenizer.clone(), entries: Vec::new() }
     }
 
-    /// The token that ends the turn is left out, as it is from the text.
+    /// Adds a token. The one that ends the turn is left out, as it is from the text.
     pub fn push(&mut self, scored: Scored) {
         if !self.tokenizer.ends_generation(scored.token) {
             self.entries.push(probabilities(&self.tokenizer, &scored));

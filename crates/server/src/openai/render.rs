@@ -39,7 +39,7 @@ async fn render(state: &AppState, body: &Body, inputs: Vec<Input>, field: &'stat
     blocking(move || spell(prompts, field)).await
 }
 
-/// A `prompt` gives a list, as it may be several.
+/// Writes the reply. A `prompt` gives a list, as it may be several.
 fn spell(prompts: Vec<Vec<u32>>, field: &str) -> Result<Response, ApiError> {
     at_most(field, "tokens", prompts.iter().map(Vec::len).sum(), MAX_TOKENS)?;
     let all = Vec::from_iter(prompts.into_iter().map(|token_ids| Tokenized { token_ids }));

@@ -36,7 +36,8 @@ pub fn conversation(
     messages: Vec<Message>,
     toolbox: &Toolbox,
 ) -> Result<Conversation, ApiError> {
-    let (request, mut conversation): (Request, _) = (body.read()?, Conversation::new(messages));
+    let request: Request = body.read()?;
+    let mut conversation = Conversation::new(messages);
     conversation.tools = toolbox.functions();
     conversation.tool_choice = choose(Field::of(body, "tool_choice"), toolbox, &mut conversation.tools)?;
     conversation.parallel_calls = request.parallel_tool_calls.unwrap_or(true);
@@ -51,7 +52,9 @@ pub fn conversation(
         Some(effort) => _ = variables.entry("reasoning_effort").or_insert(effort.into()),
         None => {}
     }
-    conversation.template_arguments = (!variables.is_empty()).then(|| Value::Object(variables).to_string());
+    if !variables.is_empty() {
+        conversation.template_arguments = Some(Value::Object(variables).to_string());
+    }
     Ok(conversation)
 }
 
@@ -60,10 +63,10 @@ pub fn echoed(body: &Body, conversation: &Conversation, options: ChatOptions) ->
     let echoes = options.prefill_assistant && (body.0["stream"] != true || body.0["echo"] == true);
     let last = conversation.messages.last()?;
     let is_continued = conversation.continue_last && last.role == "assistant" && last.tool_calls.is_empty();
-    (echoes && is_continued).then(|| last.clone())
+    if echoes && is_continued { Some(last.clone()) } else { None }
 }
 
-/// Also takes away the tools that the choice does not allow.
+/// Reads `tool_choice`, and removes from `tools` those that it does not allow.
 fn choose(choice: Field, toolbox: &Toolbox, tools: &mut Vec<Tool>) -> Result<ToolChoice, ApiError> {
     let mode = if choice.value["type"] == "allowed_tools" {
         let choice = choice.payload();

@@ -77,7 +77,8 @@ fn document(closed: Closed) -> Value {
     for (tag, names, summary, operation) in &OPERATIONS {
         for path in names.split(' ').filter(is_served) {
             let (method, mut described) = operation.describe(path);
-            (described["tags"], described["summary"]) = (json!([tag]), json!(summary));
+            described["tags"] = json!([tag]);
+            described["summary"] = json!(summary);
             if *tag == OPEN {
                 described["security"] = json!([]);
             }

@@ -2,9 +2,10 @@
 
 use std::{cell::Cell, collections::HashMap};
 
-/// Rules are written out wherever they are used, which can take exponential time. So this much of them is read in all.
+/// The most bytes of rules that are read in all. Rules are inlined wherever they are used, which can take exponential
+/// time.
 const MAX_BYTES: usize = 1 << 14;
-/// Of rules and brackets within one another. A recursive grammar reaches it.
+/// The deepest nesting of rules and brackets. A recursive grammar reaches it.
 const MAX_DEPTH: usize = 32;
 
 /// The terminals that `%import common.NAME` defines.
@@ -29,9 +30,9 @@ const COMMON: [(&str, &str); 17] = [
 ];
 
 struct Rules<'a> {
-    /// Of each rule and terminal, by name.
+    /// The definition of each rule and terminal, by name.
     definitions: HashMap<&'a str, String>,
-    /// How many more bytes of them may be read.
+    /// How many more bytes of definitions may be read.
     budget: Cell<usize>,
 }
 
@@ -46,8 +47,10 @@ pub fn to_regex(grammar: &str) -> Option<String> {
             }
         } else if line.starts_with('|') {
             rules.get_mut(latest)?.extend(["\n", line]);
+        } else if line.starts_with('%') {
+            return None;
         } else {
-            let (head, definition) = line.split_once(':').filter(|_| !line.starts_with('%'))?;
+            let (head, definition) = line.split_once(':')?;
             // The marks before a name shape the parse tree, and a priority after it settles ambiguities.
             latest = head.trim_start_matches(['?', '!']).split('.').next()?.trim();
             rules.insert(latest, definition.into());
@@ -65,7 +68,7 @@ fn rule(rules: &Rules, name: &str, depth: usize) -> Option<String> {
     rules.budget.set(rules.budget.get().checked_sub(definition.len())?);
     let mut parser = Parser { rules, rest: definition };
     let regex = parser.alternatives(depth)?;
-    parser.rest.is_empty().then_some(regex)
+    if parser.rest.is_empty() { Some(regex) } else { None }
 }
 
 struct Parser<'a> {
@@ -103,10 +106,10 @@ impl<'a> Parser<'a> {
     fn atom(&mut self, depth: usize) -> Option<String> {
         if self.take("(") {
             let group = self.alternatives(depth + 1)?;
-            self.take(")").then_some(group)
+            if self.take(")") { Some(group) } else { None }
         } else if self.take("[") {
             let group = self.alternatives(depth + 1)?;
-            self.take("]").then(|| format!("(?:{group})?"))
+            if self.take("]") { Some(format!("(?:{group})?")) } else { None }
         } else if self.take("/") {
             let regex = self.until('/')?;
             let flags = self.leading(|c| "ims".contains(c));

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 pub use self::custom::{InputReader, arguments as custom_arguments};
 use crate::{ApiError, body::Field, settings::at_most};
 
-/// Deferred tools count here too. A model is shown fewer.
+/// The most tools in a request, deferred ones included. A model is shown fewer.
 const MAX_TOOLS: usize = 4096;
 /// The namespace of the tools that are in no other.
 const DEFAULT_NAMESPACE: &str = "functions";
@@ -26,7 +26,7 @@ const PROPRIETARY: [&str; 8] =
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Function,
-    /// It takes one text, and no JSON.
+    /// A tool that takes one text, and no JSON.
     Custom,
     /// The client's search among the tools that it has held back.
     Search,
@@ -63,19 +63,24 @@ struct Heading {
 }
 
 impl Toolbox {
-    /// For OpenAI's declarations.
+    /// An empty toolbox for OpenAI's declarations.
     pub fn openai() -> Self {
         Self::new("parameters")
     }
 
-    /// For Anthropic's declarations.
+    /// An empty toolbox for Anthropic's declarations.
     pub fn anthropic() -> Self {
         Self::new("input_schema")
     }
 
     fn new(schema_key: &'static str) -> Self {
-        let (tools, by_flat_name, by_name, hidden) = Default::default();
-        Self { schema_key, tools, by_flat_name, by_name, hidden }
+        Self {
+            schema_key,
+            tools: Vec::new(),
+            by_flat_name: HashMap::new(),
+            by_name: HashMap::new(),
+            hidden: HashSet::new(),
+        }
     }
 
     /// Adds a request's own list, in which no tool may come twice.
@@ -112,13 +117,15 @@ impl Toolbox {
         }
         // A template has no place for a namespace's description, which may be long, so one tool carries it.
         let description = description.filter(|text| !text.is_empty() && name != DEFAULT_NAMESPACE);
-        if let Some((description, (_, first))) = description.zip(tools.first_mut()) {
+        if let Some(description) = description
+            && let Some((_, first)) = tools.first_mut()
+        {
             first.description += &format!("\n\nAbout all {name} tools: {description}");
         }
         Ok(tools)
     }
 
-    /// Gives nothing for a hosted tool, which only its maker's servers run.
+    /// Reads one declaration. Gives nothing for a hosted tool, which only its maker's servers run.
     fn read_tool(&self, entry: &Field, namespace: Option<&str>) -> Result<Option<(Declared, Tool)>, ApiError> {
         let is_anthropic = self.schema_key == "input_schema";
         let fields = entry.payload();
@@ -161,7 +168,7 @@ impl Toolbox {
         Ok(Some((Declared { kind, namespace: namespace.map(String::from), name }, tool)))
     }
 
-    /// Gives the tool's flat name.
+    /// Adds a tool, and gives its flat name.
     fn insert(&mut self, declared: Declared, mut tool: Tool) -> String {
         let key = key(declared.namespace.as_deref(), &declared.name);
         tool.name = self.flat_name(declared.namespace.as_deref(), &declared.name);

@@ -25,7 +25,7 @@ impl<'a> Item<'a> {
         self.r#type.unwrap_or("message")
     }
 
-    /// The role of the message that it becomes.
+    /// The role of the message that the item becomes.
     fn speaker(&self) -> &'a str {
         let implied = if self.kind().ends_with("_output") { "tool" } else { "assistant" };
         self.role.unwrap_or(implied)
@@ -51,7 +51,7 @@ pub fn messages(instructions: Option<&str>, input: &Field, toolbox: &mut Toolbox
     Ok(messages)
 }
 
-/// Gives nothing for an item that has nothing for the model to read.
+/// The message that an item becomes, or `None` if it has nothing for the model to read.
 fn read(item: &Item, fields: &Field, is_newest: bool, toolbox: &mut Toolbox) -> Result<Option<Message>, ApiError> {
     let value = fields.value;
     let result = |content: String| Message::tool_result(history::text_of(&value["call_id"]), content);
@@ -68,7 +68,7 @@ fn read(item: &Item, fields: &Field, is_newest: bool, toolbox: &mut Toolbox) -> 
             for entry in fields.get("tools").entries()? {
                 names.extend(toolbox.declare(&entry)?);
             }
-            has_call_id.then(|| result(format!("Tools found: {}", Value::from(names))))
+            if has_call_id { Some(result(format!("Tools found: {}", Value::from(names)))) } else { None }
         }
         "item_reference" | "compaction_trigger" => {
             let problem = format!("An item of type {} is not supported. {}", item.kind(), super::STATELESS);
@@ -109,6 +109,8 @@ fn thought(item: &Field) -> Result<Message, ApiError> {
     Ok(turn)
 }
 
+/// Adds a message, or joins it to the last.
+///
 /// A template has one turn where this API has several items: the assistant's thinking, text and calls, or the
 /// instructions and the developer's message after them.
 fn append(messages: &mut Vec<Message>, next: Message) {
@@ -146,14 +148,16 @@ fn the_items_of_one_turn_become_one_message() {
     let mut turn = Message::new("assistant", "Wait.");
     turn.reasoning = Some("Ask.".into());
     turn.tool_calls = vec![ingle::ToolCall::new("a", "hour", "{}"), ingle::ToolCall::new("b", "minute", "{}")];
-    let (system, user) = (Message::new("system", "Be brief.\n\nBe kind."), Message::new("user", "Time?"));
+    let system = Message::new("system", "Be brief.\n\nBe kind.");
+    let user = Message::new("user", "Time?");
     let read = messages(Some("Be brief."), &Field { path: "input".into(), value: &input }, &mut Toolbox::openai());
     assert_eq!(read.unwrap(), [system, user, turn, Message::tool_result("a", "9")]);
 }
 
 #[test]
 fn an_image_keeps_its_place_in_a_joined_message() {
-    let (mut messages, mut next) = (vec![Message::new("system", "One.")], Message::new("developer", "See:"));
+    let mut messages = vec![Message::new("system", "One.")];
+    let mut next = Message::new("developer", "See:");
     crate::images::push(&mut next, ingle::Image::new(Vec::new()));
     append(&mut messages, next);
     assert_eq!(&messages[0].content[..messages[0].images[0].0], "One.\n\nSee:");

@@ -58,7 +58,11 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
     let mut settings = steering::settings(&body, Layout::Responses)?;
     let includes = |wanted: &str| request.include.iter().flatten().any(|name| name == wanted);
     let is_scored = includes("message.output_text.logprobs");
-    settings.logprobs = request.top_logprobs.filter(|&count| count > 0).or(is_scored.then_some(0));
+    settings.logprobs = match request.top_logprobs {
+        Some(count @ 1..) => Some(count),
+        _ if is_scored => Some(0),
+        _ => None,
+    };
     let (conversation, toolbox) = conversation(&body, state.models.chat)?;
     let echoed = steering::echoed(&body, &conversation, state.models.chat);
     let job = Job { input_field: "input", ..Job::new(request.model.clone(), Input::Chat(conversation), settings) };
@@ -73,7 +77,7 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
     output.encodes_reasoning = includes("reasoning.encrypted_content");
     if request.stream != Some(true) {
         while let Some((_, event)) = generation.next().await.transpose()? {
-            output.hear(event, generation.replies()[0].usage());
+            output.on_event(event, generation.replies()[0].usage());
             output.take_events();
         }
         return Ok(Json(output.response).into_response());
@@ -81,7 +85,7 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
     let opening = stream::iter(output.take_events());
     let rest = stream::unfold((generation, output), |(mut generation, mut output)| async move {
         match generation.next().await? {
-            Ok((_, event)) => output.hear(event, generation.replies()[0].usage()),
+            Ok((_, event)) => output.on_event(event, generation.replies()[0].usage()),
             Err(error) => output.fail(&error),
         }
         Some((stream::iter(output.take_events()), (generation, output)))

@@ -91,7 +91,8 @@ impl Item {
             Kind::Message => json!({"type": "message", "role": "assistant", "content": content}),
             Kind::Call { tool, call_id } => self.call(tool, call_id),
         };
-        (item["id"], item["status"]) = (self.id.as_str().into(), status.into());
+        item["id"] = self.id.as_str().into();
+        item["status"] = status.into();
         item
     }
 
@@ -136,7 +137,7 @@ impl Output {
     }
 
     /// `usage` is the reply's up to this event.
-    pub fn hear(&mut self, event: Event, usage: Usage) {
+    pub fn on_event(&mut self, event: Event, usage: Usage) {
         match event {
             Event::Token(scored) => self.logprobs.push(scored),
             Event::Text(text) => self.write(Some(Kind::Message), &text),
@@ -225,7 +226,8 @@ impl Output {
             _ => ("incomplete", "incomplete_details", json!({"reason": "max_output_tokens"})),
         };
         self.close(status);
-        (self.response["status"], self.response[field]) = (status.into(), detail);
+        self.response["status"] = status.into();
+        self.response[field] = detail;
         self.response["usage"] = json!({
             "input_tokens": usage.prompt_tokens,
             "input_tokens_details": {
@@ -245,7 +247,8 @@ impl Output {
     }
 
     fn tell_of(&mut self, item: &Item, name: &str, mut event: Value) {
-        (event["item_id"], event["output_index"]) = (item.id.as_str().into(), self.done.into());
+        event["item_id"] = item.id.as_str().into();
+        event["output_index"] = self.done.into();
         if !matches!(item.kind, Kind::Call { .. }) {
             event["content_index"] = 0.into();
         }
@@ -253,7 +256,8 @@ impl Output {
     }
 
     fn tell(&mut self, name: &str, mut event: Value) {
-        (event["type"], event["sequence_number"]) = (format!("response.{name}").into(), self.sequence_number.into());
+        event["type"] = format!("response.{name}").into();
+        event["sequence_number"] = self.sequence_number.into();
         self.sequence_number += 1;
         self.events.push(event);
     }

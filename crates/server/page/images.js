@@ -1,6 +1,6 @@
 // The images for the next message, which are picked, pasted or dropped. Each is kept as a data URL.
 
-import { sees } from "./api.js";
+import { hasVision } from "./api.js";
 import { byId, element } from "./dom.js";
 import { iconButton } from "./icons.js";
 import { announce, describe, dismiss, warn } from "./notices.js";
@@ -61,7 +61,7 @@ async function attach(files, model) {
   dismiss("images");
   for (const file of files) {
     try {
-      if (!(await sees(model))) throw new Error("This model reads only text.");
+      if (!(await hasVision(model))) throw new Error("This model reads only text.");
       const item = element("div", {}, [thumbnail(await dataUrl(await sendable(file)))]);
       item.append(iconButton("cross", `Remove ${file.name}`, () => item.remove()));
       tray.append(item);
@@ -73,7 +73,7 @@ async function attach(files, model) {
 }
 
 /** @param {() => string} model */
-export function startPictures(model) {
+export function startImages(model) {
   /**
    * @param {Event} event
    * @param {FileList | null | undefined} files
@@ -90,7 +90,7 @@ export function startPictures(model) {
     picker.value = "";
   });
   byId("draft", HTMLTextAreaElement).addEventListener("paste", (event) => {
-    // An office program copies text with a picture of it.
+    // An office program copies text with an image of it.
     const types = event.clipboardData?.types ?? [];
     if (!types.includes("text/plain") || !types.includes("text/html")) take(event, event.clipboardData?.files);
   });
