@@ -9,9 +9,9 @@ use super::{
     stateful,
 };
 
-/// Rounding alone.
+/// The tolerance for rounding alone.
 pub const EXACT: f32 = 1e-5;
-/// Activations that int8 does not hold exactly, two matmuls in a row.
+/// The tolerance for two matmuls in a row on activations that int8 does not hold exactly.
 const QUANTIZED: f32 = 5e-2;
 
 pub fn case(name: impl Into<String>, tokens: usize, tolerance: f32, build: impl FnOnce(&mut Inputs) -> Value) -> Case {
@@ -38,7 +38,8 @@ fn product(inputs: &mut Inputs, input: Value, format: Format, rows: usize) -> Va
 
 fn weights(format: Format) -> Vec<Case> {
     // An odd number of blocks, and more columns than a kernel is likely to take in one go.
-    let (short, long) = (format.block_len(), (1100_usize.div_ceil(format.block_len()) | 1) * format.block_len());
+    let short = format.block_len();
+    let long = (1100_usize.div_ceil(format.block_len()) | 1) * format.block_len();
     let mut cases = vec![case(format!("embed {format}"), VOCABULARY, 0.0, |inputs| {
         let table = inputs.weight(format, [1, VOCABULARY, 3 * short]);
         inputs.graph.embed(table)
@@ -49,12 +50,13 @@ fn weights(format: Format) -> Vec<Case> {
             product(inputs, input, format, rows)
         })
     }));
-    cases.extend((!format.is_float()).then(|| {
-        case(format!("matmul {format} at its extremes"), 14, EXACT, |inputs| {
-            let (input, weight) = (inputs.whole_numbers(256), inputs.extreme_weight(format, 256));
+    if !format.is_float() {
+        cases.push(case(format!("matmul {format} at its extremes"), 14, EXACT, |inputs| {
+            let input = inputs.whole_numbers(256);
+            let weight = inputs.extreme_weight(format, 256);
             inputs.graph.matmul(input, weight, None)
-        })
-    }));
+        }));
+    }
     cases
 }
 
@@ -108,21 +110,24 @@ fn row_ops(width: usize) -> Vec<Case> {
         op("gated", &|inputs, [left, right]| inputs.graph.gated(left, right)),
         op("norm", &|inputs, [_, right]| norm(inputs, right)),
         op("layer norm", &|inputs, [left, _]| {
-            let (gain, bias) = (inputs.vector(width), inputs.vector(width));
+            let gain = inputs.vector(width);
+            let bias = inputs.vector(width);
             let normed = inputs.graph.norm(left, Norm { gain, epsilon: 0.1, centered: true });
             inputs.graph.bias(normed, bias)
         }),
         op("norm of three parts", &|inputs, _| {
-            let (input, gain) = (inputs.floats(3 * width, 1.0), inputs.vector(width));
+            let input = inputs.floats(3 * width, 1.0);
+            let gain = inputs.vector(width);
             let normed = inputs.graph.norm(input, Norm { gain, epsilon: 0.1, centered: false });
             product(inputs, normed, Format::F32, 3)
         }),
         op("multiply", &|inputs, [left, right]| inputs.graph.multiply(left, right)),
         op("multiply runs", &|inputs, _| {
-            let (left, right) = (inputs.floats(3 * width, 1.0), inputs.floats(3, 1.0));
+            let left = inputs.floats(3 * width, 1.0);
+            let right = inputs.floats(3, 1.0);
             inputs.graph.multiply(left, right)
         }),
-        op("join and pick", &|inputs, [left, right]| {
+        op("concat and slice", &|inputs, [left, right]| {
             let joined = inputs.graph.concat(left, right);
             inputs.graph.slice(joined, [width / 2..2 * width, 0..1, 0..width])
         }),
@@ -157,7 +162,8 @@ fn row_ops(width: usize) -> Vec<Case> {
 /// The shapes that fusion looks for.
 fn blocks(format: Format) -> [Case; 3] {
     let biased = |inputs: &mut Inputs, input: Value, format: Format| {
-        let (product, bias) = (product(inputs, input, format, 45), inputs.vector(45));
+        let product = product(inputs, input, format, 45);
+        let bias = inputs.vector(45);
         inputs.graph.bias(product, bias)
     };
     let experts = |used: usize| {
@@ -166,8 +172,10 @@ fn blocks(format: Format) -> [Case; 3] {
             33,
             if format.is_float() { EXACT } else { QUANTIZED },
             |inputs| {
-                let (input, scores) = (inputs.floats(256, 0.01), inputs.floats(5, 2.0));
-                let (normed, routes) = (norm(inputs, input), inputs.graph.route(scores, used));
+                let input = inputs.floats(256, 0.01);
+                let scores = inputs.floats(5, 2.0);
+                let normed = norm(inputs, input);
+                let routes = inputs.graph.route(scores, used);
                 let [gate, up, down] = [256, 256, 19].map(|rows| inputs.weight(format, [5, rows, 256]));
                 let [gate, up] = [gate, up].map(|weight| inputs.graph.matmul(normed, weight, Some(routes)));
                 let gated = inputs.graph.gated(gate, up);
@@ -180,8 +188,10 @@ fn blocks(format: Format) -> [Case; 3] {
         case(format!("a norm, mixed types, biases, a gate and a residual in {format}"), 17, QUANTIZED, |inputs| {
             let input = inputs.floats(512, 0.001);
             let normed = norm(inputs, input);
-            let (gate, up) = (biased(inputs, normed, format), biased(inputs, normed, Format::Q6_K));
-            let (gated, update) = (inputs.graph.gated(gate, up), biased(inputs, normed, Format::Q5_0));
+            let gate = biased(inputs, normed, format);
+            let up = biased(inputs, normed, Format::Q6_K);
+            let gated = inputs.graph.gated(gate, up);
+            let update = biased(inputs, normed, Format::Q5_0);
             inputs.graph.add(gated, update, 0.22)
         });
     [dense, experts(1), experts(3)]
@@ -190,14 +200,16 @@ fn blocks(format: Format) -> [Case; 3] {
 fn routings() -> Vec<Case> {
     let routed = |name: &str, routing: &dyn Fn(&mut Inputs) -> Routing| {
         case(format!("route by {name}"), VOCABULARY, EXACT, |inputs| {
-            let (scores, routing) = (inputs.floats(72, 3.0), routing(inputs));
+            let scores = inputs.floats(72, 3.0);
+            let routing = routing(inputs);
             inputs.graph.route_by(scores, 6, routing)
         })
     };
     let groups = |by_two: bool| Some(ExpertGroups { count: 8, kept: 3, by_two });
     let by_parts = |format: Format| {
         case(format!("a matrix for each of 19 parts in {format}"), 11, EXACT, |inputs| {
-            let (input, weight) = (inputs.whole_numbers(19 * 64), inputs.weight(format, [19, 21, 64]));
+            let input = inputs.whole_numbers(19 * 64);
+            let weight = inputs.weight(format, [19, 21, 64]);
             let routes = inputs.graph.route_parts(19);
             inputs.graph.matmul(input, weight, Some(routes))
         })
@@ -210,7 +222,9 @@ fn routings() -> Vec<Case> {
             Routing { sigmoid: true, unnormalized: false, bias, groups: groups(true), gains }
         }),
         case("experts' biases", 13, EXACT, |inputs| {
-            let (input, scores, bias) = (inputs.floats(3 * 21, 1.0), inputs.floats(5, 2.0), inputs.vector(5 * 21));
+            let input = inputs.floats(3 * 21, 1.0);
+            let scores = inputs.floats(5, 2.0);
+            let bias = inputs.vector(5 * 21);
             let routes = inputs.graph.route(scores, 3);
             inputs.graph.expert_bias(input, bias, routes)
         }),
@@ -233,15 +247,18 @@ fn largest() -> [Case; 4] {
             product(inputs, normed, Format::F16, 3)
         }),
         case("10 of 512 experts in groups", 5, EXACT, |inputs| {
-            let (input, scores) = (inputs.floats(8, 1.0), inputs.floats(512, 3.0));
+            let input = inputs.floats(8, 1.0);
+            let scores = inputs.floats(512, 3.0);
             let groups = Some(ExpertGroups { count: 8, kept: 4, by_two: true });
             let routes = inputs.graph.route_by(scores, 10, Routing { sigmoid: true, groups, ..Routing::default() });
             let experts = inputs.weight(Format::F32, [512, 3, 8]);
             inputs.graph.matmul(input, experts, Some(routes))
         }),
         case("2 of 3 experts for 300 tokens", 300, EXACT, |inputs| {
-            let (input, scores) = (inputs.whole_numbers(32), inputs.floats(3, 3.0));
-            let (routes, experts) = (inputs.graph.route(scores, 2), inputs.weight(Format::Q8_0, [3, 5, 32]));
+            let input = inputs.whole_numbers(32);
+            let scores = inputs.floats(3, 3.0);
+            let routes = inputs.graph.route(scores, 2);
+            let experts = inputs.weight(Format::Q8_0, [3, 5, 32]);
             inputs.graph.matmul(input, experts, Some(routes))
         }),
     ]

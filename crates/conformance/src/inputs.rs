@@ -11,7 +11,8 @@ pub const CONTEXT: usize = 300;
 
 /// The saved pages of an encoder's output, if the graph attends to one.
 pub fn context(graph: &Graph) -> Vec<Vec<u8>> {
-    let (mut inputs, mut bytes) = (Inputs::default(), Vec::new());
+    let mut inputs = Inputs::default();
+    let mut bytes = Vec::new();
     for _ in 0..CONTEXT.next_multiple_of(PAGE_TOKENS) {
         for shape in graph.caches.iter().filter(|shape| shape.store == Store::Context) {
             for format in
@@ -26,7 +27,7 @@ pub fn context(graph: &Graph) -> Vec<Vec<u8>> {
     bytes.chunks(graph.stored_bytes(Store::Context).max(1)).map(Vec::from).collect()
 }
 
-/// A graph under construction, and a generator.
+/// A graph under construction, and the random generator for its weights and activations.
 #[derive(Default)]
 pub struct Inputs {
     pub graph: Builder,
@@ -39,14 +40,16 @@ impl Inputs {
         (self.state >> 56) as u8
     }
 
-    /// Numbers between −1 and 1.
+    /// A vector of random elements between −1 and 1.
     pub fn vector(&mut self, len: usize) -> Vector {
         (0..len).map(|_| (f32::from(self.byte()) + f32::from(self.byte()) / 256.0) / 128.0 - 1.0).collect()
     }
 
-    /// Random bits, so that every code and scale comes up. A block is drawn again until its size is ordinary.
+    /// A weight of random bits, so that every code and scale comes up. A block is drawn again until its size is
+    /// ordinary.
     pub fn weight(&mut self, format: Format, shape: [usize; 3]) -> WeightId {
-        let (mut bytes, mut values) = (Vec::new(), vec![0.0; format.block_len()]);
+        let mut bytes = Vec::new();
+        let mut values = vec![0.0; format.block_len()];
         // NVFP4's four free scales are seldom all small.
         let sizes = if format == Format::NVFP4 { 0.01..4096.0 } else { 0.01..16.0 };
         while bytes.len() < shape[0] * shape[1] * format.row_bytes(shape[2]) {
@@ -62,7 +65,8 @@ impl Inputs {
 
     /// Rows whose blocks are each one repeated byte under a scale of 1, which reaches every format's extreme codes.
     pub fn extreme_weight(&mut self, format: Format, columns: usize) -> WeightId {
-        let (mut bytes, mut values) = (Vec::new(), vec![0.0; format.block_len()]);
+        let mut bytes = Vec::new();
+        let mut values = vec![0.0; format.block_len()];
         for byte in [0x00, 0x77, 0x7f, 0x80, 0x88, 0xff] {
             // The scale is among the first or last four bytes, which are left as they are only if that is harmless.
             let blocks = [(0, 0), (0, 2), (0, 4), (format.block_bytes() - 2, 2), (format.block_bytes() - 4, 4)].map(
@@ -99,7 +103,8 @@ impl Inputs {
     /// The first token's are all at one extreme, the second's at the other, and the third's are zero.
     pub fn whole_numbers(&mut self, width: usize) -> Value {
         let value = |index: usize| {
-            let (token, column) = (index / width, index % width);
+            let token = index / width;
+            let column = index % width;
             let code = match (token, column % 32 == token % 32) {
                 (14, _) => 0,
                 (0, _) | (_, true) if token != 7 => 127,

@@ -13,9 +13,9 @@ use std::{ops::Range, thread};
 use ingle_graph::{Backend, Error, Graph, Limits, Mask, Op, PAGE_TOKENS, Program, Reference, Step, Store};
 pub use model::{Agreement, agreement};
 
-/// Positions that see one another. No step's edge falls among them.
+/// The positions that attend to one another, as an image's do. No step's edge falls among them.
 const IMAGE: Range<usize> = 13..20;
-/// Sizes of steps.
+/// Step sizes that mix decode with chunks of prefill.
 const MIXED: &[usize] = &[1, 2, 3, 1, 5, 13, 8];
 
 /// A graph, and how many tokens to feed it.
@@ -23,7 +23,7 @@ struct Case {
     name: String,
     graph: Graph,
     tokens: usize,
-    /// The largest error allowed, as a share of the largest expected value.
+    /// The largest error allowed, as a fraction of the largest expected value.
     tolerance: f32,
 }
 
@@ -65,15 +65,16 @@ fn check(backend: &dyn Backend, case: &Case, expected: &[f32]) -> Result<Vec<u32
     if !case.graph.caches.is_empty() || !case.graph.states.is_empty() {
         let last = handed_over(backend, case).map_err(|error| error.to_string())?;
         compare(&last, &expected[expected.len() - last.len()..], allowed)
-            .map_err(|fault| format!("on the reference's saved pages and state, {fault}"))?;
+            .map_err(|error| format!("on the reference's saved pages and state, {error}"))?;
     }
-    let (found, fused) = (bits(found), case.graph.clone().fused());
-    let is_open = fused
+    let found = bits(found);
+    let fused = case.graph.clone().fused();
+    let is_bidirectional = fused
         .nodes
         .iter()
         .any(|node| matches!(&node.op, Op::Attention(attention) if attention.mask == Mask::Bidirectional));
     let whole = &[case.tokens][..];
-    for (pieces, neighbour) in [(whole, false), (if is_open { whole } else { MIXED }, true)] {
+    for (pieces, neighbour) in [(whole, false), (if is_bidirectional { whole } else { MIXED }, true)] {
         if bits(feed(backend, &fused, case.tokens, pieces, neighbour)?) != found {
             return Err(format!("the bits change when it is fused and runs in pieces of {pieces:?}"));
         }
@@ -95,7 +96,8 @@ fn token_ids(tokens: usize) -> Vec<u32> {
 
 /// A program with its context loaded, and a step that knows of that.
 fn start(backend: &dyn Backend, graph: &Graph, limits: Limits) -> Result<(Box<dyn Program>, Step), Error> {
-    let (mut program, mut step) = (backend.compile(graph, limits)?, Step::default());
+    let mut program = backend.compile(graph, limits)?;
+    let mut step = Step::default();
     for (page, bytes) in (0..).zip(inputs::context(graph)) {
         program.load(Store::Context, page, &bytes)?;
         step.set_context(inputs::CONTEXT);
@@ -111,9 +113,9 @@ fn push(step: &mut Step, positions: Range<usize>, tokens: usize, pages: &[u32]) 
     step.mark_generated(from(tokens - tokens / 3));
     let first_row = step.tokens().len() - positions.len();
     let row = |position: usize| first_row + position - positions.start;
-    positions
-        .clone()
-        .for_each(|position| step.set_coordinates(row(position), [position / 2, position % 5, 2 * position]));
+    for position in positions.clone() {
+        step.set_coordinates(row(position), [position / 2, position % 5, 2 * position]);
+    }
     if tokens - tokens / 3 > IMAGE.end && positions.contains(&IMAGE.start) {
         step.bidirectional_rows(row(IMAGE.start)..row(IMAGE.end));
     }
@@ -134,9 +136,10 @@ fn run_step(program: &mut dyn Program, step: &Step) -> Result<Vec<f32>, Error> {
 /// The last token's result, when the reference ran the others and what it kept was saved, loaded, copied, and saved
 /// and loaded again.
 fn handed_over(backend: &dyn Backend, case: &Case) -> Result<Vec<f32>, Error> {
-    let (limits, last) = (Limits { tokens: case.tokens, outputs: case.tokens }, case.tokens - 1);
-    let ((mut first, _), (mut second, mut step)) =
-        (start(&Reference, &case.graph, limits)?, start(backend, &case.graph, limits)?);
+    let limits = Limits { tokens: case.tokens, outputs: case.tokens };
+    let last = case.tokens - 1;
+    let (mut first, _) = start(&Reference, &case.graph, limits)?;
+    let (mut second, mut step) = start(backend, &case.graph, limits)?;
     let pages: Vec<u32> = (0..case.tokens.div_ceil(PAGE_TOKENS) as u32).collect();
     let spare = pages.len() as u32;
     push(&mut step, 0..last, case.tokens, &pages);
@@ -169,7 +172,9 @@ fn feed(
     // The two sequences' pages alternate, and run backwards. Their window pages are the other way round.
     let pages =
         [0, 1].map(|own| (0..tokens.div_ceil(PAGE_TOKENS) as u32).rev().map(|page| 2 * page + own).collect::<Vec<_>>());
-    let (ids, mut results, mut done) = (token_ids(tokens), Vec::new(), 0);
+    let ids = token_ids(tokens);
+    let mut results = Vec::new();
+    let mut done = 0;
     for (index, &size) in pieces.iter().cycle().enumerate() {
         let size = size.min(tokens - done);
         if size == 0 {
@@ -183,9 +188,9 @@ fn feed(
             step.set_states(1, 1);
         }
         push(&mut step, done..done + size, tokens, &pages[0]);
-        let mut seen = pages[1].clone();
-        seen[..graph.window().map_or(0, |window| (done + 1).saturating_sub(window)) / PAGE_TOKENS].fill(0);
-        step.set_window_pages(&seen);
+        let mut window_pages = pages[1].clone();
+        window_pages[..graph.window().map_or(0, |window| (done + 1).saturating_sub(window)) / PAGE_TOKENS].fill(0);
+        step.set_window_pages(&window_pages);
         // Its state stays, moves, stays and moves back.
         step.set_states([0, 0, 2, 2][index % 4], [0, 2, 2, 0][index % 4]);
         results.extend(run_step(&mut *program, &step).map_err(|error| error.to_string())?);

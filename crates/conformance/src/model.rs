@@ -4,20 +4,23 @@ use ingle_graph::{Backend, Graph};
 
 use crate::{MIXED, feed};
 
-/// How a model went on a device.
+/// How closely a device's logits agree with another back end's.
 #[derive(Debug)]
 pub struct Agreement {
-    /// The distance between the two back ends' logits, as a share of their length: the mean over the prompt's tokens,
-    /// and over the generated ones.
+    /// The relative L2 distance between the two back ends' logits: the mean over the prefill's tokens, and then over
+    /// the decoded ones.
     pub distances: [f32; 2],
-    /// Whether the device gave the same bits in one step, generating token by token, and in mixed steps beside a neighbour.
+    /// Whether the device gave the same bits in one step, decoding token by token, and in mixed steps beside a
+    /// neighbour.
     pub has_same_bits: bool,
 }
 
 /// Feeds `tokens` tokens, at least 3, to a decoder. An error is a back end's own.
 pub fn agreement(device: &dyn Backend, other: &dyn Backend, graph: &Graph, tokens: usize) -> Result<Agreement, String> {
     let [found, expected] = [device, other].map(|backend| feed(backend, graph, tokens, &[tokens], false));
-    let (found, expected, width) = (found?, expected?, graph.width(graph.output));
+    let found = found?;
+    let expected = expected?;
+    let width = graph.width(graph.output);
     let distance = |(found, expected): (&[f32], &[f32])| {
         let errors = found.iter().zip(expected).map(|(found, expected)| (found - expected).powi(2));
         (errors.sum::<f32>() / expected.iter().map(|logit| logit.powi(2)).sum::<f32>()).sqrt()
@@ -52,19 +55,22 @@ mod tests {
         inputs.graph.finish(output)
     }
 
-    /// Multiplies its results by a factor, which grows by the second number with each program.
-    struct Drifting(Cell<f32>, f32);
+    /// A back end that multiplies its results by `factor`, which grows by `drift` with each program.
+    struct Drifting {
+        factor: Cell<f32>,
+        drift: f32,
+    }
 
     impl Backend for Drifting {
         fn compile(&self, _: &Graph, limits: Limits) -> Result<Box<dyn Program>, Error> {
-            Reference.compile(&scaled(self.0.replace(self.0.get() + self.1)), limits)
+            Reference.compile(&scaled(self.factor.replace(self.factor.get() + self.drift)), limits)
         }
     }
 
     #[test]
     fn wrong_logits_and_changing_bits_both_show() {
         for (factor, drift) in [(1.0, 0.0), (1.25, 0.0), (1.0, 1e-6)] {
-            let found = agreement(&Drifting(factor.into(), drift), &Reference, &scaled(1.0), 40).unwrap();
+            let found = agreement(&Drifting { factor: factor.into(), drift }, &Reference, &scaled(1.0), 40).unwrap();
             assert!(found.distances.iter().all(|distance| (distance - (factor - 1.0)).abs() < 1e-5), "{found:?}");
             assert_eq!(found.has_same_bits, drift == 0.0);
         }

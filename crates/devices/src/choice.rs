@@ -2,10 +2,10 @@
 
 use crate::{Choice, DeviceInfo, Error, GpuLayers, Kind, Search, Unavailable};
 
-/// [`find`](crate::find), or made-up devices.
+/// A way to find devices: [`find`](crate::find), or a test's made-up list.
 pub type Find<'a> = &'a dyn Fn(Search) -> Vec<Result<DeviceInfo, Unavailable>>;
 
-/// The devices to open, each with its share, which is 0 if there are none.
+/// The devices to open, each with its share of the tensor split, which is 0 if no split is given.
 pub fn choose(find: Find, choice: &Choice) -> Result<Vec<(DeviceInfo, f32)>, Error> {
     if let Some(&share) = choice.shares.iter().find(|share| !share.is_finite() || **share < 0.0) {
         return Err(Error::BadShare(share));
@@ -14,33 +14,34 @@ pub fn choose(find: Find, choice: &Choice) -> Result<Vec<(DeviceInfo, f32)>, Err
     let is_word = |name: &str, words: &[&str]| words.iter().any(|word| name.eq_ignore_ascii_case(word));
     let shares = choice.shares.iter().rposition(|&share| share > 0.0).map_or(0, |last| last + 1);
     let is_needed = choice.layers != GpuLayers::Last(0);
-    let offers = match names.iter().find(|name| is_word(name, &["auto", "cpu", "none"])) {
+    let devices = match names.iter().find(|name| is_word(name, &["auto", "cpu", "none"])) {
         Some(word) if names.len() > 1 => return Err(Error::NotAlone(word.to_string())),
         Some(word) if !is_word(word, &["auto"]) => Vec::new(),
         None if !names.is_empty() => names.iter().map(|name| named(find, name)).collect::<Result<_, _>>()?,
         _ if is_needed => best(find(Search::Unnamed).into_iter().flatten().collect(), shares > 0),
         _ => Vec::new(),
     };
-    if shares > offers.len() && !offers.is_empty() {
-        let names: Vec<_> = offers.iter().map(|offer| &offer.name[..]).collect();
+    if shares > devices.len() && !devices.is_empty() {
+        let names: Vec<_> = devices.iter().map(|device| &device.name[..]).collect();
         return Err(Error::TooManyShares { shares, names: names.join(", ") });
     }
-    let with_shares = offers.into_iter().zip(choice.shares.iter().copied().chain(std::iter::repeat(0.0)));
+    let with_shares = devices.into_iter().zip(choice.shares.iter().copied().chain(std::iter::repeat(0.0)));
     Ok(with_shares.filter(|&(_, share)| is_needed && (shares == 0 || share > 0.0)).collect())
 }
 
-/// The offer of that name, in either case.
+/// The device of that name, in upper or lower case.
 pub fn named(find: Find, name: &str) -> Result<DeviceInfo, Error> {
     let mut advice = None;
     for found in find(Search::Named(name)) {
         match found {
-            Ok(offer) if offer.name.eq_ignore_ascii_case(name) => return Ok(offer),
+            Ok(device) if device.name.eq_ignore_ascii_case(name) => return Ok(device),
             Ok(_) => {}
-            Err(obstacle) => advice = Some(obstacle.advice),
+            Err(unavailable) => advice = Some(unavailable.advice),
         }
     }
-    let others = find(Search::All).into_iter().flatten().map(|offer| offer.to_string());
-    let (name, known) = (name.into(), Vec::from_iter(["cpu".into()].into_iter().chain(others)).join(", "));
+    let others = find(Search::All).into_iter().flatten().map(|device| device.to_string());
+    let name = name.into();
+    let known = Vec::from_iter(["cpu".into()].into_iter().chain(others)).join(", ");
     Err(match advice {
         Some(advice) => Error::Unavailable { name, advice, known },
         None => Error::Unknown { name, known },
@@ -48,12 +49,12 @@ pub fn named(find: Find, name: &str) -> Result<DeviceInfo, Error> {
 }
 
 /// The discrete GPUs or else the integrated ones. Unless `several` are wanted, the first with the most free memory.
-fn best(mut offers: Vec<DeviceInfo>, several: bool) -> Vec<DeviceInfo> {
-    let has_discrete = offers.iter().any(|offer| offer.kind == Kind::Discrete);
-    offers.retain(|offer| offer.kind == if has_discrete { Kind::Discrete } else { Kind::Integrated });
+fn best(mut devices: Vec<DeviceInfo>, several: bool) -> Vec<DeviceInfo> {
+    let has_discrete = devices.iter().any(|device| device.kind == Kind::Discrete);
+    devices.retain(|device| device.kind == if has_discrete { Kind::Discrete } else { Kind::Integrated });
     // A GPU is listed once for each API that drives it.
-    let api = |offer: &DeviceInfo| offer.name.trim_end_matches(|letter: char| letter.is_ascii_digit()).to_owned();
-    let first = offers.first().map(api);
-    offers.retain(|offer| Some(api(offer)) == first);
-    if several { offers } else { offers.into_iter().rev().max_by_key(|offer| offer.free).into_iter().collect() }
+    let api = |device: &DeviceInfo| device.name.trim_end_matches(|letter: char| letter.is_ascii_digit()).to_owned();
+    let first = devices.first().map(api);
+    devices.retain(|device| Some(api(device)) == first);
+    if several { devices } else { devices.into_iter().rev().max_by_key(|device| device.free).into_iter().collect() }
 }

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use ingle_graph::Backend;
 
-/// What NVIDIA's cards are named after.
+/// The prefix of the names of CUDA devices.
 const CUDA: &str = "cuda";
 
 /// What a device is made of.
@@ -23,19 +23,19 @@ pub enum Kind {
 /// A device that is there, and not yet open.
 #[derive(Clone)]
 pub struct DeviceInfo {
-    /// Such as `vulkan0`.
+    /// The device's name in flags, such as `vulkan0`.
     pub name: String,
-    /// The maker's name for it.
+    /// The maker's name for the device.
     pub description: String,
-    /// Its driver's name and version.
+    /// The driver's name and version.
     pub driver: String,
-    /// Whether it is hardware, and has memory of its own.
+    /// Whether the device is hardware, and has memory of its own.
     pub kind: Kind,
     /// Bytes of memory, where the driver says.
     pub total: Option<u64>,
-    /// Those that are not in use.
+    /// Bytes of memory that are not in use, where the driver says.
     pub free: Option<u64>,
-    /// The most bytes that its memory gives in a second, where the driver says.
+    /// The memory bandwidth in bytes a second, where the driver says.
     pub bandwidth: Option<u64>,
     /// Makes a logical device, with or without its optional features, or says why it cannot.
     pub open: Arc<dyn Fn(bool) -> Result<Opened, String>>,
@@ -43,7 +43,7 @@ pub struct DeviceInfo {
 
 /// A logical device.
 pub struct Opened {
-    /// What compiles for it.
+    /// The back end that compiles for the device.
     pub backend: Box<dyn Backend + Send + Sync>,
     /// The optional features in use.
     pub features: String,
@@ -61,7 +61,7 @@ pub struct Unavailable {
 /// What a search is for. Drivers are slow to start, so only those that it needs are loaded.
 #[derive(Clone, Copy, Debug)]
 pub enum Search<'a> {
-    /// The devices that may be used without being named. CUDA has not run on a real card, so its devices may not.
+    /// The devices that may be used without being named. CUDA has not run on a real GPU, so its devices may not.
     Unnamed,
     /// One device, though others may turn up.
     Named(&'a str),
@@ -73,8 +73,8 @@ pub enum Search<'a> {
 pub fn find(search: Search) -> Vec<Result<DeviceInfo, Unavailable>> {
     let portable = || ingle_wgpu::adapters().into_iter().map(adapter).map(Ok);
     match search {
-        Search::Named(name) if name.to_ascii_lowercase().starts_with(CUDA) => cards(Some(name)),
-        Search::All if cfg!(not(target_vendor = "apple")) => portable().chain(cards(None)).collect(),
+        Search::Named(name) if name.to_ascii_lowercase().starts_with(CUDA) => cuda_gpus(Some(name)),
+        Search::All if cfg!(not(target_vendor = "apple")) => portable().chain(cuda_gpus(None)).collect(),
         _ => portable().collect(),
     }
 }
@@ -106,36 +106,36 @@ fn adapter(adapter: ingle_wgpu::Adapter) -> DeviceInfo {
     }
 }
 
-/// NVIDIA's cards, or `only` one. Asking a card for its free memory takes some of that for a moment.
-fn cards(only: Option<&str>) -> Vec<Result<DeviceInfo, Unavailable>> {
-    let obstacle =
+/// The CUDA GPUs, or `only` one. Asking a GPU for its free memory takes some of that for a moment.
+fn cuda_gpus(only: Option<&str>) -> Vec<Result<DeviceInfo, Unavailable>> {
+    let unavailable =
         |name: &str, cause: ingle_cuda::Unavailable| Unavailable { name: name.into(), advice: cause.to_string() };
-    let offer = |card: ingle_cuda::Card| {
-        let free = card.check().and_then(|()| card.free_bytes()).map_err(|cause| obstacle(&card.name, cause))?;
+    let info = |gpu: ingle_cuda::Card| {
+        let free = gpu.check().and_then(|()| gpu.free_bytes()).map_err(|cause| unavailable(&gpu.name, cause))?;
         Ok(DeviceInfo {
-            name: card.name.clone(),
-            description: card.description.clone(),
-            driver: card.driver.clone(),
-            kind: if card.is_integrated { Kind::Integrated } else { Kind::Discrete },
-            total: Some(card.total_bytes),
+            name: gpu.name.clone(),
+            description: gpu.description.clone(),
+            driver: gpu.driver.clone(),
+            kind: if gpu.is_integrated { Kind::Integrated } else { Kind::Discrete },
+            total: Some(gpu.total_bytes),
             free: Some(free),
-            bandwidth: card.bandwidth,
+            bandwidth: gpu.bandwidth,
             open: Arc::new(move |_| {
                 let options = ingle_cuda::Options { cache: crate::in_cache(CUDA) };
-                let cuda = card.open(options).map_err(|cause| cause.to_string())?;
+                let cuda = gpu.open(options).map_err(|cause| cause.to_string())?;
                 Ok(Opened { features: cuda.features(), backend: Box::new(cuda) })
             }),
         })
     };
-    let is_wanted = |card: &ingle_cuda::Card| only.is_none_or(|name| card.name.eq_ignore_ascii_case(name));
+    let is_wanted = |gpu: &ingle_cuda::Card| only.is_none_or(|name| gpu.name.eq_ignore_ascii_case(name));
     match ingle_cuda::cards() {
-        Ok(cards) => cards.into_iter().filter(is_wanted).map(offer).collect(),
-        Err(cause) => vec![Err(obstacle(CUDA, cause))],
+        Ok(gpus) => gpus.into_iter().filter(is_wanted).map(info).collect(),
+        Err(cause) => vec![Err(unavailable(CUDA, cause))],
     }
 }
 
 impl DeviceInfo {
-    /// Whether it can be chosen without being named.
+    /// Whether the device can be chosen without being named.
     pub fn is_automatic(&self) -> bool {
         matches!(self.kind, Kind::Discrete | Kind::Integrated) && !self.name.starts_with(CUDA)
     }

@@ -16,13 +16,13 @@ use ingle_graph::{Backend, Graph, Limits, Program, Weight};
 pub use ingle_placement::GpuLayers;
 use ingle_placement::{Device, PlacementOptions, Placer};
 use regex_lite::Regex;
-use trust::Record;
+use trust::CheckedDevices;
 
 pub use crate::choice::named;
 
-/// The positions that a device leaves room for, unless it is told otherwise.
+/// The context length that a device reserves KV cache for, unless it is told otherwise.
 pub const USUAL_CONTEXT: usize = 8192;
-/// The replies at once that a device leaves room for, unless it is told otherwise.
+/// The number of parallel sequences that a device reserves memory for, unless it is told otherwise.
 pub const USUAL_PARALLEL: usize = 4;
 
 /// Why the devices that were asked for cannot be had.
@@ -31,19 +31,19 @@ pub enum Error {
     /// No device has the name.
     #[error("There is no device \"{name}\". Choose from: {known}.")]
     Unknown {
-        /// As it was given.
+        /// The name as it was given.
         name: String,
-        /// Those that there are.
+        /// The devices that there are.
         known: String,
     },
-    /// Its driver or its compiler is missing or too old, or the device itself is too old.
+    /// The device's driver or compiler is missing or too old, or the device itself is too old.
     #[error("The device \"{name}\" is not available. {advice} Other devices: {known}.")]
     Unavailable {
-        /// As it was given.
+        /// The name as it was given.
         name: String,
         /// The cause, and what to do.
         advice: String,
-        /// Those that there are.
+        /// The other devices that there are.
         known: String,
     },
     /// `cpu`, `none` or `auto` is one of several.
@@ -51,13 +51,13 @@ pub enum Error {
         "The device \"{0}\" cannot be listed with others. List only GPUs; the CPU runs the layers that -ngl leaves."
     )]
     NotAlone(String),
-    /// A share is negative or not finite.
+    /// A share of the tensor split is negative or not finite.
     #[error("The tensor split has a share of {0}. Each must be a number from 0 up.")]
     BadShare(f32),
-    /// A share has no device.
+    /// The tensor split has more shares than there are GPUs.
     #[error("The tensor split has {shares} shares, but the GPUs are: {names}. Give one share for each.")]
     TooManyShares {
-        /// Up to the last that is above zero.
+        /// The number of shares, up to the last that is above zero.
         shares: usize,
         /// The chosen devices.
         names: String,
@@ -65,9 +65,9 @@ pub enum Error {
     /// A pattern of tensors is no regular expression.
     #[error("The tensor pattern \"{pattern}\" is not a regular expression: {cause}.")]
     BadPattern {
-        /// As it was given.
+        /// The pattern as it was given.
         pattern: String,
-        /// What is wrong with it.
+        /// What is wrong with the pattern.
         cause: regex_lite::Error,
     },
     /// The CPU back end could not start.
@@ -78,11 +78,11 @@ pub enum Error {
 /// What the user asks for. The default is the best real GPU, with as many layers as fit.
 #[derive(Clone, Debug, Default)]
 pub struct Choice {
-    /// Devices, or else those that `INGLE_DEVICE` lists. One name twice makes two logical devices.
+    /// The devices' names; if empty, those that `INGLE_DEVICE` lists. One name twice makes two logical devices.
     pub names: Vec<String>,
-    /// How much leaves the CPU.
+    /// How many layers are offloaded to GPUs.
     pub layers: GpuLayers,
-    /// Each device's share of that.
+    /// The tensor split: each device's share of the offloaded layers.
     pub shares: Vec<f32>,
     /// The experts of this many first layers stay on the CPU.
     pub cpu_experts: usize,
@@ -98,30 +98,32 @@ fn in_cache(name: &str) -> Option<PathBuf> {
 pub struct Devices(Placer<Cpu>);
 
 impl Devices {
-    /// A device that cannot be opened, or that fails its first check, is left out with a warning.
+    /// Opens the chosen devices. One that cannot be opened, or that fails its first check, is left out with a warning.
     pub fn open(threads: Option<usize>, choice: &Choice) -> Result<Self, Error> {
         let mut choice = choice.clone();
         if choice.names.is_empty() {
             let listed = env::var_os("INGLE_DEVICE").unwrap_or_default();
             choice.names = listed.to_string_lossy().split(',').map(String::from).collect();
         }
-        Self::among(&find, &Record(in_cache("checked-devices.txt")), Cpu::new(threads)?, &choice)
+        Self::among(&find, &CheckedDevices(in_cache("checked-devices.txt")), Cpu::new(threads)?, &choice)
     }
 
-    /// No driver is loaded unless `find` is called.
-    fn among(find: Find, record: &Record, cpu: Cpu, choice: &Choice) -> Result<Self, Error> {
-        let (chosen, mut devices, mut shares) = (choice::choose(find, choice)?, Vec::new(), Vec::new());
-        for (offer, share) in &chosen {
-            let Opened { backend, .. } = match record.open(offer, &cpu) {
+    /// Opens the chosen among the devices that `find` gives. No driver is loaded unless `find` is called.
+    fn among(find: Find, checked: &CheckedDevices, cpu: Cpu, choice: &Choice) -> Result<Self, Error> {
+        let chosen = choice::choose(find, choice)?;
+        let mut devices = Vec::new();
+        let mut shares = Vec::new();
+        for (info, share) in &chosen {
+            let Opened { backend, .. } = match checked.open(info, &cpu) {
                 Ok(opened) => opened,
-                Err(fault) => {
+                Err(error) => {
                     let instead = if chosen.len() > 1 { "It is left out" } else { "The CPU is used instead" };
-                    tracing::warn!("{fault} {instead}. `ingle devices --check` prints a report for a bug.");
+                    tracing::warn!("{error} {instead}. `ingle devices --check` prints a report for a bug.");
                     continue;
                 }
             };
-            let twins = chosen.iter().filter(|(other, _)| other.name == offer.name).count() as u64;
-            devices.push(Device { name: offer.name.clone(), backend, free: offer.free.map(|free| free / twins) });
+            let twins = chosen.iter().filter(|(other, _)| other.name == info.name).count() as u64;
+            devices.push(Device { name: info.name.clone(), backend, free: info.free.map(|free| free / twins) });
             shares.push(*share);
         }
         let &Choice { layers, cpu_experts, .. } = choice;
@@ -136,12 +138,12 @@ impl Devices {
         Ok(Self(Placer::new(cpu, devices, options)))
     }
 
-    /// Runs what no other device does.
+    /// The CPU back end, which runs what no GPU does.
     pub fn cpu(&self) -> &Cpu {
         &self.0.cpu
     }
 
-    /// The names of the other devices.
+    /// The names of the GPUs in use.
     pub fn gpus(&self) -> Vec<&str> {
         self.0.devices().iter().map(|device| &device.name[..]).collect()
     }
@@ -166,12 +168,12 @@ impl Devices {
         }
     }
 
-    /// Makes later programs leave room on their devices for this many positions.
+    /// Makes later programs reserve KV cache on their devices for this many positions.
     pub fn set_context(&mut self, tokens: usize) {
         self.0.options.context = tokens;
     }
 
-    /// Makes later programs leave room for this many recurrent states and sliding windows.
+    /// Makes later programs reserve memory for this many recurrent states and sliding windows.
     pub fn set_sequences(&mut self, count: usize) {
         self.0.options.sequences = count;
     }

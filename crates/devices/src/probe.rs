@@ -1,4 +1,4 @@
-//! A small case with the kernels that most models spend their time in, as a prompt and as generated tokens.
+//! A small case with the kernels that most models spend their time in, in prefill and in decode.
 
 use ingle_graph::{Backend, Builder, Error, Graph, Limits, Norm, Rope, RopeLayout, Step, Value, Weight, WeightId};
 use ingle_quant::Format;
@@ -9,15 +9,22 @@ const EXPERTS: usize = 4;
 /// More than two pages, and no whole number of tiles.
 const PROMPT: usize = 37;
 const TOKENS: usize = PROMPT + 2;
-/// The largest error allowed in a row, as a share of the row's length. The CPU rounds activations to 8 bits.
+/// The largest error allowed in a row, as a fraction of the row's length. The CPU rounds activations to 8 bits.
 const TOLERANCE: f32 = 0.05;
+
+/// A value that is compared between the two back ends, and what a message calls it.
+struct Watched {
+    name: &'static str,
+    value: Value,
+}
 
 /// Says in a sentence what `device` gets wrong, if anything.
 pub fn compare(device: &dyn Backend, cpu: &dyn Backend) -> Result<(), String> {
     let (graph, watched) = case();
     let results = |backend| results(backend, &graph, &watched).map_err(|error| error.to_string());
-    for ((found, expected), &(name, value)) in results(device)?.iter().zip(results(cpu)?).zip(&watched) {
-        let (width, length) = (graph.width(value), |row: &[f32]| row.iter().map(|x| x * x).sum::<f32>().sqrt());
+    for ((found, expected), &Watched { name, value }) in results(device)?.iter().zip(results(cpu)?).zip(&watched) {
+        let width = graph.width(value);
+        let length = |row: &[f32]| row.iter().map(|x| x * x).sum::<f32>().sqrt();
         let errors: Vec<_> = found.iter().zip(&expected).map(|(found, expected)| found - expected).collect();
         let is_close = |(errors, expected)| length(errors) <= TOLERANCE * length(expected);
         if found.len() != expected.len() || !errors.chunks(width).zip(expected.chunks(width)).all(is_close) {
@@ -27,17 +34,18 @@ pub fn compare(device: &dyn Backend, cpu: &dyn Backend) -> Result<(), String> {
     Ok(())
 }
 
-/// Each watched value's rows, from a step of the prompt and then a step for each generated token.
-fn results(backend: &dyn Backend, graph: &Graph, watched: &[(&str, Value)]) -> Result<Vec<Vec<f32>>, Error> {
+/// Each watched value's rows, from a prefill step and then a decode step for each generated token.
+fn results(backend: &dyn Backend, graph: &Graph, watched: &[Watched]) -> Result<Vec<Vec<f32>>, Error> {
     let mut program = backend.compile(graph, Limits { tokens: PROMPT, outputs: PROMPT })?;
-    let (tokens, mut step) = (Vec::from_iter(0..TOKENS as u32), Step::default());
+    let tokens = Vec::from_iter(0..TOKENS as u32);
+    let mut step = Step::default();
     let mut results = vec![Vec::new(); watched.len()];
     for rows in std::iter::once(0..PROMPT).chain((PROMPT..TOKENS).map(|row| row..row + 1)) {
         step.clear();
         step.push(&tokens[rows.clone()], rows.start, &[2, 0, 1], rows.len());
         step.mark_generated(rows.end.saturating_sub(PROMPT).min(1));
         program.run_nodes(&step, 0..graph.nodes.len() - watched.len())?;
-        for (result, &(_, value)) in results.iter_mut().zip(watched) {
+        for (result, &Watched { value, .. }) in results.iter_mut().zip(watched) {
             result.extend(program.read(&step, value)?);
         }
         program.run_nodes(&step, graph.nodes.len() - watched.len()..graph.nodes.len())?;
@@ -45,20 +53,21 @@ fn results(backend: &dyn Backend, graph: &Graph, watched: &[(&str, Value)]) -> R
     Ok(results)
 }
 
-/// The graph ends with an output for each watched value.
-fn case() -> (Graph, Vec<(&'static str, Value)>) {
-    let (mut graph, mut state) = (Builder::default(), 1_u32);
+/// Builds the probe's graph, which ends with an output for each watched value.
+fn case() -> (Graph, Vec<Watched>) {
+    let mut graph = Builder::default();
+    let mut state = 1_u32;
     let mut weight = |graph: &mut Builder, format: Format, shape: [usize; 3], size: f32| -> WeightId {
-        let number = |_| {
+        let element = |_| {
             state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
             size * (state as i32 as f32 / i32::MAX as f32)
         };
-        let numbers: Vec<_> = (0..shape.iter().product::<usize>()).map(number).collect();
-        let mut bytes = vec![0; format.row_bytes(numbers.len())];
-        format.encode(&numbers, None, &mut bytes);
+        let elements: Vec<_> = (0..shape.iter().product::<usize>()).map(element).collect();
+        let mut bytes = vec![0; format.row_bytes(elements.len())];
+        format.encode(&elements, None, &mut bytes);
         graph.weight(Weight::new("probe", format, shape, &bytes.into()))
     };
-    // Experts are chosen by numbers that every device has exactly, so that rounding cannot change the choice.
+    // Experts are chosen by scores that every device has exactly, so that rounding cannot change the choice.
     let [input, scores] = [WIDTH, EXPERTS].map(|width| {
         let table = weight(&mut graph, Format::F16, [1, TOKENS, width], 3.0);
         graph.embed(table)
@@ -67,7 +76,8 @@ fn case() -> (Graph, Vec<(&'static str, Value)>) {
     let normed = graph.norm(input, Norm { gain, epsilon: 1e-5, centered: false });
     let routes = graph.route(scores, 2);
     let mut product = |graph: &mut Builder, input: Value, format: Format, rows: usize, routes: Option<Value>| {
-        let (columns, matrices) = (graph.width(input), routes.map_or(1, |_| EXPERTS));
+        let columns = graph.width(input);
+        let matrices = if routes.is_some() { EXPERTS } else { 1 };
         let weight = weight(graph, format, [matrices, rows, columns], (3.0 / columns as f32).sqrt());
         graph.matmul(input, weight, routes)
     };
@@ -85,8 +95,15 @@ fn case() -> (Graph, Vec<(&'static str, Value)>) {
     let gated = graph.gated(gate, up);
     let mixed = graph.combine(gated, routes);
 
-    let watched = vec![("a product", value), ("attention", attended), ("a residual", sum), ("experts", mixed)];
+    let watched = vec![
+        Watched { name: "a product", value },
+        Watched { name: "attention", value: attended },
+        Watched { name: "a residual", value: sum },
+        Watched { name: "experts", value: mixed },
+    ];
     let output = graph.select(mixed);
-    watched.iter().for_each(|&(_, value)| graph.output(value));
+    for Watched { value, .. } in &watched {
+        graph.output(*value);
+    }
     (graph.finish(output).fused(), watched)
 }

@@ -13,46 +13,52 @@ use ingle_graph::{Epilogue, Op, Reference};
 use super::*;
 
 /// The reference, but with a fault in each op, and a count of its programs.
-struct Altered(fn(&mut Op), Arc<AtomicUsize>);
+struct Altered {
+    fault: fn(&mut Op),
+    programs: Arc<AtomicUsize>,
+}
 
 impl Backend for Altered {
     fn compile(&self, graph: &Graph, limits: Limits) -> Result<Box<dyn Program>, ingle_graph::Error> {
         let mut graph = graph.clone();
-        graph.nodes.iter_mut().for_each(|node| self.0(&mut node.op));
-        self.1.fetch_add(1, Ordering::Relaxed);
+        graph.nodes.iter_mut().for_each(|node| (self.fault)(&mut node.op));
+        self.programs.fetch_add(1, Ordering::Relaxed);
         Reference.compile(&graph, limits)
     }
 }
 
-fn offer(name: &str, kind: Kind, free: u64, fault: fn(&mut Op), count: &Arc<AtomicUsize>) -> DeviceInfo {
+fn device(name: &str, kind: Kind, free: u64, fault: fn(&mut Op), count: &Arc<AtomicUsize>) -> DeviceInfo {
     let count = Arc::clone(count);
-    let open = move |_| Ok(Opened { backend: Box::new(Altered(fault, count.clone())), features: "none".into() });
-    let (description, driver) = (format!("Model {name}"), "1.0".into());
-    let (name, free) = (name.into(), Some(free));
+    let open =
+        move |_| Ok(Opened { backend: Box::new(Altered { fault, programs: count.clone() }), features: "none".into() });
+    let description = format!("Model {name}");
+    let driver = "1.0".into();
+    let name = name.into();
+    let free = Some(free);
     DeviceInfo { name, description, driver, kind, total: free, free, bandwidth: None, open: Arc::new(open) }
 }
 
 fn machine() -> Vec<DeviceInfo> {
     let kinds = [(Kind::Software, 64), (Kind::Integrated, 32), (Kind::Discrete, 8), (Kind::Discrete, 16)];
-    let offer = |((kind, free), index)| offer(&format!("vulkan{index}"), kind, free, |_| (), &Arc::default());
-    kinds.into_iter().zip(0..).map(offer).collect()
+    let device = |((kind, free), index)| device(&format!("vulkan{index}"), kind, free, |_| (), &Arc::default());
+    kinds.into_iter().zip(0..).map(device).collect()
 }
 
-fn wish(names: &str, shares: &[f32]) -> Choice {
+fn choice_of(names: &str, shares: &[f32]) -> Choice {
     Choice { names: names.split(',').map(String::from).collect(), shares: shares.into(), ..Choice::default() }
 }
 
 /// The names of the chosen, or the refusal.
-fn chosen(offers: &[DeviceInfo], choice: &Choice) -> String {
-    match choice::choose(&|_| offers.iter().cloned().map(Ok).collect(), choice) {
-        Ok(chosen) => chosen.iter().map(|(offer, _)| &offer.name[..]).collect::<Vec<_>>().join(" "),
+fn chosen(devices: &[DeviceInfo], choice: &Choice) -> String {
+    match choice::choose(&|_| devices.iter().cloned().map(Ok).collect(), choice) {
+        Ok(chosen) => chosen.iter().map(|(device, _)| &device.name[..]).collect::<Vec<_>>().join(" "),
         Err(error) => error.to_string(),
     }
 }
 
-fn opened(offers: &[DeviceInfo], record: &Record, names: &str) -> String {
-    let find: Find = &|_| offers.iter().cloned().map(Ok).collect();
-    let devices = Devices::among(find, record, Cpu::new(Some(1)).unwrap(), &wish(names, &[]));
+fn opened(devices: &[DeviceInfo], record: &CheckedDevices, names: &str) -> String {
+    let find: Find = &|_| devices.iter().cloned().map(Ok).collect();
+    let devices = Devices::among(find, record, Cpu::new(Some(1)).unwrap(), &choice_of(names, &[]));
     devices.unwrap().gpus().join(" ")
 }
 
@@ -60,7 +66,7 @@ fn opened(offers: &[DeviceInfo], record: &Record, names: &str) -> String {
 fn the_default_is_the_best_real_gpu_and_never_software() {
     for (count, expected) in [(4, "vulkan3"), (3, "vulkan2"), (2, "vulkan1"), (1, ""), (0, "")] {
         assert_eq!(chosen(&machine()[..count], &Choice::default()), expected);
-        assert_eq!(chosen(&machine()[..count], &wish("Auto", &[])), expected);
+        assert_eq!(chosen(&machine()[..count], &choice_of("Auto", &[])), expected);
     }
 }
 
@@ -74,15 +80,16 @@ fn names_and_shares_pick_devices() {
         ("", &[0.0], "vulkan3"),
         ("vulkan0,vulkan1", &[0.0, 1.0], "vulkan1"),
     ] {
-        assert_eq!(chosen(&machine(), &wish(names, shares)), expected, "{names} {shares:?}");
+        assert_eq!(chosen(&machine(), &choice_of(names, shares)), expected, "{names} {shares:?}");
     }
 }
 
 #[test]
 fn a_gpu_with_two_apis_is_taken_once() {
-    let offers = ["vulkan0", "vulkan1", "directx0"].map(|name| offer(name, Kind::Discrete, 8, |_| (), &Arc::default()));
-    assert_eq!(chosen(&offers, &Choice::default()), "vulkan0");
-    assert!(chosen(&offers, &wish("", &[1.0; 3])).contains("the GPUs are: vulkan0, vulkan1."));
+    let devices =
+        ["vulkan0", "vulkan1", "directx0"].map(|name| device(name, Kind::Discrete, 8, |_| (), &Arc::default()));
+    assert_eq!(chosen(&devices, &Choice::default()), "vulkan0");
+    assert!(chosen(&devices, &choice_of("", &[1.0; 3])).contains("the GPUs are: vulkan0, vulkan1."));
 }
 
 #[test]
@@ -94,14 +101,16 @@ fn a_refusal_says_what_there_is() {
         ("", &[1.0, -1.0], "a share of -1"),
         ("cpu", &[f32::NAN], "a share of NaN"),
     ] {
-        let refusal = chosen(&machine(), &wish(names, shares));
+        let refusal = chosen(&machine(), &choice_of(names, shares));
         assert!(refusal.contains(expected), "{refusal}");
     }
 }
 
 #[test]
 fn no_driver_is_loaded_when_only_the_cpu_is_wanted() {
-    for choice in [wish("cpu", &[]), wish("NONE", &[1.0]), Choice { layers: GpuLayers::Last(0), ..Choice::default() }] {
+    for choice in
+        [choice_of("cpu", &[]), choice_of("NONE", &[1.0]), Choice { layers: GpuLayers::Last(0), ..Choice::default() }]
+    {
         assert!(choice::choose(&|_| panic!("{choice:?} looked for devices"), &choice).unwrap().is_empty());
     }
 }
@@ -134,9 +143,9 @@ fn a_device_that_computes_wrongly_is_left_out_and_not_remembered() {
         },
     ];
     let folder = tempfile::tempdir().unwrap();
-    let record = Record(Some(folder.path().join("record")));
+    let record = CheckedDevices(Some(folder.path().join("record")));
     for (index, fault) in faults.into_iter().enumerate() {
-        assert_eq!(opened(&[offer("a", Kind::Discrete, 1, fault, &Arc::default())], &record, ""), "", "fault {index}");
+        assert_eq!(opened(&[device("a", Kind::Discrete, 1, fault, &Arc::default())], &record, ""), "", "fault {index}");
     }
     assert!(!folder.path().join("record").exists());
 }
@@ -145,32 +154,34 @@ fn a_device_that_computes_wrongly_is_left_out_and_not_remembered() {
 fn a_device_that_fails_with_its_optional_features_is_tried_without_them() {
     let wrong: fn(&mut Op) = |op| _ = if let Op::MatMul(matmul) = op { matmul.norm.take() } else { None };
     for (without, expected) in [((|_| ()) as fn(&mut Op), Some("none")), (wrong, None)] {
-        let mut offer = machine().remove(2);
-        offer.open = Arc::new(move |optional_features| {
+        let mut device = machine().remove(2);
+        device.open = Arc::new(move |optional_features| {
             let (fault, features) = if optional_features { (wrong, "subgroups") } else { (without, "none") };
-            Ok(Opened { backend: Box::new(Altered(fault, Arc::default())), features: features.into() })
+            Ok(Opened { backend: Box::new(Altered { fault, programs: Arc::default() }), features: features.into() })
         });
-        let opened = Record(None).open(&offer, &Cpu::new(Some(1)).unwrap());
+        let opened = CheckedDevices(None).open(&device, &Cpu::new(Some(1)).unwrap());
         assert_eq!(opened.ok().map(|opened| opened.features).as_deref(), expected);
     }
 }
 
 #[test]
 fn a_device_that_does_not_open_leaves_the_others() {
-    let mut offers = machine();
-    offers[2].open = Arc::new(|_| Err("it is busy".into()));
-    assert_eq!(opened(&offers, &Record(None), "vulkan2,vulkan0"), "vulkan0");
+    let mut devices = machine();
+    devices[2].open = Arc::new(|_| Err("it is busy".into()));
+    assert_eq!(opened(&devices, &CheckedDevices(None), "vulkan2,vulkan0"), "vulkan0");
 }
 
 #[test]
 fn a_pass_is_remembered_until_the_driver_changes() {
-    let (folder, count) = (tempfile::tempdir().unwrap(), Arc::default());
-    let (path, mut offers) = (folder.path().join("new/record"), [offer("a", Kind::Integrated, 1, |_| (), &count)]);
+    let folder = tempfile::tempdir().unwrap();
+    let count = Arc::default();
+    let path = folder.path().join("new/record");
+    let mut devices = [device("a", Kind::Integrated, 1, |_| (), &count)];
     for (driver, checks) in [("1.0", 1), ("1.0", 1), ("1.0.1\nbeta", 2), ("1.0.1\nbeta", 2), ("1.0", 2)] {
-        offers[0].driver = driver.into();
-        assert_eq!(opened(&offers, &Record(Some(path.clone())), ""), "a");
+        devices[0].driver = driver.into();
+        assert_eq!(opened(&devices, &CheckedDevices(Some(path.clone())), ""), "a");
         assert_eq!(count.load(Ordering::Relaxed), checks);
     }
     assert!(fs::read_to_string(&path).unwrap().contains(env!("CARGO_PKG_VERSION")));
-    assert_eq!(opened(&offers, &Record(Some(path.join("cannot be written"))), ""), "a");
+    assert_eq!(opened(&devices, &CheckedDevices(Some(path.join("cannot be written"))), ""), "a");
 }

@@ -88,7 +88,7 @@ impl fmt::Debug for Bytes {
 pub struct MappedFiles(Vec<Bytes>);
 
 impl MappedFiles {
-    /// [`Bytes::check_unchanged`] of each.
+    /// Fails if any of the files has been changed since it was mapped. See [`Bytes::check_unchanged`].
     pub fn check_unchanged(&self) -> Result<(), Error> {
         self.0.iter().try_for_each(Bytes::check_unchanged)
     }

@@ -33,7 +33,8 @@ impl Metadata {
 
     /// Replaces the value of `key` in its place, or adds it at the end.
     pub fn set(&mut self, key: impl Into<String>, value: impl Into<Value>) {
-        let (key, value) = (key.into(), value.into());
+        let key = key.into();
+        let value = value.into();
         match self.position(&key) {
             Some(index) => self.entries[index].1 = value,
             None => self.entries.push((key, value)),

@@ -75,23 +75,31 @@ fn check_version(version: u32) -> Result<(), Error> {
     }
 }
 
+/// The bytes of a file that one tensor takes.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Extent<'a> {
+    start: usize,
+    end: usize,
+    name: &'a str,
+}
+
 /// Checks that each tensor is aligned, lies inside the file and has its bytes to itself.
 fn check_offsets(placed: &[(TensorInfo, usize)], data_start: usize, alignment: usize, len: usize) -> Result<(), Error> {
-    let mut spans = Vec::with_capacity(placed.len());
+    let mut extents = Vec::with_capacity(placed.len());
     for &(ref info, offset) in placed {
         let end = offset.checked_add(info.bytes()).and_then(|end| end.checked_add(data_start));
         let end = end.ok_or_else(|| Error::Overflow(info.name.clone()))?;
         if !offset.is_multiple_of(alignment) {
             return Err(Error::Misaligned { tensor: info.name.clone(), offset, alignment });
         }
-        spans.push((data_start + offset, end, &info.name));
+        extents.push(Extent { start: data_start + offset, end, name: &info.name });
     }
-    spans.sort_unstable();
-    if let Some([(.., first), (.., second)]) = spans.windows(2).find(|pair| pair[0].1 > pair[1].0) {
-        return Err(Error::Overlap(first.to_string(), second.to_string()));
+    extents.sort_unstable();
+    if let Some([first, second]) = extents.windows(2).find(|pair| pair[0].end > pair[1].start) {
+        return Err(Error::Overlap(first.name.to_owned(), second.name.to_owned()));
     }
-    match spans.last() {
-        Some(&(_, needed, _)) if needed > len => Err(Error::Truncated { len, needed }),
+    match extents.last() {
+        Some(last) if last.end > len => Err(Error::Truncated { len, needed: last.end }),
         _ => Ok(()),
     }
 }

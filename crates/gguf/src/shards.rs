@@ -56,7 +56,8 @@ pub(crate) fn join(mut model: Gguf, path: &Path) -> Result<Gguf, Error> {
         return Err(Error::LaterShard { number: label.index.saturating_add(1), count, first: sibling(0)? });
     }
     for index in 1..count {
-        let (path, number) = (sibling(index)?, index + 1);
+        let path = sibling(index)?;
+        let number = index + 1;
         if !path.exists() {
             return Err(Error::MissingShard { number, count }.in_file(&path));
         }
@@ -66,7 +67,9 @@ pub(crate) fn join(mut model: Gguf, path: &Path) -> Result<Gguf, Error> {
         }
         model.tensors.append(&mut shard.tensors);
     }
-    if let Some(expected) = label.tensors.filter(|&expected| expected != model.tensors.len()) {
+    if let Some(expected) = label.tensors
+        && expected != model.tensors.len()
+    {
         return Err(Error::ShardTensors { found: model.tensors.len(), expected });
     }
     tensor::check_all(model.tensors.iter().map(|tensor| &tensor.info))?;
@@ -114,7 +117,8 @@ pub fn write_shards(
 
 fn group(tensors: &[Tensor], alignment: usize, limit: ShardLimit) -> Vec<&[Tensor]> {
     let mut groups = Vec::new();
-    let (mut start, mut used) = (0, 0);
+    let mut start = 0;
+    let mut used = 0;
     for (index, tensor) in tensors.iter().enumerate() {
         let (cost, most) = match limit {
             ShardLimit::Tensors(most) => (1, most),
@@ -122,7 +126,8 @@ fn group(tensors: &[Tensor], alignment: usize, limit: ShardLimit) -> Vec<&[Tenso
         };
         if index > start && used + cost > most {
             groups.push(&tensors[start..index]);
-            (start, used) = (index, 0);
+            start = index;
+            used = 0;
         }
         used += cost;
     }
@@ -130,7 +135,7 @@ fn group(tensors: &[Tensor], alignment: usize, limit: ShardLimit) -> Vec<&[Tenso
     groups
 }
 
-/// Writes `tensors` as one file, ready to be committed. `progress` hears the size of each piece of data written.
+/// Writes `tensors` as one file, ready to be committed. `progress` is called with the size of each piece written.
 pub fn write_file(
     path: &Path,
     metadata: &Metadata,

@@ -10,11 +10,11 @@ use crate::{Bytes, Error, MAX_DIMENSIONS};
 /// What a header says about a tensor.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TensorInfo {
-    /// Unique within a model.
+    /// The tensor's name, which is unique within a model.
     pub name: String,
-    /// How the values are stored.
+    /// How the elements are stored.
     pub format: Format,
-    /// Innermost dimension first, so `shape[0]` is the length of a row.
+    /// The dimensions, innermost first, so `shape[0]` is the length of a row.
     pub shape: Vec<usize>,
 }
 
@@ -23,15 +23,15 @@ pub struct TensorInfo {
 pub struct Tensor {
     /// Name, format and shape.
     pub info: TensorInfo,
-    /// Exactly `info.bytes()` bytes.
+    /// The tensor's data: exactly `info.bytes()` bytes.
     pub data: Bytes,
 }
 
 impl TensorInfo {
     /// The size of the data, without padding. It saturates for shapes that reading and writing refuse.
     pub fn bytes(&self) -> usize {
-        let values = self.shape.iter().fold(1, |values: usize, &len| values.saturating_mul(len));
-        (values / self.format.block_len()).saturating_mul(self.format.block_bytes())
+        let elements = self.shape.iter().fold(1, |elements: usize, &len| elements.saturating_mul(len));
+        (elements / self.format.block_len()).saturating_mul(self.format.block_bytes())
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -40,8 +40,8 @@ impl TensorInfo {
             return Err(Error::TooManyDimensions { tensor: tensor(), count: self.shape.len() });
         }
         // Zeros count as ones, so that a product of any of the dimensions is safe to take.
-        let values = self.shape.iter().try_fold(1, |values: usize, &len| values.checked_mul(len.max(1)));
-        if values.is_none_or(|values| values.max(self.bytes()) > isize::MAX as usize) {
+        let elements = self.shape.iter().try_fold(1, |elements: usize, &len| elements.checked_mul(len.max(1)));
+        if elements.is_none_or(|elements| elements.max(self.bytes()) > isize::MAX as usize) {
             return Err(Error::Overflow(tensor()));
         }
         let row = self.shape.first().copied().unwrap_or(1);
@@ -55,9 +55,13 @@ impl TensorInfo {
 /// Checks each tensor's shape, and that no name repeats.
 pub(crate) fn check_all<'a>(infos: impl IntoIterator<Item = &'a TensorInfo>) -> Result<(), Error> {
     let mut seen = HashSet::new();
-    infos.into_iter().try_for_each(|info| {
-        if seen.insert(&info.name) { info.check() } else { Err(Error::DuplicateTensor(info.name.clone())) }
-    })
+    for info in infos {
+        if !seen.insert(&info.name) {
+            return Err(Error::DuplicateTensor(info.name.clone()));
+        }
+        info.check()?;
+    }
+    Ok(())
 }
 
 impl Wire for TensorInfo {

@@ -4,16 +4,16 @@ use ingle_graph::{Graph, Index, Limits, Op, WeightId};
 
 use crate::{
     CPU, Device, GpuLayers, Owner, PlacementOptions,
-    cut::computes,
-    layers::{Layers, among_experts, cache_users},
-    needs::{Needs, weights},
+    layers::{CacheUse, Layers, among_experts, cache_uses},
+    needs::{MemoryEstimate, weights},
+    partition::computes,
 };
 
-/// Who runs what.
+/// Which owner runs each layer and each node.
 pub struct Plan {
-    /// Of each layer.
+    /// The owner of each layer.
     layers: Vec<Owner>,
-    /// Of each node: its layer's, or the CPU.
+    /// The owner of each node: its layer's, or the CPU.
     pub owners: Vec<Owner>,
 }
 
@@ -23,55 +23,78 @@ impl Plan {
     }
 }
 
+/// The nodes that run on the CPU because a device does not support them, for one reason.
+struct Fallback<'a> {
+    reason: &'a str,
+    first_node: usize,
+    others: usize,
+}
+
 /// All that is known before any layer is placed.
 pub struct Problem<'a> {
     graph: &'a Graph,
     devices: &'a [Device],
     options: &'a PlacementOptions,
     layers: Layers,
-    needs: Needs<'a>,
+    needs: MemoryEstimate<'a>,
     /// The nodes that the user keeps on the CPU.
-    held_back: Vec<bool>,
-    /// For each device and node, why the one cannot run the other.
-    objections: Vec<Vec<Option<String>>>,
+    pinned_to_cpu: Vec<bool>,
+    /// For each device and node, why the device does not support the node's op, if it does not.
+    unsupported: Vec<Vec<Option<String>>>,
 }
 
 impl<'a> Problem<'a> {
     pub fn new(graph: &'a Graph, limits: Limits, devices: &'a [Device], options: &'a PlacementOptions) -> Self {
         let layers = Layers::of(graph);
-        let held_back = held_back(graph, &layers, options);
-        let objections = devices.iter().map(|device| objections(graph, limits, device)).collect();
-        Self { graph, devices, options, layers, needs: Needs::new(graph, limits, options), held_back, objections }
+        let pinned_to_cpu = pinned_to_cpu(graph, &layers, options);
+        let unsupported = devices.iter().map(|device| unsupported_ops(graph, limits, device)).collect();
+        Self {
+            graph,
+            devices,
+            options,
+            layers,
+            needs: MemoryEstimate::new(graph, limits, options),
+            pinned_to_cpu,
+            unsupported,
+        }
     }
 
-    /// `rooms` has each device's bytes. No more than `most` layers leave the CPU.
-    pub fn solve(&self, wanted: GpuLayers, rooms: &[Option<u64>], most: usize) -> Plan {
-        let given = self.options.shares.iter().take(rooms.len()).any(|&share| share > 0.0);
-        let shares: Vec<f64> = match rooms.iter().copied().collect::<Option<Vec<_>>>() {
-            _ if given => self.options.shares.iter().take(rooms.len()).map(|&share| share.into()).collect(),
-            Some(rooms) => rooms.into_iter().map(|room| room.max(1) as f64).collect(),
-            None => vec![1.0; rooms.len()],
+    /// Places the layers within `budgets`, which has each device's bytes. No more than `most` layers are offloaded.
+    pub fn solve(&self, wanted: GpuLayers, budgets: &[Option<u64>], most: usize) -> Plan {
+        let given = self.options.shares.iter().take(budgets.len()).any(|&share| share > 0.0);
+        let shares: Vec<f64> = match budgets.iter().copied().collect::<Option<Vec<_>>>() {
+            _ if given => self.options.shares.iter().take(budgets.len()).map(|&share| share.into()).collect(),
+            Some(budgets) => budgets.into_iter().map(|budget| budget.max(1) as f64).collect(),
+            None => vec![1.0; budgets.len()],
         };
         let most = most.min(self.layers.count);
-        let fits = |plan: &Plan| self.needs(plan).zip(rooms).all(|(need, room)| room.is_none_or(|room| need <= room));
+        let fits = |plan: &Plan| {
+            self.needs(plan).zip(budgets).all(|(need, budget)| budget.is_none_or(|budget| need <= budget))
+        };
         match wanted {
-            GpuLayers::All => self.dealt(most, &shares),
-            GpuLayers::Last(count) => self.dealt(count.min(most), &shares),
+            GpuLayers::All => self.split_by_shares(most, &shares),
+            GpuLayers::Last(count) => self.split_by_shares(count.min(most), &shares),
             GpuLayers::Auto if given => {
-                let mut plans = (1..=most).rev().map(|count| self.dealt(count, &shares));
-                plans.find(fits).unwrap_or_else(|| self.dealt(0, &shares))
+                let mut plans = (1..=most).rev().map(|count| self.split_by_shares(count, &shares));
+                plans.find(fits).unwrap_or_else(|| self.split_by_shares(0, &shares))
             }
-            GpuLayers::Auto => Some(self.dealt(most, &shares)).filter(fits).unwrap_or_else(|| self.filled(most, fits)),
+            GpuLayers::Auto => {
+                let proportional = self.split_by_shares(most, &shares);
+                if fits(&proportional) { proportional } else { self.fill_greedily(most, fits) }
+            }
         }
     }
 
     /// The last `count` layers, dealt to the devices in runs as long as their shares.
-    fn dealt(&self, count: usize, shares: &[f64]) -> Plan {
-        let (first, total) = (self.layers.count - count, shares.iter().sum::<f64>());
-        let (mut layers, mut owner) = (vec![CPU; first], CPU);
+    fn split_by_shares(&self, count: usize, shares: &[f64]) -> Plan {
+        let first = self.layers.count - count;
+        let total = shares.iter().sum::<f64>();
+        let mut layers = vec![CPU; first];
+        let mut owner = CPU;
         for layer in first..self.layers.count {
             if self.layers.starts_afresh[layer] {
-                let (place, mut sum) = ((layer - first) as f64 * total, 0.0);
+                let place = (layer - first) as f64 * total;
+                let mut sum = 0.0;
                 let is_reached = |share: &f64| {
                     sum += share;
                     sum * count as f64 > place
@@ -84,9 +107,11 @@ impl<'a> Problem<'a> {
     }
 
     /// Fills one device after another, from the last layer and the last device backwards.
-    fn filled(&self, most: usize, fits: impl Fn(&Plan) -> bool) -> Plan {
+    fn fill_greedily(&self, most: usize, fits: impl Fn(&Plan) -> bool) -> Plan {
         let count = self.layers.count;
-        let (mut best, mut end, mut owner) = (self.plan(vec![CPU; count]), count, self.devices.len());
+        let mut best = self.plan(vec![CPU; count]);
+        let mut end = count;
+        let mut owner = self.devices.len();
         for start in (count - most..count).rev().filter(|&layer| self.layers.starts_afresh[layer]) {
             let with = |owner: Owner| {
                 let mut layers = best.layers.clone();
@@ -94,7 +119,8 @@ impl<'a> Problem<'a> {
                 (owner, self.plan(layers))
             };
             let Some(found) = (1..=owner).rev().map(with).find(|(_, plan)| fits(plan)) else { break };
-            ((owner, best), end) = (found, start);
+            (owner, best) = found;
+            end = start;
         }
         best
     }
@@ -102,7 +128,7 @@ impl<'a> Problem<'a> {
     fn plan(&self, layers: Vec<Owner>) -> Plan {
         let nodes = &self.graph.nodes;
         let owner = |node: usize| match layers[self.layers.of_node[node]] {
-            owner if owner == CPU || self.held_back[node] || self.objections[owner - 1][node].is_some() => CPU,
+            owner if owner == CPU || self.pinned_to_cpu[node] || self.unsupported[owner - 1][node].is_some() => CPU,
             owner => owner,
         };
         let mut owners: Vec<_> = (0..nodes.len()).map(owner).collect();
@@ -127,32 +153,38 @@ impl<'a> Problem<'a> {
     }
 
     /// A sentence on what would fit, if that is less than a plan that has failed.
-    pub fn advice(&self, failed: &Plan, rooms: &[Option<u64>]) -> Option<String> {
-        let (all, context) = (self.layers.count, self.options.context);
-        let [failed, fitting] =
-            [failed, &self.solve(GpuLayers::Auto, rooms, all)].map(|plan| plan.layers_on(|owner| owner != CPU));
-        (fitting < failed).then(|| {
-            format!("With a context of {context} tokens, {fitting} of the {all} layers would fit: use -ngl auto.")
-        })
+    pub fn advice(&self, failed: &Plan, budgets: &[Option<u64>]) -> Option<String> {
+        let all = self.layers.count;
+        let context = self.options.context;
+        let failed = failed.layers_on(|owner| owner != CPU);
+        let fitting = self.solve(GpuLayers::Auto, budgets, all).layers_on(|owner| owner != CPU);
+        if fitting >= failed {
+            return None;
+        }
+        Some(format!("With a context of {context} tokens, {fitting} of the {all} layers would fit: use -ngl auto."))
     }
 
     /// A sentence for each device, and one for each reason that sends nodes from it to the CPU.
     pub fn describe(&self, plan: &Plan) -> Vec<String> {
-        let (mut lines, all) = (Vec::new(), self.layers.count);
+        let mut lines = Vec::new();
+        let all = self.layers.count;
         for ((Device { name, .. }, need), owner) in self.devices.iter().zip(self.needs(plan)).zip(1..) {
-            let (own, megabytes) = (plan.layers_on(|other| other == owner), need.div_ceil(1_000_000));
+            let own = plan.layers_on(|other| other == owner);
+            let megabytes = need.div_ceil(1_000_000);
             lines.push(format!("{name} has {own} of {all} layers, in about {megabytes} MB."));
-            let mut reasons = Vec::<(&str, usize, usize)>::new();
-            for (node, reason) in self.objections[owner - 1].iter().enumerate() {
-                let is_own = plan.layers[self.layers.of_node[node]] == owner;
-                let Some(reason) = reason.as_deref().filter(|_| is_own) else { continue };
-                match reasons.iter_mut().find(|(other, ..)| *other == reason) {
-                    Some((.., others)) => *others += 1,
-                    None => reasons.push((reason, node, 0)),
+            let mut fallbacks = Vec::<Fallback>::new();
+            for (node, reason) in self.unsupported[owner - 1].iter().enumerate() {
+                let Some(reason) = reason.as_deref() else { continue };
+                if plan.layers[self.layers.of_node[node]] != owner {
+                    continue;
+                }
+                match fallbacks.iter_mut().find(|fallback| fallback.reason == reason) {
+                    Some(fallback) => fallback.others += 1,
+                    None => fallbacks.push(Fallback { reason, first_node: node, others: 0 }),
                 }
             }
-            lines.extend(reasons.into_iter().map(|(reason, node, others)| {
-                let first = &self.graph.values[self.graph.nodes[node].outputs[0].0].name;
+            lines.extend(fallbacks.into_iter().map(|Fallback { reason, first_node, others }| {
+                let first = &self.graph.values[self.graph.nodes[first_node].outputs[0].0].name;
                 let others = if others > 0 { format!(" and {others} more") } else { String::new() };
                 format!("The CPU runs {first}{others}, which {name} cannot: {}.", reason.trim_end_matches('.'))
             }));
@@ -162,31 +194,34 @@ impl<'a> Problem<'a> {
 }
 
 /// Whether the user keeps each node on the CPU. Among experts, a node without weights stays with its inputs.
-fn held_back(graph: &Graph, layers: &Layers, options: &PlacementOptions) -> Vec<bool> {
+fn pinned_to_cpu(graph: &Graph, layers: &Layers, options: &PlacementOptions) -> Vec<bool> {
     let is_named =
         |id: &WeightId| options.cpu_tensors.iter().any(|pattern| pattern.is_match(&graph.weights[id.0].name));
-    let mut from_held_expert = vec![false; graph.values.len()];
-    let mut held = Vec::new();
+    let mut from_pinned_expert = vec![false; graph.values.len()];
+    let mut pinned = Vec::new();
     for ((node, among), &layer) in graph.nodes.iter().zip(among_experts(graph)).zip(&layers.of_node) {
         let weights = weights(node);
-        let follows = weights.is_empty() && node.op.inputs().iter().any(|input| from_held_expert[input.0]);
-        let is_held = weights.iter().any(is_named) || among && (follows || layer < options.cpu_experts);
+        let follows = weights.is_empty() && node.op.inputs().iter().any(|input| from_pinned_expert[input.0]);
+        let is_pinned = weights.iter().any(is_named) || among && (follows || layer < options.cpu_experts);
         for output in &node.outputs {
-            from_held_expert[output.0] = among && is_held;
+            from_pinned_expert[output.0] = among && is_pinned;
         }
-        held.push(is_held);
+        pinned.push(is_pinned);
     }
-    held
+    pinned
 }
 
-/// Cached keys have one owner, so an unsupported_op to one of their users holds for them all.
-fn objections(graph: &Graph, limits: Limits, device: &Device) -> Vec<Option<String>> {
-    let unsupported_op = |node| computes(node).then(|| device.backend.unsupported_op(graph, node, limits)).flatten();
-    let mut objections: Vec<_> = graph.nodes.iter().map(unsupported_op).collect();
-    let users = cache_users(graph);
-    for &(user, writer) in &users {
-        objections[writer] = objections[writer].clone().or(objections[user].take());
+/// Why `device` does not support each node, if it does not. A KV cache has one owner, so what rules out one of its
+/// users rules out them all.
+fn unsupported_ops(graph: &Graph, limits: Limits, device: &Device) -> Vec<Option<String>> {
+    let reason = |node| if computes(node) { device.backend.unsupported_op(graph, node, limits) } else { None };
+    let mut reasons: Vec<_> = graph.nodes.iter().map(reason).collect();
+    let uses = cache_uses(graph);
+    for &CacheUse { user, writer } in &uses {
+        reasons[writer] = reasons[writer].clone().or(reasons[user].take());
     }
-    users.into_iter().for_each(|(user, writer)| objections[user] = objections[writer].clone());
-    objections
+    for CacheUse { user, writer } in uses {
+        reasons[user] = reasons[writer].clone();
+    }
+    reasons
 }

@@ -3,10 +3,10 @@
 //! A [`Placer`] is itself a back end. It gives each node an owner, cuts the graph into a part for each owner, and runs
 //! the parts as one program.
 
-mod cut;
 mod fit;
 mod layers;
 mod needs;
+mod partition;
 mod split;
 mod stores;
 
@@ -23,11 +23,11 @@ const CPU: Owner = 0;
 
 /// A back end beside the CPU.
 pub struct Device {
-    /// For messages.
+    /// The device's name in messages.
     pub name: String,
-    /// What runs its part.
+    /// The back end that runs the device's part.
     pub backend: Box<dyn Backend + Send + Sync>,
-    /// Its free bytes. If they are unknown, everything is tried.
+    /// The device's free bytes. If they are unknown, everything is tried.
     pub free: Option<u64>,
 }
 
@@ -47,17 +47,17 @@ pub enum GpuLayers {
 /// What the user asks of a placement.
 #[derive(Clone, Debug, Default)]
 pub struct PlacementOptions {
-    /// How much leaves the CPU.
+    /// How many layers are offloaded to devices.
     pub layers: GpuLayers,
-    /// Each device's share of those layers. Unless one is above zero, they go by free memory.
+    /// The tensor split: each device's share of the offloaded layers. Unless one is above zero, they go by free memory.
     pub shares: Vec<f32>,
     /// The experts of this many first layers stay on the CPU.
     pub cpu_experts: usize,
     /// A node stays on the CPU if one of these is found in the name of any of its weights.
     pub cpu_tensors: Vec<Regex>,
-    /// Positions of the context to leave room for.
+    /// The context length to reserve KV cache for.
     pub context: usize,
-    /// Sequences, running or kept as checkpoints, whose recurrent states and sliding windows to leave room for.
+    /// How many sequences, running or kept as checkpoints, to reserve recurrent states and sliding windows for.
     pub sequences: usize,
 }
 
@@ -65,21 +65,21 @@ pub struct PlacementOptions {
 ///
 /// The programs that one placer compiles are taken to live side by side, so each leaves less memory for the next.
 pub struct Placer<C> {
-    /// Runs what no device does.
+    /// The back end that runs what no device does.
     pub cpu: C,
-    /// They hold for later programs.
+    /// The options for the programs that are compiled from now on.
     pub options: PlacementOptions,
     devices: Vec<Device>,
     /// The bytes of each device that are not yet promised.
-    rooms: Mutex<Vec<Option<u64>>>,
+    budgets: Mutex<Vec<Option<u64>>>,
 }
 
 impl<C: Backend> Placer<C> {
-    /// Earlier devices get earlier layers.
+    /// A placer over `cpu` and `devices`. Earlier devices get earlier layers.
     pub fn new(cpu: C, devices: Vec<Device>, options: PlacementOptions) -> Self {
         // The driver and other programs need some too.
-        let room = |device: &Device| device.free.map(|free| free - (free / 8).min(1 << 30));
-        Self { cpu, options, rooms: Mutex::new(devices.iter().map(room).collect()), devices }
+        let budget = |device: &Device| device.free.map(|free| free - (free / 8).min(1 << 30));
+        Self { cpu, options, budgets: Mutex::new(devices.iter().map(budget).collect()), devices }
     }
 
     /// The devices beside the CPU.
@@ -87,13 +87,14 @@ impl<C: Backend> Placer<C> {
         &self.devices
     }
 
-    /// A failure comes with the owner that had it.
+    /// Compiles each owner's nodes on its back end. A failure comes with the owner that had it.
     fn build(&self, graph: &Graph, limits: Limits, owners: &[Owner]) -> Result<Box<dyn Program>, (Owner, Error)> {
         let compile = |owner: Owner, graph: &Graph| {
             let backend: &dyn Backend = if owner == CPU { &self.cpu } else { &*self.devices[owner - 1].backend };
             backend.compile(graph, limits).map_err(|error| (owner, error))
         };
-        let mut working = graph.nodes.iter().zip(owners).filter(|(node, _)| cut::computes(node)).map(|(_, &own)| own);
+        let mut working =
+            graph.nodes.iter().zip(owners).filter(|(node, _)| partition::computes(node)).map(|(_, &own)| own);
         let first = working.next().unwrap_or(CPU);
         if working.all(|owner| owner == first) {
             return compile(first, graph);
@@ -107,15 +108,16 @@ impl<C: Backend> Backend for Placer<C> {
         if self.devices.is_empty() {
             return self.cpu.compile(graph, limits);
         }
-        let mut rooms = self.rooms.lock().unwrap_or_else(PoisonError::into_inner);
-        let (problem, mut most) = (Problem::new(graph, limits, &self.devices, &self.options), usize::MAX);
+        let mut budgets = self.budgets.lock().unwrap_or_else(PoisonError::into_inner);
+        let problem = Problem::new(graph, limits, &self.devices, &self.options);
+        let mut most = usize::MAX;
         loop {
-            let plan = problem.solve(self.options.layers, &rooms, most);
+            let plan = problem.solve(self.options.layers, &budgets, most);
             match self.build(graph, limits, &plan.owners) {
                 Ok(program) => {
                     problem.describe(&plan).iter().for_each(|line| tracing::info!("{line}"));
-                    for (room, need) in rooms.iter_mut().zip(problem.needs(&plan)) {
-                        *room = room.map(|room| room.saturating_sub(need));
+                    for (budget, need) in budgets.iter_mut().zip(problem.needs(&plan)) {
+                        *budget = budget.map(|budget| budget.saturating_sub(need));
                     }
                     return Ok(program);
                 }
@@ -125,7 +127,7 @@ impl<C: Backend> Backend for Placer<C> {
                     tracing::warn!("{error} Trying again with at most {most} layers off the CPU.");
                 }
                 Err((_, Error::Device(text))) => {
-                    let sentences = Vec::from_iter([text].into_iter().chain(problem.advice(&plan, &rooms)));
+                    let sentences = Vec::from_iter([text].into_iter().chain(problem.advice(&plan, &budgets)));
                     return Err(Error::Device(sentences.join(" ")));
                 }
                 Err((_, error)) => return Err(error),

@@ -7,7 +7,7 @@ use ingle_graph::{Convolution, Delta, Graph, Limits, MemoryPlan, Node, Op, PAGE_
 use crate::PlacementOptions;
 
 /// The sizes that do not depend on which nodes a device has.
-pub struct Needs<'a> {
+pub struct MemoryEstimate<'a> {
     graph: &'a Graph,
     activations: u64,
     context: usize,
@@ -15,7 +15,7 @@ pub struct Needs<'a> {
     sequences: usize,
 }
 
-impl<'a> Needs<'a> {
+impl<'a> MemoryEstimate<'a> {
     pub fn new(
         graph: &'a Graph,
         limits: Limits,
@@ -30,7 +30,10 @@ impl<'a> Needs<'a> {
 
     /// The bytes for `nodes`. What several of them share is counted once.
     pub fn of(&self, nodes: impl Iterator<Item = &'a Node>) -> u64 {
-        let (mut tables, mut caches, mut states, mut activations) = (HashSet::new(), HashSet::new(), 0, 0);
+        let mut tables = HashSet::new();
+        let mut caches = HashSet::new();
+        let mut states = 0;
+        let mut activations = 0;
         for node in nodes {
             activations = self.activations;
             tables.extend(weights(node).iter().map(|weight| weight.0));

@@ -6,30 +6,30 @@ use ingle_graph::{Error, Graph, Program, Step, Store, Value};
 
 use crate::{
     Owner,
-    cut::{Cut, Stretch},
+    partition::{Partition, Segment},
     stores,
 };
 
 pub struct Split {
     graph: Graph,
-    parts: Vec<Running>,
-    stretches: Vec<Stretch>,
+    parts: Vec<PartProgram>,
+    segments: Vec<Segment>,
     homes: Vec<Option<usize>>,
     /// The whole graph's inputs, which wait here for the parts that use them.
     inputs: HashMap<Value, Vec<f32>>,
-    /// One part's share of an entry.
+    /// Scratch for one part's bytes of an entry.
     entry: Vec<u8>,
 }
 
-struct Running {
+struct PartProgram {
     program: Box<dyn Program>,
-    /// Its nodes that have run in this step.
+    /// How many of the part's nodes have run in this step.
     done: usize,
-    /// Its share of each store that it has any of.
+    /// The byte ranges that the part holds of an entry, for each store that it has any of.
     runs: HashMap<Store, Vec<Range<usize>>>,
 }
 
-impl Running {
+impl PartProgram {
     fn run_up_to(&mut self, step: &Step, end: usize) -> Result<(), Error> {
         let nodes = std::mem::replace(&mut self.done, end)..end;
         if nodes.is_empty() { Ok(()) } else { self.program.run_nodes(step, nodes) }
@@ -42,14 +42,15 @@ impl Split {
         owners: &[Owner],
         compile: impl Fn(Owner, &Graph) -> Result<Box<dyn Program>, E>,
     ) -> Result<Self, E> {
-        let (Cut { parts: cut, stretches, homes }, mut parts) = (Cut::new(graph, owners), Vec::new());
+        let Partition { parts: graphs, segments, homes } = Partition::new(graph, owners);
+        let mut parts = Vec::new();
         // The CPU's part is mostly the first, and the least likely to fail, so it is left until last.
-        for part in cut.iter().rev() {
+        for part in graphs.iter().rev() {
             let runs = Store::ALL.into_iter().map(|store| (store, stores::runs(graph, part, store)));
             let runs = runs.filter(|(_, runs)| !runs.is_empty()).collect();
-            parts.insert(0, Running { program: compile(part.owner, &part.graph)?, done: 0, runs });
+            parts.insert(0, PartProgram { program: compile(part.owner, &part.graph)?, done: 0, runs });
         }
-        Ok(Self { graph: graph.without_weights(), parts, stretches, homes, inputs: HashMap::new(), entry: Vec::new() })
+        Ok(Self { graph: graph.without_weights(), parts, segments, homes, inputs: HashMap::new(), entry: Vec::new() })
     }
 }
 
@@ -62,23 +63,24 @@ impl Program for Split {
         if nodes.start == 0 {
             self.parts.iter_mut().for_each(|part| part.done = 0);
         }
-        for stretch in &self.stretches {
-            let (first, end) = (stretch.nodes.start.max(nodes.start), stretch.nodes.end.min(nodes.end));
+        for segment in &self.segments {
+            let first = segment.nodes.start.max(nodes.start);
+            let end = segment.nodes.end.min(nodes.end);
             if first >= end {
                 continue;
-            } else if first == stretch.nodes.start {
-                self.parts[stretch.part].run_up_to(step, stretch.start)?;
-                for &value in stretch.imports.iter().filter(|value| step.count(self.graph.values[value.0].rows) > 0) {
+            } else if first == segment.nodes.start {
+                self.parts[segment.part].run_up_to(step, segment.start)?;
+                for &value in segment.imports.iter().filter(|value| step.count(self.graph.values[value.0].rows) > 0) {
                     match self.homes[value.0] {
                         Some(home) => {
-                            let [from, to] = self.parts.get_disjoint_mut([home, stretch.part]).expect("they differ");
+                            let [from, to] = self.parts.get_disjoint_mut([home, segment.part]).expect("they differ");
                             to.program.write(value, from.program.read(step, value)?)?;
                         }
-                        None => self.parts[stretch.part].program.write(value, self.inputs.entry(value).or_default())?,
+                        None => self.parts[segment.part].program.write(value, self.inputs.entry(value).or_default())?,
                     }
                 }
             }
-            self.parts[stretch.part].run_up_to(step, stretch.ends[end - 1 - stretch.nodes.start])?;
+            self.parts[segment.part].run_up_to(step, segment.ends[end - 1 - segment.nodes.start])?;
         }
         if nodes.end == self.graph.nodes.len() {
             for part in &mut self.parts {
@@ -106,7 +108,7 @@ impl Program for Split {
     }
 
     fn save(&mut self, store: Store, entry: u32, out: &mut [u8]) -> Result<(), Error> {
-        for Running { program, runs, .. } in &mut self.parts {
+        for PartProgram { program, runs, .. } in &mut self.parts {
             let Some(runs) = runs.get(&store) else { continue };
             self.entry.resize(runs.iter().map(Range::len).sum(), 0);
             program.save(store, entry, &mut self.entry)?;
@@ -119,7 +121,7 @@ impl Program for Split {
     }
 
     fn load(&mut self, store: Store, entry: u32, bytes: &[u8]) -> Result<(), Error> {
-        for Running { program, runs, .. } in &mut self.parts {
+        for PartProgram { program, runs, .. } in &mut self.parts {
             let Some(runs) = runs.get(&store) else { continue };
             self.entry.clear();
             runs.iter().for_each(|run| self.entry.extend(&bytes[run.clone()]));

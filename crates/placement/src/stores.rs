@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ingle_graph::{Graph, PAGE_TOKENS, Store};
 
-use crate::cut::Part;
+use crate::partition::Part;
 
 /// The runs of the whole graph's entry that, one after another, make the part's.
 pub fn runs(whole: &Graph, part: &Part, store: Store) -> Vec<Range<usize>> {
@@ -15,7 +15,8 @@ pub fn runs(whole: &Graph, part: &Part, store: Store) -> Vec<Range<usize>> {
             (sizes.collect(), &part.caches, PAGE_TOKENS)
         }
     };
-    let (stride, mut runs) = (sizes.iter().sum::<usize>(), Vec::new());
+    let stride = sizes.iter().sum::<usize>();
+    let mut runs = Vec::new();
     for position in 0..repeats {
         for &layer in own.iter().filter(|&&layer| sizes[layer] > 0) {
             let start = position * stride + sizes[..layer].iter().sum::<usize>();

@@ -48,7 +48,7 @@ static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
 pub struct Guard(&'static Slot);
 
 impl Guard {
-    /// `mapping` is a whole mapping of a file.
+    /// Guards `mapping`, which is a whole mapping of a file.
     pub fn over(mapping: &[u8]) -> Self {
         static INSTALL: Once = Once::new();
         INSTALL.call_once(install);

@@ -28,7 +28,8 @@ fn a_path_that_holds_no_model_is_named_in_the_error() {
 #[test]
 fn released_bytes_stay_readable() {
     let folder = tempdir().unwrap();
-    let (path, contents) = (folder.path().join("x"), TINY.repeat(100));
+    let path = folder.path().join("x");
+    let contents = TINY.repeat(100);
     fs::write(&path, &contents).unwrap();
     for whole in [Bytes::map(&path).unwrap(), contents.clone().into()] {
         let part = whole.slice(5000..60_000).slice(3..40_000);
@@ -68,7 +69,8 @@ fn permissions_are_the_ordinary_ones_or_the_old_files() {
     use std::os::unix::fs::PermissionsExt;
 
     let folder = tempdir().unwrap();
-    let (path, ordinary) = (folder.path().join("x"), folder.path().join("ordinary"));
+    let path = folder.path().join("x");
+    let ordinary = folder.path().join("ordinary");
     let mode = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
     fs::write(&ordinary, "").unwrap();
     replace(&path, b"one");

@@ -74,7 +74,8 @@ fn an_absent_key_differs_from_a_mistyped_one() {
 
 #[test]
 fn replacing_a_key_keeps_its_place() {
-    let (mut metadata, mut more) = (Metadata::default(), Metadata::default());
+    let mut metadata = Metadata::default();
+    let mut more = Metadata::default();
     for key in ["c", "b", "a"] {
         metadata.set(key, 1);
     }

@@ -1,4 +1,4 @@
-//! Who gets what.
+//! Which owner gets which layers and nodes.
 
 use ingle_graph::{Backend, Graph, Node, Op};
 use ingle_placement::{GpuLayers, PlacementOptions};
@@ -27,8 +27,8 @@ fn placed(design: &Design, free: &[Option<u64>], options: PlacementOptions) -> S
     summary(&Machine::of(&Spy::default(), free, options).parts(&design.graph()))
 }
 
-/// The free memory that leaves room for so many layers without a window.
-fn room_for(caches: u64) -> Option<u64> {
+/// The free memory that is enough for so many layers without a window.
+fn memory_for(caches: u64) -> Option<u64> {
     Some((caches * 64_000_000 + 1_000_000) * 8 / 7)
 }
 
@@ -57,16 +57,16 @@ fn shares_deal_runs_of_layers_and_default_to_free_memory() {
 }
 
 #[test]
-fn as_many_layers_fit_as_leave_room_for_the_context() {
+fn as_many_layers_fit_as_leave_memory_for_the_context() {
     for (free, shares, expected) in [
         (&[Some(1000)][..], &[][..], "t012345h|"),
-        (&[room_for(0)], &[], "t01234|5h"),
-        (&[room_for(2)], &[], "t0|12345h"),
-        (&[room_for(3)], &[], "t|012345h"),
+        (&[memory_for(0)], &[], "t01234|5h"),
+        (&[memory_for(2)], &[], "t0|12345h"),
+        (&[memory_for(3)], &[], "t|012345h"),
         (&[None], &[], "t|012345h"),
-        (&[room_for(1), room_for(1)], &[], "t0|12|345h"),
-        (&[room_for(3), Some(1000)], &[], "t|012345h|"),
-        (&[room_for(0), room_for(3)], &[1.0, 1.0], "t01234|5|h"),
+        (&[memory_for(1), memory_for(1)], &[], "t0|12|345h"),
+        (&[memory_for(3), Some(1000)], &[], "t|012345h|"),
+        (&[memory_for(0), memory_for(3)], &[1.0, 1.0], "t01234|5|h"),
     ] {
         let options = PlacementOptions { shares: shares.into(), context: CONTEXT, ..PlacementOptions::default() };
         assert_eq!(placed(&Design::default(), free, options), expected, "{free:?}");
@@ -74,7 +74,7 @@ fn as_many_layers_fit_as_leave_room_for_the_context() {
 }
 
 #[test]
-fn each_sequence_needs_room_for_its_state_and_its_window() {
+fn each_sequence_needs_memory_for_its_state_and_its_window() {
     // Layers 1, 3 and 5 have states of 64, 192 and 320 bytes. Each has a window too, of 5 positions and two pages.
     for (context, sequences, free, expected) in [
         (0, 1, 400_000_000, "t|012345h"),
@@ -103,7 +103,7 @@ fn weights_and_activations_count_too() {
 fn programs_share_a_devices_memory() {
     let machine = Machine::of(
         &Spy::default(),
-        &[room_for(4)],
+        &[memory_for(4)],
         PlacementOptions { context: CONTEXT, ..PlacementOptions::default() },
     );
     for expected in ["t|012345h", "t012|345h", "t01234|5h"] {
@@ -112,15 +112,16 @@ fn programs_share_a_devices_memory() {
 }
 
 #[test]
-fn a_device_that_runs_out_gets_less_unless_the_user_insists() {
-    let (small, graph) = (Spy { most_caches: 2, ..Spy::default() }, Design::default().graph());
+fn a_device_that_runs_out_gets_less_unless_the_user_sets_the_layers() {
+    let small = Spy { most_caches: 2, ..Spy::default() };
+    let graph = Design::default().graph();
     assert_eq!(summary(&Machine::of(&small, &[None], PlacementOptions::default()).parts(&graph)), "t01234|5h");
-    let insisting =
+    let fixed =
         Machine::of(&small, &[None], PlacementOptions { layers: GpuLayers::All, ..PlacementOptions::default() });
-    assert_eq!(insisting.0.compile(&graph, LIMITS).err().unwrap().to_string(), "It is full.");
-    let insisting = Machine::of(&small, &[room_for(2)], PlacementOptions { context: CONTEXT, ..last(7) });
+    assert_eq!(fixed.placer.compile(&graph, LIMITS).err().unwrap().to_string(), "It is full.");
+    let fixed = Machine::of(&small, &[memory_for(2)], PlacementOptions { context: CONTEXT, ..last(7) });
     let advice = "It is full. With a context of 1000000 tokens, 6 of the 7 layers would fit: use -ngl auto.";
-    assert_eq!(insisting.0.compile(&graph, LIMITS).err().unwrap().to_string(), advice);
+    assert_eq!(fixed.placer.compile(&graph, LIMITS).err().unwrap().to_string(), advice);
 }
 
 #[test]
@@ -200,7 +201,7 @@ fn matrices_that_match_a_pattern_stay_on_the_cpu() {
 }
 
 #[test]
-fn an_objection_sends_a_node_to_the_cpu_with_those_that_share_its_cache() {
+fn an_unsupported_op_sends_a_node_to_the_cpu_with_those_that_share_its_cache() {
     let refuses = |_: &Graph, node: &Node| matches!(&node.op, Op::Attention(op) if op.new_kv.is_none());
     let graph = Design { shares_a_cache: true, tied: true, ..Design::default() }.graph();
     let cpu = Machine::of(&Spy { refuses, ..Spy::default() }, &[None], last(7)).parts(&graph).remove(0).unwrap();

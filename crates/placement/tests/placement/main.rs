@@ -41,7 +41,10 @@ impl Backend for Spy {
 }
 
 /// A placer, with its CPU and then its devices.
-struct Machine(Placer<Spy>, Vec<Spy>);
+struct Machine {
+    placer: Placer<Spy>,
+    spies: Vec<Spy>,
+}
 
 impl Machine {
     /// A device like `kind` for each amount of free memory.
@@ -49,13 +52,14 @@ impl Machine {
         let mut spies = vec![Spy::default()];
         spies.extend(free.iter().map(|_| Spy { graphs: Arc::default(), ..kind.clone() }));
         let device = |(spy, &free): (&Spy, _)| Device { name: "spy".into(), backend: Box::new(spy.clone()), free };
-        Self(Placer::new(spies[0].clone(), spies[1..].iter().zip(free).map(device).collect(), options), spies)
+        let placer = Placer::new(spies[0].clone(), spies[1..].iter().zip(free).map(device).collect(), options);
+        Self { placer, spies }
     }
 
-    /// What each was given, if anything.
+    /// The graph that each owner was given, if any.
     fn parts(&self, graph: &Graph) -> Vec<Option<Graph>> {
-        self.0.compile(graph, LIMITS).unwrap();
-        self.1.iter().map(|spy| std::mem::take(&mut *spy.graphs.lock().unwrap()).pop()).collect()
+        self.placer.compile(graph, LIMITS).unwrap();
+        self.spies.iter().map(|spy| std::mem::take(&mut *spy.graphs.lock().unwrap()).pop()).collect()
     }
 }
 

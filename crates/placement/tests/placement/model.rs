@@ -19,8 +19,8 @@ pub struct Design {
 
 fn weight(graph: &mut Builder, name: String, shape: [usize; 3]) -> WeightId {
     let seed = name.bytes().map(usize::from).sum::<usize>();
-    let number = |index: usize| ((seed + index * index) as f32).sin() / 4.0;
-    let bytes: Vec<u8> = (0..shape.iter().product()).map(number).flat_map(f32::to_le_bytes).collect();
+    let element = |index: usize| ((seed + index * index) as f32).sin() / 4.0;
+    let bytes: Vec<u8> = (0..shape.iter().product()).map(element).flat_map(f32::to_le_bytes).collect();
     graph.weight(Weight::new(name, Format::F32, shape, &bytes.into()))
 }
 
@@ -28,22 +28,26 @@ impl Design {
     /// Odd layers have a window, and a convolution whose length is their own.
     pub fn graph(&self) -> Graph {
         let mut graph = Builder::default();
-        let port = self.has_ports.then(|| graph.input(WIDTH));
+        let port = if self.has_ports { Some(graph.input(WIDTH)) } else { None };
         let table = weight(&mut graph, "table".into(), [1, VOCABULARY, WIDTH]);
-        let (mut state, mut attended, mut results) = (graph.embed(table), None, Vec::new());
+        let mut state = graph.embed(table);
+        let mut attended = None;
+        let mut results = Vec::new();
         for layer in 0..LAYERS {
             graph.scope(format!("blk.{layer}."));
             let product = |graph: &mut Builder, name: &str, input: Value, shape, routes| {
                 let weight = weight(graph, format!("blk.{layer}.{name}"), shape);
                 graph.matmul(input, weight, routes)
             };
-            if let Some(port) = port.filter(|_| layer == 0 || layer == LAYERS - 1) {
+            if let Some(port) = port
+                && (layer == 0 || layer == LAYERS - 1)
+            {
                 state = graph.add(state, port, 1.0);
             }
             let heads = ["q", "k", "v"].map(|name| product(&mut graph, name, state, [1, WIDTH, WIDTH], None));
-            let mut update = match attended.filter(|_| self.shares_a_cache && layer == 3) {
-                Some(earlier) => graph.shared_attention(heads[0], earlier, 0.3),
-                None => graph.attention(heads, 8, 0.3, (layer % 2 == 1).then_some(5)),
+            let mut update = match attended {
+                Some(earlier) if self.shares_a_cache && layer == 3 => graph.shared_attention(heads[0], earlier, 0.3),
+                _ => graph.attention(heads, 8, 0.3, (layer % 2 == 1).then_some(5)),
             };
             attended = Some(update);
             if layer % 2 == 1 {
@@ -69,7 +73,11 @@ impl Design {
         graph.scope("");
         let head = if self.tied { table } else { weight(&mut graph, "head".into(), [1, VOCABULARY, WIDTH]) };
         let logits = graph.matmul(state, head, None);
-        results.into_iter().filter(|_| self.has_ports).for_each(|result| graph.output(result));
+        if self.has_ports {
+            for result in results {
+                graph.output(result);
+            }
+        }
         graph.finish(logits).fused()
     }
 }

@@ -73,15 +73,16 @@ type History = (Vec<(Value, Vec<f32>)>, Vec<Vec<u8>>);
 
 /// Every value of three steps, the second of which wants no result, and then every store.
 fn history(backend: &dyn Backend, graph: &Graph, observed: bool) -> History {
-    let (mut program, mut values) = (backend.compile(graph, LIMITS).unwrap(), Vec::new());
+    let mut program = backend.compile(graph, LIMITS).unwrap();
+    let mut values = Vec::new();
     let outputs = Vec::from_iter(graph.nodes.iter().filter(|node| node.outputs.is_empty()));
     let tokens = Vec::from_iter((0..30).map(|index| index * 7 % VOCABULARY as u32));
     for (rows, wanted) in [(0..20, 3), (20..29, 0), (29..30, 1)] {
         let mut step = Step::default();
         step.push(&tokens[rows.clone()], rows.start, &[1, 0], wanted);
         if matches!(graph.nodes[0].op, Op::Input) {
-            let numbers = (rows.start * WIDTH..rows.end * WIDTH).map(|index| (index as f32).cos());
-            program.write(graph.nodes[0].outputs[0], &Vec::from_iter(numbers)).unwrap();
+            let elements = (rows.start * WIDTH..rows.end * WIDTH).map(|index| (index as f32).cos());
+            program.write(graph.nodes[0].outputs[0], &Vec::from_iter(elements)).unwrap();
         }
         if observed {
             program.run_observed(&step, Some(&mut |value, rows| values.push((value, rows.to_vec())))).unwrap();
@@ -109,7 +110,7 @@ fn every_value_and_saved_entry_is_the_whole_graphs() {
     for graph in [false, true].map(|all| Design { tied: all, shares_a_cache: all, has_ports: all }.graph()) {
         for observed in [false, true] {
             let expected = history(&Reference, &graph, observed);
-            assert!(expected.0.iter().flat_map(|(_, rows)| rows).all(|number| number.is_finite()));
+            assert!(expected.0.iter().flat_map(|(_, rows)| rows).all(|element| element.is_finite()));
             for (devices, layers, cpu_experts) in [(1, 1, 0), (1, 4, 0), (1, 7, 6), (2, 7, 0), (2, 6, 4), (3, 7, 6)] {
                 let device = |_| Device { name: "strict".into(), backend: Box::new(Strict), free: None };
                 let placer = Placer::new(
@@ -134,7 +135,7 @@ fn every_value_and_saved_entry_is_the_whole_graphs() {
 #[test]
 fn the_conformance_suite_passes_with_every_other_node_on_the_cpu() {
     let picky = Spy { refuses: |_, node| node.outputs[0].0 % 2 == 1, ..Spy::default() };
-    let Machine(placer, spies) = Machine::of(&picky, &[None], PlacementOptions::default());
+    let Machine { placer, spies } = Machine::of(&picky, &[None], PlacementOptions::default());
     let outcomes = ingle_conformance::run(&[&placer]).remove(0);
     for outcome in &outcomes {
         assert_eq!(outcome.result.as_ref().err(), None, "{}", outcome.name);

@@ -1,4 +1,4 @@
-//! Cuts a graph into a part for each owner. Values keep their numbers; weights, caches and states are numbered anew.
+//! Partitions a graph, with a part for each owner. Values keep their indices; weights, caches and states get new ones.
 
 use std::{collections::HashSet, ops::Range};
 
@@ -15,39 +15,42 @@ pub fn computes(node: &Node) -> bool {
 pub struct Part {
     pub owner: Owner,
     pub graph: Graph,
-    /// The whole graph's number for each of its weights, caches and states.
+    /// The whole graph's index for each of the part's weights. `caches` and `states` map theirs likewise.
     weights: Vec<usize>,
     pub caches: Vec<usize>,
     pub states: Vec<usize>,
 }
 
 /// Neighbouring nodes of the whole graph that one part runs without a break.
-pub struct Stretch {
+pub struct Segment {
     pub part: usize,
     pub nodes: Range<usize>,
-    /// What it is handed first.
+    /// The values from elsewhere that the part is handed before it runs these nodes.
     pub imports: Vec<Value>,
-    /// Where their [`Op::Input`]s start in the part.
+    /// Where the imports' [`Op::Input`]s start in the part.
     pub start: usize,
     /// For each of `nodes`, the part's nodes that have run when it has.
     pub ends: Vec<usize>,
 }
 
 /// A graph in parts.
-pub struct Cut {
+pub struct Partition {
     pub parts: Vec<Part>,
-    pub stretches: Vec<Stretch>,
+    pub segments: Vec<Segment>,
     /// The part that computes each value, and keeps it for as long as any part uses it. An input has none.
     pub homes: Vec<Option<usize>>,
 }
 
-impl Cut {
+impl Partition {
     pub fn new(graph: &Graph, owners: &[Owner]) -> Self {
-        let mut cut = Self { parts: Vec::new(), stretches: Vec::new(), homes: vec![None; graph.values.len()] };
-        let (mut imported, mut place) = (HashSet::new(), 0);
+        let mut partition = Self { parts: Vec::new(), segments: Vec::new(), homes: vec![None; graph.values.len()] };
+        let mut imported = HashSet::new();
+        let mut place = 0;
         while let Some(node) = graph.nodes.get(place) {
             if !computes(node) {
-                node.op.inputs().into_iter().for_each(|value| cut.keep(value));
+                for value in node.op.inputs() {
+                    partition.keep(value);
+                }
                 place += 1;
                 continue;
             }
@@ -57,20 +60,21 @@ impl Cut {
                 _ => owners[next] == owners[place],
             };
             let nodes = place..place + (place..graph.nodes.len()).take_while(continues).count();
-            let part = cut.part(graph, owners[place]);
+            let part = partition.part(graph, owners[place]);
             place = nodes.end;
-            cut.add_stretch(graph, part, nodes, &mut imported);
+            partition.add_segment(graph, part, nodes, &mut imported);
         }
-        if let Some(home) = cut.homes[graph.output.0] {
-            cut.parts[home].graph.output = graph.output;
+        if let Some(home) = partition.homes[graph.output.0] {
+            partition.parts[home].graph.output = graph.output;
         }
-        cut.parts.iter_mut().for_each(|part| part.take_what_it_uses(graph));
-        cut
+        partition.parts.iter_mut().for_each(|part| part.take_what_it_uses(graph));
+        partition
     }
 
     fn part(&mut self, whole: &Graph, owner: Owner) -> usize {
         self.parts.iter().position(|part| part.owner == owner).unwrap_or_else(|| {
-            let (values, output) = (whole.values.clone(), whole.output);
+            let values = whole.values.clone();
+            let output = whole.output;
             let graph = Graph { weights: vec![], values, caches: vec![], states: vec![], nodes: vec![], output };
             self.parts.push(Part { owner, graph, weights: vec![], caches: vec![], states: vec![] });
             self.parts.len() - 1
@@ -84,10 +88,14 @@ impl Cut {
         }
     }
 
-    /// Everything from elsewhere is handed over at the start, so that a device is waited for only once.
-    fn add_stretch(&mut self, whole: &Graph, part: usize, nodes: Range<usize>, imported: &mut HashSet<(usize, Value)>) {
-        let (own, start, mut imports) = (&whole.nodes[nodes.clone()], self.parts[part].graph.nodes.len(), Vec::new());
-        own.iter().flat_map(|node| &node.outputs).for_each(|output| self.homes[output.0] = Some(part));
+    /// Adds `nodes` to a part. Their imports are handed over at the start, so that a device is waited for only once.
+    fn add_segment(&mut self, whole: &Graph, part: usize, nodes: Range<usize>, imported: &mut HashSet<(usize, Value)>) {
+        let own = &whole.nodes[nodes.clone()];
+        let start = self.parts[part].graph.nodes.len();
+        let mut imports = Vec::new();
+        for output in own.iter().flat_map(|node| &node.outputs) {
+            self.homes[output.0] = Some(part);
+        }
         for input in own.iter().filter(|node| computes(node)).flat_map(|node| node.op.inputs()) {
             if self.homes[input.0] != Some(part) {
                 self.keep(input);
@@ -105,12 +113,12 @@ impl Cut {
             }
             ends.push(self.parts[part].graph.nodes.len());
         }
-        self.stretches.push(Stretch { part, nodes, imports, start, ends });
+        self.segments.push(Segment { part, nodes, imports, start, ends });
     }
 }
 
 impl Part {
-    /// Until the real one is known, its latest value is its output.
+    /// Appends a node, with the part's own indices. Until the real output is known, the latest value is the part's.
     fn push(&mut self, mut node: Node) {
         match &mut node.op {
             Op::Embed { table, .. } => *table = WeightId(renumbered(&mut self.weights, table.0)),
