@@ -9,19 +9,19 @@ pub enum Error {
     #[error(transparent)]
     File(#[from] ingle_gguf::Error),
     /// The contents do not make a model.
-    #[error("{}: {fault}", path.display())]
+    #[error("{}: {cause}", path.display())]
     Model {
         /// The file or folder.
         path: PathBuf,
         /// What is wrong with it.
-        fault: Fault,
+        cause: ModelError,
     },
 }
 
-/// A fault in a model's contents.
+/// What is wrong with a model's contents. An [`Error`] adds the path.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages say it")]
-pub enum Fault {
+pub enum ModelError {
     #[error("the architecture \"{name}\" is not supported. These are: {known}.")]
     UnknownArchitecture { name: String, known: String },
     #[error("{0} is not supported, and the model would give wrong results without it.")]
@@ -37,7 +37,7 @@ pub enum Fault {
     #[error("it has learned {positions} positions, too few for a context of {wanted}. Ask for {positions} or fewer.")]
     TooFewPositions { positions: usize, wanted: usize },
     #[error("there is no memory left to unpack {0}. Use a GGUF file of this model, which needs no unpacking.")]
-    NoRoomToUnpack(String),
+    NoMemoryToUnpack(String),
     #[error("an adapter that changes {0} is not supported, as that matrix runs rearranged. Merge it into the model.")]
     Rearranged(String),
     #[error("it is a speech model, which turns recordings into text. Use it with `ingle transcribe`.")]
@@ -76,7 +76,7 @@ pub enum Fault {
     UnknownProjector { name: String, known: String },
     #[error("the model type \"{0}\" has no image encoder that is supported. SmolVLM, LLaVA, Gemma 3 and Qwen3-VL do.")]
     NoTower(String),
-    #[error("this folder has no preprocessor_config.json, which says how to prepare pictures. Download it too.")]
+    #[error("this folder has no preprocessor_config.json, which says how to prepare images. Download it too.")]
     NoProcessor,
     #[error("the projector {} is for another model: {reason}. Use this model's own.", path.display())]
     OtherProjector { path: PathBuf, reason: String },
@@ -84,9 +84,9 @@ pub enum Fault {
     Metadata(#[from] ingle_gguf::Error),
 }
 
-impl Fault {
+impl ModelError {
     pub(crate) fn at(self, path: impl Into<PathBuf>) -> Error {
-        Error::Model { path: path.into(), fault: self }
+        Error::Model { path: path.into(), cause: self }
     }
 
     pub(crate) fn bad_value(key: impl ToString, value: impl ToString, expected: impl ToString) -> Self {

@@ -17,7 +17,7 @@ mod speech;
 mod vision;
 
 pub use adapter::Adapter;
-pub use error::{Error, Fault};
+pub use error::{Error, ModelError};
 pub use folder::{SUPPRESS_TOKENS, check_config, is_encoder};
 pub use model::Model;
 pub use rope::{RopeOverrides, RopeScaling};

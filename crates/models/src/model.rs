@@ -3,7 +3,7 @@
 use ingle_graph::{Graph, Value};
 
 use crate::{
-    Adapter, Error, Fault, ImageInputs, Projector, Source,
+    Adapter, Error, ImageInputs, ModelError, Projector, Source,
     net::{INPUT_LENGTH, Net, Parts, Scaled},
 };
 
@@ -11,21 +11,21 @@ use crate::{
 pub struct Model {
     /// The forward pass, not yet fused. Its output is the logits, a classifier's scores, or an encoder's hidden states.
     pub graph: Graph,
-    /// The context length that it was trained for, and the default one.
+    /// The context length that the model was trained for, which is the default.
     pub context: usize,
     /// The last hidden state of each wanted token.
     pub hidden: Value,
     /// For an encoder, how many positions it has. It takes each input whole, in one step.
     pub encoder_positions: Option<usize>,
-    /// The longest sequence that it can run at all, if there is such a limit.
+    /// The longest sequence that the model can run at all, if there is such a limit.
     pub positions: Option<usize>,
     /// Whether the output is logits.
     pub generates: bool,
     /// Whether the output is a classifier's scores.
     pub has_classifier: bool,
-    /// GGUF's `pooling_type`.
+    /// How hidden states are pooled into an embedding, as GGUF's `pooling_type` codes it.
     pub pooling_type: Option<u32>,
-    /// Where a picture's rows go, if it was built with a projector.
+    /// The inputs for image embeddings, if the model was built with a projector.
     pub image_inputs: Option<ImageInputs>,
     vocabulary: usize,
     parts: Parts,
@@ -33,34 +33,39 @@ pub struct Model {
 }
 
 impl Model {
-    /// Builds it for its default context. Every setting and tensor is checked, and one that has no use is an error.
+    /// Builds the model for its default context. Every setting and tensor is checked, and an unused one is an error.
     pub fn build(source: &Source) -> Result<Self, Error> {
         Self::build_with(source, &[], None)
     }
 
-    /// As [`Model::build`], with the updates of `adapters` added up, and for sequences of up to `context` tokens.
+    /// Builds the model with the updates of `adapters` added up, for sequences of up to `context` tokens.
     pub fn build_with(source: &Source, adapters: &[Adapter], context: Option<usize>) -> Result<Self, Error> {
         Self::build_seeing(source, adapters, context, None)
     }
 
-    /// As [`Model::build_with`], so that it takes the rows of `projector`'s pictures among its tokens.
+    /// Builds the model as [`Model::build_with`] does, with inputs for the image embeddings that `projector` makes.
     pub fn build_seeing(
         source: &Source,
         adapters: &[Adapter],
         context: Option<usize>,
         projector: Option<&Projector>,
     ) -> Result<Self, Error> {
-        let mut model = Self::try_build(source, context, projector).map_err(|fault| fault.at(&source.path))?;
-        adapters.iter().try_for_each(|adapter| adapter.apply(source, &mut model.graph, &model.parts, &model.scaled))?;
+        let mut model = Self::try_build(source, context, projector).map_err(|error| error.at(&source.path))?;
+        for adapter in adapters {
+            adapter.apply(source, &mut model.graph, &model.parts, &model.scaled)?;
+        }
         source.check_unchanged()?;
         Ok(model)
     }
 
-    fn try_build(source: &Source, context: Option<usize>, projector: Option<&Projector>) -> Result<Self, Fault> {
+    fn try_build(source: &Source, context: Option<usize>, projector: Option<&Projector>) -> Result<Self, ModelError> {
         let mut net = Net::new(source)?;
         net.context = context;
-        net.images = projector.map(|projector| ImageInputs::declare(&mut net, projector)).transpose()?;
-        let (architecture, vocabulary) = (net.architecture, net.rows("token_embd.weight").unwrap_or(1));
+        if let Some(projector) = projector {
+            net.images = Some(ImageInputs::declare(&mut net, projector)?);
+        }
+        let architecture = net.architecture;
+        let vocabulary = net.rows("token_embd.weight").unwrap_or(1);
         let has_classifier = net.has("cls.output.weight");
         let output = (architecture.build)(&mut net)?;
         net.check_all_used()?;
@@ -82,14 +87,14 @@ impl Model {
         })
     }
 
-    /// How many tokens it knows.
+    /// The size of the model's vocabulary.
     pub fn vocabulary(&self) -> usize {
         self.vocabulary
     }
 
     /// Refuses a model that only embeds or ranks, where logits are needed.
     pub fn check_generates(&self, source: &Source) -> Result<(), Error> {
-        let fault = if self.encoder_positions.is_some() { Fault::IsEncoder } else { Fault::NoLogits };
-        if self.generates { Ok(()) } else { Err(fault.at(&source.path)) }
+        let error = if self.encoder_positions.is_some() { ModelError::IsEncoder } else { ModelError::NoLogits };
+        if self.generates { Ok(()) } else { Err(error.at(&source.path)) }
     }
 }

@@ -12,7 +12,7 @@ use crate::{Error, folder, speech::ggml};
 pub struct Stored {
     /// Innermost first, as GGUF has it.
     pub shape: Vec<usize>,
-    /// Its name and its rows.
+    /// The tensor's name and rows.
     pub weight: Weight,
 }
 
@@ -27,8 +27,11 @@ impl From<Tensor> for Stored {
 
 impl From<Weight> for Stored {
     fn from(weight: Weight) -> Self {
-        let stack = Some(weight.matrices.len()).filter(|&matrices| matrices != 1);
-        Self { shape: [weight.columns, weight.rows].into_iter().chain(stack).collect(), weight }
+        let mut shape = vec![weight.columns, weight.rows];
+        if weight.matrices.len() != 1 {
+            shape.push(weight.matrices.len());
+        }
+        Self { shape, weight }
     }
 }
 
@@ -39,7 +42,7 @@ pub struct Source {
     pub path: PathBuf,
     /// All of a GGUF file's keys. A folder gives those of its architecture, and of `generation_config.json`.
     pub metadata: Metadata,
-    /// In stored order.
+    /// The tensors, in stored order.
     pub tensors: Vec<Stored>,
 }
 
@@ -49,7 +52,7 @@ impl Source {
         if path.is_dir() {
             return folder::open(path);
         } else if let Some(bytes) = ggml::map(path) {
-            return ggml::open(path, &bytes).map_err(|fault| fault.at(path));
+            return ggml::open(path, &bytes).map_err(|error| error.at(path));
         }
         let Gguf { metadata, tensors } = Gguf::open(path)?;
         Ok(Self { path: path.into(), metadata, tensors: tensors.into_iter().map(Stored::from).collect() })

@@ -1,4 +1,4 @@
-//! Adds updates to a finished graph: two thin products and a sum after each use of a weight that has one.
+//! Adds LoRA updates to a finished graph: two low-rank matmuls and a sum after each use of an adapted weight.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,38 +6,39 @@ use ingle_graph::{Epilogue, Graph, Index, MatMul, Node, Op, Projection, Value, V
 
 use super::{EMBEDDINGS, OUTPUT, Update, Updates};
 use crate::{
-    Fault,
+    ModelError,
     net::{Parts, Scaled},
     rearrange,
 };
 
 /// Refuses an update to a matrix that the graph does not use as it is stored.
-pub fn check(graph: &Graph, updates: &Updates) -> Result<(), Fault> {
-    let names: HashSet<_> = graph.nodes.iter().filter_map(|node| used(graph, &node.op)).collect();
-    updates
-        .keys()
-        .find(|name| !names.contains(name.as_str()))
-        .map_or(Ok(()), |name| Err(Fault::Rearranged(name.clone())))
+pub fn check(graph: &Graph, updates: &Updates) -> Result<(), ModelError> {
+    let names: HashSet<_> = graph.nodes.iter().filter_map(|node| adapted_name(graph, &node.op)).collect();
+    match updates.keys().find(|name| !names.contains(name.as_str())) {
+        Some(name) => Err(ModelError::Rearranged(name.clone())),
+        None => Ok(()),
+    }
 }
 
-/// The updates have been checked against the graph's weights.
+/// Adds `updates`, times `scale`, to `graph`. They must have been checked against the graph's weights.
 pub fn graft(graph: &mut Graph, updates: &Updates, parts: &Parts, scaled: &Scaled, scale: f32) {
     // Each update by the value that it is added to, which is after the weight's own scale, with the weight's use.
-    let mut due = HashMap::new();
+    let mut pending = HashMap::new();
     for node in &graph.nodes {
-        if let Some(update) = used(graph, &node.op).and_then(|name| updates.get_key_value(name)) {
+        if let Some(update) = adapted_name(graph, &node.op).and_then(|name| updates.get_key_value(name)) {
             let product = node.outputs[0];
-            due.insert(scaled.get(&product).copied().unwrap_or(product), (update, node.op.clone()));
+            pending.insert(scaled.get(&product).copied().unwrap_or(product), (update, node.op.clone()));
         }
     }
     for Node { op, outputs } in std::mem::take(&mut graph.nodes) {
-        let Some(((name, Update { down, up, factor }), usage)) = outputs.first().and_then(|value| due.remove(value))
+        let Some(((name, Update { lora_a, lora_b, factor }), usage)) =
+            outputs.first().and_then(|value| pending.remove(value))
         else {
             graph.nodes.push(Node { op, outputs });
             continue;
         };
         let rows = if let Op::MatMul(base) = &usage { parts.get(&base.projections[0].weight.0) } else { None };
-        let up = &rows.map_or_else(|| up.clone(), |rows| rearrange::rows(up, rows));
+        let lora_b = &rows.map_or_else(|| lora_b.clone(), |rows| rearrange::rows(lora_b, rows));
         // The sum takes over the node's value, so that its readers need no change.
         let result = outputs[0];
         let width = graph.width(result);
@@ -45,20 +46,25 @@ pub fn graft(graph: &mut Graph, updates: &Updates, parts: &Parts, scaled: &Scale
             graph.weights.push(Weight { name: format!("{name}.{side}"), ..weight.clone() });
             WeightId(graph.weights.len() - 1)
         };
-        let (down_id, up_id) = (weight(down, "lora_a"), weight(up, "lora_b"));
-        let (narrowing, routes, slots) = match &usage {
-            Op::MatMul(base) => (product(base.input, down_id, base.routes), base.routes, graph.experts_used(base)),
-            _ => (Op::Embed { table: down_id, by: Index::Token }, None, 1),
+        let lora_a_id = weight(lora_a, "lora_a");
+        let lora_b_id = weight(lora_b, "lora_b");
+        let (routes, slots) = match &usage {
+            Op::MatMul(base) => (base.routes, graph.experts_used(base)),
+            _ => (None, 1),
+        };
+        let to_rank = match &usage {
+            Op::MatMul(base) => product(base.input, lora_a_id, routes),
+            _ => Op::Embed { table: lora_a_id, by: Index::Token },
         };
         let left = push(graph, result, "base", width, op);
-        let narrow = push(graph, result, "lora_a", slots * up.columns, narrowing);
-        let right = push(graph, result, "lora_b", width, product(narrow, up_id, routes));
+        let low_rank = push(graph, result, "lora_a", slots * lora_b.columns, to_rank);
+        let right = push(graph, result, "lora_b", width, product(low_rank, lora_b_id, routes));
         graph.nodes.push(Node { op: Op::Add { left, right, scale: scale * factor }, outputs });
     }
 }
 
 /// The name that an adapter has for the weight that `op` uses.
-fn used<'a>(graph: &'a Graph, op: &Op) -> Option<&'a str> {
+fn adapted_name<'a>(graph: &'a Graph, op: &Op) -> Option<&'a str> {
     match op {
         Op::Embed { table, by: Index::Token } => Some(&graph.weights[table.0].name),
         Op::MatMul(matmul) => match graph.weights[matmul.projections[0].weight.0].name.as_str() {
@@ -76,7 +82,8 @@ fn product(input: Value, weight: WeightId, routes: Option<Value>) -> Op {
 
 /// Appends `op`, as a step on the way to `result`.
 fn push(graph: &mut Graph, result: Value, step: &str, width: usize, op: Op) -> Value {
-    let (value, ValueInfo { name, rows, .. }) = (Value(graph.values.len()), graph.values[result.0].clone());
+    let value = Value(graph.values.len());
+    let ValueInfo { name, rows, .. } = graph.values[result.0].clone();
     graph.values.push(ValueInfo { name: format!("{name}.{step}"), rows, width });
     graph.nodes.push(Node { op, outputs: vec![value] });
     value

@@ -4,33 +4,35 @@ use ingle_graph::{Activation, Index, Value};
 use serde_json::{Value as Json, json};
 
 use crate::{
-    Fault,
-    blocks::{Embeddings, SelfAttention, add_positions, feed_forward},
+    ModelError,
+    blocks::{Embeddings, SelfAttention, add_positions, ffn},
     folder::{Import, Rename, View},
     net::Net,
     rearrange::Runs,
 };
 
-/// The key for how many rows a folder's table of positions has before that of the first token. GGUF leaves them out.
+/// The key for how many rows of a folder's position embeddings precede the first token's. GGUF leaves those rows out.
 const UNUSED_POSITIONS: &str = "ingle.dropped_positions";
 
-pub fn build(net: &mut Net) -> Result<Value, Fault> {
-    let (attention, typed) = (SelfAttention::load(net, None)?, embed(net)?);
-    let (width, positions) = (net.width(typed), net.size("context_length")?);
-    let embedded = add_positions(net, typed, positions)?;
-    let hidden = encode(net, embedded, &attention, |net, state| feed_forward::plain(net, state, Activation::Gelu))?;
+pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+    let attention = SelfAttention::load(net, None)?;
+    let token_embeddings = embed(net)?;
+    let width = net.width(token_embeddings);
+    let positions = net.size("context_length")?;
+    let embedded = add_positions(net, token_embeddings, positions)?;
+    let hidden = encode(net, embedded, &attention, |net, hidden| ffn::mlp(net, hidden, Activation::Gelu))?;
 
     let Some(labels) = net.rows("cls.output.weight") else { return Ok(hidden) };
     if !net.has("cls.weight") {
-        return Err(Fault::NoPooler);
+        return Err(ModelError::NoPooler);
     }
     let pooled = net.linear("cls", hidden, width)?;
     let pooled = net.activate(pooled, Activation::Tanh);
     net.linear("cls.output", pooled, labels)
 }
 
-/// The sum of a vector for the token and one for its text of a pair.
-pub fn embed(net: &mut Net) -> Result<Value, Fault> {
+/// Sums each token's word embedding and its token type embedding, which tells the two texts of a pair apart.
+pub fn embed(net: &mut Net) -> Result<Value, ModelError> {
     let words = Embeddings::load(net)?.embed(net);
     let width = net.width(words);
     Ok(match net.rows("token_types.weight") {
@@ -47,29 +49,31 @@ pub fn embed(net: &mut Net) -> Result<Value, Fault> {
     })
 }
 
-/// The layers, each with a norm after its attention and one after its `block`. Gives the last hidden states.
+/// Builds the post-norm encoder layers, each with bidirectional `attention` and then `ffn`. Returns the last hidden
+/// states.
 pub fn encode(
     net: &mut Net,
     embedded: Value,
     attention: &SelfAttention,
-    block: fn(&mut Net, Value) -> Result<Value, Fault>,
-) -> Result<Value, Fault> {
-    let mut state = net.layer_norm("token_embd_norm", embedded)?;
+    ffn: fn(&mut Net, Value) -> Result<Value, ModelError>,
+) -> Result<Value, ModelError> {
+    let mut hidden = net.layer_norm("token_embd_norm", embedded)?;
     for layer in 0..net.size("block_count")? {
         net.layer(Some(layer));
-        let [query, key, value] = attention.project(net, state)?;
-        let (query, key) = (attention.prepare(net, "attn_q_norm", query)?, attention.prepare(net, "attn_k_norm", key)?);
+        let [query, key, value] = attention.project_qkv(net, hidden)?;
+        let query = attention.norm_and_rope(net, "attn_q_norm", query)?;
+        let key = attention.norm_and_rope(net, "attn_k_norm", key)?;
         let attended = net.bidirectional_attention([query, key, value], attention.head_size, attention.scoring.clone());
-        let update = net.linear("attn_output", attended, net.width(state))?;
-        let sum = net.add(state, update, 1.0);
-        state = net.layer_norm("attn_output_norm", sum)?;
+        let update = net.linear("attn_output", attended, net.width(hidden))?;
+        let sum = net.add(hidden, update, 1.0);
+        hidden = net.layer_norm("attn_output_norm", sum)?;
 
-        let update = block(net, state)?;
-        let sum = net.add(state, update, 1.0);
-        state = net.layer_norm("layer_output_norm", sum)?;
+        let update = ffn(net, hidden)?;
+        let sum = net.add(hidden, update, 1.0);
+        hidden = net.layer_norm("layer_output_norm", sum)?;
     }
     net.layer(None);
-    let hidden = net.select(state);
+    let hidden = net.select(hidden);
     net.hidden = Some(hidden);
     Ok(hidden)
 }
@@ -81,11 +85,11 @@ pub fn defaults(_: &str) -> Json {
     })
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
     let config = import.config;
-    config.insist("hidden_act", &"gelu".into())?;
-    config.insist("position_embedding_type", &"absolute".into())?;
-    config.insist("is_decoder", &false.into())?;
+    config.require("hidden_act", &"gelu".into())?;
+    config.require("position_embedding_type", &"absolute".into())?;
+    config.require("is_decoder", &false.into())?;
     import.sizes(&[
         ("num_hidden_layers", "block_count"),
         ("max_position_embeddings", "context_length"),
@@ -99,18 +103,19 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
     import.has_head = class.is_some_and(|class| class.ends_with("ForSequenceClassification"));
     if import.model_type != "bert" {
         // Positions are counted from after the padding token's id, and the classifier has its own pooler.
-        let (padding, rows) = (config.count("pad_token_id")?.unwrap_or(1), config.size("max_position_embeddings")?);
+        let padding = config.count("pad_token_id")?.unwrap_or(1);
+        let rows = config.size("max_position_embeddings")?;
         if padding + 1 >= rows {
-            return Err(Fault::bad_value("pad_token_id", padding, format!("well below the {rows} positions")));
+            return Err(ModelError::bad_value("pad_token_id", padding, format!("well below the {rows} positions")));
         }
         import.set(UNUSED_POSITIONS, padding + 1);
         import.set("context_length", rows - padding - 1);
-        import.spare_modules = &["pooler.*"];
+        import.skipped_modules = &["pooler.*"];
     }
     Ok(())
 }
 
-fn used_positions(net: &Net, rows: usize) -> Result<Runs, Fault> {
+fn used_positions(net: &Net, rows: usize) -> Result<Runs, ModelError> {
     Ok(std::iter::once(net.optional_size(UNUSED_POSITIONS)?.unwrap_or(0).min(rows)..rows).collect())
 }
 
@@ -131,7 +136,7 @@ pub const TENSORS: &[&[Rename]] = &[&[
     ("encoder.layer.#.intermediate.dense", "blk.#.ffn_up", View::Whole),
     ("encoder.layer.#.output.dense", "blk.#.ffn_down", View::Whole),
     ("encoder.layer.#.output.LayerNorm", "blk.#.layer_output_norm", View::Whole),
-    // The heads that they were pretrained with.
+    // The pretraining heads.
     ("cls.predictions.*", "", View::Ignored),
     ("cls.seq_relationship", "", View::Ignored),
     ("lm_head.*", "", View::Ignored),

@@ -1,37 +1,38 @@
-//! BLOOM: ALiBi in place of positions, and a layer norm of the embeddings.
+//! BLOOM (BigScience, 2022): ALiBi in place of position embeddings, and a LayerNorm of the token embeddings.
 
 use ingle_graph::{Activation, Value};
 use serde_json::{Value as Json, json};
 
 use crate::{
-    Fault,
-    blocks::{SelfAttention, Stack, alibi, feed_forward},
+    ModelError,
+    blocks::{Decoder, SelfAttention, alibi_slopes, ffn},
     folder::{Import, Rename, View},
-    net::{Net, Norming},
+    net::{Net, NormKind},
     rearrange::{self, Runs},
 };
 
-pub fn build(net: &mut Net) -> Result<Value, Fault> {
-    let (mut attention, max_bias) = (SelfAttention::load(net, None)?, net.factor("attention.max_alibi_bias")?);
-    attention.scoring.slopes = Some(alibi(attention.heads, max_bias.unwrap_or(8.0)));
+pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+    let mut attention = SelfAttention::load(net, None)?;
+    let max_bias = net.factor("attention.max_alibi_bias")?;
+    attention.scoring.slopes = Some(alibi_slopes(attention.heads, max_bias.unwrap_or(8.0)));
 
-    let mut stack = Stack::embed(net, Norming::Layer)?;
-    stack.state = stack.norm(net, "token_embd_norm", stack.state)?;
-    while stack.next_layer(net).is_some() {
-        stack.mix(net, "attn_output", |net, normed| attention.apply(net, normed))?;
-        stack.feed(net, "ffn_norm", |net, normed| feed_forward::plain(net, normed, Activation::GeluTanh))?;
+    let mut decoder = Decoder::embed(net, NormKind::LayerNorm)?;
+    decoder.hidden = decoder.norm(net, "token_embd_norm", decoder.hidden)?;
+    while decoder.next_layer(net).is_some() {
+        decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
+        decoder.ffn(net, "ffn_norm", |net, normed| ffn::mlp(net, normed, Activation::GeluTanh))?;
     }
-    stack.logits(net)
+    decoder.logits(net)
 }
 
-/// Few configs give the length that it was trained for.
+/// BLOOM's defaults. They include `seq_length`, since few configs give the trained context length.
 pub fn defaults(_: &str) -> Json {
     json!({"hidden_size": 64, "n_layer": 2, "n_head": 8, "layer_norm_epsilon": 1e-5, "seq_length": 2048})
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
     let config = import.config;
-    config.insist("apply_residual_connection_post_layernorm", &false.into())?;
+    config.require("apply_residual_connection_post_layernorm", &false.into())?;
     import.sizes(&[
         ("num_hidden_layers|n_layer", "block_count"),
         ("seq_length", "context_length"),
@@ -45,12 +46,14 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
     Ok(())
 }
 
-/// A folder has each head's query, key and value together. GGUF has all queries first.
-fn queries_first(net: &Net, rows: usize) -> Result<Runs, Fault> {
+/// Reorders the fused QKV rows. A folder has each head's query, key and value together, and GGUF all queries first.
+fn queries_first(net: &Net, rows: usize) -> Result<Runs, ModelError> {
     let heads = net.size("attention.head_count")?;
     match rows.is_multiple_of(3 * heads) {
-        true => Ok(rearrange::dealt([rows / 3 / heads; 3], heads).concat()),
-        false => Err(Fault::bad_value("the length of query_key_value", rows, format!("a multiple of {}", 3 * heads))),
+        true => Ok(rearrange::split_runs([rows / 3 / heads; 3], heads).concat()),
+        false => {
+            Err(ModelError::bad_value("the length of query_key_value", rows, format!("a multiple of {}", 3 * heads)))
+        }
     }
 }
 

@@ -5,26 +5,26 @@ use serde_json::{Value as Json, json};
 
 use super::standard::PLUS_ONE;
 use crate::{
-    Fault,
+    ModelError,
     folder::{Import, Rename, View},
     net::Net,
 };
 
-pub fn build(_: &mut Net) -> Result<Value, Fault> {
-    Err(Fault::IsProjector)
+pub fn build(_: &mut Net) -> Result<Value, ModelError> {
+    Err(ModelError::IsProjector)
 }
 
 pub fn defaults(_: &str) -> Json {
     json!({})
 }
 
-pub fn import(_: &mut Import) -> Result<(), Fault> {
-    Err(Fault::IsProjector)
+pub fn import(_: &mut Import) -> Result<(), ModelError> {
+    Err(ModelError::IsProjector)
 }
 
-pub const TENSORS: &[&[Rename]] = &[CLIP, HEADS, QWEN];
+pub const TENSORS: &[&[Rename]] = &[CLIP, PROJECTORS, QWEN];
 
-/// SigLIP's too.
+/// The vision towers of CLIP and SigLIP.
 const CLIP: &[Rename] = &[
     ("embeddings.class_embedding", "v.class_embd.", View::Whole),
     ("embeddings.patch_embedding", "v.patch_embd", View::Whole),
@@ -41,7 +41,8 @@ const CLIP: &[Rename] = &[
     ("encoder.layers.#.mlp.fc2", "v.blk.#.ffn_down", View::Whole),
 ];
 
-const HEADS: &[Rename] = &[
+/// The multimodal projectors of Idefics3, LLaVA and Gemma 3.
+const PROJECTORS: &[Rename] = &[
     ("connector.modality_projection.proj", "mm.model.fc", View::Whole),
     ("multi_modal_projector.linear_1", "mm.0", View::Whole),
     ("multi_modal_projector.linear_2", "mm.2", View::Whole),
@@ -50,6 +51,7 @@ const HEADS: &[Rename] = &[
     ("multi_modal_projector.mm_input_projection_weight", "mm.input_projection", View::Whole),
 ];
 
+/// Qwen's vision tower, patch merger and DeepStack mergers.
 const QWEN: &[Rename] = &[
     ("visual.patch_embed.proj", "v.patch_embd", View::Whole),
     ("visual.patch_embed.second_frame", "v.patch_embd.weight.1.", View::Whole),

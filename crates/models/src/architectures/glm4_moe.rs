@@ -1,29 +1,28 @@
-//! GLM-4.5 to 4.7: attention with half of each head rotated, and DeepSeek V3's experts.
+//! GLM-4.5 to 4.7: GQA with partial RoPE, and DeepSeek V3's MoE.
 
 use ingle_graph::{RopeLayout, Value};
 use serde_json::{Value as Json, json};
 
 use super::{deepseek, standard};
 use crate::{
-    Fault,
-    blocks::{SelfAttention, Stack},
+    ModelError,
+    blocks::{Decoder, SelfAttention},
     folder::{Import, Rename, View},
-    net::{Net, Norming},
+    net::{Net, NormKind},
     rope,
 };
 
-pub fn build(net: &mut Net) -> Result<Value, Fault> {
+pub fn build(net: &mut Net) -> Result<Value, ModelError> {
     let rope = rope::load(net, RopeLayout::Halves)?;
-    let head_norms = net.has("blk.0.attn_q_norm.weight");
-    let attention = SelfAttention { head_norms, ..SelfAttention::load(net, Some(&rope))? };
+    let qk_norm = net.has("blk.0.attn_q_norm.weight");
+    let attention = SelfAttention { qk_norm, ..SelfAttention::load(net, Some(&rope))? };
 
-    let mut stack = Stack::embed(net, Norming::Rms)?;
-    while let Some(layer) = stack.next_layer(net) {
-        stack.mix(net, "attn_output", |net, normed| attention.apply(net, normed))?;
-        stack
-            .feed(net, "post_attention_norm", |net, normed| deepseek::dense_then_experts(net, layer, normed, false))?;
+    let mut decoder = Decoder::embed(net, NormKind::RmsNorm)?;
+    while let Some(layer) = decoder.next_layer(net) {
+        decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
+        decoder.ffn(net, "post_attention_norm", |net, normed| deepseek::dense_or_moe(net, layer, normed, false))?;
     }
-    stack.logits(net)
+    decoder.logits(net)
 }
 
 pub fn defaults(_: &str) -> Json {
@@ -33,10 +32,10 @@ pub fn defaults(_: &str) -> Json {
     })
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
-    import.config.insist("hidden_act", &"silu".into())?;
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
+    import.config.require("hidden_act", &"silu".into())?;
     let head_size = import.decoder()?;
-    deepseek::import_experts(import)?;
+    deepseek::import_moe(import)?;
     rope::import(import, head_size)
 }
 

@@ -1,36 +1,36 @@
-//! GPT-2: a learned vector for each position, and layer norms.
+//! GPT-2 (Radford et al., 2019): learned position embeddings, LayerNorm, and a GELU MLP.
 
 use ingle_graph::{Activation, Value};
 use serde_json::{Value as Json, json};
 
 use super::standard;
 use crate::{
-    Fault,
-    blocks::{SelfAttention, Stack, feed_forward},
+    ModelError,
+    blocks::{Decoder, SelfAttention, ffn},
     folder::{Import, Rename, View},
-    net::{Net, Norming},
+    net::{Net, NormKind},
 };
 
-pub fn build(net: &mut Net) -> Result<Value, Fault> {
+pub fn build(net: &mut Net) -> Result<Value, ModelError> {
     let attention = SelfAttention::load(net, None)?;
-    let mut stack = Stack::embed(net, Norming::Layer)?;
-    stack.add_positions(net)?;
-    while stack.next_layer(net).is_some() {
-        stack.mix(net, "attn_output", |net, normed| attention.apply(net, normed))?;
-        stack.feed(net, "ffn_norm", |net, normed| feed_forward::plain(net, normed, Activation::GeluTanh))?;
+    let mut decoder = Decoder::embed(net, NormKind::LayerNorm)?;
+    decoder.add_positions(net)?;
+    while decoder.next_layer(net).is_some() {
+        decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
+        decoder.ffn(net, "ffn_norm", |net, normed| ffn::mlp(net, normed, Activation::GeluTanh))?;
     }
-    stack.logits(net)
+    decoder.logits(net)
 }
 
 pub fn defaults(_: &str) -> Json {
     json!({"n_positions": 1024, "n_embd": 768, "n_layer": 12, "n_head": 12, "layer_norm_epsilon": 1e-5})
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
     let config = import.config;
-    config.insist_among("activation_function", standard::GELU_TANH)?;
-    config.insist("scale_attn_weights", &true.into())?;
-    config.insist("scale_attn_by_inverse_layer_idx", &false.into())?;
+    config.require_one_of("activation_function", standard::GELU_TANH)?;
+    config.require("scale_attn_weights", &true.into())?;
+    config.require("scale_attn_by_inverse_layer_idx", &false.into())?;
     import.sizes(&[
         ("num_hidden_layers|n_layer", "block_count"),
         ("max_position_embeddings|n_positions", "context_length"),

@@ -1,36 +1,38 @@
-//! gpt-oss: attention with sinks and a window in every other layer, and experts with biases and limited gates.
+//! gpt-oss: GQA with attention sinks and a sliding window in every other layer, and an MoE with biases and clamped
+//! SwiGLU.
 
 use ingle_graph::{Gating, RopeLayout, Value};
 use serde_json::{Value as Json, json};
 
 use super::{gemma, standard};
 use crate::{
-    Fault,
-    blocks::{Experts, SelfAttention, Stack, head_size, is_windowed},
+    ModelError,
+    blocks::{Decoder, Moe, SelfAttention, has_sliding_window, head_size},
     folder::{Import, Rename, View},
-    net::{Net, Norming},
+    net::{Net, NormKind},
     rope::{self, Rotary},
 };
 
-/// The key for the most that a gate may be, which standard GGUF has no place for.
-const LIMIT: &str = "ingle.gate_limit";
+/// The key for the config's `swiglu_limit`, which standard GGUF has no place for.
+const SWIGLU_LIMIT: &str = "ingle.gate_limit";
 
-pub fn build(net: &mut Net) -> Result<Value, Fault> {
+pub fn build(net: &mut Net) -> Result<Value, ModelError> {
     let mut rotary = Rotary::load(net, head_size(net)?, RopeLayout::Halves, "")?;
     rotary.truncated = false;
     let rope = rotary.scaled(net)?;
     let mut attention = SelfAttention::load(net, Some(&rope))?;
-    let gating = Gating::Limited(net.factor(LIMIT)?.unwrap_or(7.0));
+    let gating = Gating::Limited(net.factor(SWIGLU_LIMIT)?.unwrap_or(7.0));
 
-    let mut stack = Stack::embed(net, Norming::Rms)?;
-    while let Some(layer) = stack.next_layer(net) {
-        attention.window = is_windowed(net, layer, 2)?.then(|| net.size("attention.sliding_window")).transpose()?;
+    let mut decoder = Decoder::embed(net, NormKind::RmsNorm)?;
+    while let Some(layer) = decoder.next_layer(net) {
+        attention.window =
+            if has_sliding_window(net, layer, 2)? { Some(net.size("attention.sliding_window")?) } else { None };
         attention.scoring.sinks = Some(net.vector("attn_sinks.weight", attention.heads)?);
-        stack.mix(net, "attn_output", |net, normed| attention.apply(net, normed))?;
-        let experts = Experts { gating, ..Experts::load(net, true)? };
-        stack.feed(net, "post_attention_norm", |net, normed| experts.apply(net, normed))?;
+        decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
+        let moe = Moe { gating, ..Moe::load(net, true)? };
+        decoder.ffn(net, "post_attention_norm", |net, normed| moe.apply(net, normed))?;
     }
-    stack.logits(net)
+    decoder.logits(net)
 }
 
 pub fn defaults(_: &str) -> Json {
@@ -45,22 +47,22 @@ pub fn defaults(_: &str) -> Json {
     })
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
-    import.config.insist("swiglu_alpha", &1.702.into())?;
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
+    import.config.require("swiglu_alpha", &1.702.into())?;
     let head_size = import.decoder()?;
     import.sizes(&[
         ("num_experts|num_local_experts", "expert_count"),
         ("num_experts_per_tok", "expert_used_count"),
         ("intermediate_size", "expert_feed_forward_length"),
     ])?;
-    import.factors(&[("swiglu_limit", LIMIT)])?;
+    import.factors(&[("swiglu_limit", SWIGLU_LIMIT)])?;
     gemma::import_windows(import, 2)?;
     rope::import(import, head_size)
 }
 
 pub const TENSORS: &[&[Rename]] = &[standard::TENSORS, OWN];
 
-/// A folder has each gate beside the number that it acts on.
+/// The gate's rows of `gate_up_proj`, in which gate and up rows alternate.
 const GATES: View = View::Rows(|_, rows| Ok((0..rows).step_by(2).map(|row| row..row + 1).collect()));
 const UPS: View = View::Rows(|_, rows| Ok((1..rows).step_by(2).map(|row| row..row + 1).collect()));
 

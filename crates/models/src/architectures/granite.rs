@@ -1,4 +1,4 @@
-//! Granite and Granite MoE: Llama with four constant factors.
+//! Granite and Granite MoE: Llama with multipliers on the embeddings, attention scores, residuals and logits.
 
 use ingle_graph::Value;
 
@@ -8,12 +8,12 @@ use super::{
     standard,
 };
 use crate::{
-    Fault,
+    ModelError,
     folder::{Import, Rename, View},
     net::Net,
 };
 
-pub fn build(net: &mut Net) -> Result<Value, Fault> {
+pub fn build(net: &mut Net) -> Result<Value, ModelError> {
     let multipliers = Multipliers {
         embedding: net.factor("embedding_scale")?,
         attention: net.factor("attention.scale")?,
@@ -26,7 +26,7 @@ pub fn build(net: &mut Net) -> Result<Value, Fault> {
     llama::build_with(net, rope.as_ref(), multipliers)
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
     llama::import(import)?;
     for (theirs, ours) in [
         ("embedding_multiplier", "embedding_scale"),

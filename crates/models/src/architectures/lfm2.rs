@@ -1,39 +1,39 @@
-//! LFM2, dense or with experts: short gated convolutions between layers of attention.
+//! LFM2, dense or MoE: gated short convolutions between layers of GQA.
 
 use ingle_graph::{RopeLayout, Value};
 use serde_json::{Value as Json, json};
 
 use super::{deepseek, standard};
 use crate::{
-    Fault,
-    blocks::{SelfAttention, Stack},
+    ModelError,
+    blocks::{Decoder, SelfAttention},
     folder::{Config, Import, Rename, View},
-    net::{Net, Norming},
+    net::{Net, NormKind},
     rope,
 };
 
-pub fn build(net: &mut Net) -> Result<Value, Fault> {
+pub fn build(net: &mut Net) -> Result<Value, ModelError> {
     let rope = rope::load(net, RopeLayout::Halves)?;
-    let mut stack = Stack::embed(net, Norming::Rms)?;
-    while let Some(layer) = stack.next_layer(net) {
+    let mut decoder = Decoder::embed(net, NormKind::RmsNorm)?;
+    while let Some(layer) = decoder.next_layer(net) {
         if net.optional_size("attention.head_count_kv")?.is_some() {
-            let attention = SelfAttention { head_norms: true, ..SelfAttention::load(net, Some(&rope))? };
-            stack.mix(net, "attn_output", |net, normed| attention.apply(net, normed))?;
+            let attention = SelfAttention { qk_norm: true, ..SelfAttention::load(net, Some(&rope))? };
+            decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
         } else {
-            stack.mix(net, "shortconv.out_proj", short_convolution)?;
+            decoder.token_mixer(net, "shortconv.out_proj", short_convolution)?;
         }
-        stack.feed(net, "ffn_norm", |net, normed| deepseek::dense_then_experts(net, layer, normed, true))?;
+        decoder.ffn(net, "ffn_norm", |net, normed| deepseek::dense_or_moe(net, layer, normed, true))?;
     }
     // Despite its name, this is the last norm.
-    let normed = net.rms_norm("token_embd_norm", stack.state)?;
-    stack.embeddings.logits(net, normed)
+    let normed = net.rms_norm("token_embd_norm", decoder.hidden)?;
+    decoder.embeddings.logits(net, normed)
 }
 
-fn short_convolution(net: &mut Net, input: Value) -> Result<Value, Fault> {
-    let [before, after, signal] = net.linears("shortconv.in_proj", input, [net.width(input); 3])?;
-    let gated = net.multiply(before, signal);
-    let mixed = net.convolve("shortconv.conv", gated, "shortconv.l_cache")?;
-    Ok(net.multiply(after, mixed))
+fn short_convolution(net: &mut Net, input: Value) -> Result<Value, ModelError> {
+    let [input_gate, output_gate, signal] = net.split_linear("shortconv.in_proj", input, [net.width(input); 3])?;
+    let gated = net.multiply(input_gate, signal);
+    let convolved = net.convolve("shortconv.conv", gated, "shortconv.l_cache")?;
+    Ok(net.multiply(output_gate, convolved))
 }
 
 pub fn defaults(_: &str) -> Json {
@@ -45,7 +45,7 @@ pub fn defaults(_: &str) -> Json {
     })
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
     let config = import.config;
     let head_size = import.decoder()?;
     import.has_head = config.flag("tie_embedding")?.map_or(import.has_head, |is_tied| !is_tied);
@@ -56,9 +56,9 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
     let by_number =
         (0..config.size("num_hidden_layers")?).map(|at| listed.is_none_or(|list| list.contains(&at.into())));
     let attends = import.layer_types(["full_attention", "conv"])?.unwrap_or_else(|| by_number.collect());
-    let key_heads = config.size("num_key_value_heads")? as i32;
-    let key_heads: Vec<_> = attends.into_iter().map(|attends| if attends { key_heads } else { 0 }).collect();
-    import.set("attention.head_count_kv", key_heads);
+    let kv_heads = config.size("num_key_value_heads")? as i32;
+    let kv_heads: Vec<_> = attends.into_iter().map(|attends| if attends { kv_heads } else { 0 }).collect();
+    import.set("attention.head_count_kv", kv_heads);
 
     if import.model_type == "lfm2_moe" {
         import.sizes(&[
@@ -71,14 +71,17 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
         import.set("expert_gating_func", 2_u32);
         import.set("expert_weights_norm", config.flag("norm_topk_prob")?.unwrap_or(false));
     } else {
-        import.set("feed_forward_length", inner_size(config)?);
+        import.set("feed_forward_length", intermediate_size(config)?);
     }
     rope::import(import, head_size)
 }
 
-/// A config may give the size that an ungated block of about as many weights would have.
-fn inner_size(config: Config) -> Result<u32, Fault> {
-    let given = config.optional_size("block_ff_dim")?.map_or_else(|| config.size("intermediate_size"), Ok)?;
+/// The FFN's intermediate size. A config may instead give that of an ungated MLP with about as many weights.
+fn intermediate_size(config: Config) -> Result<u32, ModelError> {
+    let given = match config.optional_size("block_ff_dim")? {
+        Some(size) => size,
+        None => config.size("intermediate_size")?,
+    };
     if config.flag("block_auto_adjust_ff_dim")? != Some(true) {
         return Ok(given);
     }

@@ -1,61 +1,61 @@
-//! Llama 1 to 3 and their kin: SmolLM, Mistral, and Mixtral with its experts.
+//! Llama 1 to 3 (Touvron et al., 2023), SmolLM, Mistral and Mixtral: RMSNorm, GQA with RoPE, and SwiGLU or an MoE.
 
 use ingle_graph::{Rope, RopeLayout, Value};
 use serde_json::{Value as Json, json};
 
 use super::standard;
 use crate::{
-    Fault,
-    blocks::{Experts, SelfAttention, Stack, feed_forward},
+    ModelError,
+    blocks::{Decoder, Moe, SelfAttention, ffn},
     folder::{Import, Rename, View},
-    net::{Net, Norming},
+    net::{Net, NormKind},
     rope,
 };
 
-/// Constant factors along the way, which Llama itself does without.
+/// The constant multipliers that Granite adds to Llama. `None` leaves a place as Llama has it.
 #[derive(Default)]
 pub struct Multipliers {
     pub embedding: Option<f32>,
-    /// In place of one over the root of the head size.
+    /// The scale of attention scores, in place of `1 / √head_size`.
     pub attention: Option<f32>,
     pub residual: Option<f32>,
     pub logits: Option<f32>,
 }
 
-pub fn build(net: &mut Net) -> Result<Value, Fault> {
+pub fn build(net: &mut Net) -> Result<Value, ModelError> {
     let multipliers = Multipliers { attention: net.factor("attention.scale")?, ..Multipliers::default() };
     let rope = load_rope(net)?;
     build_with(net, Some(&rope), multipliers)
 }
 
-pub fn load_rope(net: &mut Net) -> Result<Rope, Fault> {
+pub fn load_rope(net: &mut Net) -> Result<Rope, ModelError> {
     let mut rope = rope::load(net, RopeLayout::Adjacent)?;
-    // Other converters store `mscale_all_dim`, where ours stores the magnitude that comes of it.
-    let strength = net.factor("rope.scaling.yarn_log_multiplier")?;
-    if let Some((factor, strength)) = net.factor("rope.scaling.factor")?.zip(strength)
+    // Other converters store `mscale_all_dim`, where ingle's stores the resulting magnitude.
+    let mscale = net.factor("rope.scaling.yarn_log_multiplier")?;
+    if let Some((factor, mscale)) = net.factor("rope.scaling.factor")?.zip(mscale)
         && net.optional("rope.scaling.type")? == Some("yarn")
     {
-        rope.magnitude /= rope::yarn_magnitude(factor.into(), strength.into()) as f32;
+        rope.magnitude /= rope::yarn_mscale(factor.into(), mscale.into()) as f32;
     }
     Ok(rope)
 }
 
-pub fn build_with(net: &mut Net, rope: Option<&Rope>, multipliers: Multipliers) -> Result<Value, Fault> {
+pub fn build_with(net: &mut Net, rope: Option<&Rope>, multipliers: Multipliers) -> Result<Value, ModelError> {
     let mut attention = SelfAttention::load(net, rope)?;
     attention.window = net.optional_size("attention.sliding_window")?;
     attention.scoring.scale = multipliers.attention.unwrap_or(attention.scoring.scale);
 
-    let mut stack = Stack::embed(net, Norming::Rms)?;
-    stack.state = net.scale(stack.state, multipliers.embedding.unwrap_or(1.0));
-    stack.residual = multipliers.residual.unwrap_or(1.0);
-    while stack.next_layer(net).is_some() {
-        stack.mix(net, "attn_output", |net, normed| attention.apply(net, normed))?;
-        stack.feed(net, "ffn_norm", |net, normed| match net.optional_size("expert_count")? {
-            Some(_) => Experts::load(net, true)?.apply(net, normed),
-            None => feed_forward::gated(net, normed, feed_forward::SILU),
+    let mut decoder = Decoder::embed(net, NormKind::RmsNorm)?;
+    decoder.hidden = net.scale(decoder.hidden, multipliers.embedding.unwrap_or(1.0));
+    decoder.residual_scale = multipliers.residual.unwrap_or(1.0);
+    while decoder.next_layer(net).is_some() {
+        decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
+        decoder.ffn(net, "ffn_norm", |net, normed| match net.optional_size("expert_count")? {
+            Some(_) => Moe::load(net, true)?.apply(net, normed),
+            None => ffn::swiglu(net, normed),
         })?;
     }
-    let logits = stack.logits(net)?;
+    let logits = decoder.logits(net)?;
     Ok(net.scale(logits, multipliers.logits.unwrap_or(1.0)))
 }
 
@@ -71,8 +71,8 @@ pub fn defaults(model_type: &str) -> Json {
     }
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
-    import.config.insist("hidden_act", &"silu".into())?;
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
+    import.config.require("hidden_act", &"silu".into())?;
     let head_size = import.decoder()?;
     if matches!(import.model_type, "mistral" | "mixtral") && import.config.get("sliding_window").is_some() {
         import.sizes(&[("sliding_window", "attention.sliding_window")])?;
@@ -85,7 +85,7 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
 
 pub const TENSORS: &[&[Rename]] = &[standard::TENSORS, OWN];
 
-/// GGUF's Llama turns neighbouring numbers of a head together, where a folder's turns its two halves.
+/// Llama's own tensors. GGUF's RoPE rotates adjacent elements of a head, where a folder's rotates its two halves.
 pub const OWN: &[Rename] = &[
     ("layers.#.self_attn.q_proj", "blk.#.attn_q", View::Interleaved),
     ("layers.#.self_attn.k_proj", "blk.#.attn_k", View::Interleaved),

@@ -1,15 +1,15 @@
-//! Mistral 3: Llama whose queries grow with their position, once past the length that it was first trained for.
+//! Mistral 3: Llama with Llama 4's attention temperature, which scales queries up past the original context length.
 
 use ingle_graph::{Temperature, Value};
 use serde_json::{Value as Json, json};
 
 pub use super::llama::TENSORS;
 use super::{llama, standard};
-use crate::{Fault, blocks::SelfAttention, folder::Import, net::Net, rope};
+use crate::{ModelError, blocks::SelfAttention, folder::Import, net::Net, rope};
 
 const ORIGINAL: &str = "rope.scaling.original_context_length";
 
-pub fn build(net: &mut Net) -> Result<Value, Fault> {
+pub fn build(net: &mut Net) -> Result<Value, ModelError> {
     let rope = llama::load_rope(net)?;
     let mut attention = SelfAttention::load(net, Some(&rope))?;
     let period = net.optional_size(ORIGINAL)?.unwrap_or(net.size("context_length")?);
@@ -31,10 +31,11 @@ pub fn defaults(_: &str) -> Json {
     })
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
-    let (config, scaling) = (import.config, rope::parameters(import.config)?);
-    config.insist("hidden_act", &"silu".into())?;
-    config.insist("is_causal", &true.into())?;
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
+    let config = import.config;
+    let scaling = rope::parameters(import.config)?;
+    config.require("hidden_act", &"silu".into())?;
+    config.require("is_causal", &true.into())?;
     let head_size = import.decoder()?;
     if let Some(window) = config.optional_size("sliding_window")? {
         import.set("attention.sliding_window", window);

@@ -27,26 +27,26 @@ pub mod whisper;
 use ingle_graph::Value;
 
 use crate::{
-    Fault,
+    ModelError,
     folder::{Import, Rename},
     net::Net,
 };
 
 pub struct Architecture {
-    /// GGUF's `general.architecture`.
+    /// The architecture's name in GGUF's `general.architecture`.
     pub name: &'static str,
     /// The values of `model_type` in a `config.json` that it covers.
     model_types: &'static [&'static str],
-    /// Whether each token sees the whole input, so that it cannot generate.
+    /// Whether attention is bidirectional, so that the model cannot generate.
     pub is_encoder: bool,
-    /// The names of its tensors in folders and their adapters, and in GGUF.
+    /// The tables from tensor names in folders and their adapters to those in GGUF.
     pub tensors: &'static [&'static [Rename]],
-    /// For a model type, what `transformers` takes a key to be when a config leaves it out.
+    /// Gives the values that `transformers` assumes for keys that a model type's config leaves out.
     pub defaults: fn(&str) -> serde_json::Value,
     /// Gives a folder's settings their GGUF names.
-    pub import: fn(&mut Import) -> Result<(), Fault>,
+    pub import: fn(&mut Import) -> Result<(), ModelError>,
     /// Builds the forward pass, and returns the logits, or an encoder's result.
-    pub build: fn(&mut Net) -> Result<Value, Fault>,
+    pub build: fn(&mut Net) -> Result<Value, ModelError>,
 }
 
 /// A line of the registry: its kind, its name, its model types, and its file.
@@ -98,22 +98,22 @@ static ALL: &[Architecture] = &[
     entry!(decoder "whisper", ["whisper"], whisper),
 ];
 
-/// A file of the architecture `clip`, under the name that its tower's keys start with.
+/// GGUF's architecture `clip`, under the name that its vision tower's keys start with.
 static PROJECTOR: Architecture = entry!(encoder "clip.vision", [], clip);
 
-pub fn named(name: &str) -> Result<&'static Architecture, Fault> {
+pub fn named(name: &str) -> Result<&'static Architecture, ModelError> {
     if name == "clip" {
         return Ok(&PROJECTOR);
     }
     find(name, |architecture| std::slice::from_ref(&architecture.name))
 }
 
-pub fn for_model_type(name: &str) -> Result<&'static Architecture, Fault> {
+pub fn for_model_type(name: &str) -> Result<&'static Architecture, ModelError> {
     find(name, |architecture| architecture.model_types)
 }
 
-fn find(name: &str, names: fn(&Architecture) -> &[&'static str]) -> Result<&'static Architecture, Fault> {
-    ALL.iter().find(|architecture| names(architecture).contains(&name)).ok_or_else(|| Fault::UnknownArchitecture {
+fn find(name: &str, names: fn(&Architecture) -> &[&'static str]) -> Result<&'static Architecture, ModelError> {
+    ALL.iter().find(|architecture| names(architecture).contains(&name)).ok_or_else(|| ModelError::UnknownArchitecture {
         name: name.into(),
         known: ALL.iter().flat_map(names).copied().collect::<Vec<_>>().join(", "),
     })

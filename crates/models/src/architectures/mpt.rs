@@ -4,32 +4,33 @@ use ingle_graph::{Activation, Value};
 use serde_json::{Value as Json, json};
 
 use crate::{
-    Fault,
-    blocks::{SelfAttention, Stack, alibi, feed_forward},
+    ModelError,
+    blocks::{Decoder, SelfAttention, alibi_slopes, ffn},
     folder::{Config, Import, Rename, View},
-    net::{Net, Norming},
+    net::{Net, NormKind},
 };
 
-pub fn build(net: &mut Net) -> Result<Value, Fault> {
-    let (mut attention, limit) = (SelfAttention::load(net, None)?, net.factor("attention.clamp_kqv")?);
-    attention.scoring.slopes = net.factor("attention.max_alibi_bias")?.map(|bias| alibi(attention.heads, bias));
+pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+    let mut attention = SelfAttention::load(net, None)?;
+    let limit = net.factor("attention.clamp_kqv")?;
+    attention.scoring.slopes = net.factor("attention.max_alibi_bias")?.map(|bias| alibi_slopes(attention.heads, bias));
     attention.scoring.scale = net.factor("attention.scale")?.unwrap_or(attention.scoring.scale);
 
-    let mut stack = Stack::embed(net, Norming::BareLayer)?;
+    let mut decoder = Decoder::embed(net, NormKind::LayerNormOptionalBias)?;
     if net.has("position_embd.weight") {
-        stack.add_positions(net)?;
+        decoder.add_positions(net)?;
     }
-    while stack.next_layer(net).is_some() {
-        stack.mix(net, "attn_output", |net, normed| {
-            let mut projected = attention.project(net, normed)?;
+    while decoder.next_layer(net).is_some() {
+        decoder.token_mixer(net, "attn_output", |net, normed| {
+            let mut projected = attention.project_qkv(net, normed)?;
             if let Some(limit) = limit {
                 projected = projected.map(|value| net.activate(value, Activation::Clamp(limit)));
             }
             attention.attend(net, projected)
         })?;
-        stack.feed(net, "ffn_norm", |net, normed| feed_forward::plain(net, normed, Activation::Gelu))?;
+        decoder.ffn(net, "ffn_norm", |net, normed| ffn::mlp(net, normed, Activation::Gelu))?;
     }
-    stack.logits(net)
+    decoder.logits(net)
 }
 
 pub fn defaults(_: &str) -> Json {
@@ -39,18 +40,18 @@ pub fn defaults(_: &str) -> Json {
     })
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
     let config = import.config;
-    let [attention, feed_forward] =
+    let [attention, ffn] =
         [config.section("attn_config")?, config.section("ffn_config")?].map(|part| part.unwrap_or(Config(&Json::Null)));
-    config.insist("logit_scale", &Json::Null)?;
-    config.insist_among("norm_type", &["low_precision_layernorm", "layernorm"])?;
-    feed_forward.insist("ffn_type", &"mptmlp".into())?;
-    feed_forward.insist("ffn_act_fn", &json!({"name": "gelu", "approximate": "none"}))?;
-    attention.insist("attn_type", &"multihead_attention".into())?;
-    attention.insist("sliding_window_size", &json!(-1))?;
+    config.require("logit_scale", &Json::Null)?;
+    config.require_one_of("norm_type", &["low_precision_layernorm", "layernorm"])?;
+    ffn.require("ffn_type", &"mptmlp".into())?;
+    ffn.require("ffn_act_fn", &json!({"name": "gelu", "approximate": "none"}))?;
+    attention.require("attn_type", &"multihead_attention".into())?;
+    attention.require("sliding_window_size", &json!(-1))?;
     for (key, implemented) in [("alibi", true), ("prefix_lm", false), ("qk_ln", false), ("rope", false)] {
-        attention.insist(key, &implemented.into())?;
+        attention.require(key, &implemented.into())?;
     }
     import.sizes(&[
         ("n_layers", "block_count"),

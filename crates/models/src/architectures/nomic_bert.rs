@@ -1,24 +1,25 @@
-//! nomic-bert: BERT with RoPE and a gated feed-forward block.
+//! nomic-bert (Nussbaum et al., 2024): BERT with RoPE and SwiGLU.
 
 use ingle_graph::{RopeLayout, Value};
 use serde_json::{Value as Json, json};
 
 use super::bert;
 use crate::{
-    Fault,
-    blocks::{SelfAttention, feed_forward},
+    ModelError,
+    blocks::{SelfAttention, ffn},
     folder::{Import, Rename, View},
     net::Net,
     rope,
 };
 
-pub fn build(net: &mut Net) -> Result<Value, Fault> {
+pub fn build(net: &mut Net) -> Result<Value, ModelError> {
     let rope = rope::load(net, RopeLayout::Halves)?;
-    let (attention, embedded) = (SelfAttention::load(net, Some(&rope))?, bert::embed(net)?);
-    bert::encode(net, embedded, &attention, |net, state| feed_forward::gated(net, state, feed_forward::SILU))
+    let attention = SelfAttention::load(net, Some(&rope))?;
+    let embedded = bert::embed(net)?;
+    bert::encode(net, embedded, &attention, ffn::swiglu)
 }
 
-/// Nomic's own configs have GPT-2's names for their settings, and those that `transformers` saves have BERT's.
+/// nomic-bert's defaults. Nomic's own configs use GPT-2's names for their settings, and those of `transformers` BERT's.
 pub fn defaults(_: &str) -> Json {
     json!({
         "n_embd": 768, "n_inner": 3072, "n_layer": 12, "n_head": 12, "max_position_embeddings": 2048,
@@ -26,23 +27,26 @@ pub fn defaults(_: &str) -> Json {
     })
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
-    let (config, scaling) = (import.config, rope::parameters(import.config)?);
-    config.insist("hidden_act", &"silu".into())?;
-    config.insist("activation_function", &"swiglu".into())?;
-    config.insist("rotary_emb_scale_base", &Json::Null)?;
-    config.insist("moe_every_n_layers", &0.into())?;
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
+    let config = import.config;
+    let scaling = rope::parameters(import.config)?;
+    config.require("hidden_act", &"silu".into())?;
+    config.require("activation_function", &"swiglu".into())?;
+    config.require("rotary_emb_scale_base", &Json::Null)?;
+    config.require("moe_every_n_layers", &0.into())?;
     for key in ["causal", "parallel_block", "prenorm", "rotary_emb_interleaved", "use_rms_norm"] {
-        config.insist(key, &false.into())?;
+        config.require(key, &false.into())?;
     }
     for (section, key) in [(config, "rotary_emb_fraction"), (scaling, "partial_rotary_factor")] {
-        if let Some(share) = section.optional_number(key)?.filter(|&share| share != 1.0) {
-            return Err(Fault::Unsupported(format!("{key} = {share}")));
+        if let Some(fraction) = section.optional_number(key)?
+            && fraction != 1.0
+        {
+            return Err(ModelError::Unsupported(format!("{key} = {fraction}")));
         }
     }
     // Dynamic scaling starts past the trained length, and no input is longer than that.
     for key in ["rope_type", "type"] {
-        scaling.insist_among(key, &["default", "dynamic"])?;
+        scaling.require_one_of(key, &["default", "dynamic"])?;
     }
     import.sizes(&[
         ("num_hidden_layers|n_layer", "block_count"),

@@ -1,31 +1,31 @@
-//! Phi-1 to Phi-2: attention and the feed-forward block side by side, after one layer norm.
+//! Phi-1 to Phi-2: attention and the MLP in parallel, after one LayerNorm.
 
 use ingle_graph::{Activation, RopeLayout, Value};
 use serde_json::{Value as Json, json};
 
 use super::standard;
 use crate::{
-    Fault,
-    blocks::{SelfAttention, Stack, feed_forward},
+    ModelError,
+    blocks::{Decoder, SelfAttention, ffn},
     folder::{Import, Rename, View},
-    net::{Net, Norming},
+    net::{Net, NormKind},
     rope,
 };
 
-pub fn build(net: &mut Net) -> Result<Value, Fault> {
+pub fn build(net: &mut Net) -> Result<Value, ModelError> {
     let rope = rope::load(net, RopeLayout::Halves)?;
     let attention = SelfAttention::load(net, Some(&rope))?;
 
-    let mut stack = Stack::embed(net, Norming::Layer)?;
-    while stack.next_layer(net).is_some() {
-        let normed = stack.norm(net, "attn_norm", stack.state)?;
+    let mut decoder = Decoder::embed(net, NormKind::LayerNorm)?;
+    while decoder.next_layer(net).is_some() {
+        let normed = decoder.norm(net, "attn_norm", decoder.hidden)?;
         let attended = attention.apply(net, normed)?;
-        stack.add_mixed(net, "attn_output", attended)?;
-        let normed = stack.narrowed(net, normed);
-        let update = feed_forward::plain(net, normed, Activation::GeluTanh)?;
-        stack.state = net.add(stack.state, update, 1.0);
+        decoder.add_mixer_output(net, "attn_output", attended)?;
+        let normed = decoder.select_outputs(net, normed);
+        let update = ffn::mlp(net, normed, Activation::GeluTanh)?;
+        decoder.hidden = net.add(decoder.hidden, update, 1.0);
     }
-    stack.logits(net)
+    decoder.logits(net)
 }
 
 pub fn defaults(_: &str) -> Json {
@@ -36,10 +36,10 @@ pub fn defaults(_: &str) -> Json {
     })
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
-    import.config.insist_among("hidden_act", standard::GELU_TANH)?;
-    import.config.insist("qk_layernorm", &false.into())?;
-    import.config.insist("tie_word_embeddings", &false.into())?;
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
+    import.config.require_one_of("hidden_act", standard::GELU_TANH)?;
+    import.config.require("qk_layernorm", &false.into())?;
+    import.config.require("tie_word_embeddings", &false.into())?;
     let head_size = import.decoder()?;
     import.factors(&[("layer_norm_eps", "attention.layer_norm_epsilon")])?;
     rope::import(import, head_size)

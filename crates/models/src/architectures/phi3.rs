@@ -1,19 +1,21 @@
-//! Phi-3 and Phi-4: Llama with joined matrices. Some have one set of RoPE factors for short contexts and one for long.
+//! Phi-3 and Phi-4: Llama with fused QKV and gate-up matrices. Some have LongRoPE, with factors for short and for long
+//! contexts.
 
 use ingle_graph::{RopeLayout, Value};
 use serde_json::{Value as Json, json};
 
 use super::standard;
 use crate::{
-    Fault,
+    ModelError,
     blocks::SelfAttention,
     folder::{Import, Rename, View},
     net::Net,
     rope,
 };
 
-pub fn build(net: &mut Net) -> Result<Value, Fault> {
-    let (rope, trained) = (rope::load(net, RopeLayout::Halves)?, net.size("context_length")?);
+pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+    let rope = rope::load(net, RopeLayout::Halves)?;
+    let trained = net.size("context_length")?;
     let mut attention = SelfAttention::load(net, Some(&rope))?;
     // Several models name a window that is longer than their context.
     attention.window = net.optional_size("attention.sliding_window")?.filter(|&window| window < trained);
@@ -29,12 +31,12 @@ pub fn defaults(_: &str) -> Json {
     })
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
     let config = import.config;
-    config.insist("hidden_act", &"silu".into())?;
+    config.require("hidden_act", &"silu".into())?;
     // Here "yarn" has meant two things, and neither is YaRN.
     for key in ["rope_type", "type"] {
-        rope::parameters(config)?.insist_among(key, &["default", "longrope", "su"])?;
+        rope::parameters(config)?.require_one_of(key, &["default", "longrope", "su"])?;
     }
     let head_size = import.decoder()?;
     import.set("attention.sliding_window", config.optional_size("sliding_window")?.unwrap_or(0));

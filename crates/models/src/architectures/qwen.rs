@@ -1,69 +1,72 @@
-//! Qwen 2, 2.5 and 3, dense or with experts, and Qwen 3's embedding and reranking models.
+//! Qwen 2, 2.5 and 3, dense or MoE, with Qwen 3's embedding and reranking models. Qwen 3 adds a QK norm to Llama.
 
 use ingle_graph::{RopeLayout, Value};
 use serde_json::{Value as Json, json};
 
 use super::standard;
 use crate::{
-    Fault,
-    blocks::{Experts, SelfAttention, Stack, feed_forward},
+    ModelError,
+    blocks::{Decoder, Moe, SelfAttention, ffn},
     folder::{Import, Rename, View},
-    net::{Net, Norming},
+    net::{Net, NormKind},
     rope,
 };
 
-pub fn build(net: &mut Net) -> Result<Value, Fault> {
-    let is_third = net.architecture.name.starts_with("qwen3");
+pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+    let is_qwen3 = net.architecture.name.starts_with("qwen3");
     let rope = rope::load(net, RopeLayout::Halves)?;
-    let attention = SelfAttention { head_norms: is_third, ..SelfAttention::load(net, Some(&rope))? };
+    let attention = SelfAttention { qk_norm: is_qwen3, ..SelfAttention::load(net, Some(&rope))? };
 
-    let mut stack = Stack::embed(net, Norming::Rms)?;
-    while stack.next_layer(net).is_some() {
-        stack.mix(net, "attn_output", |net, normed| attention.apply(net, normed))?;
-        stack.feed(net, "ffn_norm", |net, normed| match net.has("ffn_gate_inp.weight") {
-            true => Experts::load(net, is_third)?.apply_with_shared(net, normed, true),
-            false => feed_forward::gated(net, normed, feed_forward::SILU),
+    let mut decoder = Decoder::embed(net, NormKind::RmsNorm)?;
+    while decoder.next_layer(net).is_some() {
+        decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
+        decoder.ffn(net, "ffn_norm", |net, normed| {
+            if net.has("ffn_gate_inp.weight") {
+                Moe::load(net, is_qwen3)?.apply_with_shared(net, normed, true)
+            } else {
+                ffn::swiglu(net, normed)
+            }
         })?;
     }
-    stack.logits(net)
+    decoder.logits(net)
 }
 
 pub fn defaults(model_type: &str) -> Json {
-    let (key_heads, head_size) = match model_type {
+    let (kv_heads, head_size) = match model_type {
         "qwen3" => (32, Some(128)),
         "qwen3_moe" => (4, None),
         "qwen2_moe" => (16, None),
         _ => (32, None),
     };
     json!({
-        "num_key_value_heads": key_heads, "head_dim": head_size, "max_position_embeddings": 32768,
+        "num_key_value_heads": kv_heads, "head_dim": head_size, "max_position_embeddings": 32768,
         "rms_norm_eps": 1e-6, "sliding_window": 4096, "max_window_layers": 28,
     })
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
     let config = import.config;
-    config.insist("hidden_act", &"silu".into())?;
-    config.insist("is_causal", &true.into())?;
+    config.require("hidden_act", &"silu".into())?;
+    config.require("is_causal", &true.into())?;
     let head_size = import.decoder()?;
-    let has_experts = import.model_type.ends_with("_moe");
+    let is_moe = import.model_type.ends_with("_moe");
 
     // Some configs ask for a window that starts past their last layer.
     let has_window = match import.layer_types(["sliding_attention", "full_attention"])? {
-        Some(windowed) if !has_experts => windowed.contains(&true),
-        _ => has_experts || config.count("max_window_layers")? < config.count("num_hidden_layers")?,
+        Some(windowed) if !is_moe => windowed.contains(&true),
+        _ => is_moe || config.count("max_window_layers")? < config.count("num_hidden_layers")?,
     };
     if has_window && config.get("sliding_window").is_some() {
-        config.insist("use_sliding_window", &false.into())?;
+        config.require("use_sliding_window", &false.into())?;
     }
-    if has_experts {
-        import_experts(import)?;
+    if is_moe {
+        import_moe(import)?;
         import.set("expert_weights_norm", config.flag("norm_topk_prob")?.unwrap_or(false));
     }
     rope::import(import, head_size)
 }
 
-pub fn import_experts(import: &mut Import) -> Result<(), Fault> {
+pub fn import_moe(import: &mut Import) -> Result<(), ModelError> {
     if !matches!(import.architecture.name, "qwen3moe" | "qwen3vlmoe") {
         import.sizes(&[("shared_expert_intermediate_size", "expert_shared_feed_forward_length")])?;
     }

@@ -1,4 +1,4 @@
-//! Qwen 3.5, dense or with experts: layers of the gated delta rule between layers of gated attention.
+//! Qwen 3.5, dense or MoE: layers of Gated DeltaNet between layers of gated attention.
 
 use ingle_graph::{RopeLayout, Value};
 use serde_json::{Value as Json, json};
@@ -8,39 +8,43 @@ use super::{
     standard::{self, PLUS_ONE},
 };
 use crate::{
-    Fault,
-    blocks::{Experts, GatedDelta, SelfAttention, Stack, feed_forward},
+    ModelError,
+    blocks::{Decoder, GatedDeltaNet, Moe, SelfAttention, ffn},
     folder::{Import, Rename, View},
-    net::{Net, Norming},
+    net::{Net, NormKind},
     rope,
 };
 
-pub fn build(net: &mut Net) -> Result<Value, Fault> {
-    let (rope, delta) = (rope::load(net, RopeLayout::Halves)?, GatedDelta::load(net)?);
+pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+    let rope = rope::load(net, RopeLayout::Halves)?;
+    let delta_net = GatedDeltaNet::load(net)?;
     let interval = net.optional_size("full_attention_interval")?.unwrap_or(4);
 
-    let mut stack = Stack::embed(net, Norming::Rms)?;
-    while let Some(layer) = stack.next_layer(net) {
-        let listed = net.layer_entry("attention.recurrent_layers")?;
-        if listed.map_or(!(layer + 1).is_multiple_of(interval), |flag| flag != 0) {
-            stack.mix(net, "ssm_out", |net, normed| delta.apply(net, normed))?;
+    let mut decoder = Decoder::embed(net, NormKind::RmsNorm)?;
+    while let Some(layer) = decoder.next_layer(net) {
+        let is_recurrent = match net.layer_entry("attention.recurrent_layers")? {
+            Some(flag) => flag != 0,
+            None => !(layer + 1).is_multiple_of(interval),
+        };
+        if is_recurrent {
+            decoder.token_mixer(net, "ssm_out", |net, normed| delta_net.apply(net, normed))?;
         } else {
-            let attention = SelfAttention { head_norms: true, ..SelfAttention::load(net, Some(&rope))? };
-            stack.mix(net, "attn_output", |net, normed| attention.apply_gated(net, normed))?;
+            let attention = SelfAttention { qk_norm: true, ..SelfAttention::load(net, Some(&rope))? };
+            decoder.token_mixer(net, "attn_output", |net, normed| attention.apply_gated(net, normed))?;
         }
-        stack.feed(net, "post_attention_norm", |net, normed| match net.optional_size("expert_count")? {
-            Some(_) => Experts::load(net, true)?.apply_with_shared(net, normed, true),
-            None => feed_forward::gated(net, normed, feed_forward::SILU),
+        decoder.ffn(net, "post_attention_norm", |net, normed| match net.optional_size("expert_count")? {
+            Some(_) => Moe::load(net, true)?.apply_with_shared(net, normed, true),
+            None => ffn::swiglu(net, normed),
         })?;
     }
-    stack.logits(net)
+    decoder.logits(net)
 }
 
 pub fn defaults(model_type: &str) -> Json {
-    let (width, layers, key_heads) = if model_type.contains("moe") { (2048, 40, 2) } else { (4096, 32, 4) };
+    let (width, layers, kv_heads) = if model_type.contains("moe") { (2048, 40, 2) } else { (4096, 32, 4) };
     json!({
         "vocab_size": 248_320, "hidden_size": width, "num_hidden_layers": layers, "intermediate_size": 12288,
-        "num_attention_heads": 16, "num_key_value_heads": key_heads, "head_dim": 256, "num_experts": 256,
+        "num_attention_heads": 16, "num_key_value_heads": kv_heads, "head_dim": 256, "num_experts": 256,
         "num_experts_per_tok": 8, "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,
         "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "partial_rotary_factor": 0.25,
         "full_attention_interval": 4, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
@@ -48,10 +52,10 @@ pub fn defaults(model_type: &str) -> Json {
     })
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
     let config = import.config;
-    config.insist("hidden_act", &"silu".into())?;
-    config.insist("attn_output_gate", &true.into())?;
+    config.require("hidden_act", &"silu".into())?;
+    config.require("attn_output_gate", &true.into())?;
     let head_size = import.decoder()?;
     import.sizes(&[
         ("full_attention_interval", "full_attention_interval"),
@@ -69,7 +73,7 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
         import.set("attention.recurrent_layers", recurrent);
     }
     if import.model_type.contains("moe") {
-        qwen::import_experts(import)?;
+        qwen::import_moe(import)?;
     }
     rope::import_sections(import, [11, 11, 10])?;
     rope::import(import, head_size)
@@ -77,8 +81,8 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
 
 pub const TENSORS: &[&[Rename]] = &[standard::TENSORS, qwen::SHARED_EXPERT, OWN];
 
-const VALUES: View = View::Rows(GatedDelta::values);
-const HEADS: View = View::Rows(GatedDelta::heads);
+const VALUES: View = View::Rows(GatedDeltaNet::reorder_values);
+const HEADS: View = View::Rows(GatedDeltaNet::reorder_heads);
 const OWN: &[Rename] = &[
     ("norm", "output_norm", PLUS_ONE),
     ("layers.#.input_layernorm", "blk.#.attn_norm", PLUS_ONE),
@@ -93,5 +97,5 @@ const OWN: &[Rename] = &[
     ("layers.#.linear_attn.A_log", "blk.#.ssm_a.", View::Chain(&[HEADS, View::Mapped(|log| -libm::expf(log))])),
     ("layers.#.linear_attn.conv1d", "blk.#.ssm_conv1d", View::Chain(&[View::Squeezed, VALUES])),
     ("layers.#.linear_attn.norm", "blk.#.ssm_norm", View::Whole),
-    ("layers.#.linear_attn.out_proj", "blk.#.ssm_out", View::Columns(GatedDelta::values)),
+    ("layers.#.linear_attn.out_proj", "blk.#.ssm_out", View::Columns(GatedDeltaNet::reorder_values)),
 ];

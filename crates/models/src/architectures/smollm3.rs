@@ -1,30 +1,30 @@
-//! SmolLM3: Llama without RoPE in every fourth layer.
+//! SmolLM3: Llama without RoPE (NoPE) in every fourth layer.
 
 use ingle_graph::{RopeLayout, Value};
 use serde_json::{Value as Json, json};
 
 pub use super::llama::TENSORS;
 use crate::{
-    Fault,
-    blocks::{SelfAttention, Stack, feed_forward},
+    ModelError,
+    blocks::{Decoder, SelfAttention, ffn},
     folder::Import,
-    net::{Net, Norming},
+    net::{Net, NormKind},
     rope,
 };
 
 /// The key for whether each layer has RoPE, which standard GGUF has no place for.
-const ROTATES: &str = "ingle.rope_layers";
+const ROPE_LAYERS: &str = "ingle.rope_layers";
 
-pub fn build(net: &mut Net) -> Result<Value, Fault> {
+pub fn build(net: &mut Net) -> Result<Value, ModelError> {
     let rope = rope::load(net, RopeLayout::Adjacent)?;
-    let mut stack = Stack::embed(net, Norming::Rms)?;
-    while let Some(layer) = stack.next_layer(net) {
-        let rotates = net.layer_entry(ROTATES)?.map_or(layer % 4 != 3, |flag| flag != 0);
-        let attention = SelfAttention::load(net, rotates.then_some(&rope))?;
-        stack.mix(net, "attn_output", |net, normed| attention.apply(net, normed))?;
-        stack.feed(net, "ffn_norm", |net, normed| feed_forward::gated(net, normed, feed_forward::SILU))?;
+    let mut decoder = Decoder::embed(net, NormKind::RmsNorm)?;
+    while let Some(layer) = decoder.next_layer(net) {
+        let has_rope = net.layer_entry(ROPE_LAYERS)?.map_or(layer % 4 != 3, |flag| flag != 0);
+        let attention = SelfAttention::load(net, has_rope.then_some(&rope))?;
+        decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
+        decoder.ffn(net, "ffn_norm", ffn::swiglu)?;
     }
-    stack.logits(net)
+    decoder.logits(net)
 }
 
 pub fn defaults(_: &str) -> Json {
@@ -35,24 +35,25 @@ pub fn defaults(_: &str) -> Json {
     })
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
     let config = import.config;
-    config.insist("hidden_act", &"silu".into())?;
-    config.insist("use_sliding_window", &false.into())?;
+    config.require("hidden_act", &"silu".into())?;
+    config.require("use_sliding_window", &false.into())?;
     import.layer_types(["full_attention"; 2])?;
-    let (head_size, layers) = (import.decoder()?, config.size("num_hidden_layers")?);
+    let head_size = import.decoder()?;
+    let layers = config.size("num_hidden_layers")?;
     // Despite its name, the list has a 1 for each layer that has RoPE.
-    let rotates: Vec<bool> = match config.list("no_rope_layers", layers as usize)? {
+    let has_rope: Vec<bool> = match config.list("no_rope_layers", layers as usize)? {
         Some(list) => {
             let flag = |entry: &Json| entry.as_bool().or(entry.as_u64().map(|number| number != 0));
             let flags: Option<_> = list.iter().map(flag).collect();
-            flags.ok_or_else(|| Fault::bad_value("no_rope_layers", json!(list), "a list of ones and zeros"))?
+            flags.ok_or_else(|| ModelError::bad_value("no_rope_layers", json!(list), "a list of ones and zeros"))?
         }
         None => {
             let period = config.size("no_rope_layer_interval")?;
             (1..=layers).map(|nth| nth % period != 0).collect()
         }
     };
-    import.set(ROTATES, rotates);
+    import.set(ROPE_LAYERS, has_rope);
     rope::import(import, head_size)
 }

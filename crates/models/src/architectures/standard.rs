@@ -3,23 +3,23 @@
 use ingle_graph::Value;
 
 use crate::{
-    Fault,
-    blocks::{SelfAttention, Stack, feed_forward},
+    ModelError,
+    blocks::{Decoder, SelfAttention, ffn},
     folder::{Rename, View},
-    net::{Net, Norming},
+    net::{Net, NormKind},
 };
 
 /// The forward pass of a dense model that differs from Llama only in its attention.
-pub fn build_with(net: &mut Net, attention: &SelfAttention) -> Result<Value, Fault> {
-    let mut stack = Stack::embed(net, Norming::Rms)?;
-    while stack.next_layer(net).is_some() {
-        stack.mix(net, "attn_output", |net, normed| attention.apply(net, normed))?;
-        stack.feed(net, "ffn_norm", |net, normed| feed_forward::gated(net, normed, feed_forward::SILU))?;
+pub fn build_with(net: &mut Net, attention: &SelfAttention) -> Result<Value, ModelError> {
+    let mut decoder = Decoder::embed(net, NormKind::RmsNorm)?;
+    while decoder.next_layer(net).is_some() {
+        decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
+        decoder.ffn(net, "ffn_norm", ffn::swiglu)?;
     }
-    stack.logits(net)
+    decoder.logits(net)
 }
 
-/// A table's rows for a module replace those of the tables before it.
+/// The tensor names that most decoders share. A later table's rows for a module replace these.
 pub const TENSORS: &[Rename] = &[
     ("embed_tokens", "token_embd", View::Whole),
     ("norm", "output_norm", View::Whole),
@@ -49,8 +49,8 @@ pub const TENSORS: &[Rename] = &[
     ("layers.#.mlp.shared_experts.down_proj", "blk.#.ffn_down_shexp", View::Whole),
 ];
 
-/// A norm whose gain is stored less one.
+/// The view of a zero-centred norm weight, which a folder stores as `weight − 1`.
 pub const PLUS_ONE: View = View::Mapped(|gain| gain + 1.0);
 
-/// What configs call GELU by way of the hyperbolic tangent.
+/// The names that configs have for GELU's tanh approximation.
 pub const GELU_TANH: &[&str] = &["gelu_new", "gelu_fast", "gelu_pytorch_tanh"];

@@ -1,118 +1,129 @@
-//! Whisper: an encoder that hears a window of sound, and a decoder that writes while it attends to the encoder's states.
+//! Whisper (Radford et al., 2022): an encoder over a window of mel frames, and a decoder with cross-attention to its
+//! states.
 
 use ingle_graph::{Activation, Graph, Value, Weight, WeightId};
 use serde_json::{Value as Json, json};
 
 use crate::{
-    Fault,
-    blocks::{Embeddings, MAX_HEAD_SIZE, add_positions, with_one_cache},
+    ModelError,
+    blocks::{Embeddings, MAX_HEAD_SIZE, add_positions, with_one_kv_cache},
     folder::{Import, Rename, View},
     net::Net,
     speech::SpeechSizes,
 };
 
-/// The frames that a convolution takes.
-const TAPS: usize = 3;
+/// The kernel size of the encoder's two convolutions.
+const KERNEL_SIZE: usize = 3;
 
-/// Its three graphs are [`Speech`](crate::Speech)'s to build.
-pub fn build(_: &mut Net) -> Result<Value, Fault> {
-    Err(Fault::IsSpeech)
+/// Refuses to build Whisper as a text model. [`Speech`](crate::Speech) builds its three graphs.
+pub fn build(_: &mut Net) -> Result<Value, ModelError> {
+    Err(ModelError::IsSpeech)
 }
 
-/// See [`Speech::encoder`](crate::Speech::encoder).
-pub fn encoder(net: &mut Net, sizes: &SpeechSizes) -> Result<Graph, Fault> {
+/// Builds the graph [`Speech::encoder`](crate::Speech::encoder).
+pub fn encoder(net: &mut Net, sizes: &SpeechSizes) -> Result<Graph, ModelError> {
     let &SpeechSizes { bands, width, .. } = sizes;
-    let (frames, has_before) = (net.input((2 * TAPS - 1) * bands), net.input(1));
+    let frames = net.input((2 * KERNEL_SIZE - 1) * bands);
+    let has_before = net.input(1);
     net.enter("enc.");
-    // The second convolution takes every other frame, so a row works out the three that it needs of the first.
-    let (first, bias) = (convolution(net, "conv1", bands, width)?, net.vector("conv1.bias", width)?);
-    let [before, own, after] = [0, 1, 2].map(|tap| {
-        let near = net.slice_in_parts(frames, (2 * TAPS - 1) * bands, tap * bands..(tap + TAPS) * bands);
-        let product = net.matmul(near, first, None);
+    // The second convolution has a stride of 2, so each row computes the three outputs of the first that it needs.
+    let first = convolution(net, "conv1", bands, width)?;
+    let bias = net.vector("conv1.bias", width)?;
+    let [before, center, after] = [0, 1, 2].map(|tap| {
+        let neighbours =
+            net.slice_in_parts(frames, (2 * KERNEL_SIZE - 1) * bands, tap * bands..(tap + KERNEL_SIZE) * bands);
+        let product = net.matmul(neighbours, first, None);
         let biased = net.bias(product, bias.clone());
         net.activate(biased, Activation::Gelu)
     });
     let before = net.multiply(before, has_before);
-    let near = [own, after].into_iter().fold(before, |left, right| net.concat(left, right));
-    let (second, bias) = (convolution(net, "conv2", width, width)?, net.vector("conv2.bias", width)?);
-    let product = net.matmul(near, second, None);
+    let neighbours = [center, after].into_iter().fold(before, |left, right| net.concat(left, right));
+    let second = convolution(net, "conv2", width, width)?;
+    let bias = net.vector("conv2.bias", width)?;
+    let product = net.matmul(neighbours, second, None);
     let biased = net.bias(product, bias);
     let activated = net.activate(biased, Activation::Gelu);
 
-    let mut state = add_positions(net, activated, sizes.audio_positions)?;
-    let (head_size, scale) = head(net, width, "encoder.attention.head_count")?;
+    let mut hidden = add_positions(net, activated, sizes.audio_positions)?;
+    let head = head(net, width, "encoder.attention.head_count")?;
     for layer in 0..sizes.audio_layers {
         net.enter(format!("enc.blk.{layer}."));
-        let inputs = project(net, state)?;
-        let attended = net.bidirectional_attention(inputs, head_size, scale);
-        state = add(net, state, "attn_output", attended)?;
-        state = feed_forward(net, state, "encoder.feed_forward_length")?;
+        let inputs = project_qkv(net, hidden)?;
+        let attended = net.bidirectional_attention(inputs, head.size, head.scale);
+        hidden = add_residual(net, hidden, "attn_output", attended)?;
+        hidden = ffn(net, hidden, "encoder.feed_forward_length")?;
     }
     net.enter("enc.");
-    let output = net.layer_norm("output_norm", state)?;
-    Ok(with_one_cache(net.finish(output)))
+    let output = net.layer_norm("output_norm", hidden)?;
+    Ok(with_one_kv_cache(net.finish(output)))
 }
 
-/// See [`Speech::bridge`](crate::Speech::bridge).
-pub fn bridge(net: &mut Net, sizes: &SpeechSizes) -> Result<Graph, Fault> {
-    let (states, mut outputs) = (net.input(sizes.width), Vec::new());
+/// Builds the graph [`Speech::bridge`](crate::Speech::bridge), which projects the cross-attention keys and values.
+pub fn bridge(net: &mut Net, sizes: &SpeechSizes) -> Result<Graph, ModelError> {
+    let states = net.input(sizes.width);
+    let mut outputs = Vec::new();
     for layer in 0..sizes.text_layers {
         net.layer(Some(layer));
         for name in ["cross_attn_k", "cross_attn_v"] {
             outputs.push(linear(net, name, states, sizes.width)?);
         }
     }
-    outputs.iter().for_each(|&value| net.output(value));
+    for &value in &outputs {
+        net.output(value);
+    }
     Ok(net.finish(outputs[outputs.len() - 1]))
 }
 
-/// See [`Speech::decoder`](crate::Speech::decoder).
-pub fn decoder(net: &mut Net, sizes: &SpeechSizes) -> Result<Graph, Fault> {
+/// Builds the graph [`Speech::decoder`](crate::Speech::decoder).
+pub fn decoder(net: &mut Net, sizes: &SpeechSizes) -> Result<Graph, ModelError> {
     let embeddings = Embeddings::load(net)?;
     let embedded = embeddings.embed(net);
-    let mut state = add_positions(net, embedded, sizes.text_positions)?;
-    let (head_size, scale) = head(net, sizes.width, "attention.head_count")?;
+    let mut hidden = add_positions(net, embedded, sizes.text_positions)?;
+    let head = head(net, sizes.width, "attention.head_count")?;
     for layer in 0..sizes.text_layers {
         net.layer(Some(layer));
-        let inputs = project(net, state)?;
-        let attended = net.attention(inputs, head_size, scale, None);
-        state = add(net, state, "attn_output", attended)?;
+        let inputs = project_qkv(net, hidden)?;
+        let attended = net.attention(inputs, head.size, head.scale, None);
+        hidden = add_residual(net, hidden, "attn_output", attended)?;
 
-        let normed = net.layer_norm("cross_attn_norm", state)?;
+        let normed = net.layer_norm("cross_attn_norm", hidden)?;
         let query = linear(net, "cross_attn_q", normed, sizes.width)?;
-        let attended = net.cross_attention(query, head_size, scale);
-        state = add(net, state, "cross_attn_output", attended)?;
+        let attended = net.cross_attention(query, head.size, head.scale);
+        hidden = add_residual(net, hidden, "cross_attn_output", attended)?;
         if layer + 1 == sizes.text_layers {
-            state = net.select(state);
+            hidden = net.select(hidden);
         }
-        state = feed_forward(net, state, "feed_forward_length")?;
+        hidden = ffn(net, hidden, "feed_forward_length")?;
     }
     net.layer(None);
-    let normed = net.layer_norm("output_norm", state)?;
+    let normed = net.layer_norm("output_norm", hidden)?;
     let logits = embeddings.logits(net, normed)?;
     Ok(net.finish(logits))
 }
 
-/// A convolution as a matrix whose columns go frame after frame. Files have them channel after channel.
-fn convolution(net: &mut Net, name: &str, channels: usize, rows: usize) -> Result<WeightId, Fault> {
-    let stored = &net.take(&format!("{name}.weight"), &[TAPS, channels, rows])?.weight;
-    let (format, columns) = (stored.format, TAPS * channels);
-    let (mut taps, mut row, mut bytes) =
-        (vec![0.0; columns], vec![0.0; columns], vec![0; rows * format.row_bytes(columns)]);
+/// Takes a convolution's kernel as a matrix whose columns go frame by frame. Files have them channel by channel.
+fn convolution(net: &mut Net, name: &str, channels: usize, rows: usize) -> Result<WeightId, ModelError> {
+    let stored = &net.take(&format!("{name}.weight"), &[KERNEL_SIZE, channels, rows])?.weight;
+    let format = stored.format;
+    let columns = KERNEL_SIZE * channels;
+    let mut taps = vec![0.0; columns];
+    let mut row = vec![0.0; columns];
+    let mut bytes = vec![0; rows * format.row_bytes(columns)];
     for (matrix, out) in stored.matrices.iter().zip(bytes.chunks_mut(format.row_bytes(columns))) {
         format.decode(matrix, &mut taps);
         for (tap, frame) in row.chunks_mut(channels).enumerate() {
-            frame.iter_mut().zip(taps.as_chunks::<TAPS>().0).for_each(|(number, taps)| *number = taps[tap]);
+            frame.iter_mut().zip(taps.as_chunks::<KERNEL_SIZE>().0).for_each(|(element, taps)| *element = taps[tap]);
         }
         format.encode(&row, None, out);
     }
     Ok(net.weight(Weight::new(&stored.name, format, [1, rows, columns], &bytes.into())))
 }
 
-/// All but keys have a bias, so a file that ends early cannot pass for a model without one.
-fn linear(net: &mut Net, name: &str, input: Value, rows: usize) -> Result<Value, Fault> {
+/// A linear layer whose bias is required except for keys, so that a truncated file cannot pass for a model without one.
+fn linear(net: &mut Net, name: &str, input: Value, rows: usize) -> Result<Value, ModelError> {
     let weight = net.matrix(name, &[net.width(input), rows])?;
-    let (product, bias) = (net.matmul(input, weight, None), format!("{name}.bias"));
+    let product = net.matmul(input, weight, None);
+    let bias = format!("{name}.bias");
     if name.ends_with("_k") && !net.has(&bias) {
         return Ok(product);
     }
@@ -120,36 +131,44 @@ fn linear(net: &mut Net, name: &str, input: Value, rows: usize) -> Result<Value,
     Ok(net.bias(product, bias))
 }
 
-/// A head's size and the scale of its scores, where `key` gives the count.
-fn head(net: &Net, width: usize, key: &str) -> Result<(usize, f32), Fault> {
-    let heads = net.size(key)?;
-    if !width.is_multiple_of(heads) || !(2..=MAX_HEAD_SIZE).contains(&(width / heads)) {
-        let expected = format!("a count that divides {width} numbers into heads of 2 to {MAX_HEAD_SIZE}");
-        return Err(net.bad_value(key, heads, expected));
-    }
-    Ok((width / heads, 1.0 / ((width / heads) as f32).sqrt()))
+/// The size of an attention head, and the scale of its scores.
+struct Head {
+    size: usize,
+    scale: f32,
 }
 
-fn project(net: &mut Net, state: Value) -> Result<[Value; 3], Fault> {
-    let (normed, width) = (net.layer_norm("attn_norm", state)?, net.width(state));
+/// Divides `width` into as many heads as `key` says.
+fn head(net: &Net, width: usize, key: &str) -> Result<Head, ModelError> {
+    let heads = net.size(key)?;
+    if !width.is_multiple_of(heads) || !(2..=MAX_HEAD_SIZE).contains(&(width / heads)) {
+        let expected = format!("a count that divides {width} elements into heads of 2 to {MAX_HEAD_SIZE}");
+        return Err(net.bad_value(key, heads, expected));
+    }
+    let size = width / heads;
+    Ok(Head { size, scale: 1.0 / (size as f32).sqrt() })
+}
+
+fn project_qkv(net: &mut Net, hidden: Value) -> Result<[Value; 3], ModelError> {
+    let normed = net.layer_norm("attn_norm", hidden)?;
+    let width = net.width(hidden);
     let [query, key, value] = ["attn_q", "attn_k", "attn_v"].map(|name| linear(net, name, normed, width));
     Ok([query?, key?, value?])
 }
 
-/// Adds the product of `input` and `name` to the state.
-fn add(net: &mut Net, state: Value, name: &str, input: Value) -> Result<Value, Fault> {
-    let width = net.width(state);
+/// Applies the linear layer `name` to `input`, and adds the result to the residual stream `hidden`.
+fn add_residual(net: &mut Net, hidden: Value, name: &str, input: Value) -> Result<Value, ModelError> {
+    let width = net.width(hidden);
     let update = linear(net, name, input, width)?;
-    Ok(net.add(state, update, 1.0))
+    Ok(net.add(hidden, update, 1.0))
 }
 
-/// `key` gives its inner width.
-fn feed_forward(net: &mut Net, state: Value, key: &str) -> Result<Value, Fault> {
-    let normed = net.layer_norm("ffn_norm", state)?;
-    let inner = net.size(key)?;
-    let raised = linear(net, "ffn_up", normed, inner)?;
-    let activated = net.activate(raised, Activation::Gelu);
-    add(net, state, "ffn_down", activated)
+/// Adds an FFN sublayer to `hidden`. `key` gives its intermediate size.
+fn ffn(net: &mut Net, hidden: Value, key: &str) -> Result<Value, ModelError> {
+    let normed = net.layer_norm("ffn_norm", hidden)?;
+    let intermediate_size = net.size(key)?;
+    let up = linear(net, "ffn_up", normed, intermediate_size)?;
+    let activated = net.activate(up, Activation::Gelu);
+    add_residual(net, hidden, "ffn_down", activated)
 }
 
 pub fn defaults(_: &str) -> Json {
@@ -160,10 +179,10 @@ pub fn defaults(_: &str) -> Json {
     })
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
     let config = import.config;
-    config.insist("activation_function", &"gelu".into())?;
-    config.insist("scale_embedding", &false.into())?;
+    config.require("activation_function", &"gelu".into())?;
+    config.require("scale_embedding", &false.into())?;
     import.sizes(&[
         ("num_mel_bins", "encoder.mel_band_count"),
         ("max_source_positions", "encoder.context_length"),

@@ -1,97 +1,114 @@
-//! Self-attention, up to its output projection.
+//! Multi-head and grouped-query attention (GQA; Ainslie et al., 2023), up to the output projection.
 
 use ingle_graph::{Activation, Gating, Graph, Op, Rope, Scoring, Value, Vector};
 
 use crate::{
-    Fault,
-    net::{Net, Norming},
-    rearrange::dealt,
+    ModelError,
+    net::{Net, NormKind},
+    rearrange::split_runs,
 };
 
-/// The most numbers in an attention head.
+/// The most elements in an attention head.
 pub const MAX_HEAD_SIZE: usize = 1024;
 const HEADS: &str = "attention.head_count";
 const KV_HEADS: &str = "attention.head_count_kv";
 
-/// One layer's attention. [`SelfAttention::load`] gives the plain kind, and an architecture changes its fields.
+/// One layer's self-attention. [`SelfAttention::load`] gives causal GQA, and an architecture then changes its fields.
 #[derive(Clone)]
 pub struct SelfAttention {
     pub heads: usize,
-    pub key_heads: usize,
+    /// How many KV heads there are: as many as `heads` in MHA, fewer in GQA, and one in MQA.
+    pub kv_heads: usize,
     pub head_size: usize,
     pub scoring: Scoring,
+    /// The length of the sliding window, or `None` for full attention.
     pub window: Option<usize>,
     pub rope: Option<Rope>,
-    /// Whether each head goes through `attn_q_norm` or `attn_k_norm` before it is rotated.
-    pub head_norms: bool,
+    /// Whether each query and key head goes through an RMSNorm, `attn_q_norm` or `attn_k_norm`, before RoPE.
+    pub qk_norm: bool,
+}
+
+/// The widths of a layer's projections, over all heads.
+struct Widths {
+    q: usize,
+    kv: usize,
 }
 
 impl SelfAttention {
-    /// With grouped queries and no window.
-    pub fn load(net: &Net, rope: Option<&Rope>) -> Result<Self, Fault> {
-        let (heads, key_heads) = head_counts(net)?;
-        let head_size = rope.map_or_else(|| head_size(net), |rope| Ok(rope.head_size))?;
+    /// Reads the head counts and size. The result has the scale `1 / √head_size`, no window and no QK norm.
+    pub fn load(net: &Net, rope: Option<&Rope>) -> Result<Self, ModelError> {
+        let HeadCounts { heads, kv_heads } = head_counts(net)?;
+        let head_size = match rope {
+            Some(rope) => rope.head_size,
+            None => head_size(net)?,
+        };
         let scoring = (1.0 / (head_size as f32).sqrt()).into();
-        Ok(Self { heads, key_heads, head_size, scoring, window: None, rope: rope.cloned(), head_norms: false })
+        Ok(Self { heads, kv_heads, head_size, scoring, window: None, rope: rope.cloned(), qk_norm: false })
     }
 
     /// The widths of this layer's queries and keys. A file may list other head counts for each layer.
-    fn widths(&self, net: &Net) -> Result<(usize, usize), Fault> {
-        let (heads, key_heads) = head_counts(net)?;
+    fn widths(&self, net: &Net) -> Result<Widths, ModelError> {
+        let HeadCounts { heads, kv_heads } = head_counts(net)?;
         if heads != self.heads && (self.scoring.slopes.is_some() || self.scoring.sinks.is_some()) {
             return Err(net.bad_value(HEADS, "different from layer to layer", "the same in all"));
         }
-        Ok((heads * self.head_size, key_heads * self.head_size))
+        Ok(Widths { q: heads * self.head_size, kv: kv_heads * self.head_size })
     }
 
-    pub fn apply(&self, net: &mut Net, input: Value) -> Result<Value, Fault> {
-        let projected = self.project(net, input)?;
+    /// Projects `input` to queries, keys and values, and attends causally.
+    pub fn apply(&self, net: &mut Net, input: Value) -> Result<Value, ModelError> {
+        let projected = self.project_qkv(net, input)?;
         self.attend(net, projected)
     }
 
-    /// As [`SelfAttention::apply`], where each head of `attn_q` is followed by a gate for that head's output.
-    pub fn apply_gated(&self, net: &mut Net, input: Value) -> Result<Value, Fault> {
-        let (queries, keys) = self.widths(net)?;
-        let [query, gate] = dealt([self.head_size; 2], queries / self.head_size);
+    /// Gated attention (Qiu et al., 2025): each head of `attn_q` is followed by a sigmoid gate for that head's output.
+    pub fn apply_gated(&self, net: &mut Net, input: Value) -> Result<Value, ModelError> {
+        let widths = self.widths(net)?;
+        let [query, gate] = split_runs([self.head_size; 2], widths.q / self.head_size);
         let [query, gate, key, value] = if net.has("attn_qkv.weight") {
-            let [_, key, value] = dealt([2 * queries, keys, keys], 1);
+            let [_, key, value] = split_runs([2 * widths.q, widths.kv, widths.kv], 1);
             net.linear_parts("attn_qkv", input, [query, gate, key, value])?
         } else {
             let [query, gate] = net.linear_parts("attn_q", input, [query, gate])?;
-            [query, gate, net.linear("attn_k", input, keys)?, net.linear("attn_v", input, keys)?]
+            [query, gate, net.linear("attn_k", input, widths.kv)?, net.linear("attn_v", input, widths.kv)?]
         };
         let attended = self.attend(net, [query, key, value])?;
         Ok(net.gated_by(gate, attended, Gating::By(Activation::Sigmoid)))
     }
 
-    /// Queries, keys and values, from `attn_qkv` or from a matrix each.
-    pub fn project(&self, net: &mut Net, input: Value) -> Result<[Value; 3], Fault> {
-        let (queries, keys) = self.widths(net)?;
+    /// Projects `input` to queries, keys and values, with the fused `attn_qkv` or with a matrix for each.
+    pub fn project_qkv(&self, net: &mut Net, input: Value) -> Result<[Value; 3], ModelError> {
+        let widths = self.widths(net)?;
         if net.has("attn_qkv.weight") {
-            return net.linears("attn_qkv", input, [queries, keys, keys]);
+            return net.split_linear("attn_qkv", input, [widths.q, widths.kv, widths.kv]);
         }
         Ok([
-            net.linear("attn_q", input, queries)?,
-            net.linear("attn_k", input, keys)?,
-            net.linear("attn_v", input, keys)?,
+            net.linear("attn_q", input, widths.q)?,
+            net.linear("attn_k", input, widths.kv)?,
+            net.linear("attn_v", input, widths.kv)?,
         ])
     }
 
-    /// Norms and rotates queries or keys. `norm` names their gain.
-    pub fn prepare(&self, net: &mut Net, norm: &str, heads: Value) -> Result<Value, Fault> {
-        let heads = if self.head_norms { net.norm_parts(Norming::Rms, norm, heads, self.head_size)? } else { heads };
-        Ok(self.rope.as_ref().map_or(heads, |rope| net.rope(heads, rope)))
+    /// Applies the QK norm called `norm`, and then RoPE, to query or key `heads`, as far as the layer has them.
+    pub fn norm_and_rope(&self, net: &mut Net, norm: &str, heads: Value) -> Result<Value, ModelError> {
+        let heads = if self.qk_norm { net.norm_parts(NormKind::RmsNorm, norm, heads, self.head_size)? } else { heads };
+        Ok(match &self.rope {
+            Some(rope) => net.rope(heads, rope),
+            None => heads,
+        })
     }
 
-    /// Causal attention with what [`SelfAttention::project`] gave.
-    pub fn attend(&self, net: &mut Net, [query, key, value]: [Value; 3]) -> Result<Value, Fault> {
-        let (query, key) = (self.prepare(net, "attn_q_norm", query)?, self.prepare(net, "attn_k_norm", key)?);
+    /// Attends causally with the results of [`SelfAttention::project_qkv`], after their QK norm and RoPE.
+    pub fn attend(&self, net: &mut Net, [query, key, value]: [Value; 3]) -> Result<Value, ModelError> {
+        let query = self.norm_and_rope(net, "attn_q_norm", query)?;
+        let key = self.norm_and_rope(net, "attn_k_norm", key)?;
         Ok(net.attention([query, key, value], self.head_size, self.scoring.clone(), self.window))
     }
 }
 
-/// For an encoder whose step is a whole input: no layer's keys and values are needed again, and all take turns in one cache.
-pub fn with_one_cache(mut graph: Graph) -> Graph {
+/// Makes all layers of `graph` share one KV cache. That suits an encoder whose step is a whole input, since no layer's
+/// keys and values are needed again.
+pub fn with_one_kv_cache(mut graph: Graph) -> Graph {
     graph.caches.truncate(1);
     for node in &mut graph.nodes {
         if let Op::Attention(attention) = &mut node.op {
@@ -101,30 +118,35 @@ pub fn with_one_cache(mut graph: Graph) -> Graph {
     graph
 }
 
-/// The query heads and KV heads of this layer or, outside any, of the first that has attention.
-fn head_counts(net: &Net) -> Result<(usize, usize), Fault> {
-    let heads = net.first_size(HEADS)?.ok_or_else(|| net.bad_value(HEADS, "missing or 0", "a positive number"))?;
-    let key_heads = net.first_size(KV_HEADS)?.unwrap_or(heads);
-    if !heads.is_multiple_of(key_heads) {
-        return Err(net.bad_value(KV_HEADS, key_heads, format!("a divisor of the {heads} heads")));
-    }
-    Ok((heads, key_heads))
+struct HeadCounts {
+    heads: usize,
+    kv_heads: usize,
 }
 
-/// Numbers in a head.
-pub fn head_size(net: &Net) -> Result<usize, Fault> {
+/// The query heads and KV heads of this layer or, outside any, of the first that has attention.
+fn head_counts(net: &Net) -> Result<HeadCounts, ModelError> {
+    let heads = net.first_size(HEADS)?.ok_or_else(|| net.bad_value(HEADS, "missing or 0", "a positive number"))?;
+    let kv_heads = net.first_size(KV_HEADS)?.unwrap_or(heads);
+    if !heads.is_multiple_of(kv_heads) {
+        return Err(net.bad_value(KV_HEADS, kv_heads, format!("a divisor of the {heads} heads")));
+    }
+    Ok(HeadCounts { heads, kv_heads })
+}
+
+/// The number of elements in an attention head.
+pub fn head_size(net: &Net) -> Result<usize, ModelError> {
     let size = match net.optional_size("attention.key_length")? {
         Some(size) => size,
-        None => net.size("embedding_length")? / head_counts(net)?.0,
+        None => net.size("embedding_length")? / head_counts(net)?.heads,
     };
     match size {
         2..=MAX_HEAD_SIZE => Ok(size),
-        _ => Err(Fault::bad_value("the head size", size, format!("from 2 to {MAX_HEAD_SIZE}"))),
+        _ => Err(ModelError::bad_value("the head size", size, format!("from 2 to {MAX_HEAD_SIZE}"))),
     }
 }
 
-/// Whether this layer has a window. Unless the file says otherwise, all have but the last of every `period`.
-pub fn is_windowed(net: &Net, layer: usize, period: usize) -> Result<bool, Fault> {
+/// Whether `layer` has a sliding window. Unless the file says otherwise, all do but the last of every `period`.
+pub fn has_sliding_window(net: &Net, layer: usize, period: usize) -> Result<bool, ModelError> {
     const KEY: &str = "attention.sliding_window_pattern";
     Ok(match net.layer_entry(KEY)? {
         Some(flag) => flag != 0,
@@ -132,8 +154,9 @@ pub fn is_windowed(net: &Net, layer: usize, period: usize) -> Result<bool, Fault
     })
 }
 
-/// ALiBi's slopes. The heads past a power of two fill the gaps between those before it.
-pub fn alibi(heads: usize, max_bias: f32) -> Vector {
+/// ALiBi's slope for each head (Press et al., 2021). The heads past a power of two fill the gaps between those before
+/// it.
+pub fn alibi_slopes(heads: usize, max_bias: f32) -> Vector {
     let first = 1 << heads.ilog2();
     let steps = |head: usize| if head < first { 2 * head + 2 } else { 2 * (head - first) + 1 };
     (0..heads).map(|head| libm::exp2f(-max_bias * steps(head) as f32 / (2 * first) as f32)).collect()

@@ -1,14 +1,14 @@
-//! The parts that transformers share.
+//! The blocks that architectures are built from: the decoder's frame, token mixers (GQA, MLA, Gated DeltaNet) and FFNs.
 
 mod attention;
-mod delta;
-mod experts;
-pub mod feed_forward;
-mod latent;
-mod stack;
+mod decoder;
+pub mod ffn;
+mod gated_delta_net;
+mod mla;
+mod moe;
 
-pub use attention::{MAX_HEAD_SIZE, SelfAttention, alibi, head_size, is_windowed, with_one_cache};
-pub use delta::GatedDelta;
-pub use experts::Experts;
-pub use latent::LatentAttention;
-pub use stack::{Embeddings, Stack, add_positions, soft_cap};
+pub use attention::{MAX_HEAD_SIZE, SelfAttention, alibi_slopes, has_sliding_window, head_size, with_one_kv_cache};
+pub use decoder::{Decoder, Embeddings, add_positions, soft_cap};
+pub use gated_delta_net::GatedDeltaNet;
+pub use mla::Mla;
+pub use moe::Moe;

@@ -5,22 +5,22 @@ use std::path::Path;
 use ingle_gguf::Metadata;
 
 use super::config::{Config, read_json};
-use crate::{Error, Fault};
+use crate::{Error, ModelError};
 
 /// The key that lists the tokens which a model must never generate.
 pub const SUPPRESS_TOKENS: &str = "tokenizer.ggml.suppress_tokens";
 
-/// The file's name for each number, and GGUF's.
-const NUMBERS: [(&str, &str); 4] =
+/// Each sampling parameter's name in `generation_config.json`, and in GGUF.
+const PARAMETERS: [(&str, &str); 4] =
     [("temperature", "temp"), ("top_p", "top_p"), ("min_p", "min_p"), ("repetition_penalty", "penalty_repeat")];
 
 pub fn add_sampling(folder: &Path, metadata: &mut Metadata) -> Result<(), Error> {
     let path = folder.join("generation_config.json");
-    if path.exists() { copy(Config(&read_json(&path)?), metadata).map_err(|fault| fault.at(&path)) } else { Ok(()) }
+    if path.exists() { copy(Config(&read_json(&path)?), metadata).map_err(|error| error.at(&path)) } else { Ok(()) }
 }
 
-fn copy(config: Config, metadata: &mut Metadata) -> Result<(), Fault> {
-    for (theirs, ours) in NUMBERS {
+fn copy(config: Config, metadata: &mut Metadata) -> Result<(), ModelError> {
+    for (theirs, ours) in PARAMETERS {
         if let Some(number) = config.optional_number(theirs)? {
             metadata.set(format!("general.sampling.{ours}"), number as f32);
         }
@@ -36,7 +36,7 @@ fn copy(config: Config, metadata: &mut Metadata) -> Result<(), Fault> {
         && metadata.require::<&str>("general.architecture")? != "whisper"
     {
         let tokens = serde_json::from_value::<Vec<i32>>(list.clone())
-            .map_err(|_| Fault::bad_value("suppress_tokens", list, "a list of token ids"))?;
+            .map_err(|_| ModelError::bad_value("suppress_tokens", list, "a list of token ids"))?;
         if !tokens.is_empty() {
             metadata.set(SUPPRESS_TOKENS, tokens);
         }

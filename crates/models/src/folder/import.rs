@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use super::{Config, packed};
 use crate::{
-    Fault, Stored,
+    ModelError, Stored,
     architectures::{self, Architecture},
     blocks::MAX_HEAD_SIZE,
     vision,
@@ -22,19 +22,19 @@ pub struct Import<'a> {
     pub architecture: &'static Architecture,
     /// Whether the config calls for the tensors of [`View::Head`](super::View::Head).
     pub has_head: bool,
-    /// Layers that the folder may hold and that play no part.
-    pub spare_layers: Range<usize>,
-    /// Likewise modules, as a table names them.
-    pub spare_modules: &'static [&'static str],
+    /// The layers that the folder may hold and that are not loaded, such as MTP layers.
+    pub skipped_layers: Range<usize>,
+    /// The modules that the folder may hold and that are not loaded, as a name table spells them.
+    pub skipped_modules: &'static [&'static str],
     /// For a reranker, the tokens for yes and no.
-    pub(super) answers: Option<[u32; 2]>,
+    pub(super) answers: Option<super::heads::Answers>,
     pub(super) metadata: Metadata,
     pub(super) computed: Vec<Stored>,
 }
 
-/// A config's `text_config`, over its other keys, over the defaults.
-pub fn flattened(config: Config) -> Result<Json, Fault> {
-    let outer = config.text("model_type")?.ok_or_else(|| Fault::bad_value("model_type", "missing", "a name"))?;
+/// Merges a config into one object: its `text_config`, over its other keys, over the architecture's defaults.
+pub fn flattened(config: Config) -> Result<Json, ModelError> {
+    let outer = config.text("model_type")?.ok_or_else(|| ModelError::bad_value("model_type", "missing", "a name"))?;
     // What wraps a text model may change how it runs, so that must be known too.
     if !vision::import::is_known(outer) {
         architectures::for_model_type(outer)?;
@@ -51,12 +51,14 @@ pub fn flattened(config: Config) -> Result<Json, Fault> {
             ("num_attention_heads", 32),
             ("vocab_size", 32000),
         ];
-        sizes.into_iter().for_each(|(key, size)| flat[key] = size.into());
+        for (key, size) in sizes {
+            flat[key] = size.into();
+        }
     }
     for (key, value) in [config, inner].into_iter().filter_map(|config| config.0.as_object()).flatten() {
         flat[key] = value.clone();
     }
-    // The output layer is the wrapper's, and so is what the whole is for.
+    // The LM head is the wrapper's, and so is what the whole is for.
     for key in ["tie_word_embeddings", "architectures"] {
         if let Some(value) = config.get(key) {
             flat[key] = value.clone();
@@ -67,22 +69,22 @@ pub fn flattened(config: Config) -> Result<Json, Fault> {
 }
 
 impl<'a> Import<'a> {
-    /// `config` has been [`flattened`].
-    pub(super) fn new(config: Config<'a>) -> Result<Self, Fault> {
+    /// Runs the architecture's `import` on a `config` that has been [`flattened`].
+    pub(super) fn new(config: Config<'a>) -> Result<Self, ModelError> {
         let model_type = config.text("model_type")?.unwrap_or_default();
         let architecture = architectures::for_model_type(model_type)?;
         packed::check(config)?;
-        let (metadata, computed) = Default::default();
+
         let mut import = Self {
             config,
             model_type,
             architecture,
             has_head: true,
-            spare_layers: 0..0,
+            skipped_layers: 0..0,
             answers: None,
-            spare_modules: &[],
-            metadata,
-            computed,
+            skipped_modules: &[],
+            metadata: Metadata::default(),
+            computed: Vec::new(),
         };
         import.metadata.set("general.architecture", architecture.name);
         (architecture.import)(&mut import)?;
@@ -95,13 +97,16 @@ impl<'a> Import<'a> {
     }
 
     /// Copies sizes from the config's keys to the architecture's. Of `one|other`, the first that is there counts.
-    pub fn sizes(&mut self, keys: &[(&str, &str)]) -> Result<(), Fault> {
-        keys.iter()
-            .try_for_each(|(theirs, ours)| self.config.size(self.present(theirs)).map(|size| self.set(ours, size)))
+    pub fn sizes(&mut self, keys: &[(&str, &str)]) -> Result<(), ModelError> {
+        for (theirs, ours) in keys {
+            let size = self.config.size(self.present(theirs))?;
+            self.set(ours, size);
+        }
+        Ok(())
     }
 
-    /// As [`Import::sizes`], for positive numbers that may be absent or null.
-    pub fn factors(&mut self, keys: &[(&str, &str)]) -> Result<(), Fault> {
+    /// Copies positive numbers from the config's keys to the architecture's, skipping those that are absent or null.
+    pub fn factors(&mut self, keys: &[(&str, &str)]) -> Result<(), ModelError> {
         for (theirs, ours) in keys {
             if let Some(factor) = self.config.optional_factor(self.present(theirs))? {
                 self.set(ours, factor as f32);
@@ -115,23 +120,28 @@ impl<'a> Import<'a> {
         names.clone().find(|key| self.config.get(key).is_some()).or(names.next()).unwrap_or(keys)
     }
 
-    /// The settings that decoders since Llama share, but for RoPE and the activation. Gives the head size.
-    pub fn decoder(&mut self) -> Result<u32, Fault> {
+    /// Imports the settings that decoders since Llama share, except RoPE and the activation. Returns the head size.
+    pub fn decoder(&mut self) -> Result<u32, ModelError> {
         let config = self.config;
         self.decoder_without_heads()?;
         self.sizes(&[("num_key_value_heads|num_attention_heads", "attention.head_count_kv")])?;
-        let shared = config.size("hidden_size")? / config.size("num_attention_heads")?;
-        let head_size = config.optional_size("head_dim")?.unwrap_or(shared);
+        let default_size = config.size("hidden_size")? / config.size("num_attention_heads")?;
+        let head_size = config.optional_size("head_dim")?.unwrap_or(default_size);
         if !(2..=MAX_HEAD_SIZE).contains(&(head_size as usize)) || !head_size.is_multiple_of(2) {
-            return Err(Fault::bad_value("the head size", head_size, format!("even, and from 2 to {MAX_HEAD_SIZE}")));
+            return Err(ModelError::bad_value(
+                "the head size",
+                head_size,
+                format!("even, and from 2 to {MAX_HEAD_SIZE}"),
+            ));
         }
         self.set("attention.key_length", head_size);
         self.set("attention.value_length", head_size);
         Ok(head_size)
     }
 
-    /// Those of them that say nothing of keys and values.
-    pub fn decoder_without_heads(&mut self) -> Result<(), Fault> {
+    /// Imports the settings of [`Import::decoder`] except the KV head count and the head size, which MLA has its own
+    /// of.
+    pub fn decoder_without_heads(&mut self) -> Result<(), ModelError> {
         self.has_head = self.config.flag("tie_word_embeddings")? != Some(true);
         self.sizes(&[
             ("vocab_size", "vocab_size"),
@@ -145,12 +155,12 @@ impl<'a> Import<'a> {
     }
 
     /// If the config has `layer_types`, whether each layer is of the first of two `kinds`. A third is refused.
-    pub fn layer_types(&self, kinds: [&str; 2]) -> Result<Option<Vec<bool>>, Fault> {
+    pub fn layer_types(&self, kinds: [&str; 2]) -> Result<Option<Vec<bool>>, ModelError> {
         let Some(types) = self.config.list("layer_types", self.config.size("num_hidden_layers")? as usize)? else {
             return Ok(None);
         };
         match types.iter().find(|kind| kinds.iter().all(|known| kind != known)) {
-            Some(other) => Err(Fault::Unsupported(format!("{other} in layer_types"))),
+            Some(other) => Err(ModelError::Unsupported(format!("{other} in layer_types"))),
             None => Ok(Some(types.iter().map(|kind| kind == kinds[0]).collect())),
         }
     }

@@ -19,17 +19,17 @@ pub use names::{Names, Rename};
 pub use safetensors::read_file as read_safetensors;
 pub use views::View;
 
-use crate::{Error, Fault, Source};
+use crate::{Error, ModelError, Source};
 
 fn with_import<T>(folder: &Path, then: impl FnOnce(Import) -> Result<T, Error>) -> Result<T, Error> {
     let path = folder.join("config.json");
     if !path.exists() && folder.join("adapter_config.json").exists() {
-        return Err(Fault::IsAdapter.at(folder));
+        return Err(ModelError::IsAdapter.at(folder));
     } else if !path.exists() {
-        return Err(Fault::NotInFolder("config.json").at(folder));
+        return Err(ModelError::NotInFolder("config.json").at(folder));
     }
-    let json = import::flattened(Config(&read_json(&path)?)).map_err(|fault| fault.at(&path))?;
-    let mut import = Import::new(Config(&json)).map_err(|fault| fault.at(&path))?;
+    let json = import::flattened(Config(&read_json(&path)?)).map_err(|error| error.at(&path))?;
+    let mut import = Import::new(Config(&json)).map_err(|error| error.at(&path))?;
     sentences::import(folder, &mut import)?;
     then(import)
 }
@@ -52,11 +52,11 @@ pub fn open(folder: &Path) -> Result<Source, Error> {
         heads::note_absent(&mut import, stored.keys());
         let mut tensors = std::mem::take(&mut import.computed);
         let renamed = Names::of(&import.metadata).and_then(|names| {
-            stored.retain(|name, _| !names.is_spare(name, &import.spare_layers, import.spare_modules));
+            stored.retain(|name, _| !names.is_skipped(name, &import.skipped_layers, import.skipped_modules));
             names.rename(packed::unpack(stored, import.config)?, import.has_head)
         });
-        tensors.extend(renamed.map_err(|fault| fault.at(folder))?);
-        heads::keep_answers(&mut import, &mut tensors).map_err(|fault| fault.at(folder))?;
+        tensors.extend(renamed.map_err(|error| error.at(folder))?);
+        heads::keep_answers(&mut import, &mut tensors).map_err(|error| error.at(folder))?;
         Ok(Source { path: folder.into(), metadata: import.metadata, tensors })
     })
 }
@@ -65,10 +65,10 @@ pub fn open(folder: &Path) -> Result<Source, Error> {
 pub fn read_some(folder: &Path, rename: fn(&str) -> Option<&str>) -> Result<Vec<ingle_gguf::Tensor>, Error> {
     let chosen =
         safetensors::read(folder)?.into_iter().filter_map(|(name, raw)| Some((rename(&name)?.to_owned(), raw)));
-    chosen.map(|(name, raw)| packed::plain(name, raw).map_err(|fault| fault.at(folder))).collect()
+    chosen.map(|(name, raw)| packed::plain(name, raw).map_err(|error| error.at(folder))).collect()
 }
 
 /// The error for a file that failed to parse. `otherwise` describes one that is none of the usual mishaps.
 fn damaged(path: &Path, bytes: &[u8], otherwise: String) -> Error {
-    ingle_gguf::Error::mishap(bytes).map_or(Fault::Damaged(otherwise), Fault::Metadata).at(path)
+    ingle_gguf::Error::mishap(bytes).map_or(ModelError::Damaged(otherwise), ModelError::Metadata).at(path)
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use ingle_gguf::{Metadata, Tensor};
 
 use super::View;
-use crate::{Fault, Stored, net::Net};
+use crate::{ModelError, Stored, net::Net};
 
 /// A folder's name for a module, GGUF's, and how one shows as the other.
 ///
@@ -27,26 +27,28 @@ fn parts(name: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The numbers that `pattern`'s `#`s stand for in `module`, if it matches.
-fn numbers(pattern: &str, module: &str) -> Option<Vec<usize>> {
-    let (mut module, mut numbers) = (parts(module), Vec::new());
+fn indices(pattern: &str, module: &str) -> Option<Vec<usize>> {
+    let mut module = parts(module);
+    let mut indices = Vec::new();
     for expected in parts(pattern) {
         match expected {
-            "*" => return Some(numbers),
-            "#" => numbers.push(module.next()?.parse().ok()?),
-            _ => (module.next()? == expected).then_some(())?,
+            "*" => return Some(indices),
+            "#" => indices.push(module.next()?.parse().ok()?),
+            _ if module.next()? == expected => {}
+            _ => return None,
         }
     }
-    module.next().is_none().then_some(numbers)
+    module.next().is_none().then_some(indices)
 }
 
 /// Where a folder's module, or a part of it, lies in GGUF.
 pub struct Place {
-    /// As the table has it, with its layer filled in.
+    /// The module's GGUF name, with its layer filled in.
     pub name: String,
     pub view: View,
-    /// Its place in a stack, or 0.
+    /// The module's index in a stack of experts, or 0.
     pub expert: usize,
-    /// Its layer, and its row of the table.
+    /// The sort key: the module's layer, and then its row of the table.
     order: (Option<usize>, usize),
 }
 
@@ -59,8 +61,9 @@ pub struct Names<'a> {
 
 impl<'a> Names<'a> {
     /// The table for a model with these keys. Of an architecture's tables, the last that has a module counts.
-    pub fn of(metadata: &'a Metadata) -> Result<Self, Fault> {
-        let (net, mut table) = (Net::without_tensors(metadata)?, Vec::<Rename>::new());
+    pub fn of(metadata: &'a Metadata) -> Result<Self, ModelError> {
+        let net = Net::without_tensors(metadata)?;
+        let mut table = Vec::<Rename>::new();
         for &rows in net.architecture.tensors {
             table.retain(|old| rows.iter().all(|new| parts(new.0).ne(parts(old.0))));
             table.extend(rows);
@@ -70,9 +73,9 @@ impl<'a> Names<'a> {
 
     pub fn places(&self, module: &str) -> Vec<Place> {
         let place = |(row, &(theirs, ours, view)): (usize, &Rename)| {
-            let numbers = numbers(theirs, module)?;
-            let layer = numbers.first().copied();
-            let expert = if let View::Expert = view { numbers[numbers.len() - 1] } else { 0 };
+            let indices = indices(theirs, module)?;
+            let layer = indices.first().copied();
+            let expert = if let View::Expert = view { indices[indices.len() - 1] } else { 0 };
             Some(Place { name: ours.replace('#', &layer.unwrap_or(0).to_string()), view, expert, order: (layer, row) })
         };
         self.table.iter().enumerate().filter_map(place).collect()
@@ -81,23 +84,24 @@ impl<'a> Names<'a> {
     /// The names in the table that lie directly under `module`.
     pub fn children(&self, module: &str) -> Vec<String> {
         let parts = self.table.iter().filter_map(|(theirs, ..)| theirs.rsplit_once('.'));
-        parts.filter_map(|(parent, child)| numbers(parent, module).map(|_| format!("{module}.{child}"))).collect()
+        let under_module = parts.filter(|(parent, _)| indices(parent, module).is_some());
+        under_module.map(|(_, child)| format!("{module}.{child}")).collect()
     }
 
-    /// Whether a tensor plays no part, whatever its type.
-    pub fn is_spare(&self, name: &str, layers: &Range<usize>, modules: &[&str]) -> bool {
+    /// Whether the tensor `name` is not loaded, whatever its type.
+    pub fn is_skipped(&self, name: &str, layers: &Range<usize>, modules: &[&str]) -> bool {
         let is_ignored = |&(theirs, _, view): &Rename| {
             let (module, _) = split(name);
-            matches!(view, View::Ignored) && (numbers(theirs, name).is_some() || numbers(theirs, module).is_some())
+            matches!(view, View::Ignored) && (indices(theirs, name).is_some() || indices(theirs, module).is_some())
         };
         parts(name).next().is_some_and(|first| TOWERS.contains(&first))
-            || numbers("layers.#.*", name).is_some_and(|numbers| layers.contains(&numbers[0]))
-            || modules.iter().any(|module| numbers(module, name).is_some())
+            || indices("layers.#.*", name).is_some_and(|indices| layers.contains(&indices[0]))
+            || modules.iter().any(|module| indices(module, name).is_some())
             || self.table.iter().any(is_ignored)
     }
 
-    /// The result is ordered by layer, then as the table is.
-    pub fn rename(&self, tensors: Vec<Tensor>, has_head: bool) -> Result<Vec<Stored>, Fault> {
+    /// Gives `tensors` their GGUF names and arrangements, ordered by layer and then as the table is.
+    pub fn rename(&self, tensors: Vec<Tensor>, has_head: bool) -> Result<Vec<Stored>, ModelError> {
         // Each tensor of the result, as its parts by their place in a stack.
         let mut renamed: BTreeMap<_, BTreeMap<usize, Stored>> = BTreeMap::new();
         for tensor in tensors {
@@ -106,7 +110,7 @@ impl<'a> Names<'a> {
             let (module, suffix) = split(&name);
             let places = self.places(module);
             if places.is_empty() {
-                return Err(Fault::Unsupported(format!("the tensor {name}")));
+                return Err(ModelError::Unsupported(format!("the tensor {name}")));
             }
             for Place { name, view, expert, order } in places {
                 if has_head || !matches!(view, View::Head) || name == "output" {
@@ -124,16 +128,17 @@ impl<'a> Names<'a> {
         if !has_head {
             tie(&mut tensors);
         }
-        // Without this, the embeddings would stand in for an output layer that was lost.
+        // Without this, the embeddings would stand in for an LM head that was lost.
         let mut head = self.table.iter().filter(|(.., view)| has_head && matches!(view, View::Head));
         match head.find(|(_, ours, _)| tensors.iter().all(|tensor| tensor.weight.name != format!("{ours}.weight"))) {
-            Some((theirs, ..)) => Err(Fault::MissingTensor(format!("{theirs}.weight"))),
+            Some((theirs, ..)) => Err(ModelError::MissingTensor(format!("{theirs}.weight"))),
             None => Ok(tensors),
         }
     }
 }
 
-/// Tied embeddings may be stored under either name, or both. As in `transformers`, two that differ stay apart.
+/// Keeps one copy of tied embeddings, which may be stored under either name or both. As in `transformers`, two that
+/// differ stay apart.
 fn tie(tensors: &mut Vec<Stored>) {
     let place = |name: &str| tensors.iter().position(|tensor| tensor.weight.name == name);
     let Some(output) = place("output.weight") else { return };
@@ -152,19 +157,27 @@ fn split(name: &str) -> (&str, &str) {
     name.rsplit_once('.').filter(|(_, suffix)| matches!(*suffix, "weight" | "bias")).unwrap_or((name, "weight"))
 }
 
-fn stacked(parts: BTreeMap<usize, Stored>) -> Result<Stored, Fault> {
+fn stacked(parts: BTreeMap<usize, Stored>) -> Result<Stored, ModelError> {
     let mut whole: Option<Stored> = None;
     for (expected, (place, part)) in parts.into_iter().enumerate() {
         let name = format!("{} of expert {expected}", part.weight.name);
         match &mut whole {
-            _ if place != expected => return Err(Fault::MissingTensor(name)),
+            _ if place != expected => return Err(ModelError::MissingTensor(name)),
             None => whole = Some(part),
             Some(Stored { shape, weight }) => {
                 let stack = shape.len().saturating_sub(1);
                 if part.shape.split_last().map(|(_, matrix)| matrix) != Some(&shape[..stack]) {
-                    return Err(Fault::MisshapenTensor { name, found: part.shape, expected: shape[..stack].to_vec() });
+                    return Err(ModelError::MisshapenTensor {
+                        name,
+                        found: part.shape,
+                        expected: shape[..stack].to_vec(),
+                    });
                 } else if part.weight.format != weight.format {
-                    return Err(Fault::bad_value(format!("the type of {name}"), part.weight.format, weight.format));
+                    return Err(ModelError::bad_value(
+                        format!("the type of {name}"),
+                        part.weight.format,
+                        weight.format,
+                    ));
                 }
                 shape[stack] += 1;
                 weight.matrices.extend(part.weight.matrices);

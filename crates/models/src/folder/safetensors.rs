@@ -13,7 +13,7 @@ use super::{
     damaged,
     packed::{self, Raw},
 };
-use crate::{Error, Fault};
+use crate::{Error, ModelError};
 
 const SINGLE: &str = "model.safetensors";
 
@@ -22,24 +22,25 @@ pub fn read(folder: &Path) -> Result<BTreeMap<String, Raw>, Error> {
     if folder.join(SINGLE).exists() {
         return read_raw(&folder.join(SINGLE));
     } else if !index.exists() {
-        return Err(Fault::NotInFolder(SINGLE).at(folder));
+        return Err(ModelError::NotInFolder(SINGLE).at(folder));
     }
     let listing = read_json(&index)?;
     let is_in_folder = |name: &&str| Path::new(name).file_name().is_some_and(|file| file == *name);
     let shards: Option<BTreeSet<_>> = listing["weight_map"]
         .as_object()
         .and_then(|map| map.values().map(|shard| shard.as_str().filter(is_in_folder)).collect());
-    let shards = shards.ok_or_else(|| Fault::Damaged("not a list of the shards in its folder".into()).at(&index))?;
+    let shards =
+        shards.ok_or_else(|| ModelError::Damaged("not a list of the shards in its folder".into()).at(&index))?;
     if let Some(&shard) = shards.iter().find(|shard| !folder.join(shard).exists()) {
-        return Err(Fault::MissingShard(shard.into()).at(folder));
+        return Err(ModelError::MissingShard(shard.into()).at(folder));
     }
     let tensors: Result<Vec<_>, _> = shards.iter().map(|shard| read_raw(&folder.join(shard))).collect();
     Ok(tensors?.into_iter().flatten().collect())
 }
 
-/// A file of plain floats.
+/// Maps the tensors of one safetensors file, which must all be floats.
 pub fn read_file(path: &Path) -> Result<Vec<Tensor>, Error> {
-    read_raw(path)?.into_iter().map(|(name, raw)| packed::plain(name, raw).map_err(|fault| fault.at(path))).collect()
+    read_raw(path)?.into_iter().map(|(name, raw)| packed::plain(name, raw).map_err(|error| error.at(path))).collect()
 }
 
 fn read_raw(path: &Path) -> Result<BTreeMap<String, Raw>, Error> {

@@ -9,7 +9,7 @@ use super::{
     config::{Config, read_json},
     heads,
 };
-use crate::{Error, Fault, net::INPUT_LENGTH};
+use crate::{Error, ModelError, net::INPUT_LENGTH};
 
 /// Each kind of pooling by its name, by its flag in older files, and as GGUF's `pooling_type`.
 const POOLINGS: [(&str, &str, u32); 3] = [
@@ -25,14 +25,14 @@ pub fn import(folder: &Path, import: &mut Import) -> Result<(), Error> {
         Ok::<_, Error>(name.map(|name| folder.join(name).join("config.json")))
     };
     if let Some(path) = settings("LogitScore")? {
-        let answers = heads::answers(Config(&read_json(&path)?), ["true_token_id", "false_token_id"]);
-        import.answers = Some(answers.map_err(|fault| fault.at(&path))?);
+        let answers = heads::answers(Config(&read_json(&path)?), "true_token_id", "false_token_id");
+        import.answers = Some(answers.map_err(|error| error.at(&path))?);
     } else if import.model_type == "qwen3" {
         import.answers = heads::answers_by_card(folder, import.config)?;
     }
     if let Some(path) = settings("Pooling")? {
         let json = read_json(&path)?;
-        import.set("pooling_type", pooling_type(Config(&json)).map_err(|fault| fault.at(&path))?);
+        import.set("pooling_type", pooling_type(Config(&json)).map_err(|error| error.at(&path))?);
     }
     if !import.architecture.is_encoder {
         return Ok(());
@@ -49,29 +49,32 @@ pub fn import(folder: &Path, import: &mut Import) -> Result<(), Error> {
 }
 
 /// What `find` finds in a file that need not be there.
-fn read<T>(path: &Path, find: impl FnOnce(Config) -> Result<Option<T>, Fault>) -> Result<Option<T>, Error> {
-    if path.exists() { find(Config(&read_json(path)?)).map_err(|fault| fault.at(path)) } else { Ok(None) }
+fn read<T>(path: &Path, find: impl FnOnce(Config) -> Result<Option<T>, ModelError>) -> Result<Option<T>, Error> {
+    if path.exists() { find(Config(&read_json(path)?)).map_err(|error| error.at(path)) } else { Ok(None) }
 }
 
-/// Where the `wanted` kind of module keeps its settings. Any module that would turn the vectors further is refused.
-fn module_folder(Config(modules): Config, wanted: &str) -> Result<Option<String>, Fault> {
+/// Where the `wanted` kind of module keeps its settings. Any module that would transform the embeddings further is
+/// refused.
+fn module_folder(Config(modules): Config, wanted: &str) -> Result<Option<String>, ModelError> {
     let mut folder = None;
-    for module in modules.as_array().ok_or_else(|| Fault::Damaged("not a list of modules".into()))? {
-        let (kind, path) = (Config(module).text("type")?.unwrap_or_default(), Config(module).text("path")?);
+    for module in modules.as_array().ok_or_else(|| ModelError::Damaged("not a list of modules".into()))? {
+        let kind = Config(module).text("type")?.unwrap_or_default();
+        let path = Config(module).text("path")?;
         let is_in_folder = |name: &&str| Path::new(name).file_name().is_some_and(|file| file == *name);
         match kind.rsplit('.').next() {
             Some(kind) if kind == wanted => {
-                let refusal = || Fault::bad_value("path", &module["path"], "the name of a folder beside this file");
+                let refusal =
+                    || ModelError::bad_value("path", &module["path"], "the name of a folder beside this file");
                 folder = Some(path.filter(is_in_folder).ok_or_else(refusal)?.to_owned());
             }
             Some("Transformer" | "Normalize" | "Pooling" | "LogitScore") => {}
-            _ => return Err(Fault::Unsupported(format!("the module \"{kind}\""))),
+            _ => return Err(ModelError::Unsupported(format!("the module \"{kind}\""))),
         }
     }
     Ok(folder)
 }
 
-fn pooling_type(config: Config) -> Result<u32, Fault> {
+fn pooling_type(config: Config) -> Result<u32, ModelError> {
     let flags = config.0.as_object().into_iter().flatten();
     let flags = flags.filter(|&(key, value)| key.starts_with("pooling_mode_") && value == true);
     let chosen: Vec<_> = match config.get("pooling_mode") {
@@ -81,5 +84,5 @@ fn pooling_type(config: Config) -> Result<u32, Fault> {
     };
     let chosen = if chosen.is_empty() { "mean".into() } else { chosen.join(" with ") };
     let known = POOLINGS.into_iter().find(|&(name, flag, _)| chosen == name || chosen == flag);
-    known.map(|(.., code)| code).ok_or_else(|| Fault::Unsupported(format!("pooling by {chosen}")))
+    known.map(|(.., code)| code).ok_or_else(|| ModelError::Unsupported(format!("pooling by {chosen}")))
 }

@@ -11,10 +11,10 @@ use std::{
 
 use ingle_gguf::Metadata;
 use ingle_graph::{Builder, Graph, Value};
-pub use tensors::Norming;
+pub use tensors::NormKind;
 
 use crate::{
-    Fault, ImageInputs, Source, Stored,
+    ImageInputs, ModelError, Source, Stored,
     architectures::{self, Architecture},
     rearrange::Runs,
 };
@@ -30,7 +30,9 @@ pub type Parts = HashMap<usize, Runs>;
 /// For each product with a weight that has a `.scale` tensor, the value that is that product times the scale.
 pub type Scaled = HashMap<Value, Value>;
 
-/// Keys are named without their architecture, and tensors without their layer. It derefs to the graph's builder.
+/// A graph under construction, with checked access to a source's keys and tensors.
+///
+/// Keys are named without their architecture, and tensors without their layer. It derefs to the graph's [`Builder`].
 pub struct Net<'a> {
     metadata: &'a Metadata,
     asked: RefCell<HashSet<String>>,
@@ -41,9 +43,9 @@ pub struct Net<'a> {
     pub architecture: &'static Architecture,
     pub parts: Parts,
     pub scaled: Scaled,
-    /// See [`Model::hidden`](crate::Model::hidden).
+    /// The last hidden state, which becomes [`Model::hidden`](crate::Model::hidden).
     pub hidden: Option<Value>,
-    /// Set if a decoder is to take pictures.
+    /// The inputs for image embeddings, if the decoder is to take images.
     pub images: Option<ImageInputs>,
     /// Whether the result is logits.
     pub has_logits: bool,
@@ -51,25 +53,25 @@ pub struct Net<'a> {
     pub learned_positions: Option<usize>,
     /// The longest sequence that the graph is wanted for, if the user has said.
     pub context: Option<usize>,
-    /// Set if the graph suits only sequences that are shorter than the trained context.
+    /// The longest sequence that the graph suits, if it has LongRoPE's short factors.
     pub short_context: Option<usize>,
     /// The context that a user's RoPE scale stretches the model to.
     pub stretched_context: Option<usize>,
 }
 
 impl<'a> Net<'a> {
-    pub fn new(source: &'a Source) -> Result<Self, Fault> {
+    pub fn new(source: &'a Source) -> Result<Self, ModelError> {
         if source.tensors.is_empty() {
-            return Err(Fault::NoWeights);
+            return Err(ModelError::NoWeights);
         } else if source.metadata.get("adapter.type").is_some() {
-            return Err(Fault::IsAdapter);
+            return Err(ModelError::IsAdapter);
         }
         let unused = source.tensors.iter().map(|tensor| (tensor.weight.name.as_str(), tensor)).collect();
         Ok(Self { unused, ..Self::without_tensors(&source.metadata)? })
     }
 
-    /// One that only reads settings.
-    pub fn without_tensors(metadata: &'a Metadata) -> Result<Self, Fault> {
+    /// Makes a `Net` that only reads settings.
+    pub fn without_tensors(metadata: &'a Metadata) -> Result<Self, ModelError> {
         Ok(Self {
             metadata,
             asked: RefCell::default(),
@@ -98,21 +100,23 @@ impl<'a> Net<'a> {
 
     /// Puts `scope`, such as `enc.blk.3.`, before the names of the following tensors and values.
     pub fn enter(&mut self, scope: impl Into<String>) {
-        (self.scope, self.layer) = (scope.into(), None);
+        self.scope = scope.into();
+        self.layer = None;
         self.graph.scope(&self.scope);
     }
 
-    /// How many layers run. Those that a file has after them only guess further tokens, and are passed over.
-    pub fn layer_count(&mut self) -> Result<usize, Fault> {
-        let (stored, guessing) = (self.size("block_count")?, self.optional_size("nextn_predict_layers")?.unwrap_or(0));
-        if guessing >= stored {
-            return Err(self.bad_value("nextn_predict_layers", guessing, format!("fewer than the {stored} layers")));
+    /// How many decoder layers run. A file's multi-token prediction (MTP) layers follow those, and are skipped.
+    pub fn layer_count(&mut self) -> Result<usize, ModelError> {
+        let stored = self.size("block_count")?;
+        let mtp_layers = self.optional_size("nextn_predict_layers")?.unwrap_or(0);
+        if mtp_layers >= stored {
+            return Err(self.bad_value("nextn_predict_layers", mtp_layers, format!("fewer than the {stored} layers")));
         }
-        self.ignore_numbered("blk.", stored - guessing..stored);
-        Ok(stored - guessing)
+        self.ignore_numbered("blk.", stored - mtp_layers..stored);
+        Ok(stored - mtp_layers)
     }
 
-    /// Passes over the tensors whose names have one of these `layers` after `prefix`.
+    /// Skips the tensors whose names have one of these `layers` after `prefix`.
     pub fn ignore_numbered(&mut self, prefix: &str, layers: Range<usize>) {
         let layer = |name: &str| name.strip_prefix(prefix)?.split_once('.')?.0.parse().ok();
         self.unused.retain(|name, _| !layer(name).is_some_and(|layer| layers.contains(&layer)));
@@ -125,9 +129,9 @@ impl<'a> Net<'a> {
     }
 
     /// Refuses a tensor that was not taken, and a key that changes the result and was not read.
-    pub fn check_all_used(&self) -> Result<(), Fault> {
+    pub fn check_all_used(&self) -> Result<(), ModelError> {
         match self.unused.keys().min() {
-            Some(name) => Err(Fault::Unsupported(format!("the tensor {name}"))),
+            Some(name) => Err(ModelError::Unsupported(format!("the tensor {name}"))),
             None => self.check_keys(),
         }
     }

@@ -3,10 +3,10 @@
 use ingle_gguf::{Array, FromValue, Value};
 
 use super::{MAX_SIZE, Net};
-use crate::Fault;
+use crate::ModelError;
 
 /// Keys that change the result unless they are 0. An architecture that does not read one refuses it.
-const WEIGHTY: &[&str] = &[
+const RESULT_CHANGING_KEYS: &[&str] = &[
     "attention.clamp_kqv",
     "attention.indexer.top_k",
     "attention.max_alibi_bias",
@@ -36,7 +36,7 @@ impl<'a> Net<'a> {
         format!("{}.{key}", self.architecture.name)
     }
 
-    pub fn optional<T: FromValue<'a>>(&self, key: &str) -> Result<Option<T>, Fault> {
+    pub fn optional<T: FromValue<'a>>(&self, key: &str) -> Result<Option<T>, ModelError> {
         self.asked.borrow_mut().insert(key.into());
         Ok(self.metadata.optional(&self.full_key(key))?)
     }
@@ -46,12 +46,12 @@ impl<'a> Net<'a> {
         self.metadata.get(&self.full_key(key))
     }
 
-    pub fn bad_value(&self, key: &str, value: impl ToString, expected: impl ToString) -> Fault {
-        Fault::bad_value(self.full_key(key), value, expected)
+    pub fn bad_value(&self, key: &str, value: impl ToString, expected: impl ToString) -> ModelError {
+        ModelError::bad_value(self.full_key(key), value, expected)
     }
 
     /// The entries of a key that lists a whole number or a flag for each layer. `None` if it is no list.
-    fn layer_list(&self, key: &str) -> Result<Option<Vec<usize>>, Fault> {
+    fn layer_list(&self, key: &str) -> Result<Option<Vec<usize>>, ModelError> {
         let Some(Value::Array(list)) = self.setting(key) else { return Ok(None) };
         let entries: Option<Vec<usize>> = match list {
             Array::Bool(list) => Some(list.iter().map(|&flag| flag.into()).collect()),
@@ -65,8 +65,9 @@ impl<'a> Net<'a> {
         }
     }
 
-    /// This layer's entry of such a list or, outside any layer, the entry that all have. `None` if the key is no list.
-    pub fn layer_entry(&self, key: &str) -> Result<Option<usize>, Fault> {
+    /// This layer's entry in the per-layer list `key` or, outside any layer, the entry that all share. `None` if `key`
+    /// is no list.
+    pub fn layer_entry(&self, key: &str) -> Result<Option<usize>, ModelError> {
         let Some(entries) = self.layer_list(key)? else { return Ok(None) };
         match self.layer {
             Some(layer) if layer < entries.len() => Ok(Some(entries[layer])),
@@ -76,28 +77,32 @@ impl<'a> Net<'a> {
         }
     }
 
-    /// As [`Net::optional_size`], but outside any layer a list gives the entry of the first layer that it applies to.
-    pub fn first_size(&self, key: &str) -> Result<Option<usize>, Fault> {
+    /// Reads a size as [`Net::optional_size`] does, but outside any layer a list gives its first entry that is not 0.
+    pub fn first_size(&self, key: &str) -> Result<Option<usize>, ModelError> {
         match (self.layer, self.layer_list(key)?) {
             (None, Some(entries)) => Ok(entries.into_iter().find(|&entry| entry > 0)),
             _ => self.optional_size(key),
         }
     }
 
-    /// A width, count or length. Files write 0 for one that does not apply.
-    pub fn optional_size(&self, key: &str) -> Result<Option<usize>, Fault> {
-        match self.layer_entry(key)?.map_or_else(|| self.optional(key), |entry| Ok(Some(entry)))? {
+    /// Reads a width, count or length. Files write 0 for one that does not apply, which gives `None`.
+    pub fn optional_size(&self, key: &str) -> Result<Option<usize>, ModelError> {
+        let size = match self.layer_entry(key)? {
+            Some(entry) => Some(entry),
+            None => self.optional(key)?,
+        };
+        match size {
             Some(size) if size > MAX_SIZE => Err(self.bad_value(key, size, format!("at most {MAX_SIZE}"))),
             size => Ok(size.filter(|&size| size > 0)),
         }
     }
 
-    pub fn size(&self, key: &str) -> Result<usize, Fault> {
+    pub fn size(&self, key: &str) -> Result<usize, ModelError> {
         self.optional_size(key)?.ok_or_else(|| self.bad_value(key, "missing or 0", "a positive number"))
     }
 
-    /// A positive number. Files write 0 for one that does not apply.
-    pub fn factor(&self, key: &str) -> Result<Option<f32>, Fault> {
+    /// Reads a positive number. Files write 0 for one that does not apply, which gives `None`.
+    pub fn factor(&self, key: &str) -> Result<Option<f32>, ModelError> {
         match self.optional::<f32>(key)? {
             Some(factor) if !factor.is_finite() || factor < 0.0 => {
                 Err(self.bad_value(key, factor, "a positive number"))
@@ -106,18 +111,18 @@ impl<'a> Net<'a> {
         }
     }
 
-    pub(super) fn check_keys(&self) -> Result<(), Fault> {
+    pub(super) fn check_keys(&self) -> Result<(), ModelError> {
         if !self.architecture.is_encoder && self.optional("attention.causal")? == Some(false) {
-            return Err(Fault::Unsupported(format!("{} = false", self.full_key("attention.causal"))));
+            return Err(ModelError::Unsupported(format!("{} = false", self.full_key("attention.causal"))));
         }
         let is_set = |value: &Value| match value {
             Value::Array(Array::F32(numbers)) => numbers.iter().any(|&number| number != 0.0),
             value => f32::from_value(value) != Some(0.0),
         };
         let asked = self.asked.borrow();
-        let mut unread = WEIGHTY.iter().filter(|&&key| !asked.contains(key)).map(|key| self.full_key(key));
+        let mut unread = RESULT_CHANGING_KEYS.iter().filter(|&&key| !asked.contains(key)).map(|key| self.full_key(key));
         match unread.find(|key| self.metadata.get(key).is_some_and(is_set)) {
-            Some(key) => Err(Fault::Unsupported(format!("the key {key}"))),
+            Some(key) => Err(ModelError::Unsupported(format!("the key {key}"))),
             None => Ok(()),
         }
     }

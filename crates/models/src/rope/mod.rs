@@ -1,4 +1,4 @@
-//! RoPE's frequencies and their scalings, from GGUF's keys to the op.
+//! Rotary position embeddings (RoPE; Su et al., 2021): the frequencies and their scalings, from GGUF's keys to the op.
 //!
 //! The arithmetic goes through `libm`, so the frequencies have the same bits on every system.
 
@@ -12,7 +12,7 @@ use ingle_graph::{Rope, RopeLayout};
 pub use overrides::{RopeOverrides, RopeScaling};
 
 use crate::{
-    Fault,
+    ModelError,
     blocks::head_size,
     net::{MAX_SIZE, Net},
 };
@@ -22,25 +22,28 @@ const TRUNCATED: &str = "rope.scaling.yarn_truncate";
 const SECTIONS: &str = "rope.dimension_sections";
 /// The key for [`RopeOverrides::yarn_ext_factor`].
 const EXT_FACTOR: &str = "ingle.rope.yarn_ext_factor";
-/// The key for [`RopeOverrides::yarn_original_context`]. GGUF's own key also sets LongRoPE's switch and Mistral's period.
+/// The key for [`RopeOverrides::yarn_original_context`]. GGUF's own key also sets LongRoPE's switch and the period of
+/// Mistral's attention temperature.
 const RAMP_CONTEXT: &str = "ingle.rope.yarn_original_context";
 /// The key that is true if `context_length` does not yet allow for the scale.
 const STRETCHES_CONTEXT: &str = "ingle.rope.stretches_context";
 
-fn plain_frequency(base: f64, pair: usize, pairs: usize) -> f64 {
+fn base_frequency(base: f64, pair: usize, pairs: usize) -> f64 {
     libm::pow(base, -(pair as f64) / pairs as f64)
 }
 
-/// YaRN's own correction of attention for a context stretched by `factor`.
-pub fn yarn_magnitude(factor: f64, strength: f64) -> f64 {
-    1.0 + 0.1 * strength * libm::log(factor.max(1.0))
+/// YaRN's attention factor (Peng et al., 2023) for a context that is scaled by `factor`.
+pub fn yarn_mscale(factor: f64, mscale: f64) -> f64 {
+    1.0 + 0.1 * mscale * libm::log(factor.max(1.0))
 }
 
-/// The model's one RoPE, with its scaling.
-pub fn load(net: &mut Net, layout: RopeLayout) -> Result<Rope, Fault> {
+/// Loads the RoPE of a model that has only one, with its scaling.
+pub fn load(net: &mut Net, layout: RopeLayout) -> Result<Rope, ModelError> {
     let mut rope = Rotary::load(net, head_size(net)?, layout, "")?.scaled(net)?;
-    // With pictures, the pairs take turns to follow time, height and width, until the last two have had their share.
-    if let (Some(_), Some(sections @ [_, _, _, ..])) = (net.images, net.optional::<&[i32]>(SECTIONS)?) {
+    // Interleaved M-RoPE: the pairs follow time, height and width in turn, until the last two sections are used up.
+    if let Some(sections @ [_, _, _, ..]) = net.optional::<&[i32]>(SECTIONS)?
+        && net.images.is_some()
+    {
         let axis = |pair: usize| if ((pair / 3) as i32) < sections[pair % 3] { (pair % 3) as u8 } else { 0 };
         rope.axes = Some((0..rope.frequencies.len()).map(axis).collect());
     }
@@ -58,31 +61,33 @@ pub struct Rotary {
 }
 
 impl Rotary {
-    /// `suffix` follows the keys of the base and of the rotated size. It is `_swa` for the layers that have a window.
-    pub fn load(net: &Net, head_size: usize, layout: RopeLayout, suffix: &str) -> Result<Self, Fault> {
+    /// Reads the base and the rotary dimension. `suffix` follows their keys, and is `_swa` for sliding-window layers.
+    pub fn load(net: &Net, head_size: usize, layout: RopeLayout, suffix: &str) -> Result<Self, ModelError> {
         let key = format!("rope.dimension_count{suffix}");
-        let rotated = net.optional_size(&key)?.unwrap_or(head_size);
-        if rotated > head_size || !rotated.is_multiple_of(2) {
-            return Err(net.bad_value(&key, rotated, format!("even and at most {head_size}")));
+        let rotary_dim = net.optional_size(&key)?.unwrap_or(head_size);
+        if rotary_dim > head_size || !rotary_dim.is_multiple_of(2) {
+            return Err(net.bad_value(&key, rotary_dim, format!("even and at most {head_size}")));
         }
         let base = net.factor(&format!("rope.freq_base{suffix}"))?.map_or(10_000.0, f64::from);
-        Ok(Self { head_size, layout, pairs: rotated / 2, base, truncated: true })
+        Ok(Self { head_size, layout, pairs: rotary_dim / 2, base, truncated: true })
     }
 
-    pub fn plain(&self) -> Rope {
-        self.slowed(1.0, |_| 1.0)
+    /// The RoPE op with no scaling.
+    pub fn unscaled(&self) -> Rope {
+        self.with_scaling(1.0, |_| 1.0)
     }
 
-    fn slowed(&self, magnitude: f64, slowing: impl Fn(usize) -> f64) -> Rope {
-        let frequency = |pair: usize| (plain_frequency(self.base, pair, self.pairs) * slowing(pair)) as f32;
+    fn with_scaling(&self, magnitude: f64, frequency_scale: impl Fn(usize) -> f64) -> Rope {
+        let frequency = |pair: usize| (base_frequency(self.base, pair, self.pairs) * frequency_scale(pair)) as f32;
         let frequencies = (0..self.pairs).map(frequency).collect();
         Rope { head_size: self.head_size, layout: self.layout, frequencies, magnitude: magnitude as f32, axes: None }
     }
 
-    /// With the scaling that the model's keys and tensors give. Call it outside any layer.
-    pub fn scaled(&self, net: &mut Net) -> Result<Rope, Fault> {
-        let (pairs, rotated) = (self.pairs as f64, 2.0 * self.pairs as f64);
-        let number = |key: &str, default: f64| Ok::<_, Fault>(net.factor(key)?.map_or(default, f64::from));
+    /// The RoPE op with the scaling that the model's keys and tensors give. Call it outside any layer.
+    pub fn scaled(&self, net: &mut Net) -> Result<Rope, ModelError> {
+        let pairs = self.pairs as f64;
+        let rotary_dim = 2.0 * self.pairs as f64;
+        let number = |key: &str, default: f64| Ok::<_, ModelError>(net.factor(key)?.map_or(default, f64::from));
         let factor = number("rope.scaling.factor", number("rope.scale_linear", 1.0)?)?;
         let mut magnitude = number("rope.scaling.attn_factor", 1.0)?;
         let original =
@@ -91,22 +96,24 @@ impl Rotary {
         let scaling_type = net.optional("rope.scaling.type")?.unwrap_or("linear");
         let extrapolation = if scaling_type == "yarn" { number(EXT_FACTOR, 1.0)? } else { 1.0 };
 
-        // The pairs from `ramp.1` on turn `factor` times slower, those up to `ramp.0` as ever, and the rest between.
+        // The pairs from `ramp.end` on are interpolated by `factor`, those up to `ramp.start` are kept, and the rest
+        // are blended.
         let ramp = match scaling_type {
-            "none" | "longrope" => (rotated, rotated),
-            "linear" => (-1.0, 0.0),
+            "none" | "longrope" => rotary_dim..rotary_dim,
+            "linear" => -1.0..0.0,
             "yarn" => {
-                let pair_that_turns =
-                    |times: f64| pairs * libm::log(ramp_context / (times * TAU)) / libm::log(self.base);
-                let mut first = pair_that_turns(number("rope.scaling.yarn_beta_fast", 32.0)?);
-                let mut last = pair_that_turns(number("rope.scaling.yarn_beta_slow", 1.0)?);
+                let correction_pair =
+                    |rotations: f64| pairs * libm::log(ramp_context / (rotations * TAU)) / libm::log(self.base);
+                let mut first = correction_pair(number("rope.scaling.yarn_beta_fast", 32.0)?);
+                let mut last = correction_pair(number("rope.scaling.yarn_beta_slow", 1.0)?);
                 if net.optional(TRUNCATED)?.unwrap_or(self.truncated) {
-                    (first, last) = (first.floor(), last.ceil());
+                    first = first.floor();
+                    last = last.ceil();
                 }
-                magnitude *= yarn_magnitude(factor, 1.0);
-                (first.max(0.0), last.min(rotated - 1.0))
+                magnitude *= yarn_mscale(factor, 1.0);
+                first.max(0.0)..last.min(rotary_dim - 1.0)
             }
-            other => return Err(Fault::Unsupported(format!("the RoPE scaling \"{other}\""))),
+            other => return Err(ModelError::Unsupported(format!("the RoPE scaling \"{other}\""))),
         };
         if scaling_type != "none" && net.optional(STRETCHES_CONTEXT)? == Some(true) {
             net.stretched_context = Some(((ramp_context * factor) as usize).min(MAX_SIZE));
@@ -120,10 +127,11 @@ impl Rotary {
         } else {
             net.optional_vector("rope_freqs.weight", self.pairs)?
         };
-        Ok(self.slowed(magnitude, |pair| {
-            let share = ((pair as f64 - ramp.0) / (ramp.1 - ramp.0).max(0.001)).clamp(0.0, 1.0);
-            let share = share + (1.0 - share) * (1.0 - extrapolation);
-            (1.0 - share + share / factor) / divisors.as_ref().map_or(1.0, |divisors| f64::from(divisors[pair]))
+        Ok(self.with_scaling(magnitude, |pair| {
+            let interpolated = ((pair as f64 - ramp.start) / (ramp.end - ramp.start).max(0.001)).clamp(0.0, 1.0);
+            let interpolated = interpolated + (1.0 - interpolated) * (1.0 - extrapolation);
+            (1.0 - interpolated + interpolated / factor)
+                / divisors.as_ref().map_or(1.0, |divisors| f64::from(divisors[pair]))
         }))
     }
 }

@@ -3,17 +3,17 @@
 use ingle_gguf::Value;
 
 use super::{EXT_FACTOR, RAMP_CONTEXT, STRETCHES_CONTEXT};
-use crate::{Error, Fault, Source, net::Net};
+use crate::{Error, ModelError, Source, net::Net};
 
 /// How RoPE is stretched over a longer context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RopeScaling {
-    /// Not at all, whatever the scale.
+    /// No scaling, whatever the scale.
     None,
     /// Every frequency is divided by the scale (position interpolation).
     Linear,
-    /// YaRN (Peng et al., 2023): only the low frequencies are.
+    /// YaRN (Peng et al., 2023): only the low frequencies are divided by the scale.
     Yarn,
 }
 
@@ -33,9 +33,9 @@ pub struct RopeOverrides {
     pub yarn_ext_factor: Option<f32>,
     /// Multiplies rotated queries and keys, on top of YaRN's own correction and with any kind of scaling.
     pub yarn_attn_factor: Option<f32>,
-    /// YaRN leaves a pair unscaled that turns more often than this in the original context. Usually 32.
+    /// YaRN leaves a pair unscaled that rotates more often than this in the original context. Usually 32.
     pub yarn_beta_fast: Option<f32>,
-    /// YaRN fully scales a pair that turns less often than this in the original context. Usually 1.
+    /// YaRN fully scales a pair that rotates less often than this in the original context. Usually 1.
     pub yarn_beta_slow: Option<f32>,
 }
 
@@ -43,14 +43,14 @@ impl RopeOverrides {
     /// Writes the settings into the keys of `source`, and warns of those that its kind of scaling has no use for.
     #[doc(hidden)]
     pub fn apply(&self, source: &mut Source) -> Result<(), Error> {
-        let keys = self.check().and_then(|()| self.keys(source)).map_err(|fault| fault.at(&source.path))?;
+        let keys = self.check().and_then(|()| self.keys(source)).map_err(|error| error.at(&source.path))?;
         for (key, value) in keys {
             source.metadata.set(key, value);
         }
         Ok(())
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), ModelError> {
         let positive = [
             ("the RoPE scale", self.scale),
             ("the RoPE frequency base", self.freq_base),
@@ -63,12 +63,12 @@ impl RopeOverrides {
             if let Some(value) = value
                 && !(value.is_finite() && value > 0.0)
             {
-                return Err(Fault::bad_value(name, value, "a positive number"));
+                return Err(ModelError::bad_value(name, value, "a positive number"));
             }
         }
         match self.yarn_ext_factor {
-            Some(mix) if !(0.0..=1.0).contains(&mix) => {
-                Err(Fault::bad_value("YaRN's extrapolation factor", mix, "from 0 to 1"))
+            Some(factor) if !(0.0..=1.0).contains(&factor) => {
+                Err(ModelError::bad_value("YaRN's extrapolation factor", factor, "from 0 to 1"))
             }
             _ => Ok(()),
         }
@@ -90,7 +90,7 @@ impl RopeOverrides {
         }
     }
 
-    fn keys(&self, source: &Source) -> Result<Vec<(String, Value)>, Fault> {
+    fn keys(&self, source: &Source) -> Result<Vec<(String, Value)>, ModelError> {
         let net = Net::without_tensors(&source.metadata)?;
         let own_type = net.optional("rope.scaling.type")?.unwrap_or("linear");
         let scaling_type = self.scaling_type(own_type);

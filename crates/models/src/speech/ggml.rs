@@ -9,7 +9,7 @@ use ingle_gguf::{Bytes, Error as FileError, Metadata, Tensor, TensorInfo};
 use ingle_quant::Format;
 
 use super::NAME;
-use crate::{Fault, Source, Stored};
+use crate::{ModelError, Source, Stored};
 
 const MAGIC: &[u8] = b"lmgg";
 /// The last size is the file's type, plus this many times the version of its block formats.
@@ -32,7 +32,8 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn take(&mut self, count: usize) -> Result<&'a [u8], FileError> {
-        let (len, needed) = (self.file.len(), self.at.saturating_add(count));
+        let len = self.file.len();
+        let needed = self.at.saturating_add(count);
         let taken = self.file.get(self.at..needed).ok_or(FileError::Truncated { len, needed })?;
         self.at = needed;
         Ok(taken)
@@ -48,15 +49,16 @@ impl<'a> Reader<'a> {
     }
 
     /// A tensor's description, which its data follows.
-    fn info(&mut self) -> Result<TensorInfo, Fault> {
+    fn info(&mut self) -> Result<TensorInfo, ModelError> {
         let [dimensions, length, id] = self.words()?;
         if !(1..=4).contains(&dimensions) || length > 256 {
-            return Err(Fault::Damaged(format!("damaged at byte {}, where a tensor should start", self.at - 12)));
+            return Err(ModelError::Damaged(format!("damaged at byte {}, where a tensor should start", self.at - 12)));
         }
         let shape = (0..dimensions).map(|_| self.word()).collect::<Result<Vec<_>, _>>()?;
         let tensor = String::from_utf8_lossy(self.take(length)?).into_owned();
-        let values = shape.iter().try_fold(4, |values: usize, &len| values.checked_mul(len).filter(|_| len > 0));
-        Err(Fault::Metadata(match Format::from_id(id as u32) {
+        let values =
+            shape.iter().try_fold(4, |values: usize, &len| if len == 0 { None } else { values.checked_mul(len) });
+        Err(ModelError::Metadata(match Format::from_id(id as u32) {
             None => FileError::UnknownTensorType { tensor, id: id as u32 },
             Some(_) if values.is_none() => FileError::Overflow(tensor),
             Some(format) if !shape[0].is_multiple_of(format.block_len()) => {
@@ -67,7 +69,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub fn open(path: &Path, bytes: &Bytes) -> Result<Source, Fault> {
+pub fn open(path: &Path, bytes: &Bytes) -> Result<Source, ModelError> {
     let mut reader = Reader { file: bytes, at: MAGIC.len() };
     let [_, audio_positions, width, audio_heads, audio_layers] = reader.words()?;
     let [_, _, text_heads, text_layers, bands, kind] = reader.words()?;
@@ -79,13 +81,14 @@ pub fn open(path: &Path, bytes: &Bytes) -> Result<Source, Fault> {
         pieces.push(reader.take(length)?);
     }
 
-    let (mut tensors, mut seen) = (Vec::<Stored>::new(), HashSet::new());
+    let mut tensors = Vec::<Stored>::new();
+    let mut seen = HashSet::new();
     while reader.at < bytes.len() {
         let mut info = reader.info()?;
         if !info.format.is_float() && kind / VERSION_FACTOR != BLOCKS_VERSION {
-            return Err(Fault::Damaged("quantized in a way that whisper.cpp gave up in 2023".into()));
+            return Err(ModelError::Damaged("quantized in a way that whisper.cpp gave up in 2023".into()));
         }
-        info.name = renamed(&info.name).ok_or_else(|| Fault::Unsupported(format!("the tensor {}", info.name)))?;
+        info.name = renamed(&info.name).ok_or_else(|| ModelError::Unsupported(format!("the tensor {}", info.name)))?;
         if !seen.insert(info.name.clone()) {
             return Err(FileError::DuplicateTensor(info.name).into());
         }
@@ -100,7 +103,7 @@ pub fn open(path: &Path, bytes: &Bytes) -> Result<Source, Fault> {
 
     let rows = |name: &str| {
         let table = tensors.iter().find(|tensor| tensor.weight.name == name);
-        table.map(|table| table.weight.rows).ok_or_else(|| Fault::MissingTensor(name.into()))
+        table.map(|table| table.weight.rows).ok_or_else(|| ModelError::MissingTensor(name.into()))
     };
     // Converters put the longest text that is generated where the decoder's positions belong.
     let text_positions = rows("position_embd.weight")?;
@@ -126,7 +129,7 @@ pub fn open(path: &Path, bytes: &Bytes) -> Result<Source, Fault> {
     Ok(Source { path: path.into(), metadata, tensors })
 }
 
-/// Our name for a tensor that OpenAI named.
+/// The GGUF name of a tensor that has OpenAI's name.
 fn renamed(name: &str) -> Option<String> {
     let name = name.replace("positional_embedding", "positions.weight");
     let (side, name) = name.split_once('.')?;
@@ -151,6 +154,10 @@ fn renamed(name: &str) -> Option<String> {
         "mlp.2" => "ffn_down",
         _ => return None,
     };
-    let side = [("encoder", "enc."), ("decoder", "")].into_iter().find(|(theirs, _)| *theirs == side)?.1;
+    let side = match side {
+        "encoder" => "enc.",
+        "decoder" => "",
+        _ => return None,
+    };
     Some(format!("{side}{layer}{cross}{module}.{suffix}"))
 }

@@ -1,4 +1,4 @@
-//! Which heads of a decoder follow the sound in time.
+//! Whisper's alignment heads: the cross-attention heads that follow the audio in time, and so give word timestamps.
 
 use std::path::Path;
 
@@ -6,12 +6,12 @@ use ingle_gguf::Metadata;
 
 use super::{NAME, SpeechSizes};
 use crate::{
-    Error, Fault,
+    Error, ModelError,
     folder::{Config, read_json},
     net::Net,
 };
 
-/// A layer, then a head, and so on.
+/// The key for the alignment heads, which lists a layer, then a head, and so on.
 const KEY: &str = "alignment_heads";
 
 /// OpenAI's choice for each of its models, by the layers of encoder and decoder, and by the vocabulary. Large-v1 and
@@ -40,16 +40,17 @@ pub fn import(folder: &Path, metadata: &mut Metadata) -> Result<(), Error> {
         && let Some(heads) = Config(&read_json(&path)?).get(KEY)
     {
         let pairs = serde_json::from_value::<Vec<[i32; 2]>>(heads.clone());
-        let pairs = pairs.map_err(|_| Fault::bad_value(KEY, heads, "a list of [layer, head] pairs").at(&path))?;
+        let pairs = pairs.map_err(|_| ModelError::bad_value(KEY, heads, "a list of [layer, head] pairs").at(&path))?;
         metadata.set(format!("{NAME}.{KEY}"), pairs.concat());
     }
     Ok(())
 }
 
-/// The model's own, or the published ones for its size, or else all in the later half of the layers.
+/// The alignment heads as `[layer, head]`: the model's own, or the published ones for its size, or else all in the
+/// later half of the layers.
 ///
-/// A distilled model may have kept its teacher's list, so one that does not fit is passed over.
-pub fn load(net: &Net, sizes: &SpeechSizes) -> Result<Vec<[usize; 2]>, Fault> {
+/// A distilled model may have kept its teacher's list, so one that does not fit is skipped.
+pub fn load(net: &Net, sizes: &SpeechSizes) -> Result<Vec<[usize; 2]>, ModelError> {
     let &SpeechSizes { text_layers: layers, text_heads: heads, .. } = sizes;
     let published = PUBLISHED.iter().find(|(size, _)| *size == [sizes.audio_layers, layers, sizes.vocabulary]);
     let pairs = |list: &[i32]| list.as_chunks().0.iter().map(|pair: &[i32; 2]| pair.map(|at| at as usize)).collect();

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use ingle_graph::Graph;
 
-use crate::{Error, Fault, Model, Source, architectures::whisper, folder, net::Net};
+use crate::{Error, Model, ModelError, Source, architectures::whisper, folder, net::Net};
 
 /// GGUF's `general.architecture`, and a config's `model_type`.
 const NAME: &str = "whisper";
@@ -19,7 +19,7 @@ const MAX_POSITIONS: usize = 8192;
 #[expect(missing_docs, reason = "the encoder has audio, and the decoder text")]
 pub struct SpeechSizes {
     pub vocabulary: usize,
-    /// Of the mel spectrogram.
+    /// How many mel bins the spectrogram has.
     pub bands: usize,
     pub width: usize,
     pub audio_positions: usize,
@@ -32,28 +32,29 @@ pub struct SpeechSizes {
 
 /// A speech model, ready for a back end. Its graphs are not yet fused.
 pub struct Speech {
-    /// Its sizes.
+    /// The model's sizes.
     pub sizes: SpeechSizes,
-    /// Takes a whole window in one step, and gives its states. Position `p` has two inputs: the spectrogram's frames
-    /// from `2p − 2` to `2p + 2`, with zeros outside the window, and then a number that is 1 unless `p` is 0.
+    /// The encoder, which takes a whole window in one step. Position `p` has two inputs: the spectrogram's frames from
+    /// `2p − 2` to `2p + 2`, with zeros outside the window, and then an element that is 1 unless `p` is 0.
     pub encoder: Graph,
-    /// Takes any rows of those states, and has an `Output` for the keys and then the values of each decoder layer.
+    /// The cross-attention projections. They take any rows of the encoder's states, and have an `Output` for the keys
+    /// and then the values of each decoder layer.
     pub bridge: Graph,
-    /// Gives logits, with those keys and values as its context.
+    /// The decoder, which gives logits and cross-attends to the bridge's keys and values.
     pub decoder: Graph,
-    /// The layers and heads of the decoder that follow the sound in time, in order.
+    /// The `[layer, head]` of each cross-attention head that follows the audio in time, in order.
     pub alignment_heads: Vec<[usize; 2]>,
 }
 
 impl Speech {
-    /// Every setting and tensor is checked, and one that has no use is an error.
+    /// Builds the three graphs. Every setting and tensor is checked, and an unused one is an error.
     pub fn build(source: &Source) -> Result<Self, Error> {
-        Self::try_build(source).map_err(|fault| fault.at(&source.path))
+        Self::try_build(source).map_err(|error| error.at(&source.path))
     }
 
-    fn try_build(source: &Source) -> Result<Self, Fault> {
+    fn try_build(source: &Source) -> Result<Self, ModelError> {
         if !source.is_speech() {
-            return Err(Fault::NotSpeech(source.metadata.require::<&str>("general.architecture")?.into()));
+            return Err(ModelError::NotSpeech(source.metadata.require::<&str>("general.architecture")?.into()));
         }
         let net = &mut Net::new(source)?;
         let within = |key: &str, least: usize, most: usize| match net.size(key)? {
@@ -71,7 +72,8 @@ impl Speech {
             text_heads: net.size("attention.head_count")?,
             text_layers: net.size("block_count")?,
         };
-        let (encoder, bridge) = (whisper::encoder(net, &sizes)?, whisper::bridge(net, &sizes)?);
+        let encoder = whisper::encoder(net, &sizes)?;
+        let bridge = whisper::bridge(net, &sizes)?;
         let decoder = whisper::decoder(net, &sizes)?;
         net.check_all_used()?;
         Ok(Self { sizes, encoder, bridge, decoder, alignment_heads: heads::load(net, &sizes)? })
@@ -79,18 +81,18 @@ impl Speech {
 }
 
 impl Source {
-    /// Whether it is for [`Speech`], and not for [`Model`].
+    /// Whether the source is for [`Speech`], and not for [`Model`].
     pub fn is_speech(&self) -> bool {
         self.metadata.require::<&str>("general.architecture").is_ok_and(|name| name == NAME)
     }
 
-    /// How many tokens it knows, if it builds as a model of either kind.
+    /// The size of the vocabulary, if the source builds as a model of either kind.
     pub fn vocabulary(&self) -> Result<usize, Error> {
         Ok(if self.is_speech() { Speech::build(self)?.sizes.vocabulary } else { Model::build(self)?.vocabulary() })
     }
 }
 
-/// Whether a file or a folder holds a speech model, sound or not. A folder's weights need not be there yet.
+/// Whether a file or a folder holds a speech model, valid or not. A folder's weights need not be there yet.
 pub fn is_speech(path: &Path) -> bool {
     if path.is_dir() {
         return folder::read_json(&path.join("config.json")).is_ok_and(|config| config["model_type"] == NAME);

@@ -40,7 +40,8 @@ fn title(path: &Path) -> BTreeSet<String> {
 /// Whether `file` is a model, and neither its name nor `model`'s is a part of the other.
 fn is_other_model(file: &Path, model: &Path) -> bool {
     let is_accessory = words(file).iter().any(|word| ["mmproj", "imatrix", "lora"].contains(&&word[..]));
-    let (theirs, ours) = (title(file), title(model));
+    let theirs = title(file);
+    let ours = title(model);
     !is_accessory && !theirs.is_subset(&ours) && !ours.is_subset(&theirs)
 }
 
@@ -52,7 +53,8 @@ pub fn find(model: &Path) -> Option<PathBuf> {
         let repo = folder.parent().filter(|parent| parent.ends_with("snapshots")).and_then(Path::parent);
         repo.and_then(Path::file_name).is_some_and(|name| name.as_encoded_bytes().starts_with(b"models--"))
     });
-    let (folder, own) = (snapshot.or(model.parent())?, words(model));
+    let folder = snapshot.or(model.parent())?;
+    let own = words(model);
     let entries = fs::read_dir(Path::new(".").join(folder)).ok()?.flatten().map(|entry| folder.join(entry.file_name()));
     let files = Vec::from_iter(entries.filter(|path| is_gguf(path) && path.is_file()));
     let is_alone = !files.iter().any(|file| is_other_model(file, model));

@@ -1,22 +1,22 @@
-//! What stands for a picture in a prompt.
+//! What stands for an image in a prompt.
 
-/// A piece of a picture's place in a prompt.
+/// A piece of an image's place in a prompt.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ImagePart {
     /// Markers, with control tokens by name. They are tokenized together with the text around them.
     Text(String),
-    /// The picture's next rows.
+    /// The image's next tokens.
     Rows(ImageRun),
 }
 
-/// Consecutive positions that take rows in place of tokens.
+/// Consecutive image tokens: positions that take image embeddings in place of token embeddings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ImageRun {
-    /// How many.
+    /// How many image tokens the run has.
     pub count: usize,
-    /// Their rows and columns, if RoPE goes by those.
+    /// The rows and columns of the run's tokens, if M-RoPE goes by those.
     pub grid: Option<[usize; 2]>,
-    /// Whether they all see one another, and so must be in one step.
+    /// Whether the run's tokens attend to one another bidirectionally, and so must be in one step.
     pub open: bool,
 }
 
@@ -26,12 +26,13 @@ impl ImageRun {
         Self { count, grid: None, open: false }
     }
 
-    /// The time, height and width of one of its rows, where a text token in its place would have had `start`.
+    /// The M-RoPE time, height and width of the run's token `index`, where a text token in the first one's place would
+    /// have had `start`.
     pub fn coordinates(&self, index: usize, start: usize) -> [usize; 3] {
         self.grid.map_or([start + index; 3], |[_, columns]| [start, start + index / columns, start + index % columns])
     }
 
-    /// How far the coordinates of the text after it are from `start`.
+    /// How far the run moves the M-RoPE coordinates of the text after it.
     pub fn advance(&self) -> usize {
         self.grid.map_or(self.count, |[rows, columns]| rows.max(columns))
     }

@@ -1,7 +1,7 @@
-//! Image encoders: a picture in, and out the rows that stand for it in a text model's prompt.
+//! Vision encoders: an image in, and out the embeddings of the image tokens that stand for it in a text model's prompt.
 //!
-//! A family cuts the picture into tiles. The tower turns a tile's patches into states, and the family's head turns each
-//! square of neighbouring states into a row.
+//! An image processor cuts the image into tiles. The vision tower turns a tile's patches into hidden states, and the
+//! projector turns each square of neighbouring states into one embedding.
 
 mod beside;
 mod encoder;
@@ -20,34 +20,36 @@ use std::{
 };
 
 pub use encoder::ImageEncoder;
-use families::{Family, Kind};
+use families::{ImageProcessor, ProjectorType};
 use ingle_graph::{Backend, Graph};
 pub use inputs::ImageInputs;
 pub use layout::{ImagePart, ImageRun};
 use patches::Patches;
 use raster::{Raster, Size};
 
-use crate::{Error, Fault, Source, net::Net};
+use crate::{Error, ModelError, Source, net::Net};
 
 /// An image encoder with its projection into a text model: what llama.cpp calls an `mmproj`. Clones share it.
 #[derive(Clone)]
 pub struct Projector {
-    built: Arc<Built>,
-    most_rows: Option<usize>,
+    model: Arc<VisionModel>,
+    max_tokens: Option<usize>,
 }
 
-struct Built {
+/// What the clones of a [`Projector`] share.
+struct VisionModel {
     source: Source,
-    kind: &'static Kind,
-    family: Box<dyn Family>,
+    kind: &'static ProjectorType,
+    image_processor: Box<dyn ImageProcessor>,
     patches: Patches,
     tower: Graph,
+    /// The projector proper, from the tower's states to image embeddings.
     head: Graph,
-    /// How many of the text model's layers take a part of each row, after the part that is its embedding.
-    deep_layers: usize,
+    /// How many of the text model's layers take a DeepStack part of each image embedding.
+    deepstack_layers: usize,
 }
 
-/// A picture that has been resized and cut up for its projector.
+/// An image that has been resized and cut up for its projector.
 pub struct Prepared {
     projector: Projector,
     size: Size,
@@ -63,81 +65,81 @@ impl Projector {
     /// Opens a safetensors folder or an `mmproj` GGUF file, and checks every setting and tensor.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let source = if path.is_dir() { import::open(path)? } else { Source::open(path)? };
-        Ok(Self { built: Arc::new(Built::new(source).map_err(|fault| fault.at(path))?), most_rows: None })
+        Ok(Self { model: Arc::new(VisionModel::new(source).map_err(|error| error.at(path))?), max_tokens: None })
     }
 
     /// The file or folder.
     pub fn path(&self) -> &Path {
-        &self.built.source.path
+        &self.model.source.path
     }
 
-    /// Its settings and tensors, as an `mmproj` file has them.
+    /// The projector's settings and tensors, as an `mmproj` file has them.
     pub fn source(&self) -> &Source {
-        &self.built.source
+        &self.model.source
     }
 
-    /// Gives a picture at most this many rows, where the family has a choice, and never less than one tile's.
-    pub fn limit_rows(&mut self, most: usize) {
-        self.most_rows = Some(most.max(1));
+    /// Gives an image at most `max_tokens` tokens, where its processor has a choice, and never fewer than one tile's.
+    pub fn limit_rows(&mut self, max_tokens: usize) {
+        self.max_tokens = Some(max_tokens.max(1));
     }
 
-    /// Numbers in one of a picture's rows.
+    /// The number of elements in an image token's embedding, with its DeepStack parts.
     pub fn row_width(&self) -> usize {
-        self.built.head.width(self.built.head.output)
+        self.model.head.width(self.model.head.output)
     }
 
-    /// What the model's chat template writes for a picture. [`Projector::layout`] takes the place of all of it.
+    /// What the model's chat template writes for an image. [`Projector::layout`] takes the place of all of it.
     pub fn placeholder(&self) -> &'static str {
-        self.built.kind.placeholder
+        self.model.kind.placeholder
     }
 
     /// A chat template for a model whose files have none.
     pub fn chat_template(&self) -> Option<&'static str> {
-        self.built.family.chat_template()
+        self.model.image_processor.chat_template()
     }
 
-    /// What stands in the prompt for a picture of this size.
+    /// What stands in the prompt for an image of this size.
     pub fn layout(&self, width: usize, height: usize) -> Vec<ImagePart> {
-        self.built.family.layout([width.max(1), height.max(1)], self.most_rows)
+        self.model.image_processor.layout(Size { width: width.max(1), height: height.max(1) }, self.max_tokens)
     }
 
-    /// Resizes and cuts up a picture that has at least one pixel, and three bytes for each.
+    /// Resizes and cuts up an image that has at least one pixel, and three bytes for each.
     pub fn prepare(&self, width: usize, height: usize, rgb: &[u8]) -> Prepared {
-        let picture = Raster::new([width, height], rgb.to_vec());
-        let tiles = self.built.family.tiles(&picture, self.most_rows);
-        Prepared { projector: self.clone(), size: [width, height], tiles }
+        let image = Raster::new(Size { width, height }, rgb.to_vec());
+        let tiles = self.model.image_processor.tiles(&image, self.max_tokens);
+        Prepared { projector: self.clone(), size: Size { width, height }, tiles }
     }
 
     /// Takes the weights onto a device.
     pub fn compile(&self, backend: &dyn Backend) -> Result<ImageEncoder, ingle_graph::Error> {
-        ImageEncoder::new(&self.built, self.built.family.tile_rows(self.most_rows), backend)
+        ImageEncoder::new(&self.model, self.model.image_processor.tokens_per_tile(self.max_tokens), backend)
     }
 }
 
-impl Built {
-    fn new(source: Source) -> Result<Self, Fault> {
-        let kind = Kind::of(&source.metadata)?;
+impl VisionModel {
+    fn new(source: Source) -> Result<Self, ModelError> {
+        let kind = ProjectorType::of(&source.metadata)?;
         let mut net = Net::new(&source)?;
         let patches = Patches::load(&mut net, &source.metadata, kind)?;
-        let deep = tower::deep_layers(&net)?;
-        let tower = tower::build(&mut net, &source.metadata, kind, &patches, &deep)?;
+        let deepstack = tower::deepstack_layers(&net)?;
+        let tower = tower::build(&mut net, &source.metadata, kind, &patches, &deepstack)?;
 
         let states = net.input(patches.merge.pow(2) * tower.width(tower.output));
-        let (family, rows) = (kind.load)(&mut net, &patches, states, &deep)?;
-        let head = net.finish(rows);
+        let families::Loaded { image_processor, embeddings } = (kind.load)(&mut net, &patches, states, &deepstack)?;
+        let head = net.finish(embeddings);
         net.check_all_used()?;
-        Ok(Self { source, kind, family, patches, tower, head, deep_layers: deep.len() })
+        Ok(Self { source, kind, image_processor, patches, tower, head, deepstack_layers: deepstack.len() })
     }
 }
 
 impl Prepared {
-    /// How many tiles there are.
+    /// How many tiles the image was cut into.
     pub fn tiles(&self) -> usize {
         self.tiles.len()
     }
 
-    /// A tile's normalised pixels, a patch after another. Those patches that make one row of the prompt lie together.
+    /// A tile's normalised pixels, patch by patch. The patches that make one image token lie together.
     pub fn pixel_values(&self, tile: usize) -> Vec<f32> {
-        self.projector.built.patches.pixel_values(&self.tiles[tile])
+        self.projector.model.patches.pixel_values(&self.tiles[tile])
     }
 }

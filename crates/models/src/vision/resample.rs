@@ -13,7 +13,7 @@ pub enum Filter {
 }
 
 impl Filter {
-    /// By Pillow's number for it.
+    /// The filter that has this `number` in Pillow.
     pub fn numbered(number: usize) -> Option<Self> {
         [Self::Lanczos, Self::Bilinear, Self::Bicubic].into_iter().find(|&filter| filter as usize == number)
     }
@@ -39,42 +39,47 @@ impl Filter {
     }
 }
 
-/// For each new pixel, the first old one that counts, and the weights from there on.
-pub struct Taps(Vec<(usize, Vec<i32>)>);
+/// A filter's taps for each new pixel along one axis.
+pub struct Taps(Vec<PixelTaps>);
+
+/// The old pixels that make one new pixel: the first, and the weights from there on.
+struct PixelTaps {
+    first: usize,
+    weights: Vec<i32>,
+}
 
 impl Taps {
-    /// For the `wanted` pixels of a line whose length goes from `old` to `new`.
+    /// Computes the taps for the `wanted` pixels of a line whose length goes from `old` to `new`.
     pub fn new(filter: Filter, old: usize, new: usize, wanted: Range<usize>) -> Self {
         let step = old as f64 / new as f64;
-        let (radius, narrowing) = (filter.radius() * step.max(1.0), step.max(1.0).recip());
+        let radius = filter.radius() * step.max(1.0);
+        let narrowing = step.max(1.0).recip();
         let taps = |pixel: usize| {
             if old == new {
-                return (pixel, vec![1 << FRACTION]);
+                return PixelTaps { first: pixel, weights: vec![1 << FRACTION] };
             }
             let middle = (pixel as f64 + 0.5) * step;
             let near = (middle - radius + 0.5) as usize..old.min((middle + radius + 0.5) as usize);
             let weights: Vec<_> =
                 near.clone().map(|at| filter.weight((at as f64 - middle + 0.5) * narrowing)).collect();
             let sum: f64 = weights.iter().sum();
-            (
-                near.start,
-                weights.iter().map(|weight| (weight / sum * f64::from(1 << FRACTION)).round() as i32).collect(),
-            )
+            let weights = weights.iter().map(|weight| (weight / sum * f64::from(1 << FRACTION)).round() as i32);
+            PixelTaps { first: near.start, weights: weights.collect() }
         };
         Self(wanted.map(taps).collect())
     }
 
     /// The old pixels that count.
     pub fn reach(&self) -> Range<usize> {
-        let (last, weights) = &self.0[self.0.len() - 1];
-        self.0[0].0..last + weights.len()
+        let last = &self.0[self.0.len() - 1];
+        self.0[0].first..last.first + last.weights.len()
     }
 
     /// Resamples each line of `width` pixels.
     pub fn along_lines(&self, rgb: &[u8], width: usize) -> Vec<u8> {
         let mut out = Vec::with_capacity(rgb.len() / width * self.0.len());
         for line in rgb.as_chunks::<3>().0.chunks(width) {
-            for (first, weights) in &self.0 {
+            for PixelTaps { first, weights } in &self.0 {
                 let [mut red, mut green, mut blue] = [0; 3];
                 for (pixel, &weight) in line[*first..].iter().zip(weights) {
                     red = add(red, pixel[0], weight);
@@ -89,10 +94,11 @@ impl Taps {
 
     /// Resamples each column, given the lines of [`Taps::reach`].
     pub fn between_lines(&self, rgb: &[u8], width: usize) -> Vec<u8> {
-        let (mut out, mut sums) = (Vec::with_capacity(3 * width * self.0.len()), vec![0; 3 * width]);
-        for (first, weights) in &self.0 {
+        let mut out = Vec::with_capacity(3 * width * self.0.len());
+        let mut sums = vec![0; 3 * width];
+        for PixelTaps { first, weights } in &self.0 {
             sums.fill(0);
-            for (line, &weight) in rgb[3 * width * (first - self.0[0].0)..].chunks(3 * width).zip(weights) {
+            for (line, &weight) in rgb[3 * width * (first - self.0[0].first)..].chunks(3 * width).zip(weights) {
                 sums.iter_mut().zip(line).for_each(|(sum, &byte)| *sum = add(*sum, byte, weight));
             }
             out.extend(sums.iter().map(|&sum| rounded(sum)));
@@ -101,7 +107,7 @@ impl Taps {
     }
 }
 
-/// The weights' magnitudes sum to less than 2, so this never wraps.
+/// Adds a weighted byte to `sum`. The weights' magnitudes sum to less than 2, so this never wraps.
 #[inline(always)]
 fn add(sum: i32, byte: u8, weight: i32) -> i32 {
     sum.wrapping_add(i32::from(byte).wrapping_mul(weight))

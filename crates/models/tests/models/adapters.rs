@@ -13,11 +13,13 @@ const RANK: usize = 8;
 
 /// Clears some inputs' weights in the chosen matrices of `model`, and gives the adapter that puts them back.
 fn move_to_adapter(model: &mut Tiny, is_chosen: impl Fn(&str) -> bool) -> Adapter {
-    let (is_transposed, mut tensors) = (model.config["model_type"] == "gpt2", Vec::new());
+    let is_transposed = model.config["model_type"] == "gpt2";
+    let mut tensors = Vec::new();
     for Tensor { name, shape, values } in model.tensors.iter_mut().filter(|tensor| is_chosen(&tensor.name)) {
         let (&[first, second], Some(module)) = (&shape[..], name.strip_suffix(".weight")) else { continue };
         let (rows, columns) = if is_transposed { (second, first) } else { (first, second) };
-        let (mut down, mut up) = (vec![0.0; RANK * columns], vec![0.0; rows * RANK]);
+        let mut down = vec![0.0; RANK * columns];
+        let mut up = vec![0.0; rows * RANK];
         for (rank, column) in (0..RANK).map(|rank| (rank, rank * columns / RANK)) {
             down[rank * columns + column] = 1.0;
             for row in 0..rows {
@@ -39,7 +41,8 @@ fn move_to_adapter(model: &mut Tiny, is_chosen: impl Fn(&str) -> bool) -> Adapte
 
 #[test]
 fn an_adapter_gives_the_model_that_it_is_merged_into() {
-    let (cpu, tokens) = (Cpu::new(Some(1)).unwrap(), Fixture::tokens());
+    let cpu = Cpu::new(Some(1)).unwrap();
+    let tokens = Fixture::tokens();
     for name in ["Qwen 3 MoE", "Qwen 3.5", "DeepSeek V2 Lite", "LFM2", "Phi-4", "GPT-2", "BLOOM", "Gemma 3"] {
         let Fixture { mut model, expected, .. } = Fixture::named(name);
         let is_in_layer = |name: &str| name.contains(".0.") || name.contains(".1.") || name.contains(".experts.");

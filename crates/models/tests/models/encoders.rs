@@ -67,7 +67,8 @@ fn a_classifier_without_its_pooler_is_refused() {
 
 #[test]
 fn norms_may_have_their_older_names() {
-    let (mut tiny, scratch) = (Tiny::encoder(0), tempfile::tempdir().unwrap());
+    let mut tiny = Tiny::encoder(0);
+    let scratch = tempfile::tempdir().unwrap();
     tiny.tensor("embeddings.LayerNorm.weight").name = "bert.embeddings.LayerNorm.gamma".into();
     tiny.tensor("embeddings.LayerNorm.bias").name = "bert.embeddings.LayerNorm.beta".into();
     let source = Source::open(&tiny.write_folder(scratch.path())).unwrap();

@@ -58,7 +58,8 @@ fn in_every_family_a_lost_matrix_is_an_error() {
         let whole = folder(&model).unwrap();
         let used = Model::build(&whole).unwrap().graph.weights;
         for (index, tensor) in whole.tensors.iter().enumerate() {
-            let (tensor, mut source) = (&tensor.weight.name, whole.clone());
+            let tensor = &tensor.weight.name;
+            let mut source = whole.clone();
             let is_needed = used.iter().any(|weight| &weight.name == tensor);
             source.tensors.remove(index);
             let is_optional = ["output.weight", "token_types.weight"].contains(&tensor.as_str());

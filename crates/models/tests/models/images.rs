@@ -30,7 +30,7 @@ fn count(projector: &Projector, size: [usize; 2]) -> usize {
     runs(projector, size).iter().map(|run| run.count).sum()
 }
 
-/// Each picture's rows, which must be as many as its layout says.
+/// Each image's rows, which must be as many as its layout says.
 fn encode(projector: &Projector, sizes: &[[usize; 2]], backend: &dyn Backend) -> Vec<Vec<f32>> {
     let mut encoder = projector.compile(backend).unwrap();
     let rows = |&[width, height]: &[usize; 2]| {
@@ -41,16 +41,20 @@ fn encode(projector: &Projector, sizes: &[[usize; 2]], backend: &dyn Backend) ->
     sizes.iter().map(rows).collect()
 }
 
-/// Those of a prompt that has text before, between and after two pictures.
+/// The logits of a prompt that has text before, between and after two images.
 fn logits(
     source: &Source,
     projector: &Projector,
     sizes: &[[usize; 2]],
-    pictures: &[Vec<f32>],
+    images: &[Vec<f32>],
     backend: &dyn Backend,
 ) -> Vec<f32> {
     let model = Model::build_seeing(source, &[], None, Some(projector)).unwrap();
-    let (mut tokens, mut mask, mut rows, mut coordinates, mut open) = (vec![], vec![], vec![], vec![], vec![]);
+    let mut tokens = vec![];
+    let mut mask = vec![];
+    let mut rows = vec![];
+    let mut coordinates = vec![];
+    let mut open = vec![];
     let mut next = 0;
     for (index, text) in [vec![5, 9, 77], vec![31, 8], (100..114).collect()].into_iter().enumerate() {
         coordinates.extend((next..next + text.len()).map(|coordinate| [coordinate; 3]));
@@ -59,7 +63,7 @@ fn logits(
         mask.resize(tokens.len(), 1.0);
         rows.resize(tokens.len() * projector.row_width(), 0.0);
         if index < 2 {
-            rows.extend(&pictures[index]);
+            rows.extend(&images[index]);
             for run in runs(projector, sizes[index]) {
                 open.extend(run.open.then_some(tokens.len()..tokens.len() + run.count));
                 coordinates.extend((0..run.count).map(|row| run.coordinates(row, next)));
@@ -73,7 +77,8 @@ fn logits(
     step.push(&tokens, 0, &Vec::from_iter(0..32), tokens.len());
     coordinates.into_iter().enumerate().for_each(|(row, place)| step.set_coordinates(row, place));
     open.into_iter().for_each(|rows| step.bidirectional_rows(rows));
-    let (inputs, limits) = (model.image_inputs.unwrap(), Limits { tokens: tokens.len(), outputs: tokens.len() });
+    let inputs = model.image_inputs.unwrap();
+    let limits = Limits { tokens: tokens.len(), outputs: tokens.len() };
     let mut program = backend.compile(&model.graph.fused(), limits).unwrap();
     program.write(inputs.mask, &mask).unwrap();
     program.write(inputs.rows, &rows).unwrap();
@@ -89,7 +94,7 @@ fn largest_difference(found: &[f32], sample: &Value) -> f32 {
 
 /// One byte that is off by one moves a sum by 0.007 or more.
 #[test]
-fn pictures_of_every_shape_have_the_processors_pixel_values_and_count_of_rows() {
+fn images_of_every_shape_have_the_processors_pixel_values_and_count_of_tokens() {
     for case in vision_cases() {
         let name = case["name"].as_str().unwrap();
         let projector = projector(&Tiny::seeing(name)).unwrap();
@@ -111,10 +116,11 @@ fn pictures_of_every_shape_have_the_processors_pixel_values_and_count_of_rows() 
 }
 
 #[test]
-fn rows_and_logits_match_transformers_from_folders_and_from_gguf_files() {
+fn embeddings_and_logits_match_transformers_from_folders_and_from_gguf_files() {
     let cpu = Cpu::new(Some(1)).unwrap();
     for case in vision_cases() {
-        let (name, sizes) = (case["name"].as_str().unwrap(), from_value::<Vec<_>>(case["sizes"].clone()).unwrap());
+        let name = case["name"].as_str().unwrap();
+        let sizes = from_value::<Vec<_>>(case["sizes"].clone()).unwrap();
         let model = Tiny::seeing(name);
         let original = projector(&model).unwrap();
         let ways: [(_, _, &dyn Backend); 2] = [
@@ -122,12 +128,11 @@ fn rows_and_logits_match_transformers_from_folders_and_from_gguf_files() {
             (folder(&model).unwrap(), original, &Reference),
         ];
         for (source, projector, backend) in ways {
-            let pictures = encode(&projector, &sizes, backend);
-            let all = pictures.concat();
+            let images = encode(&projector, &sizes, backend);
+            let all = images.concat();
             let embeddings: Vec<_> = all.chunks(projector.row_width()).flat_map(|row| &row[..64]).copied().collect();
             let in_rows = largest_difference(&embeddings, &case["embeddings"]);
-            let in_logits =
-                largest_difference(&logits(&source, &projector, &sizes, &pictures, backend), &case["logits"]);
+            let in_logits = largest_difference(&logits(&source, &projector, &sizes, &images, backend), &case["logits"]);
             println!("{name}: rows are off by {in_rows}, and logits by {in_logits}");
             // Rows reach 25.
             assert!(in_rows < 2.0 * TOLERANCE && in_logits < TOLERANCE, "{name}");
@@ -135,10 +140,11 @@ fn rows_and_logits_match_transformers_from_folders_and_from_gguf_files() {
     }
 }
 
-/// It names no layer to stop at, ends in a spare one, and has the feed-forward matrices under each other's names.
+/// It names no layer to stop at, ends in a spare one, and has the FFN matrices under each other's names.
 #[test]
-fn a_file_in_moondreams_form_gives_the_rows_of_the_same_weights_as_a_llava() {
-    let (llava, cpu) = (projector(&Tiny::seeing("llava-siglip")).unwrap(), Cpu::new(Some(1)).unwrap());
+fn a_file_in_moondreams_form_gives_the_embeddings_of_the_same_weights_as_a_llava() {
+    let llava = projector(&Tiny::seeing("llava-siglip")).unwrap();
+    let cpu = Cpu::new(Some(1)).unwrap();
     let mut source = llava.source().clone();
     source.metadata.remove("clip.vision.feature_layer");
     source.metadata.set("clip.vision.block_count", 3_u32);
@@ -158,7 +164,7 @@ fn a_file_in_moondreams_form_gives_the_rows_of_the_same_weights_as_a_llava() {
 }
 
 #[test]
-fn a_limit_on_rows_holds_for_every_shape() {
+fn a_limit_on_image_tokens_holds_for_every_shape() {
     let cpu = Cpu::new(Some(1)).unwrap();
     for (name, most) in
         [("smolvlm", 20), ("smolvlm", 4), ("llava-next", 60), ("llava-next", 16), ("qwen3vl", 7), ("qwen3vl", 1)]
@@ -174,8 +180,9 @@ fn a_limit_on_rows_holds_for_every_shape() {
 }
 
 #[test]
-fn a_picture_that_is_dropped_halfway_leaves_no_trace() {
-    let (projector, cpu) = (projector(&Tiny::seeing("smolvlm")).unwrap(), Cpu::new(Some(1)).unwrap());
+fn an_image_that_is_dropped_halfway_leaves_no_trace() {
+    let projector = projector(&Tiny::seeing("smolvlm")).unwrap();
+    let cpu = Cpu::new(Some(1)).unwrap();
     let mut encoder = projector.compile(&cpu).unwrap();
     encoder.start(Arc::new(projector.prepare(90, 90, &test_image(90, 90))));
     assert_eq!(encoder.advance().unwrap(), None);
@@ -188,7 +195,7 @@ fn a_picture_that_is_dropped_halfway_leaves_no_trace() {
 #[test]
 fn a_projector_of_another_model_is_refused() {
     let cases = [
-        (Tiny::dense(128), "smolvlm", "its rows have 64 numbers, and the model's have 128"),
+        (Tiny::dense(128), "smolvlm", "its embeddings have 64 elements, and the model's have 128"),
         (Tiny::dense(64), "gemma3", "no llama model takes"),
         (Tiny::seeing("qwen3vl"), "qwen35", "it feeds 0 further layers, and the model expects 2"),
     ];
@@ -197,7 +204,8 @@ fn a_projector_of_another_model_is_refused() {
             Model::build_seeing(&folder(&model).unwrap(), &[], None, projector(&Tiny::seeing(name)).ok().as_ref());
         assert!(built.err().unwrap().to_string().contains(expected), "{expected}");
     }
-    let (text, smol) = (converted(&Tiny::dense(64)), projector(&Tiny::seeing("smolvlm")).unwrap());
+    let text = converted(&Tiny::dense(64));
+    let smol = projector(&Tiny::seeing("smolvlm")).unwrap();
     assert!(written(&text).err().unwrap().to_string().contains("not an image projector"));
     assert!(Model::build(smol.source()).err().unwrap().to_string().contains("give this with --mmproj"));
     assert!(projector(&Tiny::dense(64)).err().unwrap().to_string().contains("has no image encoder"));
@@ -280,7 +288,8 @@ fn the_projector_beside_a_model_is_the_one_named_after_it() {
 #[test]
 fn files_without_a_chat_template_get_their_familys() {
     let model = Tiny::seeing("llava-siglip");
-    let (llava, scratch) = (projector(&model).unwrap(), tempfile::tempdir().unwrap());
+    let llava = projector(&model).unwrap();
+    let scratch = tempfile::tempdir().unwrap();
     let mut source = llava.source().clone();
     source.metadata.remove("clip.vision.feature_layer");
     let tokenizer = Tokenizer::from_folder(&model.write_folder(scratch.path())).unwrap();

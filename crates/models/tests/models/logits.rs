@@ -34,13 +34,14 @@ pub fn largest_difference(fixture: &Fixture, source: &Source, backend: &dyn Back
 }
 
 /// One run reports all that is wrong.
-fn assert_none(faults: Vec<String>) {
-    assert!(faults.is_empty(), "\n{}", faults.join("\n"));
+fn assert_none(errors: Vec<String>) {
+    assert!(errors.is_empty(), "\n{}", errors.join("\n"));
 }
 
 #[test]
 pub fn folders_shards_and_gguf_files_match_transformers() {
-    let (cpu, mut faults) = (Cpu::new(Some(1)).unwrap(), Vec::new());
+    let cpu = Cpu::new(Some(1)).unwrap();
+    let mut errors = Vec::new();
     for fixture in Fixture::all() {
         let check = |way: &str, source: Source, backend: &dyn Backend| {
             let difference = largest_difference(&fixture, &source, backend).map_err(|error| error.to_string())?;
@@ -56,31 +57,32 @@ pub fn folders_shards_and_gguf_files_match_transformers() {
             }
             check("converted", converted(&fixture.model), &cpu)
         };
-        faults.extend(check_all().err().map(|fault| format!("{}: {fault}", fixture.name)));
+        errors.extend(check_all().err().map(|error| format!("{}: {error}", fixture.name)));
     }
-    assert_none(faults);
+    assert_none(errors);
 }
 
 /// Shows that the fixtures can tell a wrong detail from a right one.
 #[test]
 fn a_slightly_wrong_setting_is_far_outside_the_tolerance() {
-    let (cpu, mut faults) = (Cpu::new(Some(1)).unwrap(), Vec::new());
+    let cpu = Cpu::new(Some(1)).unwrap();
+    let mut errors = Vec::new();
     for fixture in Fixture::all() {
         for (setting, value) in &fixture.mistakes {
             let source = folder(&fixture.model.with(setting, value.clone()));
             match source.and_then(|source| largest_difference(&fixture, &source, &cpu)) {
                 Ok(difference) if difference > 4.0 * TOLERANCE => {}
-                Ok(difference) => faults.push(format!("{}: {setting} moves it by only {difference}", fixture.name)),
-                Err(error) => faults.push(format!("{}: {error}", fixture.name)),
+                Ok(difference) => errors.push(format!("{}: {setting} moves it by only {difference}", fixture.name)),
+                Err(error) => errors.push(format!("{}: {error}", fixture.name)),
             }
         }
     }
-    assert_none(faults);
+    assert_none(errors);
 }
 
 #[test]
 fn a_setting_that_is_not_implemented_is_refused_by_name() {
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     for fixture in Fixture::all() {
         for (setting, value) in &fixture.refused {
             let built = folder(&fixture.model.with(setting, value.clone())).and_then(|source| Model::build(&source));
@@ -88,9 +90,9 @@ fn a_setting_that_is_not_implemented_is_refused_by_name() {
             // The name of a method says more than that of its setting.
             let method = value.get("quant_method").unwrap_or(value).as_str();
             if !setting.rsplit('.').take(1).chain(method).any(|name| message.contains(name)) {
-                faults.push(format!("{} with {setting} = {value}: {message}", fixture.name));
+                errors.push(format!("{} with {setting} = {value}: {message}", fixture.name));
             }
         }
     }
-    assert_none(faults);
+    assert_none(errors);
 }

@@ -23,7 +23,8 @@ pub fn with_scales(mut source: Source) -> Source {
         if !is_product || weight.rows == 1 || name.ends_with("ffn_gate_inp") {
             continue;
         }
-        let (matrices, rows) = (weight.matrices.len(), weight.rows);
+        let matrices = weight.matrices.len();
+        let rows = weight.rows;
         let scale = |matrix: usize| 0.5_f32.powi(((index + matrix) % 5) as i32);
         added.push(floats(format!("{name}.scale"), [1, 1, matrices], (0..matrices).map(scale)));
         added.push(floats(format!("{name}.input_scale"), [1, 1, matrices], (0..matrices).map(|_| 0.3)));
@@ -38,7 +39,8 @@ pub fn with_scales(mut source: Source) -> Source {
 
 #[test]
 fn a_matrix_or_an_expert_is_multiplied_by_its_scale_before_its_bias() {
-    let (cpu, tokens) = (Cpu::new(Some(1)).unwrap(), Fixture::tokens());
+    let cpu = Cpu::new(Some(1)).unwrap();
+    let tokens = Fixture::tokens();
     let run = |source: &Source| logits(&cpu, &Model::build(source).unwrap().graph.fused(), &tokens, 23);
     for name in [
         "Qwen 2",

@@ -1,4 +1,4 @@
-//! Settings and tensors that would give wrong text are refused by name, and never replaced by a guess.
+//! Settings and tensors that would give wrong text are refused by name, and never replaced by a default.
 
 use ingle_models::{Error, Model, Source};
 use ingle_testkit::{Tensor, Tiny};
@@ -15,7 +15,7 @@ fn configured(mut model: Tiny, changes: Value) -> Tiny {
 }
 
 #[test]
-fn a_faulty_or_unsupported_setting_is_named() {
+fn an_invalid_or_unsupported_setting_is_named() {
     for (changes, expected) in [
         (json!({"rope_scaling": "yarn"}), "rope_scaling is \"yarn\", but must be an object"),
         (json!({"rope_scaling": {"rope_type": 3}}), "rope_type is 3, but must be a string"),

@@ -23,7 +23,8 @@ fn fuse(source: &mut Source, layer: usize, parts: &[&str], whole: &str) {
     let parts: Vec<_> = parts.iter().map(|part| take(source, &format!("blk.{layer}.{part}.weight"))).collect();
     let joined = |matrix: usize| parts.iter().flat_map(|part| part.matrices[matrix].to_vec()).collect::<Vec<_>>();
     let matrices = (0..parts[0].matrices.len()).map(|matrix| Bytes::from(joined(matrix))).collect();
-    let (name, rows) = (format!("blk.{layer}.{whole}.weight"), parts.iter().map(|part| part.rows).sum());
+    let name = format!("blk.{layer}.{whole}.weight");
+    let rows = parts.iter().map(|part| part.rows).sum();
     source.tensors.push(Weight { name, rows, matrices, ..parts[0].clone() }.into());
 }
 
@@ -39,7 +40,7 @@ fn attention_and_experts_may_have_their_matrices_fused() {
 }
 
 #[test]
-fn latent_attention_may_have_its_heads_in_one_matrix() {
+fn mla_may_have_its_heads_in_one_matrix() {
     let mut fixture = Fixture::named("DeepSeek V2 Lite");
     let mut source = converted(&fixture.model);
     for layer in 0..2 {
@@ -67,7 +68,7 @@ fn latent_attention_may_have_its_heads_in_one_matrix() {
 }
 
 #[test]
-fn layers_that_guess_further_tokens_are_passed_over() {
+fn mtp_layers_are_skipped() {
     for (name, architecture) in [("GLM-4 MoE", "glm4moe"), ("Qwen 3.5 MoE, resaved", "qwen35moe")] {
         let fixture = Fixture::named(name);
         let mut source = converted(&fixture.model);
@@ -118,9 +119,11 @@ fn layers_may_differ_in_their_kv_heads() {
 fn unpacked(codes: &[u8], scales: &[f32], shape: &[usize]) -> Result<Stored, String> {
     const NAME: &str = "model.layers.0.self_attn.q_proj.weight";
     let quantization = json!({"quant_method": "fp8", "weight_block_size": [48, 32]});
-    let (model, directory) = (Tiny::dense(64).with("quantization_config", quantization), tempfile::tempdir().unwrap());
+    let model = Tiny::dense(64).with("quantization_config", quantization);
+    let directory = tempfile::tempdir().unwrap();
     let file = model.write_folder(directory.path()).join("model.safetensors");
-    let (plain, codes) = (std::fs::read(&file).unwrap(), codes.repeat(64 * 64 / codes.len()));
+    let plain = std::fs::read(&file).unwrap();
+    let codes = codes.repeat(64 * 64 / codes.len());
     let scales: Vec<u8> = scales.iter().flat_map(|scale| scale.to_le_bytes()).collect();
     let mut tensors = SafeTensors::deserialize(&plain).unwrap().tensors();
     tensors.retain(|(name, _)| name != NAME);

@@ -1,10 +1,10 @@
-//! Gemma 4's folders.
+//! Gemma 4's config and tensor names in a safetensors folder.
 
 use serde_json::{Value as Json, json};
 
-use super::{KEYS_AS_VALUES, SHARING};
+use super::{KEYS_AS_VALUES, SHARED_KV_LAYERS};
 use crate::{
-    Fault,
+    ModelError,
     architectures::standard,
     blocks::MAX_HEAD_SIZE,
     folder::{Config, Import, Rename, View},
@@ -26,11 +26,12 @@ pub fn defaults(model_type: &str) -> Json {
     })
 }
 
-pub fn import(import: &mut Import) -> Result<(), Fault> {
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
     let config = import.config;
-    config.insist("hidden_activation", &"gelu_pytorch_tanh".into())?;
-    config.insist("use_bidirectional_attention", &"vision".into())?;
-    let (head_size, layers) = (import.decoder()?, config.size("num_hidden_layers")?);
+    config.require("hidden_activation", &"gelu_pytorch_tanh".into())?;
+    config.require("use_bidirectional_attention", &"vision".into())?;
+    let head_size = import.decoder()?;
+    let layers = config.size("num_hidden_layers")?;
     import.sizes(&[("sliding_window", "attention.sliding_window")])?;
     import.factors(&[("final_logit_softcapping", "final_logit_softcapping")])?;
     import.set("embedding_length_per_layer_input", config.count("hidden_size_per_layer_input")?.unwrap_or(0));
@@ -43,33 +44,34 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
         ])?;
     }
 
-    let windowed = import.layer_types(["sliding_attention", "full_attention"])?;
-    let mut windowed = windowed.unwrap_or_else(|| (1..=layers).map(|nth| nth % 6 != 0).collect());
-    windowed[layers as usize - 1] = false;
-    let sharing = config.count("num_kv_shared_layers")?.unwrap_or(0);
-    let owners = &windowed[..layers.saturating_sub(sharing) as usize];
-    if [true, false].iter().any(|kind| windowed.contains(kind) && !owners.contains(kind)) {
-        return Err(Fault::bad_value(
+    let sliding = import.layer_types(["sliding_attention", "full_attention"])?;
+    let mut sliding = sliding.unwrap_or_else(|| (1..=layers).map(|nth| nth % 6 != 0).collect());
+    sliding[layers as usize - 1] = false;
+    let shared_kv_layers = config.count("num_kv_shared_layers")?.unwrap_or(0);
+    let owners = &sliding[..layers.saturating_sub(shared_kv_layers) as usize];
+    if [true, false].iter().any(|kind| sliding.contains(kind) && !owners.contains(kind)) {
+        return Err(ModelError::bad_value(
             "num_kv_shared_layers",
-            sharing,
+            shared_kv_layers,
             "few enough to leave each kind of layer a cache",
         ));
     }
-    import.set(SHARING, sharing);
+    import.set(SHARED_KV_LAYERS, shared_kv_layers);
     if config.flag("use_double_wide_mlp")? == Some(true) {
         let inner = config.size("intermediate_size")?;
-        let widths = (0..layers).map(|layer| if layer + sharing < layers { inner } else { 2 * inner });
+        let widths = (0..layers).map(|layer| if layer + shared_kv_layers < layers { inner } else { 2 * inner });
         import.set("feed_forward_length", widths.collect::<Vec<_>>());
     }
 
-    let (full_size, full_heads) = full_layers(config, &windowed)?;
-    let (full_size, key_heads) = (full_size.unwrap_or(head_size), config.size("num_key_value_heads")?);
+    let full = full_heads(config, &sliding)?;
+    let full_size = full.head_size.unwrap_or(head_size);
+    let kv_heads = config.size("num_key_value_heads")?;
     if full_size as usize > MAX_HEAD_SIZE {
-        return Err(Fault::bad_value("global_head_dim", full_size, format!("at most {MAX_HEAD_SIZE}")));
+        return Err(ModelError::bad_value("global_head_dim", full_size, format!("at most {MAX_HEAD_SIZE}")));
     }
-    let key_heads = windowed.iter().map(|&windowed| full_heads.filter(|_| !windowed).unwrap_or(key_heads));
-    import.set("attention.head_count_kv", key_heads.collect::<Vec<_>>());
-    import.set("attention.sliding_window_pattern", windowed);
+    let kv_heads = sliding.iter().map(|&sliding| if sliding { kv_heads } else { full.kv_heads.unwrap_or(kv_heads) });
+    import.set("attention.head_count_kv", kv_heads.collect::<Vec<_>>());
+    import.set("attention.sliding_window_pattern", sliding);
     for key in ["attention.key_length", "attention.value_length", "rope.dimension_count"] {
         import.set(key, full_size);
         import.set(&format!("{key}_swa"), head_size);
@@ -77,22 +79,33 @@ pub fn import(import: &mut Import) -> Result<(), Fault> {
     rope::import(import, full_size)
 }
 
-/// The head size and the key heads of the layers without a window, where they are not those of the others.
-fn full_layers(config: Config, windowed: &[bool]) -> Result<(Option<u32>, Option<u32>), Fault> {
+/// The heads of the full-attention layers. A field is `None` where it is as in the sliding-window layers.
+#[derive(Default)]
+struct FullHeads {
+    head_size: Option<u32>,
+    kv_heads: Option<u32>,
+}
+
+fn full_heads(config: Config, sliding: &[bool]) -> Result<FullHeads, ModelError> {
     let Some(by_layer) = config.section("per_layer_config")?.and_then(|section| section.0.as_object()) else {
-        let (has_own, heads) = (config.flag("attention_k_eq_v")?, config.optional_size("num_global_key_value_heads")?);
-        return Ok((config.optional_size("global_head_dim")?, heads.filter(|_| has_own == Some(true))));
+        let k_eq_v = config.flag("attention_k_eq_v")? == Some(true);
+        let kv_heads = config.optional_size("num_global_key_value_heads")?;
+        let kv_heads = if k_eq_v { kv_heads } else { None };
+        return Ok(FullHeads { head_size: config.optional_size("global_head_dim")?, kv_heads });
     };
-    let Some(first) = by_layer.values().next() else { return Ok((None, None)) };
-    let is_full = |layer: &str| layer.parse().is_ok_and(|layer: usize| windowed.get(layer) == Some(&false));
+    let Some(first) = by_layer.values().next() else { return Ok(FullHeads::default()) };
+    let is_full = |layer: &str| layer.parse().is_ok_and(|layer: usize| sliding.get(layer) == Some(&false));
     let is_known = |key: &String| key == "head_dim" || key == "num_key_value_heads";
-    if by_layer.len() != windowed.iter().filter(|&&windowed| !windowed).count()
+    if by_layer.len() != sliding.iter().filter(|&&sliding| !sliding).count()
         || by_layer.iter().any(|(layer, own)| !is_full(layer) || own != first)
         || !first.as_object().is_some_and(|own| own.keys().all(is_known))
     {
-        return Err(Fault::Unsupported("a per_layer_config for more than the heads of all full layers".into()));
+        return Err(ModelError::Unsupported("a per_layer_config for more than the heads of all full layers".into()));
     }
-    Ok((Config(first).optional_size("head_dim")?, Config(first).optional_size("num_key_value_heads")?))
+    Ok(FullHeads {
+        head_size: Config(first).optional_size("head_dim")?,
+        kv_heads: Config(first).optional_size("num_key_value_heads")?,
+    })
 }
 
 pub const TENSORS: &[&[Rename]] = &[standard::TENSORS, OWN];

@@ -1,11 +1,11 @@
-//! SmolVLM and Idefics3: a grid of tiles and then the whole picture, each with its squares of patches side by side.
+//! SmolVLM and Idefics3: a grid of tiles and then the whole image. A pixel shuffle merges each square of patches.
 
 use ingle_graph::Value;
 use serde_json::{Value as Json, json};
 
-use super::{Family, Kind, Loaded, linear};
+use super::{Defaults, ImageProcessor, Loaded, ProjectorType, linear};
 use crate::{
-    Fault,
+    ModelError,
     net::Net,
     vision::{
         ImagePart, ImageRun,
@@ -16,12 +16,13 @@ use crate::{
     },
 };
 
-pub static KIND: Kind = Kind {
+pub static PROJECTOR_TYPE: ProjectorType = ProjectorType {
     name: "idefics3",
     model_types: &["idefics3", "smolvlm"],
     architectures: &["llama"],
     placeholder: "<image>",
-    merge: ("projector.scale_factor", 2),
+    merge_key: "projector.scale_factor",
+    default_merge: 2,
     filter: Filter::Lanczos,
     has_rope: false,
     defaults,
@@ -35,49 +36,65 @@ const FENCE: &str = "<fake_token_around_image>";
 
 struct Idefics3 {
     tile: usize,
-    rows: usize,
-    /// Every picture is first resized to have this many pixels along its longer side.
-    longest: usize,
+    tile_tokens: usize,
+    /// Every image is first resized to have this many pixels along its longer side.
+    longest_edge: usize,
     splits: bool,
     filter: Filter,
 }
 
-fn load(net: &mut Net, patches: &Patches, states: Value, _: &[usize]) -> Loaded {
+fn load(net: &mut Net, patches: &Patches, states: Value, _: &[usize]) -> Result<Loaded, ModelError> {
     let Patches { tile, filter, .. } = *patches;
-    let longest = net.optional_size(LONGEST)?.unwrap_or(4 * tile).min(MAX_SIDE);
+    let longest_edge = net.optional_size(LONGEST)?.unwrap_or(4 * tile).min(MAX_SIDE);
     let splits = net.optional(SPLITS)?.unwrap_or(true);
-    let family = Idefics3 { tile, rows: patches.rows_along().pow(2), longest, splits, filter };
-    Ok((Box::new(family), linear(net, "mm.model.fc", states)?))
+    let processor = Idefics3 { tile, tile_tokens: patches.tokens_per_side().pow(2), longest_edge, splits, filter };
+    Ok(Loaded { image_processor: Box::new(processor), embeddings: linear(net, "mm.model.fc", states)? })
 }
 
 /// `size` with `long` pixels along its longer side, and the other in proportion, rounded up to a `multiple`.
-fn scaled([width, height]: Size, long: usize, multiple: usize) -> Size {
-    let (ratio, rounded) =
-        (width as f64 / height as f64, |short: f64| (short as usize).next_multiple_of(multiple).max(1));
-    if width >= height { [long, rounded(long as f64 / ratio)] } else { [rounded(long as f64 * ratio), long] }
-}
-
-impl Idefics3 {
-    /// The size after the first resizing, and the columns and rows of tiles.
-    fn plan(&self, size: Size, most: Option<usize>) -> (Size, Size) {
-        let with = |longest: usize| {
-            let first = scaled(size, longest, 2);
-            let whole = scaled(first, first[0].max(first[1]).next_multiple_of(self.tile), 1);
-            (first, if self.splits { whole.map(|length| length.div_ceil(self.tile)) } else { [1, 1] })
-        };
-        let smaller = (1..self.longest.div_ceil(self.tile)).rev().map(|tiles| tiles * self.tile);
-        let mut plans = [self.longest].into_iter().chain(smaller).map(with);
-        let fits = |&(_, [columns, rows]): &(Size, Size)| {
-            columns * rows == 1 || most.is_none_or(|most| (columns * rows + 1) * self.rows <= most)
-        };
-        plans.find(fits).unwrap_or_else(|| (with(self.tile).0, [1, 1]))
+fn scaled(Size { width, height }: Size, long: usize, multiple: usize) -> Size {
+    let ratio = width as f64 / height as f64;
+    let rounded = |short: f64| (short as usize).next_multiple_of(multiple).max(1);
+    if width >= height {
+        Size { width: long, height: rounded(long as f64 / ratio) }
+    } else {
+        Size { width: rounded(long as f64 * ratio), height: long }
     }
 }
 
-impl Family for Idefics3 {
-    fn layout(&self, size: Size, most: Option<usize>) -> Vec<ImagePart> {
-        let ((_, [columns, rows]), mut parts) = (self.plan(size, most), Vec::new());
-        let mut add = |text: String| parts.extend([ImagePart::Text(text), ImagePart::Rows(ImageRun::plain(self.rows))]);
+/// How one image is resized and tiled.
+struct Plan {
+    /// The size in pixels after the first resizing.
+    resized: Size,
+    /// The columns and rows of tiles.
+    grid: Size,
+}
+
+impl Idefics3 {
+    /// The largest plan for an image of this `size` that stays within `max_tokens`.
+    fn plan(&self, size: Size, max_tokens: Option<usize>) -> Plan {
+        let with = |longest_edge: usize| {
+            let resized = scaled(size, longest_edge, 2);
+            let whole = scaled(resized, resized.width.max(resized.height).next_multiple_of(self.tile), 1);
+            let grid = if self.splits { whole.map(|length| length.div_ceil(self.tile)) } else { Size::square(1) };
+            Plan { resized, grid }
+        };
+        let smaller = (1..self.longest_edge.div_ceil(self.tile)).rev().map(|tiles| tiles * self.tile);
+        let mut plans = [self.longest_edge].into_iter().chain(smaller).map(with);
+        let fits = |plan: &Plan| {
+            let tiles = plan.grid.area();
+            tiles == 1 || max_tokens.is_none_or(|max_tokens| (tiles + 1) * self.tile_tokens <= max_tokens)
+        };
+        plans.find(fits).unwrap_or_else(|| Plan { grid: Size::square(1), ..with(self.tile) })
+    }
+}
+
+impl ImageProcessor for Idefics3 {
+    fn layout(&self, size: Size, max_tokens: Option<usize>) -> Vec<ImagePart> {
+        let Size { width: columns, height: rows } = self.plan(size, max_tokens).grid;
+        let mut parts = Vec::new();
+        let mut add =
+            |text: String| parts.extend([ImagePart::Text(text), ImagePart::Rows(ImageRun::plain(self.tile_tokens))]);
         let tiles = if columns * rows > 1 { columns * rows } else { 0 };
         for (row, column) in (0..tiles).map(|tile| (tile / columns + 1, tile % columns + 1)) {
             add(format!("{}{FENCE}<row_{row}_col_{column}>", if row > 1 && column == 1 { "\n" } else { "" }));
@@ -87,19 +104,22 @@ impl Family for Idefics3 {
         parts
     }
 
-    fn tiles(&self, picture: &Raster, most: Option<usize>) -> Vec<Raster> {
-        let (first, grid) = self.plan(picture.size, most);
-        let whole = picture.resized(first, self.filter).resized(grid.map(|tiles| tiles * self.tile), self.filter);
-        let overview = (grid != [1, 1]).then(|| whole.resized([self.tile; 2], self.filter));
-        whole.squares(self.tile).chain(overview).collect()
+    fn tiles(&self, image: &Raster, max_tokens: Option<usize>) -> Vec<Raster> {
+        let Plan { resized, grid } = self.plan(image.size, max_tokens);
+        let whole = image.resized(resized, self.filter).resized(grid.map(|tiles| tiles * self.tile), self.filter);
+        let mut tiles: Vec<_> = whole.square_tiles(self.tile).collect();
+        if grid != Size::square(1) {
+            tiles.push(whole.resized(Size::square(self.tile), self.filter));
+        }
+        tiles
     }
 
-    fn tile_rows(&self, _: Option<usize>) -> usize {
-        self.rows
+    fn tokens_per_tile(&self, _: Option<usize>) -> usize {
+        self.tile_tokens
     }
 }
 
-fn defaults(_: &Json) -> [Json; 2] {
+fn defaults(_: &Json) -> Defaults {
     let vision = json!({
         "hidden_size": 1152, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 16,
         "image_size": 224, "patch_size": 32, "layer_norm_eps": 1e-6,
@@ -108,14 +128,14 @@ fn defaults(_: &Json) -> [Json; 2] {
         "image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5],
         "size": {"longest_edge": 1456}, "max_image_size": {"longest_edge": 364},
     });
-    [vision, processor]
+    Defaults { vision, processor }
 }
 
-fn import(import: &mut Import) -> Result<(), Fault> {
+fn import(import: &mut Import) -> Result<(), ModelError> {
     let processor = import.processor;
     import.tower("connector.modality_projection.proj.weight")?;
-    import.insist_on_tile("max_image_size")?;
-    import.set(KIND.merge.0, import.config.optional_size("scale_factor")?.unwrap_or(2));
+    import.require_tile_size("max_image_size")?;
+    import.set(PROJECTOR_TYPE.merge_key, import.config.optional_size("scale_factor")?.unwrap_or(2));
     import.set(LONGEST, processor.section("size")?.unwrap_or(processor).size("longest_edge")?);
     import.set(SPLITS, processor.flag("do_image_splitting")?.unwrap_or(true));
     Ok(())

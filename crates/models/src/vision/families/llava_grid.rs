@@ -1,13 +1,14 @@
-//! LLaVA 1.6: the whole picture, and then a grid of tiles, read line by line across all of them without their padding.
+//! LLaVA 1.6's AnyRes: the whole image, and then a grid of tiles, read line by line across all of them without their
+//! padding.
 
 use std::{cmp::Reverse, ops::Range};
 
 use ingle_graph::Vector;
 use serde_json::json;
 
-use super::{Family, llava::VICUNA};
+use super::{ImageProcessor, llava::VICUNA};
 use crate::{
-    Fault,
+    ModelError,
     net::Net,
     vision::{
         ImagePart, ImageRun,
@@ -22,21 +23,21 @@ const GRIDS: &str = "image_grid_pinpoints";
 
 pub struct Grids {
     tile: usize,
-    /// Rows of the prompt along a tile's side.
+    /// Image tokens along a tile's side.
     side: usize,
     filter: Filter,
-    /// In pixels.
+    /// The grids to choose from, in pixels.
     sizes: Vec<Size>,
     width: usize,
-    /// The row that ends each line, which some files do without.
+    /// The embedding that ends each line, which some files do without.
     newline: Option<Vector>,
 }
 
-/// `None` if the model has no grids. Its rows have `width` numbers.
-pub fn load(net: &mut Net, patches: &Patches, width: usize) -> Result<Option<Grids>, Fault> {
+/// Loads the grids of a model whose embeddings have `width` elements. Returns `None` if it has no grids.
+pub fn load(net: &mut Net, patches: &Patches, width: usize) -> Result<Option<Grids>, ModelError> {
     let Patches { tile, filter, .. } = *patches;
-    let (lengths, newline) =
-        (net.optional::<&[i32]>(GRIDS)?.unwrap_or_default(), net.optional_vector("model.image_newline", width)?);
+    let lengths = net.optional::<&[i32]>(GRIDS)?.unwrap_or_default();
+    let newline = net.optional_vector("model.image_newline", width)?;
     let is_whole = |&length: &i32| (1..=MAX_SIDE as i32).contains(&length) && (length as usize).is_multiple_of(tile);
     if !lengths.len().is_multiple_of(2) || !lengths.iter().all(is_whole) {
         return Err(net.bad_value(
@@ -45,73 +46,99 @@ pub fn load(net: &mut Net, patches: &Patches, width: usize) -> Result<Option<Gri
             format!("pairs of multiples of {tile}, up to {MAX_SIDE}"),
         ));
     }
-    let sizes: Vec<_> =
-        lengths.as_chunks().0.iter().map(|size: &[i32; 2]| size.map(|length| length as usize)).collect();
-    Ok((!sizes.is_empty()).then(|| Grids { tile, side: patches.rows_along(), filter, sizes, width, newline }))
+    let sizes: Vec<_> = lengths
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&[width, height]: &[i32; 2]| Size { width: width as usize, height: height as usize })
+        .collect();
+    if sizes.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(Grids { tile, side: patches.tokens_per_side(), filter, sizes, width, newline }))
 }
 
-/// How much a picture grows to fill a grid's width, and its height.
-fn scales(size: Size, grid: Size) -> [f64; 2] {
-    [0, 1].map(|axis| grid[axis] as f64 / size[axis] as f64)
+/// How much an image grows to fill a grid's width, and to fill its height.
+struct Scales {
+    across: f64,
+    down: f64,
+}
+
+fn scales(size: Size, grid: Size) -> Scales {
+    Scales { across: grid.width as f64 / size.width as f64, down: grid.height as f64 / size.height as f64 }
+}
+
+/// The columns and the lines of a grid's tokens that are not padding.
+#[derive(Default)]
+struct Unpadded {
+    columns: Range<usize>,
+    lines: Range<usize>,
 }
 
 impl Grids {
-    /// The first of the smallest grids that keep most of the picture's pixels.
-    fn choose(&self, size: Size, most: Option<usize>) -> Option<Size> {
+    /// The first of the smallest grids that keep most of the image's pixels.
+    fn choose(&self, size: Size, max_tokens: Option<usize>) -> Option<Size> {
         let kept = |grid: Size| {
-            let [across, down] = scales(size, grid);
-            size.map(|length| (length as f64 * across.min(down)) as usize)
-                .iter()
-                .product::<usize>()
-                .min(size[0] * size[1])
+            let Scales { across, down } = scales(size, grid);
+            size.map(|length| (length as f64 * across.min(down)) as usize).area().min(size.area())
         };
-        let allowed =
-            self.sizes.iter().copied().filter(|&grid| most.is_none_or(|most| self.count(size, Some(grid)) <= most));
-        allowed.min_by_key(|&grid| (Reverse(kept(grid)), grid[0] * grid[1]))
+        let allowed = self
+            .sizes
+            .iter()
+            .copied()
+            .filter(|&grid| max_tokens.is_none_or(|max_tokens| self.count(size, Some(grid)) <= max_tokens));
+        allowed.min_by_key(|&grid| (Reverse(kept(grid)), grid.area()))
     }
 
-    /// The columns and the lines of the grid's rows that are not padding.
-    fn covered(&self, size: Size, grid: Size) -> [Range<usize>; 2] {
+    fn unpadded(&self, size: Size, grid: Size) -> Unpadded {
         let all = grid.map(|length| length / self.tile * self.side);
-        [0, 1].map(|axis| {
-            let padding = all[axis].saturating_sub(size[axis] * all[1 - axis] / size[1 - axis]) / 2;
-            padding..all[axis] - padding
-        })
+        let centered = |all: usize, used: usize| {
+            let padding = all.saturating_sub(used) / 2;
+            padding..all - padding
+        };
+        Unpadded {
+            columns: centered(all.width, size.width * all.height / size.height),
+            lines: centered(all.height, size.height * all.width / size.width),
+        }
     }
 
     fn count(&self, size: Size, grid: Option<Size>) -> usize {
-        let [columns, lines] = grid.map_or([0..0, 0..0], |grid| self.covered(size, grid));
+        let Unpadded { columns, lines } = grid.map(|grid| self.unpadded(size, grid)).unwrap_or_default();
         self.side.pow(2) + lines.len() * (columns.len() + usize::from(self.newline.is_some()))
     }
 }
 
-impl Family for Grids {
-    fn layout(&self, size: Size, most: Option<usize>) -> Vec<ImagePart> {
-        vec![ImagePart::Rows(ImageRun::plain(self.count(size, self.choose(size, most))))]
+impl ImageProcessor for Grids {
+    fn layout(&self, size: Size, max_tokens: Option<usize>) -> Vec<ImagePart> {
+        vec![ImagePart::Rows(ImageRun::plain(self.count(size, self.choose(size, max_tokens))))]
     }
 
-    fn tiles(&self, picture: &Raster, most: Option<usize>) -> Vec<Raster> {
-        let mut tiles = vec![picture.resized([self.tile; 2], self.filter)];
-        if let Some(grid) = self.choose(picture.size, most) {
-            let ([across, down], mut size) = (scales(picture.size, grid), grid);
-            let short = usize::from(across < down);
-            size[short] = grid[short].min((picture.size[short] as f64 * across.min(down)).ceil() as usize);
-            tiles.extend(picture.resized(size, self.filter).padded(grid).squares(self.tile));
+    fn tiles(&self, image: &Raster, max_tokens: Option<usize>) -> Vec<Raster> {
+        let mut tiles = vec![image.resized(Size::square(self.tile), self.filter)];
+        if let Some(grid) = self.choose(image.size, max_tokens) {
+            let Scales { across, down } = scales(image.size, grid);
+            let size = if across < down {
+                Size { height: grid.height.min((image.size.height as f64 * across).ceil() as usize), ..grid }
+            } else {
+                Size { width: grid.width.min((image.size.width as f64 * down).ceil() as usize), ..grid }
+            };
+            tiles.extend(image.resized(size, self.filter).padded(grid).square_tiles(self.tile));
         }
         tiles
     }
 
-    fn tile_rows(&self, _: Option<usize>) -> usize {
+    fn tokens_per_tile(&self, _: Option<usize>) -> usize {
         self.side.pow(2)
     }
 
-    fn arrange(&self, rows: Vec<f32>, size: Size, most: Option<usize>) -> Vec<f32> {
-        let Some(grid) = self.choose(size, most) else { return rows };
-        let (&Self { side, width, .. }, [columns, lines]) = (self, self.covered(size, grid));
+    fn arrange(&self, rows: Vec<f32>, size: Size, max_tokens: Option<usize>) -> Vec<f32> {
+        let Some(grid) = self.choose(size, max_tokens) else { return rows };
+        let &Self { side, width, .. } = self;
+        let Unpadded { columns, lines } = self.unpadded(size, grid);
         let mut arranged = rows[..side * side * width].to_vec();
         for y in lines {
             for x in columns.clone() {
-                let tile = 1 + y / side * (grid[0] / self.tile) + x / side;
+                let tile = 1 + y / side * (grid.width / self.tile) + x / side;
                 arranged.extend(&rows[((tile * side + y % side) * side + x % side) * width..][..width]);
             }
             arranged.extend(self.newline.as_deref().unwrap_or_default());
@@ -124,12 +151,12 @@ impl Family for Grids {
     }
 }
 
-/// A config has heights first, and GGUF widths.
-pub fn import(import: &mut Import) -> Result<(), Fault> {
-    let usual = json!([[336, 672], [672, 336], [672, 672], [1008, 336], [336, 1008]]);
-    let given = import.config.get(GRIDS).unwrap_or(&usual);
+/// Imports the grids. A config has their heights first, and GGUF their widths.
+pub fn import(import: &mut Import) -> Result<(), ModelError> {
+    let default = json!([[336, 672], [672, 336], [672, 672], [1008, 336], [336, 1008]]);
+    let given = import.config.get(GRIDS).unwrap_or(&default);
     let sizes = serde_json::from_value::<Vec<[i32; 2]>>(given.clone());
-    let sizes = sizes.map_err(|_| Fault::bad_value(GRIDS, given, "pairs of whole numbers"))?;
+    let sizes = sizes.map_err(|_| ModelError::bad_value(GRIDS, given, "pairs of whole numbers"))?;
     import.set(GRIDS, sizes.into_iter().flat_map(|[height, width]| [width, height]).collect::<Vec<_>>());
     import.set("mm_patch_merge_type", "spatial_unpad");
     Ok(())

@@ -1,4 +1,4 @@
-//! The registry of projectors.
+//! The registry of projector types.
 
 mod gemma3;
 mod idefics3;
@@ -17,19 +17,22 @@ use super::{
     raster::{Raster, Size},
     resample::Filter,
 };
-use crate::{Fault, net::Net};
+use crate::{ModelError, net::Net};
 
-/// How a picture becomes tiles, and their rows a part of the prompt. `most` is the user's limit on a picture's rows.
-pub trait Family: Send + Sync {
-    fn layout(&self, size: Size, most: Option<usize>) -> Vec<ImagePart>;
+/// An image processor: how an image becomes tiles, and their embeddings a part of the prompt. `max_tokens` is the
+/// user's limit on an image's tokens.
+pub trait ImageProcessor: Send + Sync {
+    /// The markers and image tokens that stand in the prompt for an image of this `size`.
+    fn layout(&self, size: Size, max_tokens: Option<usize>) -> Vec<ImagePart>;
 
-    fn tiles(&self, picture: &Raster, most: Option<usize>) -> Vec<Raster>;
+    /// Resizes `image` and cuts it into the tiles that the vision tower takes.
+    fn tiles(&self, image: &Raster, max_tokens: Option<usize>) -> Vec<Raster>;
 
-    /// The most rows that one tile makes.
-    fn tile_rows(&self, most: Option<usize>) -> usize;
+    /// The most image tokens that one tile makes.
+    fn tokens_per_tile(&self, max_tokens: Option<usize>) -> usize;
 
-    /// The prompt's rows, given those of all tiles.
-    fn arrange(&self, rows: Vec<f32>, _size: Size, _most: Option<usize>) -> Vec<f32> {
+    /// Puts the embeddings of all tiles into the order that the prompt has them in.
+    fn arrange(&self, rows: Vec<f32>, _size: Size, _max_tokens: Option<usize>) -> Vec<f32> {
         rows
     }
 
@@ -38,42 +41,60 @@ pub trait Family: Send + Sync {
     }
 }
 
-/// A family, and the result of its head.
-type Loaded = Result<(Box<dyn Family>, Value), Fault>;
+/// What a projector type builds from a file.
+pub struct Loaded {
+    pub image_processor: Box<dyn ImageProcessor>,
+    /// The projector's output, with a row for each image token.
+    pub embeddings: Value,
+}
 
-pub struct Kind {
+/// The values that `transformers` assumes for keys that a folder leaves out.
+pub struct Defaults {
+    /// The defaults of `vision_config`.
+    pub vision: Json,
+    /// The defaults of the image processor's config.
+    pub processor: Json,
+}
+
+/// Builds a projector on a row that has the tower's states for a square of patches, given the DeepStack layers.
+type Load = fn(&mut Net, &Patches, Value, &[usize]) -> Result<Loaded, ModelError>;
+
+/// One type of projector: a line of the registry.
+pub struct ProjectorType {
     /// GGUF's `clip.projector_type`.
     pub name: &'static str,
     model_types: &'static [&'static str],
     /// The text models that it goes with.
     pub architectures: &'static [&'static str],
     pub placeholder: &'static str,
-    /// The key for [`Patches::merge`], and its value where a file has none.
-    pub merge: (&'static str, usize),
-    /// Where a file names none.
+    /// The key for [`Patches::merge`].
+    pub merge_key: &'static str,
+    /// The value of [`Patches::merge`] where a file has none.
+    pub default_merge: usize,
+    /// The resampling filter where a file names none.
     pub filter: Filter,
     pub has_rope: bool,
-    /// What `transformers` takes absent keys to be, in `vision_config` and for the processor, given the whole config.
-    pub defaults: fn(&Json) -> [Json; 2],
-    pub import: fn(&mut Import) -> Result<(), Fault>,
-    /// Builds the head on a row that has the tower's results for a square of patches. It is told the deep layers.
-    pub load: fn(&mut Net, &Patches, Value, &[usize]) -> Loaded,
+    /// Gives the defaults for a folder, from its whole config.
+    pub defaults: fn(&Json) -> Defaults,
+    pub import: fn(&mut Import) -> Result<(), ModelError>,
+    pub load: Load,
 }
 
-static ALL: [&Kind; 4] = [&idefics3::KIND, &llava::KIND, &gemma3::KIND, &qwen3_vl::KIND];
+static ALL: [&ProjectorType; 4] =
+    [&idefics3::PROJECTOR_TYPE, &llava::PROJECTOR_TYPE, &gemma3::PROJECTOR_TYPE, &qwen3_vl::PROJECTOR_TYPE];
 
-impl Kind {
-    pub fn of(metadata: &Metadata) -> Result<&'static Self, Fault> {
+impl ProjectorType {
+    pub fn of(metadata: &Metadata) -> Result<&'static Self, ModelError> {
         let architecture: &str = metadata.require("general.architecture")?;
         if architecture != "clip" {
-            return Err(Fault::NotProjector(architecture.into()));
+            return Err(ModelError::NotProjector(architecture.into()));
         }
         // The first files of LLaVA name no type.
         let name = metadata.optional("clip.vision.projector_type")?.or(metadata.optional("clip.projector_type")?);
         let name: &str = name.unwrap_or("mlp");
         let known = || ALL.map(|kind| kind.name).join(", ");
         let kind = ALL.into_iter().find(|kind| kind.name == name);
-        kind.ok_or_else(|| Fault::UnknownProjector { name: name.into(), known: known() })
+        kind.ok_or_else(|| ModelError::UnknownProjector { name: name.into(), known: known() })
     }
 
     pub fn for_model_type(model_type: &str) -> Option<&'static Self> {
@@ -81,14 +102,14 @@ impl Kind {
     }
 }
 
-/// A product with as many rows as its matrix has.
-fn linear(net: &mut Net, name: &str, input: Value) -> Result<Value, Fault> {
+/// A linear layer with as many outputs as its matrix has rows.
+fn linear(net: &mut Net, name: &str, input: Value) -> Result<Value, ModelError> {
     net.linear(name, input, net.rows(&format!("{name}.weight")).unwrap_or(1))
 }
 
-/// Two products with an activation between them.
-fn two_layers(net: &mut Net, [first, second]: [&str; 2], input: Value, activation: Activation) -> Result<Value, Fault> {
-    let raised = linear(net, first, input)?;
-    let activated = net.activate(raised, activation);
+/// A two-layer MLP, from the linear layers called `first` and `second`.
+fn mlp(net: &mut Net, [first, second]: [&str; 2], input: Value, activation: Activation) -> Result<Value, ModelError> {
+    let up = linear(net, first, input)?;
+    let activated = net.activate(up, activation);
     linear(net, second, activated)
 }

@@ -1,12 +1,12 @@
-//! Qwen3-VL and Qwen 3.5: one tile in the picture's own shape, whose rows keep their places in the text model's RoPE.
+//! Qwen3-VL and Qwen 3.5: one tile at the image's own aspect ratio, whose tokens keep their positions through M-RoPE.
 
 use ingle_gguf::{Tensor, TensorInfo};
 use ingle_graph::{Activation, Value};
 use serde_json::{Value as Json, json};
 
-use super::{Family, Kind, Loaded, two_layers};
+use super::{Defaults, ImageProcessor, Loaded, ProjectorType, mlp};
 use crate::{
-    Fault,
+    ModelError,
     net::Net,
     vision::{
         ImagePart, ImageRun,
@@ -17,12 +17,13 @@ use crate::{
     },
 };
 
-pub static KIND: Kind = Kind {
+pub static PROJECTOR_TYPE: ProjectorType = ProjectorType {
     name: "qwen3vl_merger",
     model_types: &["qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"],
     architectures: &["qwen3vl", "qwen3vlmoe", "qwen35", "qwen35moe"],
     placeholder: "<|vision_start|><|image_pad|><|vision_end|>",
-    merge: ("spatial_merge_size", 2),
+    merge_key: "spatial_merge_size",
+    default_merge: 2,
     filter: Filter::Bicubic,
     has_rope: true,
     defaults,
@@ -30,64 +31,77 @@ pub static KIND: Kind = Kind {
     load,
 };
 
-/// The most rows of a picture, unless the user says. The published processors allow 16,384, and the tower's attention
+/// The most tokens of an image, unless the user says. The published processors allow 16,384, and the tower's attention
 /// grows with the square of that.
-const USUAL_ROWS: usize = 1024;
-/// The published processors' bounds on a picture's pixels, for files that have none.
-const PIXELS: [usize; 2] = [1 << 16, 1 << 24];
+const DEFAULT_MAX_TOKENS: usize = 1024;
+/// The published processors' bounds on an image's pixels, for files that have none.
+const MIN_PIXELS: usize = 1 << 16;
+const MAX_PIXELS: usize = 1 << 24;
 
 struct Qwen3Vl {
-    /// Pixels along the side of a row's square.
+    /// Pixels along the side of the square that makes one image token.
     unit: usize,
-    /// The fewest and the most.
-    pixels: [usize; 2],
+    min_pixels: usize,
+    max_pixels: usize,
     filter: Filter,
 }
 
-fn load(net: &mut Net, patches: &Patches, states: Value, deep: &[usize]) -> Loaded {
+fn load(net: &mut Net, patches: &Patches, states: Value, deepstack: &[usize]) -> Result<Loaded, ModelError> {
     let width = net.size("embedding_length")?;
     let part = |net: &mut Net, index: usize| {
-        net.slice_in_parts(states, (1 + deep.len()) * width, index * width..(index + 1) * width)
+        net.slice_in_parts(states, (1 + deepstack.len()) * width, index * width..(index + 1) * width)
     };
     let last = part(net, 0);
-    let mut row = two_layers(net, ["mm.0", "mm.2"], last, Activation::Gelu)?;
+    let mut row = mlp(net, ["mm.0", "mm.2"], last, Activation::Gelu)?;
     let text_width = net.width(row);
-    for (index, layer) in deep.iter().enumerate() {
+    for (index, layer) in deepstack.iter().enumerate() {
         net.enter(format!("v.deepstack.{layer}."));
         let states = part(net, 1 + index);
         let normed = net.layer_norm("norm", states)?;
-        let raised = net.linear("fc1", normed, net.width(normed))?;
-        let activated = net.activate(raised, Activation::Gelu);
+        let up = net.linear("fc1", normed, net.width(normed))?;
+        let activated = net.activate(up, Activation::Gelu);
         let projected = net.linear("fc2", activated, text_width)?;
         row = net.concat(row, projected);
     }
-    let fewest = net.optional_size("image_min_pixels")?.unwrap_or(PIXELS[0]);
-    let most = net.optional_size("image_max_pixels")?.unwrap_or(PIXELS[1]);
-    Ok((Box::new(Qwen3Vl { unit: patches.size * patches.merge, pixels: [fewest, most], filter: patches.filter }), row))
+    let min_pixels = net.optional_size("image_min_pixels")?.unwrap_or(MIN_PIXELS);
+    let max_pixels = net.optional_size("image_max_pixels")?.unwrap_or(MAX_PIXELS);
+    let processor = Qwen3Vl { unit: patches.size * patches.merge, min_pixels, max_pixels, filter: patches.filter };
+    Ok(Loaded { image_processor: Box::new(processor), embeddings: row })
 }
 
 impl Qwen3Vl {
-    /// The columns and lines of rows that are nearest to the picture, within the bounds on its pixels.
-    fn grid(&self, size: Size, most: Option<usize>) -> Size {
-        let (unit, rows) = (self.unit as f64, self.tile_rows(most));
-        let most = self.pixels[1].min(most.unwrap_or(USUAL_ROWS).saturating_mul(self.unit.pow(2))) as f64;
-        let (fewest, lengths) = (most.min(self.pixels[0] as f64), size.map(|length| length as f64));
-        let (pixels, nearest) = (lengths[0] * lengths[1], lengths.map(|length| (length / unit).round_ties_even()));
-        let grid = match nearest[0] * nearest[1] * unit * unit {
-            area if area > most => lengths.map(|length| (length / (pixels / most).sqrt() / unit).floor()),
-            area if area < fewest => lengths.map(|length| (length * (fewest / pixels).sqrt() / unit).ceil()),
+    /// The grid of tokens that is nearest to the image's size, within the bounds on its pixels: Qwen's `smart_resize`.
+    fn grid(&self, size: Size, max_tokens: Option<usize>) -> Size {
+        let unit = self.unit as f64;
+        let rows = self.tokens_per_tile(max_tokens);
+        let max_pixels =
+            self.max_pixels.min(max_tokens.unwrap_or(DEFAULT_MAX_TOKENS).saturating_mul(self.unit.pow(2))) as f64;
+        let min_pixels = max_pixels.min(self.min_pixels as f64);
+        let pixels = size.width as f64 * size.height as f64;
+        let nearest = size.map(|length| (length as f64 / unit).round_ties_even() as usize);
+        let grid = match nearest.width as f64 * nearest.height as f64 * unit * unit {
+            area if area > max_pixels => {
+                size.map(|length| (length as f64 / (pixels / max_pixels).sqrt() / unit).floor() as usize)
+            }
+            area if area < min_pixels => {
+                size.map(|length| (length as f64 * (min_pixels / pixels).sqrt() / unit).ceil() as usize)
+            }
             _ => nearest,
         };
-        // Rounding a very thin picture's shorter side up leaves less for its longer one.
-        let shorter = (grid[0].min(grid[1]) as usize).clamp(1, rows.isqrt());
-        let longer = (grid[0].max(grid[1]) as usize).clamp(1, rows / shorter);
-        if size[0] >= size[1] { [longer, shorter] } else { [shorter, longer] }
+        // Rounding a very thin image's shorter side up leaves less for its longer one.
+        let shorter = grid.width.min(grid.height).clamp(1, rows.isqrt());
+        let longer = grid.width.max(grid.height).clamp(1, rows / shorter);
+        if size.width >= size.height {
+            Size { width: longer, height: shorter }
+        } else {
+            Size { width: shorter, height: longer }
+        }
     }
 }
 
-impl Family for Qwen3Vl {
-    fn layout(&self, size: Size, most: Option<usize>) -> Vec<ImagePart> {
-        let [columns, lines] = self.grid(size, most);
+impl ImageProcessor for Qwen3Vl {
+    fn layout(&self, size: Size, max_tokens: Option<usize>) -> Vec<ImagePart> {
+        let Size { width: columns, height: lines } = self.grid(size, max_tokens);
         vec![
             ImagePart::Text("<|vision_start|>".into()),
             ImagePart::Rows(ImageRun { grid: Some([lines, columns]), ..ImageRun::plain(lines * columns) }),
@@ -95,55 +109,64 @@ impl Family for Qwen3Vl {
         ]
     }
 
-    fn tiles(&self, picture: &Raster, most: Option<usize>) -> Vec<Raster> {
-        vec![picture.resized(self.grid(picture.size, most).map(|count| count * self.unit), self.filter)]
+    fn tiles(&self, image: &Raster, max_tokens: Option<usize>) -> Vec<Raster> {
+        vec![image.resized(self.grid(image.size, max_tokens).map(|count| count * self.unit), self.filter)]
     }
 
-    fn tile_rows(&self, most: Option<usize>) -> usize {
-        most.unwrap_or(USUAL_ROWS).min(self.pixels[1] / self.unit.pow(2)).max(1)
+    fn tokens_per_tile(&self, max_tokens: Option<usize>) -> usize {
+        max_tokens.unwrap_or(DEFAULT_MAX_TOKENS).min(self.max_pixels / self.unit.pow(2)).max(1)
     }
 }
 
-fn defaults(config: &Json) -> [Json; 2] {
-    let is_deep = config["model_type"].as_str().is_some_and(|name| name.starts_with("qwen3_vl"));
+fn defaults(config: &Json) -> Defaults {
+    let has_deepstack = config["model_type"].as_str().is_some_and(|name| name.starts_with("qwen3_vl"));
     let vision = json!({
         "depth": 27, "hidden_size": 1152, "intermediate_size": 4304, "num_heads": 16, "patch_size": 16,
         "spatial_merge_size": 2, "num_position_embeddings": 2304,
-        "deepstack_visual_indexes": if is_deep { &[8, 16, 24][..] } else { &[] },
+        "deepstack_visual_indexes": if has_deepstack { &[8, 16, 24][..] } else { &[] },
     });
-    let size = json!({"shortest_edge": PIXELS[0], "longest_edge": PIXELS[1]});
-    [vision, json!({"image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5], "size": size})]
+    let size = json!({"shortest_edge": MIN_PIXELS, "longest_edge": MAX_PIXELS});
+    let processor = json!({"image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5], "size": size});
+    Defaults { vision, processor }
 }
 
-fn import(import: &mut Import) -> Result<(), Fault> {
-    const DEEP: &str = "deepstack_visual_indexes";
-    let (vision, processor) = (import.vision, import.processor);
-    vision.insist("in_channels", &3.into())?;
-    vision.insist("temporal_patch_size", &2.into())?;
-    vision.section("rope_parameters")?.unwrap_or(vision).insist("rope_theta", &1e4.into())?;
-    import.sizes(&[("depth", "block_count"), ("num_heads", "attention.head_count"), (KIND.merge.0, KIND.merge.0)])?;
+fn import(import: &mut Import) -> Result<(), ModelError> {
+    const DEEPSTACK: &str = "deepstack_visual_indexes";
+    let vision = import.vision;
+    let processor = import.processor;
+    vision.require("in_channels", &3.into())?;
+    vision.require("temporal_patch_size", &2.into())?;
+    vision.section("rope_parameters")?.unwrap_or(vision).require("rope_theta", &1e4.into())?;
+    import.sizes(&[
+        ("depth", "block_count"),
+        ("num_heads", "attention.head_count"),
+        (PROJECTOR_TYPE.merge_key, PROJECTOR_TYPE.merge_key),
+    ])?;
     import.projection("visual.merger.linear_fc2.weight", 1)?;
     import
         .set("image_size", vision.size("num_position_embeddings")?.isqrt().saturating_mul(vision.size("patch_size")?));
     import.set("attention.layer_norm_epsilon", 1e-6_f32);
     for (bound, edge) in [("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge")] {
-        let given = processor.optional_size(bound)?;
-        import.set(
-            &format!("image_{bound}"),
-            given.map_or_else(|| processor.section("size")?.unwrap_or(processor).size(edge), Ok)?,
-        );
+        let pixels = match processor.optional_size(bound)? {
+            Some(pixels) => pixels,
+            None => processor.section("size")?.unwrap_or(processor).size(edge)?,
+        };
+        import.set(&format!("image_{bound}"), pixels);
     }
 
-    let (layers, given) = (vision.size("depth")?, vision.get(DEEP).cloned().unwrap_or_default());
-    let is_sound =
-        |deep: &Vec<u32>| deep.is_sorted_by(|low, high| low < high) && deep.iter().all(|&layer| layer < layers);
-    let deep = serde_json::from_value(given.clone()).ok().filter(is_sound);
-    let deep = deep.ok_or_else(|| Fault::bad_value(DEEP, given, "some of the tower's layers, in order"))?;
-    import.set("is_deepstack_layers", (0..layers).map(|layer| deep.contains(&layer)).collect::<Vec<_>>());
+    let layers = vision.size("depth")?;
+    let given = vision.get(DEEPSTACK).cloned().unwrap_or_default();
+    let is_valid = |deepstack: &Vec<u32>| {
+        deepstack.is_sorted_by(|low, high| low < high) && deepstack.iter().all(|&layer| layer < layers)
+    };
+    let deepstack = serde_json::from_value(given.clone()).ok().filter(is_valid);
+    let deepstack =
+        deepstack.ok_or_else(|| ModelError::bad_value(DEEPSTACK, given, "some of the tower's layers, in order"))?;
+    import.set("is_deepstack_layers", (0..layers).map(|layer| deepstack.contains(&layer)).collect::<Vec<_>>());
     // GGUF numbers these by the layer that they follow.
     let by_layer = |name: &str| {
         let (index, rest) = name.strip_prefix("visual.deepstack_merger_list.")?.split_once('.')?;
-        Some(format!("visual.deepstack.{}.{rest}", deep.get(index.parse::<usize>().ok()?)?))
+        Some(format!("visual.deepstack.{}.{rest}", deepstack.get(index.parse::<usize>().ok()?)?))
     };
     for Tensor { info, .. } in &mut import.tensors {
         info.name = by_layer(&info.name).unwrap_or_else(|| info.name.clone());
@@ -152,14 +175,14 @@ fn import(import: &mut Import) -> Result<(), Fault> {
     Ok(())
 }
 
-/// GGUF has the patches' convolution as one for each of its two frames. Any other tensor is as it is.
+/// Splits the patch embedding's 3D convolution into one for each of its two frames, as GGUF has it. Any other tensor is
+/// returned as it is.
 fn by_frame(tensor: Tensor) -> Vec<Tensor> {
     let Tensor { info: TensorInfo { name, format, shape }, data } = &tensor;
-    let (&[across, down, 2, 3, rows], "visual.patch_embed.proj.weight", false) =
-        (&shape[..], &name[..], data.is_empty())
-    else {
+    let &[across, down, 2, 3, rows] = &shape[..] else { return vec![tensor] };
+    if name != "visual.patch_embed.proj.weight" || data.is_empty() {
         return vec![tensor];
-    };
+    }
     let frame = |(frame, name): (usize, &str)| {
         let kernels: Vec<_> = data.chunks(format.row_bytes(across * down)).skip(frame).step_by(2).collect();
         let info = TensorInfo { name: name.into(), format: *format, shape: vec![across, down, 3, rows] };

@@ -1,0 +1,169 @@
+//! The frame of a pre-norm decoder: token embeddings, layers that add to the residual stream, and the LM head.
+
+use std::ops::Range;
+
+use ingle_graph::{Activation, Index, Value, WeightId};
+
+use crate::{
+    ModelError,
+    net::{Net, NormKind},
+};
+
+/// The token embedding table, which is also the LM head of a model with tied embeddings.
+pub struct Embeddings {
+    table: WeightId,
+    vocabulary: usize,
+}
+
+impl Embeddings {
+    pub fn load(net: &mut Net) -> Result<Self, ModelError> {
+        let vocabulary = net.rows("token_embd.weight").unwrap_or(1);
+        Ok(Self { table: net.matrix("token_embd", &[net.size("embedding_length")?, vocabulary])?, vocabulary })
+    }
+
+    pub fn embed(&self, net: &mut Net) -> Value {
+        net.embed(self.table)
+    }
+
+    /// Applies the LM head to the last hidden state `input`. A reranker gives its scores instead, and a model that only
+    /// embeds gives `input` itself.
+    pub fn logits(&self, net: &mut Net, input: Value) -> Result<Value, ModelError> {
+        net.hidden = Some(input);
+        if let Some(labels) = net.rows("cls.output.weight") {
+            net.ignore("output.weight");
+            return net.linear("cls.output", input, labels);
+        }
+        let is_untied = net.has("output.weight");
+        net.has_logits = is_untied || net.optional_size("pooling_type")?.is_none();
+        match (is_untied, net.has_logits) {
+            (true, _) => net.linear("output", input, self.vocabulary),
+            (false, true) => Ok(net.matmul(input, self.table, None)),
+            (false, false) => Ok(input),
+        }
+    }
+}
+
+/// A decoder under construction. Each layer is a [token mixer](Self::token_mixer) and then an [FFN](Self::ffn).
+///
+/// After the last layer's token mixer, the hidden state keeps only the rows whose outputs are wanted.
+pub struct Decoder {
+    /// The residual stream.
+    pub hidden: Value,
+    pub norm_kind: NormKind,
+    /// Multiplies each sublayer's output before it is added to the residual stream.
+    pub residual_scale: f32,
+    /// Whether sublayers' outputs go through `post_attention_norm` and `post_ffw_norm`, as Gemma's do.
+    pub post_norms: bool,
+    pub embeddings: Embeddings,
+    layers: Range<usize>,
+}
+
+impl Decoder {
+    /// Starts a decoder whose hidden state is each token's embedding.
+    pub fn embed(net: &mut Net, norm_kind: NormKind) -> Result<Self, ModelError> {
+        let layers = 0..net.layer_count()?;
+        let embeddings = Embeddings::load(net)?;
+        Ok(Self {
+            hidden: embeddings.embed(net),
+            norm_kind,
+            residual_scale: 1.0,
+            post_norms: false,
+            embeddings,
+            layers,
+        })
+    }
+
+    /// Adds learned position embeddings, and refuses a context that is longer than their table.
+    pub fn add_positions(&mut self, net: &mut Net) -> Result<(), ModelError> {
+        let positions = net.size("context_length")?;
+        if let Some(wanted) = net.context
+            && wanted > positions
+        {
+            return Err(ModelError::TooFewPositions { positions, wanted });
+        }
+        net.learned_positions = Some(positions);
+        self.hidden = add_positions(net, self.hidden, positions)?;
+        Ok(())
+    }
+
+    /// Enters the next layer and returns its index, or leaves the last and returns `None`.
+    pub fn next_layer(&mut self, net: &mut Net) -> Option<usize> {
+        let layer = self.layers.next();
+        net.layer(layer);
+        if let (Some(layer), Some(images)) = (layer, net.images) {
+            self.hidden = images.enter(net, layer, self.hidden);
+        }
+        layer
+    }
+
+    /// Applies the decoder's kind of norm to `input`, with the weights called `name`.
+    pub fn norm(&self, net: &mut Net, name: &str, input: Value) -> Result<Value, ModelError> {
+        net.norm_parts(self.norm_kind, name, input, net.width(input))
+    }
+
+    /// Adds a token-mixing sublayer: `attn_norm`, then `mixer` (attention, a recurrence or a convolution), then the
+    /// projection called `output`, then the residual sum.
+    pub fn token_mixer(
+        &mut self,
+        net: &mut Net,
+        output: &str,
+        mixer: impl FnOnce(&mut Net, Value) -> Result<Value, ModelError>,
+    ) -> Result<(), ModelError> {
+        let normed = self.norm(net, "attn_norm", self.hidden)?;
+        let mixed = mixer(net, normed)?;
+        self.add_mixer_output(net, output, mixed)
+    }
+
+    /// Applies the projection called `output` to a token mixer's result, and adds that to the residual stream.
+    pub fn add_mixer_output(&mut self, net: &mut Net, output: &str, mixed: Value) -> Result<(), ModelError> {
+        let mixed = self.select_outputs(net, mixed);
+        self.hidden = self.select_outputs(net, self.hidden);
+        let update = net.linear(output, mixed, net.width(self.hidden))?;
+        self.add_residual(net, "post_attention_norm", update)
+    }
+
+    /// Adds an FFN sublayer: the norm called `norm`, then `block` (a dense FFN or an MoE), then the residual sum.
+    pub fn ffn(
+        &mut self,
+        net: &mut Net,
+        norm: &str,
+        block: impl FnOnce(&mut Net, Value) -> Result<Value, ModelError>,
+    ) -> Result<(), ModelError> {
+        let normed = self.norm(net, norm, self.hidden)?;
+        let update = block(net, normed)?;
+        self.add_residual(net, "post_ffw_norm", update)
+    }
+
+    /// Adds `update` to the residual stream, through the norm `post_norm` if the model has post-norms.
+    pub fn add_residual(&mut self, net: &mut Net, post_norm: &str, update: Value) -> Result<(), ModelError> {
+        let update = if self.post_norms { self.norm(net, post_norm, update)? } else { update };
+        self.hidden = net.add(self.hidden, update, self.residual_scale);
+        Ok(())
+    }
+
+    /// In the last layer, keeps only the rows of `value` whose outputs are wanted. In any other, returns it as it is.
+    pub fn select_outputs(&self, net: &mut Net, value: Value) -> Value {
+        if self.layers.is_empty() { net.select(value) } else { value }
+    }
+
+    /// Applies `output_norm` and then the LM head.
+    pub fn logits(&self, net: &mut Net) -> Result<Value, ModelError> {
+        let normed = self.norm(net, "output_norm", self.hidden)?;
+        self.embeddings.logits(net, normed)
+    }
+}
+
+/// Adds each row's learned position embedding to `hidden`, from the `positions` rows of `position_embd`.
+pub fn add_positions(net: &mut Net, hidden: Value, positions: usize) -> Result<Value, ModelError> {
+    let table = net.matrix("position_embd", &[net.width(hidden), positions])?;
+    let learned = net.embed_by(table, Index::Position);
+    Ok(net.add(hidden, learned, 1.0))
+}
+
+/// Soft-caps `input` to `cap × tanh(input / cap)`, as Gemma 2 does its logits. With no cap, returns it as it is.
+pub fn soft_cap(net: &mut Net, input: Value, cap: Option<f32>) -> Value {
+    let Some(cap) = cap else { return input };
+    let scaled = net.scale(input, cap.recip());
+    let bounded = net.activate(scaled, Activation::Tanh);
+    net.scale(bounded, cap)
+}
