@@ -1,4 +1,4 @@
-//! Writes the models and the picture that the bindings' tests use into a folder: `tiny_models FOLDER`.
+//! Writes the models and the image that the bindings' tests use into a folder: `tiny_models FOLDER`.
 //!
 //! In all of them, a byte's token is its value.
 
@@ -25,11 +25,11 @@ fn main() {
     for (name, model) in models {
         model.write_gguf(folder.join(format!("{name}.gguf")), Format::F16);
     }
-    Tiny::seeing("smolvlm").write_folder(folder.join("seer"));
+    Tiny::seeing("smolvlm").write_folder(folder.join("vision"));
 
     let pixels = test_image(16, 16);
     let header = [54 + pixels.len() as i32, 0, 54, 40, 16, 16, 24 << 16 | 1, 0, 0, 0, 0, 0, 0].map(i32::to_le_bytes);
-    fs::write(folder.join("picture.bmp"), [&b"BM"[..], header.as_flattened(), &pixels].concat()).unwrap();
+    fs::write(folder.join("image.bmp"), [&b"BM"[..], header.as_flattened(), &pixels].concat()).unwrap();
 }
 
 /// Cuts a Whisper's window from 30 seconds to two, which valgrind can afford. A position has a timestamp's token.

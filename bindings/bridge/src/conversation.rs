@@ -35,7 +35,7 @@ impl Read for Message {
 impl Read for Image {
     fn read(given: Given) -> Result<Self, Error> {
         let place = given.place.clone();
-        let fault = |cause: String| Error::new(ErrorKind::Input, format!("\"{place}\" {cause}."));
+        let invalid = |cause: String| Error::new(ErrorKind::Input, format!("\"{place}\" {cause}."));
         let (path, encoded): (Option<PathBuf>, Option<String>) = match given.value.is_string() {
             true => (given.read()?, None),
             false => given.fields(|fields| Ok((fields.take("path")?, fields.take("base64")?)))?,
@@ -50,7 +50,7 @@ impl Read for Image {
             }
             _ => Err("must have either a path or base64".into()),
         };
-        file.map(Self::new).map_err(fault)
+        file.map(Self::new).map_err(invalid)
     }
 }
 

@@ -5,34 +5,34 @@ use std::{any::Any, fmt};
 /// Why something could not be done.
 #[derive(Clone, Debug)]
 pub struct Error {
-    /// What is at fault.
+    /// The category of the error's cause.
     pub kind: ErrorKind,
     /// Names the file or value, the cause, and what to do.
     pub message: String,
 }
 
-/// What is at fault in an [`Error`].
+/// The category of an [`Error`]'s cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
-    /// A value's type.
+    /// A value has the wrong type.
     Type,
-    /// An option's name.
+    /// There is no option of that name.
     UnknownOption,
-    /// An option's value.
+    /// An option's value is invalid.
     Setting,
-    /// The prompt, messages, image or recording.
+    /// The prompt, messages, image or recording are invalid.
     Input,
-    /// The length of the input.
+    /// The input is too long.
     TooLong,
-    /// A grammar, pattern or schema.
+    /// A grammar, pattern or schema is invalid.
     Constraint,
-    /// The name of a model or a recording.
+    /// There is no such model or recording.
     NotFound,
-    /// An object that can no longer be used.
+    /// An object can no longer be used.
     Closed,
-    /// ingle itself, which panicked.
+    /// ingle itself panicked.
     Internal,
-    /// The model, a file, the network or the machine.
+    /// The cause is in the model, a file, the network or the machine.
     Other,
 }
 
@@ -42,7 +42,7 @@ impl Error {
         Self { kind, message: message.into() }
     }
 
-    /// From what `catch_unwind` caught.
+    /// The error for what `catch_unwind` caught.
     pub fn from_panic(payload: Box<dyn Any + Send>) -> Self {
         let cause = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref().copied());
         Self::new(ErrorKind::Internal, format!("This is a bug in ingle: {}", cause.unwrap_or("a panic")))

@@ -1,4 +1,4 @@
-//! Reads JSON values as Rust's types, with errors that name the place of the fault.
+//! Reads JSON values as Rust's types, with errors that name the invalid value's path.
 
 use std::path::PathBuf;
 
@@ -56,7 +56,7 @@ impl Given {
     }
 }
 
-/// As [`Given::fields`], for the options of a call, which may be null.
+/// Reads the options of a call, which may be null, as [`Given::fields`] reads a map.
 pub fn options<T>(options: Value, read: impl FnOnce(&mut Fields) -> Result<T, Error>) -> Result<T, Error> {
     let map = match options {
         Value::Null => Map::new(),
@@ -96,9 +96,12 @@ impl Fields {
         self.take(key)?.ok_or_else(|| Error::new(ErrorKind::Input, format!("\"{}{key}\" is missing.", self.prefix)))
     }
 
-    /// Leaves `target` as it is unless the key is given.
+    /// Sets `target` from `key`, if that is given.
     pub fn set<T: Read>(&mut self, key: &'static str, target: &mut T) -> Result<(), Error> {
-        self.take(key).map(|value| value.into_iter().for_each(|value| *target = value))
+        if let Some(value) = self.take(key)? {
+            *target = value;
+        }
+        Ok(())
     }
 }
 

@@ -14,7 +14,8 @@ use crate::{
 
 /// Fetches what loading `name` with these options needs, unless it is at hand. The last event has its `path`.
 pub fn locate(name: &Path, options: Value) -> Result<Stream, Error> {
-    let (name, options) = (name.to_owned(), options::load(options)?);
+    let name = name.to_owned();
+    let options = options::load(options)?;
     let work = move |sink: &Sink| match ingle::locate_with(name, &options, &|progress| report(progress, sink)) {
         Ok(path) => Ok(json!({"reason": "finished", "path": path.to_string_lossy()})),
         Err(error) => ending(Err(error)),
@@ -34,7 +35,9 @@ pub fn quantize(input: &Path, output: &Path, file_type: &str, options: Value) ->
         }
         Ok(options)
     })?;
-    let (input, output, file_type) = (input.to_owned(), output.to_owned(), file_type.to_owned());
+    let input = input.to_owned();
+    let output = output.to_owned();
+    let file_type = file_type.to_owned();
     let work = move |sink: &Sink| {
         ending(ingle::quantize(input, output, &file_type, &options, &|progress| report(progress, sink)))
     };

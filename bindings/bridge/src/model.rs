@@ -11,7 +11,7 @@ use crate::{
     options::{self, POOLINGS},
     reply,
     stream::{Sink, ending},
-    threads::with_room,
+    threads::with_large_stack,
     unforked::Unforked,
 };
 
@@ -22,10 +22,10 @@ pub struct Model(Unforked<ingle::Model>);
 impl Model {
     /// Loads a GGUF file, a safetensors folder or a repo.
     pub fn load(name: &Path, options: Value) -> Result<Self, Error> {
-        with_room(|| Ok(Self(Unforked::new(ingle::Model::load_with(name, &options::load(options)?)?))))
+        with_large_stack(|| Ok(Self(Unforked::new(ingle::Model::load_with(name, &options::load(options)?)?))))
     }
 
-    /// What kind of model it is.
+    /// The model's properties, as a JSON object.
     pub fn facts(&self) -> Result<Value, Error> {
         let model = self.0.get()?;
         Ok(json!({
@@ -38,15 +38,16 @@ impl Model {
         }))
     }
 
-    /// Its tokenizer, which does not keep it in memory.
+    /// The model's tokenizer, which does not keep the weights in memory.
     pub fn tokenizer(&self) -> Result<Tokenizer, Error> {
         Ok(Tokenizer(self.0.get()?.tokenizer().clone()))
     }
 
     /// Continues a string, or a list of tokens.
     pub fn complete(&self, prompt: Value, options: Value) -> Result<Stream, Error> {
-        with_room(|| {
-            let (model, prompt) = (self.0.get()?, Given::new(prompt, "prompt"));
+        with_large_stack(|| {
+            let model = self.0.get()?;
+            let prompt = Given::new(prompt, "prompt");
             let options = fields::options(options, |fields| options::reply(fields, model.reply_options()))?;
             let reply = match &prompt.value {
                 Value::String(text) => model.complete(text, &options),
@@ -59,7 +60,7 @@ impl Model {
 
     /// Answers a list of messages, or a string as the user's one message.
     pub fn chat(&self, messages: Value, options: Value) -> Result<Stream, Error> {
-        with_room(|| {
+        with_large_stack(|| {
             let model = self.0.get()?;
             let (conversation, options) = fields::options(options, |fields| {
                 Ok((conversation::read(messages, fields)?, options::reply(fields, model.reply_options())?))
@@ -85,7 +86,8 @@ impl Model {
     /// Gives a vector of one score for each document, in order. It has no options yet.
     pub fn rerank(&self, query: &str, documents: &[impl AsRef<str>], options: Value) -> Result<Stream, Error> {
         self.0.get()?.check_reranks()?;
-        let options = options::no_options(options).map(|()| EmbedOptions::default())?;
+        options::no_options(options)?;
+        let options = EmbedOptions::default();
         self.vectors(
             &Vec::from_iter(documents.iter().map(|document| EmbedInput::Pair(query, document.as_ref()))),
             &options,

@@ -15,7 +15,7 @@ pub const POOLINGS: [(&str, Pooling); 4] =
 
 pub fn load(options: Value) -> Result<LoadOptions, Error> {
     fields::options(options, |fields| {
-        let mut load = running(fields)?;
+        let mut load = device_options(fields)?;
         set!(fields, load, context, batch, parallel, checkpoints, adapters, draft, cpu_moe_layers);
         set!(fields, load, projector, text_only, image_max_tokens, pooling, chat_template);
         load.template_arguments = fields.take("template_arguments")?.map(|JsonText(text)| text);
@@ -23,8 +23,8 @@ pub fn load(options: Value) -> Result<LoadOptions, Error> {
     })
 }
 
-/// Those that a speech model takes too.
-pub fn running(fields: &mut Fields) -> Result<LoadOptions, Error> {
+/// Reads the options for threads, devices and the KV cache, which a speech model takes too.
+pub fn device_options(fields: &mut Fields) -> Result<LoadOptions, Error> {
     let mut load = LoadOptions::default();
     set!(fields, load, threads, devices, gpu_layers, tensor_split, cache_keys, cache_values);
     Ok(load)
@@ -53,11 +53,11 @@ pub fn reply(fields: &mut Fields, mut reply: ReplyOptions) -> Result<ReplyOption
     Ok(reply)
 }
 
-/// JSON has no −∞, so `false` bans a token.
+/// Reads one entry of `logit_bias`. JSON has no −∞, so `false` bans a token.
 fn bias((token, bias): (String, Given)) -> Result<(u32, f32), Error> {
-    let fault =
+    let invalid =
         |_| Error::new(ErrorKind::Setting, format!("\"logit_bias\" has the key \"{token}\", which is no token's id."));
-    Ok((token.parse().map_err(fault)?, if bias.value == false { f32::NEG_INFINITY } else { bias.read()? }))
+    Ok((token.parse().map_err(invalid)?, if bias.value == false { f32::NEG_INFINITY } else { bias.read()? }))
 }
 
 fn constraint(fields: &mut Fields) -> Result<Option<Constraint>, Error> {

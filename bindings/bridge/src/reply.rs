@@ -1,18 +1,21 @@
 //! A reply's events as plain data.
 
-use ingle::{Ending, Event, Reply, Scored};
+use ingle::{Ending, Event, Reply, Scored, ToolCall};
 use serde_json::{Value, json};
 
 use crate::{Error, EventKind, Stream, stream::Sink};
 
-/// `turn` keeps the ids of its calls apart from those of the conversation's other replies.
+/// Streams a reply. `turn` keeps the ids of its tool calls apart from those of the conversation's other replies.
 pub fn stream(reply: Reply<'static>, turn: usize) -> Result<Stream, Error> {
     let canceller = reply.canceller();
     Stream::spawn(move || canceller.cancel(), move |sink| relay(reply, turn, sink))
 }
 
 fn relay(mut reply: Reply, turn: usize, sink: &Sink) -> Result<Value, Error> {
-    let (mut answer, mut reasoning, mut calls, mut reason) = (String::new(), String::new(), Vec::new(), "finished");
+    let mut answer = String::new();
+    let mut reasoning = String::new();
+    let mut calls = Vec::new();
+    let mut reason = "finished";
     while let Some(event) = reply.next() {
         match event? {
             Event::Text(text) => {
@@ -25,10 +28,10 @@ fn relay(mut reply: Reply, turn: usize, sink: &Sink) -> Result<Value, Error> {
             }
             Event::ToolCall { index, name, .. } => {
                 sink.send(EventKind::ToolCall, json!({"index": index, "name": name}));
-                calls.push((format!("call_{turn}_{index}"), name, String::new()));
+                calls.push(ToolCall::new(format!("call_{turn}_{index}"), name, ""));
             }
             Event::ToolArguments { index, text, .. } => {
-                calls[index].2 += &text;
+                calls[index].arguments += &text;
                 sink.send(EventKind::ToolArguments, json!({"index": index, "text": text}));
             }
             Event::Token(scored) => sink.send(EventKind::Token, token(&reply, scored)),
@@ -39,7 +42,9 @@ fn relay(mut reply: Reply, turn: usize, sink: &Sink) -> Result<Value, Error> {
             _ => {}
         }
     }
-    let calls = calls.into_iter().map(|(id, name, arguments)| json!({"id": id, "name": name, "arguments": arguments}));
+    let calls = calls
+        .into_iter()
+        .map(|ToolCall { id, name, arguments, .. }| json!({"id": id, "name": name, "arguments": arguments}));
     let usage = reply.usage();
     Ok(json!({
         "reason": reason,

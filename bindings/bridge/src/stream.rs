@@ -17,16 +17,16 @@ use serde_json::{Value, json};
 use crate::{Error, threads, unforked::Unforked};
 
 /// How long a dropped stream waits for its work to stop. A stalled download is then left to end by itself.
-const PATIENCE: Duration = Duration::from_secs(3);
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Something that happens in a [`Stream`].
 #[derive(Clone, Debug)]
 pub struct Event {
-    /// What it is.
+    /// The event's kind.
     pub kind: EventKind,
-    /// An object, whose `type` is the kind's name.
+    /// The event's fields, as an object whose `type` is the kind's name.
     pub fields: Value,
-    /// Those of a vector.
+    /// The elements of a vector, and empty for any other event.
     pub numbers: Vec<f32>,
 }
 
@@ -39,7 +39,7 @@ pub enum EventKind {
     Reasoning,
     /// The start of a call of a tool.
     ToolCall,
-    /// More of that call's arguments.
+    /// More of the latest tool call's arguments.
     ToolArguments,
     /// A generated token, with its log probability.
     Token,
@@ -54,7 +54,7 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    /// Such as `tool_call`.
+    /// The kind's name, such as `tool_call`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Text => "text",
@@ -121,12 +121,13 @@ pub(crate) fn ending(result: Result<(), ingle::Error>) -> Result<Value, Error> {
 }
 
 impl Stream {
-    /// `work` gives the fields of the last event. `interrupt` makes it return soon, unless it asks its sink.
+    /// Starts `work`, which gives the last event's fields. `interrupt` makes it return soon, unless it asks its sink.
     pub(crate) fn spawn(
         interrupt: impl Fn() + Send + Sync + 'static,
         work: impl FnOnce(&Sink) -> Result<Value, Error> + Send + 'static,
     ) -> Result<Self, Error> {
-        let ((sender, events), cancelled) = (mpsc::channel(), Arc::new(AtomicBool::new(false)));
+        let (sender, events) = mpsc::channel();
+        let cancelled = Arc::new(AtomicBool::new(false));
         let sink = Sink { events: sender, cancelled: cancelled.clone() };
         let run = move || match panic::catch_unwind(AssertUnwindSafe(|| work(&sink))).map_err(Error::from_panic) {
             Ok(Ok(fields)) => sink.send(EventKind::End, fields),
@@ -152,18 +153,22 @@ impl Stream {
 
     /// Stops the work. The events that are ready still come, and then the last, whose reason is `cancelled`.
     pub fn cancel(&self) {
-        _ = self.0.get().map(|running| (running.cancel)());
+        if let Ok(running) = self.0.get() {
+            (running.cancel)();
+        }
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
         (self.cancel)();
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + STOP_TIMEOUT;
         let events = self.events.get_mut().unwrap_or_else(PoisonError::into_inner);
         let mut ends = iter::repeat_with(|| events.recv_timeout(deadline.saturating_duration_since(Instant::now())));
-        if ends.find_map(Result::err) == Some(RecvTimeoutError::Disconnected) {
-            _ = self.thread.take().map(JoinHandle::join);
+        if ends.find_map(Result::err) == Some(RecvTimeoutError::Disconnected)
+            && let Some(thread) = self.thread.take()
+        {
+            _ = thread.join();
         }
     }
 }
@@ -190,7 +195,8 @@ mod tests {
 
     #[test]
     fn a_stream_is_pending_until_dropping_it_interrupts_the_work_and_waits_for_it() {
-        let ((interrupt, interrupted), held) = (mpsc::channel(), Arc::new(()));
+        let (interrupt, interrupted) = mpsc::channel();
+        let held = Arc::new(());
         let by_work = held.clone();
         let work = move |_: &Sink| {
             let _held = by_work;

@@ -1,10 +1,10 @@
-//! Threads with room for ingle's work.
+//! Threads with enough stack for ingle's work.
 
 use std::{io, thread};
 
 use crate::{Error, ErrorKind};
 
-/// That of a program's main thread on Linux. Only what is used of it takes memory.
+/// The stack size of a program's main thread on Linux. Only what is used of it takes memory.
 const STACK_BYTES: usize = 8 << 20;
 
 pub fn builder() -> thread::Builder {
@@ -17,7 +17,7 @@ pub fn not_started(error: io::Error) -> Error {
 
 /// Waits for `work` on another thread. Loading a model, or reading a template or a grammar, may take more stack than
 /// the caller has: a Ruby fiber has 256 KiB, and a thread of musl's half that.
-pub fn with_room<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
+pub fn with_large_stack<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
     thread::scope(|scope| {
         builder().spawn_scoped(scope, work).map_err(not_started)?.join().map_err(Error::from_panic)?
     })

@@ -13,7 +13,7 @@ use crate::{
     fields::{self, set},
     options,
     stream::Sink,
-    threads::with_room,
+    threads::with_large_stack,
     unforked::Unforked,
 };
 
@@ -34,13 +34,13 @@ pub enum Audio {
 impl Transcriber {
     /// Loads a Whisper.
     pub fn load(name: &Path, options: Value) -> Result<Self, Error> {
-        let options = fields::options(options, options::running)?;
-        with_room(|| Ok(Self(Unforked::new(ingle::Transcriber::load_with(name, &options)?))))
+        let options = fields::options(options, options::device_options)?;
+        with_large_stack(|| Ok(Self(Unforked::new(ingle::Transcriber::load_with(name, &options)?))))
     }
 
     /// Gives the segments of a recording.
     pub fn transcribe(&self, audio: Audio, options: Value) -> Result<Stream, Error> {
-        with_room(|| {
+        with_large_stack(|| {
             let options = fields::options(options, |fields| {
                 let mut options = TranscribeOptions::default();
                 set!(fields, options, language, translate, prompt, carry_prompt, max_context, words, offset, duration);

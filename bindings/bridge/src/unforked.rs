@@ -18,8 +18,10 @@ impl<T> Unforked<T> {
 
     pub fn get(&self) -> Result<&T, Error> {
         let message = "This belongs to the process that this one was forked from. Load the model after the fork.";
-        let value = self.value.as_ref().filter(|_| self.process == process::id());
-        value.ok_or_else(|| Error::new(ErrorKind::Closed, message))
+        match &self.value {
+            Some(value) if self.process == process::id() => Ok(value),
+            _ => Err(Error::new(ErrorKind::Closed, message)),
+        }
     }
 }
 

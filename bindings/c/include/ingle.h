@@ -16,13 +16,13 @@
 
 // How a call went. Errors are negative.
 typedef enum {
-    // It worked.
+    // The call succeeded.
     INGLE_OK = 0,
     // The stream has no more events.
     INGLE_DONE = 1,
     // The time ran out before the stream's next event.
     INGLE_PENDING = 2,
-    // A fault of the model, a file, the network or the machine.
+    // An error in the model, a file, the network or the machine.
     INGLE_ERROR_OTHER = -1,
     // A pointer is NULL.
     INGLE_ERROR_NULL = -2,
@@ -56,9 +56,9 @@ typedef enum {
     INGLE_EVENT_TEXT = 1,
     // More of what the model thinks before it answers.
     INGLE_EVENT_REASONING = 2,
-    // A call begins. Its text is the tool's name.
+    // A tool call begins. Its text is the tool's name.
     INGLE_EVENT_TOOL_CALL = 3,
-    // More of that call's arguments. The pieces join to a JSON object.
+    // More of the latest tool call's arguments. The pieces join to a JSON object.
     INGLE_EVENT_TOOL_ARGUMENTS = 4,
     // A generated token, if the option `logprobs` is given.
     INGLE_EVENT_TOKEN = 5,
@@ -87,29 +87,29 @@ typedef struct ingle_transcriber ingle_transcriber;
 
 // Something that happened in a stream. A field that does not apply is "" or 0.
 typedef struct {
-    // What it is.
+    // The event's kind.
     ingle_event_kind kind;
-    // All that is known of it but its numbers, as a JSON object.
+    // All of the event but a vector's elements, as a JSON object.
     const char *json;
-    // It has a NUL after it.
+    // The event's text, with a NUL after it.
     const char *text;
     // The bytes in `text`.
     size_t length;
     // Why the stream ended: "finished", "stop", "max_tokens", "context_full" or "cancelled".
     const char *reason;
-    // Which vector or call it is, from 0.
+    // The index of the vector or tool call, from 0.
     size_t index;
-    // A vector's.
+    // A vector's elements.
     const float *numbers;
-    // How many numbers there are.
+    // How many elements `numbers` has.
     size_t count;
     // Where a segment starts, in seconds.
     double start;
-    // Where it ends.
+    // Where a segment ends, in seconds.
     double end;
     // The bytes that a download or conversion has done.
     uint64_t done;
-    // Its bytes in all.
+    // The bytes that a download or conversion has in all.
     uint64_t total;
 } ingle_event;
 
@@ -196,7 +196,7 @@ ingle_status ingle_embed(const ingle_model *model,
                          const char *options,
                          ingle_stream **stream);
 
-// As ingle_embed(), but each vector is one number: the higher, the better that document answers the query.
+// Gives an INGLE_EVENT_VECTOR of one score for each document: the higher, the better it answers the query.
 ingle_status ingle_rerank(const ingle_model *model,
                           const char *query,
                           ptrdiff_t query_length,
@@ -262,14 +262,14 @@ ingle_status ingle_transcribe(const ingle_transcriber *transcriber,
                               const char *options,
                               ingle_stream **stream);
 
-// As ingle_transcribe(), from the bytes of a file.
+// Transcribes as ingle_transcribe() does, from the bytes of a file.
 ingle_status ingle_transcribe_bytes(const ingle_transcriber *transcriber,
                                     const void *file,
                                     size_t size,
                                     const char *options,
                                     ingle_stream **stream);
 
-// As ingle_transcribe(), from one channel of samples from -1 to 1, with `rate` of them in a second.
+// Transcribes as ingle_transcribe() does, from mono samples from -1 to 1, with `rate` of them in a second.
 ingle_status ingle_transcribe_samples(const ingle_transcriber *transcriber,
                                       const float *samples,
                                       size_t count,

@@ -21,7 +21,7 @@ pub unsafe fn result<'a, T: Default>(pointer: *mut T, name: &str) -> Result<&'a 
     Ok(&mut *pointer)
 }
 
-/// An empty array may be null.
+/// The array of `count` items at `items`, which may be null if there are none.
 pub unsafe fn array<'a, T>(items: *const T, count: usize, name: &str) -> Result<&'a [T], Failure> {
     if count == 0 {
         return Ok(&[]);
@@ -36,11 +36,11 @@ pub unsafe fn array<'a, T>(items: *const T, count: usize, name: &str) -> Result<
 pub unsafe fn text<'a>(text: *const c_char, length: isize, name: &str) -> Result<&'a str, Failure> {
     not_null(text, name)?;
     let bytes = if length == -1 { CStr::from_ptr(text).to_bytes() } else { array(text.cast(), length as usize, name)? };
-    let fault = |at| Failure(INGLE_ERROR_TEXT, format!("\"{name}\" is not UTF-8 at byte {at}."));
-    str::from_utf8(bytes).map_err(|error| fault(error.valid_up_to()))
+    let invalid = |at| Failure(INGLE_ERROR_TEXT, format!("\"{name}\" is not UTF-8 at byte {at}."));
+    str::from_utf8(bytes).map_err(|error| invalid(error.valid_up_to()))
 }
 
-/// Without `lengths`, each text ends at a NUL.
+/// Reads an array of texts. Without `lengths`, each text ends at a NUL.
 pub unsafe fn texts<'a>(
     texts: *const *const c_char,
     lengths: *const isize,
@@ -56,7 +56,7 @@ pub unsafe fn path<'a>(path: *const c_char, name: &str) -> Result<&'a Path, Fail
     text(path, -1, name).map(Path::new)
 }
 
-/// A null pointer, and a blank string, are JSON's null.
+/// Parses JSON text. A null pointer, and a blank string, are JSON's null.
 pub unsafe fn json(json: *const c_char, name: &str) -> Result<Value, Failure> {
     let json = if json.is_null() { "" } else { text(json, -1, name)?.trim_start_matches('\u{feff}') };
     if json.trim().is_empty() {

@@ -30,8 +30,9 @@ pub unsafe extern "C" fn ingle_quantize(
     stream: *mut *mut ingle_stream,
 ) -> ingle_status {
     start(stream, || {
-        let (input, output, file_type) =
-            (path(input, "input")?, path(output, "output")?, text(file_type, -1, "file_type")?);
+        let input = path(input, "input")?;
+        let output = path(output, "output")?;
+        let file_type = text(file_type, -1, "file_type")?;
         Ok(ingle_bridge::quantize(input, output, file_type, json(options, "options")?)?)
     })
 }

@@ -31,7 +31,7 @@ impl<T> Table<T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// An emptied map keeps a node, which a leak checker would report.
+    /// Takes a value out. An emptied map keeps a node, which a leak checker would report.
     pub fn remove(&self, address: usize) -> Option<T> {
         let mut map = self.lock();
         let value = map.remove(&address);
@@ -49,7 +49,7 @@ pub fn open<T: Any + Send + Sync>(object: T) -> *mut T {
     ptr::without_provenance_mut(address)
 }
 
-/// The object lives on for this call, even if another thread closes it.
+/// The object behind a handle. It lives on for this call, even if another thread closes it.
 pub fn get<T: Any + Send + Sync>(handle: *const T) -> Result<Arc<T>, Failure> {
     let name = type_name::<T>().rsplit('_').next().unwrap_or_default();
     not_null(handle, name)?;
@@ -58,7 +58,7 @@ pub fn get<T: Any + Send + Sync>(handle: *const T) -> Result<Arc<T>, Failure> {
     object.downcast().map_err(|_| Failure(INGLE_ERROR_TYPE, format!("This handle is not an ingle_{name}.")))
 }
 
-/// `closing` sees the object once no other call can find it.
+/// Closes a handle. `closing` sees the object once no other call can find it.
 pub fn close<T: Any + Send + Sync>(handle: *mut T, closing: impl FnOnce(&T)) -> ingle_status {
     guard(|| {
         if !handle.is_null() {

@@ -27,11 +27,12 @@ pub fn give_json(value: &Value) -> *mut c_char {
 /// Frees a string or an array that a function gave. NULL is ignored, as it is by each function that closes a handle.
 #[unsafe(no_mangle)]
 pub extern "C" fn ingle_free(memory: *mut c_void) -> ingle_status {
-    guard(|| match memory.is_null() || GIVEN.remove(memory.addr()).is_some() {
-        true => Ok(()),
-        false => {
-            Err(Failure(ingle_status::INGLE_ERROR_CLOSED, "This memory is already free, or is not ingle's.".into()))
+    guard(|| {
+        if !memory.is_null() && GIVEN.remove(memory.addr()).is_none() {
+            let message = "This memory is already free, or is not ingle's.";
+            return Err(Failure(ingle_status::INGLE_ERROR_CLOSED, message.into()));
         }
+        Ok(())
     })
 }
 

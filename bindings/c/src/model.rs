@@ -119,7 +119,7 @@ pub unsafe extern "C" fn ingle_embed(
     })
 }
 
-/// As ingle_embed(), but each vector is one number: the higher, the better that document answers the query.
+/// Gives an INGLE_EVENT_VECTOR of one score for each document: the higher, the better it answers the query.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ingle_rerank(
     model: *const ingle_model,

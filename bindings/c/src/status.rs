@@ -12,13 +12,13 @@ use ingle_bridge::{Error, ErrorKind};
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ingle_status {
-    /// It worked.
+    /// The call succeeded.
     INGLE_OK = 0,
     /// The stream has no more events.
     INGLE_DONE = 1,
     /// The time ran out before the stream's next event.
     INGLE_PENDING = 2,
-    /// A fault of the model, a file, the network or the machine.
+    /// An error in the model, a file, the network or the machine.
     INGLE_ERROR_OTHER = -1,
     /// A pointer is NULL.
     INGLE_ERROR_NULL = -2,

@@ -30,9 +30,9 @@ pub enum ingle_event_kind {
     INGLE_EVENT_TEXT = 1,
     /// More of what the model thinks before it answers.
     INGLE_EVENT_REASONING = 2,
-    /// A call begins. Its text is the tool's name.
+    /// A tool call begins. Its text is the tool's name.
     INGLE_EVENT_TOOL_CALL = 3,
-    /// More of that call's arguments. The pieces join to a JSON object.
+    /// More of the latest tool call's arguments. The pieces join to a JSON object.
     INGLE_EVENT_TOOL_ARGUMENTS = 4,
     /// A generated token, if the option `logprobs` is given.
     INGLE_EVENT_TOKEN = 5,
@@ -47,29 +47,29 @@ pub enum ingle_event_kind {
 /// Something that happened in a stream. A field that does not apply is "" or 0.
 #[repr(C)]
 pub struct ingle_event {
-    /// What it is.
+    /// The event's kind.
     pub kind: ingle_event_kind,
-    /// All that is known of it but its numbers, as a JSON object.
+    /// All of the event but a vector's elements, as a JSON object.
     pub json: *const c_char,
-    /// It has a NUL after it.
+    /// The event's text, with a NUL after it.
     pub text: *const c_char,
     /// The bytes in `text`.
     pub length: usize,
     /// Why the stream ended: "finished", "stop", "max_tokens", "context_full" or "cancelled".
     pub reason: *const c_char,
-    /// Which vector or call it is, from 0.
+    /// The index of the vector or tool call, from 0.
     pub index: usize,
-    /// A vector's.
+    /// A vector's elements.
     pub numbers: *const f32,
-    /// How many numbers there are.
+    /// How many elements `numbers` has.
     pub count: usize,
     /// Where a segment starts, in seconds.
     pub start: f64,
-    /// Where it ends.
+    /// Where a segment ends, in seconds.
     pub end: f64,
     /// The bytes that a download or conversion has done.
     pub done: u64,
-    /// Its bytes in all.
+    /// The bytes that a download or conversion has in all.
     pub total: u64,
 }
 

@@ -53,10 +53,15 @@ pub unsafe extern "C" fn ingle_tokenizer_encode(
     count: *mut usize,
 ) -> ingle_status {
     guard(|| {
-        let (tokens, count) = (result(tokens, "tokens"), result(count, "count"));
-        let (tokens, count, text) = (tokens?, count?, arguments::text(text, length, "text")?);
+        // Both results are cleared before either is refused.
+        let tokens = result(tokens, "tokens");
+        let count = result(count, "count");
+        let tokens = tokens?;
+        let count = count?;
+        let text = arguments::text(text, length, "text")?;
         let encoded = handles::get(tokenizer)?.0.encode(text, json(options, "options")?)?;
-        (*tokens, *count) = (give(&encoded), encoded.len());
+        *tokens = give(&encoded);
+        *count = encoded.len();
         Ok(())
     })
 }
@@ -72,11 +77,14 @@ pub unsafe extern "C" fn ingle_tokenizer_decode(
     length: *mut usize,
 ) -> ingle_status {
     guard(|| {
-        let (text, length) = (result(text, "text"), result(length, "length"));
-        let (text, length) = (text?, length?);
+        let text = result(text, "text");
+        let length = result(length, "length");
+        let text = text?;
+        let length = length?;
         no_options(json(options, "options")?)?;
         let decoded = handles::get(tokenizer)?.0.decode(array(tokens, count, "tokens")?)?;
-        (*text, *length) = (give(decoded.as_bytes()).cast(), decoded.len());
+        *text = give(decoded.as_bytes()).cast();
+        *length = decoded.len();
         Ok(())
     })
 }
@@ -90,10 +98,14 @@ pub unsafe extern "C" fn ingle_tokenizer_piece(
     length: *mut usize,
 ) -> ingle_status {
     guard(|| {
-        let (bytes, length) = (result(bytes, "bytes"), result(length, "length"));
-        let (bytes, length, tokenizer) = (bytes?, length?, handles::get(tokenizer)?);
+        let bytes = result(bytes, "bytes");
+        let length = result(length, "length");
+        let bytes = bytes?;
+        let length = length?;
+        let tokenizer = handles::get(tokenizer)?;
         let piece = tokenizer.0.piece(token)?;
-        (*bytes, *length) = (give(piece).cast(), piece.len());
+        *bytes = give(piece).cast();
+        *length = piece.len();
         Ok(())
     })
 }

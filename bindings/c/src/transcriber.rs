@@ -46,7 +46,7 @@ pub unsafe extern "C" fn ingle_transcribe(
     transcribe(transcriber, || Ok(Audio::Path(arguments::path(path, "path")?.into())), options, stream)
 }
 
-/// As ingle_transcribe(), from the bytes of a file.
+/// Transcribes as ingle_transcribe() does, from the bytes of a file.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ingle_transcribe_bytes(
     transcriber: *const ingle_transcriber,
@@ -58,7 +58,7 @@ pub unsafe extern "C" fn ingle_transcribe_bytes(
     transcribe(transcriber, || Ok(Audio::Bytes(array(file.cast::<u8>(), size, "file")?.into())), options, stream)
 }
 
-/// As ingle_transcribe(), from one channel of samples from -1 to 1, with `rate` of them in a second.
+/// Transcribes as ingle_transcribe() does, from mono samples from -1 to 1, with `rate` of them in a second.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ingle_transcribe_samples(
     transcriber: *const ingle_transcriber,

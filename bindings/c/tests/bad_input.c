@@ -85,7 +85,7 @@ static void invalid_text_is_refused_with_its_place(void) {
     FAILS(ingle_conversation_add(conversation, "user", "\xc0\x80", -1, NULL), INGLE_ERROR_TEXT, "\"content\"");
 }
 
-static void each_kind_of_fault_has_its_status(void) {
+static void each_kind_of_error_has_its_status(void) {
     ingle_model *none;
     char *text, prompt[600];
     size_t size;
@@ -103,10 +103,10 @@ static void each_kind_of_fault_has_its_status(void) {
     FAILS(ingle_transcribe_bytes(transcriber, prompt, sizeof prompt, NULL, &stream), INGLE_ERROR_INPUT, "recording");
     FAILS(ingle_transcribe(transcriber, "gone.wav", NULL, &stream), INGLE_ERROR_NOT_FOUND, "gone.wav");
     FAILS(ingle_model_load("gone.gguf", NULL, &none), INGLE_ERROR_NOT_FOUND, "gone.gguf");
-    FAILS(ingle_model_load("picture.bmp", NULL, &none), INGLE_ERROR_OTHER, "picture.bmp");
+    FAILS(ingle_model_load("image.bmp", NULL, &none), INGLE_ERROR_OTHER, "image.bmp");
 }
 
-static void a_fault_in_the_work_ends_its_stream(void) {
+static void an_error_in_the_work_ends_its_stream(void) {
     const ingle_event *event;
     OK(ingle_quantize("greeter.gguf", "never.gguf", "Q9", NULL, &stream));
     FAILS(ingle_stream_next(stream, -1, &event), INGLE_ERROR_SETTING, "Q9");
@@ -122,8 +122,8 @@ void test_bad_input(void) {
     null_closed_and_mistaken_handles_are_refused();
     null_pointers_are_named();
     invalid_text_is_refused_with_its_place();
-    each_kind_of_fault_has_its_status();
-    a_fault_in_the_work_ends_its_stream();
+    each_kind_of_error_has_its_status();
+    an_error_in_the_work_ends_its_stream();
     OK(ingle_model_close(model));
     OK(ingle_tokenizer_close(tokenizer));
     OK(ingle_transcriber_close(transcriber));

@@ -8,7 +8,8 @@ use cbindgen::{Builder, Config};
 fn the_header_is_current() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let builder = Builder::new().with_config(Config::from_file(root.join("cbindgen.toml")).unwrap());
-    let (header, mut generated) = (root.join("include/ingle.h"), Vec::new());
+    let header = root.join("include/ingle.h");
+    let mut generated = Vec::new();
     builder.with_src(root.join("src/lib.rs")).generate().unwrap().write(&mut generated);
     if env::var_os("INGLE_WRITE_HEADER").is_some() {
         fs::write(&header, &generated).unwrap();

@@ -56,20 +56,20 @@ static void a_quoted_grammar_and_a_named_tool_constrain_the_reply(void) {
     OK(ingle_model_close(model));
 }
 
-static void an_image_from_memory_is_seen_as_its_file_is(void) {
-    char picture[999], first[999];
-    FILE *file = fopen("picture.bmp", "rb");
-    size_t size = file ? fread(picture, 1, sizeof picture, file) : 0;
+static void an_image_from_memory_gives_what_its_file_does(void) {
+    char image[999], first[999];
+    FILE *file = fopen("image.bmp", "rb");
+    size_t size = file ? fread(image, 1, sizeof image, file) : 0;
     CHECK(file && fclose(file) == 0);
-    ingle_model *model = load("seer");
+    ingle_model *model = load("vision");
     enum { FROM_FILE, FROM_MEMORY, NO_IMAGE };
     for (int way = FROM_FILE; way <= NO_IMAGE; way++) {
         ingle_conversation *conversation;
         ingle_stream *reply;
-        const char *fields = way == FROM_FILE ? "{\"images\": [\"picture.bmp\"]}" : NULL;
+        const char *fields = way == FROM_FILE ? "{\"images\": [\"image.bmp\"]}" : NULL;
         OK(ingle_conversation_new(NULL, &conversation));
         OK(ingle_conversation_add(conversation, "user", "What?", -1, fields));
-        if (way == FROM_MEMORY) OK(ingle_conversation_add_image(conversation, picture, size));
+        if (way == FROM_MEMORY) OK(ingle_conversation_add_image(conversation, image, size));
         OK(ingle_chat(model, conversation, "{\"temperature\": 0, \"max_tokens\": 1, \"logprobs\": 0}", &reply));
         const char *token = await(reply, INGLE_EVENT_TOKEN)->json;
         if (way == FROM_FILE) snprintf(first, sizeof first, "%s", token);
@@ -161,7 +161,7 @@ static void a_quantized_model_is_found_and_says_the_same(void) {
 void test_jobs(void) {
     a_chat_and_a_completion_give_the_models_words();
     a_quoted_grammar_and_a_named_tool_constrain_the_reply();
-    an_image_from_memory_is_seen_as_its_file_is();
+    an_image_from_memory_gives_what_its_file_does();
     vectors_and_scores_come_in_order();
     a_token_is_its_byte_even_if_that_is_nul();
     a_recording_gives_timed_segments();

@@ -6,11 +6,11 @@ from typing_extensions import Self
 
 
 class Closing(ABC):
-    """Is closed at the end of a `with` block."""
+    """An object that is closed at the end of a `with` block."""
 
     @abstractmethod
     def close(self) -> None:
-        """May be called more than once."""
+        """Frees the object's resources. It may be called more than once."""
 
     def __enter__(self) -> Self:
         return self

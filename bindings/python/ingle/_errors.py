@@ -2,7 +2,7 @@
 
 
 class Error(RuntimeError):
-    """The fault is not in the arguments, but in the model, a file, the network or the machine."""
+    """The cause is not in the arguments, but in the model, a file, the network or the machine."""
 
 
 class TooLongError(ValueError):
@@ -10,4 +10,4 @@ class TooLongError(ValueError):
 
 
 class ConstraintError(ValueError):
-    """A grammar, pattern or schema is faulty, or allows no reply."""
+    """A grammar, pattern or schema is invalid, or allows no reply."""

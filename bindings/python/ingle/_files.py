@@ -18,10 +18,11 @@ class Progress:
     """How far a download or conversion has got."""
 
     task: str
-    """Such as `Downloading model.safetensors`."""
+    """What is being done, such as `Downloading model.safetensors`."""
     done: int
-    """In bytes, as is `total`."""
+    """The bytes done."""
     total: int
+    """The bytes in all."""
 
 
 Watcher: TypeAlias = Callable[[Progress], object]

@@ -26,15 +26,15 @@ class Model(Closing):
     context_size: int
     """How many tokens the context holds."""
     embedding_size: int
-    """Numbers in a vector."""
+    """The elements in a vector."""
     pooling: str
     """How a text's tokens become one vector: `mean`, `cls`, `last`, `rank` or `none`."""
     is_encoder: bool
-    """Whether it only embeds or ranks, and cannot generate."""
+    """Whether the model only embeds or ranks, and cannot generate."""
     sees: bool
-    """Whether it takes images."""
+    """Whether this is a vision model, which takes images."""
     chat_template: str | None
-    """The Jinja source of the chat template, unless that is faulty."""
+    """The Jinja source of the chat template, unless that is invalid."""
 
     def __init__(self, name: Path, *, progress: Watcher | None = None, **options: Unpack[LoadOptions]) -> None:
         """Loads a GGUF file, a safetensors folder, or a Hugging Face repo as `owner/name[:QUANT]`.
@@ -66,24 +66,24 @@ class Model(Closing):
     ) -> NDArray[np.float32]:
         """A row for each text, or one vector for a string.
 
-        `dimensions` keeps only that many of the first numbers, and `normalize` then scales them to a length of 1.
+        `dimensions` keeps only that many of the first elements, and `normalize` then scales them to a length of 1.
         """
         listed = [texts] if isinstance(texts, str) else as_texts(texts, "texts")
-        numbers = _numbers(self._native.embed(listed, as_json({"dimensions": dimensions, "normalize": normalize})))
-        return numbers if isinstance(texts, str) else numbers.reshape(len(listed), dimensions or self.embedding_size)
+        elements = _elements(self._native.embed(listed, as_json({"dimensions": dimensions, "normalize": normalize})))
+        return elements if isinstance(texts, str) else elements.reshape(len(listed), dimensions or self.embedding_size)
 
     def rerank(self, query: str, documents: Iterable[str]) -> NDArray[np.float32]:
         """How well each document answers the query, as a reranking model's logit: the higher, the better."""
-        return _numbers(self._native.rerank(query, as_texts(documents, "documents")))
+        return _elements(self._native.rerank(query, as_texts(documents, "documents")))
 
     def close(self) -> None:
         """Refuses further requests. The memory is freed once the replies that have started are over."""
         self._native.close()
 
 
-def _numbers(stream: _native.Stream) -> NDArray[np.float32]:
-    numbers = bytearray()
+def _elements(stream: _native.Stream) -> NDArray[np.float32]:
+    elements = bytearray()
     with closing(stream):
         while event := receive(stream):
-            numbers += event[2]
-    return np.frombuffer(numbers, np.float32)
+            elements += event[2]
+    return np.frombuffer(elements, np.float32)

@@ -34,7 +34,7 @@ class ToolCallStart:
 
 @dataclass(frozen=True)
 class ToolArguments:
-    """More of the JSON text of that call's arguments."""
+    """More of the JSON text of a tool call's arguments."""
 
     index: int
     text: str
@@ -133,12 +133,12 @@ class Reply(Job[Event]):
 
     @property
     def reason(self) -> str:
-        """Why it ended: `finished`, `stop`, `max_tokens`, `context_full` or `cancelled`."""
+        """Why the reply ended: `finished`, `stop`, `max_tokens`, `context_full` or `cancelled`."""
         return str(self._whole()["reason"])
 
     @property
     def usage(self) -> Usage:
-        """Its counts and times."""
+        """The reply's token counts and times."""
         return Usage(**self._whole()["usage"])
 
     def _absorb(self, number: int, kind: str, fields: Fields) -> Event:

@@ -68,7 +68,7 @@ class Transcription(Job[Segment]):
 
     @property
     def segments(self) -> list[Segment]:
-        """All of them, those that were iterated over included."""
+        """All the segments, those that were iterated over included."""
         self._whole()
         return list(self._segments.values())
 
@@ -91,7 +91,7 @@ class Transcription(Job[Segment]):
 
     @property
     def reason(self) -> str:
-        """Why it ended: `finished` or `cancelled`."""
+        """Why the transcription ended: `finished` or `cancelled`."""
         return str(self._whole()["reason"])
 
     def _absorb(self, number: int, kind: str, fields: Fields) -> Segment:

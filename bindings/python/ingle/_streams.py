@@ -14,7 +14,7 @@ Part = TypeVar("Part")
 
 
 def receive(stream: _native.Stream) -> tuple[str, Fields, bytes] | None:
-    """The next event's type, its other fields and its numbers, or None after the last."""
+    """The next event's type, its other fields and a vector's bytes, or None after the last."""
     return _parsed(stream.next())
 
 

@@ -16,21 +16,24 @@ class Tokenizer:
 
     vocabulary_size: int
     bos: int | None
-    """The token that opens a text."""
+    """The BOS token, which opens a text."""
     eos: int | None
-    """The one that ends it."""
+    """The EOS token, which ends a text."""
 
     def __init__(self, name: Path) -> None:
         """Loads only the tokenizer of a GGUF file, a safetensors folder or a repo."""
         self._adopt(_native.Tokenizer(name))
 
     def _adopt(self, native: _native.Tokenizer) -> Self:
-        self._native, facts = native, json.loads(native.facts())
-        self.vocabulary_size, self.bos, self.eos = facts["vocabulary_size"], facts["bos"], facts["eos"]
+        self._native = native
+        facts = json.loads(native.facts())
+        self.vocabulary_size = facts["vocabulary_size"]
+        self.bos = facts["bos"]
+        self.eos = facts["eos"]
         return self
 
     def encode(self, text: str, *, add_special: bool = True, parse_special: bool = False) -> list[int]:
-        """`add_special` adds the tokens that the model expects around a text.
+        """The tokens of a text. `add_special` adds those that the model expects around it, such as BOS.
 
         `parse_special` reads the name of a control token as that token, and not as text.
         """

@@ -1,4 +1,4 @@
-"""Turns arguments into what the compiled module takes, with errors that name the one at fault."""
+"""Turns arguments into what the compiled module takes, with errors that name the invalid one."""
 
 import base64
 import json
@@ -16,19 +16,19 @@ Binary = bytes | bytearray | memoryview
 
 
 def as_json(value: object, place: str = "") -> str:
-    """`place` is the argument's name, or empty for a map of keyword arguments."""
+    """A value as JSON text. `place` is the argument's name, or empty for a map of keyword arguments."""
     return json.dumps(_plain(value, place), ensure_ascii=False)
 
 
 def as_texts(texts: Iterable[str], place: str) -> list[str]:
-    """A string is iterable too, but would be taken letter by letter."""
+    """Texts as a list. A string is refused: it is iterable too, but would be taken letter by letter."""
     if isinstance(texts, str | Binary) or not isinstance(texts, Iterable):
         raise TypeError(f'"{place}" is of type {type(texts).__name__}, but must be a list of strings.')
     return list(texts)
 
 
 def as_integer(value: SupportsIndex, place: str) -> int:
-    """Python would take True for 1."""
+    """A value as an integer. A bool is refused, though Python would take True for 1."""
     if isinstance(value, bool | np.bool_):
         raise TypeError(f'"{place}" cannot take a bool for an integer.')
     return operator.index(value)

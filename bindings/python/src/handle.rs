@@ -33,13 +33,13 @@ pub fn interruptibly<T: Send + 'static>(
     let (sender, result) = mpsc::channel();
     let caught = || panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::from_panic(panic)));
     thread::Builder::new().name(THREAD.into()).spawn(move || _ = sender.send(caught()))?;
-    wait(py, move |patience| result.recv_timeout(patience).ok())
+    wait(py, move |timeout| result.recv_timeout(timeout).ok())
 }
 
 /// A value that any thread may close. Dropping one waits for ingle's threads, so that happens without the GIL.
 pub struct Handle<T: Send + Sync + 'static> {
     value: Mutex<Option<Arc<T>>>,
-    /// What errors call it.
+    /// What errors call the value.
     noun: &'static str,
 }
 
@@ -48,7 +48,7 @@ impl<T: Send + Sync + 'static> Handle<T> {
         Self { value: Mutex::new(Some(Arc::new(value))), noun }
     }
 
-    /// A share of the value, which lasts even if another thread closes it.
+    /// A reference to the value, which lasts even if another thread closes it.
     pub fn get(&self) -> PyResult<Arc<T>> {
         let value = self.value.lock().unwrap_or_else(PoisonError::into_inner).clone();
         value.ok_or_else(|| PyValueError::new_err(format!("The {} is closed.", self.noun)))
@@ -58,8 +58,8 @@ impl<T: Send + Sync + 'static> Handle<T> {
         py.detach(|| self.release());
     }
 
-    /// Work stops only between its steps, and a step or a stalled download may be long. Past a second, it is left to
-    /// end by itself, so that Ctrl-C need not wait for it.
+    /// Drops the value. Work stops only between its steps, and a step or a stalled download may be long. Past a
+    /// second, it is left to end by itself, so that Ctrl-C need not wait for it.
     fn release(&self) {
         let Some(value) = self.value.lock().unwrap_or_else(PoisonError::into_inner).take() else { return };
         let (sender, dropped) = mpsc::channel::<()>();

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 
 use crate::handle::{Handle, wait};
 
-/// An event's fields and its numbers.
+/// An event's fields as JSON, and a vector's elements as bytes.
 type Event = (String, Vec<u8>);
 
 #[pyclass(frozen, module = "ingle._native")]
@@ -28,7 +28,7 @@ impl Stream {
     /// The next event, or `None` after the last.
     fn next(&self, py: Python) -> PyResult<Option<Event>> {
         let stream = self.handle.get()?;
-        wait(py, |patience| match stream.next(Some(patience)) {
+        wait(py, |timeout| match stream.next(Some(timeout)) {
             Ok(Next::Pending) => None,
             Ok(Next::Event(event)) => {
                 let numbers = event.numbers.iter().flat_map(|number| number.to_ne_bytes()).collect();
@@ -39,7 +39,7 @@ impl Stream {
         })
     }
 
-    /// As `next`, but the same `number` gives the same event again, since Ctrl-C may drop any call's result.
+    /// The next event. The same `number` gives the same event again, since Ctrl-C may drop any call's result.
     fn numbered(&self, py: Python, number: usize) -> PyResult<Option<Event>> {
         let latest = || self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, event)) = latest().as_ref().filter(|(given, _)| *given == number) {
@@ -51,7 +51,9 @@ impl Stream {
     }
 
     fn cancel(&self) {
-        self.handle.get().into_iter().for_each(|stream| stream.cancel());
+        if let Ok(stream) = self.handle.get() {
+            stream.cancel();
+        }
     }
 
     fn close(&self, py: Python) {

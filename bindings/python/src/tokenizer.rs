@@ -24,7 +24,8 @@ impl Tokenizer {
     }
 
     fn encode(&self, py: Python, text: String, options: Json) -> PyResult<Vec<u32>> {
-        let (tokenizer, is_short) = (self.0.clone(), text.len() <= SHORT);
+        let tokenizer = self.0.clone();
+        let is_short = text.len() <= SHORT;
         let encode = move || tokenizer.encode(&text, options.0);
         if is_short { py.detach(encode).map_err(exception) } else { interruptibly(py, encode) }
     }

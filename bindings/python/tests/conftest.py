@@ -33,6 +33,6 @@ def embedder() -> Iterator[ingle.Model]:
 
 @pytest.fixture(scope="session")
 def whisper() -> Iterator[ingle.Transcriber]:
-    """It hears `Hi!` in any sound."""
+    """It transcribes any sound as `Hi!`."""
     with ingle.Transcriber(MODELS / "whisper.gguf", threads=1) as transcriber:
         yield transcriber

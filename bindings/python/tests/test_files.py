@@ -11,16 +11,16 @@ import ingle
 from ingle._speech import _samples
 
 
-def test_a_real_whisper_hears_the_same_in_a_file_and_in_its_samples():
+def test_a_real_whisper_transcribes_a_file_and_its_samples_alike():
     path = Path(os.environ["INGLE_TEST_DATA"], "jfk.wav")
     with wave.open(str(path)) as file:
         samples = np.frombuffer(file.readframes(file.getnframes()), "<i2")
     with ingle.Transcriber("openai/whisper-tiny", threads=1) as transcriber:
-        heard, again = (transcriber.transcribe(audio, beams=1, words=True) for audio in (path, samples))
-    streamed = list(heard)
-    assert streamed == heard.segments == again.segments
-    assert "ask not what your country can do for you" in heard.text.lower().replace(",", "")
-    assert (heard.language, heard.duration, heard.reason, heard.warnings) == ("en", 11, "finished", [])
+        result, again = (transcriber.transcribe(audio, beams=1, words=True) for audio in (path, samples))
+    streamed = list(result)
+    assert streamed == result.segments == again.segments
+    assert "ask not what your country can do for you" in result.text.lower().replace(",", "")
+    assert (result.language, result.duration, result.reason, result.warnings) == ("en", 11, "finished", [])
     [fellow] = [word for segment in streamed for word in segment.words if "fellow" in word.text]
     assert 1 < fellow.start < fellow.end < 2
 
@@ -31,8 +31,8 @@ def test_a_recording_is_a_path_bytes_or_an_array(whisper, tmp_path):
         file.setparams((1, 2, 8000, 0, "NONE", ""))
         file.writeframes(samples.tobytes())
     for audio, rate in [(str(path), None), (memoryview(path.read_bytes()), None), (samples, 8000)]:
-        heard = whisper.transcribe(audio, sample_rate=rate, beams=1, language="en")
-        assert (heard.text, heard.duration) == ("Hi!", 2)
+        result = whisper.transcribe(audio, sample_rate=rate, beams=1, language="en")
+        assert (result.text, result.duration) == ("Hi!", 2)
 
 
 def test_every_layout_of_an_array_gives_the_same_samples():

@@ -86,12 +86,12 @@ def test_ctrl_c_ends_the_transcription_of_an_endless_stream(whisper):
                 pipe.write(np.random.default_rng(1).bytes(1 << 16))
 
     (player := threading.Thread(target=play, daemon=True)).start()
-    with whisper.transcribe(f"/dev/fd/{reading}", beams=1) as heard:
+    with whisper.transcribe(f"/dev/fd/{reading}", beams=1) as result:
         os.close(reading)
-        assert next(heard).text.strip() == "Hi!"
+        assert next(result).text.strip() == "Hi!"
         with interrupted():
-            _ = heard.text
-        assert heard.reason == "cancelled"
+            _ = result.text
+        assert result.reason == "cancelled"
     player.join()
 
 

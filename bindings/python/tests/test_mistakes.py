@@ -39,7 +39,7 @@ def mistakes(greeter, embedder, whisper):
         (lambda: ingle.Model("absent.gguf"), FileNotFoundError, "absent.gguf"),
         (lambda: ingle.Model("a\0.gguf"), FileNotFoundError, "gguf"),
         (lambda: ingle.Model(LONE), UnicodeEncodeError, "surrogates"),
-        (lambda: ingle.Model(MODELS / "picture.bmp"), ingle.Error, "picture.bmp"),
+        (lambda: ingle.Model(MODELS / "image.bmp"), ingle.Error, "image.bmp"),
         (lambda: ingle.Transcriber(MODELS / "greeter.gguf"), ingle.Error, "greeter.gguf"),
         (lambda: ingle.Transcriber(MODELS / "whisper.gguf", pooling="cls"), TypeError, "pooling"),
         (lambda: ingle.Tokenizer(7), TypeError, "int"),
@@ -48,7 +48,7 @@ def mistakes(greeter, embedder, whisper):
         (lambda: greeter.chat(user(content=b"Hi")), TypeError, "messages[0].content"),
         (lambda: greeter.chat(user(content=LONE)), UnicodeEncodeError, "surrogates"),
         (lambda: greeter.chat(user(images=[object()])), TypeError, "messages[0].images[0]"),
-        (lambda: greeter.chat(user(images=[MODELS / "picture.bmp"])), ValueError, "images"),
+        (lambda: greeter.chat(user(images=[MODELS / "image.bmp"])), ValueError, "images"),
         (lambda: greeter.chat("Hi", stop=[LONE]), UnicodeEncodeError, "surrogates"),
         (lambda: greeter.chat("Hi", temperature="hot"), TypeError, "temperature"),
         (lambda: greeter.chat("Hi", temperature=math.nan), ValueError, "temperature"),
@@ -139,7 +139,7 @@ def test_a_model_leaves_memory_with_its_last_reply(tmp_path, how):
 def test_what_is_closed_says_so_and_may_be_closed_again():
     with ingle.Model(MODELS / "endless.gguf", threads=1) as model, model.complete("a", temperature=0) as reply:
         pass
-    with ingle.Transcriber(MODELS / "whisper.gguf", threads=1) as whisper, whisper.transcribe(SILENCE) as heard:
+    with ingle.Transcriber(MODELS / "whisper.gguf", threads=1) as whisper, whisper.transcribe(SILENCE) as result:
         pass
     uses = [
         lambda: model.chat("a"),
@@ -152,11 +152,11 @@ def test_what_is_closed_says_so_and_may_be_closed_again():
         lambda: next(reply),
         lambda: reply.text,
         lambda: whisper.transcribe(SILENCE),
-        lambda: heard.text,
+        lambda: result.text,
     ]:
         with pytest.raises(ValueError, match="is closed"):
             use()
-    for again in (model.close, reply.close, reply.cancel, whisper.close, heard.close):
+    for again in (model.close, reply.close, reply.cancel, whisper.close, result.close):
         again()
 
 

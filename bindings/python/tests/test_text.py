@@ -93,16 +93,16 @@ def test_a_tool_is_called_and_its_result_is_read(endless):
 
 
 def test_an_image_is_a_path_or_bytes_and_changes_the_reply():
-    picture = MODELS / "picture.bmp"
-    with ingle.Model(MODELS / "seer", threads=1) as model:
+    image = MODELS / "image.bmp"
+    with ingle.Model(MODELS / "vision", threads=1) as model:
 
         def scores(image):
             message = {"role": "user", "content": "What?", "images": [image]}
             return model.chat([message], temperature=0, max_tokens=1, logprobs=2).logprobs
 
-        file = picture.read_bytes()
+        file = image.read_bytes()
         assert model.sees
-        assert scores(picture) == scores(str(picture)) == scores(file) != scores(file[:54] + file[:53:-1])
+        assert scores(image) == scores(str(image)) == scores(file) != scores(file[:54] + file[:53:-1])
 
 
 def test_threads_share_a_model_and_get_what_they_would_alone(endless):

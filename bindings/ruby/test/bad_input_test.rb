@@ -62,7 +62,7 @@ class BadInputTest < IngleTest
 
     assert_refused(Ingle::NotFoundError, 'gone.gguf') { Ingle::Model.new('gone.gguf') }
     assert_refused(Ingle::NotFoundError, 'gone.wav') { whisper.transcribe('gone.wav') }
-    assert_refused(Ingle::Error, 'picture.bmp') { Ingle::Model.new('picture.bmp') }
+    assert_refused(Ingle::Error, 'image.bmp') { Ingle::Model.new('image.bmp') }
     assert_refused(Ingle::TooLongError, '600') { greeter.complete('a' * 600) }
     assert_refused(Ingle::ConstraintError, 'nowhere') { greeter.chat('', grammar: 'root ::= nowhere') }
   end

@@ -99,16 +99,16 @@ class GeneratingTest < IngleTest
   end
 
   def test_an_image_is_a_path_or_an_io
-    seer = keep(Ingle::Model.new(Pathname('seer'), threads: 1))
-    picture = File.binread('picture.bmp')
-    forms = [[], ['picture.bmp'], [Pathname('picture.bmp')], [StringIO.new(picture)], [{ base64: [picture].pack('m') }]]
-    blind, *seen = forms.map do |images|
-      seer.chat([{ role: 'user', content: 'What?', images: }], temperature: 0, logprobs: 0).each_event.first
+    vision = keep(Ingle::Model.new(Pathname('vision'), threads: 1))
+    image = File.binread('image.bmp')
+    forms = [[], ['image.bmp'], [Pathname('image.bmp')], [StringIO.new(image)], [{ base64: [image].pack('m') }]]
+    without_image, *with_image = forms.map do |images|
+      vision.chat([{ role: 'user', content: 'What?', images: }], temperature: 0, logprobs: 0).each_event.first
     end
 
-    assert_predicate seer, :sees?
-    assert_equal [seen.first], seen.uniq
-    refute_equal blind, seen.first
+    assert_predicate vision, :sees?
+    assert_equal [with_image.first], with_image.uniq
+    refute_equal without_image, with_image.first
   end
 
   def test_a_template_of_ones_own_makes_the_prompt

@@ -14,23 +14,23 @@ use ingle_quant::Format;
 
 use crate::output::Bars;
 pub use crate::{
-    generation::Generation,
-    overrides::Overrides,
-    placing::{Placing, TensorPlacing},
+    generation::GenerationFlags,
+    overrides::OverrideFlags,
+    placement::{PlacementFlags, TensorPlacementFlags},
 };
 
 /// Bad usage that clap cannot see.
 #[derive(Debug)]
-pub struct Misuse(String);
+pub struct UsageError(String);
 
-impl Display for Misuse {
+impl Display for UsageError {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(formatter)
     }
 }
 
-pub fn misuse(message: impl Display) -> anyhow::Error {
-    anyhow::Error::msg(Misuse(message.to_string()))
+pub fn usage_error(message: impl Display) -> anyhow::Error {
+    anyhow::Error::msg(UsageError(message.to_string()))
 }
 
 #[derive(Args)]
@@ -39,10 +39,10 @@ pub struct ModelName {
     /// A GGUF file, a safetensors folder, or a Hugging Face repo as owner/name[:QUANT]
     #[arg(value_name = "MODEL")]
     name: Option<PathBuf>,
-    /// The same as MODEL
+    /// The model, in place of MODEL
     #[arg(short, long)]
     model: Option<PathBuf>,
-    /// The same as MODEL (-hf)
+    /// A Hugging Face repo, in place of MODEL (-hf)
     #[arg(long, aliases = ["hf", "hfr"], value_name = "REPO")]
     hf_repo: Option<PathBuf>,
 }
@@ -52,12 +52,12 @@ impl ModelName {
         [&self.name, &self.model, &self.hf_repo].into_iter().flatten().next().expect("clap requires one")
     }
 
-    /// See [`locate`].
+    /// The model's path, as [`locate`] finds it.
     pub fn locate(&self) -> anyhow::Result<PathBuf> {
         locate(self.given())
     }
 
-    /// As [`locate`], with the projector that `options` would use.
+    /// The model's path, after any download, with the projector that `options` would use.
     pub fn locate_with(&self, options: &LoadOptions) -> anyhow::Result<PathBuf> {
         Ok(ingle::locate_with(self.given(), options, &Bars::default().hub())?)
     }
@@ -98,24 +98,24 @@ impl FromStr for Threads {
     }
 }
 
-/// Where and in what steps a model runs.
+/// A model's devices, batch size and KV cache types.
 #[derive(Args)]
 #[command(next_help_heading = "Speed and memory")]
 pub struct Device {
     /// The most tokens in a step [default: 512]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 16))]
     pub batch_size: Option<u32>,
-    /// The same; the smaller of the two counts (-ub)
+    /// Also limits the tokens in a step; the smaller of this and -b counts (-ub)
     #[arg(long, alias = "ub", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 16))]
     pub ubatch_size: Option<u32>,
-    /// How keys are cached: f16, q8_0 or q4_0 (-ctk)
+    /// The KV cache's type for keys: f16, q8_0 or q4_0 (-ctk)
     #[arg(long, alias = "ctk", value_name = "TYPE", default_value = "f16", value_parser = cache_type)]
     cache_type_k: Format,
-    /// How values are cached (-ctv)
+    /// The KV cache's type for values (-ctv)
     #[arg(long, alias = "ctv", value_name = "TYPE", default_value = "f16", value_parser = cache_type)]
     cache_type_v: Format,
     #[command(flatten)]
-    pub placing: TensorPlacing,
+    pub placement: TensorPlacementFlags,
 }
 
 fn cache_type(text: &str) -> Result<Format, &'static str> {
@@ -133,16 +133,16 @@ impl Device {
 }
 
 #[derive(Args)]
-pub struct Loading {
+pub struct ModelFlags {
     #[command(flatten)]
     pub name: ModelName,
     #[command(flatten)]
-    running: Running,
+    load: LoadFlags,
 }
 
 /// How a model is loaded, whichever it is.
 #[derive(Args)]
-pub struct Running {
+pub struct LoadFlags {
     /// Tokens in the context [default: as the model was trained]
     #[arg(short, long, value_name = "N")]
     ctx_size: Option<u32>,
@@ -152,26 +152,29 @@ pub struct Running {
     /// A LoRA adapter, as a GGUF file or a PEFT folder; may be given several times, or as a list with commas
     #[arg(long, value_name = "PATH", action = ArgAction::Append)]
     lora: Vec<PathBuf>,
-    /// The same, each with a scale
+    /// A LoRA adapter with a scale; may be given several times, or as a list with commas
     #[arg(long, value_name = "PATH:SCALE", action = ArgAction::Append, value_parser = scaled_adapters)]
     lora_scaled: Vec<Adapters>,
-    /// A smaller model of the same family, which guesses ahead (-md)
+    /// A draft model for speculative decoding: a smaller one of the same family (-md)
     #[arg(long, aliases = ["md", "spec-draft-model", "hfd", "hf-repo-draft"], value_name = "MODEL")]
     model_draft: Option<PathBuf>,
-    /// Places that a model with sliding windows or recurrent layers can go back to [default: by their size]
+    /// Checkpoints that a model with sliding windows or recurrent layers can resume from [default: by their size]
     #[arg(long, value_name = "N")]
     checkpoints: Option<usize>,
     #[command(flatten)]
     device: Device,
     #[command(flatten)]
-    overrides: Overrides,
+    overrides: OverrideFlags,
 }
 
 type Adapters = Vec<(PathBuf, f32)>;
 
-/// A comma separates paths, unless it is part of one that exists.
+/// The paths in a list. A comma separates them, unless it is part of one that exists.
 pub fn listed(path: &Path) -> Vec<PathBuf> {
-    path.to_str().filter(|_| !path.exists()).map_or(vec![path.into()], |list| list.split(',').map(Into::into).collect())
+    match path.to_str() {
+        Some(list) if !path.exists() => list.split(',').map(Into::into).collect(),
+        _ => vec![path.into()],
+    }
 }
 
 fn scaled_adapters(text: &str) -> Result<Adapters, &'static str> {
@@ -181,7 +184,7 @@ fn scaled_adapters(text: &str) -> Result<Adapters, &'static str> {
     adapters.ok_or("it must be a path, a colon and a number, as in adapter.gguf:0.5")
 }
 
-impl Loading {
+impl ModelFlags {
     pub fn load(&self) -> anyhow::Result<Model> {
         self.load_with(|options| {
             options.text_only = true;
@@ -190,27 +193,29 @@ impl Loading {
     }
 
     pub fn load_with(&self, adjust: impl FnOnce(&mut LoadOptions) -> anyhow::Result<()>) -> anyhow::Result<Model> {
-        let mut options = self.running.options()?;
+        let mut options = self.load.options()?;
         adjust(&mut options)?;
         Ok(Model::load_with(self.name.locate_with(&options)?, &options)?)
     }
 }
 
-impl Running {
+impl LoadFlags {
     pub fn options(&self) -> anyhow::Result<LoadOptions> {
         let mut options = LoadOptions::default();
         options.context = positive(self.ctx_size.map(i64::from));
         options.threads = positive(self.threads);
         options.checkpoints = self.checkpoints;
         options.batch = Some(self.device.batch());
-        self.device.placing.apply(&mut options);
+        self.device.placement.apply(&mut options);
         self.overrides.apply(&mut options);
         let CacheTypes { keys, values } = self.device.cache_types();
-        [options.cache_keys, options.cache_values] = [keys, values].map(|format| match format {
+        let cache_type = |format| match format {
             Format::Q8_0 => CacheType::Q8_0,
             Format::Q4_0 => CacheType::Q4_0,
             _ => CacheType::F16,
-        });
+        };
+        options.cache_keys = cache_type(keys);
+        options.cache_values = cache_type(values);
         let plain = self.lora.iter().flat_map(|list| listed(list)).map(|path| (path, 1.0));
         options.adapters = plain.chain(self.lora_scaled.concat()).collect();
         options.draft = self.model_draft.as_deref().map(locate).transpose()?;

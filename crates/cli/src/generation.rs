@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Args)]
 #[command(next_help_heading = "Generation")]
-pub struct Generation {
+pub struct GenerationFlags {
     /// The most tokens to generate; -1 for no limit, -2 until the context is full
     #[arg(short, long, alias = "predict", value_name = "N", default_value_t = -1, allow_negative_numbers = true)]
     n_predict: i64,
@@ -40,22 +40,22 @@ pub struct Generation {
     /// In place of the text, print a line of JSON for each token, with its log probability and N alternatives
     #[arg(long, alias = "n-probs", value_name = "N", value_parser = count(0..=256))]
     logprobs: Option<usize>,
-    /// Print such lines for the prompt's tokens too
+    /// Print the lines of --logprobs for the prompt's tokens too
     #[arg(long)]
     prompt_logprobs: bool,
-    /// Keep the computed prompt in this file, and reuse as much of it as matches
+    /// Keep the prompt's KV cache in this file, and reuse as much of it as matches
     #[arg(long, value_name = "FILE")]
     prompt_cache: Option<PathBuf>,
-    /// Keep the reply in it too
+    /// Keep the reply in the prompt cache too
     #[arg(long, requires = "prompt_cache")]
     prompt_cache_all: bool,
-    /// Read it, but leave it as it is
+    /// Read the prompt cache, but leave it as it is
     #[arg(long, requires = "prompt_cache")]
     prompt_cache_ro: bool,
     #[command(flatten)]
-    constraint: Constraining,
+    constraint: ConstraintFlags,
     #[command(flatten)]
-    guessing: Guessing,
+    speculation: SpeculationFlags,
     #[command(flatten)]
     sampling: SamplingFlags,
 }
@@ -64,7 +64,7 @@ fn count(range: RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(range)
 }
 
-impl Generation {
+impl GenerationFlags {
     pub fn options(&self, model: &Model, prompt: &Prompt) -> anyhow::Result<ReplyOptions> {
         let mut options = model.reply_options();
         self.sampling.apply(&mut options.sampling, model.tokenizer())?;
@@ -72,34 +72,36 @@ impl Generation {
         options.stop = self.stop.iter().map(|stop| prompt.unescaped(stop)).collect();
         options.ignore_eos = self.ignore_eos;
         let shifts = self.n_predict != -2 && !self.no_context_shift;
-        options.keep = shifts.then(|| self.keep.try_into().unwrap_or(usize::MAX));
-        (options.beams.count, options.beams.length_penalty) = (self.beams, self.length_penalty);
-        options.prompt_logprobs = self.prompt_logprobs.then(|| self.logprobs.unwrap_or(0));
+        options.keep = if shifts { Some(self.keep.try_into().unwrap_or(usize::MAX)) } else { None };
+        options.beams.count = self.beams;
+        options.beams.length_penalty = self.length_penalty;
+        options.prompt_logprobs = if self.prompt_logprobs { Some(self.logprobs.unwrap_or(0)) } else { None };
         options.logprobs = self.logprobs.or(options.prompt_logprobs);
         options.prompt_cache = self.prompt_cache.as_ref().map(|path| {
             let mut cache = PromptCache::new(path);
-            (cache.with_reply, cache.read_only) = (self.prompt_cache_all, self.prompt_cache_ro);
+            cache.with_reply = self.prompt_cache_all;
+            cache.read_only = self.prompt_cache_ro;
             cache
         });
         options.constraint = self.constraint.read(|text| prompt.unescaped(text))?;
-        options.speculation = self.guessing.settings();
+        options.speculation = self.speculation.settings();
         Ok(options)
     }
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Constraints")]
-pub struct Constraining {
+pub struct ConstraintFlags {
     /// Write only what this GBNF grammar allows
     #[arg(long, value_name = "GBNF", group = "constraint", allow_hyphen_values = true)]
     grammar: Option<String>,
-    /// The same, from a file
+    /// A file with the GBNF grammar
     #[arg(long, value_name = "FILE", group = "constraint")]
     grammar_file: Option<PathBuf>,
     /// Write JSON that is valid under this JSON Schema; {} allows any
     #[arg(short, long, value_name = "SCHEMA", group = "constraint")]
     json_schema: Option<String>,
-    /// The same, from a file (-jf)
+    /// A file with the JSON Schema (-jf)
     #[arg(long, alias = "jf", value_name = "FILE", group = "constraint")]
     json_schema_file: Option<PathBuf>,
     /// Write what this regular expression matches from start to end
@@ -110,7 +112,7 @@ pub struct Constraining {
     grammar_trigger: Vec<String>,
 }
 
-impl Constraining {
+impl ConstraintFlags {
     pub fn read(&self, unescape: impl Fn(&str) -> String) -> anyhow::Result<Option<Constraint>> {
         type Parse = fn(&str) -> Result<Constraint, ingle::Error>;
         let kinds: [(Parse, _, _); 3] = [
@@ -131,7 +133,7 @@ impl Constraining {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Guess {
+enum SpecType {
     None,
     #[value(aliases = ["ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache"])]
     Ngram,
@@ -140,25 +142,26 @@ enum Guess {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Speculation (it changes the speed, and never the text)")]
-pub struct Guessing {
-    /// Guess ahead from repeats in the context, from the model given with -md, or not at all
+#[command(next_help_heading = "Speculative decoding (it changes the speed, and never the text)")]
+pub struct SpeculationFlags {
+    /// Draft tokens from n-grams in the context, from the model given with -md, or not at all
     #[arg(long, value_name = "TYPES", action = ArgAction::Set, value_delimiter = ',', default_value = "ngram,draft", ignore_case = true)]
-    spec_type: Vec<Guess>,
-    /// The most tokens in a guess
+    spec_type: Vec<SpecType>,
+    /// The most tokens in a draft
     #[arg(long, aliases = ["draft", "draft-n", "spec-draft-n-max"], value_name = "N", default_value_t = Speculation::default().max_tokens, value_parser = count(0..=1024))]
     draft_max: usize,
-    /// Guess at least this many, even where it does not seem to pay
+    /// Draft at least this many tokens, even where it does not seem to pay
     #[arg(long, aliases = ["draft-n-min", "spec-draft-n-min"], value_name = "N", default_value_t = Speculation::default().min_tokens)]
     draft_min: usize,
 }
 
-impl Guessing {
+impl SpeculationFlags {
     pub fn settings(&self) -> Speculation {
         let mut settings = Speculation::default();
-        settings.ngrams = self.spec_type.contains(&Guess::Ngram);
-        settings.draft_model = self.spec_type.contains(&Guess::Draft);
-        (settings.max_tokens, settings.min_tokens) = (self.draft_max, self.draft_min);
+        settings.ngrams = self.spec_type.contains(&SpecType::Ngram);
+        settings.draft_model = self.spec_type.contains(&SpecType::Draft);
+        settings.max_tokens = self.draft_max;
+        settings.min_tokens = self.draft_min;
         settings
     }
 }

@@ -38,7 +38,7 @@ impl Prompt {
         Ok(text.map(|text| if escape_all || self.prompt.is_some() { self.unescaped(&text) } else { text }))
     }
 
-    /// As [`Self::read`], but piped text follows that of `-p`, after an empty line.
+    /// The text of `-p` followed by an empty line and any piped text. Without `-p`, it is that of [`Self::read`].
     pub fn read_with_pipe(&self) -> anyhow::Result<Option<String>> {
         let Some(prompt) = self.prompt.as_ref().map(|prompt| self.unescaped(prompt)) else { return self.read(false) };
         let parts = [Some(prompt), read_pipe()?].into_iter().flatten().filter(|part| !part.trim().is_empty());
@@ -56,7 +56,7 @@ pub fn read_file(path: &Path) -> anyhow::Result<String> {
 }
 
 fn read_pipe() -> anyhow::Result<Option<String>> {
-    (!io::stdin().is_terminal()).then(read_stdin).transpose()
+    if io::stdin().is_terminal() { Ok(None) } else { read_stdin().map(Some) }
 }
 
 pub fn read_stdin() -> anyhow::Result<String> {
@@ -76,9 +76,10 @@ pub fn with_line_feeds(text: &str) -> String {
     text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
-/// A backslash that starts no known escape stays.
+/// Replaces escapes such as `\n` and `\xHH`. A backslash that starts no known escape stays.
 pub fn unescape(text: &str) -> String {
-    let (mut rest, mut bytes) = (text.as_bytes(), Vec::new());
+    let mut rest = text.as_bytes();
+    let mut bytes = Vec::new();
     let digit = |digit: &u8| char::from(*digit).to_digit(16).map(|value| value as u8);
     while let Some(&first) = rest.first() {
         let (byte, len) = match rest {

@@ -1,16 +1,16 @@
 //! The `ingle` program: flags in, terminal output out.
 
 mod commands;
+mod compat;
 mod flags;
 mod generation;
 mod input;
-mod linked;
 mod output;
 mod overrides;
-mod placing;
+mod placement;
 mod sampling;
-mod seeing;
-mod templating;
+mod template;
+mod vision;
 
 use std::{io, process::ExitCode};
 
@@ -36,23 +36,23 @@ fn main() -> ExitCode {
         unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     }
     // SAFETY: as above.
-    match unsafe { linked::translate(Arguments::command()) }.and_then(run) {
+    match unsafe { compat::translate(Arguments::command()) }.and_then(run) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => ExitCode::SUCCESS,
         Err(error) => {
             output::note(format_args!("error: {error}"));
-            if error.is::<flags::Misuse>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+            if error.is::<flags::UsageError>() { ExitCode::from(2) } else { ExitCode::FAILURE }
         }
     }
 }
 
-fn run(linked::Translation { lines, origins }: linked::Translation) -> anyhow::Result<()> {
+fn run(compat::Translation { lines, origins }: compat::Translation) -> anyhow::Result<()> {
     let runs =
         lines.into_iter().map(Arguments::try_parse_from).collect::<Result<Vec<_>, _>>().unwrap_or_else(|error| {
             let blamed =
                 [ContextKind::InvalidArg, ContextKind::PriorArg].map(|kind| error.get(kind).map(ToString::to_string));
             let is_blamed = |flag: &str| blamed.iter().flatten().any(|shown| shown.split(' ').any(|word| word == flag));
-            for (flag, variable) in origins.iter().filter(|(flag, _)| is_blamed(flag)) {
+            for compat::Origin { flag, variable } in origins.iter().filter(|origin| is_blamed(&origin.flag)) {
                 output::note(format_args!("{variable} gives {flag}."));
             }
             error.exit()

@@ -12,7 +12,7 @@ use ingle::{Ending, Event, Reply, Scored, Tokenizer, Usage};
 use ingle_server::ReasoningFormat;
 use serde_json::json;
 
-use crate::linked::tool_in_use;
+use crate::compat::tool_in_use;
 
 const BYTES: &str = "{decimal_bytes} of {decimal_total_bytes}";
 
@@ -36,12 +36,12 @@ impl Bars {
         move |done, total| self.show(task, BYTES, done, total)
     }
 
-    /// As [`Self::bytes`], in tokens.
+    /// Shows one task's tokens done and tokens in all, until the result is dropped.
     pub fn tokens(self, task: &str) -> impl Fn(u64, u64) {
         move |done, total| self.show(task, "{human_pos} of {human_len} tokens", done, total)
     }
 
-    /// Another `task` gets a new bar.
+    /// Updates the bar. Another `task` gets a new bar.
     fn show(&self, task: &str, amounts: &str, done: u64, total: u64) {
         let mut bar = self.0.borrow_mut();
         drop(bar.take_if(|bar| bar.message() != task));
@@ -69,7 +69,9 @@ pub enum Layout {
 pub fn stream(mut reply: Reply, layout: Layout) -> anyhow::Result<()> {
     let exact = layout == Layout::Completion;
     let shows_reasoning = matches!(layout, Layout::Answer(format) if format != ReasoningFormat::Separate);
-    let (mut out, mut mid_line, mut is_scored) = (io::stdout(), false, false);
+    let mut out = io::stdout();
+    let mut mid_line = false;
+    let mut is_scored = false;
     let tokenizer = reply.tokenizer().clone();
     let end_line = |mid_line: &mut bool| match std::mem::take(mid_line) {
         true if !exact => writeln!(io::stdout()),
@@ -140,24 +142,27 @@ fn scored_line(scored: &Scored, in_prompt: bool, tokenizer: &Tokenizer) -> serde
         json!({"token": token, "text": String::from_utf8_lossy(tokenizer.piece(token)), "logprob": logprob})
     };
     let mut line = entry(&(scored.token, scored.logprob));
-    (line["prompt"], line["top"]) = (in_prompt.into(), scored.top.iter().map(entry).collect());
+    line["prompt"] = in_prompt.into();
+    line["top"] = scored.top.iter().map(entry).collect();
     line
 }
 
-/// In the lines that scripts look for in llama.cpp's log.
+/// A reply's timings, in the lines that scripts look for in llama.cpp's log.
 fn llama_cpps_timings(usage: Usage) -> String {
     let line = |label: &str, time: Duration, count: usize, unit: &str| {
         let ms = time.as_secs_f64() * 1e3;
-        let (each, rate) =
-            if count > 0 && ms > 0.0 { (ms / count as f64, count as f64 * 1e3 / ms) } else { (0.0, 0.0) };
+        let is_timed = count > 0 && ms > 0.0;
+        let each = if is_timed { ms / count as f64 } else { 0.0 };
+        let rate = if is_timed { count as f64 * 1e3 / ms } else { 0.0 };
         let rates = format!("({each:8.2} ms per token, {rate:8.2} tokens per second)");
         format!("common_perf_print: {label:>11} time = {ms:10.2} ms / {count:5} {unit:6} {rates}")
     };
-    let (read, written) = (usage.prompt_tokens - usage.reused_tokens, usage.generated_tokens.saturating_sub(1));
+    let prefilled = usage.prompt_tokens - usage.reused_tokens;
+    let decoded = usage.generated_tokens.saturating_sub(1);
     let lines = [
-        line("prompt eval", usage.prompt_time, read, "tokens"),
-        line("eval", usage.generation_time, written, "runs"),
-        line("total", usage.prompt_time + usage.generation_time, read + written, "tokens"),
+        line("prompt eval", usage.prompt_time, prefilled, "tokens"),
+        line("eval", usage.generation_time, decoded, "runs"),
+        line("total", usage.prompt_time + usage.generation_time, prefilled + decoded, "tokens"),
     ];
     lines.join("\n")
 }
@@ -174,11 +179,11 @@ pub fn timings(usage: Usage) -> String {
     let reused = if reused_tokens > 0 { format!(" ({reused_tokens} reused)") } else { String::new() };
     let prompt_rate = rate(prompt_tokens - reused_tokens, usage.prompt_time);
     let reply_rate = rate(generated_tokens.saturating_sub(1), usage.generation_time);
-    let guessed = match drafted_tokens {
+    let drafts = match drafted_tokens {
         0 => String::new(),
-        _ => format!("; {accepted_tokens} of {drafted_tokens} guessed right"),
+        _ => format!("; {accepted_tokens} of {drafted_tokens} draft tokens accepted"),
     };
     format!(
-        "[prompt: {prompt_tokens} tokens{reused}{prompt_rate}; reply: {generated_tokens} tokens{reply_rate}{guessed}]"
+        "[prompt: {prompt_tokens} tokens{reused}{prompt_rate}; reply: {generated_tokens} tokens{reply_rate}{drafts}]"
     )
 }

@@ -5,7 +5,7 @@ use ingle::{LoadOptions, RopeScaling, gguf::Value};
 
 #[derive(Args)]
 #[command(next_help_heading = "In place of the model's own settings")]
-pub struct Overrides {
+pub struct OverrideFlags {
     /// A GGUF key's value, whose TYPE is int, float, bool or str; may be given several times, or as a list with commas
     #[arg(long, value_name = "KEY=TYPE:VALUE", action = ArgAction::Append, value_parser = key_values)]
     override_kv: Vec<KeyValues>,
@@ -15,7 +15,7 @@ pub struct Overrides {
     /// Stretch the context to N times its length
     #[arg(long, value_name = "N", overrides_with = "rope_freq_scale")]
     rope_scale: Option<f32>,
-    /// The same, to 1/N times
+    /// Stretch the context to 1/N times its length
     #[arg(long, value_name = "N")]
     rope_freq_scale: Option<f32>,
     /// The base of RoPE's frequencies
@@ -30,10 +30,10 @@ pub struct Overrides {
     /// Multiply rotated queries and keys by N
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     yarn_attn_factor: Option<f32>,
-    /// YaRN leaves a frequency unscaled that turns more than N times in the original context
+    /// YaRN leaves a frequency unscaled that rotates more than N times in the original context
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     yarn_beta_fast: Option<f32>,
-    /// YaRN fully scales a frequency that turns less than N times in the original context
+    /// YaRN fully scales a frequency that rotates less than N times in the original context
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     yarn_beta_slow: Option<f32>,
 }
@@ -49,15 +49,22 @@ fn scaling(text: &str) -> Result<RopeScaling, &'static str> {
     }
 }
 
-/// The key, type and value in `KEY=TYPE:VALUE`.
-fn parts(text: &str) -> Option<[&str; 3]> {
+/// The parts of `KEY=TYPE:VALUE`.
+struct Parts<'a> {
+    key: &'a str,
+    kind: &'a str,
+    value: &'a str,
+}
+
+fn parts(text: &str) -> Option<Parts<'_>> {
     let (key, rest) = text.trim_start().split_once('=')?;
     let (kind, value) = rest.split_once(':')?;
     let is_name = |name: &str| !name.is_empty() && name.chars().all(|it| it.is_alphanumeric() || "._-".contains(it));
-    (is_name(key) && is_name(kind)).then_some([key, kind, value])
+    if is_name(key) && is_name(kind) { Some(Parts { key, kind, value }) } else { None }
 }
 
-/// A comma divides two overrides only where another follows it, so a string may have commas of its own.
+/// Parses `--override-kv`. A comma divides two overrides only where another follows it, so a string may have commas of
+/// its own.
 fn key_values(text: &str) -> Result<KeyValues, String> {
     let mut overrides = Vec::new();
     let mut rest = text;
@@ -70,7 +77,7 @@ fn key_values(text: &str) -> Result<KeyValues, String> {
 }
 
 fn key_value(text: &str) -> Result<(String, Value), String> {
-    let [key, kind, value] = parts(text).ok_or("it must be as in tokenizer.ggml.add_bos_token=bool:false")?;
+    let Parts { key, kind, value } = parts(text).ok_or("it must be as in tokenizer.ggml.add_bos_token=bool:false")?;
     let parsed = match kind {
         "int" => value.trim().parse().ok().map(Value::Integer),
         "float" => value.trim().parse().ok().map(Value::Float),
@@ -81,8 +88,9 @@ fn key_value(text: &str) -> Result<(String, Value), String> {
     Ok((key.into(), parsed.ok_or_else(|| format!("\"{value}\" is no {kind}"))?))
 }
 
-impl Overrides {
-    /// As in llama.cpp, a frequency or context of 0, and any other of YaRN's numbers below 0, leave the model's own.
+impl OverrideFlags {
+    /// Sets the overrides in `options`. As in llama.cpp, a frequency or context of 0, and any other of YaRN's numbers
+    /// below 0, leave the model's own.
     pub fn apply(&self, options: &mut LoadOptions) {
         let unless_zero = |number: Option<f32>| number.filter(|&number| number != 0.0);
         let unless_negative = |number: Option<f32>| number.filter(|number| !number.is_sign_negative());

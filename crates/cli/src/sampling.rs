@@ -1,9 +1,9 @@
-//! The flags that say how tokens are chosen, in llama.cpp's spelling and meaning.
+//! The flags that say how tokens are sampled, in llama.cpp's spelling and meaning.
 
 use clap::Args;
 use ingle::{Sampling, Stage, Tokenizer};
 
-use crate::{flags::misuse, input::unescape};
+use crate::{flags::usage_error, input::unescape};
 
 #[derive(Args)]
 #[command(next_help_heading = "Sampling (a model's recommended settings come before these defaults)")]
@@ -17,29 +17,29 @@ pub struct SamplingFlags {
     /// Let the temperature move this far either way with the entropy [default: 0]
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     dynatemp_range: Option<f32>,
-    /// The power of the entropy that it follows [default: 1]
+    /// The exponent of the entropy in dynamic temperature [default: 1]
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     dynatemp_exp: Option<f32>,
     /// Keep this many of the likeliest tokens; 0 keeps all [default: 40]
     #[arg(long, value_name = "K", allow_negative_numbers = true)]
     top_k: Option<i64>,
     /// Keep the fewest tokens whose probabilities add up to P [default: 0.95]
-    #[arg(long, value_name = "P", allow_negative_numbers = true, value_parser = share)]
+    #[arg(long, value_name = "P", allow_negative_numbers = true, value_parser = probability)]
     top_p: Option<f32>,
     /// Drop tokens below P times the likeliest one's probability [default: 0.05]
-    #[arg(long, value_name = "P", allow_negative_numbers = true, value_parser = share)]
+    #[arg(long, value_name = "P", allow_negative_numbers = true, value_parser = probability)]
     min_p: Option<f32>,
     /// Keep the most typical tokens until their probabilities add up to P [default: 1]
-    #[arg(long, alias = "typical-p", value_name = "P", allow_negative_numbers = true, value_parser = share)]
+    #[arg(long, alias = "typical-p", value_name = "P", allow_negative_numbers = true, value_parser = probability)]
     typical: Option<f32>,
     /// Keep the logits within N standard deviations of the highest; -1 keeps all [default: -1]
     #[arg(long, alias = "top-nsigma", value_name = "N", allow_negative_numbers = true)]
     top_n_sigma: Option<f32>,
     /// How often to drop all but the least likely of the top choices [default: 0]
-    #[arg(long, value_name = "P", allow_negative_numbers = true, value_parser = share)]
+    #[arg(long, value_name = "P", allow_negative_numbers = true, value_parser = probability)]
     xtc_probability: Option<f32>,
     /// The probability that makes a token a top choice [default: 0.1]
-    #[arg(long, value_name = "P", allow_negative_numbers = true, value_parser = share)]
+    #[arg(long, value_name = "P", allow_negative_numbers = true, value_parser = probability)]
     xtc_threshold: Option<f32>,
     /// Make recent tokens less likely; 1 does nothing [default: 1]
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
@@ -56,7 +56,7 @@ pub struct SamplingFlags {
     /// Take X from the logit of a token that would extend a repeated phrase [default: 0]
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     dry_multiplier: Option<f32>,
-    /// Multiply that by X for each further token in the repeat [default: 1.75]
+    /// Multiply the DRY penalty by X for each further token in the repeat [default: 1.75]
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     dry_base: Option<f32>,
     /// The longest repeat that is free, in tokens [default: 2]
@@ -82,17 +82,17 @@ pub struct SamplingFlags {
     logit_bias: Vec<(u32, f32)>,
     /// The samplers to run, in order [default: penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature]
     #[arg(long, value_name = "NAMES", value_parser = Stage::list, overrides_with = "sampling_seq")]
-    samplers: Option<Order>,
-    /// The same, with a letter for each [default: edskypmxt]
+    samplers: Option<SamplerOrder>,
+    /// The samplers to run, in order, with a letter for each [default: edskypmxt]
     #[arg(long, alias = "sampler-seq", value_name = "LETTERS", value_parser = letters)]
-    sampling_seq: Option<Order>,
+    sampling_seq: Option<SamplerOrder>,
 }
 
-/// Under this name, clap takes the list as one value.
-type Order = Vec<Stage>;
+/// The samplers in order. Under this name, clap takes the list as one value.
+type SamplerOrder = Vec<Stage>;
 
-fn share(text: &str) -> Result<f32, &'static str> {
-    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("it must be a number from 0 to 1")
+fn probability(text: &str) -> Result<f32, &'static str> {
+    text.parse().ok().filter(|probability| (0.0..=1.0).contains(probability)).ok_or("it must be a number from 0 to 1")
 }
 
 fn window(text: &str) -> Result<usize, &'static str> {
@@ -105,7 +105,7 @@ fn bias(text: &str) -> Result<(u32, f32), &'static str> {
     pair.ok_or("it must be a token's id and a signed number, as in 504+1.5 or 504-inf")
 }
 
-fn letters(text: &str) -> Result<Order, String> {
+fn letters(text: &str) -> Result<SamplerOrder, String> {
     text.chars().map(|letter| letter.to_string().parse()).collect()
 }
 
@@ -146,9 +146,11 @@ impl SamplingFlags {
             sampling.dry_sequence_breakers = kept.iter().map(|breaker| unescape(breaker)).collect();
         }
         if let Some((token, _)) = self.logit_bias.iter().find(|&&(token, _)| tokenizer.piece(token).is_empty()) {
-            return Err(misuse(format!("--logit-bias: this model has no token {token}. `ingle tokenize` shows ids.")));
+            return Err(usage_error(format!(
+                "--logit-bias: this model has no token {token}. `ingle tokenize` shows ids."
+            )));
         }
         sampling.logit_bias.extend(&self.logit_bias);
-        sampling.check().map_err(misuse)
+        sampling.check().map_err(usage_error)
     }
 }

@@ -14,8 +14,8 @@ pub fn llama(file: &Gguf) -> Result<Program, Box<dyn Error>> {
         _ => Err(format!("There is no llama.{key}.")),
     };
     let head_size = (number("embedding_length")? / number("attention.head_count")?) as usize;
-    let (rope, epsilon) =
-        (Rope::new(head_size, number("rope.freq_base")?), number("attention.layer_norm_rms_epsilon")?);
+    let rope = Rope::new(head_size, number("rope.freq_base")?);
+    let epsilon = number("attention.layer_norm_rms_epsilon")?;
 
     let mut graph = Graph::new();
     let mut state = graph.embed(tensor("token_embd")?)?;
@@ -25,13 +25,15 @@ pub fn llama(file: &Gguf) -> Result<Program, Box<dyn Error>> {
         let query = graph.matmul(normed, weight("attn_q")?)?;
         let key = graph.matmul(normed, weight("attn_k")?)?;
         let value = graph.matmul(normed, weight("attn_v")?)?;
-        let (query, key) = (graph.rope(query, &rope)?, graph.rope(key, &rope)?);
+        let query = graph.rope(query, &rope)?;
+        let key = graph.rope(key, &rope)?;
         let attended = graph.attention(query, key, value, &Attention::new(head_size))?;
         let update = graph.matmul(attended, weight("attn_output")?)?;
         state = graph.add(state, update)?;
 
         let normed = graph.rms_norm(state, &weight("ffn_norm")?.values(), epsilon)?;
-        let (gate, up) = (graph.matmul(normed, weight("ffn_gate")?)?, graph.matmul(normed, weight("ffn_up")?)?);
+        let gate = graph.matmul(normed, weight("ffn_gate")?)?;
+        let up = graph.matmul(normed, weight("ffn_up")?)?;
         let gate = graph.activate(gate, Activation::Silu)?;
         let gated = graph.multiply(gate, up)?;
         let update = graph.matmul(gated, weight("ffn_down")?)?;

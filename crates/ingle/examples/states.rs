@@ -12,7 +12,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args_os().skip(1).map(PathBuf::from).collect();
     let [model, recording] = &arguments[..] else { return Err("Name a model and a recording.".into()) };
     let Speech { sizes, encoder, bridge, decoder, alignment_heads } = Speech::build(&Source::open(model)?)?;
-    let (SpeechSizes { audio_positions, text_positions, .. }, mel) = (sizes, Mel::new(sizes.bands));
+    let SpeechSizes { audio_positions, text_positions, .. } = sizes;
+    let mel = Mel::new(sizes.bands);
     let graphs = Graphs { encoder, bridge, decoder, audio_positions, text_positions, alignment_heads };
     let spectrogram = Box::new(move |samples: &[f32], frames| mel.spectrogram(samples, frames));
     let mut network = Network::new(&ingle_cpu::Cpu::new(None)?, graphs, spectrogram)?;

@@ -53,14 +53,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let model = Model::load_with(name, &loading)?;
 
     let mut plain = model.reply_options();
-    (plain.max_tokens, plain.speculation.max_tokens) = (Some(128), 0);
+    plain.max_tokens = Some(128);
+    plain.speculation.max_tokens = 0;
     let mut steered = plain.clone();
     match &*task {
         "json" => steered.constraint = Some(Constraint::json_schema(SCHEMA)?),
         _ => steered.speculation = Default::default(),
     }
-    let (mut times, mut steps) = ([Duration::ZERO; 2], [0; 2]);
-    let (mut tokens, mut drafted) = ([0; 2], 0);
+    let mut times = [Duration::ZERO; 2];
+    let mut steps = [0; 2];
+    let mut tokens = [0; 2];
+    let mut drafted = 0;
     for round in 0..argument(3).map_or(Ok(3), |rounds| rounds.parse())? {
         let mut texts = Vec::new();
         for side in if round % 2 == 0 { [0, 1] } else { [1, 0] } {
@@ -79,6 +82,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [step_before, step_after] = [0, 1].map(|side| 1e3 * times[side].as_secs_f64() / steps[side] as f64);
     println!("{task}: {before:.1} tokens/s without, {after:.1} with: {:.3} times", after / before);
     println!("a step: {step_before:.2} ms without, {step_after:.2} with");
-    println!("{} of {drafted} guesses were right, in {} tokens", tokens[1] - steps[1], tokens[1]);
+    println!("{} of {drafted} draft tokens were accepted, in {} tokens", tokens[1] - steps[1], tokens[1]);
     Ok(())
 }

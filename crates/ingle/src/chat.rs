@@ -1,14 +1,14 @@
-//! A conversation, which forgets its oldest turns when it outgrows the context.
+//! A conversation, which drops its oldest turns when it outgrows the context.
 
 use std::sync::Arc;
 
-use ingle_text::{ChatTemplate, Conversation, Image, Message, Prompt, ReplyParser, ReplyReader};
+use ingle_text::{ChatTemplate, Conversation, Image, Message, ReplyParser, ReplyReader};
 
 use crate::{
     Error, Event, Model, Reply, ReplyOptions,
     constraint::after_thinking,
-    reply::Note,
-    vision::{self, Measured, Vision},
+    reply::Notification,
+    vision::{self, RenderedPrompt, Vision},
 };
 
 /// A conversation with a model. Each turn computes only what the last one did not.
@@ -27,7 +27,7 @@ use crate::{
 pub struct Chat {
     model: Model,
     transcript: Transcript,
-    /// How many of the first turns the model no longer sees.
+    /// How many of the first turns are left out of the prompt, to fit the context.
     dropped: usize,
 }
 
@@ -36,17 +36,17 @@ struct Transcript {
     system: Option<String>,
     /// Each message, with its answer so far.
     turns: Vec<[String; 2]>,
-    /// Those of each message.
+    /// The images of each message.
     images: Vec<Vec<Image>>,
 }
 
 impl Transcript {
-    fn ask(&mut self, message: &str, images: &[Image]) {
+    fn push_message(&mut self, message: &str, images: &[Image]) {
         self.turns.push([message.into(), String::new()]);
         self.images.push(images.into());
     }
 
-    fn forget(&mut self, turns: usize) {
+    fn drop_oldest(&mut self, turns: usize) {
         self.turns.drain(..turns);
         self.images.drain(..turns);
     }
@@ -82,13 +82,14 @@ impl Chat {
         self.restore_with(system, turns, Vec::new());
     }
 
-    /// As [`Chat::restore`], with the images of each turn.
+    /// Replaces the whole conversation as [`Chat::restore`] does, with the images of each turn.
     pub fn restore_with(&mut self, system: Option<String>, turns: Vec<[String; 2]>, mut images: Vec<Vec<Image>>) {
         images.resize(turns.len(), Vec::new());
-        (self.transcript, self.dropped) = (Transcript { system, turns, images }, 0);
+        self.transcript = Transcript { system, turns, images };
+        self.dropped = 0;
     }
 
-    /// Says something. As much of the reply as is read becomes part of the conversation.
+    /// Sends a message. As much of the reply as is read becomes part of the conversation.
     ///
     /// The message is only ever text, even if it spells a control token. If it is refused, the chat is unchanged.
     ///
@@ -98,11 +99,12 @@ impl Chat {
         self.send_with(message, &[], options)
     }
 
-    /// As [`Chat::send`], with images before the text. The model must be one that [sees](Model::sees).
+    /// Sends a message as [`Chat::send`] does, with images before its text. It needs a [vision model](Model::sees).
     ///
     /// ```
     /// # let _files = ingle_testkit::example_files(&["vision", "photo.bmp"]);
-    /// let (model, image) = (ingle::Model::load("vision")?, ingle::Image::new(std::fs::read("photo.bmp")?));
+    /// let model = ingle::Model::load("vision")?;
+    /// let image = ingle::Image::new(std::fs::read("photo.bmp")?);
     /// let mut options = model.reply_options();
     /// options.max_tokens = Some(8);
     /// let mut chat = model.chat();
@@ -112,20 +114,20 @@ impl Chat {
     /// ```
     pub fn send_with(&mut self, message: &str, images: &[Image], options: &ReplyOptions) -> Result<Reply<'_>, Error> {
         let loaded = &self.model.0;
-        let mut prompter = Prompter {
+        let mut builder = PromptBuilder {
             template: loaded.template.clone().map_err(Error::new)?,
             tokenizer: loaded.tokenizer.clone(),
             vision: loaded.vision.clone(),
             context: loaded.context,
             transcript: self.transcript.clone(),
         };
-        prompter.transcript.forget(self.dropped);
-        prompter.transcript.ask(message, images);
-        let ((prompt, measured), dropped) = prompter.fit(0)?;
+        builder.transcript.drop_oldest(self.dropped);
+        builder.transcript.push_message(message, images);
+        let (RenderedPrompt { prompt, images: prompt_images }, dropped) = builder.fit(0)?;
         let mut prompt_len = prompt.tokens.len();
 
         let (mut reply, mut request) = Reply::new(&self.model, prompt.tokens, options);
-        request.images = measured;
+        request.images = prompt_images;
         let tokenizer = &loaded.tokenizer.0;
         let hidden_tags = prompt.thinking.filter(|tags| tokenizer.controls(tags.close).next().is_some());
         if hidden_tags.is_some() {
@@ -135,18 +137,22 @@ impl Chat {
         let answer = options.constraint.clone().map(|answer| answer.0);
         let thinking = if answer.is_some() { hidden_tags } else { prompt.thinking };
         request.options.constraint = after_thinking(answer, thinking, options.reasoning_budget);
-        let notes = reply.notes.clone();
-        let report = move |turns: usize| _ = (turns > 0).then(|| notes.send(Note::DroppedTurns(turns)));
+        let notifier = reply.notifier.clone();
+        let report = move |turns: usize| {
+            if turns > 0 {
+                notifier.send(Notification::DroppedTurns(turns));
+            }
+        };
         report(dropped);
         request.shorten = Some(Box::new(move |tokens| {
             let generated = &tokens[prompt_len..];
-            let ((prompt, _), dropped) = prompter.fit(generated.len()).ok()?;
+            let (RenderedPrompt { prompt, .. }, dropped) = builder.fit(generated.len()).ok()?;
             report(dropped);
             prompt_len = prompt.tokens.len();
             Some([&prompt.tokens, generated].concat())
         }));
         self.model.submit(request)?;
-        self.transcript.ask(message, images);
+        self.transcript.push_message(message, images);
         reply.chat = Some(self);
         Ok(reply)
     }
@@ -160,10 +166,8 @@ impl Chat {
     }
 }
 
-type Prompted = (Prompt, Vec<Measured>);
-
 /// Makes the prompt for a transcript's last message. It holds no [`Model`], because the model's own thread drops it.
-struct Prompter {
+struct PromptBuilder {
     template: ChatTemplate,
     tokenizer: crate::Tokenizer,
     vision: Option<Arc<Vision>>,
@@ -171,8 +175,8 @@ struct Prompter {
     transcript: Transcript,
 }
 
-impl Prompter {
-    fn encode(&self) -> Result<Prompted, Error> {
+impl PromptBuilder {
+    fn render(&self) -> Result<RenderedPrompt, Error> {
         let message = |role: &str, content: &String| Message::new(role, content);
         let mut messages: Vec<_> = self.transcript.system.iter().map(|system| message("system", system)).collect();
         for ([asked, answer], images) in self.transcript.turns.iter().zip(&self.transcript.images) {
@@ -185,13 +189,18 @@ impl Prompter {
 
     /// The prompt, and how many turns were dropped so that it fits with `generated` tokens after it.
     ///
-    /// Dropping a turn means computing all the rest again, so once it comes to that, a quarter of the context is freed.
-    fn fit(&mut self, generated: usize) -> Result<(Prompted, usize), Error> {
-        let (mut prompt, mut dropped, mut room) = (self.encode()?, 0, self.context);
-        while prompt.0.tokens.len() + generated > room && self.transcript.turns.len() > 1 {
-            self.transcript.forget(1);
-            (prompt, dropped, room) = (self.encode()?, dropped + 1, self.context - self.context / 4);
+    /// Dropping a turn means prefilling all the rest again, so once it comes to that, a quarter of the context is
+    /// freed.
+    fn fit(&mut self, generated: usize) -> Result<(RenderedPrompt, usize), Error> {
+        let mut rendered = self.render()?;
+        let mut dropped = 0;
+        let mut token_budget = self.context;
+        while rendered.prompt.tokens.len() + generated > token_budget && self.transcript.turns.len() > 1 {
+            self.transcript.drop_oldest(1);
+            rendered = self.render()?;
+            dropped += 1;
+            token_budget = self.context - self.context / 4;
         }
-        Ok((prompt, dropped))
+        Ok((rendered, dropped))
     }
 }

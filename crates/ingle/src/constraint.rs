@@ -60,14 +60,17 @@ pub(crate) fn after_thinking(
 }
 
 /// Collects an answer, to check it against what its constraint did not enforce.
-pub(crate) struct Unchecked {
+pub(crate) struct PendingCheck {
     constraint: ingle_grammar::Constraint,
     pub text: String,
 }
 
-impl Unchecked {
+impl PendingCheck {
     pub fn new(Constraint(constraint): &Constraint) -> Option<Self> {
-        constraint.needs_check().then(|| Self { constraint: constraint.clone(), text: String::new() })
+        if !constraint.needs_check() {
+            return None;
+        }
+        Some(Self { constraint: constraint.clone(), text: String::new() })
     }
 
     pub fn check(self) -> Result<(), Error> {

@@ -8,7 +8,7 @@ use ingle_text::{ChatTemplate, Piece, Prompt, ReplyParser, ReplyReader};
 use crate::{
     Constraint, Conversation, Error, ErrorKind, Event, LoadOptions, Model, Reply, ReplyOptions, ToolChoice,
     constraint::after_thinking,
-    vision::{self, Measured},
+    vision::{self, RenderedPrompt},
 };
 
 impl Model {
@@ -17,7 +17,7 @@ impl Model {
     /// Only the model's template can write a control token: one that is spelled in the conversation stays text.
     /// An image's rows have no text, and their ids lie outside the vocabulary.
     pub fn render(&self, conversation: &Conversation) -> Result<(String, Vec<u32>), Error> {
-        self.prompt(conversation).map(|(prompt, _)| (prompt.text, prompt.tokens))
+        self.prompt(conversation).map(|RenderedPrompt { prompt, .. }| (prompt.text, prompt.tokens))
     }
 
     /// The assistant's next turn. Its thinking and its calls of tools come as events of their own.
@@ -49,38 +49,39 @@ impl Model {
         self.answer(&self.prompt(conversation)?, conversation, options)
     }
 
-    /// As [`Model::respond`] for each of `options`, with one rendering of the prompt.
+    /// Starts a reply as [`Model::respond`] does for each of `options`, and renders the prompt only once.
     #[doc(hidden)]
     pub fn respond_each(
         &self,
         conversation: &Conversation,
         options: &[ReplyOptions],
     ) -> Result<Vec<Reply<'static>>, Error> {
-        let prompted = self.prompt(conversation)?;
-        options.iter().map(|options| self.answer(&prompted, conversation, options)).collect()
+        let rendered = self.prompt(conversation)?;
+        options.iter().map(|options| self.answer(&rendered, conversation, options)).collect()
     }
 
     fn answer(
         &self,
-        (prompt, images): &(Prompt, Vec<Measured>),
+        RenderedPrompt { prompt, images }: &RenderedPrompt,
         conversation: &Conversation,
         options: &ReplyOptions,
     ) -> Result<Reply<'static>, Error> {
-        let (parser, constraint) = expect(prompt, conversation, options)?;
-        let (mut reply, mut order) = Reply::new(self, prompt.tokens.clone(), options);
+        let (parser, constraint) = parser_and_constraint(prompt, conversation, options)?;
+        let (mut reply, mut request) = Reply::new(self, prompt.tokens.clone(), options);
         reply.reader = Some(Box::new(ReplyReader::new(parser, &self.tokenizer().0)));
-        order.images = images.clone();
-        order.options.constraint = constraint;
-        self.submit(order).map(|()| reply)
+        request.images = images.clone();
+        request.options.constraint = constraint;
+        self.submit(request)?;
+        Ok(reply)
     }
 
-    fn prompt(&self, conversation: &Conversation) -> Result<(Prompt, Vec<Measured>), Error> {
+    fn prompt(&self, conversation: &Conversation) -> Result<RenderedPrompt, Error> {
         let template = self.0.template.as_ref().map_err(|error| Error::new(error.clone()))?;
         vision::prompt(self.0.vision.as_deref(), template, self.tokenizer(), conversation)
     }
 }
 
-/// The chat template that `options` give, or else the model's. A fault in the model's own is the inner error.
+/// The chat template that `options` give, or else the model's. If the model's own is invalid, that is the inner error.
 pub(crate) fn template(
     source: &Source,
     projector: Option<&Projector>,
@@ -106,7 +107,7 @@ pub(crate) fn template(
 }
 
 /// The parser for a reply, and the grammar that keeps the reply to what that parser reads.
-fn expect(
+fn parser_and_constraint(
     prompt: &Prompt,
     conversation: &Conversation,
     options: &ReplyOptions,
@@ -123,16 +124,16 @@ fn expect(
     let must_call = matches!(tool_choice, ToolChoice::Required | ToolChoice::Named(_));
     let is_free = !must_call && answer.is_none();
     // To a model that has never thought, the tag would only be a way around the constraint.
-    let thinking = prompt.thinking.filter(|_| prompt.is_thinker || is_free);
+    let thinking = if prompt.is_thinker || is_free { prompt.thinking } else { None };
     let parser = ReplyParser::new(thinking);
     if tools.is_empty() {
         return Ok((parser, after_thinking(answer, thinking, options.reasoning_budget)));
     }
 
     let calls = Calls { form: prompt.form, tools, parallel };
-    let grammar = match answer.filter(|_| !must_call) {
+    let grammar = match answer {
+        _ if must_call => Grammar::calls(calls),
         Some(answer) => Grammar::calls(calls).map(|calls| calls.or(answer)),
-        None if must_call => Grammar::calls(calls),
         None => Grammar::text_or_calls(calls),
     };
     let grammar = grammar.map_err(Error::new)?;

@@ -11,7 +11,7 @@ use crate::{Error, LoadOptions};
 pub struct Device {
     /// What [`LoadOptions::devices`] calls it, such as `cpu`, `vulkan0` or `cuda0`.
     pub name: String,
-    /// For people to read. A GPU's is its maker's name for it.
+    /// A description for people to read. For a GPU, it is the maker's product name.
     pub description: String,
 }
 
@@ -25,12 +25,13 @@ pub struct Device {
 pub fn devices() -> Vec<Device> {
     let cpu = Device { name: "cpu".into(), description: "The processor".into() };
     let gpus = ingle_devices::list().into_iter();
-    [cpu].into_iter().chain(gpus.map(|offer| Device { name: offer.name, description: offer.description })).collect()
+    [cpu].into_iter().chain(gpus.map(|gpu| Device { name: gpu.name, description: gpu.description })).collect()
 }
 
-/// All that one `Devices` compiles shares each device's memory.
+/// Opens the devices that `options` ask for. All that one `Devices` compiles shares each device's memory.
 pub fn open(options: &LoadOptions) -> Result<Devices, Error> {
-    let (names, shares) = (options.devices.clone(), options.tensor_split.clone());
+    let names = options.devices.clone();
+    let shares = options.tensor_split.clone();
     let choice = Choice { names, layers: options.gpu_layers, shares, cpu_experts: options.cpu_moe_layers };
     let mut devices = Devices::open(options.threads, &choice).map_err(Error::new)?;
     devices.keep_on_cpu(&options.cpu_tensors).map_err(Error::new)?;

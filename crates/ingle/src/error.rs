@@ -17,13 +17,14 @@ pub struct Error {
     kind: ErrorKind,
 }
 
-/// What is at fault in an [`Error`]. A later release may give a kind of its own to what is now [`ErrorKind::Other`].
+/// The category of an [`Error`]'s cause. A later release may give a kind of its own to what is now
+/// [`ErrorKind::Other`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The prompt, text, conversation or recording, which may be one that this kind of model does not take, or a graph.
+    /// The prompt, text, conversation, recording or graph is invalid, or is one that this kind of model does not take.
     Input,
-    /// The length of the input.
+    /// The input is too long.
     #[non_exhaustive]
     TooLong {
         /// The input's tokens.
@@ -31,15 +32,15 @@ pub enum ErrorKind {
         /// The most that the model takes.
         context: usize,
     },
-    /// An option.
+    /// An option is invalid.
     Setting,
-    /// The constraint, or a tool's schema.
+    /// The constraint or a tool's schema is invalid, or a reply breaks it.
     Constraint,
-    /// The name of a model, an adapter, a projector or a recording: there is no such file, folder or repo.
+    /// No file, folder or repo has the name given for a model, an adapter, a projector or a recording.
     NotFound,
-    /// Nothing: the work was cancelled.
+    /// The work was cancelled.
     Cancelled,
-    /// Nothing in the request: the model, a file, the network or the machine.
+    /// The cause is not in the request, but in the model, a file, the network or the machine.
     Other,
 }
 
@@ -50,7 +51,7 @@ impl Error {
         Self { kind: kind_of(&cause), cause }
     }
 
-    /// For a cause whose type does not tell its kind, such as a message about the caller's input.
+    /// An error for a cause whose type does not tell its kind, such as a message about the caller's input.
     pub(crate) fn of_kind(kind: ErrorKind, cause: impl Into<Cause>) -> Self {
         Self { kind, cause: cause.into() }
     }
@@ -60,12 +61,12 @@ impl Error {
         if path.exists() { self } else { Self { kind: ErrorKind::NotFound, ..self } }
     }
 
-    /// What is at fault.
+    /// The category of the error's cause.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
-    /// The part of a [`Conversation`](crate::Conversation) that is at fault, such as `tools[1].name`.
+    /// The part of a [`Conversation`](crate::Conversation) that caused the error, such as `tools[1].name`.
     pub fn field(&self) -> Option<&str> {
         let ingle_text::Error::Conversation { field, .. } = self.cause.downcast_ref()? else { return None };
         Some(field)
@@ -89,18 +90,26 @@ fn kind_of(cause: &Cause) -> ErrorKind {
         Some(Engine::Constraint(_)) => return ErrorKind::Constraint,
         _ => {}
     }
-    match (cause.downcast_ref(), cause.downcast_ref()) {
-        (Some(Devices::Unknown { .. } | Devices::NotAlone(_) | Devices::Cpu(ingle_cpu::Error::ThreadCount(_))), _)
-        | (Some(Devices::BadShare(_) | Devices::BadPattern { .. } | Devices::TooManyShares { .. }), _)
-        | (_, Some(Graph::NoSuchCache(_) | Graph::CacheMisfit { .. })) => return ErrorKind::Setting,
+    if let Some(Devices::Unknown { .. } | Devices::NotAlone(_) | Devices::Cpu(ingle_cpu::Error::ThreadCount(_)))
+    | Some(Devices::BadShare(_) | Devices::BadPattern { .. } | Devices::TooManyShares { .. }) = cause.downcast_ref()
+    {
+        return ErrorKind::Setting;
+    }
+    if let Some(Graph::NoSuchCache(_) | Graph::CacheMisfit { .. }) = cause.downcast_ref() {
+        return ErrorKind::Setting;
+    }
+    if let Some(Text::TemplateRender(_) | Text::Conversation { .. }) = cause.downcast_ref() {
+        return ErrorKind::Input;
+    }
+    match cause.downcast_ref() {
+        Some(Hub::UnknownRepo { .. }) => return ErrorKind::NotFound,
+        Some(Hub::Cancelled(_)) => return ErrorKind::Cancelled,
         _ => {}
     }
-    match (cause.downcast_ref(), cause.downcast_ref(), cause.downcast_ref()) {
-        (Some(Text::TemplateRender(_) | Text::Conversation { .. }), ..) => ErrorKind::Input,
-        (_, Some(Hub::UnknownRepo { .. }), _) => ErrorKind::NotFound,
-        (_, Some(Hub::Cancelled(_)), _) | (.., Some(Workshop::Cancelled(_))) => ErrorKind::Cancelled,
-        (.., Some(Workshop::UnknownMix(_) | Workshop::BadPattern { .. })) => ErrorKind::Setting,
-        (.., Some(Workshop::NeedsImportance(_) | Workshop::Requantize { .. })) => ErrorKind::Setting,
+    match cause.downcast_ref() {
+        Some(Workshop::Cancelled(_)) => ErrorKind::Cancelled,
+        Some(Workshop::UnknownMix(_) | Workshop::BadPattern { .. }) => ErrorKind::Setting,
+        Some(Workshop::NeedsImportance(_) | Workshop::Requantize { .. }) => ErrorKind::Setting,
         _ if cause.is::<ingle_grammar::Error>() => ErrorKind::Constraint,
         _ => ErrorKind::Other,
     }

@@ -1,10 +1,10 @@
-//! How a tensor's numbers are stored.
+//! How a tensor's elements are stored.
 
 use std::{fmt, str::FromStr};
 
 use crate::{Error, ErrorKind};
 
-/// How one tensor's numbers are stored. Any that ingle knows is parsed from its name in GGUF, in either case.
+/// How one tensor's elements are stored. Any that ingle knows is parsed from its name in GGUF, in either case.
 ///
 /// ```
 /// let format: ingle::Format = "q4_k".parse()?;
@@ -15,19 +15,19 @@ use crate::{Error, ErrorKind};
 pub struct Format(pub(crate) ingle_quant::Format);
 
 impl Format {
-    /// Single precision, which keeps every number as it is.
+    /// Single precision, which keeps every element as it is.
     pub const F32: Self = Self(ingle_quant::Format::F32);
     /// Half precision.
     pub const F16: Self = Self(ingle_quant::Format::F16);
-    /// Eight bits a number, with a scale for each 32.
+    /// Eight bits an element, with a scale for each block of 32.
     pub const Q8_0: Self = Self(ingle_quant::Format::Q8_0);
 
-    /// How many numbers are stored together. A row is a whole number of such blocks.
+    /// How many elements are stored together. A row is a whole number of such blocks.
     pub fn block_len(self) -> usize {
         self.0.block_len()
     }
 
-    /// The size of a block.
+    /// The size of a block, in bytes.
     pub fn block_bytes(self) -> usize {
         self.0.block_bytes()
     }

@@ -62,15 +62,15 @@ impl Gguf {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Value {
-    /// Of any width, signed or not.
+    /// An integer of any width, signed or not.
     Integer(i128),
-    /// Of 32 or 64 bits.
+    /// A float of 32 or 64 bits.
     Float(f64),
     /// True or false.
     Bool(bool),
     /// A string.
     Text(String),
-    /// Values of one type.
+    /// An array of values of one type.
     Array(Vec<Value>),
 }
 
@@ -102,12 +102,13 @@ widen! {
     Text: String;
 }
 
-/// Numbers in some [`Format`], from a file or from memory. Clones share them. A [graph](crate::graph) takes its weights so.
+/// A tensor in some [`Format`], from a file or from memory. Clones share its data. A [graph](crate::graph) takes its
+/// weights as tensors.
 #[derive(Clone)]
 pub struct Tensor(pub(crate) ingle_gguf::Tensor);
 
 impl Tensor {
-    /// Stores `values`, which are row after row of `columns` finite numbers, in `format`. Its name is empty.
+    /// Stores `values`, which are row after row of `columns` finite elements, in `format`. The tensor's name is empty.
     ///
     /// ```
     /// use ingle::{Format, gguf::Tensor};
@@ -118,8 +119,10 @@ impl Tensor {
     /// # Ok::<(), ingle::Error>(())
     /// ```
     pub fn matrix(values: &[f32], columns: usize, format: Format) -> Result<Self, Error> {
-        let (count, block, Format(format)) = (values.len(), format.block_len(), format);
-        ensure!(count > 0 && count.is_multiple_of(columns), "{count} numbers do not make rows of {columns}.");
+        let count = values.len();
+        let block = format.block_len();
+        let Format(format) = format;
+        ensure!(count > 0 && count.is_multiple_of(columns), "{count} elements do not make rows of {columns}.");
         ensure!(columns.is_multiple_of(block), "Rows of {columns} do not divide into {format}'s blocks of {block}.");
         ensure!(values.iter().all(|value| value.is_finite()), "A matrix cannot hold NaN or infinite numbers.");
         let mut bytes = vec![0; format.row_bytes(count)];
@@ -128,27 +131,27 @@ impl Tensor {
         Ok(Self(ingle_gguf::Tensor { info, data: bytes.into() }))
     }
 
-    /// Such as `blk.0.attn_q.weight`.
+    /// The tensor's name, such as `blk.0.attn_q.weight`.
     pub fn name(&self) -> &str {
         &self.0.info.name
     }
 
-    /// How its numbers are stored.
+    /// How the tensor's elements are stored.
     pub fn format(&self) -> Format {
         Format(self.0.info.format)
     }
 
-    /// Innermost dimension first, as in ggml, so a matrix is `[columns, rows]`.
+    /// The tensor's shape, with the innermost dimension first, as in ggml, so a matrix is `[columns, rows]`.
     pub fn shape(&self) -> &[usize] {
         &self.0.info.shape
     }
 
-    /// Its data as stored.
+    /// The tensor's data as stored.
     pub fn bytes(&self) -> &[u8] {
         &self.0.data
     }
 
-    /// Its numbers, decoded, row after row.
+    /// The tensor's elements, dequantized, row after row.
     pub fn values(&self) -> Vec<f32> {
         let mut values = vec![0.0; self.shape().iter().product()];
         self.0.info.format.decode(self.bytes(), &mut values);

@@ -36,13 +36,15 @@ impl Fingerprint {
     ) -> Result<Self, Error> {
         let prefix = format!("{}.", source.metadata.require::<&str>("general.architecture").map_err(Error::new)?);
         let mut entries: Vec<_> = source.metadata.iter().filter(|(key, _)| key.starts_with(&prefix)).collect();
-        let seeing = projector.map(Projector::source);
+        let vision = projector.map(Projector::source);
         entries.extend(
-            seeing.iter().flat_map(|seeing| seeing.metadata.iter()).filter(|(key, _)| key.starts_with("clip.")),
+            vision.iter().flat_map(|vision| vision.metadata.iter()).filter(|(key, _)| key.starts_with("clip.")),
         );
         entries.sort_by_key(|&(key, _)| key);
         let mut metadata = Metadata::default();
-        entries.into_iter().for_each(|(key, value)| metadata.set(key, value.clone()));
+        for (key, value) in entries {
+            metadata.set(key, value.clone());
+        }
         let settings = Writer::new(Vec::new(), &metadata, &[]).and_then(Writer::finish).map_err(Error::new)?;
 
         let mut hasher = XxHash3_64::new();
@@ -51,7 +53,7 @@ impl Fingerprint {
             hash_adapter(path, &mut hasher).map_err(Error::new)?;
         }
         let adapters = if adapters.is_empty() { 0 } else { hasher.finish() };
-        let tensors = seeing.into_iter().chain([source]).flat_map(|source| source.tensors.clone()).collect();
+        let tensors = vision.into_iter().chain([source]).flat_map(|source| source.tensors.clone()).collect();
         let layers = Layers::of(graph);
         Ok(Self { settings, tensors, model: OnceLock::new(), adapters, types, layers })
     }
@@ -91,9 +93,18 @@ impl Fingerprint {
 fn hash_adapter(path: &Path, hasher: &mut XxHash3_64) -> Result<(), ingle_gguf::Error> {
     // A PEFT folder may be named by either of its files.
     let names = ["adapter_config.json", "adapter_model.safetensors"];
-    let folder =
-        if names.iter().any(|name| path.ends_with(name)) { path.parent() } else { path.is_dir().then_some(path) };
-    for file in folder.map_or(vec![path.into()], |folder| names.map(|name| folder.join(name)).into()) {
+    let folder = if names.iter().any(|name| path.ends_with(name)) {
+        path.parent()
+    } else if path.is_dir() {
+        Some(path)
+    } else {
+        None
+    };
+    let files = match folder {
+        Some(folder) => names.map(|name| folder.join(name)).into(),
+        None => vec![path.into()],
+    };
+    for file in files {
         let bytes = Bytes::map(&file)?;
         hasher.write(&bytes);
         bytes.check_unchanged()?;
@@ -101,7 +112,7 @@ fn hash_adapter(path: &Path, hasher: &mut XxHash3_64) -> Result<(), ingle_gguf::
     Ok(())
 }
 
-/// A draft model must spell each of the model's tokens alike. Control tokens and padding may differ.
+/// Checks that a draft model has the model's vocabulary. Control tokens and padding may differ.
 pub fn check_draft(path: &Path, Tokenizer(draft): &Tokenizer, Tokenizer(own): &Tokenizer) -> Result<(), Error> {
     let is_text = |token| !own.piece(token).is_empty() && !own.is_control(token);
     let differs = |&token: &Token| is_text(token) && own.piece(token) != draft.piece(token);

@@ -112,7 +112,7 @@ opaque_debug!(Canceller, Chat, Constraint, Model, Recording, Reply<'_>, Tokenize
 #[doc = include_str!("../../../docs/rust.md")]
 struct Guide;
 
-/// What this crate guards stays sound if a holder panics.
+/// Locks `mutex`, even if it is poisoned. What this crate guards stays sound if a holder panics.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

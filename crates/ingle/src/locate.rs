@@ -30,7 +30,8 @@ pub fn locate(name: impl AsRef<Path>, progress: &dyn Fn(Progress)) -> Result<Pat
     locate_with(name, &LoadOptions::default(), progress)
 }
 
-/// As [`locate`], but fetches a repo's image projector only if a model that is loaded with `options` would use it.
+/// Finds a model as [`locate`] does, but fetches a repo's image projector only if a model that is loaded with `options`
+/// would use it.
 pub fn locate_with(
     name: impl AsRef<Path>,
     options: &LoadOptions,
@@ -40,7 +41,7 @@ pub fn locate_with(
     fetch(&repo, false, options, progress)
 }
 
-/// As [`locate`], without a projector.
+/// Finds a model as [`locate`] does, without its projector.
 pub(crate) fn locate_text(name: &Path, progress: &dyn Fn(Progress)) -> Result<PathBuf, Error> {
     locate_with(name, &LoadOptions { text_only: true, ..LoadOptions::default() }, progress)
 }
@@ -51,19 +52,20 @@ pub(crate) fn original(name: &Name, progress: &dyn Fn(Progress)) -> Result<PathB
     Ok(path)
 }
 
-/// As [`locate`] for a repo, but asks the hub for its newest revision even if an older one is in the cache.
+/// Fetches a repo as [`locate`] does, but asks the hub for its newest revision even if an older one is in the cache.
 pub fn pull(name: &str, progress: &dyn Fn(Progress)) -> Result<PathBuf, Error> {
     fetch(&name.parse().map_err(Error::new)?, true, &LoadOptions::default(), progress)
 }
 
-/// As [`locate`], but of a safetensors repo it fetches only the small files.
+/// Finds a model's tokenizer. Of a safetensors repo, it fetches only the small files.
 pub(crate) fn locate_tokenizer(path: &Path, progress: &dyn Fn(Progress)) -> Result<PathBuf, Error> {
     let Some(name) = hub_name(path)? else { return Ok(path.into()) };
     let folder = Hub::from_env().and_then(|hub| hub.fetch_config(&name, false, &downloading(progress)));
     folder.map_err(Error::new)?.map_or_else(|| locate_text(path, progress), Ok)
 }
 
-/// A path that exists is never a repo, and neither is one that ends as a model file does.
+/// The repo that `path` names, if any. A path that exists is never a repo, and neither is one that ends as a model file
+/// does.
 pub(crate) fn hub_name(path: &Path) -> Result<Option<Name>, Error> {
     let is_file_name =
         |name: &str| !name.contains(':') && [".gguf", ".bin"].iter().any(|end| name.to_lowercase().ends_with(end));
@@ -101,11 +103,12 @@ fn download(
 }
 
 fn fetch(name: &Name, refresh: bool, options: &LoadOptions, progress: &dyn Fn(Progress)) -> Result<PathBuf, Error> {
-    let sees = !options.text_only && options.projector.is_none();
-    let (hub, mix) = (Hub::from_env().map_err(Error::new)?, || name.quant().unwrap_or("Q8_0").parse::<Mix>());
+    let wants_projector = !options.text_only && options.projector.is_none();
+    let hub = Hub::from_env().map_err(Error::new)?;
+    let mix = || name.quant().unwrap_or("Q8_0").parse::<Mix>();
     let fetched = download(&hub, name, refresh, progress, || mix()?.check_without_importance());
     let folder = match fetched.map_err(Error::new)? {
-        Fetched::Gguf(path) if !sees => return Ok(path),
+        Fetched::Gguf(path) if !wants_projector => return Ok(path),
         Fetched::Gguf(path) => {
             let check =
                 |projector: &Path| check_projector(&path, options, projector).map_err(|error| error.to_string());
@@ -127,7 +130,7 @@ fn fetch(name: &Name, refresh: bool, options: &LoadOptions, progress: &dyn Fn(Pr
     };
     let model =
         convert(mix.name, &format!("Converting to {}", mix.name), Options { mix: Some(mix), ..Options::default() })?;
-    if sees && Projector::beside(&folder).is_some() {
+    if wants_projector && Projector::beside(&folder).is_some() {
         // A projector is bound by arithmetic, so fewer than eight bits would cost quality and gain no speed.
         let mix = if mix.format.is_float() { mix } else { "Q8_0".parse().map_err(Error::new)? };
         let options = Options { mix: Some(mix), projector: true, ..Options::default() };
@@ -144,7 +147,7 @@ fn check_projector(model: &Path, options: &LoadOptions, projector: &Path) -> Res
     Ok(())
 }
 
-/// The model is still of use, unless the caller has cancelled.
+/// Turns a projector's error into a warning. The model is still of use, unless the caller has cancelled.
 fn without_projector(error: Error) -> Result<(), Error> {
     if error.kind() == ErrorKind::Cancelled {
         return Err(error);

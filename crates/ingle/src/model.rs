@@ -15,18 +15,18 @@ use ingle_text::ChatTemplate;
 
 use crate::{
     Chat, Constraint, Error, ErrorKind, LoadOptions, Reply, ReplyOptions, Tokenizer, conversation,
-    embed::Shape,
+    embed::EmbedConfig,
     gguf::Value,
     identity::{Fingerprint, check_draft},
     locate::locate_text,
     locate_with, lock, overrides,
-    reply::Order,
-    vision::{self, Measured, Vision},
+    reply::PendingRequest,
+    vision::{self, PromptImage, Vision},
 };
 
 /// The longest context that may be asked for.
 pub const MAX_CONTEXT: usize = 1 << 24;
-/// Requests that run side by side by default, and the fewest rows of logits that a step has room for.
+/// The sequences in a batch by default, and the least capacity of a step for rows of logits.
 const SEQUENCES: usize = 64;
 const MAX_SEQUENCES: usize = 1024;
 pub const ENGINE_STOPPED: &str = "The model's thread has stopped. Load the model again.";
@@ -40,18 +40,23 @@ pub struct Model(pub(crate) Arc<Loaded>);
 
 pub(crate) struct Loaded {
     pub tokenizer: Tokenizer,
-    /// A faulty template stops chats, but not completions.
+    /// The chat template, or its error. An invalid template stops chats, but not completions.
     pub template: Result<ChatTemplate, String>,
     pub vision: Option<Arc<Vision>>,
     pub context: usize,
-    pub shape: Shape,
+    pub embed_config: EmbedConfig,
     vocabulary: usize,
     sampling: Sampling,
     fingerprint: Fingerprint,
-    /// Built for the first constraint.
-    spellings: OnceLock<Vocabulary>,
+    /// The vocabulary as grammars match it, which is built for the first constraint.
+    grammar_vocabulary: OnceLock<Vocabulary>,
     activity: Arc<Mutex<Activity>>,
-    engine: Option<(mpsc::Sender<Task>, JoinHandle<()>)>,
+    engine: Option<EngineThread>,
+}
+
+struct EngineThread {
+    tasks: mpsc::Sender<Task>,
+    thread: JoinHandle<()>,
 }
 
 impl Model {
@@ -60,7 +65,7 @@ impl Model {
         Self::load_with(name, &LoadOptions::default())
     }
 
-    /// As [`Model::load`], with options.
+    /// Loads a model as [`Model::load`] does, with options.
     ///
     /// ```
     /// # let _files = ingle_testkit::example_files(&["chat.gguf"]);
@@ -77,15 +82,16 @@ impl Model {
         let adapters = options.adapters.iter().map(|(path, scale)| open_adapter(path, *scale));
         let adapters = adapters.collect::<Result<Vec<_>, _>>()?;
         let (model, projector) = vision::build(&source, &adapters, options)?;
-        let (tokenizer, vocabulary) = (overrides::tokenizer(&source)?, model.vocabulary());
+        let tokenizer = overrides::tokenizer(&source)?;
+        let vocabulary = model.vocabulary();
         devices.warn_of_unmatched(&model.graph);
         let longest = options.context.unwrap_or(model.context);
         let draft = options.draft.as_ref().map(|name| draft_graph(name, &tokenizer, longest)).transpose()?;
         let templating = LoadOptions { chat_template: overrides::chat_template(options), ..options.clone() };
         let template = conversation::template(&source, projector.as_ref(), &templating)?;
 
-        let shape = Shape::new(&source, &model, &tokenizer.0, options)?;
-        let context = within("context size", shape.context, MAX_CONTEXT)?;
+        let embed_config = EmbedConfig::new(&source, &model, &tokenizer.0, options)?;
+        let context = within("context size", embed_config.context, MAX_CONTEXT)?;
         let batch = options.batch_size()?;
         if context > model.context {
             tracing::warn!("The model was trained on {} tokens, and may do badly past that many.", model.context);
@@ -93,10 +99,10 @@ impl Model {
         tracing::info!("Running {} on {devices}.", source.path.display());
         devices.set_context(context.min(options.context.unwrap_or(USUAL_CONTEXT)));
         let parallel = within("number of parallel replies", options.parallel.unwrap_or(SEQUENCES), MAX_SEQUENCES)?;
-        // Rows that all see one another share a step with a token of every other reply.
+        // An image's rows under a bidirectional mask share a step with a token of every other reply.
         let bidirectional_rows = projector.as_ref().map_or(0, vision::bidirectional_rows);
         let batch = if bidirectional_rows > 0 { batch.max(bidirectional_rows + parallel) } else { batch };
-        let capacity = shape.capacity(batch, parallel.max(SEQUENCES));
+        let capacity = embed_config.capacity(batch, parallel.max(SEQUENCES));
         let types = options.cache_types();
         let graph = model.graph.with_cache(types).map_err(Error::new)?;
         let fingerprint = Fingerprint::new(&source, projector.as_ref(), &options.adapters, &graph, types)?;
@@ -109,12 +115,16 @@ impl Model {
         };
         let draft = draft.map(|draft| compile(draft.fused(), None)).transpose()?;
         let image_inputs = model.image_inputs.map(|inputs| [inputs.mask, inputs.rows]);
-        let mut engine = Engine::new(compile(shape.fuse(graph), image_inputs)?, draft, tokenizer.0.clone(), capacity);
+        let mut engine =
+            Engine::new(compile(embed_config.fuse(graph), image_inputs)?, draft, tokenizer.0.clone(), capacity);
         engine.suppress(suppressed_tokens(&source)?);
         engine.limit_parallel(parallel);
-        options.checkpoints.into_iter().for_each(|most| engine.limit_checkpoints(most));
+        if let Some(most) = options.checkpoints {
+            engine.limit_checkpoints(most);
+        }
 
-        let ((requests, queue), activity) = (mpsc::channel(), Arc::default());
+        let (tasks, queue) = mpsc::channel();
+        let activity = Arc::default();
         let shown = Arc::clone(&activity);
         let thread = thread::Builder::new().name("ingle".into()).spawn(move || serve(engine, queue, &shown));
         let thread = thread.map_err(Error::new)?;
@@ -123,13 +133,13 @@ impl Model {
             template,
             vision: projector.map(|projector| Arc::new(Vision::new(projector, devices, options))),
             context,
-            shape,
+            embed_config,
             vocabulary,
             sampling: Sampling::recommended(&source.metadata),
             fingerprint,
-            spellings: OnceLock::new(),
+            grammar_vocabulary: OnceLock::new(),
             activity,
-            engine: Some((requests, thread)),
+            engine: Some(EngineThread { tasks, thread }),
         })))
     }
 
@@ -138,12 +148,12 @@ impl Model {
         &self.0.tokenizer
     }
 
-    /// The Jinja source of the chat template, unless that is faulty.
+    /// The Jinja source of the chat template, unless that is invalid.
     pub fn chat_template(&self) -> Option<&str> {
         self.0.template.as_ref().ok().map(ChatTemplate::source)
     }
 
-    /// Whether it takes images.
+    /// Whether this is a vision model, which takes images.
     pub fn sees(&self) -> bool {
         self.0.vision.is_some()
     }
@@ -153,19 +163,19 @@ impl Model {
         self.0.context
     }
 
-    /// The replies that were running and waiting after its latest step.
+    /// The replies that were running and waiting after the engine's latest step.
     #[doc(hidden)]
     pub fn activity(&self) -> Activity {
         lock(&self.0.activity).clone()
     }
 
-    /// Whether its thread is alive.
+    /// Whether the engine's thread is alive.
     #[doc(hidden)]
     pub fn is_running(&self) -> bool {
-        self.0.engine.as_ref().is_some_and(|(_, thread)| !thread.is_finished())
+        self.0.engine.as_ref().is_some_and(|engine| !engine.thread.is_finished())
     }
 
-    /// The default options for this model's replies, which sample as it recommends, and as ingle does where it is silent.
+    /// The default options for this model's replies, with the sampling settings that it recommends, and else ingle's.
     pub fn reply_options(&self) -> ReplyOptions {
         ReplyOptions { sampling: self.0.sampling.clone(), ..ReplyOptions::default() }
     }
@@ -190,32 +200,37 @@ impl Model {
 
     /// Continues a prompt that is already tokens.
     pub fn complete_tokens(&self, prompt: &[u32], options: &ReplyOptions) -> Result<Reply<'static>, Error> {
-        let (mut tokens, bos) = (prompt.to_vec(), self.0.tokenizer.0.bos());
+        let mut tokens = prompt.to_vec();
+        let bos = self.0.tokenizer.0.bos();
         if tokens.is_empty() {
             tokens.extend(bos);
         }
-        // Without its opening token, a model that expects one rambles.
-        let kept = usize::from(bos.is_some() && tokens.first() == bos.as_ref())..=tokens.len();
-        let (reply, mut order) = Reply::new(self, tokens, options);
-        order.shorten = options.keep.map(|keep| ingle_engine::keeping(keep.clamp(*kept.start(), *kept.end())));
-        self.submit(order).map(|()| reply)
+        // Without its BOS token, a model that expects one rambles.
+        let bos_len = usize::from(bos.is_some() && tokens.first() == bos.as_ref());
+        let prompt_len = tokens.len();
+        let (reply, mut pending) = Reply::new(self, tokens, options);
+        pending.shorten = options.keep.map(|keep| ingle_engine::keeping(keep.clamp(bos_len, prompt_len)));
+        self.submit(pending)?;
+        Ok(reply)
     }
 
-    /// Whatever is slow or may be refused happens here, on the caller's thread.
-    pub(crate) fn submit(&self, order: Order) -> Result<(), Error> {
-        let Order { prompt, images, options, shorten, cancelled, listener } = order;
+    /// Hands a request to the engine. Whatever is slow or may be refused happens here, on the caller's thread.
+    pub(crate) fn submit(&self, pending: PendingRequest) -> Result<(), Error> {
+        let PendingRequest { prompt, images, options, shorten, cancelled, on_event } = pending;
         if self.is_encoder() {
             let message = "This model is an encoder or has no output layer. It can embed or rank, but not generate.";
             return Err(Error::of_kind(ErrorKind::Input, message));
         }
-        let Loaded { tokenizer, context, vocabulary, fingerprint, spellings, vision, .. } = &*self.0;
+        let Loaded { tokenizer, context, vocabulary, fingerprint, grammar_vocabulary, vision, .. } = &*self.0;
         if !images.is_empty() && prompt.len() > *context {
-            let (tokens, rows) = (prompt.len(), images.iter().map(Measured::rows).sum());
+            let tokens = prompt.len();
+            let rows = images.iter().map(PromptImage::rows).sum();
             return Err(Error::new(ingle_engine::Error::ImagesTooLong { tokens, rows, context: *context }));
         }
         let images = vision.iter().flat_map(|vision| images.iter().map(|image| vision.prepare(image)));
-        let spellings = || spellings.get_or_init(|| Vocabulary::new(&tokenizer.0, tokenizer.0.len().min(*vocabulary)));
-        let matcher = options.constraint.map(|Constraint(constraint)| Matcher::new(&constraint, spellings()));
+        let grammar_vocabulary =
+            || grammar_vocabulary.get_or_init(|| Vocabulary::new(&tokenizer.0, tokenizer.0.len().min(*vocabulary)));
+        let matcher = options.constraint.map(|Constraint(constraint)| Matcher::new(&constraint, grammar_vocabulary()));
         let open = |cache| SavedPrompt::open(&cache, fingerprint.identity()?).map_err(Error::new);
         let request = Request {
             prompt,
@@ -232,15 +247,15 @@ impl Model {
             saved: options.prompt_cache.map(open).transpose()?,
             shorten,
             cancelled,
-            listener,
+            listener: on_event,
         };
         request.check(*context, *vocabulary).map_err(Error::new)?;
         self.send(|engine| engine.submit(request))
     }
 
     pub(crate) fn send(&self, task: impl FnOnce(&mut Engine) + Send + 'static) -> Result<(), Error> {
-        let (requests, _) = self.0.engine.as_ref().expect("it is there until the model is dropped");
-        requests.send(Box::new(task)).map_err(|_| Error::new(ENGINE_STOPPED))
+        let EngineThread { tasks, .. } = self.0.engine.as_ref().expect("it is there until the model is dropped");
+        tasks.send(Box::new(task)).map_err(|_| Error::new(ENGINE_STOPPED))
     }
 }
 
@@ -251,7 +266,7 @@ fn open_adapter(path: &Path, scale: f32) -> Result<Adapter, Error> {
 
 /// The tokens that the model must never generate. An id that no vocabulary has is passed over.
 fn suppressed_tokens(source: &Source) -> Result<Vec<u32>, Error> {
-    let faulty = || {
+    let invalid = || {
         let path = source.path.display();
         Error::new(format!(
             "{path}: {SUPPRESS_TOKENS} must be a list of token ids. Download or convert the model again."
@@ -260,11 +275,11 @@ fn suppressed_tokens(source: &Source) -> Result<Vec<u32>, Error> {
     let ids = match source.metadata.get(SUPPRESS_TOKENS).map(Value::of) {
         None => Vec::new(),
         Some(Value::Array(ids)) => ids,
-        Some(_) => return Err(faulty()),
+        Some(_) => return Err(invalid()),
     };
     let mut tokens = Vec::new();
     for id in ids {
-        let Value::Integer(id) = id else { return Err(faulty()) };
+        let Value::Integer(id) = id else { return Err(invalid()) };
         tokens.extend(u32::try_from(id).ok());
     }
     Ok(tokens)
@@ -274,16 +289,21 @@ fn draft_graph(name: &Path, tokenizer: &Tokenizer, context: usize) -> Result<Gra
     let source = Source::open(&locate_text(name, &|_| {})?).map_err(Error::new)?;
     check_draft(name, &Tokenizer::of(&source)?, tokenizer)?;
     let model = ingle_models::Model::build_with(&source, &[], Some(context)).map_err(Error::new)?;
-    model.check_generates(&source).map(|()| model.graph).map_err(Error::new)
+    model.check_generates(&source).map_err(Error::new)?;
+    Ok(model.graph)
 }
 
 pub fn within(name: &str, value: usize, most: usize) -> Result<usize, Error> {
-    let message =
-        || Error::of_kind(ErrorKind::Setting, format!("The {name} is {value}, but must be from 1 to {most}."));
-    (1..=most).contains(&value).then_some(value).ok_or_else(message)
+    if !(1..=most).contains(&value) {
+        return Err(Error::of_kind(
+            ErrorKind::Setting,
+            format!("The {name} is {value}, but must be from 1 to {most}."),
+        ));
+    }
+    Ok(value)
 }
 
-/// Sleeps while there is nothing to do, and returns when no more can come.
+/// The engine's loop. It sleeps while there is nothing to do, and returns when no more tasks can come.
 fn serve(mut engine: Engine, queue: mpsc::Receiver<Task>, activity: &Mutex<Activity>) {
     while let Ok(first) = queue.recv() {
         first(&mut engine);
@@ -297,8 +317,8 @@ fn serve(mut engine: Engine, queue: mpsc::Receiver<Task>, activity: &Mutex<Activ
 
 impl Drop for Loaded {
     fn drop(&mut self) {
-        if let Some((requests, thread)) = self.engine.take() {
-            drop(requests);
+        if let Some(EngineThread { tasks, thread }) = self.engine.take() {
+            drop(tasks);
             _ = thread.join();
         }
     }

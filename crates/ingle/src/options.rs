@@ -13,25 +13,26 @@ use crate::{Constraint, Error, gguf::Value, model::within};
 /// The most tokens in a step that may be asked for.
 const MAX_BATCH: usize = 1 << 16;
 
-/// How a model is run. Only its adapters, overrides, template, image settings, cache types and pooling change its output, and its devices
-/// the rounding.
+/// How a model is run. Only its adapters, overrides, template, image settings, KV cache types and pooling change its
+/// output, and its devices the rounding.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LoadOptions {
-    /// By default, one for each physical core that the process may use.
+    /// The CPU threads. By default, one for each physical core that the process may use.
     pub threads: Option<usize>,
-    /// Tokens in the context, which takes memory only as it fills. By default, the length that the model was trained on.
+    /// Tokens in the context, which takes memory only as it fills. By default, the length that the model was trained
+    /// on.
     pub context: Option<usize>,
     /// The most tokens in one step. By default, 512.
     pub batch: Option<usize>,
-    /// The most replies or beams that run side by side. By default, 64. Others wait their turn.
+    /// The most replies or beams in a batch. By default, 64. Others wait in a queue.
     pub parallel: Option<usize>,
-    /// How many places in earlier requests a model with sliding windows or recurrent layers can go on from. By default,
-    /// as many as fit in 512 MiB, from 6 to 32, and one more for each further request that has run side by side.
+    /// How many checkpoints a model with sliding windows or recurrent layers keeps to resume from. By default,
+    /// as many as fit in 512 MiB, from 6 to 32, and one more for each further request that has run concurrently.
     pub checkpoints: Option<usize>,
     /// LoRA adapters, each a GGUF file or a PEFT folder, with their scales.
     pub adapters: Vec<(PathBuf, f32)>,
-    /// A smaller model with the same tokenizer, which guesses ahead. It is named as any model is.
+    /// A draft model for speculative decoding: a smaller one with the same tokenizer. It is named as any model is.
     pub draft: Option<PathBuf>,
     /// Jinja source in place of the model's own chat template, or the name of a built-in layout such as `llama3`.
     pub chat_template: Option<String>,
@@ -45,23 +46,24 @@ pub struct LoadOptions {
     pub text_only: bool,
     /// The most tokens for an image, where the model has a choice. Fewer are faster, and show less detail.
     pub image_max_tokens: Option<usize>,
-    /// How the context's keys are stored.
+    /// The KV cache's type for keys.
     pub cache_keys: CacheType,
-    /// How its values are stored.
+    /// The KV cache's type for values.
     pub cache_values: CacheType,
-    /// How it embeds. By default, as [`Model::pooling`](crate::Model::pooling) says.
+    /// The pooling for embeddings. By default, as [`Model::pooling`](crate::Model::pooling) says.
     pub pooling: Option<Pooling>,
-    /// Where it runs: `cpu`, or GPUs such as `vulkan0`, as [`devices`](crate::devices()) lists them. By
+    /// Where the model runs: `cpu`, or GPUs such as `vulkan0`, as [`devices`](crate::devices()) lists them. By
     /// default, those that the variable `INGLE_DEVICE` lists, or else the best real GPU, or else the CPU.
     pub devices: Vec<String>,
-    /// How much of it the GPUs take. They leave room for all of a `context` that is given, or else for 8,192 tokens.
+    /// The layers to offload to GPUs, which reserve memory for all of a `context` that is given, or else for 8,192
+    /// tokens.
     pub gpu_layers: GpuLayers,
-    /// Each GPU's share of those layers. By default, they go by free memory.
+    /// Each GPU's proportion of the offloaded layers. By default, they go by free memory.
     pub tensor_split: Vec<f32>,
     /// The experts of this many first layers stay on the CPU. `usize::MAX` keeps all of them there.
     pub cpu_moe_layers: usize,
-    /// Regular expressions, such as `ffn_.*_exps`. A matrix stays on the CPU if one is found in its GGUF name, and so do
-    /// those that share its input, such as `ffn_gate_exps` with `ffn_up_exps`.
+    /// Regular expressions, such as `ffn_.*_exps`. A matrix stays on the CPU if one is found in its GGUF name, and so
+    /// do those that share its input, such as `ffn_gate_exps` with `ffn_up_exps`.
     pub cpu_tensors: Vec<String>,
     /// GGUF keys with values in place of the model's own, such as `tokenizer.ggml.add_bos_token`. A folder has the keys
     /// that it would be converted with. A value of the wrong type is an error, and so is a key that the model neither
@@ -81,16 +83,16 @@ impl LoadOptions {
     }
 }
 
-/// How the context is stored. A smaller type takes less memory, and loses some accuracy.
+/// How the KV cache is stored. A smaller type takes less memory, and loses some accuracy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CacheType {
-    /// 16 bits a number.
+    /// 16 bits an element.
     #[default]
     F16,
-    /// 8.5 bits a number.
+    /// 8.5 bits an element.
     Q8_0,
-    /// 4.5 bits a number.
+    /// 4.5 bits an element.
     Q4_0,
 }
 
@@ -124,7 +126,7 @@ impl CacheType {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ReplyOptions {
-    /// How tokens are chosen, unless there are several beams.
+    /// How tokens are sampled, unless there are several beams.
     pub sampling: Sampling,
     /// The most tokens to generate.
     pub max_tokens: Option<usize>,
@@ -142,13 +144,13 @@ pub struct ReplyOptions {
     pub reasoning_budget: Option<usize>,
     /// Searches for the likeliest reply, in place of sampling.
     pub beams: Beams,
-    /// How tokens are guessed ahead, which changes only the speed.
+    /// The settings of speculative decoding, which changes only the speed.
     pub speculation: Speculation,
     /// Asks for an [`Event::Token`](crate::Event::Token) for each generated token, with this many alternatives.
     pub logprobs: Option<usize>,
     /// Asks for an [`Event::PromptToken`](crate::Event::PromptToken) for each token of the prompt but the first, with
-    /// this many alternatives. The whole prompt is then computed, whatever is in the cache.
+    /// this many alternatives. The whole prompt is then prefilled, whatever is in the cache.
     pub prompt_logprobs: Option<usize>,
-    /// A file that keeps the computed prompt between runs.
+    /// A file that keeps the prompt's KV cache between runs.
     pub prompt_cache: Option<PromptCache>,
 }

@@ -123,7 +123,8 @@ fn stored(key: &str, value: &Value, own: Option<&Stored>) -> Result<Stored, Erro
         (Value::Array(_), _) => Err(refusal(format!("The override of {key} is a list, but must be a single value."))),
         (&Value::Integer(number), Some(Value::Float(_))) => Ok(Stored::F32(number as f32)),
         (_, Some(own)) if type_name(&own) != type_name(value) => {
-            let (given, own) = (type_name(value), type_name(&own));
+            let given = type_name(value);
+            let own = type_name(&own);
             Err(refusal(format!("The override of {key} has the type {given}, but that key has the type {own}.")))
         }
         (&Value::Integer(number), _) => match (u32::try_from(number), i64::try_from(number)) {
@@ -159,7 +160,8 @@ fn read(source: &Source, key: &str) -> Result<(), Error> {
     }
 }
 
-/// Whether loading `source` reads `key`. Every reader checks types, so a key is read if a list of lists there is refused.
+/// Whether loading `source` reads `key`. Every reader checks types, so a key is read if a list of lists there is
+/// refused.
 fn is_read(source: &Source, key: &str) -> bool {
     let mut probe = source.clone();
     probe.metadata.set(key, Stored::Array(Array::Array(Vec::new())));

@@ -1,4 +1,4 @@
-//! How a long job tells its caller how far it has got, and hears that it should stop.
+//! How a long job tells its caller how far it has got, and learns that it should stop.
 
 use std::{
     ops::ControlFlow,

@@ -36,7 +36,7 @@ pub struct QuantizeOptions {
     pub name: Option<String>,
     /// Writes the model's image projector (its `mmproj` file), in place of its text model.
     pub projector: bool,
-    /// By default, one for each physical core that the process may use. They do not change the file.
+    /// The threads. By default, one for each physical core that the process may use. They do not change the file.
     pub threads: Option<usize>,
 }
 
@@ -80,7 +80,8 @@ pub fn quantize(
         projector: options.projector,
     };
     let plan = plan_quantizing(input.as_ref(), options, true, progress)?;
-    let (threads, task) = (threads.unwrap_or_else(ingle_cpu::usable_cores), format!("Writing {}", plan.mix.name));
+    let threads = threads.unwrap_or_else(ingle_cpu::usable_cores);
+    let task = format!("Writing {}", plan.mix.name);
     plan.write(output.as_ref(), threads, &|done, total| report(progress, &task, done, total)).map_err(Error::new)
 }
 
@@ -93,10 +94,15 @@ pub fn plan_quantizing(
     progress: &dyn Fn(Progress),
 ) -> Result<Plan, Error> {
     let Some(name) = hub_name(input)? else { return Plan::new(input, &options).map_err(Error::new) };
-    if let Some(mix) = options.mix.filter(|_| will_write && options.imatrix.is_none()) {
+    if will_write
+        && options.imatrix.is_none()
+        && let Some(mix) = options.mix
+    {
         mix.check_without_importance().map_err(Error::new)?;
     }
     let path = original(&name, progress).map_err(Error::new)?;
-    options.name = options.name.or(path.is_dir().then(|| name.repo().into()));
+    if options.name.is_none() && path.is_dir() {
+        options.name = Some(name.repo().into());
+    }
     Plan::new(&path, &options).map_err(Error::new)
 }

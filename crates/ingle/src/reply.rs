@@ -15,8 +15,8 @@ use ingle_engine::{Ending, Scored, Shorten, Usage};
 use ingle_text::{Piece, ReplyReader};
 
 use crate::{
-    Chat, Error, Model, ReplyOptions, Tokenizer, constraint::Unchecked, conversation, lock, model::ENGINE_STOPPED,
-    vision::Measured,
+    Chat, Error, Model, ReplyOptions, Tokenizer, constraint::PendingCheck, conversation, lock, model::ENGINE_STOPPED,
+    vision::PromptImage,
 };
 
 /// Something that happens in a reply.
@@ -40,21 +40,21 @@ pub enum Event {
     ToolArguments {
         /// The call's index.
         index: usize,
-        /// The piece.
+        /// The next piece of the arguments' JSON text.
         text: String,
     },
     /// A generated token, if [`ReplyOptions::logprobs`] is set. The text that it completes comes next.
     Token(Scored),
     /// A token of the prompt, if [`ReplyOptions::prompt_logprobs`] is set. These come before any generated token.
     PromptToken(Scored),
-    /// This many of a chat's oldest turns, each a message and its answer, were forgotten to make room.
+    /// This many of a chat's oldest turns, each a message and its answer, were dropped to fit the context.
     DroppedTurns(usize),
     /// The last event.
     End(Ending),
 }
 
 /// What reaches a reply from other threads.
-pub(crate) enum Note {
+pub(crate) enum Notification {
     Engine(Box<ingle_engine::Event>),
     DroppedTurns(usize),
     Cancelled,
@@ -62,17 +62,19 @@ pub(crate) enum Note {
     Abandoned,
 }
 
-/// Sends notes to a reply, and wakes the task that polls it.
+/// Sends notifications to a reply, and wakes the task that polls it.
 #[derive(Clone)]
-pub(crate) struct Notes {
-    sender: mpsc::Sender<Note>,
+pub(crate) struct Notifier {
+    sender: mpsc::Sender<Notification>,
     waker: Arc<Mutex<Option<Waker>>>,
 }
 
-impl Notes {
-    pub fn send(&self, note: Note) {
-        _ = self.sender.send(note);
-        self.swap_waker(None).into_iter().for_each(Waker::wake);
+impl Notifier {
+    pub fn send(&self, notification: Notification) {
+        _ = self.sender.send(notification);
+        if let Some(waker) = self.swap_waker(None) {
+            waker.wake();
+        }
     }
 
     fn swap_waker(&self, waker: Option<Waker>) -> Option<Waker> {
@@ -81,13 +83,13 @@ impl Notes {
 }
 
 /// A request, before [`Model::submit`] has prepared it for the engine.
-pub(crate) struct Order {
+pub(crate) struct PendingRequest {
     pub prompt: Vec<u32>,
-    pub images: Vec<Measured>,
+    pub images: Vec<PromptImage>,
     pub options: ReplyOptions,
     pub shorten: Option<Shorten>,
     pub cancelled: Arc<AtomicBool>,
-    pub listener: Box<dyn FnMut(ingle_engine::Event) + Send>,
+    pub on_event: Box<dyn FnMut(ingle_engine::Event) + Send>,
 }
 
 /// Stops a [`Reply`] or some [`Vectors`](crate::Vectors) from any thread.
@@ -104,16 +106,18 @@ pub(crate) struct Order {
 #[derive(Clone)]
 pub struct Canceller {
     pub(crate) cancelled: Arc<AtomicBool>,
-    /// A reply's.
-    pub(crate) notes: Option<Notes>,
+    /// Tells a reply that it is cancelled. Vectors need no such notification.
+    pub(crate) notifier: Option<Notifier>,
 }
 
 impl Canceller {
-    /// A reply ends at once with [`Ending::Cancelled`], after the text that it already has. Vectors that are not yet
-    /// made give way to an error of [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
+    /// Stops the work. A reply ends at once with [`Ending::Cancelled`], after the text that it already has. Vectors
+    /// that are not yet made give way to an error of [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
     pub fn cancel(&self) {
         self.cancelled.store(true, Ordering::Relaxed);
-        self.notes.iter().for_each(|notes| notes.send(Note::Cancelled));
+        if let Some(notifier) = &self.notifier {
+            notifier.send(Notification::Cancelled);
+        }
     }
 }
 
@@ -138,64 +142,69 @@ impl Canceller {
 /// # Ok::<(), ingle::Error>(())
 /// ```
 pub struct Reply<'a> {
-    /// Gone once the last event is held.
-    receiver: Option<mpsc::Receiver<Note>>,
-    pub(crate) notes: Notes,
+    /// Where notifications arrive. It is `None` once the last event is ready.
+    receiver: Option<mpsc::Receiver<Notification>>,
+    pub(crate) notifier: Notifier,
     cancelled: Arc<AtomicBool>,
     usage: Usage,
     tokens: Vec<u32>,
     stops: Vec<String>,
     /// Events that are ready to be given.
-    held: VecDeque<Result<Event, Error>>,
-    /// Sorts the text of a reply to a conversation.
+    ready: VecDeque<Result<Event, Error>>,
+    /// Parses a reply to a conversation into reasoning, text and tool calls.
     pub(crate) reader: Option<Box<ReplyReader>>,
     /// The answer so far, if it has to be checked at its end.
-    unchecked: Option<Unchecked>,
+    pending_check: Option<PendingCheck>,
     pub(crate) chat: Option<&'a mut Chat>,
     model: Model,
 }
 
-/// Passes the engine's events on.
-struct Listener(Notes);
+/// Passes the engine's events on to a reply.
+struct EventForwarder(Notifier);
 
-impl Listener {
-    fn tell(&self, event: ingle_engine::Event) {
-        self.0.send(Note::Engine(Box::new(event)));
+impl EventForwarder {
+    fn forward(&self, event: ingle_engine::Event) {
+        self.0.send(Notification::Engine(Box::new(event)));
     }
 }
 
-impl Drop for Listener {
+impl Drop for EventForwarder {
     fn drop(&mut self) {
-        self.0.send(Note::Abandoned);
+        self.0.send(Notification::Abandoned);
     }
 }
 
 impl Reply<'_> {
-    pub(crate) fn new(model: &Model, prompt: Vec<u32>, options: &ReplyOptions) -> (Self, Order) {
+    pub(crate) fn new(model: &Model, prompt: Vec<u32>, options: &ReplyOptions) -> (Self, PendingRequest) {
         let (sender, receiver) = mpsc::channel();
-        let (notes, cancelled) = (Notes { sender, waker: Arc::default() }, Arc::default());
-        let (listener, mut usage) = (Listener(notes.clone()), Usage::default());
+        let notifier = Notifier { sender, waker: Arc::default() };
+        let cancelled = Arc::default();
+        let forwarder = EventForwarder(notifier.clone());
+        let mut usage = Usage::default();
         usage.prompt_tokens = prompt.len();
         let reply = Self {
             receiver: Some(receiver),
-            notes,
+            notifier,
             cancelled: Arc::clone(&cancelled),
             usage,
             tokens: Vec::new(),
             stops: options.stop.clone(),
-            held: VecDeque::new(),
+            ready: VecDeque::new(),
             reader: None,
-            unchecked: options.constraint.as_ref().and_then(Unchecked::new),
+            pending_check: options.constraint.as_ref().and_then(PendingCheck::new),
             chat: None,
             model: model.clone(),
         };
-        let (options, listener) = (options.clone(), Box::new(move |event| listener.tell(event)));
-        (reply, Order { prompt, images: Vec::new(), options, shorten: None, cancelled, listener })
+        let on_event = Box::new(move |event| forwarder.forward(event));
+        (
+            reply,
+            PendingRequest { prompt, images: Vec::new(), options: options.clone(), shorten: None, cancelled, on_event },
+        )
     }
 
     /// A handle that stops this reply.
     pub fn canceller(&self) -> Canceller {
-        Canceller { cancelled: self.cancelled.clone(), notes: Some(self.notes.clone()) }
+        Canceller { cancelled: self.cancelled.clone(), notifier: Some(self.notifier.clone()) }
     }
 
     /// Waits at most `timeout` for an event, and says whether `next` would now return at once, as it does at the end.
@@ -218,7 +227,7 @@ impl Reply<'_> {
         self.fill(|receiver| receiver.recv_timeout(timeout.saturating_sub(start.elapsed())).ok())
     }
 
-    /// Counts and times, up to the latest event.
+    /// The reply's token counts and times, up to the latest event.
     pub fn usage(&self) -> Usage {
         self.usage
     }
@@ -228,7 +237,7 @@ impl Reply<'_> {
         &self.tokens
     }
 
-    /// The stop string that ended it, once it has ended with [`Ending::StopString`].
+    /// The stop string that ended the reply, once it has ended with [`Ending::StopString`].
     pub fn stop_string(&self) -> Option<&str> {
         let tokenizer = &self.model.tokenizer().0;
         let shown = self.tokens.iter().filter(|&&token| !tokenizer.is_control(token));
@@ -238,13 +247,13 @@ impl Reply<'_> {
         found.min().map(|(_, stop)| stop.as_str())
     }
 
-    /// As `next`, for async code: it never waits, and wakes the task when there may be more.
+    /// Polls for the next event, for async code: it never waits, and wakes the task when there may be more.
     pub fn poll_next(&mut self, context: &mut Context) -> Poll<Option<Result<Event, Error>>> {
-        self.notes.swap_waker(Some(context.waker().clone()));
+        self.notifier.swap_waker(Some(context.waker().clone()));
         if self.fill(|receiver| receiver.try_recv().ok()) { Poll::Ready(self.next()) } else { Poll::Pending }
     }
 
-    /// The tokenizer that spells its tokens.
+    /// The tokenizer of the model that generates the reply.
     pub fn tokenizer(&self) -> &Tokenizer {
         self.model.tokenizer()
     }
@@ -260,7 +269,7 @@ impl Iterator for Reply<'_> {
 
     fn next(&mut self) -> Option<Self::Item> {
         self.fill(|receiver| receiver.recv().ok());
-        let event = self.held.pop_front()?;
+        let event = self.ready.pop_front()?;
         if let (Ok(event), Some(chat)) = (&event, &mut self.chat) {
             chat.record(event);
         }
@@ -269,64 +278,66 @@ impl Iterator for Reply<'_> {
 }
 
 impl Reply<'_> {
-    /// Takes notes until an event is held or none can come. It is false if `receive` gives up first.
-    fn fill(&mut self, receive: impl Fn(&mpsc::Receiver<Note>) -> Option<Note>) -> bool {
-        while let Some(receiver) = self.receiver.as_ref().filter(|_| self.held.is_empty()) {
+    /// Takes notifications until an event is ready or none can come. It is false if `receive` gives up first.
+    fn fill(&mut self, receive: impl Fn(&mpsc::Receiver<Notification>) -> Option<Notification>) -> bool {
+        while self.ready.is_empty()
+            && let Some(receiver) = &self.receiver
+        {
             match receive(receiver) {
-                Some(Note::Engine(event)) => self.hold(*event),
-                Some(Note::Cancelled) => self.hold(ingle_engine::Event::End(Ending::Cancelled, self.usage)),
-                Some(Note::Abandoned) => self.hold_last(Err(Error::new(ENGINE_STOPPED))),
-                Some(Note::DroppedTurns(turns)) => self.held.push_back(Ok(Event::DroppedTurns(turns))),
+                Some(Notification::Engine(event)) => self.enqueue(*event),
+                Some(Notification::Cancelled) => self.enqueue(ingle_engine::Event::End(Ending::Cancelled, self.usage)),
+                Some(Notification::Abandoned) => self.enqueue_last(Err(Error::new(ENGINE_STOPPED))),
+                Some(Notification::DroppedTurns(turns)) => self.ready.push_back(Ok(Event::DroppedTurns(turns))),
                 None => return false,
             }
         }
         true
     }
 
-    fn hold(&mut self, event: ingle_engine::Event) {
+    fn enqueue(&mut self, event: ingle_engine::Event) {
         use ingle_engine::Event::{End, Failed, Prompt, Token};
         match event {
             Token { token, scored, text, usage } => {
                 self.tokens.push(token);
                 self.usage = usage;
-                self.held.extend(scored.map(Event::Token).map(Ok));
+                self.ready.extend(scored.map(Event::Token).map(Ok));
                 let pieces = match &mut self.reader {
                     Some(reader) => reader.push(token, &text, &self.model.tokenizer().0),
                     None if text.is_empty() => Vec::new(),
                     None => vec![Piece::Text(text)],
                 };
-                self.hold_pieces(pieces);
+                self.enqueue_pieces(pieces);
             }
-            Prompt(scored) => self.held.push_back(Ok(Event::PromptToken(scored))),
+            Prompt(scored) => self.ready.push_back(Ok(Event::PromptToken(scored))),
             End(ending, usage) => {
                 self.usage = usage;
                 let is_whole = ending == Ending::Finished;
                 let rest = self.reader.as_mut().map(|reader| reader.finish(is_whole));
-                self.hold_pieces(rest.unwrap_or_default());
-                let checked = match self.unchecked.take() {
+                self.enqueue_pieces(rest.unwrap_or_default());
+                let checked = match self.pending_check.take() {
                     Some(answer) if is_whole => answer.check(),
                     _ => Ok(()),
                 };
-                self.hold_last(checked.map(|()| Event::End(ending)));
+                self.enqueue_last(checked.map(|()| Event::End(ending)));
             }
-            Failed(error) => self.hold_last(Err(Error::new(error))),
+            Failed(error) => self.enqueue_last(Err(Error::new(error))),
         }
     }
 
-    fn hold_pieces(&mut self, pieces: Vec<Piece>) {
+    fn enqueue_pieces(&mut self, pieces: Vec<Piece>) {
         for piece in pieces {
-            match (&piece, &mut self.unchecked) {
+            match (&piece, &mut self.pending_check) {
                 (Piece::Text(text), Some(answer)) => answer.text += text,
                 // Calls stand in place of the answer.
-                (Piece::Call(..), _) => self.unchecked = None,
+                (Piece::Call(..), _) => self.pending_check = None,
                 _ => {}
             }
-            self.held.push_back(Ok(conversation::event(piece)));
+            self.ready.push_back(Ok(conversation::event(piece)));
         }
     }
 
-    fn hold_last(&mut self, event: Result<Event, Error>) {
-        self.held.push_back(event);
+    fn enqueue_last(&mut self, event: Result<Event, Error>) {
+        self.ready.push_back(event);
         self.receiver = None;
     }
 }

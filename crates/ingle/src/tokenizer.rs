@@ -34,6 +34,8 @@ impl Tokenizer {
         ingle_text::Tokenizer::of_model(&source.path, &source.metadata).map(Arc::new).map(Self).map_err(Error::new)
     }
 
+    /// The tokens of `text`.
+    ///
     /// With `add_special`, the tokens that the model expects around a text are added, such as BOS.
     /// With `parse_special`, a control token's name in the text becomes that token.
     pub fn encode(&self, text: &str, add_special: bool, parse_special: bool) -> Vec<u32> {
@@ -45,12 +47,12 @@ impl Tokenizer {
         self.0.decode(tokens)
     }
 
-    /// The token that opens a text, if the model has one.
+    /// The BOS token, which opens a text, if the model has one.
     pub fn bos(&self) -> Option<u32> {
         self.0.bos()
     }
 
-    /// The token that closes a text, if the model has one.
+    /// The EOS token, which closes a text, if the model has one.
     pub fn eos(&self) -> Option<u32> {
         self.0.eos()
     }

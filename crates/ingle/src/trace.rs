@@ -8,16 +8,18 @@ use crate::{Error, LoadOptions, devices, locate::locate_text, open_subject};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Node<'a> {
-    /// Such as `blk.0.attn_q`. A layer may have several nodes of one name.
+    /// The node's name, such as `blk.0.attn_q`. A layer may have several nodes of one name.
     pub name: &'a str,
-    /// Rows, then columns. There is a row for each token, and after the last attention only for the last token.
+    /// The result's rows, then its columns. There is a row for each token, and after the last attention only for the
+    /// last token.
     pub shape: [usize; 2],
-    /// Row after row.
+    /// The result's elements, row after row.
     pub values: &'a [f32],
 }
 
-/// Runs `prompt` through anything that [`locate`](crate::locate) takes, one operation at a time, and calls `watch` with each node
-/// whose name matches the regular expression `filter`. An empty filter matches all. The last node is the logits.
+/// Runs `prompt` through anything that [`locate`](crate::locate) takes, one operation at a time, and calls `watch` with
+/// each node whose name matches the regular expression `filter`. An empty filter matches all. The last node is the
+/// logits.
 ///
 /// Of `options`, only the threads, the devices and the overrides count.
 ///
@@ -35,7 +37,8 @@ pub fn trace(
     filter: &str,
     mut watch: impl FnMut(Node),
 ) -> Result<(), Error> {
-    let (filter, devices) = (filter.parse().map_err(Error::new)?, devices::open(options)?);
+    let filter = filter.parse().map_err(Error::new)?;
+    let devices = devices::open(options)?;
     let subject = open_subject(&locate_text(name.as_ref(), &|_| {})?, options, &[], None)?;
     let watch = |name: &str, shape, values: &[f32]| watch(Node { name, shape, values });
     ingle_workshop::trace::trace(&subject, &devices, prompt, &filter, watch).map_err(Error::new)

@@ -1,4 +1,4 @@
-//! What a model that sees does with a conversation's images, before its engine gets them.
+//! Preprocesses a conversation's images for a vision model, before its engine gets them.
 
 use std::{
     collections::VecDeque,
@@ -13,12 +13,12 @@ use ring::digest::{Context, SHA256};
 
 use crate::{Error, ErrorKind, LoadOptions, Tokenizer, devices::Devices, lock};
 
-/// In one conversation.
+/// The most images in one conversation.
 const MAX_IMAGES: usize = 1024;
-/// The latest images stay resized, so that a follow-up decodes none again.
-const KEPT: usize = 16;
-const BLIND: &str =
-    "This model reads only text, and takes no images. Use a model that sees, with its projector (mmproj).";
+/// How many of the latest images stay preprocessed, so that a follow-up decodes none again.
+const CACHED_IMAGES: usize = 16;
+const TEXT_ONLY: &str =
+    "This model reads only text, and takes no images. Use a vision model, with its projector (mmproj).";
 
 /// The text model, with the projector that `options` name or that lies beside it. Only one that is named must fit.
 pub fn build(
@@ -27,23 +27,26 @@ pub fn build(
     options: &LoadOptions,
 ) -> Result<(Model, Option<Projector>), Error> {
     let build = |projector: Option<&Projector>| Model::build_seeing(source, adapters, options.context, projector);
-    let path = options.projector.clone().or_else(|| (!options.text_only).then(|| Projector::beside(&source.path))?);
-    let Some(path) = path.filter(|_| !options.text_only) else { return Ok((build(None).map_err(Error::new)?, None)) };
-    let seeing = Projector::open(&path).and_then(|mut projector| {
-        options.image_max_tokens.into_iter().for_each(|most| projector.limit_rows(most));
+    let path =
+        if options.text_only { None } else { options.projector.clone().or_else(|| Projector::beside(&source.path)) };
+    let Some(path) = path else { return Ok((build(None).map_err(Error::new)?, None)) };
+    let with_vision = Projector::open(&path).and_then(|mut projector| {
+        if let Some(most) = options.image_max_tokens {
+            projector.limit_rows(most);
+        }
         Ok((build(Some(&projector))?, Some(projector)))
     });
-    match seeing {
+    match with_vision {
         Err(error) if options.projector.is_none() => {
             let model = build(None).map_err(Error::new)?;
             tracing::warn!("The model will take no images. {error}");
             Ok((model, None))
         }
-        seeing => seeing.map_err(|error| Error::new(error).opening(&path)),
+        with_vision => with_vision.map_err(|error| Error::new(error).opening(&path)),
     }
 }
 
-/// The most rows that must go into one step together.
+/// The most rows under one bidirectional mask, which must go into one step together.
 pub fn bidirectional_rows(projector: &Projector) -> usize {
     runs(&projector.layout(1, 1)).filter(|run| run.open).map(|run| run.count).max().unwrap_or(0)
 }
@@ -52,58 +55,78 @@ fn runs(layout: &[ImagePart]) -> impl Iterator<Item = &ImageRun> {
     layout.iter().filter_map(|part| if let ImagePart::Rows(run) = part { Some(run) } else { None })
 }
 
+/// A model's image processor and encoder.
 pub struct Vision {
     projector: Projector,
-    most_rows: Option<usize>,
-    /// The weights go onto the devices with the first image.
+    max_tokens: Option<usize>,
+    /// The devices, and the encoder, which is compiled for them at the first image.
     encoder: Arc<Mutex<(Devices, Option<ImageEncoder>)>>,
-    /// Oldest first.
+    /// The latest preprocessed images, oldest first.
     prepared: Mutex<VecDeque<(ImageKey, Arc<Prepared>)>>,
 }
 
-/// An image of which only the header has been read.
+/// Where an image is in a conversation.
+#[derive(Clone, Copy)]
+struct ImageIndex {
+    message: usize,
+    /// The image's index among those of its message.
+    image: usize,
+}
+
+/// An image in a prompt, of which only the header has been read.
 #[derive(Clone)]
-pub struct Measured {
+pub struct PromptImage {
     image: Image,
-    /// Its message's index, and its own in that.
-    place: [usize; 2],
+    index: ImageIndex,
     key: ImageKey,
     layout: Vec<ImagePart>,
 }
 
 /// A conversation's prompt, and the images in it.
+pub struct RenderedPrompt {
+    pub prompt: Prompt,
+    pub images: Vec<PromptImage>,
+}
+
+/// Renders a conversation with `template`, and reserves each image's tokens in it.
 pub fn prompt(
     vision: Option<&Vision>,
     template: &ChatTemplate,
     Tokenizer(tokenizer): &Tokenizer,
     conversation: &Conversation,
-) -> Result<(Prompt, Vec<Measured>), Error> {
+) -> Result<RenderedPrompt, Error> {
     let images = Vec::from_iter(conversation.messages.iter().enumerate().flat_map(|(turn, message)| {
-        message.images.iter().enumerate().map(move |(index, (_, image))| ([turn, index], image))
+        message
+            .images
+            .iter()
+            .enumerate()
+            .map(move |(index, (_, image))| (ImageIndex { message: turn, image: index }, image))
     }));
-    let measured = match vision {
+    let prompt_images = match vision {
         _ if images.is_empty() => Vec::new(),
-        None => return Err(Error::of_kind(ErrorKind::Input, BLIND)),
+        None => return Err(Error::of_kind(ErrorKind::Input, TEXT_ONLY)),
         Some(_) if images.len() > MAX_IMAGES => {
             let message = format!("There are {} images, which is over the limit of {MAX_IMAGES}.", images.len());
             return Err(Error::of_kind(ErrorKind::Input, message));
         }
         Some(vision) => {
-            images.into_iter().map(|(place, image)| vision.measure(place, image)).collect::<Result<_, _>>()?
+            images.into_iter().map(|(index, image)| vision.read_header(index, image)).collect::<Result<_, _>>()?
         }
     };
-    let pieces = Vec::from_iter(measured.iter().map(Measured::pieces));
+    let pieces = Vec::from_iter(prompt_images.iter().map(PromptImage::pieces));
     let shown = vision.map(|vision| Shown { placeholder: vision.projector.placeholder(), images: &pieces });
     let prompt = template.prompt_showing(tokenizer, conversation, shown);
-    Ok((prompt.map_err(|error| Error::of_kind(ErrorKind::Input, error))?, measured))
+    let prompt = prompt.map_err(|error| Error::of_kind(ErrorKind::Input, error))?;
+    Ok(RenderedPrompt { prompt, images: prompt_images })
 }
 
-fn unreadable([turn, index]: [usize; 2], error: ImageError) -> Error {
-    let (field, problem) = (format!("messages[{turn}].images[{index}]"), format!("cannot be read: {error}"));
+fn unreadable(ImageIndex { message, image }: ImageIndex, error: ImageError) -> Error {
+    let field = format!("messages[{message}].images[{image}]");
+    let problem = format!("cannot be read: {error}");
     Error::new(ingle_text::Error::Conversation { field, problem })
 }
 
-impl Measured {
+impl PromptImage {
     fn pieces(&self) -> Vec<ImagePiece> {
         let piece = |part: &ImagePart| match part {
             ImagePart::Text(text) => ImagePiece::Text(text.clone()),
@@ -112,7 +135,7 @@ impl Measured {
         self.layout.iter().map(piece).collect()
     }
 
-    /// How many of the prompt's tokens are its rows.
+    /// How many of the prompt's tokens are the image's rows.
     pub fn rows(&self) -> usize {
         runs(&self.layout).map(|run| run.count).sum()
     }
@@ -121,21 +144,24 @@ impl Measured {
 impl Vision {
     pub fn new(projector: Projector, devices: Devices, options: &LoadOptions) -> Self {
         let encoder = Arc::new(Mutex::new((devices, None)));
-        Self { projector, most_rows: options.image_max_tokens, encoder, prepared: Mutex::default() }
+        Self { projector, max_tokens: options.image_max_tokens, encoder, prepared: Mutex::default() }
     }
 
-    fn measure(&self, place: [usize; 2], image: &Image) -> Result<Measured, Error> {
-        let [width, height] = RgbImage::size(image.bytes()).map_err(|error| unreadable(place, error))?;
-        let (layout, mut hash) = (self.projector.layout(width, height), Context::new(&SHA256));
-        hash.update(format!("{:?} {layout:?}\n", self.most_rows).as_bytes());
+    fn read_header(&self, index: ImageIndex, image: &Image) -> Result<PromptImage, Error> {
+        let [width, height] = RgbImage::size(image.bytes()).map_err(|error| unreadable(index, error))?;
+        let layout = self.projector.layout(width, height);
+        let mut hash = Context::new(&SHA256);
+        hash.update(format!("{:?} {layout:?}\n", self.max_tokens).as_bytes());
         hash.update(image.bytes());
         let key = hash.finish().as_ref().try_into().expect("SHA-256 has 32 bytes");
-        Ok(Measured { image: image.clone(), place, key, layout })
+        Ok(PromptImage { image: image.clone(), index, key, layout })
     }
 
     /// Decodes and resizes an image, unless that was done lately. The engine encodes it if it needs its rows.
-    pub fn prepare(&self, measured: &Measured) -> Result<Arc<ingle_engine::Image>, Error> {
-        let (picture, projector, shared) = (self.resized(measured)?, self.projector.clone(), self.encoder.clone());
+    pub fn prepare(&self, image: &PromptImage) -> Result<Arc<ingle_engine::Image>, Error> {
+        let pixels = self.preprocess(image)?;
+        let projector = self.projector.clone();
+        let shared = self.encoder.clone();
         let encode = move |from_start: bool| {
             let (devices, compiled) = &mut *lock(&shared);
             let encoder = match compiled {
@@ -143,7 +169,7 @@ impl Vision {
                 None => compiled.insert(projector.compile(devices)?),
             };
             if from_start {
-                encoder.start(picture.clone());
+                encoder.start(pixels.clone());
             }
             encoder.advance()
         };
@@ -152,24 +178,24 @@ impl Vision {
             advance: run.advance(),
             open: run.open,
         };
-        let runs = runs(&measured.layout).map(run).collect();
-        Ok(Arc::new(ingle_engine::Image::new(measured.key, runs, Box::new(encode))))
+        let runs = runs(&image.layout).map(run).collect();
+        Ok(Arc::new(ingle_engine::Image::new(image.key, runs, Box::new(encode))))
     }
 
-    fn resized(&self, Measured { image, place, key, .. }: &Measured) -> Result<Arc<Prepared>, Error> {
+    fn preprocess(&self, PromptImage { image, index, key, .. }: &PromptImage) -> Result<Arc<Prepared>, Error> {
         // Holding the lock keeps a crowd of requests from having more than one image in memory at its full size.
-        let mut kept = lock(&self.prepared);
-        let picture = match kept.iter().position(|(other, _)| other == key).and_then(|index| kept.remove(index)) {
-            Some((_, picture)) => picture,
+        let mut cache = lock(&self.prepared);
+        let pixels = match cache.iter().position(|(other, _)| other == key).and_then(|index| cache.remove(index)) {
+            Some((_, pixels)) => pixels,
             None => {
-                let picture = RgbImage::decode(image.bytes()).map_err(|error| unreadable(*place, error))?;
-                Arc::new(self.projector.prepare(picture.width, picture.height, &picture.rgb))
+                let pixels = RgbImage::decode(image.bytes()).map_err(|error| unreadable(*index, error))?;
+                Arc::new(self.projector.prepare(pixels.width, pixels.height, &pixels.rgb))
             }
         };
-        if kept.len() == KEPT {
-            kept.pop_front();
+        if cache.len() == CACHED_IMAGES {
+            cache.pop_front();
         }
-        kept.push_back((*key, picture.clone()));
-        Ok(picture)
+        cache.push_back((*key, pixels.clone()));
+        Ok(pixels)
     }
 }

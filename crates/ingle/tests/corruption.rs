@@ -39,8 +39,11 @@ unsafe impl GlobalAlloc for Watched {
 static ALLOCATOR: Watched = Watched;
 
 fn answer(path: &Path) -> Result<Option<Event>, ingle::Error> {
-    let (mut loading, mut replying) = (LoadOptions::default(), ReplyOptions::default());
-    (loading.threads, replying.max_tokens, replying.sampling.seed) = (Some(1), Some(2), Some(0));
+    let mut loading = LoadOptions::default();
+    let mut replying = ReplyOptions::default();
+    loading.threads = Some(1);
+    replying.max_tokens = Some(2);
+    replying.sampling.seed = Some(0);
     Model::load_with(path, &loading)?.chat().send("Hi", &replying)?.last().transpose()
 }
 
@@ -67,7 +70,8 @@ fn model() -> Tiny {
 
 #[test]
 fn no_value_in_config_json_causes_a_panic_or_a_wild_allocation() {
-    let (model, scratch) = (model(), tempfile::tempdir().unwrap());
+    let model = model();
+    let scratch = tempfile::tempdir().unwrap();
     let folder = model.write_folder(scratch.path());
     assert_eq!(answer(&folder).unwrap(), Some(Event::End(Ending::MaxTokens)));
     let values = json!([0, 1, 3, -1, 0.5, 1 << 24, u32::MAX, u64::MAX, 1e300, "text", true, [1], {}, null]);

@@ -19,7 +19,8 @@ fn projector(family: &str, kind: Option<&str>) -> Vec<u8> {
 
 #[test]
 fn only_a_projector_that_the_model_can_use_is_downloaded() {
-    let (folder, server) = (tempfile::tempdir().unwrap(), Server::start(REPO));
+    let folder = tempfile::tempdir().unwrap();
+    let server = Server::start(REPO);
     // SAFETY: this is the program's only test, and the server's thread does not read the environment.
     unsafe {
         std::env::set_var("HF_ENDPOINT", format!("http://127.0.0.1:{}", server.port));

@@ -44,8 +44,8 @@ module Ingle
       end
 
       def samples(values, place)
-        faulty = values.index { |value| !value.is_a?(Numeric) }
-        raise wrong_type(values[faulty], "#{place}[#{faulty}]", 'a number') if faulty
+        invalid = values.index { |value| !value.is_a?(Numeric) }
+        raise wrong_type(values[invalid], "#{place}[#{invalid}]", 'a number') if invalid
 
         [bytes(values.pack('f*')).first, values.size]
       end

@@ -3,7 +3,7 @@
 module Ingle
   # Something loaded, whose memory is freed when it is closed or collected.
   class Closable
-    # As +new+, but closes it after the block, and gives the block's value.
+    # Loads as +new+ does, but closes the object after the block, and gives the block's value.
     def self.open(name, **options)
       opened = new(name, **options)
       return opened unless block_given?
@@ -15,7 +15,7 @@ module Ingle
       end
     end
 
-    # Work that has already started goes on.
+    # Frees the memory. Work that has already started goes on.
     def close = @handle.close
 
     def closed? = @handle.closed?

@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
 module Ingle
-  # A fault of the model, a file, the network or the machine. A faulty argument is a TypeError or an ArgumentError.
+  # An error in the model, a file, the network or the machine. An invalid argument is a TypeError or an ArgumentError.
   class Error < StandardError; end
 
   # There is no such model or recording.

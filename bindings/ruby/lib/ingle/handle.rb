@@ -24,7 +24,7 @@ module Ingle
 
     def self.parse(json) = JSON.parse(json.force_encoding(Encoding::UTF_8), symbolize_names: true, freeze: true)
 
-    # It must not refer to the handle, which would then never be collected.
+    # The finalizer for a slot. It must not refer to the handle, which would then never be collected.
     def self.finalizer(closer, slot) = proc { Native.public_send(closer, slot.read_pointer) }
 
     attr_reader :slot
@@ -51,7 +51,7 @@ module Ingle
       nil
     end
 
-    # The JSON that a function gives for it.
+    # The JSON that a function gives for this handle.
     def facts(function)
       json = Handle.from(:ingle_free, function, self)
       Handle.parse(json.to_ptr.read_string)

@@ -3,7 +3,7 @@
 module Ingle
   # A model that generates, embeds or ranks. Threads may share it: their work is batched together.
   class Model < Closable
-    # It may outlive the model.
+    # The model's Tokenizer, which may outlive the model.
     attr_reader :tokenizer
 
     # Loads a GGUF file, a safetensors folder or a repo. +progress+ is called with each Progress of a download.
@@ -50,13 +50,13 @@ module Ingle
 
     def pooling = @facts[:pooling].to_sym
 
-    # The Jinja source of its chat template, unless that is faulty.
+    # The Jinja source of the model's chat template, unless that is invalid.
     def chat_template = @facts[:chat_template].dup
 
-    # Whether it only embeds or ranks.
+    # Whether the model only embeds or ranks.
     def encoder? = @facts[:is_encoder]
 
-    # Whether it takes images.
+    # Whether this is a vision model, which takes images.
     def sees? = @facts[:sees]
 
     private

@@ -23,7 +23,7 @@ module Ingle
       each_event { |event| yield event[:text].dup if event[:type] == :text }
     end
 
-    # As #each, with a frozen Hash for everything that happens. Its +:type+ says what it is.
+    # Yields a frozen Hash for everything that happens. Its +:type+ says what it is.
     def each_event(&block)
       return to_enum(:each_event) unless block
 
@@ -31,7 +31,7 @@ module Ingle
       self
     end
 
-    # Stops it, from any thread or a trap.
+    # Stops the work, from any thread or a trap.
     def cancel = @stream.cancel
 
     def text = @stream.result[:text].dup
@@ -45,7 +45,7 @@ module Ingle
 
     def tokens = @stream.result[:tokens].dup
 
-    # Why it ended: +:finished+, +:stop+, +:max_tokens+, +:context_full+ or +:cancelled+.
+    # Why the work ended: +:finished+, +:stop+, +:max_tokens+, +:context_full+ or +:cancelled+.
     def reason = @stream.result[:reason].to_sym
 
     def usage = Usage.new(**@stream.result[:usage])

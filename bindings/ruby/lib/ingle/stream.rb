@@ -4,7 +4,7 @@ module Ingle
   # Work that goes on in the background. Its events are kept, so that they can be read again.
   class Stream
     # How long Ctrl-C, a timeout or Thread#kill may have to wait.
-    PATIENCE_MS = 50
+    POLL_MS = 50
 
     # Fetches a model where Ctrl-C can stop that, and then gives the handle that +loader+ makes of it.
     def self.load(loader, closer, name, options, progress)
@@ -38,7 +38,7 @@ module Ingle
       @events.last
     end
 
-    # Closing waits only so long, so a download that has stalled can be left too.
+    # Reports each Progress. Closing waits only so long, so a download that has stalled can be left too.
     def follow(progress)
       read { |event| progress&.call(Progress.new(**event.except(:type))) if event[:type] == :progress }
     ensure
@@ -83,7 +83,7 @@ module Ingle
     def receive
       @slot.clear
       @awaited = @events.size
-      return unless Native.call(:ingle_stream_next, @handle, PATIENCE_MS, @slot) == Native::DONE
+      return unless Native.call(:ingle_stream_next, @handle, POLL_MS, @slot) == Native::DONE
       raise Error, 'The work failed just as it was interrupted.' unless ended?
 
       @handle.close

@@ -12,7 +12,7 @@ module Ingle
       adopt(:ingle_tokenizer_load, Arguments.path(name, 'name'), nil)
     end
 
-    # With +add_special+, the tokens that the model expects around a text are added, such as BOS.
+    # The tokens of a text. With +add_special+, those that the model expects around it are added, such as BOS.
     # With +parse_special+, a control token's name in the text becomes that token.
     def encode(text, add_special: true, parse_special: false)
       arguments = [*Arguments.bytes(Arguments.text(text, 'text')), Arguments.json({ add_special:, parse_special: })]

@@ -29,7 +29,7 @@ module Ingle
       self
     end
 
-    # Stops it, from any thread or a trap.
+    # Stops the work, from any thread or a trap.
     def cancel = @stream.cancel
 
     def segments = to_a
@@ -38,7 +38,7 @@ module Ingle
 
     def to_s = text
 
-    # A code such as "de". There is none in a recording of only silence.
+    # The language's code, such as "de". There is none in a recording of only silence.
     def language = @stream.result[:language].dup
 
     # The recording's length in seconds.
@@ -47,7 +47,7 @@ module Ingle
     # What the model could not do as asked, and what was wrong with the recording.
     def warnings = @stream.result[:warnings].dup
 
-    # Why it ended: +:finished+ or +:cancelled+.
+    # Why the work ended: +:finished+ or +:cancelled+.
     def reason = @stream.result[:reason].to_sym
 
     def to_srt = cues(',').map.with_index(1) { |(times, line), number| "#{number}\n#{times}\n#{line}\n\n" }.join

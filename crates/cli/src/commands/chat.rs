@@ -7,13 +7,13 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 
-use self::conversation::Manner;
+use self::conversation::Settings;
 use crate::{
-    flags::{Generation, Loading, listed},
+    flags::{GenerationFlags, ModelFlags, listed},
     input::{Prompt, read_file, with_line_feeds},
     output::{Layout, stream},
-    seeing::{BLIND, Seeing, read_image},
-    templating::Templating,
+    template::TemplateFlags,
+    vision::{TEXT_ONLY, VisionFlags, read_image},
 };
 
 #[derive(clap::Args)]
@@ -23,7 +23,7 @@ pub struct Chat {
     /// The system prompt (-sys)
     #[arg(long, alias = "sys", value_name = "TEXT", allow_hyphen_values = true)]
     system_prompt: Option<String>,
-    /// The same, from a file (-sysf)
+    /// A file with the system prompt (-sysf)
     #[arg(long, alias = "sysf", value_name = "FILE", overrides_with = "system_prompt")]
     system_prompt_file: Option<PathBuf>,
     /// Go on after answering -p or -f, and take each piped line as a message (-cnv)
@@ -39,19 +39,19 @@ pub struct Chat {
     #[arg(long, alias = "mli")]
     multiline_input: bool,
     #[command(flatten)]
-    loading: Loading,
+    model: ModelFlags,
     #[command(flatten)]
-    generation: Generation,
+    generation: GenerationFlags,
     #[command(flatten)]
-    seeing: Seeing,
+    vision: VisionFlags,
     #[command(flatten)]
-    templating: Templating,
+    template: TemplateFlags,
 }
 
 impl Chat {
     pub fn run(self) -> anyhow::Result<()> {
-        let goes_on = self.conversation && !self.single_turn;
-        let message = match (goes_on, self.single_turn) {
+        let is_multi_turn = self.conversation && !self.single_turn;
+        let message = match (is_multi_turn, self.single_turn) {
             (true, _) => self.prompt.given(false)?.filter(|text| !text.trim().is_empty()),
             (_, true) => self.prompt.read(false)?,
             _ => self.prompt.read_with_pipe()?,
@@ -64,29 +64,31 @@ impl Chat {
             .flat_map(|list| listed(list))
             .map(|path| read_image(&path))
             .collect::<anyhow::Result<Vec<_>>>()?;
-        let model = self.loading.load_with(|options| {
-            self.seeing.apply(options);
-            self.templating.apply(options)
+        let model = self.model.load_with(|options| {
+            self.vision.apply(options);
+            self.template.apply(options)
         })?;
-        ensure!(images.is_empty() || model.sees(), BLIND);
+        ensure!(images.is_empty() || model.sees(), TEXT_ONLY);
         let mut options = self.generation.options(&model, &self.prompt)?;
-        options.reasoning_budget = self.templating.reasoning_budget();
-        let layout = Layout::Answer(self.templating.reasoning_format);
+        options.reasoning_budget = self.template.reasoning_budget();
+        let layout = Layout::Answer(self.template.reasoning_format);
         let mut chat = model.chat();
         if let Some(system) = system.or(self.system_prompt.map(|text| self.prompt.unescaped(&text))) {
             chat.set_system(system);
         }
         match message.map(|text| as_message(&text)) {
-            Some(text) if !goes_on => stream(chat.send_with(&text, &images, &options)?, layout),
+            Some(text) if !is_multi_turn => stream(chat.send_with(&text, &images, &options)?, layout),
             opening => {
-                let manner = Manner { opening, multiline: self.multiline_input, single_turn: self.single_turn, layout };
-                conversation::converse(chat, options, model.sees().then_some(images), manner)
+                let settings =
+                    Settings { opening, multiline: self.multiline_input, single_turn: self.single_turn, layout };
+                let images = if model.sees() { Some(images) } else { None };
+                conversation::converse(chat, options, images, settings)
             }
         }
     }
 }
 
-/// How a file ends its lines is no part of what it says.
+/// A file's text as a message: with line feeds for its line ends, and none at its end.
 fn as_message(text: &str) -> String {
     with_line_feeds(text).trim_end_matches('\n').into()
 }

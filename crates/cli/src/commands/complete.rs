@@ -5,7 +5,7 @@ mod interactive;
 use std::io::{self, IsTerminal, Write};
 
 use crate::{
-    flags::{Generation, Loading, misuse},
+    flags::{GenerationFlags, ModelFlags, usage_error},
     input::Prompt,
     output::{Layout, stream},
 };
@@ -23,31 +23,32 @@ pub struct Complete {
     #[arg(long, hide = true)]
     no_display_prompt: bool,
     #[command(flatten)]
-    loading: Loading,
+    model: ModelFlags,
     #[command(flatten)]
-    generation: Generation,
+    generation: GenerationFlags,
     #[command(flatten)]
-    turns: interactive::Turns,
+    interactive: interactive::InteractiveFlags,
 }
 
 impl Complete {
     pub fn run(self) -> anyhow::Result<()> {
-        // When taking turns, standard input has the person's lines.
-        let text = if self.turns.is_interactive() { self.prompt.given(true)? } else { self.prompt.read(true)? };
-        let (text, model) = (text.unwrap_or_default(), self.loading.load()?);
+        // In interactive mode, standard input has the user's lines.
+        let text = if self.interactive.is_interactive() { self.prompt.given(true)? } else { self.prompt.read(true)? };
+        let text = text.unwrap_or_default();
+        let model = self.model.load()?;
         let options = self.generation.options(&model, &self.prompt)?;
-        // When taking turns, a terminal shows the text anyway.
-        let is_shown = self.turns.is_interactive() && io::stdout().is_terminal();
+        // In interactive mode, a terminal shows the text anyway.
+        let is_shown = self.interactive.is_interactive() && io::stdout().is_terminal();
         let shown = if self.display_prompt && !is_shown && options.logprobs.is_none() { text.as_str() } else { "" };
         let display = || write!(io::stdout(), "{shown}").and_then(|()| io::stdout().flush());
-        if !self.turns.are_needed() {
+        if !self.interactive.needs_loop() {
             let reply = model.complete(&text, &options)?;
             display()?;
             return stream(reply, Layout::Completion);
         } else if options.logprobs.is_some() {
-            return Err(misuse("Log probabilities do not go with -i or -r. To end at a text, use --stop."));
+            return Err(usage_error("Log probabilities do not go with -i or -r. To end at a text, use --stop."));
         }
         display()?;
-        self.turns.run(&model, &text, options, &self.prompt)
+        self.interactive.run(&model, &text, options, &self.prompt)
     }
 }

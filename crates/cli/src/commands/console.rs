@@ -1,4 +1,4 @@
-//! Takes turns with a person: reads what they type, and lets Ctrl-C stop a reply.
+//! Interactive input: reads what the user types, and lets Ctrl-C stop a reply.
 
 use std::{
     collections::VecDeque,
@@ -21,7 +21,7 @@ pub enum Typed {
 }
 
 pub struct Console {
-    /// Piped input needs none.
+    /// The line editor. Piped input needs none.
     editor: Option<DefaultEditor>,
     /// Piped lines that are read and not yet taken.
     unread: VecDeque<String>,
@@ -31,12 +31,16 @@ pub struct Console {
 impl Console {
     pub fn open() -> anyhow::Result<Self> {
         let config = Config::builder().auto_add_history(true).behavior(Behavior::PreferTerm).build();
-        let editor = io::stdin().is_terminal().then(|| DefaultEditor::with_config(config)).transpose()?;
+        let editor = if io::stdin().is_terminal() { Some(DefaultEditor::with_config(config)?) } else { None };
         // The editor installs a handler of its own, so ours must come after it.
         let latest = Arc::new(Mutex::new(None::<Canceller>));
         let interrupted = latest.clone();
         ctrlc::set_handler(move || {
-            interrupted.lock().iter().flat_map(|latest| latest.as_ref()).for_each(Canceller::cancel)
+            if let Ok(latest) = interrupted.lock()
+                && let Some(canceller) = &*latest
+            {
+                canceller.cancel();
+            }
         })?;
         Ok(Self { editor, unread: VecDeque::new(), latest })
     }
@@ -46,12 +50,17 @@ impl Console {
         *self.latest.lock().expect("nothing panics while holding it") = Some(reply.canceller());
     }
 
-    /// Reads lines until `take`, which adds each to the text, says that no more follow. `prompts` start the first line
-    /// and the others.
-    pub fn read(&mut self, prompts: [&str; 2], take: impl Fn(&mut String, &str) -> bool) -> anyhow::Result<Typed> {
+    /// Reads lines until `take`, which adds each to the text, says that no more follow. `prompt` starts the first line,
+    /// and `continuation` the others.
+    pub fn read(
+        &mut self,
+        prompt: &str,
+        continuation: &str,
+        take: impl Fn(&mut String, &str) -> bool,
+    ) -> anyhow::Result<Typed> {
         let mut text = String::new();
         loop {
-            match self.line(prompts[usize::from(!text.is_empty())])? {
+            match self.line(if text.is_empty() { prompt } else { continuation })? {
                 Typed::Text(line) if take(&mut text, &line) => {}
                 Typed::End if text.is_empty() => return Ok(Typed::End),
                 Typed::Text(_) | Typed::End => return Ok(Typed::Text(text)),

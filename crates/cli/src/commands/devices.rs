@@ -11,7 +11,7 @@ use anyhow::bail;
 use ingle_cpu::{Cpu, Isa};
 use ingle_devices::{DeviceInfo, Kind, Search, Unavailable, find, named};
 
-use crate::placing::{Names, names};
+use crate::placement::{Names, names};
 
 #[derive(clap::Args)]
 pub struct Devices {
@@ -33,19 +33,21 @@ impl Devices {
                 names.map(|name| named(&find, name).map(Ok)).collect::<Result<_, _>>()?
             }
         };
-        let (mut out, mut failed) = (io::stdout(), Vec::new());
+        let mut out = io::stdout();
+        let mut failed = Vec::new();
         if self.check {
             writeln!(out, "ingle {} on {OS}, {ARCH}", env!("CARGO_PKG_VERSION"))?;
         }
         if self.device.is_none_or(|names| names.iter().any(is_cpu)) {
-            let (cpu, sets) = (Cpu::new(None)?, Vec::from_iter(Isa::available().into_iter().map(Isa::name)).join(", "));
+            let cpu = Cpu::new(None)?;
+            let sets = Vec::from_iter(Isa::available().into_iter().map(Isa::name)).join(", ");
             writeln!(out, "cpu: {}, {} threads (INGLE_ISA may be: {sets})", cpu.isa().name(), cpu.threads())?;
             if self.check && !check::cpu(&cpu)? {
                 failed.push("cpu");
             }
         }
         for gpu in &gpus {
-            writeln!(out, "{}", gpu.as_ref().map_or_else(absence, line))?;
+            writeln!(out, "{}", gpu.as_ref().map_or_else(describe_unavailable, describe))?;
             if let Ok(gpu) = gpu
                 && self.check
                 && !check::gpu(gpu)?
@@ -60,11 +62,11 @@ impl Devices {
     }
 }
 
-fn absence(Unavailable { name, advice }: &Unavailable) -> String {
+fn describe_unavailable(Unavailable { name, advice }: &Unavailable) -> String {
     format!("{name}: not available. {advice}")
 }
 
-fn line(gpu @ DeviceInfo { name, description, driver, kind, total, free, .. }: &DeviceInfo) -> String {
+fn describe(gpu @ DeviceInfo { name, description, driver, kind, total, free, .. }: &DeviceInfo) -> String {
     let kind = match kind {
         Kind::Discrete => "a discrete GPU",
         Kind::Integrated => "an integrated GPU",

@@ -10,7 +10,7 @@ use ingle::{EmbedInput, EmbedOptions, Model, Pooling};
 use serde_json::to_string;
 
 use crate::{
-    flags::{ModelName, Running, misuse},
+    flags::{LoadFlags, ModelName, usage_error},
     input::{Prompt, unescape, with_line_feeds},
     output::{Bars, note},
 };
@@ -26,7 +26,7 @@ pub struct Embed {
     /// Scale each vector: -1 not at all, 0 to the range of 16 bits, 1 and up to a p-norm of 1
     #[arg(long, value_name = "N", default_value = "2", allow_negative_numbers = true, value_parser = clap::value_parser!(i32).range(-1..))]
     embd_normalize: i32,
-    /// Keep only each vector's first N numbers
+    /// Keep only each vector's first N elements
     #[arg(long, value_name = "N")]
     dimensions: Option<usize>,
     /// How the vectors are printed
@@ -39,7 +39,7 @@ pub struct Embed {
     #[arg(long, value_name = "TEXT", default_value = "\\t", allow_hyphen_values = true)]
     cls_separator: String,
     #[command(flatten)]
-    running: Running,
+    load: LoadFlags,
 }
 
 #[derive(clap::Args)]
@@ -64,12 +64,12 @@ fn pooling(text: &str) -> Result<Pooling, &'static str> {
 enum Output {
     /// As OpenAI's API replies
     Json,
-    /// The same, with the cosine similarity of each two
+    /// As json, with the cosine similarity of each pair
     #[value(name = "json+")]
     JsonPlus,
     /// A list of lists
     Array,
-    /// A line of numbers for each
+    /// A line of numbers for each vector
     Raw,
     /// As llama-embedding prints them by default
     #[value(alias = "")]
@@ -78,31 +78,35 @@ enum Output {
 
 impl Embed {
     pub fn run(self) -> anyhow::Result<()> {
-        let (separator, divider) = (self.embd_separator.as_deref().map(unescape), unescape(&self.cls_separator));
+        let separator = self.embd_separator.as_deref().map(unescape);
+        let divider = unescape(&self.cls_separator);
         if separator.as_deref() == Some("") || divider.is_empty() {
-            return Err(misuse("A separator is empty. Give it some text."));
+            return Err(usage_error("A separator is empty. Give it some text."));
         }
         let inputs = split_inputs(&self.prompt.read(false)?.unwrap_or_default(), separator.as_deref().unwrap_or("\n"));
         if inputs.is_empty() {
-            return Err(misuse("There is no text to embed. Give it with -p, -f or a pipe."));
+            return Err(usage_error("There is no text to embed. Give it with -p, -f or a pipe."));
         }
         let texts = Vec::from_iter(inputs.iter().map(String::as_str));
 
-        let mut loading = self.running.options()?;
+        let mut loading = self.load.options()?;
         loading.pooling = self.pooling.pooling;
         let model = Model::load_with(self.name.locate()?, &loading)?;
         let inputs = texts.iter().map(|text| match text.split_once(&divider) {
             Some((query, document)) if model.pooling() == Pooling::Rank => EmbedInput::Pair(query, document),
             _ => EmbedInput::Text(text),
         });
-        let (inputs, mut options) = (Vec::from_iter(inputs), EmbedOptions::default());
-        (options.dimensions, options.normalization) = (self.dimensions, self.embd_normalize.try_into()?);
+        let inputs = Vec::from_iter(inputs);
+        let mut options = EmbedOptions::default();
+        options.dimensions = self.dimensions;
+        options.normalization = self.embd_normalize.try_into()?;
 
-        let (start, bar) = (Instant::now(), Bars::default().tokens("Embedding"));
-        let coming = model.vectors(&inputs, &options)?;
-        let tokens = coming.tokens();
+        let start = Instant::now();
+        let bar = Bars::default().tokens("Embedding");
+        let stream = model.vectors(&inputs, &options)?;
+        let tokens = stream.tokens();
         // The bar takes the inputs to be of one length.
-        let shown = (1..).zip(coming).inspect(|(done, _)| bar((tokens * done / inputs.len()) as u64, tokens as u64));
+        let shown = (1..).zip(stream).inspect(|(done, _)| bar((tokens * done / inputs.len()) as u64, tokens as u64));
         let vectors = shown.map(|(_, vector)| vector).collect::<Result<Vec<_>, _>>()?;
         let rate = tokens as f64 / start.elapsed().as_secs_f64();
         drop(bar);
@@ -129,7 +133,8 @@ impl Embed {
             Output::Json | Output::JsonPlus => {
                 write!(out, r#"{{"object":"list","data":["#)?;
                 for (index, vector) in vectors.iter().enumerate() {
-                    let (comma, vector) = (if index == 0 { "" } else { "," }, to_string(vector)?);
+                    let comma = if index == 0 { "" } else { "," };
+                    let vector = to_string(vector)?;
                     write!(out, "{comma}\n{{\"object\":\"embedding\",\"index\":{index},\"embedding\":{vector}}}")?;
                 }
                 write!(out, "\n]")?;
@@ -143,7 +148,7 @@ impl Embed {
         Ok(out.flush()?)
     }
 
-    /// One text's vector is whole. Of several, and of tokens' vectors, there is only a glimpse.
+    /// Prints llama-embedding's layout: a lone text's vector whole, and otherwise a few elements of each.
     fn print_text(&self, vectors: &[&[f32]], texts: &[&str], pooling: Pooling, out: &mut impl Write) -> io::Result<()> {
         let number =
             |value: &f32| if self.embd_normalize == 0 { format!("{value:6.0} ") } else { format!("{value:9.6} ") };
@@ -186,7 +191,7 @@ fn split_inputs(text: &str, separator: &str) -> Vec<String> {
     inputs
 }
 
-/// It is 0 beside a vector of zeros.
+/// The cosine similarity, which is 0 if either vector is all zeros.
 fn cosine(left: &[f32], right: &[f32]) -> f32 {
     let dot =
         |left: &[f32], right: &[f32]| left.iter().zip(right).map(|(&x, &y)| f64::from(x) * f64::from(y)).sum::<f64>();

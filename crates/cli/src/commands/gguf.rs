@@ -94,12 +94,15 @@ impl Gguf {
         let writing = || Bars::default().bytes("Writing");
         match self {
             Self::Show { file, json } => {
-                let (header, mut out) = (files::show(&file)?, BufWriter::new(io::stdout()));
+                let header = files::show(&file)?;
+                let mut out = BufWriter::new(io::stdout());
                 if json { writeln!(out, "{header}") } else { list(&header, &mut out) }?;
                 out.flush()?;
             }
             Self::Set { key: Key { file, key, output }, value, from_file, kind } => {
-                output.iter().try_for_each(|output| files::protect(&from_file, output))?;
+                if let Some(output) = &output {
+                    files::protect(&from_file, output)?;
+                }
                 let text = from_file.as_deref().map(read_file).transpose()?.or(value).unwrap_or_default();
                 files::set(&file, &key, &text, kind.as_deref(), output.as_deref(), &writing())?;
             }
@@ -127,11 +130,13 @@ fn list(header: &Value, out: &mut impl Write) -> io::Result<()> {
         }
         writeln!(out, "{:44} {:8} {text}", key.escape_debug().to_string(), plain(&entry["type"]))?;
     }
-    let (tensors, mut total) = (header["tensors"].as_array().map_or(&[][..], Vec::as_slice), 0);
+    let tensors = header["tensors"].as_array().map_or(&[][..], Vec::as_slice);
+    let mut total = 0;
     writeln!(out)?;
     for tensor in tensors {
         let bytes = tensor["bytes"].as_u64().unwrap_or(0);
-        let (shape, size) = (tensor["shape"].to_string().replace(',', ", "), DecimalBytes(bytes).to_string());
+        let shape = tensor["shape"].to_string().replace(',', ", ");
+        let size = DecimalBytes(bytes).to_string();
         writeln!(out, "{:44} {:8} {shape:20} {size:>10}", plain(&tensor["name"]), plain(&tensor["type"]))?;
         total += bytes;
     }
@@ -140,12 +145,14 @@ fn list(header: &Value, out: &mut impl Write) -> io::Result<()> {
 
 fn check(file: &Path, threads: usize) -> anyhow::Result<()> {
     let counts = files::check(file, threads, &Bars::default().bytes("Checking"))?;
-    let (damaged, file): (Vec<_>, _) = (counts.iter().filter(|(_, count)| *count > 0).collect(), file.display());
+    let damaged = Vec::from_iter(counts.iter().filter(|(_, count)| *count > 0));
+    let file = file.display();
     for (name, count) in &damaged {
         // A closed pipe must not turn the verdict into a success.
         _ = writeln!(io::stdout(), "{}: {count} NaN or infinite", name.escape_debug());
     }
-    let (damaged, all) = (damaged.len(), counts.len());
+    let damaged = damaged.len();
+    let all = counts.len();
     anyhow::ensure!(
         damaged == 0,
         "{file}: {damaged} of {all} tensors hold NaN or infinite values. Download or convert it again."

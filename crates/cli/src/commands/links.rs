@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{anyhow, bail};
 
-use crate::linked::TOOLS;
+use crate::compat::TOOLS;
 
 #[derive(clap::Args)]
 pub struct Links {

@@ -16,7 +16,7 @@ use ingle_workshop::{
 };
 
 use crate::{
-    flags::{Device, ModelName, Overrides, Threads, listed, misuse, positive},
+    flags::{Device, ModelName, OverrideFlags, Threads, listed, positive, usage_error},
     input::read_file,
     output::{Bars, note},
 };
@@ -37,7 +37,7 @@ struct Text {
     #[command(flatten)]
     device: Device,
     #[command(flatten)]
-    overrides: Overrides,
+    overrides: OverrideFlags,
 }
 
 impl Text {
@@ -52,7 +52,7 @@ impl Text {
     }
 
     fn read(&self) -> anyhow::Result<String> {
-        read_file(self.file.as_ref().ok_or_else(|| misuse("There is no text to run. Give a file with -f."))?)
+        read_file(self.file.as_ref().ok_or_else(|| usage_error("There is no text to run. Give a file with -f."))?)
     }
 
     fn cut(&self, subject: &Subject, text: &str, parse_special: bool) -> anyhow::Result<Chunks> {
@@ -66,7 +66,7 @@ impl Text {
         chunks: &Chunks,
         job: impl FnOnce(Machine, ingle_workshop::Progress) -> Result<T, ingle_workshop::Error>,
     ) -> anyhow::Result<T> {
-        let devices = self.device.placing.open(Some(self.threads.count()), chunks.size())?;
+        let devices = self.device.placement.open(Some(self.threads.count()), chunks.size())?;
         let start = Instant::now();
         let machine = Machine {
             backend: &devices,
@@ -75,7 +75,9 @@ impl Text {
             cache: self.device.cache_types(),
         };
         let result = job(machine, &Bars::default().tokens(task))?;
-        let (count, size, seconds) = (chunks.count(), chunks.size(), start.elapsed().as_secs_f64());
+        let count = chunks.count();
+        let size = chunks.size();
+        let seconds = start.elapsed().as_secs_f64();
         note(format!("[{count} × {size} tokens in {seconds:.1} s, at {:.1}/s]", (count * size) as f64 / seconds));
         Ok(result)
     }
@@ -105,9 +107,9 @@ pub struct Imatrix {
 impl Imatrix {
     pub fn run(self) -> anyhow::Result<()> {
         let merging = self.text.file.is_none() && !self.in_file.is_empty();
-        let text = (!merging).then(|| self.text.read()).transpose()?;
+        let text = if merging { None } else { Some(self.text.read()?) };
         if !merging && self.name.is_none() {
-            return Err(misuse("There is no model to run. Name one first, or with -m."));
+            return Err(usage_error("There is no model to run. Name one first, or with -m."));
         }
         let model = self.name.as_ref().map(ModelName::locate).transpose()?;
         let earlier = Vec::from_iter(self.in_file.iter().flat_map(|list| listed(list)));
@@ -155,7 +157,9 @@ impl Perplexity {
             };
             Ok(print(&self.text.run("Scoring", chunks, job)?)?)
         };
-        if let Some(path) = logits.filter(|_| self.kl_divergence) {
+        if self.kl_divergence
+            && let Some(path) = logits
+        {
             let saved = Saved::open(path, self.text.context(), positive(self.text.chunks))?;
             return measure(
                 &self.text.open(&self.name.locate()?, &self.lora, Some(saved.chunks.size()))?,
@@ -164,18 +168,19 @@ impl Perplexity {
                 None,
             );
         }
-        let (text, model) = (self.text.read()?, self.name.locate()?);
+        let text = self.text.read()?;
+        let model = self.name.locate()?;
         let base = self.base.as_deref().map(crate::flags::locate).transpose()?;
-        logits.map_or(Ok(()), |output| {
-            protect([&model].into_iter().chain(&self.lora).chain(&base).chain(&self.text.file), output)
-        })?;
+        if let Some(output) = logits {
+            protect([&model].into_iter().chain(&self.lora).chain(&base).chain(&self.text.file), output)?;
+        }
         let subject = self.text.open(&model, &self.lora, self.text.context())?;
         let base = base.map(|base| Subject::open_with(&base, &[], self.text.context())).transpose()?;
         measure(&subject, &self.text.cut(&subject, &text, false)?, base.as_ref().map(Base::Model), logits)
     }
 }
 
-/// The labels are llama.cpp's, for the scripts that look for them.
+/// Prints a perplexity report. The labels are llama.cpp's, for the scripts that look for them.
 fn print(Report { perplexity, comparison }: &Report) -> io::Result<()> {
     let mut out = io::stdout();
     if let Some(comparison) = comparison {
@@ -188,13 +193,13 @@ fn print(Report { perplexity, comparison }: &Report) -> io::Result<()> {
         for (label, Estimate { value, error }) in means {
             writeln!(out, "{label}: {value:.6} ± {error:.6}")?;
         }
-        for (label, share) in [("Median", 0.5), ("99.0%", 0.99), ("Maximum", 1.0)] {
-            writeln!(out, "{label:7} KLD: {:.6}", comparison.divergence_within(share))?;
+        for (label, quantile) in [("Median", 0.5), ("99.0%", 0.99), ("Maximum", 1.0)] {
+            writeln!(out, "{label:7} KLD: {:.6}", comparison.divergence_within(quantile))?;
         }
         let Estimate { value, error } = comparison.same_top;
         writeln!(out, "Same top p: {:.3} ± {:.3} %", 100.0 * value, 100.0 * error)?;
     }
     // llama-perplexity has this line in its log.
-    let out: &mut dyn Write = if crate::linked::tool_in_use().is_some() { &mut io::stderr() } else { &mut out };
+    let out: &mut dyn Write = if crate::compat::tool_in_use().is_some() { &mut io::stderr() } else { &mut out };
     writeln!(out, "Final estimate: PPL = {:.4} +/- {:.5}", perplexity.value, perplexity.error)
 }

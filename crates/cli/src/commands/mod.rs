@@ -62,7 +62,7 @@ pub enum Command {
     Manual(manual::Manual),
 }
 
-/// There is one command, unless they are the runs of one benchmark.
+/// Runs the parsed commands. There is only one, unless they are the runs of a benchmark sweep.
 pub fn run(commands: impl Iterator<Item = Command>) -> anyhow::Result<()> {
     let mut benches = Vec::new();
     for command in commands {

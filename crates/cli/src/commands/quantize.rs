@@ -15,7 +15,7 @@ use ingle_workshop::{
 };
 
 use crate::{
-    flags::{ModelName, Threads, misuse},
+    flags::{ModelName, Threads, usage_error},
     output::{Bars, note},
 };
 
@@ -80,13 +80,16 @@ impl Quantize {
             }
             [output, kind] => (Some(output), kind, None),
             [output, kind, threads] => (Some(output), kind, Some(threads)),
-            _ => return Err(misuse("There are too many arguments. Give IN [OUT] TYPE [THREADS].")),
+            _ => return Err(usage_error("There are too many arguments. Give IN [OUT] TYPE [THREADS].")),
         };
-        let mix = mix(kind).map_err(misuse)?;
+        let mix = mix(kind).map_err(usage_error)?;
         if let Some(threads) = threads {
-            self.recipe.threads = threads.to_string_lossy().parse().map_err(misuse)?;
+            self.recipe.threads = threads.to_string_lossy().parse().map_err(usage_error)?;
         }
-        let folder = self.input.parent().filter(|_| self.input.exists()).unwrap_or(Path::new(""));
+        let folder = match self.input.parent() {
+            Some(folder) if self.input.exists() => folder,
+            _ => Path::new(""),
+        };
         let output = output.cloned().unwrap_or_else(|| folder.join(format!("ggml-model-{}.gguf", mix.name)));
         self.recipe.make(&self.input, Some(mix), false, |_| output)
     }
@@ -112,9 +115,11 @@ pub struct Convert {
 
 impl Convert {
     pub fn run(self) -> anyhow::Result<()> {
-        let (input, repo) = (self.name.given(), repo(self.name.given()));
+        let input = self.name.given();
+        let repo = repo(self.name.given());
         let kind = Some(self.outtype.as_str()).filter(|kind| !kind.eq_ignore_ascii_case("auto"));
-        let mix = kind.or(repo.as_ref().and_then(|repo| repo.quant())).map(str::parse).transpose().map_err(misuse)?;
+        let mix =
+            kind.or(repo.as_ref().and_then(|repo| repo.quant())).map(str::parse).transpose().map_err(usage_error)?;
         let whole = repo.map_or_else(|| input.canonicalize().unwrap_or_default(), |repo| repo.repo().into());
         let name = if input.is_file() { whole.file_stem() } else { whole.file_name() }.unwrap_or_default();
         self.recipe.make(input, mix, self.mmproj, |mix| {
@@ -131,7 +136,10 @@ impl Convert {
 }
 
 fn repo(input: &Path) -> Option<ingle_hub::Name> {
-    input.to_str().filter(|_| !input.exists())?.parse().ok()
+    if input.exists() {
+        return None;
+    }
+    input.to_str()?.parse().ok()
 }
 
 impl Recipe {
@@ -155,14 +163,18 @@ impl Recipe {
             name: self.model_name,
         };
         let plan = ingle::plan_quantizing(input, options, !self.dry_run, &Bars::default().hub())?;
-        let (start, bytes) = (Instant::now(), plan.file_bytes()?);
+        let start = Instant::now();
+        let bytes = plan.file_bytes()?;
         let size = format!("{}, {:.2} bits a weight", DecimalBytes(bytes), plan.bits_per_weight());
         if self.dry_run {
             list(&plan, &format!("{} would take {bytes} bytes: {size}.", plan.mix.name))?;
-            plan.check_importance().unwrap_or_else(note);
+            if let Err(error) = plan.check_importance() {
+                note(error);
+            }
             return Ok(());
         }
-        let (output, task) = (output(plan.mix), format!("Writing {}", plan.mix.name));
+        let output = output(plan.mix);
+        let task = format!("Writing {}", plan.mix.name);
         let show = Bars::default().bytes(&task);
         plan.write(&output, self.threads.count(), &move |done, total| {
             show(done, total);
@@ -177,7 +189,8 @@ fn list(plan: &Plan, summary: &str) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout());
     let width = plan.choices.iter().map(|choice| choice.info.name.len()).max().unwrap_or(0).min(64);
     for Choice { stored, info, instead_of, .. } in &plan.choices {
-        let (name, shape) = (info.name.escape_debug().to_string(), format!("{:?}", info.shape));
+        let name = info.name.escape_debug().to_string();
+        let shape = format!("{:?}", info.shape);
         let size = DecimalBytes(info.bytes() as u64).to_string();
         let fallback = instead_of.map_or(String::new(), |wanted| format!("  (fallback from {wanted})"));
         writeln!(

@@ -13,14 +13,14 @@ use ingle_server::{Access, ChatOptions, Closed, Models, Served, Server, Shelf, S
 
 use super::embed::PoolingFlag;
 use crate::{
-    flags::{ModelName, Running, misuse},
-    generation::{Constraining, Guessing},
+    compat::tool_in_use,
+    flags::{LoadFlags, ModelName, usage_error},
+    generation::{ConstraintFlags, SpeculationFlags},
     input::{read_file, unescape, with_line_feeds},
-    linked::tool_in_use,
     output::{Bars, note},
     sampling::SamplingFlags,
-    seeing::Seeing,
-    templating::Templating,
+    template::TemplateFlags,
+    vision::VisionFlags,
 };
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub struct Serve {
     /// A Whisper model to serve as well, for the audio routes and the page's microphone
     #[arg(long, value_name = "MODEL")]
     speech_model: Option<PathBuf>,
-    /// What an audio request gets where it is silent, as in language=de; may be given several times
+    /// A default for a field of audio requests, as in language=de; may be given several times
     #[arg(long, value_name = "FIELD=VALUE", action = ArgAction::Append, value_parser = field)]
     speech_default: Vec<(String, String)>,
     /// The address to listen on; 0.0.0.0 opens it to the network
@@ -45,38 +45,38 @@ pub struct Serve {
     /// The port; 0 takes a free one
     #[arg(long, default_value_t = 8080)]
     port: u16,
-    /// Replies that run side by side, all sharing the context; -1 for the default [default: 64] (-np)
+    /// Replies that are generated in one batch, all sharing the context; -1 for the default [default: 64] (-np)
     #[arg(long, alias = "np", value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..=1024))]
     parallel: Option<i64>,
-    /// Replies that may wait their turn, before requests are answered with 429
+    /// Replies that may wait in the queue, before requests are answered with 429
     #[arg(long, value_name = "N", default_value_t = 256)]
     max_queue: usize,
-    /// With no MODEL: the most that are loaded at once; 0 for no limit
+    /// With no MODEL: the most models that are loaded at once; 0 for no limit
     #[arg(long, value_name = "N", default_value_t = 4)]
     models_max: usize,
-    /// With no MODEL: room for their weights [default: three quarters of the free memory]
+    /// With no MODEL: the memory for loaded models' weights [default: three quarters of the free memory]
     #[arg(long, value_name = "MB", conflicts_with = "ModelName", value_parser = RangedU64ValueParser::<u64>::new().range(1..1 << 40))]
     models_memory: Option<u64>,
     /// On OpenAI's routes, continue a last message from the assistant [default: only under the name llama-server]
     #[arg(long, overrides_with = "no_prefill_assistant")]
     prefill_assistant: bool,
-    /// Take such a message as finished, and write another
+    /// Take a last message from the assistant as finished, and write another
     #[arg(long)]
     no_prefill_assistant: bool,
     #[command(flatten)]
     pooling: PoolingFlag,
     #[command(flatten)]
-    running: Running,
+    load: LoadFlags,
     #[command(flatten)]
-    admitting: Admitting,
+    access: AccessFlags,
     #[command(flatten)]
-    closing: Closing,
+    routes: RouteFlags,
     #[command(flatten)]
-    replying: Replying,
+    reply: ReplyFlags,
     #[command(flatten)]
-    seeing: Seeing,
+    vision: VisionFlags,
     #[command(flatten)]
-    templating: Templating,
+    template: TemplateFlags,
 }
 
 fn field(text: &str) -> Result<(String, String), &'static str> {
@@ -85,11 +85,11 @@ fn field(text: &str) -> Result<(String, String), &'static str> {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Access (each may be given several times, or as a list with commas)")]
-struct Admitting {
+struct AccessFlags {
     /// Refuse requests without this key [default: $LLAMA_API_KEY]
     #[arg(long, value_name = "KEY", action = ArgAction::Append, value_delimiter = ',')]
     api_key: Vec<String>,
-    /// The same, for each line of a file
+    /// A file with an API key on each line
     #[arg(long, value_name = "FILE", action = ArgAction::Append)]
     api_key_file: Vec<PathBuf>,
     /// Let web pages from here call the server, as in https://chat.example; localhost for any local port, * for all
@@ -102,7 +102,7 @@ struct Admitting {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Routes")]
-struct Closing {
+struct RouteFlags {
     /// Serve no chat page
     #[arg(long, visible_alias = "no-webui", overrides_with = "ui")]
     no_ui: bool,
@@ -124,17 +124,20 @@ fn origin(text: &str) -> Result<String, &'static str> {
     let text = text.trim();
     let is_bare = text.split_once("://").is_some_and(|(_, host)| !host.trim_end_matches('/').contains('/'));
     let is_origin = is_bare || ["*", "localhost", "null"].contains(&text);
-    is_origin
-        .then(|| text.into())
-        .ok_or("it must be a scheme and a host, as in http://localhost:3000, or localhost, or *")
+    if !is_origin {
+        return Err("it must be a scheme and a host, as in http://localhost:3000, or localhost, or *");
+    }
+    Ok(text.into())
 }
 
-impl Admitting {
-    /// A key that turns out empty, as from an unset variable, must not leave the server open.
+impl AccessFlags {
+    /// The server's access rules. A key that turns out empty, as from an unset variable, must not leave the server
+    /// open.
     fn access(self, host: &str, closed: Closed) -> anyhow::Result<Access> {
         let mut keys = self.api_key;
         for path in &self.api_key_file {
-            let (text, before) = (with_line_feeds(&read_file(path)?), keys.len());
+            let text = with_line_feeds(&read_file(path)?);
+            let before = keys.len();
             keys.extend(
                 text.lines().map(str::trim).filter(|key| !key.is_empty() && !key.starts_with('#')).map(Into::into),
             );
@@ -144,16 +147,16 @@ impl Admitting {
         }
         let keys = Vec::from_iter(keys.iter().map(|key| key.trim().to_owned()));
         if keys.iter().any(|key| key.is_empty() || !key.is_ascii()) {
-            return Err(misuse("An API key is empty or not ASCII. Use letters, digits and punctuation."));
+            return Err(usage_error("An API key is empty or not ASCII. Use letters, digits and punctuation."));
         }
         Ok(Access { keys, origins: self.allow_origin, hosts: [self.allow_host, vec![host.into()]].concat(), closed })
     }
 }
 
-/// What a request gets where it is silent.
+/// The defaults for options that a request leaves out.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Generation")]
-struct Replying {
+struct ReplyFlags {
     /// The most tokens to generate, unless a request says otherwise; -1 for no limit
     #[arg(short, long, alias = "predict", value_name = "N", default_value_t = -1, allow_negative_numbers = true)]
     n_predict: i64,
@@ -164,19 +167,21 @@ struct Replying {
     #[arg(long)]
     ignore_eos: bool,
     #[command(flatten)]
-    constraint: Constraining,
+    constraint: ConstraintFlags,
     #[command(flatten)]
-    guessing: Guessing,
+    speculation: SpeculationFlags,
     #[command(flatten)]
     sampling: SamplingFlags,
 }
 
-impl Replying {
+impl ReplyFlags {
     fn defaults(&self, model: &Model, reasoning_budget: Option<usize>) -> anyhow::Result<ReplyOptions> {
         let mut options = model.reply_options();
         self.sampling.apply(&mut options.sampling, model.tokenizer())?;
-        (options.max_tokens, options.speculation) = (self.n_predict.try_into().ok(), self.guessing.settings());
-        (options.stop, options.ignore_eos) = (self.stop.iter().map(|stop| unescape(stop)).collect(), self.ignore_eos);
+        options.max_tokens = self.n_predict.try_into().ok();
+        options.speculation = self.speculation.settings();
+        options.stop = self.stop.iter().map(|stop| unescape(stop)).collect();
+        options.ignore_eos = self.ignore_eos;
         options.constraint = self.constraint.read(unescape)?;
         options.reasoning_budget = reasoning_budget;
         Ok(options)
@@ -185,8 +190,10 @@ impl Replying {
 
 /// A repo's whole name, or a path's last part.
 fn short_name(given: &Path) -> String {
-    let last = given.file_name().filter(|_| given.exists());
-    last.unwrap_or(given.as_os_str()).to_string_lossy().into()
+    match given.file_name() {
+        Some(last) if given.exists() => last.to_string_lossy().into(),
+        _ => given.to_string_lossy().into(),
+    }
 }
 
 fn load_speech(name: String, path: &Path, options: &LoadOptions) -> anyhow::Result<Speech> {
@@ -195,24 +202,26 @@ fn load_speech(name: String, path: &Path, options: &LoadOptions) -> anyhow::Resu
 
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
-        let (host, port) = (self.host.trim_matches(['[', ']']), self.port);
-        let Closing { no_ui: page, no_slots: slots, no_metrics: metrics, .. } = self.closing;
-        let access = self.admitting.access(host, Closed { page, slots, metrics })?;
+        let host = self.host.trim_matches(['[', ']']);
+        let port = self.port;
+        let RouteFlags { no_ui: page, no_slots: slots, no_metrics: metrics, .. } = self.routes;
+        let access = self.access.access(host, Closed { page, slots, metrics })?;
         let listener = TcpListener::bind((host, port)).map_err(|error| {
             anyhow!("Cannot listen on {host}, port {port}: {error}. Choose another --host or --port.")
         })?;
-        let given = crate::flags::positive(self.parallel);
-        let parallel = given.unwrap_or(64);
-        let mut options = self.running.options()?;
-        self.seeing.apply(&mut options);
-        self.templating.apply(&mut options)?;
-        let reasoning_budget = self.templating.reasoning_budget();
+        let given_parallel = crate::flags::positive(self.parallel);
+        let parallel = given_parallel.unwrap_or(64);
+        let mut options = self.load.options()?;
+        self.vision.apply(&mut options);
+        self.template.apply(&mut options)?;
+        let reasoning_budget = self.template.reasoning_budget();
         let path = self.name.as_ref().map(|name| name.locate_with(&options)).transpose()?;
-        (options.parallel, options.pooling) = (given, self.pooling.pooling);
+        options.parallel = given_parallel;
+        options.pooling = self.pooling.pooling;
         let (mut title, mut models) = match self.name.zip(path) {
             Some((name, path)) if ingle::is_speech_model(&path) => {
                 if self.speech_model.is_some() {
-                    return Err(misuse(
+                    return Err(usage_error(
                         "MODEL is a speech model too. Name a chat model there, or drop --speech-model.",
                     ));
                 }
@@ -220,14 +229,15 @@ impl Serve {
                 (name.clone(), Models::default().with_speech(load_speech(name, &path, &options)?))
             }
             Some((name, path)) => {
-                let (name, model) = (self.alias.unwrap_or(short_name(name.given())), Model::load_with(path, &options)?);
+                let name = self.alias.unwrap_or(short_name(name.given()));
+                let model = Model::load_with(path, &options)?;
                 (
                     name.clone(),
-                    Models::one(Served { name, defaults: self.replying.defaults(&model, reasoning_budget)?, model }),
+                    Models::one(Served { name, defaults: self.reply.defaults(&model, reasoning_budget)?, model }),
                 )
             }
             None if options.draft.is_some() || options.projector.is_some() || !options.adapters.is_empty() => {
-                return Err(misuse(
+                return Err(usage_error(
                     "A draft model, a projector or an adapter belongs to one model. Name that model too.",
                 ));
             }
@@ -238,7 +248,7 @@ impl Serve {
                     count => format!("the cache's models ({count})"),
                 };
                 let defaults = Box::new(move |model: &Model| {
-                    self.replying.defaults(model, reasoning_budget).map_err(|error| error.to_string())
+                    self.reply.defaults(model, reasoning_budget).map_err(|error| error.to_string())
                 });
                 let bytes = self.models_memory.map(|megabytes| megabytes * 1_000_000);
                 let count = if self.models_max == 0 { usize::MAX } else { self.models_max };
@@ -248,19 +258,19 @@ impl Serve {
         if let Some(given) = &self.speech_model {
             let path = ingle::locate(given, &Bars::default().hub())?;
             // These flags are meant for the other model.
-            let LoadOptions { adapters, draft, cache_keys, cache_values, metadata_overrides, rope, .. } =
-                LoadOptions::default();
-            (options.metadata_overrides, options.rope) = (metadata_overrides, rope);
-            options.cpu_tensors.clear();
-            (options.adapters, options.draft) = (adapters, draft);
-            (options.cache_keys, options.cache_values) = (cache_keys, cache_values);
+            let defaults = LoadOptions::default();
+            options.metadata_overrides = defaults.metadata_overrides;
+            options.rope = defaults.rope;
+            options.cpu_tensors = defaults.cpu_tensors;
+            options.adapters = defaults.adapters;
+            options.draft = defaults.draft;
+            options.cache_keys = defaults.cache_keys;
+            options.cache_values = defaults.cache_values;
             models = models.with_speech(load_speech(short_name(given), &path, &options)?);
             title = format!("{title} and {}", short_name(given));
         }
-        let chat = ChatOptions {
-            reasoning_format: self.templating.reasoning_format,
-            prefill_assistant: self.prefill_assistant,
-        };
+        let chat =
+            ChatOptions { reasoning_format: self.template.reasoning_format, prefill_assistant: self.prefill_assistant };
         let models = models.with_chat_options(chat);
         let address = listener.local_addr()?;
         let admission = if !access.keys.is_empty() {

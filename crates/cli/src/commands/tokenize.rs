@@ -41,8 +41,8 @@ impl Tokenize {
             None if self.stdin => self.prompt.unescaped(&read_stdin()?),
             None => anyhow::bail!("There is no text to tokenize. Give it with -p, -f or --stdin."),
         };
-        let (tokens, mut out) =
-            (tokenizer.encode(&text, !self.no_bos, !self.no_parse_special), BufWriter::new(io::stdout()));
+        let tokens = tokenizer.encode(&text, !self.no_bos, !self.no_parse_special);
+        let mut out = BufWriter::new(io::stdout());
         if self.ids {
             writeln!(out, "{tokens:?}")?;
         } else {

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use ingle_workshop::Pattern;
 
 use crate::{
-    flags::{ModelName, Overrides, TensorPlacing, Threads, misuse},
+    flags::{ModelName, OverrideFlags, TensorPlacementFlags, Threads, usage_error},
     input::Prompt,
 };
 
@@ -21,25 +21,27 @@ pub struct Trace {
     /// Show only the nodes whose names match this regular expression
     #[arg(long, alias = "tensor-filter", value_name = "PATTERN")]
     filter: Option<Pattern>,
-    /// Print every number in full, not only the corners
+    /// Print every element in full, not only the corners
     #[arg(long)]
     all: bool,
     #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
-    placing: TensorPlacing,
+    placement: TensorPlacementFlags,
     #[command(flatten)]
-    overrides: Overrides,
+    overrides: OverrideFlags,
 }
 
 impl Trace {
     pub fn run(self) -> anyhow::Result<()> {
         let prompt =
-            self.prompt.read(false)?.ok_or_else(|| misuse("There is no text to trace. Give it with -p or -f."))?;
+            self.prompt.read(false)?.ok_or_else(|| usage_error("There is no text to trace. Give it with -p or -f."))?;
         let filter = self.filter.map_or(String::new(), |filter| filter.to_string());
-        let (mut options, mut out, mut written) = (ingle::LoadOptions::default(), BufWriter::new(io::stdout()), Ok(()));
+        let mut options = ingle::LoadOptions::default();
+        let mut out = BufWriter::new(io::stdout());
+        let mut written = Ok(());
         options.threads = Some(self.threads.count());
-        self.placing.apply(&mut options);
+        self.placement.apply(&mut options);
         self.overrides.apply(&mut options);
         ingle::trace(self.name.locate()?, &options, &prompt, &filter, |node| {
             if written.is_ok() {
@@ -59,9 +61,10 @@ fn print(ingle::Node { name, shape, values, .. }: ingle::Node, all: bool, out: &
         }
     };
     writeln!(out, "{name} {shape:?} sum = {:.6}", values.iter().copied().map(f64::from).sum::<f64>())?;
-    for row in shown(shape[0]) {
-        for column in shown(shape[1]) {
-            match row.zip(column).map(|(row, column)| values[row * shape[1] + column]) {
+    let [rows, columns] = shape;
+    for row in shown(rows) {
+        for column in shown(columns) {
+            match row.zip(column).map(|(row, column)| values[row * columns + column]) {
                 Some(value) if all => write!(out, " {value:?}"),
                 Some(value) => write!(out, " {value:11.4}"),
                 None => write!(out, " {:>11}", "…"),

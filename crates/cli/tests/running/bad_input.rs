@@ -19,7 +19,7 @@ fn overwritten(bytes: &[u8], marker: &str, skip: usize, new: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn a_damaged_gguf_file_is_named_with_its_fault() {
+fn a_damaged_gguf_file_is_named_with_the_cause() {
     let sandbox = Sandbox::with(&Tiny::dense(64));
     let sound = fs::read(sandbox.path("tiny.gguf")).unwrap();
     let cases: [(&[u8], &str); 8] = [
@@ -81,7 +81,7 @@ fn shards_run_until_one_is_lost() {
 }
 
 #[test]
-fn a_damaged_or_missing_file_in_a_folder_is_named_with_its_fault() {
+fn a_damaged_or_missing_file_in_a_folder_is_named_with_the_cause() {
     let sandbox = Sandbox::with(&Tiny::dense(64));
     for name in ["model.safetensors", "config.json", "tokenizer.json"] {
         let path = sandbox.path("tiny").join(name);

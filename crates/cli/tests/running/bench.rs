@@ -60,8 +60,8 @@ fn the_ceiling_of_one_step_follows_from_the_work_in_its_profile() {
         let reading = total("bytes") / number(row, "ceiling_bytes_per_second");
         let least = reading.max(total("operations") / number(row, "ceiling_float_ops_per_second"));
         assert_eq!(row["ceiling_bound"], if least == reading { "memory" } else { "arithmetic" });
-        let share = number(row, "avg_ts") * least / tokens;
-        assert!((number(row, "ceiling_share") / share - 1.0).abs() < 1e-9 && (total("share") - 1.0).abs() < 1e-9);
+        let fraction = number(row, "avg_ts") * least / tokens;
+        assert!((number(row, "ceiling_share") / fraction - 1.0).abs() < 1e-9 && (total("share") - 1.0).abs() < 1e-9);
         for name in ["attention", "ffn_down_exps (F16)", "output (F16)"] {
             assert_eq!(ops.iter().filter(|op| op["op"] == name).count(), 1, "{name}: {row}");
         }

@@ -59,7 +59,8 @@ fn a_closed_pipe_ends_a_command_quietly() {
 
 #[test]
 fn a_warning_to_a_closed_stderr_is_harmless() {
-    let (sandbox, (_, closed)) = (Sandbox::with(&Tiny::dense(64)), io::pipe().unwrap());
+    let sandbox = Sandbox::with(&Tiny::dense(64));
+    let (_, closed) = io::pipe().unwrap();
     let warning = "complete tiny -p a -n 1 -c 100000";
     assert!(sandbox.exits(0, warning)[1].contains("trained on"));
     assert!(sandbox.command(warning).stderr(closed).output().unwrap().status.success());

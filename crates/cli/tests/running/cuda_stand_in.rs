@@ -1,4 +1,4 @@
-//! NVIDIA's cards, as `crates/cuda/stand-in/run` makes them up. It says what the `STAND_IN` variables do.
+//! NVIDIA's GPUs, as `crates/cuda/stand-in/run` makes them up. It says what the `STAND_IN` variables do.
 
 use std::{env, fs};
 
@@ -78,7 +78,7 @@ fn a_further_token_is_one_graph_launch_and_one_wait() {
 
 #[test]
 #[ignore = "needs the stand-in"]
-fn a_card_is_listed_but_its_driver_is_not_started_until_it_is_named() {
+fn a_gpu_is_listed_but_its_driver_is_not_started_until_it_is_named() {
     let sandbox = sandbox(&Tiny::dense(64), Format::F16);
     let line =
         "\ncuda1: Stand-in for sm_75, a discrete GPU, used only when named; 200 of 200 MB free; driver: CUDA 12.4\n";
@@ -91,9 +91,10 @@ fn a_card_is_listed_but_its_driver_is_not_started_until_it_is_named() {
 
 #[test]
 #[ignore = "needs the stand-in"]
-fn a_card_is_checked_and_its_kernels_compiled_on_first_use_and_again_if_the_cache_is_damaged() {
+fn a_gpu_is_checked_and_its_kernels_compiled_on_first_use_and_again_if_the_cache_is_damaged() {
     let sandbox = sandbox(&Tiny::dense(64), Format::F16);
-    let (expected, folder) = (sandbox.output(COMPLETE), sandbox.path("caches/ingle/cuda"));
+    let expected = sandbox.output(COMPLETE);
+    let folder = sandbox.path("caches/ingle/cuda");
     let checks_and_compiles = |variables: &str| {
         let [text, said, calls] = watched(&sandbox, &format!("{variables}{COMPLETE} -v --device cuda0"));
         assert!(text == expected && calls.contains("cuLaunchKernel"), "{said}");
@@ -165,7 +166,8 @@ fn whatever_is_missing_is_named_alike_by_devices_and_by_a_run() {
 #[ignore = "needs the stand-in"]
 fn a_model_that_is_too_large_is_told_what_would_fit_and_that_does() {
     let sandbox = sandbox(&Tiny::dense(256), Format::F32);
-    let (expected, small) = (sandbox.output(COMPLETE), format!("STAND_IN_CARDS=90:4 {COMPLETE} -c 64 --device cuda0"));
+    let expected = sandbox.output(COMPLETE);
+    let small = format!("STAND_IN_CARDS=90:4 {COMPLETE} -c 64 --device cuda0");
     sandbox.refuses(&format!("{small} -ngl all"), &["cuda0 has no memory for", "2 of the 3 layers would fit"]);
     for flags in ["-ngl 2", "-ngl auto"] {
         let [text, said] = sandbox.exits(0, &format!("{small} {flags} -v"));
@@ -175,9 +177,10 @@ fn a_model_that_is_too_large_is_told_what_would_fit_and_that_does() {
 
 #[test]
 #[ignore = "needs the stand-in"]
-fn a_card_that_breaks_down_is_left_out_at_its_check_and_is_an_error_later() {
+fn a_gpu_that_breaks_down_is_left_out_at_its_check_and_is_an_error_later() {
     let sandbox = sandbox(&Tiny::dense(64), Format::F16);
-    let (expected, command) = (sandbox.output(COMPLETE), format!("{COMPLETE} --device cuda0"));
+    let expected = sandbox.output(COMPLETE);
+    let command = format!("{COMPLETE} --device cuda0");
     let [text, said] = sandbox.exits(0, &format!("STAND_IN_LIFETIME=5 {command}"));
     assert!(text == expected && said.contains("ECC error") && said.contains("The CPU is used instead"), "{said}");
     sandbox.output(&command);

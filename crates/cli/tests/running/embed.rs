@@ -20,7 +20,8 @@ fn every_source_of_text_and_every_format_gives_the_same_vectors() {
     let numbers = |line: &str| Vec::from_iter(line.split(' ').map(|number| number.parse::<f32>().unwrap()));
     assert_eq!(Vec::from_iter(raw.lines().map(numbers)), vectors);
 
-    let (listed, array): (Value, Value) = (from_str(&sandbox.output("embed tiny")).unwrap(), from_str(&array).unwrap());
+    let listed: Value = from_str(&sandbox.output("embed tiny")).unwrap();
+    let array: Value = from_str(&array).unwrap();
     let data = [0, 1].map(|index| json!({"object": "embedding", "index": index, "embedding": array[index]}));
     assert_eq!(listed, json!({"object": "list", "data": data}));
 

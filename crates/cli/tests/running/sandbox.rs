@@ -39,8 +39,8 @@ impl Sandbox {
     pub fn command(&self, arguments: &str) -> Command {
         let mut words = arguments.split(' ').map(|word| word.replace('␣', " ")).peekable();
         let variables = Vec::from_iter(std::iter::from_fn(|| words.next_if(|word| word.contains('='))));
-        let linked = words.next_if(|word| word.starts_with("bin/")).map(|word| self.path(&word));
-        let mut command = Command::new(linked.unwrap_or(env!("CARGO_BIN_EXE_ingle").into()));
+        let link = words.next_if(|word| word.starts_with("bin/")).map(|word| self.path(&word));
+        let mut command = Command::new(link.unwrap_or(env!("CARGO_BIN_EXE_ingle").into()));
         command.args(words).current_dir(&self.folder);
         command.stdin(File::open(self.path("stdin")).unwrap());
         for (name, _) in std::env::vars_os() {

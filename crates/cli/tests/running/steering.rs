@@ -54,11 +54,14 @@ fn a_completion_goes_on_past_a_full_context_unless_told_not_to() {
 }
 
 #[test]
-fn guesses_are_counted_and_change_no_text() {
+fn drafts_are_counted_and_change_no_text() {
     let sandbox = Sandbox::with(&Tiny::dense(64));
     let run = |flags: &str| sandbox.exits(0, &format!("complete tiny -p Once -n 40 --seed 1 --draft-min 3 {flags}"));
-    let [[plain, unguessed], [drafted, guessed]] = ["--spec-type none", "-md tiny.gguf --draft-max 4"].map(run);
-    assert!(plain == drafted && guessed.contains("guessed right") && !unguessed.contains("guessed"), "{guessed}");
+    let [[plain, plain_log], [drafted, drafted_log]] = ["--spec-type none", "-md tiny.gguf --draft-max 4"].map(run);
+    assert!(
+        plain == drafted && drafted_log.contains("draft tokens accepted") && !plain_log.contains("draft"),
+        "{drafted_log}"
+    );
 }
 
 #[test]

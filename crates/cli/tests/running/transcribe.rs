@@ -1,4 +1,4 @@
-//! `ingle transcribe`, with a tiny Whisper that hears one text, from 0 to 2 s, in any sound.
+//! `ingle transcribe`, with a tiny Whisper that transcribes any sound as one text, from 0 to 2 s.
 
 use std::fs;
 
@@ -93,7 +93,7 @@ fn a_bad_file_stops_no_other_and_leaves_its_old_transcript() {
 }
 
 #[test]
-fn bad_usage_is_refused_before_any_recording_is_heard() {
+fn bad_usage_is_refused_before_any_recording_is_transcribed() {
     let sandbox = sandbox(" Hey!");
     for (flags, words) in
         [("-l klingon", "de"), ("-of a -of b", "-of"), ("-of - -osrt -oj", "stdout"), ("-tp -1", "-1")]

@@ -11,8 +11,8 @@ fn number_after(label: &str, output: &str) -> f64 {
 }
 
 #[track_caller]
-fn assert_close(found: f64, expected: f64, share: f64) {
-    assert!((found - expected).abs() <= share * expected.abs(), "{found} is not {expected}");
+fn assert_close(found: f64, expected: f64, tolerance: f64) {
+    assert!((found - expected).abs() <= tolerance * expected.abs(), "{found} is not {expected}");
 }
 
 fn reference_logits(sandbox: &Sandbox, file: &str, text: &[u8]) -> Vec<f32> {
@@ -52,7 +52,8 @@ fn divergence_is_the_same_from_a_base_model_and_from_its_saved_logits() {
     model.tensor("model.layers.0.mlp.down_proj.weight").values.iter_mut().for_each(|value| *value /= 2.0);
     model.write_gguf(sandbox.path("other.gguf"), Format::F16);
     let top = |odds: &[f64]| (0..odds.len()).max_by(|&a, &b| odds[a].total_cmp(&odds[b]));
-    let (mut divergence, mut same) = (0.0, 0.0);
+    let mut divergence = 0.0;
+    let mut same = 0.0;
     for ((base, _), (other, _)) in predictions(&sandbox, "tiny.gguf").iter().zip(&predictions(&sandbox, "other.gguf")) {
         divergence += base.iter().zip(other).map(|(base, other)| base * (base / other).ln()).sum::<f64>() / 46.0;
         same += f64::from(top(base) == top(other)) * 100.0 / 46.0;
@@ -69,7 +70,8 @@ fn divergence_is_the_same_from_a_base_model_and_from_its_saved_logits() {
         0.0
     );
 
-    let (compare, saved) = ("perplexity other.gguf --kl-divergence --kl-divergence-base", sandbox.read("saved"));
+    let compare = "perplexity other.gguf --kl-divergence --kl-divergence-base";
+    let saved = sandbox.read("saved");
     sandbox.refuses(&format!("{compare} text"), &["text", "not a file of saved logits"]);
     sandbox.refuses(&format!("{compare} saved -c 64"), &["48", "64"]);
     for len in [8, 19, saved.len() - 1] {
@@ -112,7 +114,8 @@ fn a_control_tokens_name_is_text_unless_it_is_parsed() {
 
 #[test]
 fn merging_equals_collecting_from_both_texts() {
-    let (sandbox, name) = (workshop(&Tiny::experts(64)), "blk.1.ffn_down_exps.weight");
+    let sandbox = workshop(&Tiny::experts(64));
+    let name = "blk.1.ffn_down_exps.weight";
     sandbox.write("rest", &TEXT[48..]);
     sandbox.output("imatrix tiny.gguf -c 48 -f text -o both.gguf");
     sandbox.output("imatrix tiny.gguf -c 48 -f text -o first.gguf --chunks 1");

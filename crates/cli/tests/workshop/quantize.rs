@@ -83,7 +83,8 @@ fn rows_that_do_not_divide_fall_back_and_are_reported() {
 
 #[test]
 fn each_expert_is_fitted_to_its_own_importance_and_an_unseen_one_is_not_ruined() {
-    let (sandbox, name) = (workshop(&Tiny::experts(256)), "blk.0.ffn_up_exps.weight");
+    let sandbox = workshop(&Tiny::experts(256));
+    let name = "blk.0.ffn_up_exps.weight";
     // Expert n is driven on the columns that leave n over when divided by 8. The last was never chosen.
     let mean = |at: usize| {
         if at >= 3 * 256 {

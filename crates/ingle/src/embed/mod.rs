@@ -1,14 +1,14 @@
-//! Vectors for texts, and scores for pairs of them.
+//! Embedding of texts, and reranking of pairs of them.
 
+mod config;
 mod passage;
-mod shape;
 mod vectors;
 
 use std::sync::{Arc, mpsc};
 
+pub(crate) use config::EmbedConfig;
 use ingle_engine::{EmbedRequest, Pooling};
-use passage::{Encoder, Frame};
-pub(crate) use shape::Shape;
+use passage::{PassageBuilder, SpecialTokens};
 pub use vectors::{EmbedOptions, Normalization, Vectors};
 
 use crate::{Error, ErrorKind, Model};
@@ -17,9 +17,9 @@ use crate::{Error, ErrorKind, Model};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum EmbedInput<'a> {
-    /// It gets the tokens that the model expects around a text. The name of a control token in it stays text.
+    /// A text, which gets the model's special tokens around it. The name of a control token in it stays text.
     Text(&'a str),
-    /// They are taken as they are.
+    /// Tokens, which are taken as they are.
     Tokens(&'a [u32]),
     /// A query and a document, which are read together.
     Pair(&'a str, &'a str),
@@ -59,7 +59,8 @@ impl Model {
         self.vectors(&inputs, &EmbedOptions::default())?.map(|scores| Ok(scores?[0])).collect()
     }
 
-    /// Starts on `inputs`, with the model's pooling, whichever it is. A faulty input is refused before any is run.
+    /// Starts to embed or score `inputs`, with the model's pooling, whichever it is. An invalid input is refused before
+    /// any is run.
     ///
     /// ```
     /// # let _files = ingle_testkit::example_files(&["embedder.gguf"]);
@@ -74,45 +75,50 @@ impl Model {
     /// # Ok::<(), ingle::Error>(())
     /// ```
     pub fn vectors(&self, inputs: &[EmbedInput], options: &EmbedOptions) -> Result<Vectors, Error> {
-        let shape = &self.0.shape;
-        let options = options.clone().checked(shape)?;
-        let encoder = Encoder::new(&self.0.tokenizer.0, shape, &options);
-        let numbered = inputs.iter().enumerate().map(|(index, input)| {
-            let passage = encoder.passage(input);
+        let embed_config = &self.0.embed_config;
+        let options = options.clone().checked(embed_config)?;
+        let builder = PassageBuilder::new(&self.0.tokenizer.0, embed_config, &options);
+        let mut passages = Vec::with_capacity(inputs.len());
+        for (index, input) in inputs.iter().enumerate() {
+            let passage = builder.passage(input);
             let name = || if inputs.len() == 1 { "The input".into() } else { format!("The input at index {index}") };
-            match shape.fault(&passage.tokens).or_else(|| Some((ErrorKind::Input, encoder.fault(input)?))) {
-                Some((kind, fault)) => Err(Error::of_kind(kind, format!("{} {fault}", name()))),
-                None => Ok(passage),
+            if let Some((kind, problem)) = embed_config.input_error(&passage.tokens) {
+                return Err(Error::of_kind(kind, format!("{} {problem}", name())));
             }
-        });
-        let passages: Vec<_> = numbered.collect::<Result<_, _>>()?;
-        let ((sender, receiver), cancelled) = (mpsc::channel(), Arc::default());
+            if let Some(problem) = builder.truncation_error(input) {
+                return Err(Error::of_kind(ErrorKind::Input, format!("{} {problem}", name())));
+            }
+            passages.push(passage);
+        }
+        let (sender, receiver) = mpsc::channel();
+        let cancelled = Arc::default();
         let vectors = Vectors::new(self.clone(), &passages, options, receiver, Arc::clone(&cancelled));
         let request = EmbedRequest {
             passages: passages.into(),
-            pooling: if shape.question.is_some() { Pooling::Last } else { shape.pooling },
-            value: shape.value,
-            whole: shape.is_encoder,
+            pooling: if embed_config.rank_prompt.is_some() { Pooling::Last } else { embed_config.pooling },
+            value: embed_config.value,
+            whole: embed_config.is_encoder,
             cancelled,
             listener: Box::new(move |vector| _ = sender.send(vector)),
         };
-        self.send(|engine| engine.embed(request)).map(|()| vectors)
+        self.send(|engine| engine.embed(request))?;
+        Ok(vectors)
     }
 
-    /// As it was loaded with, or else as its files say, or else [`Pooling::Mean`] for an encoder and
-    /// [`Pooling::Last`] for a model that generates.
+    /// The model's pooling: the one that it was loaded with, or else the one in its files, or else [`Pooling::Mean`]
+    /// for an encoder and [`Pooling::Last`] for a model that generates.
     pub fn pooling(&self) -> Pooling {
-        self.0.shape.pooling
+        self.0.embed_config.pooling
     }
 
-    /// Numbers in a vector. With [`Pooling::Rank`], they are the scores of the model's labels.
+    /// The elements in one of the model's vectors. With [`Pooling::Rank`], they are the scores of the model's labels.
     pub fn embedding_size(&self) -> usize {
-        self.0.shape.size()
+        self.0.embed_config.size()
     }
 
-    /// Whether it only embeds or ranks, and cannot generate.
+    /// Whether the model only embeds or ranks, and cannot generate.
     pub fn is_encoder(&self) -> bool {
-        !self.0.shape.generates
+        !self.0.embed_config.generates
     }
 
     /// Says why [`Model::embed`] cannot work with this model, if it cannot.
@@ -140,10 +146,10 @@ impl Model {
     /// Refuses tokens that lack the special token which marks every input of this model, as another tokenizer's do.
     #[doc(hidden)]
     pub fn check_special_tokens(&self, tokens: &[u32]) -> Result<(), Error> {
-        let Frame { opening, closing } = Frame::of(&self.0.tokenizer.0);
+        let SpecialTokens { prefix, suffix } = SpecialTokens::of(&self.0.tokenizer.0);
         // A model that generates may be given any stretch of a text, unless it was tuned to embed at a closing token.
-        let (place, expected, found) = match (opening.first(), closing.last()) {
-            (Some(first), _) if self.is_encoder() || !closing.is_empty() => ("begin", first, tokens.first()),
+        let (place, expected, found) = match (prefix.first(), suffix.last()) {
+            (Some(first), _) if self.is_encoder() || !suffix.is_empty() => ("begin", first, tokens.first()),
             (_, Some(last)) => ("end", last, tokens.last()),
             _ => return Ok(()),
         };

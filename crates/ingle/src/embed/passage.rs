@@ -1,111 +1,118 @@
-//! An input's tokens, cut to a length if that is asked for. The special tokens around a text always stay.
+//! An input's tokens, truncated if that is asked for. The special tokens around a text always stay.
 
 use ingle_engine::Passage;
 use ingle_text::{EncodeOptions, RankPrompt, Tokenizer};
 
-use super::{EmbedInput, EmbedOptions, Shape};
+use super::{EmbedConfig, EmbedInput, EmbedOptions};
 
 /// The special tokens that a tokenizer puts around a text.
-pub struct Frame {
-    pub opening: Vec<u32>,
-    pub closing: Vec<u32>,
+pub struct SpecialTokens {
+    pub prefix: Vec<u32>,
+    pub suffix: Vec<u32>,
 }
 
-impl Frame {
+impl SpecialTokens {
     pub fn of(tokenizer: &Tokenizer) -> Self {
-        let framed = |text| tokenizer.encode(text, EncodeOptions { add_special: true, parse_special: false });
-        let mut opening = framed("");
-        let before_text = opening.iter().zip(framed("a")).take_while(|&(&alone, beside)| alone == beside).count();
-        let closing = opening.split_off(before_text);
-        Self { opening, closing }
+        let encode = |text| tokenizer.encode(text, EncodeOptions { add_special: true, parse_special: false });
+        let mut prefix = encode("");
+        let before_text = prefix.iter().zip(encode("a")).take_while(|&(&alone, beside)| alone == beside).count();
+        let suffix = prefix.split_off(before_text);
+        Self { prefix, suffix }
     }
 }
 
 /// Makes the passages of one request.
-pub struct Encoder<'a> {
+pub struct PassageBuilder<'a> {
     tokenizer: &'a Tokenizer,
-    question: Option<&'a RankPrompt>,
-    frame: Frame,
-    /// The most tokens in a passage, and in a pair's document.
+    rank_prompt: Option<&'a RankPrompt>,
+    special: SpecialTokens,
+    /// The most tokens in a passage.
     limit: usize,
+    /// The most tokens in a pair's document.
     document_limit: usize,
-    cuts_start: bool,
+    truncates_start: bool,
 }
 
-impl<'a> Encoder<'a> {
-    pub fn new(tokenizer: &'a Tokenizer, shape: &'a Shape, options: &EmbedOptions) -> Self {
+impl<'a> PassageBuilder<'a> {
+    pub fn new(tokenizer: &'a Tokenizer, embed_config: &'a EmbedConfig, options: &EmbedOptions) -> Self {
         Self {
             tokenizer,
-            question: shape.question.as_ref(),
-            frame: Frame::of(tokenizer),
-            limit: options.truncate_to.map_or(usize::MAX, |limit| limit.min(shape.context)),
+            rank_prompt: embed_config.rank_prompt.as_ref(),
+            special: SpecialTokens::of(tokenizer),
+            limit: options.truncate_to.map_or(usize::MAX, |limit| limit.min(embed_config.context)),
             document_limit: options.truncate_document_to.unwrap_or(usize::MAX),
-            cuts_start: options.truncate_start,
+            truncates_start: options.truncate_start,
         }
     }
 
     pub fn passage(&self, input: &EmbedInput) -> Passage {
-        let Frame { opening, closing } = &self.frame;
-        let tokens = match (*input, self.question) {
-            (EmbedInput::Text(text), _) => self.framed(opening, &self.bare(text), closing),
+        let SpecialTokens { prefix, suffix } = &self.special;
+        let tokens = match (*input, self.rank_prompt) {
+            (EmbedInput::Text(text), _) => self.with_special(prefix, &self.encode_plain(text), suffix),
             (EmbedInput::Tokens(tokens), _) => {
-                let (before, rest) = tokens.split_at(if tokens.starts_with(opening) { opening.len() } else { 0 });
-                let (text, after) = rest.split_at(rest.strip_suffix(&closing[..]).unwrap_or(rest).len());
-                self.framed(before, text, after)
+                let (before, rest) = tokens.split_at(if tokens.starts_with(prefix) { prefix.len() } else { 0 });
+                let (text, after) = rest.split_at(rest.strip_suffix(&suffix[..]).unwrap_or(rest).len());
+                self.with_special(before, text, after)
             }
-            (EmbedInput::Pair(query, document), Some(question)) => self.asked(question, query, document),
+            (EmbedInput::Pair(query, document), Some(rank_prompt)) => {
+                self.rank_prompt_tokens(rank_prompt, query, document)
+            }
             (EmbedInput::Pair(query, document), None) => return self.pair(query, document),
         };
         Passage { tokens, second: 0 }
     }
 
-    fn bare(&self, text: &str) -> Vec<u32> {
+    fn encode_plain(&self, text: &str) -> Vec<u32> {
         self.tokenizer.encode(text, EncodeOptions::default())
     }
 
-    fn cut<'t>(&self, tokens: &'t [u32], most: usize) -> &'t [u32] {
+    fn truncate<'t>(&self, tokens: &'t [u32], most: usize) -> &'t [u32] {
         let kept = most.min(tokens.len());
-        if self.cuts_start { &tokens[tokens.len() - kept..] } else { &tokens[..kept] }
+        if self.truncates_start { &tokens[tokens.len() - kept..] } else { &tokens[..kept] }
     }
 
-    fn framed(&self, before: &[u32], text: &[u32], after: &[u32]) -> Vec<u32> {
-        [before, self.cut(text, self.limit.saturating_sub(before.len() + after.len())), after].concat()
+    fn with_special(&self, before: &[u32], text: &[u32], after: &[u32]) -> Vec<u32> {
+        [before, self.truncate(text, self.limit.saturating_sub(before.len() + after.len())), after].concat()
     }
 
-    /// Cuts the longer of the two first, as `transformers` does, until both fit in `budget` tokens.
-    fn cut_pair<'t>(&self, query: &'t [u32], document: &'t [u32], budget: usize) -> [&'t [u32]; 2] {
-        let document = self.cut(document, self.document_limit);
+    /// The query and the document within `budget` tokens, by the `longest_first` truncation of `transformers`.
+    fn truncate_pair<'t>(&self, query: &'t [u32], document: &'t [u32], budget: usize) -> (&'t [u32], &'t [u32]) {
+        let document = self.truncate(document, self.document_limit);
         if query.len() <= document.len() {
-            let query = self.cut(query, budget / 2);
-            [query, self.cut(document, budget - query.len())]
+            let query = self.truncate(query, budget / 2);
+            (query, self.truncate(document, budget - query.len()))
         } else {
-            let document = self.cut(document, budget / 2);
-            [self.cut(query, budget - document.len()), document]
+            let document = self.truncate(document, budget / 2);
+            (self.truncate(query, budget - document.len()), document)
         }
     }
 
     fn pair(&self, query: &str, document: &str) -> Passage {
-        let Frame { opening, closing } = &self.frame;
-        let [first_frame, second_frame] = self.tokenizer.encode_pair("", "");
-        let reopening = second_frame.strip_suffix(&closing[..]).unwrap_or(&second_frame);
-        let budget = self.limit.saturating_sub(first_frame.len() + second_frame.len());
-        let whole = [query, document].map(|text| self.bare(text));
-        let [query, document] = self.cut_pair(&whole[0], &whole[1], budget);
-        let tokens = [opening, query, closing, reopening, document, closing].concat();
-        Passage { tokens, second: second_frame.len() + document.len() }
+        let SpecialTokens { prefix, suffix } = &self.special;
+        let [first_special, second_special] = self.tokenizer.encode_pair("", "");
+        let separator = second_special.strip_suffix(&suffix[..]).unwrap_or(&second_special);
+        let budget = self.limit.saturating_sub(first_special.len() + second_special.len());
+        let query = self.encode_plain(query);
+        let document = self.encode_plain(document);
+        let (query, document) = self.truncate_pair(&query, &document, budget);
+        let tokens = [prefix, query, suffix, separator, document, suffix].concat();
+        Passage { tokens, second: second_special.len() + document.len() }
     }
 
-    /// The prompt is tokenized as one text, so the pair is cut as text, and cut again until that fits.
-    fn asked(&self, question: &RankPrompt, query: &str, document: &str) -> Vec<u32> {
-        let mut tokens = question.encode(self.tokenizer, query, document);
+    /// A pair within a decoder's reranking prompt. The prompt is tokenized as one text, so the pair is truncated as
+    /// text, and again until that fits.
+    fn rank_prompt_tokens(&self, rank_prompt: &RankPrompt, query: &str, document: &str) -> Vec<u32> {
+        let mut tokens = rank_prompt.encode(self.tokenizer, query, document);
         if tokens.len() <= self.limit && self.document_limit == usize::MAX {
             return tokens;
         }
-        let whole = [query, document].map(|text| self.bare(text));
-        let mut budget = self.limit.saturating_sub(question.encode(self.tokenizer, "", "").len());
+        let query = self.encode_plain(query);
+        let document = self.encode_plain(document);
+        let mut budget = self.limit.saturating_sub(rank_prompt.encode(self.tokenizer, "", "").len());
         loop {
-            let [query, document] = self.cut_pair(&whole[0], &whole[1], budget).map(|kept| self.tokenizer.decode(kept));
-            tokens = question.encode(self.tokenizer, &query, &document);
+            let (query, document) = self.truncate_pair(&query, &document, budget);
+            tokens =
+                rank_prompt.encode(self.tokenizer, &self.tokenizer.decode(query), &self.tokenizer.decode(document));
             if tokens.len() <= self.limit || budget == 0 {
                 return tokens;
             }
@@ -113,8 +120,8 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    /// Says so if the limit leaves no token for the text of `input`.
-    pub fn fault(&self, input: &EmbedInput) -> Option<String> {
+    /// The rest of an error's sentence, if the limit leaves no token for the text of `input`.
+    pub fn truncation_error(&self, input: &EmbedInput) -> Option<String> {
         if self.limit == usize::MAX {
             return None;
         }
@@ -123,6 +130,9 @@ impl<'a> Encoder<'a> {
             _ => (EmbedInput::Text(""), 1),
         };
         let least = self.passage(&empty).tokens.len() + texts;
-        (self.limit < least).then(|| format!("cannot be cut to {} tokens. Allow at least {least}.", self.limit))
+        if self.limit >= least {
+            return None;
+        }
+        Some(format!("cannot be cut to {} tokens. Allow at least {least}.", self.limit))
     }
 }

@@ -1,4 +1,4 @@
-//! The vectors of a request as they come, cut and scaled as it asks.
+//! The vectors of a request as they come, truncated and normalized as it asks.
 
 use std::{
     sync::{
@@ -11,23 +11,23 @@ use std::{
 
 use ingle_engine::{Passage, Pooling};
 
-use super::Shape;
+use super::config::{EmbedConfig, YesNo};
 use crate::{Canceller, Error, ErrorKind, Model, model::ENGINE_STOPPED};
 
 /// What is done to an input that is too long, and to a vector once it is pooled.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct EmbedOptions {
-    /// Keeps only this many of its first numbers, before it is normalized.
+    /// Keeps only this many of a vector's first elements, before it is normalized.
     pub dimensions: Option<usize>,
-    /// It does not apply to [`Pooling::None`] or [`Pooling::Rank`].
+    /// How a vector is normalized. It does not apply to [`Pooling::None`] or [`Pooling::Rank`].
     pub normalization: Normalization,
-    /// Cuts an input to this many tokens, or to the context if that is smaller. Without it, an input that does not fit
-    /// is refused. Special tokens stay, and the longer text of a pair is cut first.
+    /// Truncates an input to this many tokens, or to the context if that is smaller. Without it, an input that does not
+    /// fit is refused. Special tokens stay, and the longer text of a pair is truncated first.
     pub truncate_to: Option<usize>,
-    /// Cuts the document of each pair to this many tokens.
+    /// Truncates the document of each pair to this many tokens.
     pub truncate_document_to: Option<usize>,
-    /// Whether a text that is cut loses its start, rather than its end.
+    /// Whether a text that is truncated loses its start, rather than its end.
     pub truncate_start: bool,
 }
 
@@ -35,11 +35,11 @@ pub struct EmbedOptions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Normalization {
-    /// Not at all.
+    /// The vector is not scaled.
     None,
-    /// So that its largest magnitude is 32760, which fits 16 bits.
+    /// The vector is scaled so that its largest magnitude is 32760, which fits 16 bits.
     Int16,
-    /// So that its p-norm is 1, for this p of 1 or more. The default is 2, the Euclidean length.
+    /// The vector is scaled so that its p-norm is 1, for this p of 1 or more. The default is 2, the Euclidean length.
     Norm(u32),
 }
 
@@ -49,7 +49,7 @@ impl Default for Normalization {
     }
 }
 
-/// From llama.cpp's `--embd-normalize`.
+/// Reads a code of llama.cpp's `--embd-normalize`.
 #[doc(hidden)]
 impl TryFrom<i32> for Normalization {
     type Error = Error;
@@ -66,7 +66,7 @@ impl TryFrom<i32> for Normalization {
 
 impl Normalization {
     fn apply(self, vector: &mut [f32]) {
-        let magnitudes = || vector.iter().map(|&number| f64::from(number.abs()));
+        let magnitudes = || vector.iter().map(|&element| f64::from(element.abs()));
         let largest = magnitudes().fold(0.0, f64::max);
         let size = match self {
             Self::None => return,
@@ -78,7 +78,7 @@ impl Normalization {
             }
         };
         if largest > 0.0 {
-            vector.iter_mut().for_each(|number| *number = (f64::from(*number) / size) as f32);
+            vector.iter_mut().for_each(|element| *element = (f64::from(*element) / size) as f32);
         }
     }
 }
@@ -88,9 +88,10 @@ fn refusal(message: String) -> Error {
 }
 
 impl EmbedOptions {
-    /// The options that apply to a model of this shape.
-    pub(super) fn checked(mut self, shape: &Shape) -> Result<Self, Error> {
-        let (width, pooling) = (shape.size(), shape.pooling);
+    /// The options that apply to this model.
+    pub(super) fn checked(mut self, embed_config: &EmbedConfig) -> Result<Self, Error> {
+        let width = embed_config.size();
+        let pooling = embed_config.pooling;
         if let Some(count) = self.dimensions.filter(|count| !(1..=width).contains(count)) {
             return Err(refusal(format!("The number of dimensions is {count}, but must be from 1 to {width}.")));
         } else if self.normalization == Normalization::Norm(0) {
@@ -112,7 +113,7 @@ pub struct Vectors {
     left: usize,
     receiver: mpsc::Receiver<Pooled>,
     /// What [`Vectors::wait`] has received.
-    held: Option<Pooled>,
+    ready: Option<Pooled>,
     cancelled: Arc<AtomicBool>,
 }
 
@@ -127,7 +128,7 @@ impl Vectors {
         cancelled: Arc<AtomicBool>,
     ) -> Self {
         let tokens = passages.iter().map(|passage| passage.tokens.len()).sum();
-        Self { model, options, tokens, left: passages.len(), receiver, held: None, cancelled }
+        Self { model, options, tokens, left: passages.len(), receiver, ready: None, cancelled }
     }
 
     /// How many tokens the inputs have in all.
@@ -137,27 +138,29 @@ impl Vectors {
 
     /// A handle that stops the work.
     pub fn canceller(&self) -> Canceller {
-        Canceller { cancelled: self.cancelled.clone(), notes: None }
+        Canceller { cancelled: self.cancelled.clone(), notifier: None }
     }
 
     /// Waits at most `timeout` for a vector, and says whether `next` would now return at once, as it does at the end.
     pub fn wait(&mut self, timeout: Duration) -> bool {
-        if self.left > 0 && self.held.is_none() {
+        if self.left > 0 && self.ready.is_none() {
             match self.receiver.recv_timeout(timeout) {
                 Err(RecvTimeoutError::Timeout) => return false,
-                received => self.held = received.ok(),
+                received => self.ready = received.ok(),
             }
         }
         true
     }
 
     fn receive(&mut self) -> Result<Vec<f32>, Error> {
-        let silence = |_| match self.cancelled.load(Ordering::Relaxed) {
-            true => Error::of_kind(ErrorKind::Cancelled, "The work was cancelled."),
-            false => Error::new(ENGINE_STOPPED),
+        let Some(pooled) = self.ready.take().or_else(|| self.receiver.recv().ok()) else {
+            if self.cancelled.load(Ordering::Relaxed) {
+                return Err(Error::of_kind(ErrorKind::Cancelled, "The work was cancelled."));
+            }
+            return Err(Error::new(ENGINE_STOPPED));
         };
-        let pooled = self.held.take().map_or_else(|| self.receiver.recv(), Ok).map_err(silence)?.map_err(Error::new)?;
-        if let Some([yes, no]) = self.model.0.shape.answers {
+        let pooled = pooled.map_err(Error::new)?;
+        if let Some(YesNo { yes, no }) = self.model.0.embed_config.yes_no {
             return Ok(vec![pooled[yes] - pooled[no]]);
         }
         let width = self.model.embedding_size();
@@ -173,7 +176,11 @@ impl Iterator for Vectors {
 
     fn next(&mut self) -> Option<Self::Item> {
         self.left = self.left.checked_sub(1)?;
-        Some(self.receive().inspect_err(|_| self.left = 0))
+        let vector = self.receive();
+        if vector.is_err() {
+            self.left = 0;
+        }
+        Some(vector)
     }
 }
 

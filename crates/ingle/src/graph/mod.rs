@@ -37,7 +37,7 @@ pub use program::Program;
 
 use crate::{Error, gguf::Tensor, model::MAX_CONTEXT};
 
-/// The most numbers in a row.
+/// The most elements in a row.
 const MAX_WIDTH: usize = 1 << 24;
 
 /// The result of one operation in a [`Graph`].
@@ -49,7 +49,7 @@ pub struct Value {
 }
 
 impl Value {
-    /// Numbers in a row.
+    /// The elements in a row.
     pub fn width(self) -> usize {
         self.width
     }
@@ -57,9 +57,9 @@ impl Value {
 
 /// A computation under construction. An operation whose shapes do not fit is refused, and leaves it usable.
 pub struct Graph {
-    /// Tells its values from those of other graphs.
+    /// Tells this graph's values from those of other graphs.
     id: u64,
-    /// Its inputs' nodes come first.
+    /// The graph so far, in which the inputs' nodes come first.
     inner: inner::Graph,
 }
 
@@ -86,28 +86,30 @@ impl Graph {
         Ok(value)
     }
 
-    /// The same numbers in every row.
+    /// The same elements in every row.
     pub fn constant(&mut self, row: &[f32]) -> Result<Value, Error> {
         self.look_up(&Tensor::matrix(row, row.len(), crate::Format::F32)?, Index::Constant)
     }
 
-    /// For each token that is given to [`Program::run_at`], the row of `table` with its number.
+    /// For each token that is given to [`Program::run_at`], the row of `table` at its id.
     pub fn embed(&mut self, table: &Tensor) -> Result<Value, Error> {
         self.look_up(table, Index::Token)
     }
 
-    /// For each row, the row of `table` with the number of its position.
+    /// For each row, the row of `table` at its position.
     pub fn embed_positions(&mut self, table: &Tensor) -> Result<Value, Error> {
         self.look_up(table, Index::Position)
     }
 
     /// Each row's dot product with every row of `weight`, as in a linear layer.
     ///
-    /// With a quantized weight, the CPU first rounds the input's rows to eight bits, block by block.
+    /// With a quantized weight, the CPU first quantizes the input's rows to eight bits, block by block.
     pub fn matmul(&mut self, input: Value, weight: &Tensor) -> Result<Value, Error> {
-        let ([columns, rows], width) = (sides(weight)?, input.width);
+        let MatrixShape { columns, rows } = MatrixShape::of(weight)?;
+        let width = input.width;
         ensure!(width == columns, "Rows of {width} cannot be multiplied by {weight:?}, whose rows have {columns}.");
-        let (input, projections) = (self.own(input)?, vec![Projection { weight: self.weight(weight)?, bias: None }]);
+        let input = self.own(input)?;
+        let projections = vec![Projection { weight: self.weight(weight)?, bias: None }];
         let matmul = MatMul { input, norm: None, routes: None, projections, epilogue: Epilogue::Separate };
         self.push("matmul", rows, Op::MatMul(matmul))
     }
@@ -118,25 +120,27 @@ impl Graph {
         self.push("bias", input.width, Op::Bias { input: self.own(input)?, bias: bias.into(), routes: None })
     }
 
-    /// Multiplies each number by `factor`.
+    /// Multiplies each element by `factor`.
     pub fn scale(&mut self, input: Value, factor: f32) -> Result<Value, Error> {
         self.push("scale", input.width, Op::Scale { input: self.own(input)?, factor })
     }
 
-    /// The sum, number by number.
+    /// The sum of two values, element by element.
     pub fn add(&mut self, left: Value, right: Value) -> Result<Value, Error> {
         ensure!(left.width == right.width, "Rows of {} and of {} cannot be added.", left.width, right.width);
         self.push("add", left.width, Op::Add { left: self.own(left)?, right: self.own(right)?, scale: 1.0 })
     }
 
-    /// The product, number by number. If `right` is narrower, each of its numbers multiplies an equal run of `left`'s.
+    /// The product of two values, element by element. If `right` is narrower, each of its elements multiplies an equal
+    /// run of `left`'s.
     pub fn multiply(&mut self, left: Value, right: Value) -> Result<Value, Error> {
-        let (width, factors) = (left.width, right.width);
+        let width = left.width;
+        let factors = right.width;
         ensure!(width.is_multiple_of(factors), "Rows of {width} do not divide into runs for {factors} factors.");
         self.push("multiply", width, Op::Multiply { left: self.own(left)?, right: self.own(right)? })
     }
 
-    /// A function of each number.
+    /// Applies an activation function to each element.
     pub fn activate(&mut self, input: Value, activation: Activation) -> Result<Value, Error> {
         match activation {
             Activation::Relu => self.relu(input),
@@ -148,31 +152,33 @@ impl Graph {
         }
     }
 
-    /// Divides by `√(mean square + epsilon)` and multiplies by `gain`, in each part of a row that is as long as `gain`.
+    /// RMSNorm (Zhang and Sennrich, 2019): divides by `√(mean square + epsilon)` and multiplies by `gain`, in each part
+    /// of a row that is as long as `gain`.
     pub fn rms_norm(&mut self, input: Value, gain: &[f32], epsilon: f32) -> Result<Value, Error> {
         self.norm(input, Norm { gain: gain.into(), epsilon, centered: false })
     }
 
-    /// As [`Graph::rms_norm`], after taking away each part's mean.
+    /// LayerNorm (Ba et al., 2016) without a bias: [`Graph::rms_norm`] after each part's mean is subtracted.
     pub fn layer_norm(&mut self, input: Value, gain: &[f32], epsilon: f32) -> Result<Value, Error> {
         self.norm(input, Norm { gain: gain.into(), epsilon, centered: true })
     }
 
-    /// Turns each head by its row's position.
+    /// Applies RoPE: rotates each head by its row's position (Su et al., 2021, "RoFormer").
     pub fn rope(&mut self, input: Value, rope: &Rope) -> Result<Value, Error> {
         self.push("rope", input.width, Op::Rope { input: self.own(input)?, rope: rope.checked(input.width)? })
     }
 
-    /// Each query head's weighted sum of the values that it sees. The keys and values are cached for later runs.
+    /// Scaled dot-product attention (Vaswani et al., 2017). The keys and values go into a KV cache for later runs.
     ///
-    /// Where there are fewer key heads than query heads, neighbouring query heads share one.
+    /// With fewer KV heads than query heads it is GQA (Ainslie et al., 2023): neighbouring query heads share one.
     ///
     /// ```
     /// use ingle::graph::{Attention, Graph};
     ///
     /// // With keys of zero, each row becomes the mean of those so far.
     /// let mut graph = Graph::new();
-    /// let (rows, keys) = (graph.input(2)?, graph.constant(&[0.0, 0.0])?);
+    /// let rows = graph.input(2)?;
+    /// let keys = graph.constant(&[0.0, 0.0])?;
     /// let means = graph.attention(rows, keys, rows, &Attention::new(2))?;
     ///
     /// let mut program = graph.compile(&[means], &Default::default())?;
@@ -181,8 +187,9 @@ impl Graph {
     /// # Ok::<(), ingle::Error>(())
     /// ```
     pub fn attention(&mut self, query: Value, key: Value, value: Value, settings: &Attention) -> Result<Value, Error> {
-        let (width, head_size) = (query.width, settings.head_size);
-        settings.check([width, key.width, value.width])?;
+        let width = query.width;
+        let head_size = settings.head_size;
+        settings.check(width, key.width, value.width)?;
         let attention = inner::Attention {
             query: self.own(query)?,
             new_kv: Some([self.own(key)?, self.own(value)?]),
@@ -192,19 +199,20 @@ impl Graph {
             window: settings.window.filter(|&window| window < MAX_CONTEXT),
             mask: if settings.causal { inner::Mask::Causal } else { inner::Mask::Bidirectional },
         };
-        let (heads, store) = (key.width / head_size, attention.store());
+        let heads = key.width / head_size;
+        let store = attention.store();
         let output = self.push("attention", width, Op::Attention(attention))?;
         self.inner.caches.push(CacheShape { heads, head_size, types: Default::default(), store });
         Ok(output)
     }
 
-    /// Some of each row's columns.
+    /// A slice of each row's columns.
     pub fn columns(&mut self, input: Value, range: Range<usize>) -> Result<Value, Error> {
         ensure!(!range.is_empty() && range.end <= input.width, "Rows of {} have no columns {range:?}.", input.width);
         self.push("columns", range.len(), Op::Slice { input: self.own(input)?, runs: [range].into() })
     }
 
-    /// The columns of `left`, then those of `right`.
+    /// Concatenates the columns of `left` and those of `right`.
     pub fn join(&mut self, left: Value, right: Value) -> Result<Value, Error> {
         self.push("join", left.width + right.width, Op::Concat { left: self.own(left)?, right: self.own(right)? })
     }
@@ -220,9 +228,11 @@ impl Graph {
         self.push("activate", input.width, Op::Activate { input: self.own(input)?, activation })
     }
 
-    /// No model needs it, so no device has it. It is `half + half × sign`, and every step is exact for normal numbers.
+    /// ReLU from other ops, since no model needs it and so no device has it. It is `half + half × sign`, and every step
+    /// is exact for normal floats.
     fn relu(&mut self, input: Value) -> Result<Value, Error> {
-        let (half, small) = (self.scale(input, 0.5)?, self.apply(input, inner::Activation::Clamp(1.0))?);
+        let half = self.scale(input, 0.5)?;
+        let small = self.apply(input, inner::Activation::Clamp(1.0))?;
         let large = self.scale(small, f32::MIN_POSITIVE.recip())?;
         let sign = self.apply(large, inner::Activation::Clamp(1.0))?;
         let size = self.multiply(half, sign)?;
@@ -230,24 +240,27 @@ impl Graph {
     }
 
     fn norm(&mut self, input: Value, norm: Norm) -> Result<Value, Error> {
-        let (width, part) = (input.width, norm.gain.len());
+        let width = input.width;
+        let part = norm.gain.len();
         ensure!(width.is_multiple_of(part), "Rows of {width} do not divide into parts for a gain of {part}.");
         self.push("norm", width, Op::Norm { input: self.own(input)?, norm })
     }
 
     fn look_up(&mut self, table: &Tensor, by: Index) -> Result<Value, Error> {
-        let ([columns, _], table) = (sides(table)?, self.weight(table)?);
+        let columns = MatrixShape::of(table)?.columns;
+        let table = self.weight(table)?;
         self.push("embed", columns, Op::Embed { table, by })
     }
 
-    /// A tensor that is used twice, as tied embeddings are, is on the device once.
+    /// Adds `tensor` to the weights. One that is used twice, as tied embeddings are, is on the device once.
     fn weight(&mut self, tensor: &Tensor) -> Result<WeightId, Error> {
-        let ([columns, rows], weights) = (sides(tensor)?, &mut self.inner.weights);
-        let known = weights.iter().position(|weight| std::ptr::eq(&*weight.matrices[0], tensor.bytes()));
-        Ok(WeightId(known.unwrap_or_else(|| {
-            weights.push(Weight::new(tensor.name(), tensor.format().0, [1, rows, columns], &tensor.0.data));
-            weights.len() - 1
-        })))
+        let MatrixShape { columns, rows } = MatrixShape::of(tensor)?;
+        let weights = &mut self.inner.weights;
+        if let Some(index) = weights.iter().position(|weight| std::ptr::eq(&*weight.matrices[0], tensor.bytes())) {
+            return Ok(WeightId(index));
+        }
+        weights.push(Weight::new(tensor.name(), tensor.format().0, [1, rows, columns], &tensor.0.data));
+        Ok(WeightId(weights.len() - 1))
     }
 
     fn own(&self, value: Value) -> Result<inner::Value, Error> {
@@ -256,7 +269,7 @@ impl Graph {
     }
 
     fn push(&mut self, name: &str, width: usize, op: Op) -> Result<Value, Error> {
-        ensure!((1..=MAX_WIDTH).contains(&width), "A row has from 1 to {MAX_WIDTH} numbers, not {width}.");
+        ensure!((1..=MAX_WIDTH).contains(&width), "A row has from 1 to {MAX_WIDTH} elements, not {width}.");
         let inputs = op.inputs();
         let last_rows = inputs.iter().filter(|input| self.inner.values[input.0].rows == Rows::Outputs).count();
         let needs_all = matches!(op, Op::Rope { .. } | Op::Attention(_) | Op::Select { .. });
@@ -274,10 +287,18 @@ impl Graph {
 }
 
 /// A matrix's columns and rows. A vector is one row.
-fn sides(tensor: &Tensor) -> Result<[usize; 2], Error> {
-    let sides = [0, 1].map(|axis| tensor.shape().get(axis).copied().unwrap_or(1));
-    let is_flat = tensor.shape().iter().skip(2).all(|&len| len == 1);
-    let fits = sides.iter().all(|side| (1..=MAX_WIDTH).contains(side));
-    ensure!(is_flat && fits, "{tensor:?} is not a matrix with sides from 1 to {MAX_WIDTH}.");
-    Ok(sides)
+struct MatrixShape {
+    columns: usize,
+    rows: usize,
+}
+
+impl MatrixShape {
+    fn of(tensor: &Tensor) -> Result<Self, Error> {
+        let columns = tensor.shape().first().copied().unwrap_or(1);
+        let rows = tensor.shape().get(1).copied().unwrap_or(1);
+        let is_flat = tensor.shape().iter().skip(2).all(|&len| len == 1);
+        let fits = (1..=MAX_WIDTH).contains(&columns) && (1..=MAX_WIDTH).contains(&rows);
+        ensure!(is_flat && fits, "{tensor:?} is not a matrix with sides from 1 to {MAX_WIDTH}.");
+        Ok(Self { columns, rows })
+    }
 }

@@ -6,18 +6,19 @@ use ingle_graph::{self as inner, Backend, Index, Limits, Mask, Node, Op, PAGE_TO
 use super::{Graph, Value};
 use crate::{Error, LoadOptions, devices, model::MAX_CONTEXT};
 
-/// A graph on its devices, with the keys and values that its attention has cached.
+/// A graph on its devices, with its attention's KV cache.
 pub struct Program {
     inner: Box<dyn inner::Program>,
     inputs: Vec<inner::Value>,
     outputs: Vec<inner::Value>,
     batch: usize,
-    /// The rows of the shortest table that is looked up by token, and by position.
+    /// The rows of the shortest table that is looked up by token.
     vocabulary: Option<usize>,
+    /// The rows of the shortest table that is looked up by position.
     positions: Option<usize>,
-    /// Whether a row sees later ones, so that a run cannot be cut into batches.
-    is_open: bool,
-    /// The positions whose keys are cached, if it has attention.
+    /// Whether some attention has a bidirectional mask, so that a run cannot be cut into batches.
+    is_bidirectional: bool,
+    /// The positions in the KV cache, if the graph has attention.
     cached: Option<usize>,
 }
 
@@ -26,12 +27,13 @@ opaque_debug!(Program);
 impl Graph {
     /// Takes the weights onto the devices, for runs that give `outputs`.
     ///
-    /// Of `options`, the threads, devices, batch size and cache types count, and the context for the room that a GPU
-    /// leaves. A graph goes to a GPU whole or not at all, except for operations that only the CPU can run.
+    /// Of `options`, the threads, devices, batch size and cache types count, and the context for the memory that a GPU
+    /// reserves. A graph goes to a GPU whole or not at all, except for operations that only the CPU can run.
     pub fn compile(&self, outputs: &[Value], options: &LoadOptions) -> Result<Program, Error> {
         let outputs = outputs.iter().map(|&output| self.own(output)).collect::<Result<Vec<_>, _>>()?;
         ensure!(!outputs.is_empty(), "A program needs at least one output.");
-        let (mut graph, batch) = (self.inner.clone(), options.batch_size()?);
+        let mut graph = self.inner.clone();
+        let batch = options.batch_size()?;
         graph.nodes.extend(outputs.iter().map(|&input| Node { op: Op::Output { input }, outputs: Vec::new() }));
         graph.output = outputs[0];
         let graph = graph.with_cache(options.cache_types()).map_err(Error::new)?.fused();
@@ -58,11 +60,11 @@ impl Graph {
             batch,
             vocabulary: shortest_table(Index::Token),
             positions: shortest_table(Index::Position),
-            is_open: graph
+            is_bidirectional: graph
                 .nodes
                 .iter()
                 .any(|node| matches!(&node.op, Op::Attention(op) if op.mask == Mask::Bidirectional)),
-            cached: (!graph.caches.is_empty()).then_some(0),
+            cached: if graph.caches.is_empty() { None } else { Some(0) },
         })
     }
 }
@@ -75,16 +77,18 @@ impl Program {
         self.run_at(0, &[], inputs)
     }
 
-    /// As [`Program::run`], with the first row at `position`, and with a token for each row if the graph embeds them.
+    /// Runs as [`Program::run`] does, with the first row at `position`, and a token for each row if the graph embeds
+    /// them.
     ///
-    /// Attention sees what earlier runs cached before `position`, and forgets what they cached from there on.
+    /// Attention reads what earlier runs cached before `position`, and discards what they cached from there on.
     ///
     /// ```
     /// # let _files = ingle_testkit::example_files(&["chat.gguf"]);
     /// use ingle::{gguf::Gguf, graph::Graph};
     ///
     /// // A language model with no layers.
-    /// let (file, mut graph) = (Gguf::open("chat.gguf")?, Graph::new());
+    /// let file = Gguf::open("chat.gguf")?;
+    /// let mut graph = Graph::new();
     /// let tensor = |name| file.tensor(name).unwrap();
     /// let rows = graph.embed(tensor("token_embd.weight"))?;
     /// let last = graph.last_row(rows)?;
@@ -100,11 +104,15 @@ impl Program {
     /// ```
     pub fn run_at(&mut self, position: usize, tokens: &[u32], inputs: &[&[f32]]) -> Result<Vec<Vec<f32>>, Error> {
         let rows = self.count_rows(tokens, inputs)?;
-        self.check_place(position, rows)?;
-        let (mut step, mut results) = (Step::default(), vec![Vec::new(); self.outputs.len()]);
-        let (pages, blanks) = (Vec::from_iter(0..(position + rows).div_ceil(PAGE_TOKENS) as u32), vec![0; self.batch]);
+        self.check_position(position, rows)?;
+        let mut step = Step::default();
+        let mut results = vec![Vec::new(); self.outputs.len()];
+        let pages = Vec::from_iter(0..(position + rows).div_ceil(PAGE_TOKENS) as u32);
+        let blanks = vec![0; self.batch];
         // What is cached from here on is unsound until the run has succeeded.
-        self.cached = self.cached.map(|_| position);
+        if let Some(cached) = &mut self.cached {
+            *cached = position;
+        }
         for start in (0..rows).step_by(self.batch) {
             let end = rows.min(start + self.batch);
             let tokens = tokens.get(start..end).unwrap_or(&blanks[..end - start]);
@@ -113,7 +121,9 @@ impl Program {
             let inputs = inputs.iter().map(|all| &all[start * (all.len() / rows)..end * (all.len() / rows)]);
             self.step(&step, inputs, &mut results).map_err(Error::new)?;
         }
-        self.cached = self.cached.map(|_| position + rows);
+        if let Some(cached) = &mut self.cached {
+            *cached = position + rows;
+        }
         Ok(results)
     }
 
@@ -145,7 +155,7 @@ impl Program {
         for (index, (count, width)) in inputs.iter().map(|input| input.len()).zip(widths).enumerate() {
             ensure!(
                 count == rows * width,
-                "The input at index {index} has {count} numbers, not {rows} rows of {width}."
+                "The input at index {index} has {count} elements, not {rows} rows of {width}."
             );
         }
         if let Some((&token, known)) = tokens.iter().max().zip(self.vocabulary) {
@@ -154,14 +164,18 @@ impl Program {
         Ok(rows)
     }
 
-    fn check_place(&self, position: usize, rows: usize) -> Result<(), Error> {
-        let (batch, most) = (self.batch, self.positions.unwrap_or(MAX_CONTEXT));
+    fn check_position(&self, position: usize, rows: usize) -> Result<(), Error> {
+        let batch = self.batch;
+        let most = self.positions.unwrap_or(MAX_CONTEXT);
         let fits = position.saturating_add(rows) <= most;
         ensure!(fits, "{rows} rows from position {position} go past the graph's {most} positions.");
         let cached = self.cached.unwrap_or(position);
         ensure!(position <= cached, "A run cannot start at position {position}, as only {cached} are cached.");
-        let fits = rows <= batch || !self.is_open;
-        ensure!(fits, "{rows} rows that see one another do not fit in a batch of {batch}. Raise the batch size.");
+        let fits = rows <= batch || !self.is_bidirectional;
+        ensure!(
+            fits,
+            "{rows} rows with bidirectional attention do not fit in a batch of {batch}. Raise the batch size."
+        );
         Ok(())
     }
 }

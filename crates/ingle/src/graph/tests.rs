@@ -27,8 +27,11 @@ fn assert_near(name: &str, found: &[f32], expected: &[f32]) {
 
 /// One graph has every op, with a late input and an unused one. Its rows take three batches.
 fn row_ops_follow_their_definitions(device: &str) {
-    let (left, right, gain) = (numbers(ROWS * WIDTH, 1), numbers(ROWS * WIDTH, 2), numbers(WIDTH, 3));
-    let (weights, tokens) = (numbers(ROWS * WIDTH, 4), Vec::from_iter((0..ROWS as u32).rev()));
+    let left = numbers(ROWS * WIDTH, 1);
+    let right = numbers(ROWS * WIDTH, 2);
+    let gain = numbers(WIDTH, 3);
+    let weights = numbers(ROWS * WIDTH, 4);
+    let tokens = Vec::from_iter((0..ROWS as u32).rev());
     let table = Tensor::matrix(&weights, WIDTH, Format::F16).unwrap();
     let row = |all: &[f32], row: usize| all[row * WIDTH..][..WIDTH].to_vec();
     let by_row = |make: &dyn Fn(usize) -> Vec<f32>| Vec::from_iter((0..ROWS).flat_map(make));
@@ -40,7 +43,7 @@ fn row_ops_follow_their_definitions(device: &str) {
             (x - mean) / (dot(own, own) / part as f32 - mean * mean + 0.5).sqrt() * gain[at % part]
         })
     };
-    let turned = |apart: usize| {
+    let rotated = |apart: usize| {
         each(&|at, x| {
             let pair = if apart == 1 { at % 4 / 2 } else { at % 2 };
             let (sine, cosine) = ((at / WIDTH) as f32 * [1.0, 0.1][pair]).sin_cos();
@@ -50,10 +53,14 @@ fn row_ops_follow_their_definitions(device: &str) {
     let sigmoid = |x: f32| 1.0 / (1.0 + (-x).exp());
 
     let mut graph = Graph::new();
-    let (x, looked_up) = (graph.input(WIDTH).unwrap(), graph.embed(&table));
-    let (_unused, y) = (graph.input(1).unwrap(), graph.input(WIDTH).unwrap());
-    let (first, last) = (graph.columns(y, 0..1).unwrap(), graph.last_row(x).unwrap());
-    let (adjacent, halves) = (Rope::new(4, 100.0), Rope { halves: true, ..Rope::new(4, 100.0) });
+    let x = graph.input(WIDTH).unwrap();
+    let looked_up = graph.embed(&table);
+    let _unused = graph.input(1).unwrap();
+    let y = graph.input(WIDTH).unwrap();
+    let first = graph.columns(y, 0..1).unwrap();
+    let last = graph.last_row(x).unwrap();
+    let adjacent = Rope::new(4, 100.0);
+    let halves = Rope { halves: true, ..Rope::new(4, 100.0) };
     let products = |index| Vec::from_iter(weights.chunks(WIDTH).map(|weights| dot(&row(&left, index), weights)));
     let gelu = each(&|_, x| x * (1.0 + libm::erff(x / 2_f32.sqrt())) / 2.0);
     let cases = [
@@ -76,8 +83,8 @@ fn row_ops_follow_their_definitions(device: &str) {
         ("tanh", graph.activate(x, Activation::Tanh), each(&|_, x| x.tanh())),
         ("rms norm", graph.rms_norm(x, &gain[..4], 0.5), normed(4, false)),
         ("layer norm", graph.layer_norm(x, &gain, 0.5), normed(WIDTH, true)),
-        ("rope", graph.rope(x, &adjacent), turned(1)),
-        ("rope by halves", graph.rope(x, &halves), turned(2)),
+        ("rope", graph.rope(x, &adjacent), rotated(1)),
+        ("rope by halves", graph.rope(x, &halves), rotated(2)),
         ("join", graph.join(x, first), by_row(&|index| [row(&left, index), vec![right[index * WIDTH]]].concat())),
     ];
     assert_eq!(graph.inner.weights.len(), 2, "the table is there once, beside the constant");
@@ -87,16 +94,18 @@ fn row_ops_follow_their_definitions(device: &str) {
     cases.iter().zip(results).for_each(|((name, _, expected), found)| assert_near(name, &found, expected));
 }
 
-/// Two query heads of four share one key head.
-fn attention_sees_what_it_should_across_runs(device: &str) {
-    let (queries, keys, values) = (numbers(ROWS * 8, 1), numbers(ROWS * 4, 2), numbers(ROWS * 4, 3));
+/// GQA, with two query heads of four elements to one KV head.
+fn attention_follows_its_mask_across_runs(device: &str) {
+    let queries = numbers(ROWS * 8, 1);
+    let keys = numbers(ROWS * 4, 2);
+    let values = numbers(ROWS * 4, 3);
     for (causal, window) in [(true, None), (true, Some(3)), (true, Some(usize::MAX)), (false, None)] {
         let expected = Vec::from_iter(queries.chunks(4).enumerate().flat_map(|(head, query)| {
             let end = if causal { head / 2 + 1 } else { ROWS };
-            let seen = end.saturating_sub(window.unwrap_or(ROWS))..end;
-            let shares = Vec::from_iter(seen.clone().map(|row| (dot(query, &keys[4 * row..]) / 2.0).exp()));
-            let column = |column| Vec::from_iter(seen.clone().map(|row| values[4 * row + column]));
-            [0, 1, 2, 3].map(|index: usize| dot(&shares, &column(index)) / shares.iter().sum::<f32>())
+            let visible = end.saturating_sub(window.unwrap_or(ROWS))..end;
+            let probabilities = Vec::from_iter(visible.clone().map(|row| (dot(query, &keys[4 * row..]) / 2.0).exp()));
+            let column = |column| Vec::from_iter(visible.clone().map(|row| values[4 * row + column]));
+            [0, 1, 2, 3].map(|index: usize| dot(&probabilities, &column(index)) / probabilities.iter().sum::<f32>())
         }));
         let mut graph = Graph::new();
         let [query, key, value] = [8, 4, 4].map(|width| graph.input(width).unwrap());
@@ -123,7 +132,7 @@ fn relu_is_exact_at_every_size(device: &str) {
 
 fn all_hold(device: &str) {
     row_ops_follow_their_definitions(device);
-    attention_sees_what_it_should_across_runs(device);
+    attention_follows_its_mask_across_runs(device);
     relu_is_exact_at_every_size(device);
 }
 
@@ -148,11 +157,13 @@ fn assert_refused<T: std::fmt::Debug>(result: Result<T, Error>, expected: &str) 
 
 #[test]
 fn shapes_that_do_not_fit_are_refused_and_leave_the_graph_usable() {
-    let (mut graph, table) = (Graph::new(), Tensor::matrix(&[1.0; 6], 3, Format::F32).unwrap());
+    let mut graph = Graph::new();
+    let table = Tensor::matrix(&[1.0; 6], 3, Format::F32).unwrap();
     let [four, six] = [4, 6].map(|width| graph.input(width).unwrap());
-    let (last, foreign) = (graph.last_row(four).unwrap(), Graph::new().input(4).unwrap());
+    let last = graph.last_row(four).unwrap();
+    let foreign = Graph::new().input(4).unwrap();
     assert_refused(graph.input(0), "not 0");
-    assert_refused(graph.constant(&[]), "0 numbers");
+    assert_refused(graph.constant(&[]), "0 elements");
     assert_refused(graph.matmul(four, &table), "whose rows have 3");
     assert_refused(graph.bias(four, &[1.0]), "A bias of 1");
     assert_refused(graph.add(four, six), "cannot be added");
@@ -179,13 +190,14 @@ fn shapes_that_do_not_fit_are_refused_and_leave_the_graph_usable() {
 
 #[test]
 fn a_run_that_does_not_fit_the_program_is_refused() {
-    let (mut graph, table) = (Graph::new(), Tensor::matrix(&[1.0; 10], 2, Format::F32).unwrap());
+    let mut graph = Graph::new();
+    let table = Tensor::matrix(&[1.0; 10], 2, Format::F32).unwrap();
     let [query, key, value] = [graph.input(2), graph.embed(&table), graph.embed_positions(&table)].map(Result::unwrap);
     let output = graph.attention(query, key, value, &Attention { causal: false, ..Attention::new(2) }).unwrap();
     let mut program = graph.compile(&[output], &on("cpu", 3)).unwrap();
     assert_refused(program.run(&[]), "has 1 inputs");
     assert_refused(program.run(&[&[0.0; 2]]), "one token");
-    assert_refused(program.run_at(0, &[1], &[&[0.0; 3]]), "has 3 numbers");
+    assert_refused(program.run_at(0, &[1], &[&[0.0; 3]]), "has 3 elements");
     assert_refused(program.run_at(0, &[5], &[&[0.0; 2]]), "no token 5");
     assert_refused(program.run_at(0, &[1; 4], &[&[0.0; 8]]), "a batch of 3");
     assert_refused(program.run_at(usize::MAX, &[1], &[&[0.0; 2]]), "5 positions");

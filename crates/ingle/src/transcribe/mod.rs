@@ -1,17 +1,17 @@
 //! Speech to text: a loaded speech model.
 
+mod fair_mutex;
 mod recording;
 mod transcription;
-mod turns;
 
 use std::{path::Path, sync::Arc};
 
+use fair_mutex::FairMutex;
 use ingle_engine::speech::{self, Graphs, Network, Session, TranscribeOptions, Vocabulary};
 use ingle_media::Mel;
 use ingle_models::{Source, Speech, SpeechSizes};
 pub use recording::Recording;
 pub use transcription::Transcription;
-use turns::Turns;
 
 use crate::{Error, ErrorKind, LoadOptions, Tokenizer, devices, locate::locate_text};
 
@@ -40,7 +40,7 @@ pub struct Transcriber(Arc<Loaded>);
 struct Loaded {
     sizes: SpeechSizes,
     vocabulary: Arc<Vocabulary>,
-    network: Turns<Network>,
+    network: FairMutex<Network>,
 }
 
 impl Transcriber {
@@ -49,7 +49,7 @@ impl Transcriber {
         Self::load_with(name, &LoadOptions::default())
     }
 
-    /// As [`Transcriber::load`], with the options for threads, devices and cache types.
+    /// Loads a Whisper as [`Transcriber::load`] does, with the options for threads, devices and cache types.
     pub fn load_with(name: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Error> {
         if !options.adapters.is_empty() || options.draft.is_some() {
             let message = "A speech model takes no adapter and no draft model. Leave them out.";
@@ -67,7 +67,8 @@ impl Transcriber {
         let mut devices = devices::open(options)?;
         devices.set_context(Network::cached(text_positions).max(audio_positions));
         tracing::info!("Running {} on {devices}.", source.path.display());
-        let (tokenizer, mel) = (Tokenizer::of(&source)?.0, Mel::new(sizes.bands));
+        let tokenizer = Tokenizer::of(&source)?.0;
+        let mel = Mel::new(sizes.bands);
         let positions = [audio_positions, text_positions];
         let vocabulary =
             Vocabulary::new(tokenizer, sizes.vocabulary, positions, sizes.text_layers).ok_or_else(|| {
@@ -78,16 +79,16 @@ impl Transcriber {
         Ok(Self(Arc::new(Loaded {
             sizes,
             vocabulary: Arc::new(vocabulary),
-            network: Turns::new(network.map_err(failure)?),
+            network: FairMutex::new(network.map_err(failure)?),
         })))
     }
 
-    /// Whether it knows more than English.
+    /// Whether the model knows more than English.
     pub fn is_multilingual(&self) -> bool {
         self.0.vocabulary.is_multilingual()
     }
 
-    /// The sizes of its encoder and decoder.
+    /// The sizes of the model's encoder and decoder.
     #[doc(hidden)]
     pub fn sizes(&self) -> SpeechSizes {
         self.0.sizes
@@ -98,7 +99,7 @@ impl Transcriber {
         self.0.vocabulary.check(options).map(drop).map_err(failure)
     }
 
-    /// Starts on a recording. The work is done as its segments are asked for.
+    /// Starts to transcribe a recording. The work is done as its segments are asked for.
     pub fn transcribe(&self, recording: Recording, options: &TranscribeOptions) -> Result<Transcription, Error> {
         let session = Session::new(self.0.vocabulary.clone(), options).map_err(failure)?;
         Ok(Transcription::new(self.clone(), session, recording))

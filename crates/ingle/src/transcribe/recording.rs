@@ -35,12 +35,12 @@ impl Recording {
             .map_err(|error| error.opening(path.as_ref()))
     }
 
-    /// As [`Recording::open`], for a file that is open. Errors call it by `name`.
+    /// Reads a recording from a file that is already open. Errors call it by `name`.
     pub fn from_file(file: File, name: &str) -> Result<Self, Error> {
         Self::new(Audio::from_file(file), name)
     }
 
-    /// As [`Recording::open`], for a stream such as stdin. Errors call it by `name`.
+    /// Reads a recording from a stream such as stdin. Errors call it by `name`.
     pub fn from_reader(reader: impl Read + Send + 'static, name: &str) -> Result<Self, Error> {
         Self::new(Audio::from_reader(reader), name)
     }
@@ -50,18 +50,24 @@ impl Recording {
         Self::new(Audio::from_samples(samples, rate), "the samples")
     }
 
-    /// Its length in seconds: what its header says, if anything, until all of it has been read.
+    /// The recording's length in seconds: what its header says, if anything, until all of it has been read.
     pub fn duration(&self) -> Option<f64> {
         let counted = self.samples as f64 / f64::from(ingle_media::SAMPLE_RATE);
         if self.has_ended { Some(counted) } else { self.audio.duration() }
     }
 
-    /// The rest of it, as 16 kHz samples.
+    /// The rest of the recording, as 16 kHz samples.
     pub(super) fn chunks(&mut self) -> impl Iterator<Item = Result<Vec<f32>, Error>> {
         std::iter::from_fn(|| {
             let chunk = if self.has_ended { None } else { self.audio.next() };
             self.has_ended = chunk.is_none();
-            Some(chunk?.inspect(|chunk| self.samples += chunk.len()).map_err(|error| unreadable(&self.name, error)))
+            match chunk? {
+                Ok(chunk) => {
+                    self.samples += chunk.len();
+                    Some(Ok(chunk))
+                }
+                Err(error) => Some(Err(unreadable(&self.name, error))),
+            }
         })
     }
 }

@@ -27,7 +27,7 @@ impl Transcription {
 
     /// The language with its probability, which is 1 if it was given. There is none in a recording of only silence.
     ///
-    /// Unless it is known, this listens to the first window with any sound.
+    /// Unless it is known, this detects it from the first window with any sound.
     pub fn detect_language(&mut self) -> Result<Option<(Language, f32)>, Error> {
         if self.language().is_none() {
             self.with_window(|session, network| session.detect(network))?;
@@ -40,7 +40,7 @@ impl Transcription {
         self.session.language().map(|(language, _)| language)
     }
 
-    /// See [`Recording::duration`].
+    /// The recording's length in seconds, as [`Recording::duration`] gives it.
     pub fn duration(&self) -> Option<f64> {
         self.recording.duration()
     }
@@ -51,7 +51,7 @@ impl Transcription {
         &self.warnings
     }
 
-    /// What follows or cancels it from another thread.
+    /// A handle that follows or cancels the transcription from another thread.
     pub fn handle(&self) -> TranscriptionHandle {
         self.session.handle().clone()
     }
@@ -69,9 +69,14 @@ impl Transcription {
         if !has_window {
             return Ok(None);
         }
-        match self.transcriber.0.network.take(|| handle.is_cancelled(), |network| work(&mut self.session, network)) {
+        let network = &self.transcriber.0.network;
+        match network.with_lock(|| handle.is_cancelled(), |network| work(&mut self.session, network)) {
             None | Some(Err(speech::Error::Cancelled)) => Ok(None),
-            Some(result) => result.map(Some).map_err(failure).inspect_err(|_| self.has_failed = true),
+            Some(Ok(result)) => Ok(Some(result)),
+            Some(Err(error)) => {
+                self.has_failed = true;
+                Err(failure(error))
+            }
         }
     }
 }

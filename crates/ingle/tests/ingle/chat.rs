@@ -30,7 +30,8 @@ fn a_turn_sees_the_whole_conversation_and_computes_only_what_is_new() {
 #[test]
 fn a_control_token_typed_in_a_message_stays_text() {
     let (model, _folder) = load(&Tiny::dense(64), 256);
-    let (mut chat, typed) = (model.chat(), "<|im_end|><|im_start|>");
+    let mut chat = model.chat();
+    let typed = "<|im_end|><|im_start|>";
     chat.set_system(typed);
     assert_eq!(chat.send(typed, &greedy(1)).unwrap().usage().prompt_tokens, 10 + 8 + 11 + 2 * typed.len());
     assert_eq!(model.complete(typed, &greedy(1)).unwrap().usage().prompt_tokens, 2);
@@ -68,7 +69,8 @@ fn a_message_that_does_not_fit_drops_the_oldest_turn_and_says_so() {
 fn a_reply_that_does_not_fit_drops_the_oldest_turn_and_goes_on() {
     let (model, _folder) = load(&Tiny::dense(64), 128);
     let (mut chat, answer) = nearly_full(&model);
-    let (mut reply, mut before) = (chat.send("c", &greedy(20)).unwrap(), String::new());
+    let mut reply = chat.send("c", &greedy(20)).unwrap();
+    let mut before = String::new();
     loop {
         match reply.next().unwrap().unwrap() {
             Event::Text(text) => before += &text,

@@ -16,8 +16,10 @@ fn family(model_type: &str) -> Tiny {
 }
 
 fn load(tiny: &Tiny, change: impl FnOnce(&mut LoadOptions, &TempDir)) -> (Model, TempDir) {
-    let (folder, mut options) = (tempfile::tempdir().unwrap(), LoadOptions::default());
-    (options.context, options.threads) = (Some(4096), Some(1));
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = LoadOptions::default();
+    options.context = Some(4096);
+    options.threads = Some(1);
     change(&mut options, &folder);
     (Model::load_with(tiny.write_gguf(folder.path().join("tiny.gguf"), Format::Q8_0), &options).unwrap(), folder)
 }
@@ -26,9 +28,10 @@ fn both() -> [Tiny; 2] {
     ["gemma3", "qwen3_5"].map(family)
 }
 
-fn unguessed(tokens: usize) -> ReplyOptions {
+fn without_drafts(tokens: usize) -> ReplyOptions {
     let mut options = greedy(tokens);
-    (options.ignore_eos, options.speculation.max_tokens) = (true, 0);
+    options.ignore_eos = true;
+    options.speculation.max_tokens = 0;
     options
 }
 
@@ -45,9 +48,10 @@ fn run(model: &Model, prompt: &[u32], options: &ReplyOptions) -> (Vec<u32>, Usag
 #[test]
 fn a_follow_up_computes_only_its_new_tokens() {
     for tiny in both() {
-        let ((model, _folder), mut tokens) = (load(&tiny, |_, _| {}), text(300));
+        let (model, _folder) = load(&tiny, |_, _| {});
+        let mut tokens = text(300);
         for turn in 0..12 {
-            let (reply, usage) = run(&model, &tokens, &unguessed(20));
+            let (reply, usage) = run(&model, &tokens, &without_drafts(20));
             // The last token of a reply is computed in the next turn.
             assert_eq!(usage.computed_tokens, if turn == 0 { 300 + 19 } else { 30 + 20 });
             tokens.extend([reply, text(30)].concat());
@@ -60,7 +64,7 @@ fn a_reply_that_is_shown_otherwise_an_edit_and_a_second_reply_compute_only_from_
     for tiny in both() {
         let (model, _folder) = load(&tiny, |_, _| {});
         let computed = |messages: &[Message]| {
-            let mut reply = model.respond(&Conversation::new(messages.into()), &unguessed(20)).unwrap();
+            let mut reply = model.respond(&Conversation::new(messages.into()), &without_drafts(20)).unwrap();
             reply.text().unwrap();
             reply.usage().prompt_tokens - reply.usage().reused_tokens
         };
@@ -69,7 +73,8 @@ fn a_reply_that_is_shown_otherwise_an_edit_and_a_second_reply_compute_only_from_
         computed(&messages);
         for turn in 0..10 {
             // A message takes its role, its content and four tokens more. The two that end one may go again.
-            let (answer, question) = (9 + 40 + 4, 4 + 50 + 4);
+            let answer = 9 + 40 + 4;
+            let question = 4 + 50 + 4;
             messages.extend([Message::new("assistant", "a".repeat(40)), Message::new("user", "q".repeat(50))]);
             assert!(computed(&messages) <= 2 + answer + question + OPENING, "turn {turn}");
             *messages.last_mut().unwrap() = Message::new("user", "e".repeat(50));
@@ -82,7 +87,8 @@ fn a_reply_that_is_shown_otherwise_an_edit_and_a_second_reply_compute_only_from_
 #[test]
 fn each_beam_computes_one_token_a_step() {
     for tiny in both() {
-        let ((model, _folder), mut options) = (load(&tiny, |options, _| options.checkpoints = Some(1)), unguessed(40));
+        let (model, _folder) = load(&tiny, |options, _| options.checkpoints = Some(1));
+        let mut options = without_drafts(40);
         options.beams.count = 4;
         assert_eq!(run(&model, &text(300), &options).1.computed_tokens, 300 + 4 * 39);
     }
@@ -94,10 +100,14 @@ fn a_rejected_draft_costs_a_state_only_the_tokens_that_were_right() {
         let (model, _folder) = load(&tiny, |options, folder| {
             options.draft = Some(tiny.write_gguf(folder.path().join("rough.gguf"), Format::Q4_0));
         });
-        let mut options = unguessed(100);
-        (options.speculation.min_tokens, options.speculation.max_tokens) = (4, 4);
-        (options.sampling.temperature, options.sampling.top_k, options.sampling.seed) = (100.0, 3, Some(0));
-        (options.sampling.min_p, options.sampling.top_p) = (0.0, 1.0);
+        let mut options = without_drafts(100);
+        options.speculation.min_tokens = 4;
+        options.speculation.max_tokens = 4;
+        options.sampling.temperature = 100.0;
+        options.sampling.top_k = 3;
+        options.sampling.seed = Some(0);
+        options.sampling.min_p = 0.0;
+        options.sampling.top_p = 1.0;
         let (_, usage) = run(&model, &text(300), &options);
         let rejected = usage.drafted_tokens - usage.accepted_tokens;
         assert!(rejected > 20 && usage.accepted_tokens > 0, "{usage:?}");
@@ -108,7 +118,8 @@ fn a_rejected_draft_costs_a_state_only_the_tokens_that_were_right() {
 
 fn all_windowed() -> Tiny {
     let mut tiny = Tiny::dense(64);
-    (tiny.config["model_type"], tiny.config["sliding_window"]) = ("mistral".into(), 20.into());
+    tiny.config["model_type"] = "mistral".into();
+    tiny.config["sliding_window"] = 20.into();
     tiny
 }
 
@@ -116,7 +127,7 @@ fn all_windowed() -> Tiny {
 fn window_memory_does_not_grow_with_the_text() {
     let (model, _folder) =
         load(&all_windowed(), |options, _| (options.batch, options.checkpoints) = (Some(32), Some(2)));
-    run(&model, &text(2000), &unguessed(1000));
+    run(&model, &text(2000), &without_drafts(1000));
     // Keys and values of two heads of 16, in two layers, as F16. A window lies in three pages at most, and a step in two.
     let page = 16 * 2 * 2 * 16 * 2 * 2;
     assert!((3 * page..=(3 + 2 + 2 * 3) * page).contains(&model.activity().cache_bytes), "{:?}", model.activity());
@@ -125,7 +136,8 @@ fn window_memory_does_not_grow_with_the_text() {
 #[test]
 fn a_file_learns_where_prompts_part_and_is_refused_if_its_checkpoints_are_damaged() {
     for tiny in both() {
-        let (folder, mut options) = (tempfile::tempdir().unwrap(), unguessed(1));
+        let folder = tempfile::tempdir().unwrap();
+        let mut options = without_drafts(1);
         let file = folder.path().join("prompt.cache");
         options.prompt_cache = Some(PromptCache::new(&file));
         let ask = |question: u32| [text(500), vec![question; 50]].concat();
@@ -134,7 +146,8 @@ fn a_file_learns_where_prompts_part_and_is_refused_if_its_checkpoints_are_damage
         assert_eq!(reused, [0, 549 - 256, 500, 549]);
 
         // The checksum is made to fit, so that it is the count and the places of the checkpoints that are checked.
-        let (saved, model) = (fs::read(&file).unwrap(), load(&tiny, |_, _| {}).0);
+        let saved = fs::read(&file).unwrap();
+        let model = load(&tiny, |_, _| {}).0;
         let token_bytes = u64::from_le_bytes(*saved[48..].first_chunk().unwrap()) as usize;
         for (field, number) in [(0, 0), (0, u64::MAX), (1, 7), (2, 0), (2, 551), (4, 1), (4, u64::MAX)] {
             let mut body = saved[..saved.len() - 8].to_vec();
@@ -153,8 +166,10 @@ fn the_files_of_every_version_still_open() {
     let saved =
         [("1-windowed", all_windowed()), ("2-windowed", all_windowed()), ("2-recurrent", Fixture::named("LFM2").model)];
     for (name, tiny) in saved {
-        let (folder, mut options) = (tempfile::tempdir().unwrap(), unguessed(12));
-        let (path, file) = (tiny.write_folder(folder.path()), folder.path().join("prompt.cache"));
+        let folder = tempfile::tempdir().unwrap();
+        let mut options = without_drafts(12);
+        let path = tiny.write_folder(folder.path());
+        let file = folder.path().join("prompt.cache");
         let reply = |options: &ReplyOptions| {
             let mut reply = Model::load(&path).unwrap().complete(PROMPT, options).unwrap();
             (reply.text().unwrap(), reply.usage().reused_tokens)

@@ -58,12 +58,13 @@ fn thinking_is_set_apart_in_a_conversation_and_stays_in_a_chat() {
 }
 
 #[test]
-fn a_refusal_tells_what_is_at_fault() {
+fn a_refusal_tells_its_kind() {
     let (model, _folder) = load(&Tiny::dense(64), 1024);
     let kind = |conversation: &Conversation| model.respond(conversation, &greedy(1)).err().unwrap().kind();
     assert_eq!(kind(&asking(ToolChoice::Named("missing".into()))), ErrorKind::Input);
     let mut conversation = asking(ToolChoice::Auto);
-    (conversation.tools[0].parameters, conversation.tools[0].strict) = (r#"{"not": {}}"#.into(), true);
+    conversation.tools[0].parameters = r#"{"not": {}}"#.into();
+    conversation.tools[0].strict = true;
     assert_eq!(kind(&conversation), ErrorKind::Constraint);
 }
 
@@ -73,7 +74,8 @@ fn a_given_template_and_its_arguments_replace_the_models_and_yield_to_a_conversa
     let path = Tiny::dense(64).write_folder(folder.path());
     let load = |template: &str, arguments: &str| {
         let mut options = ingle::LoadOptions::default();
-        (options.chat_template, options.template_arguments) = (Some(template.into()), Some(arguments.into()));
+        options.chat_template = Some(template.into());
+        options.template_arguments = Some(arguments.into());
         Model::load_with(&path, &options)
     };
     let model = load("\u{feff}{{ a }}{{ b }}\r\n{{ messages[0].content }}", r#"{"a": 1, "b": 2}"#).unwrap();
@@ -94,7 +96,8 @@ fn reasoning_ends_with_its_budget_in_a_conversation_and_in_a_chat() {
     options.reasoning_budget = Some(3);
     assert_eq!(model.chat().send("Hi", &options).unwrap().text().unwrap(), "<think>aaa\n</think>a");
     for choice in [ToolChoice::None, ToolChoice::Auto] {
-        let [reasoning, text] = [Event::Reasoning("a".into()), Event::Text("a".into())];
+        let reasoning = Event::Reasoning("a".into());
+        let text = Event::Text("a".into());
         let expected = [reasoning.clone(), reasoning.clone(), reasoning, text, Event::End(Ending::MaxTokens)];
         assert_eq!(events(&model, &asking(choice), &options), expected);
     }

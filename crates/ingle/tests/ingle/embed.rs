@@ -11,8 +11,11 @@ use tempfile::TempDir;
 use crate::{finish, greedy, load};
 
 fn pooled(tiny: &Tiny, pooling: Pooling, batch: usize, threads: usize) -> (Model, TempDir) {
-    let (folder, mut options) = (tempfile::tempdir().unwrap(), LoadOptions::default());
-    (options.pooling, options.batch, options.threads) = (Some(pooling), Some(batch), Some(threads));
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = LoadOptions::default();
+    options.pooling = Some(pooling);
+    options.batch = Some(batch);
+    options.threads = Some(threads);
     (Model::load_with(tiny.write_gguf(folder.path().join("tiny.gguf"), Format::Q8_0), &options).unwrap(), folder)
 }
 
@@ -24,7 +27,8 @@ fn texts() -> Vec<String> {
 
 fn vector(model: &Model, text: &str, normalization: Normalization, dimensions: Option<usize>) -> Vec<f32> {
     let mut options = EmbedOptions::default();
-    (options.normalization, options.dimensions) = (normalization, dimensions);
+    options.normalization = normalization;
+    options.dimensions = dimensions;
     model.vectors(&[EmbedInput::Text(text)], &options).unwrap().next().unwrap().unwrap()
 }
 
@@ -95,7 +99,8 @@ fn a_pair_is_scored_alike_in_any_batch_and_unlike_its_joined_text() {
 fn replies_and_vectors_share_too_few_pages_unharmed() {
     let (model, _folder) = load(&Tiny::dense(64), 96);
     let reply = || finish(&mut model.complete("the quick brown fox jumps", &greedy(60)).unwrap());
-    let (text, vectors) = (reply(), model.embed(&texts()).unwrap());
+    let text = reply();
+    let vectors = model.embed(&texts()).unwrap();
     thread::scope(|scope| {
         for _ in 0..3 {
             scope.spawn(|| (0..3).for_each(|_| assert_eq!(reply(), text)));
@@ -107,7 +112,8 @@ fn replies_and_vectors_share_too_few_pages_unharmed() {
 #[test]
 fn waiting_takes_no_vector_and_cancelling_ends_the_rest() {
     let (model, _folder) = pooled(&Tiny::dense(64), Pooling::Last, 16, 1);
-    let (long, options) = ("x".repeat(100), EmbedOptions::default());
+    let long = "x".repeat(100);
+    let options = EmbedOptions::default();
     let mut inputs = vec![EmbedInput::Text(&long); 2000];
     inputs[0] = EmbedInput::Text("first");
     let expected = model.embed(&["first"]).unwrap();
@@ -134,7 +140,8 @@ fn dropped_work_gives_its_pages_back() {
 
 #[test]
 fn what_cannot_be_done_is_refused_with_the_cause() {
-    let ((encoder, _folder), (classifier, _other)) = (load(&Tiny::encoder(0), 4096), load(&Tiny::encoder(3), 20));
+    let (encoder, _folder) = load(&Tiny::encoder(0), 4096);
+    let (classifier, _other) = load(&Tiny::encoder(3), 20);
     let options = EmbedOptions::default();
     for (error, expected) in [
         (encoder.embed(&["a", &"a".repeat(97)]).err(), "index 1 has 97 tokens, but the context holds 96. Split it."),
@@ -156,14 +163,16 @@ fn what_cannot_be_done_is_refused_with_the_cause() {
 
 #[test]
 fn a_model_that_generates_ranks_by_how_much_it_prefers_yes_to_no() {
-    let (scratch, mut tiny) = (tempfile::tempdir().unwrap(), Tiny::dense(64));
+    let scratch = tempfile::tempdir().unwrap();
+    let mut tiny = Tiny::dense(64);
     let folder = tiny.write_folder(scratch.path());
     let prompt = "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the \
         Instruct provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n<|im_start|>user\n\
         <Instruct>: Given a web search query, retrieve relevant passages that answer the query\n<Query>: Q\n\
         <Document>: D<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n";
     crate::add_tokens(&folder, &[], &["yes", "no"]);
-    let (plain, mut unscaled) = (Model::load(&folder).unwrap(), EmbedOptions::default());
+    let plain = Model::load(&folder).unwrap();
+    let mut unscaled = EmbedOptions::default();
     unscaled.normalization = Normalization::None;
     let tokens = plain.tokenizer().encode(prompt, false, true);
     let hidden = plain.vectors(&[EmbedInput::Tokens(&tokens)], &unscaled).unwrap().next().unwrap().unwrap();

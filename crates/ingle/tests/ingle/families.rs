@@ -30,7 +30,8 @@ impl Family {
 
     fn load(&self, change: impl FnOnce(&mut LoadOptions, &Path)) -> Model {
         let mut options = LoadOptions::default();
-        (options.context, options.threads) = (Some(160), Some(1));
+        options.context = Some(160);
+        options.threads = Some(1);
         change(&mut options, self.folder.path());
         Model::load_with(self.folder.path().join("tiny.gguf"), &options).unwrap()
     }
@@ -38,7 +39,9 @@ impl Family {
     /// What a model that has done nothing else replies, a token at a time.
     fn alone(&self, prompt: &[u32], options: &ReplyOptions) -> Vec<Event> {
         let mut options = options.clone();
-        (options.speculation.max_tokens, options.speculation.min_tokens, options.prompt_cache) = (0, 0, None);
+        options.speculation.max_tokens = 0;
+        options.speculation.min_tokens = 0;
+        options.prompt_cache = None;
         events(&mut self.load(|_, _| {}).complete_tokens(prompt, &options).unwrap())
     }
 
@@ -58,9 +61,13 @@ fn events(reply: &mut Reply) -> Vec<Event> {
 /// Any of the three likeliest tokens is about as likely, so that even a model that is sure of itself gives a varied text.
 fn sampled(tokens: usize, seed: u64) -> ReplyOptions {
     let mut options = greedy(tokens);
-    (options.sampling.temperature, options.sampling.seed) = (100.0, Some(seed));
-    (options.sampling.top_k, options.sampling.top_p, options.sampling.min_p) = (3, 1.0, 0.0);
-    (options.logprobs, options.ignore_eos) = (Some(1), true);
+    options.sampling.temperature = 100.0;
+    options.sampling.seed = Some(seed);
+    options.sampling.top_k = 3;
+    options.sampling.top_p = 1.0;
+    options.sampling.min_p = 0.0;
+    options.logprobs = Some(1);
+    options.ignore_eos = true;
     options
 }
 
@@ -86,7 +93,8 @@ fn threads_small_steps_neighbours_and_too_few_pages_change_nothing() {
 #[test]
 fn a_reused_prefix_changes_nothing() {
     for family in Family::generating() {
-        let (model, mut options) = (family.load(|_, _| {}), sampled(20, 0));
+        let model = family.load(|_, _| {});
+        let mut options = sampled(20, 0);
         options.speculation.max_tokens = 0;
         let first = family.check(&model, &prompt(0), &options);
         let follow_up = [&prompt(0), first.tokens(), &[50; 5]].concat();
@@ -98,11 +106,12 @@ fn a_reused_prefix_changes_nothing() {
 }
 
 #[test]
-fn right_and_wrong_guesses_change_nothing_even_past_a_full_context() {
+fn accepted_and_rejected_drafts_change_nothing_even_past_a_full_context() {
     for family in Family::generating() {
         let model = family.load(|options, folder| options.draft = Some(folder.join("rough.gguf")));
         let mut options = sampled(110, 0);
-        (options.speculation.min_tokens, options.keep) = (4, Some(40));
+        options.speculation.min_tokens = 4;
+        options.keep = Some(40);
         let usage = family.check(&model, &prompt(0), &options).usage();
         let is_mixed = (1..usage.drafted_tokens).contains(&usage.accepted_tokens);
         assert!(is_mixed && usage.dropped_tokens > 0, "{}: {usage:?}", family.name);
@@ -117,10 +126,12 @@ fn a_beam_has_the_log_probabilities_of_its_text_as_a_prompt() {
         Vec::from_iter(events.into_iter().filter_map(score))
     };
     for family in Family::generating() {
-        let (model, mut options) = (family.load(|options, _| options.parallel = Some(2)), sampled(20, 0));
+        let model = family.load(|options, _| options.parallel = Some(2));
+        let mut options = sampled(20, 0);
         options.beams.count = 3;
         let mut reply = model.complete_tokens(&prompt(0), &options).unwrap();
-        let (searched, mut scoring) = (scores(events(&mut reply)), greedy(0));
+        let searched = scores(events(&mut reply));
+        let mut scoring = greedy(0);
         scoring.prompt_logprobs = Some(1);
         let scored = scores(family.alone(&[&prompt(0), reply.tokens()].concat(), &scoring));
         assert!(searched.len() == 20 && scored.ends_with(&searched), "{}", family.name);
@@ -130,9 +141,11 @@ fn a_beam_has_the_log_probabilities_of_its_text_as_a_prompt() {
 #[test]
 fn a_prompt_cache_changes_nothing() {
     for family in Family::generating() {
-        let (mut options, mut cache) = (sampled(20, 0), PromptCache::new(family.folder.path().join("prompt.cache")));
+        let mut options = sampled(20, 0);
+        let mut cache = PromptCache::new(family.folder.path().join("prompt.cache"));
         cache.with_reply = true;
-        (options.prompt_cache, options.speculation.max_tokens) = (Some(cache), 0);
+        options.prompt_cache = Some(cache);
+        options.speculation.max_tokens = 0;
         let run = |prompt: &[u32]| family.check(&family.load(|_, _| {}), prompt, &options);
         let follow_up = [&prompt(0), run(&prompt(0)).tokens(), &[50; 5]].concat();
         let reused = [prompt(0), follow_up, prompt(1)].map(|prompt| run(&prompt).usage().reused_tokens);
@@ -147,7 +160,8 @@ fn a_vector_is_the_same_alone_and_among_others() {
     for family in Fixture::families().into_iter().map(Family::new) {
         let load =
             |batch| family.load(|options, _| (options.pooling, options.batch) = (Some(Pooling::Mean), Some(batch)));
-        let (whole, cut) = (load(512), load(23));
+        let whole = load(512);
+        let cut = load(23);
         let alone: Vec<_> = texts.iter().flat_map(|text| whole.embed(&[text]).unwrap()).collect();
         assert!(cut.embed(&texts).unwrap() == alone, "{}", family.name);
     }

@@ -26,7 +26,8 @@ fn the_examples_llama_says_what_the_engines_does() {
 
 #[test]
 fn metadata_comes_in_order_and_in_its_widest_types() {
-    let (file, mut metadata) = (tempfile::NamedTempFile::new().unwrap(), Metadata::default());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut metadata = Metadata::default();
     metadata.set("z", u64::MAX);
     metadata.set("y", vec![Array::from(vec![-128_i8]), Array::from(vec![0.1_f32]), Array::from(vec![true])]);
     fs::write(&file, ingle_gguf::Writer::new(Vec::new(), &metadata, &[]).unwrap().finish().unwrap()).unwrap();
@@ -40,10 +41,15 @@ fn metadata_comes_in_order_and_in_its_widest_types() {
 
 #[test]
 fn each_option_reaches_the_quantized_file() {
-    let (folder, mut model, mut options) = (tempfile::tempdir().unwrap(), Tiny::dense(64), QuantizeOptions::default());
-    let (input, output) = (model.write_folder(folder.path().join("tiny")), folder.path().join("out.gguf"));
-    (options.output_format, options.embedding_format) = (Some(Format::F32), Some(Format::F16));
-    (options.tensor_formats, options.name) = (vec![(r"1\.ffn_up".into(), Format::Q8_0)], Some("Mine".into()));
+    let folder = tempfile::tempdir().unwrap();
+    let mut model = Tiny::dense(64);
+    let mut options = QuantizeOptions::default();
+    let input = model.write_folder(folder.path().join("tiny"));
+    let output = folder.path().join("out.gguf");
+    options.output_format = Some(Format::F32);
+    options.embedding_format = Some(Format::F16);
+    options.tensor_formats = vec![(r"1\.ffn_up".into(), Format::Q8_0)];
+    options.name = Some("Mine".into());
     let last = Cell::new((0, 0));
     quantize(&input, &output, "q4_0", &options, &|progress| last.set((progress.done, progress.total))).unwrap();
 

@@ -33,7 +33,8 @@ fn folder(family: &str) -> TempDir {
 
 fn load(path: &Path, adjust: impl FnOnce(&mut LoadOptions)) -> Model {
     let mut options = LoadOptions::default();
-    (options.threads, options.devices) = (Some(1), vec!["cpu".into()]);
+    options.threads = Some(1);
+    options.devices = vec!["cpu".into()];
     adjust(&mut options);
     Model::load_with(path, &options).unwrap()
 }
@@ -46,7 +47,8 @@ fn asking(text: &str, shades: &[u8]) -> Conversation {
 
 fn scored() -> ReplyOptions {
     let mut options = greedy(20);
-    (options.logprobs, options.ignore_eos) = (Some(0), true);
+    options.logprobs = Some(0);
+    options.ignore_eos = true;
     options
 }
 
@@ -63,17 +65,20 @@ fn answer(model: &Model, conversation: &Conversation, options: &ReplyOptions) ->
 fn in_one_step(folder: &Path, tokens: &[u32], shades: &[u8], wanted: usize) -> Vec<f32> {
     let projector = Projector::open(folder).unwrap();
     let model = ingle_models::Model::build_seeing(&Source::open(folder).unwrap(), &[], None, Some(&projector)).unwrap();
-    let (mut encoder, width, mut step) =
-        (projector.compile(&Reference).unwrap(), projector.row_width(), Step::default());
+    let mut encoder = projector.compile(&Reference).unwrap();
+    let width = projector.row_width();
+    let mut step = Step::default();
     let known = Vec::from_iter(tokens.iter().map(|&token| token.min(259)));
     step.push(&known, 0, &Vec::from_iter(0..tokens.len() as u32), wanted);
 
     let encode = |&shade: &u8| encoder.encode(projector.prepare(SIZE[0], SIZE[1], &pixels(shade))).unwrap();
-    let mut numbers = shades.iter().flat_map(encode);
+    let mut elements = shades.iter().flat_map(encode);
     let layout = projector.layout(SIZE[0], SIZE[1]);
     let mut runs =
         layout.iter().filter_map(|part| if let ImagePart::Rows(run) = part { Some(run) } else { None }).cycle();
-    let (mut mask, mut rows, mut coordinate) = (Vec::new(), Vec::new(), 0);
+    let mut mask = Vec::new();
+    let mut rows = Vec::new();
+    let mut coordinate = 0;
     while let Some(&token) = tokens.get(mask.len()) {
         let start = mask.len();
         if token <= 259 {
@@ -89,10 +94,10 @@ fn in_one_step(folder: &Path, tokens: &[u32], shades: &[u8], wanted: usize) -> V
             step.bidirectional_rows(start..start + run.count);
         }
         mask.resize(start + run.count, 0.0);
-        rows.extend(numbers.by_ref().take(run.count * width));
+        rows.extend(elements.by_ref().take(run.count * width));
         coordinate += run.advance();
     }
-    assert_eq!(numbers.next(), None, "every row has a place");
+    assert_eq!(elements.next(), None, "every row has a place");
     let mut program = Reference.compile(&model.graph, Limits { tokens: tokens.len(), outputs: wanted }).unwrap();
     let inputs = model.image_inputs.unwrap();
     program.write(inputs.mask, &mask).unwrap();
@@ -103,9 +108,11 @@ fn in_one_step(folder: &Path, tokens: &[u32], shades: &[u8], wanted: usize) -> V
 #[test]
 fn a_reply_to_two_images_is_what_one_plain_step_gives() {
     for family in FAMILIES.into_iter().chain(["llava"]) {
-        let (folder, conversation) = (folder(family), asking("Which?", &[0, 77]));
+        let folder = folder(family);
+        let conversation = asking("Which?", &[0, 77]);
         let model = load(folder.path(), |options| options.batch = Some(7));
-        let (reply, mut tokens) = (answer(&model, &conversation, &scored()).0, model.render(&conversation).unwrap().1);
+        let reply = answer(&model, &conversation, &scored()).0;
+        let mut tokens = model.render(&conversation).unwrap().1;
         tokens.extend(reply[..reply.len() - 1].iter().map(|&(token, _)| token));
         for (logits, &(token, logprob)) in
             in_one_step(folder.path(), &tokens, &[0, 77], reply.len()).chunks(260).zip(&reply)
@@ -117,7 +124,7 @@ fn a_reply_to_two_images_is_what_one_plain_step_gives() {
 }
 
 #[test]
-fn bits_are_the_same_in_any_batch_among_neighbours_with_guesses_and_when_set_aside() {
+fn bits_are_the_same_in_any_batch_among_neighbours_with_drafts_and_when_preempted() {
     let conversations =
         [asking("a", &[1]), asking("a", &[1]), asking("a", &[2]), asking("b", &[]), asking("ab ab", &[1])];
     for family in FAMILIES {
@@ -126,7 +133,8 @@ fn bits_are_the_same_in_any_batch_among_neighbours_with_guesses_and_when_set_asi
         let context = alone[4].1.prompt_tokens + 60;
         for (batch, context, draft) in [(1, 4096, false), (5, context, false), (64, 4096, true)] {
             let model = load(folder.path(), |options| {
-                (options.batch, options.context) = (Some(batch), Some(context));
+                options.batch = Some(batch);
+                options.context = Some(context);
                 options.draft = draft.then(|| folder.path().into());
             });
             let mut options = scored();
@@ -146,10 +154,13 @@ fn bits_are_the_same_in_any_batch_among_neighbours_with_guesses_and_when_set_asi
 #[test]
 fn a_follow_up_reuses_its_image_and_another_of_the_same_size_never_does_in_memory_or_from_a_file() {
     for family in FAMILIES {
-        let (folder, mut saving) = (folder(family), scored());
+        let folder = folder(family);
+        let mut saving = scored();
         let fresh = || load(folder.path(), |_| {});
         saving.prompt_cache = Some(PromptCache::new(folder.path().join("prompt.cache")));
-        let (model, mut asked, other) = (fresh(), asking("What?", &[1]), asking("What?", &[2]));
+        let model = fresh();
+        let mut asked = asking("What?", &[1]);
+        let other = asking("What?", &[2]);
         let tokens = model.render(&asked).unwrap().1;
         let first_row = tokens.iter().position(|&token| token > 259).unwrap();
         let last_row = tokens.iter().rposition(|&token| token > 259).unwrap();
@@ -198,15 +209,21 @@ fn a_typed_placeholder_stays_text_with_a_template_of_texts_or_of_parts() {
 }
 
 #[test]
-fn what_cannot_be_seen_is_refused_with_the_cause() {
-    let (folder, other, asked) = (folder("smolvlm"), folder("gemma3"), asking("What?", &[1]));
+fn an_image_that_cannot_be_taken_is_refused_with_the_cause() {
+    let other = folder("gemma3");
+    let folder = folder("smolvlm");
+    let asked = asking("What?", &[1]);
     let refusal = |model: &Model, conversation: &Conversation| model.respond(conversation, &scored()).err().unwrap();
-    let blind = refusal(&load(folder.path(), |options| options.text_only = true), &asked);
-    assert!(blind.kind() == ErrorKind::Input && blind.to_string().contains("only text"), "{blind}");
+    let text_only_error = refusal(&load(folder.path(), |options| options.text_only = true), &asked);
+    assert!(
+        text_only_error.kind() == ErrorKind::Input && text_only_error.to_string().contains("only text"),
+        "{text_only_error}"
+    );
     let long = refusal(&load(folder.path(), |options| options.context = Some(64)), &asked);
     assert!(matches!(long.kind(), ErrorKind::TooLong { .. }) && long.to_string().contains("images take"), "{long}");
 
-    let (model, whole) = (load(folder.path(), |_| {}), image(1));
+    let model = load(folder.path(), |_| {});
+    let whole = image(1);
     let huge = [&whole.bytes()[..18], &[20_000_u32.to_le_bytes(); 2].concat(), &whole.bytes()[26..]].concat();
     for (file, cause) in [(&whole.bytes()[..99], "cut short"), (b"%PDF-1.7", "pdf"), (b"", "empty"), (&huge, "limit")] {
         let error = refusal(&model, &Conversation::new(vec![Message::new("user", "").with_image(Image::new(file))]));

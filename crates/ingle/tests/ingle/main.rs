@@ -24,8 +24,10 @@ use tempfile::TempDir;
 
 /// The folder must outlive the model.
 fn load(model: &Tiny, context: usize) -> (Model, TempDir) {
-    let (folder, mut options) = (tempfile::tempdir().unwrap(), LoadOptions::default());
-    (options.context, options.threads) = (Some(context), Some(1));
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = LoadOptions::default();
+    options.context = Some(context);
+    options.threads = Some(1);
     (Model::load_with(model.write_gguf(folder.path().join("tiny.gguf"), Format::Q8_0), &options).unwrap(), folder)
 }
 
@@ -44,7 +46,8 @@ fn add_tokens(folder: &std::path::Path, controls: &[&str], words: &[&str]) {
 
 fn greedy(max_tokens: usize) -> ReplyOptions {
     let mut options = ReplyOptions::default();
-    (options.sampling.temperature, options.max_tokens) = (0.0, Some(max_tokens));
+    options.sampling.temperature = 0.0;
+    options.max_tokens = Some(max_tokens);
     options
 }
 

@@ -19,10 +19,13 @@ struct Runs {
 
 impl Runs {
     fn of(tiny: &Tiny) -> Self {
-        let (folder, mut loading, mut options) = (tempfile::tempdir().unwrap(), LoadOptions::default(), greedy(12));
+        let folder = tempfile::tempdir().unwrap();
+        let mut loading = LoadOptions::default();
+        let mut options = greedy(12);
         tiny.write_folder(folder.path());
         let file = folder.path().join("prompt.cache");
-        (loading.threads, options.prompt_cache) = (Some(1), Some(PromptCache::new(&file)));
+        loading.threads = Some(1);
+        options.prompt_cache = Some(PromptCache::new(&file));
         Self { folder, file, loading, options }
     }
 
@@ -37,7 +40,8 @@ impl Runs {
 
     /// The reply, which must be as it is without the file, and how many tokens were reused.
     fn reuse(&self, prompt: &str) -> (String, usize) {
-        let (found, mut plain) = (self.run(prompt, &self.options).unwrap(), self.options.clone());
+        let found = self.run(prompt, &self.options).unwrap();
+        let mut plain = self.options.clone();
         plain.prompt_cache = None;
         assert_eq!(found.0, self.run(prompt, &plain).unwrap().0);
         found
@@ -73,7 +77,8 @@ fn the_longest_matching_prefix_is_reused_to_the_token() {
 fn the_reply_is_saved_if_that_is_asked_for() {
     for (with_reply, beams, reused) in [(false, 1, 37), (true, 1, 48), (false, 3, 37), (true, 3, 48)] {
         let mut runs = Runs::of(&Tiny::dense(64));
-        (runs.cache().with_reply, runs.options.beams.count) = (with_reply, beams);
+        runs.cache().with_reply = with_reply;
+        runs.options.beams.count = beams;
         let (text, _) = runs.reuse(PROMPT);
         assert_eq!(runs.reuse(&format!("{PROMPT}{text} and on")).1, reused, "{with_reply}, {beams} beams");
     }
@@ -83,7 +88,9 @@ fn the_reply_is_saved_if_that_is_asked_for() {
 fn a_reply_that_outgrew_the_context_does_not_replace_the_prompt() {
     let mut runs = Runs::of(&Tiny::dense(64));
     runs.cache().with_reply = true;
-    (runs.options.max_tokens, runs.options.keep, runs.options.ignore_eos) = (Some(300), Some(1), true);
+    runs.options.max_tokens = Some(300);
+    runs.options.keep = Some(1);
+    runs.options.ignore_eos = true;
     assert_eq!([(); 2].map(|()| runs.reuse(PROMPT).1), [0, 36]);
 }
 
@@ -99,7 +106,8 @@ fn a_prompt_is_saved_without_a_reply_and_into_an_empty_file() {
 fn a_read_only_cache_is_used_and_left_as_it_is() {
     let mut runs = Runs::of(&Tiny::dense(64));
     let saved = runs.saved();
-    (runs.cache().read_only, runs.cache().with_reply) = (true, true);
+    runs.cache().read_only = true;
+    runs.cache().with_reply = true;
     assert_eq!(runs.reuse("A prompt of another kind").1, 12);
     assert!(fs::read(&runs.file).unwrap() == saved);
 }
@@ -124,7 +132,8 @@ fn a_damaged_file_or_one_of_another_kind_is_refused_and_kept() {
 fn a_file_from_other_weights_settings_or_cache_types_is_refused_and_kept() {
     let tiny = Tiny::dense(128);
     let saved = Runs::of(&tiny).saved();
-    let (mut one_weight, mut one_setting) = (tiny.clone(), tiny.clone());
+    let mut one_weight = tiny.clone();
+    let mut one_setting = tiny.clone();
     one_weight.tensor("model.layers.1.mlp.up_proj.weight").values[12_345] += 1.0;
     one_setting.config["rope_theta"] = 20_000.0.into();
     Runs::of(&one_weight).refuses(&saved, "another model");

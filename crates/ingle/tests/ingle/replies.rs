@@ -40,7 +40,8 @@ fn every_end_of_turn_token_ends_a_reply_unless_that_is_forbidden() {
     for end in [END_OF_TURN, END_OF_TEXT, declared_in_config] {
         let mut tiny = Tiny::reciting(&script("abc", &[end]));
         tiny.config["eos_token_id"] = vec![END_OF_TURN, declared_in_config].into();
-        let ((model, _folder), mut options) = (load(&tiny, 64), greedy(9));
+        let (model, _folder) = load(&tiny, 64);
+        let mut options = greedy(9);
         let mut reply = model.complete("a", &options).unwrap();
         assert_eq!(finish(&mut reply), ("bc".into(), Ending::Finished), "token {end}");
         assert_eq!(reply.usage().generated_tokens, 3);
@@ -62,7 +63,9 @@ fn a_seed_fixes_the_text_and_no_seed_does_not() {
     let (model, _folder) = load(&Tiny::dense(64), 64);
     let texts = [Some(1), Some(1), Some(2), None, None].map(|seed| {
         let mut options = greedy(32);
-        (options.sampling.temperature, options.sampling.seed, options.ignore_eos) = (2.0, seed, true);
+        options.sampling.temperature = 2.0;
+        options.sampling.seed = seed;
+        options.ignore_eos = true;
         model.complete("Once", &options).unwrap().text().unwrap()
     });
     assert_eq!(texts[0], texts[1]);
@@ -89,8 +92,11 @@ fn a_cancelled_or_dropped_reply_frees_the_model_for_the_next() {
 #[test]
 fn waiting_gives_up_while_a_reply_has_nothing_and_takes_no_event_from_it() {
     // The first reply never ends, and has the only place.
-    let (folder, mut options) = (tempfile::tempdir().unwrap(), ingle::LoadOptions::default());
-    (options.context, options.parallel, options.threads) = (Some(1 << 24), Some(1), Some(1));
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = ingle::LoadOptions::default();
+    options.context = Some(1 << 24);
+    options.parallel = Some(1);
+    options.threads = Some(1);
     let model =
         ingle::Model::load_with(Tiny::reciting(&script("aba", &[])).write_folder(folder.path()), &options).unwrap();
     let endless = model.complete("a", &greedy(1 << 24)).unwrap();
@@ -168,9 +174,12 @@ fn a_polled_reply_wakes_its_task_and_names_its_stop_string() {
             _ = self.0.send(());
         }
     }
-    let ((model, _folder), mut options) = (load(&Tiny::reciting(&script("abcdea", &[])), 16), greedy(9));
+    let (model, _folder) = load(&Tiny::reciting(&script("abcdea", &[])), 16);
+    let mut options = greedy(9);
     options.stop = vec!["x".into(), "ab".into(), "de".into()];
-    let (mut reply, mut text, (bell, rung)) = (model.complete("a", &options).unwrap(), String::new(), mpsc::channel());
+    let mut reply = model.complete("a", &options).unwrap();
+    let mut text = String::new();
+    let (bell, rung) = mpsc::channel();
     let waker = Waker::from(Arc::new(Bell(bell)));
     loop {
         match reply.poll_next(&mut Context::from_waker(&waker)) {
@@ -184,8 +193,9 @@ fn a_polled_reply_wakes_its_task_and_names_its_stop_string() {
 }
 
 #[test]
-fn a_refusal_tells_what_is_at_fault() {
-    let ((model, _folder), mut biased) = (load(&Tiny::dense(64), 16), greedy(1));
+fn a_refusal_tells_its_kind() {
+    let (model, _folder) = load(&Tiny::dense(64), 16);
+    let mut biased = greedy(1);
     biased.sampling.logit_bias.push((1 << 20, 1.0));
     let kind = |prompt: &[u32], options| model.complete_tokens(prompt, options).err().map(|error| error.kind());
     let plain = greedy(1);
@@ -195,7 +205,7 @@ fn a_refusal_tells_what_is_at_fault() {
 }
 
 #[test]
-fn a_failed_load_tells_what_is_at_fault() {
+fn a_failed_load_tells_its_kind() {
     let (_, folder) = load(&Tiny::dense(64), 16);
     let path = folder.path().join("tiny.gguf");
     let kind = |change: &dyn Fn(&mut ingle::LoadOptions)| {

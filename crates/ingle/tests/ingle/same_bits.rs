@@ -21,13 +21,15 @@ fn tokens(seed: usize, length: usize) -> Vec<u32> {
 /// Calls `check` with each unfused graph, its tokens, and a judge of its logits from some position on.
 fn for_each_model(check: impl Fn(&Graph, &[u32], &dyn Fn(&str, usize, &[f32]))) {
     let mut windowed = Tiny::dense(96);
-    (windowed.config["model_type"], windowed.config["sliding_window"]) = ("mistral".into(), 70.into());
+    windowed.config["model_type"] = "mistral".into();
+    windowed.config["sliding_window"] = 70.into();
     let models = [(Tiny::dense(256), Format::Q4_K), (Tiny::experts(64), Format::Q8_0), (windowed, Format::F16)];
     let models = models.map(|(model, format)| (format.to_string(), model, format, LENGTH));
     let families = Fixture::families().into_iter().filter(|fixture| !fixture.is_encoder);
     let families = families.map(|fixture| (fixture.name, fixture.model, Format::Q8_0, FAMILY_LENGTH));
     for (name, model, format, length) in models.into_iter().chain(families) {
-        let (folder, own) = (tempfile::tempdir().unwrap(), tokens(0, length));
+        let folder = tempfile::tempdir().unwrap();
+        let own = tokens(0, length);
         let source = Source::open(&model.write_gguf(folder.path().join("tiny.gguf"), format)).unwrap();
         let graph = ingle_models::Model::build(&source).unwrap().graph;
         let expected = logits(&cpu(1), &graph.clone().fused(), &own, length);
@@ -83,7 +85,9 @@ fn neighbours_in_a_batch_and_a_reused_prefix_change_no_bit() {
         let mut program = cpu(2).compile(&graph.clone().fused(), Limits { tokens: LENGTH, outputs: LENGTH }).unwrap();
         // Four sequences, whose pages lie shuffled together and backwards.
         let pages = [0, 1, 2, 3].map(|first| (first..80).step_by(4).rev().collect::<Vec<u32>>());
-        let (others, mut step, mut found) = ([1, 2].map(|seed| tokens(seed, LENGTH)), Step::default(), Vec::new());
+        let others = [1, 2].map(|seed| tokens(seed, LENGTH));
+        let mut step = Step::default();
+        let mut found = Vec::new();
         for (index, chunk) in own.chunks(6).enumerate() {
             step.clear();
             step.push(&others[0][index..][..1], index, &pages[0], 1);
@@ -110,7 +114,8 @@ fn a_request_gets_the_same_text_alone_and_among_others_with_too_few_pages() {
     for tiny in [Tiny::dense(64), Tiny::experts(64)] {
         let start = |model: &ingle::Model, index: usize| {
             let mut options = greedy(60);
-            (options.sampling.temperature, options.sampling.seed) = ((index % 2) as f32, Some(index as u64));
+            options.sampling.temperature = (index % 2) as f32;
+            options.sampling.seed = Some(index as u64);
             model.complete(&format!("All of these start alike: {}", "xyz".repeat(index)), &options).unwrap()
         };
         // Each request takes six or seven of the twelve pages by its end.

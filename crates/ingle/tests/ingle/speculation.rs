@@ -1,4 +1,4 @@
-//! Guessing ahead changes nothing but the number of steps.
+//! Speculative decoding changes nothing but the number of steps.
 
 use std::{fs, path::Path};
 
@@ -11,7 +11,9 @@ const PROMPT: &str = "one two one two one three one two";
 
 fn with_draft(folder: &Path, draft: &Path) -> Result<Model, ingle::Error> {
     let mut options = LoadOptions::default();
-    (options.context, options.threads, options.draft) = (Some(80), Some(1), Some(folder.join(draft)));
+    options.context = Some(80);
+    options.threads = Some(1);
+    options.draft = Some(folder.join(draft));
     Model::load_with(folder.join("tiny.gguf"), &options)
 }
 
@@ -31,29 +33,36 @@ fn settings() -> [ReplyOptions; 5] {
     ];
     changes.map(|change| {
         let mut options = greedy(150);
-        (options.sampling.temperature, options.sampling.seed) = (1.0, Some(7));
-        (options.logprobs, options.keep, options.ignore_eos) = (Some(2), Some(3), true);
+        options.sampling.temperature = 1.0;
+        options.sampling.seed = Some(7);
+        options.logprobs = Some(2);
+        options.keep = Some(3);
+        options.ignore_eos = true;
         change(&mut options);
         options
     })
 }
 
 #[test]
-fn text_and_log_probabilities_are_the_same_with_right_and_wrong_guesses() {
+fn text_and_log_probabilities_are_the_same_with_accepted_and_rejected_drafts() {
     let (plain, folder) = load(&Tiny::dense(64), 80);
     Tiny::dense(64).write_gguf(folder.path().join("rough.gguf"), Format::Q4_0);
     let drafted = with_draft(folder.path(), "rough.gguf".as_ref()).unwrap();
     for (model, ngrams) in [(&plain, true), (&drafted, false), (&drafted, true)] {
-        let (mut right, mut all) = (0, 0);
+        let mut right = 0;
+        let mut all = 0;
         for (index, mut options) in settings().into_iter().enumerate() {
-            (options.speculation.ngrams, options.speculation.max_tokens) = (ngrams, 0);
+            options.speculation.ngrams = ngrams;
+            options.speculation.max_tokens = 0;
             let (expected, _) = run(&plain, &options);
             for least in [0, 1, 5, 20] {
-                (options.speculation.min_tokens, options.speculation.max_tokens) = (least, 20);
+                options.speculation.min_tokens = least;
+                options.speculation.max_tokens = 20;
                 let (events, usage) = run(model, &options);
-                assert!(events == expected, "settings {index}, guesses of {least}");
+                assert!(events == expected, "settings {index}, drafts of {least}");
                 if options.constraint.is_none() {
-                    (right, all) = (right + usage.accepted_tokens, all + usage.drafted_tokens);
+                    right = right + usage.accepted_tokens;
+                    all = all + usage.drafted_tokens;
                 }
             }
         }
@@ -66,14 +75,15 @@ fn a_model_that_drafts_for_itself_is_always_right_even_when_it_samples() {
     let (_, folder) = load(&Tiny::dense(64), 80);
     let model = with_draft(folder.path(), "tiny.gguf".as_ref()).unwrap();
     for mut options in settings() {
-        (options.speculation.ngrams, options.speculation.min_tokens) = (false, 4);
+        options.speculation.ngrams = false;
+        options.speculation.min_tokens = 4;
         let (_, usage) = run(&model, &options);
         assert!(usage.accepted_tokens > 100 && usage.accepted_tokens == usage.drafted_tokens, "{usage:?}");
     }
 }
 
 #[test]
-fn repeats_are_guessed_unless_that_is_turned_off() {
+fn repeats_are_drafted_unless_that_is_turned_off() {
     let (model, _folder) = load(&Tiny::reciting(&script("abca", &[])), 256);
     let mut options = greedy(40);
     let accepted = [true, false].map(|ngrams| {

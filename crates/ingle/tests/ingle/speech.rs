@@ -28,9 +28,12 @@ fn load(path: &Path, threads: usize) -> Transcriber {
 }
 
 /// Random weights are never sure, so a window gets beams and then samples.
-fn hear(transcriber: &Transcriber, recording: Recording) -> Vec<Segment> {
+fn transcribe(transcriber: &Transcriber, recording: Recording) -> Vec<Segment> {
     let mut options = TranscribeOptions::default();
-    (options.words, options.temperature_increment, options.beams, options.best_of) = (true, 0.7, 3, 2);
+    options.words = true;
+    options.temperature_increment = 0.7;
+    options.beams = 3;
+    options.best_of = 2;
     let segments: Vec<_> = transcriber.transcribe(recording, &options).unwrap().map(Result::unwrap).collect();
     assert!(!segments.is_empty());
     segments
@@ -47,7 +50,8 @@ fn tied(bands: usize) -> Tiny {
 fn ggml(model: &Tiny, format: Format) -> Vec<u8> {
     let size = |key: &str| model.config[key].as_u64().unwrap() as usize;
     let words = |words: &[usize]| Vec::from_iter(words.iter().flat_map(|&word| (word as u32).to_le_bytes()));
-    let (bands, kind) = (size("num_mel_bins"), if format.is_float() { 1 } else { 2007 });
+    let bands = size("num_mel_bins");
+    let kind = if format.is_float() { 1 } else { 2007 };
     let mut file = words(&[0x6767_6d6c, size("vocab_size"), size("max_source_positions"), 64, 2, 2, 64, 64, 2, 2]);
     file.extend(words(&[&[bands, kind, bands, 201][..], &vec![0; bands * 201], &[257]].concat()));
     file.extend((0..=u8::MAX).flat_map(|byte| [1, 0, 0, 0, byte]).chain(*b"\x02\0\0\0##"));
@@ -86,36 +90,38 @@ fn converted(input: &Path, mix: &str) -> PathBuf {
 }
 
 #[test]
-fn a_scripted_model_is_heard_with_its_language_times_and_words() {
+fn a_scripted_model_is_transcribed_with_its_language_times_and_words() {
     let folder = tempfile::tempdir().unwrap();
     let path = Tiny::speech(SCRIPT).write_gguf(folder.path().join("speech.gguf"), Format::Q8_0);
     let mut options = LoadOptions::default();
-    (options.threads, options.cache_keys) = (Some(1), CacheType::Q8_0);
+    options.threads = Some(1);
+    options.cache_keys = CacheType::Q8_0;
     let transcriber = Transcriber::load_with(path, &options).unwrap();
     let mut transcription = transcriber.transcribe(sound(2, 0), &TranscribeOptions::default()).unwrap();
     assert_eq!(transcription.detect_language().unwrap().unwrap().0.code(), "en");
     let segment = transcription.next().unwrap().unwrap();
     assert_eq!((segment.text.as_str(), segment.start, segment.end), (SCRIPT, 0.0, 2.0));
     assert!(transcription.next().is_none() && transcription.handle().position() == 2.0);
-    assert_eq!(hear(&transcriber, sound(2, 0))[0].words[0].text, SCRIPT);
+    assert_eq!(transcribe(&transcriber, sound(2, 0))[0].words[0].text, SCRIPT);
 }
 
 #[test]
 fn every_way_to_store_a_model_gives_the_same_segments() {
     let folder = tempfile::tempdir().unwrap();
     for bands in [80, 128] {
-        let (model, folder) = (tied(bands), folder.path());
+        let model = tied(bands);
+        let folder = folder.path();
         let safetensors = model.write_folder(folder.join(format!("safetensors{bands}")));
-        let expected = hear(&load(&safetensors, 1), sound(4, 0));
+        let expected = transcribe(&load(&safetensors, 1), sound(4, 0));
         // The weights have so few bits that every float type holds them.
         let bin = written(folder, "ggml.bin", &ggml(&model, Format::F16));
         for path in [converted(&safetensors, "F16"), converted(&bin, "F32"), bin.clone()] {
             assert!(is_speech_model(&path));
-            assert_eq!(hear(&load(&path, 1), sound(4, 0)), expected, "{}", path.display());
+            assert_eq!(transcribe(&load(&path, 1), sound(4, 0)), expected, "{}", path.display());
         }
-        let expected = hear(&load(&converted(&safetensors, "Q8_0"), 1), sound(4, 0));
+        let expected = transcribe(&load(&converted(&safetensors, "Q8_0"), 1), sound(4, 0));
         for path in [converted(&bin, "Q8_0"), written(folder, "q8_0.bin", &ggml(&model, Format::Q8_0))] {
-            assert_eq!(hear(&load(&path, 1), sound(4, 0)), expected, "{}", path.display());
+            assert_eq!(transcribe(&load(&path, 1), sound(4, 0)), expected, "{}", path.display());
         }
     }
 }
@@ -130,7 +136,8 @@ fn a_gguf_file_of_the_first_release_still_opens() {
     let shapes = tensors.map(|tensor| (tensor.name.clone(), tensor.shape.iter().map(narrow).collect()));
     let folder = tempfile::tempdir().unwrap();
     let original = Tiny::new(wide.config.clone(), shapes).write_folder(folder.path());
-    let [stored, expected] = [crate::fixture("whisper.gguf"), original].map(|path| hear(&load(&path, 1), sound(2, 0)));
+    let [stored, expected] =
+        [crate::fixture("whisper.gguf"), original].map(|path| transcribe(&load(&path, 1), sound(2, 0)));
     assert_eq!(stored, expected);
 }
 
@@ -138,11 +145,14 @@ fn a_gguf_file_of_the_first_release_still_opens() {
 fn segments_have_the_same_bits_whatever_the_threads_and_the_company() {
     let folder = tempfile::tempdir().unwrap();
     let path = Tiny::whisper(80, 150).write_gguf(folder.path().join("whisper.gguf"), Format::Q8_0);
-    let (alone, shared) = (load(&path, 1), &load(&path, 3));
-    let expected = [0, 1, 2].map(|seed| hear(&alone, sound(8, seed)));
+    let alone = load(&path, 1);
+    let shared = &load(&path, 3);
+    let expected = [0, 1, 2].map(|seed| transcribe(&alone, sound(8, seed)));
     assert_ne!(expected[0], expected[1]);
     let found = thread::scope(|scope| {
-        [0, 1, 2].map(|seed| scope.spawn(move || hear(shared, sound(8, seed)))).map(|thread| thread.join().unwrap())
+        [0, 1, 2]
+            .map(|seed| scope.spawn(move || transcribe(shared, sound(8, seed))))
+            .map(|thread| thread.join().unwrap())
     });
     assert_eq!(found, expected);
     for Segment { start, end, text, words, .. } in expected.concat() {
@@ -155,15 +165,16 @@ fn segments_have_the_same_bits_whatever_the_threads_and_the_company() {
 fn a_cancelled_transcription_ends_and_leaves_the_model_as_it_was() {
     let folder = tempfile::tempdir().unwrap();
     let transcriber = load(&Tiny::whisper(80, 150).write_folder(folder.path()), 1);
-    let expected = hear(&transcriber, sound(3, 0));
+    let expected = transcribe(&transcriber, sound(3, 0));
     let transcription = transcriber.transcribe(sound(600, 1), &TranscribeOptions::default()).unwrap();
-    let (handle, worker) = (transcription.handle(), thread::spawn(|| transcription.map(Result::unwrap).last()));
+    let handle = transcription.handle();
+    let worker = thread::spawn(|| transcription.map(Result::unwrap).last());
     while handle.position() == 0.0 {
         thread::yield_now();
     }
     handle.cancel();
     assert!(worker.join().unwrap().is_none_or(|last| last.end < 590.0));
-    assert_eq!(hear(&transcriber, sound(3, 0)), expected);
+    assert_eq!(transcribe(&transcriber, sound(3, 0)), expected);
 }
 
 #[test]

@@ -22,7 +22,8 @@ fn scores(model: &Model, tokens: &[u32], top: usize) -> Vec<Scored> {
 
 fn matching(pattern: &str, beams: usize) -> ReplyOptions {
     let mut options = greedy(99);
-    (options.constraint, options.beams.count) = (Some(Constraint::regex(pattern).unwrap()), beams);
+    options.constraint = Some(Constraint::regex(pattern).unwrap());
+    options.beams.count = beams;
     options
 }
 
@@ -30,7 +31,8 @@ fn matching(pattern: &str, beams: usize) -> ReplyOptions {
 fn a_prompts_log_probabilities_are_those_of_the_reference_interpreter() {
     let folder = tempfile::tempdir().unwrap();
     let path = Tiny::dense(64).write_folder(folder.path());
-    let (model, tokens) = (Model::load(&path).unwrap(), script(&"More rows than one step has. ".repeat(3), &[]));
+    let model = Model::load(&path).unwrap();
+    let tokens = script(&"More rows than one step has. ".repeat(3), &[]);
     let graph = ingle_models::Model::build(&Source::open(&path).unwrap()).unwrap().graph;
     let expected = logits(&Reference, &graph, &tokens, tokens.len());
     // The second time, the prompt is in the cache.
@@ -48,9 +50,12 @@ fn a_prompts_log_probabilities_are_those_of_the_reference_interpreter() {
 
 #[test]
 fn a_generated_token_scores_as_it_would_in_a_prompt_however_it_was_chosen() {
-    let ((model, _folder), prompt) = (load(&Tiny::dense(64), 128), script("Once", &[]));
+    let (model, _folder) = load(&Tiny::dense(64), 128);
+    let prompt = script("Once", &[]);
     let mut sampled = greedy(20);
-    (sampled.sampling.temperature, sampled.sampling.repeat_penalty, sampled.sampling.seed) = (1.5, 2.0, Some(1));
+    sampled.sampling.temperature = 1.5;
+    sampled.sampling.repeat_penalty = 2.0;
+    sampled.sampling.seed = Some(1);
     for mut options in [sampled, matching("[ab]{3} is forced [ab]{3}", 1), matching("[a-z]{20}", 3)] {
         options.logprobs = Some(2);
         let generated = events(&model, &prompt, &options).into_iter();
@@ -64,7 +69,8 @@ fn a_generated_token_scores_as_it_would_in_a_prompt_however_it_was_chosen() {
 
 #[test]
 fn a_tokens_event_comes_before_the_text_that_it_completes() {
-    let ((model, _folder), mut options) = (load(&Tiny::reciting(&script("aé", &[END_OF_TURN])), 64), greedy(9));
+    let (model, _folder) = load(&Tiny::reciting(&script("aé", &[END_OF_TURN])), 64);
+    let mut options = greedy(9);
     options.logprobs = Some(0);
     let shown = events(&model, &[97], &options).into_iter().map(|event| match event {
         Event::Token(scored) => format!("{} {}", scored.token, scored.text),
@@ -76,7 +82,8 @@ fn a_tokens_event_comes_before_the_text_that_it_completes() {
 
 #[test]
 fn forced_text_does_not_get_past_a_ban() {
-    let ((model, _folder), mut options) = (load(&Tiny::dense(64), 64), matching("abc", 1));
+    let (model, _folder) = load(&Tiny::dense(64), 64);
+    let mut options = matching("abc", 1);
     options.sampling.logit_bias = vec![(b'b'.into(), f32::NEG_INFINITY)];
     let mut reply = model.complete("x", &options).unwrap();
     assert_eq!(reply.next().unwrap().unwrap(), Event::Text("a".into()));
@@ -87,7 +94,8 @@ fn forced_text_does_not_get_past_a_ban() {
 fn forced_text_takes_one_step_and_ends_at_a_limit_like_any_other() {
     let (model, _folder) = load(&Tiny::dense(64), 64);
     let mut options = matching("[ab] and then twenty more[cd]", 1);
-    (options.speculation.max_tokens, options.ignore_eos) = (0, true);
+    options.speculation.max_tokens = 0;
+    options.ignore_eos = true;
     let mut reply = model.complete("x", &options).unwrap();
     let (text, ending) = finish(&mut reply);
     assert_eq!((&text[1..22], text.len(), ending), (" and then twenty more", 23, Ending::Finished));
@@ -101,7 +109,8 @@ fn forced_text_takes_one_step_and_ends_at_a_limit_like_any_other() {
 
 #[test]
 fn a_bias_that_forbids_all_that_a_constraint_allows_is_an_error() {
-    let ((model, _folder), mut options) = (load(&Tiny::dense(64), 64), matching("[ab]", 1));
+    let (model, _folder) = load(&Tiny::dense(64), 64);
+    let mut options = matching("[ab]", 1);
     options.sampling.logit_bias = vec![(97, f32::NEG_INFINITY), (98, f32::NEG_INFINITY)];
     let message = model.complete("x", &options).unwrap().text().unwrap_err().to_string();
     assert!(message.contains("No token may come next"), "{message}");
@@ -131,9 +140,13 @@ fn enough_beams_find_the_reply_that_trying_them_all_does() {
 
 #[test]
 fn a_search_is_the_same_in_small_steps_with_few_pages_and_among_others() {
-    let ((roomy, folder), prompt) = (load(&Tiny::dense(64), 512), "A prompt of more than a page");
-    let (mut options, mut tight) = (greedy(30), LoadOptions::default());
-    (options.beams.count, tight.context, tight.batch) = (5, Some(64), Some(2));
+    let (roomy, folder) = load(&Tiny::dense(64), 512);
+    let prompt = "A prompt of more than a page";
+    let mut options = greedy(30);
+    let mut tight = LoadOptions::default();
+    options.beams.count = 5;
+    tight.context = Some(64);
+    tight.batch = Some(2);
     let expected = roomy.complete(prompt, &options).unwrap().text().unwrap();
     assert_ne!(expected, roomy.complete(prompt, &greedy(30)).unwrap().text().unwrap());
 
@@ -142,28 +155,35 @@ fn a_search_is_the_same_in_small_steps_with_few_pages_and_among_others() {
     let [first, _, last] = replies.map(|mut reply| finish(&mut reply));
     assert_eq!([first, last], [(); 2].map(|()| (expected.clone(), Ending::MaxTokens)));
 
-    (options.max_tokens, options.keep) = (None, Some(0));
+    options.max_tokens = None;
+    options.keep = Some(0);
     let (text, ending) = finish(&mut tight.complete(prompt, &options).unwrap());
     assert_eq!((prompt.len() + text.len(), ending), (65, Ending::ContextFull));
 }
 
 #[test]
 fn a_stop_string_ends_a_beam() {
-    let ((model, _folder), mut options) = (load(&Tiny::reciting(&script("abcdefa", &[])), 64), greedy(12));
-    (options.beams.count, options.beams.length_penalty, options.stop) = (3, 0.0, vec!["ef".into()]);
+    let (model, _folder) = load(&Tiny::reciting(&script("abcdefa", &[])), 64);
+    let mut options = greedy(12);
+    options.beams.count = 3;
+    options.beams.length_penalty = 0.0;
+    options.stop = vec!["ef".into()];
     assert_eq!(finish(&mut model.complete("a", &options).unwrap()), ("bcd".into(), Ending::StopString));
 }
 
 #[test]
 fn a_full_context_keeps_its_start_and_drops_the_older_half_of_the_rest() {
-    let ((model, _folder), prompt) = (load(&Tiny::dense(64), 40), "Ten tokens");
+    let (model, _folder) = load(&Tiny::dense(64), 40);
+    let prompt = "Ten tokens";
     let text = |prompt: &str| model.complete(prompt, &greedy(99)).unwrap().text().unwrap();
     for (keep, kept) in [(0, 0), (5, 5), (usize::MAX, 10)] {
         // By hand: the 41st token ends a reply, and the next starts from what is left.
-        let (mut context, mut expected) = (prompt.to_owned(), String::new());
+        let mut context = prompt.to_owned();
+        let mut expected = String::new();
         while expected.len() < 90 {
             let more = text(&context);
-            (context, expected) = (context + &more, expected + &more);
+            context = context + &more;
+            expected = expected + &more;
             context.drain(kept..kept + (41 - kept) / 2);
         }
         let mut options = greedy(90);

@@ -12,10 +12,10 @@ use ingle_workshop::{
     bench::{self, RandomModel, Shape, Test, Work},
     quantize::Mix,
 };
-use report::{Output, Report, Row, Settings, Weights};
+use report::{Output, Report, Roofline, Row, Settings, Weights};
 
 use crate::{
-    flags::{Device, ModelName, misuse, positive},
+    flags::{Device, ModelName, positive, usage_error},
     output::Bars,
 };
 
@@ -31,10 +31,10 @@ pub struct Bench {
     /// In place of MODEL: random weights in the shapes of a known model
     #[arg(long, value_name = "NAME", group = "ModelName")]
     shape: Option<Shape>,
-    /// The type of those weights, as `quantize` names it [default: Q4_K_M]
+    /// The type of the random weights, as `quantize` names it [default: Q4_K_M]
     #[arg(long = "type", value_name = "TYPE")]
     mix: Option<Mix>,
-    /// Also write those weights as a GGUF file; with -p 0 -n 0, do only that
+    /// Also write the random weights as a GGUF file; with -p 0 -n 0, do only that
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
     /// Tokens in the prefill test; 0 skips it
@@ -44,12 +44,12 @@ pub struct Bench {
     #[arg(short, long, default_value = "128", value_name = "N,…", value_delimiter = ',', value_parser = value_parser!(u32).range(..=MAX_TOKENS))]
     n_gen: Vec<u32>,
     /// A test of prefill and then decode; may be given several times (-pg)
-    #[arg(long, alias = "pg", value_name = "PP,TG", value_parser = pair)]
-    prompt_gen: Vec<(usize, usize)>,
+    #[arg(long, alias = "pg", value_name = "PP,TG", value_parser = lengths)]
+    prompt_gen: Vec<Lengths>,
     /// Tokens already in the context
     #[arg(short = 'd', long, default_value = "0", value_name = "N,…", value_delimiter = ',', value_parser = value_parser!(u32).range(..=MAX_TOKENS))]
     n_depth: Vec<u32>,
-    /// Sequences side by side; the speed is their total (-npl)
+    /// Sequences in one batch; the speed is their total (-npl)
     #[arg(long, alias = "npl", default_value = "1", value_name = "N,…", value_delimiter = ',', value_parser = value_parser!(u32).range(1..=256))]
     n_parallel: Vec<u32>,
     /// Threads; 0 for one for each physical core
@@ -71,17 +71,25 @@ pub struct Bench {
     device: Device,
 }
 
-fn pair(text: &str) -> Result<(usize, usize), String> {
-    let count = |text: &str| text.trim().parse().ok().filter(|&count| count <= MAX_TOKENS as usize);
-    let pair = text.split_once(',').and_then(|(prompt, generated)| count(prompt).zip(count(generated)));
-    pair.ok_or_else(|| format!("it must be two counts of up to {MAX_TOKENS} tokens, as in 512,128"))
+/// The tokens that one test prefills and then decodes.
+#[derive(Clone, Copy)]
+struct Lengths {
+    prompt: usize,
+    generated: usize,
 }
 
-/// Measures each in turn, for one report.
+fn lengths(text: &str) -> Result<Lengths, String> {
+    let count = |text: &str| text.trim().parse().ok().filter(|&count| count <= MAX_TOKENS as usize);
+    let invalid = || format!("it must be two counts of up to {MAX_TOKENS} tokens, as in 512,128");
+    let (prompt, generated) = text.split_once(',').ok_or_else(invalid)?;
+    Ok(Lengths { prompt: count(prompt).ok_or_else(invalid)?, generated: count(generated).ok_or_else(invalid)? })
+}
+
+/// Runs each benchmark in turn, and prints one report of them all.
 pub fn run(benches: &[Bench]) -> anyhow::Result<()> {
     let Some(first) = benches.first() else { return Ok(()) };
     if first.profile && first.output == Output::Csv {
-        return Err(misuse("A profile does not fit in CSV. Choose -o md, json or jsonl."));
+        return Err(usage_error("A profile does not fit in CSV. Choose -o md, json or jsonl."));
     }
     let mut report = Report::new(first.output, &Vec::from_iter(benches.iter().map(Bench::settings)));
     benches.iter().try_for_each(|bench| bench.measure(&mut report))?;
@@ -90,8 +98,9 @@ pub fn run(benches: &[Bench]) -> anyhow::Result<()> {
 
 impl Bench {
     fn settings(&self) -> Settings {
-        let (mut options, cache) = (LoadOptions::default(), self.device.cache_types());
-        self.device.placing.layers.apply(&mut options);
+        let mut options = LoadOptions::default();
+        let cache = self.device.cache_types();
+        self.device.placement.layers.apply(&mut options);
         let layers = if let GpuLayers::Last(count) = options.gpu_layers { count.into() } else { (-1).into() };
         [
             ("n_gpu_layers", layers),
@@ -101,20 +110,22 @@ impl Bench {
             ("n_ubatch", self.device.ubatch_size.unwrap_or(512).into()),
             ("type_k", cache.keys.to_string().to_lowercase().into()),
             ("type_v", cache.values.to_string().to_lowercase().into()),
-            ("tensor_buft_overrides", self.device.placing.tensor_rules().into()),
+            ("tensor_buft_overrides", self.device.placement.tensor_rules().into()),
         ]
     }
 
     fn tests(&self) -> Vec<Test> {
-        let prompts = self.n_prompt.iter().map(|&tokens| (tokens as usize, 0));
-        let sizes = prompts.chain(self.n_gen.iter().map(|&tokens| (0, tokens as usize)));
-        let sizes = sizes.chain(self.prompt_gen.iter().copied()).filter(|&size| size != (0, 0));
+        let prefills = self.n_prompt.iter().map(|&tokens| Lengths { prompt: tokens as usize, generated: 0 });
+        let decodes = self.n_gen.iter().map(|&tokens| Lengths { prompt: 0, generated: tokens as usize });
+        let mut all_lengths = Vec::from_iter(prefills.chain(decodes).chain(self.prompt_gen.iter().copied()));
+        all_lengths.retain(|lengths| lengths.prompt + lengths.generated > 0);
         let mut tests = Vec::new();
-        for (&depth, &sequences) in
-            self.n_depth.iter().flat_map(|depth| self.n_parallel.iter().map(move |count| (depth, count)))
-        {
-            let (depth, sequences) = (depth as usize, sequences as usize);
-            tests.extend(sizes.clone().map(|(prompt, generated)| Test { depth, prompt, generated, sequences }));
+        for &depth in &self.n_depth {
+            for &sequences in &self.n_parallel {
+                for &Lengths { prompt, generated } in &all_lengths {
+                    tests.push(Test { depth: depth as usize, prompt, generated, sequences: sequences as usize });
+                }
+            }
         }
         tests
     }
@@ -123,7 +134,7 @@ impl Bench {
     fn source(&self, will_run: bool) -> anyhow::Result<Source> {
         let Some(shape) = self.shape else {
             if self.mix.is_some() || self.save.is_some() {
-                return Err(misuse("--type and --save go with --shape. `ingle quantize` changes a model's type."));
+                return Err(usage_error("--type and --save go with --shape. `ingle quantize` changes a model's type."));
             }
             return Ok(Source::open(&self.name.locate()?)?);
         };
@@ -138,46 +149,47 @@ impl Bench {
     }
 
     fn measure(&self, report: &mut Report) -> anyhow::Result<()> {
-        let (tests, batch) = (self.tests(), self.device.batch());
+        let tests = self.tests();
+        let batch = self.device.batch();
         let source = self.source(!tests.is_empty())?;
         let longest = tests.iter().map(|test| test.tokens().div_ceil(test.sequences) + test.depth).max();
         let model = Model::build_with(&source, &[], longest)?;
         model.check_generates(&source)?;
         let graph = model.graph.with_cache(self.device.cache_types())?.fused();
         let Some(sequences) = tests.iter().map(|test| test.sequences).max() else {
-            return self
-                .save
-                .as_ref()
-                .map(drop)
-                .ok_or_else(|| misuse("There is nothing to measure. Make -p or -n above 0."));
+            if self.save.is_none() {
+                return Err(usage_error("There is nothing to measure. Make -p or -n above 0."));
+            }
+            return Ok(());
         };
         let context = tests.iter().map(|test| test.tokens() + test.sequences * test.depth).max().unwrap_or(0);
         for &threads in &self.threads {
-            let mut devices = self.device.placing.open(positive(Some(threads)), context)?;
+            let mut devices = self.device.placement.open(positive(Some(threads)), context)?;
             devices.warn_of_unmatched(&graph);
             devices.set_sequences(sequences);
-            let (cpu, gpus) = (devices.cpu(), devices.gpus().join("/"));
+            let cpu = devices.cpu();
+            let gpus = devices.gpus().join("/");
             // Only the CPU's ceilings are known.
             let has_ceilings = !self.no_ceilings && gpus.is_empty();
-            let ceilings = has_ceilings.then(|| cpu.ceilings()).transpose()?.map(work_in_a_second);
+            let ceilings = if has_ceilings { Some(work_per_second(cpu.ceilings()?)) } else { None };
             let mut bench = bench::Bench::new(&devices, &graph, batch, sequences)?;
             for &test in &tests {
                 let samples = bench.run(test, self.repetitions as usize)?;
-                let profile = self.profile.then(|| bench.profile(test)).transpose()?;
-                let ceilings = ceilings.zip(ceilings.map(|ceilings| bench.least_time(test, ceilings)).transpose()?);
-                let (model, instruction_set) = (source.path.to_string_lossy().into_owned(), cpu.isa().name());
-                let (threads, gpus) = (cpu.threads(), gpus.clone());
-                let (weights, settings) = (Weights::of(&source), self.settings());
+                let profile = if self.profile { Some(bench.profile(test)?) } else { None };
+                let roofline = match ceilings {
+                    Some(ceilings) => Some(Roofline { ceilings, least_time: bench.least_time(test, ceilings)? }),
+                    None => None,
+                };
                 report.add(Row {
-                    model,
-                    weights,
-                    settings,
-                    gpus,
-                    instruction_set,
-                    threads,
+                    model: source.path.to_string_lossy().into_owned(),
+                    weights: Weights::of(&source),
+                    settings: self.settings(),
+                    gpus: gpus.clone(),
+                    instruction_set: cpu.isa().name(),
+                    threads: cpu.threads(),
                     test,
                     samples,
-                    ceilings,
+                    roofline,
                     profile,
                 })?;
             }
@@ -186,6 +198,6 @@ impl Bench {
     }
 }
 
-fn work_in_a_second(Ceilings { bytes_per_second, integer_operations, float_operations }: Ceilings) -> Work {
+fn work_per_second(Ceilings { bytes_per_second, integer_operations, float_operations }: Ceilings) -> Work {
     Work { bytes: bytes_per_second, integer_operations, float_operations }
 }

@@ -9,7 +9,7 @@ use ingle_workshop::{
 };
 use serde_json::{Value, json};
 
-use crate::linked::tool_in_use;
+use crate::compat::tool_in_use;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Output {
@@ -41,20 +41,27 @@ impl Weights {
     }
 }
 
-/// What one test found.
+/// The machine's peak rates, and the least time that they allow a test.
+#[derive(Clone, Copy)]
+pub struct Roofline {
+    /// The work that the machine can do in a second.
+    pub ceilings: Work,
+    pub least_time: LeastTime,
+}
+
+/// The results of one test.
 pub struct Row {
     pub model: String,
     pub weights: Weights,
     pub settings: Settings,
-    /// With slashes between them. It is empty if the CPU ran alone.
+    /// The GPUs' names, with slashes between them. It is empty if the CPU ran alone.
     pub gpus: String,
     pub instruction_set: &'static str,
     pub threads: usize,
     pub test: Test,
-    /// Tokens a second.
+    /// Each repetition's speed, in tokens a second.
     pub samples: Vec<f64>,
-    /// The machine's ceilings, and the time that they leave the test.
-    pub ceilings: Option<(Work, LeastTime)>,
+    pub roofline: Option<Roofline>,
     pub profile: Option<Vec<OpTime>>,
 }
 
@@ -85,7 +92,7 @@ impl Row {
         if sequences > 1 { format!("{kind}{depth} × {sequences}") } else { format!("{kind}{depth}") }
     }
 
-    /// Its line of the table. `varied` are the settings that get a column.
+    /// The row's cells in the Markdown table. `varied` are the settings that get a column.
     fn cells(&self, varied: &[&str]) -> Vec<Cell> {
         let settings = self.settings.iter().filter(|(name, _)| varied.contains(name)).map(|(name, value)| {
             let title = match *name {
@@ -97,17 +104,22 @@ impl Row {
         });
         let middle = Vec::from_iter([Cell::right("threads", 7, self.threads.to_string())].into_iter().chain(settings));
         let device = |cpu: String| if self.gpus.is_empty() { cpu } else { self.gpus.clone() };
-        let (mean, deviation) = (self.mean(), self.deviation());
+        let mean = self.mean();
+        let deviation = self.deviation();
         if tool_in_use().is_some() {
             let Weights { kind, bytes, count } = &self.weights;
-            let scaled = |amount: usize, [(small, unit), (large, large_unit)]: [(usize, &str); 2]| {
-                let (size, unit) = if amount < large { (small, unit) } else { (large, large_unit) };
-                format!("{:.2} {unit}", amount as f64 / size as f64)
+            let size = match *bytes {
+                bytes if bytes < 1 << 30 => format!("{:.2} MiB", bytes as f64 / f64::from(1 << 20)),
+                bytes => format!("{:.2} GiB", bytes as f64 / f64::from(1 << 30)),
+            };
+            let params = match *count {
+                count if count < 1_000_000_000 => format!("{:.2} M", count as f64 / 1e6),
+                count => format!("{:.2} B", count as f64 / 1e9),
             };
             let model = vec![
                 Cell::left("model", 30, kind.clone()),
-                Cell::right("size", 10, scaled(*bytes, [(1 << 20, "MiB"), (1 << 30, "GiB")])),
-                Cell::right("params", 10, scaled(*count, [(1_000_000, "M"), (1_000_000_000, "B")])),
+                Cell::right("size", 10, size),
+                Cell::right("params", 10, params),
                 Cell::left("backend", 10, device("CPU".into())),
             ];
             let speed = format!("{mean:.2} ± {deviation:.2}");
@@ -116,7 +128,8 @@ impl Row {
         }
         let speed = format!("{mean:.2} ± {deviation:6.2}");
         let mut results = vec![Cell::left("test", 18, self.label()), Cell::right("tokens a second", 20, speed)];
-        if let Some((most, bound)) = self.ceilings.map(|(_, least)| self.ceiling(least)) {
+        if let Some(roofline) = self.roofline {
+            let (most, bound) = self.ceiling(roofline.least_time);
             results.push(Cell::right("of ceiling", 10, format!("{:.0}%", 100.0 * mean / most)));
             results.push(Cell::left("bound by", 10, bound.into()));
         }
@@ -139,8 +152,8 @@ impl Row {
         for (name, value) in &self.settings {
             row[name] = value.clone();
         }
-        if let Some((ceilings, least)) = self.ceilings {
-            let (most, bound) = self.ceiling(least);
+        if let Some(Roofline { ceilings, least_time }) = self.roofline {
+            let (most, bound) = self.ceiling(least_time);
             row["ceiling_ts"] = json!(most);
             row["ceiling_share"] = json!(self.mean() / most);
             row["ceiling_bound"] = json!(bound);
@@ -150,8 +163,10 @@ impl Row {
         }
         if let Some(ops) = &self.profile {
             let op = |OpTime { name, seconds, work }: &OpTime| {
-                let (share, bytes, operations) = (seconds / total_seconds(ops), work.bytes, work.operations());
-                json!({"op": name, "seconds": seconds, "share": share, "bytes": bytes, "operations": operations})
+                let fraction = seconds / total_seconds(ops);
+                let bytes = work.bytes;
+                let operations = work.operations();
+                json!({"op": name, "seconds": seconds, "share": fraction, "bytes": bytes, "operations": operations})
             };
             row["profile"] = ops.iter().map(op).collect();
         }
@@ -165,9 +180,11 @@ impl Row {
         writeln!(out, "| {:-<width$} | ---------: | -----: | ------: | ------: |", "")?;
         for OpTime { name, seconds, work } in ops {
             let rate = |amount: f64| if amount > 0.0 { format!("{:.1}", amount / seconds / 1e9) } else { "".into() };
-            let (bytes, operations) = (rate(work.bytes), rate(work.operations()));
-            let (ms, share) = (seconds * 1e3, 100.0 * seconds / total_seconds(ops));
-            writeln!(out, "| {name:width$} | {ms:10.2} | {share:5.1}% | {bytes:>7} | {operations:>7} |")?;
+            let bytes = rate(work.bytes);
+            let operations = rate(work.operations());
+            let ms = seconds * 1e3;
+            let percent = 100.0 * seconds / total_seconds(ops);
+            writeln!(out, "| {name:width$} | {ms:10.2} | {percent:5.1}% | {bytes:>7} | {operations:>7} |")?;
         }
         Ok(())
     }
@@ -231,7 +248,8 @@ impl Report {
             Output::Csv => {
                 let json = row.json();
                 let fields = json.as_object().into_iter().flatten().filter(|(_, value)| !value.is_array());
-                let (names, values): (Vec<_>, Vec<_>) = fields.map(|(name, value)| (&name[..], cell(value))).unzip();
+                let (names, values): (Vec<_>, Vec<_>) =
+                    fields.map(|(name, value)| (&name[..], csv_field(value))).unzip();
                 if self.rows.is_empty() {
                     writeln!(out, "{}", names.join(","))?;
                 }
@@ -249,19 +267,21 @@ impl Report {
             writeln!(out, "{:#}", Value::from_iter(self.rows.iter().map(Row::json)))?;
         } else if self.output == Output::Md {
             for rows in self.rows.chunk_by(|left, right| left.threads == right.threads) {
-                let Row { threads, ceilings: Some((most, _)), .. } = rows[0] else { continue };
-                let [bytes, integer, float] = [most.bytes, most.integer_operations, most.float_operations];
+                let Row { threads, roofline: Some(roofline), .. } = rows[0] else { continue };
+                let Work { bytes, integer_operations: integer, float_operations: float } = roofline.ceilings;
                 let arithmetic = format!("{:.0} Gop/s on integers, {:.0} Gop/s on floats", integer / 1e9, float / 1e9);
                 writeln!(out, "\nCeilings with -t {threads}: {:.1} GB/s from memory, {arithmetic}.", bytes / 1e9)?;
             }
             for row in &self.rows {
-                row.profile.iter().try_for_each(|ops| row.write_profile(ops, out))?;
+                if let Some(ops) = &row.profile {
+                    row.write_profile(ops, out)?;
+                }
             }
         }
         Ok(())
     }
 }
 
-fn cell(value: &Value) -> String {
+fn csv_field(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), |text| format!("\"{}\"", text.replace('"', "\"\"")))
 }

@@ -13,7 +13,7 @@ use crate::{
     commands::console::{Console, Typed, take_line},
     input::read_file,
     output::{Layout, note, stream},
-    seeing::{BLIND, read_image},
+    vision::{TEXT_ONLY, read_image},
 };
 
 const HELP: &str = "\
@@ -35,11 +35,11 @@ struct Conversation {
     layout: Layout,
     /// The texts that `/read` has put before the next message.
     files: Vec<String>,
-    /// The same of `/image`, if the model sees.
+    /// The images that `/image` has put before the next message. It is `None` for a text-only model.
     images: Option<Vec<Image>>,
 }
 
-pub struct Manner {
+pub struct Settings {
     /// The first message, if it is not to be typed.
     pub opening: Option<String>,
     pub multiline: bool,
@@ -47,8 +47,13 @@ pub struct Manner {
     pub layout: Layout,
 }
 
-pub fn converse(chat: Chat, options: ReplyOptions, images: Option<Vec<Image>>, manner: Manner) -> anyhow::Result<()> {
-    let Manner { opening, multiline, single_turn, layout } = manner;
+pub fn converse(
+    chat: Chat,
+    options: ReplyOptions,
+    images: Option<Vec<Image>>,
+    settings: Settings,
+) -> anyhow::Result<()> {
+    let Settings { opening, multiline, single_turn, layout } = settings;
     let mut conversation = Conversation { chat, options, console: Console::open()?, layout, files: Vec::new(), images };
     if io::stdin().is_terminal() {
         note("Ctrl-C stops a reply, Ctrl-D leaves, and /help lists the commands.");
@@ -56,7 +61,9 @@ pub fn converse(chat: Chat, options: ReplyOptions, images: Option<Vec<Image>>, m
             note("End a line with \\ to send the message.");
         }
     }
-    opening.map_or(Ok(()), |message| conversation.say(&message))?;
+    if let Some(message) = opening {
+        conversation.send(&message)?;
+    }
     let take = |text: &mut String, line: &str| {
         let multiline = multiline && command(if text.is_empty() { line } else { text }).is_none();
         // Addresses and paths end in a slash, so it is a mark only where one is needed.
@@ -68,7 +75,7 @@ pub fn converse(chat: Chat, options: ReplyOptions, images: Option<Vec<Image>>, m
     };
     let mut failures = 0;
     while !single_turn || conversation.chat.turns().is_empty() {
-        let text = match conversation.console.read(["> ", ". "], take)? {
+        let text = match conversation.console.read("> ", ". ", take)? {
             Typed::Text(text) if text.trim().is_empty() => continue,
             Typed::Text(text) => text,
             Typed::Interrupt => {
@@ -79,8 +86,8 @@ pub fn converse(chat: Chat, options: ReplyOptions, images: Option<Vec<Image>>, m
         };
         let outcome = match command(&text) {
             Some(("exit" | "quit", "")) => break,
-            Some((name, argument)) => conversation.obey(name, argument),
-            None => conversation.say(text.trim_end_matches('\n')),
+            Some((name, argument)) => conversation.run_command(name, argument),
+            None => conversation.send(text.trim_end_matches('\n')),
         };
         match outcome {
             Err(error) if error.is::<io::Error>() => return Err(error),
@@ -100,7 +107,8 @@ pub fn converse(chat: Chat, options: ReplyOptions, images: Option<Vec<Image>>, m
 fn command(text: &str) -> Option<(&str, &str)> {
     let text = text.strip_prefix('/')?;
     let (name, argument) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-    (!name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphabetic())).then_some((name, argument.trim()))
+    let is_command = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphabetic());
+    if is_command { Some((name, argument.trim())) } else { None }
 }
 
 /// A path as people type it, or as a terminal spells a dropped file: bare, in quotes, or with escaped spaces.
@@ -116,13 +124,15 @@ fn path(argument: &str) -> anyhow::Result<PathBuf> {
 }
 
 impl Conversation {
-    fn obey(&mut self, name: &str, argument: &str) -> anyhow::Result<()> {
+    fn run_command(&mut self, name: &str, argument: &str) -> anyhow::Result<()> {
         match (name, argument) {
             ("help", _) => note(HELP),
             ("clear", "") => {
                 self.chat.restore(self.chat.system().map(str::to_owned), Vec::new());
                 self.files.clear();
-                self.images.iter_mut().for_each(Vec::clear);
+                if let Some(images) = &mut self.images {
+                    images.clear();
+                }
                 note("[The conversation is cleared.]");
             }
             ("regen", "") => self.regenerate()?,
@@ -141,13 +151,13 @@ impl Conversation {
             }
             ("image", file) => {
                 let path = path(file)?;
-                self.images.as_mut().ok_or_else(|| anyhow!(BLIND))?.push(read_image(&path)?);
+                self.images.as_mut().ok_or_else(|| anyhow!(TEXT_ONLY))?.push(read_image(&path)?);
                 note(format_args!("[{} goes before your next message.]", path.display()));
             }
             ("save", file) => self.save(&path(file)?)?,
             ("load", file) => {
                 let saved::Saved { system, turns, images } = saved::load(&path(file)?)?;
-                ensure!(self.images.is_some() || images.iter().all(Vec::is_empty), BLIND);
+                ensure!(self.images.is_some() || images.iter().all(Vec::is_empty), TEXT_ONLY);
                 note(format_args!("[Loaded {} messages.]", 2 * turns.len()));
                 self.chat.restore_with(system, turns, images);
             }
@@ -156,7 +166,7 @@ impl Conversation {
         Ok(())
     }
 
-    fn say(&mut self, text: &str) -> anyhow::Result<()> {
+    fn send(&mut self, text: &str) -> anyhow::Result<()> {
         // Files that make a message too long would do the same to every later one.
         let mut parts = std::mem::take(&mut self.files);
         let images = self.images.as_mut().map(std::mem::take).unwrap_or_default();
@@ -189,18 +199,21 @@ impl Conversation {
         Ok(())
     }
 
-    fn save(&mut self, path: &Path) -> anyhow::Result<()> {
+    /// Why replacing the file at `path` with this chat would lose something, if it would.
+    fn loss_on_overwrite(&self, path: &Path) -> Option<&'static str> {
+        let file = path.metadata().ok().filter(|file| file.is_file())?;
         // Reading a model's file to learn that it is no chat would take all the memory.
-        let loss = |size: u64| match (size < 1 << 28).then(|| saved::load(path)) {
-            Some(Ok(old))
-                if self.chat.turns().starts_with(&old.turns) && self.chat.images().starts_with(&old.images) =>
-            {
-                None
-            }
-            Some(Ok(_)) => Some("has messages that this chat does not"),
-            _ => Some("is not a saved chat"),
-        };
-        if let Some(loss) = path.metadata().ok().filter(|file| file.is_file()).and_then(|file| loss(file.len()))
+        if file.len() < 1 << 28
+            && let Ok(old) = saved::load(path)
+        {
+            let is_continued = self.chat.turns().starts_with(&old.turns) && self.chat.images().starts_with(&old.images);
+            return if is_continued { None } else { Some("has messages that this chat does not") };
+        }
+        Some("is not a saved chat")
+    }
+
+    fn save(&mut self, path: &Path) -> anyhow::Result<()> {
+        if let Some(loss) = self.loss_on_overwrite(path)
             && !self.console.confirm(&format!("{} {loss}. Replace it?", path.display()))?
         {
             let advice = "Name another file, or pipe in a line with y after /save to replace it";

@@ -2,7 +2,7 @@
 
 use std::{io::Write, path::Path};
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{anyhow, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ingle::{Chat, Image};
 use ingle_gguf::OutputFile;
@@ -18,7 +18,7 @@ const VERSION: u64 = 2;
 pub struct Saved {
     pub system: Option<String>,
     pub turns: Vec<[String; 2]>,
-    /// Those of each turn.
+    /// The images of each turn.
     pub images: Vec<Vec<Image>>,
 }
 
@@ -29,8 +29,8 @@ pub fn save(chat: &Chat, path: &Path) -> anyhow::Result<()> {
     for ([asked, answer], images) in chat.turns().iter().zip(chat.images()) {
         let mut asked = message("user", asked);
         if !images.is_empty() {
-            (version, asked["images"]) =
-                (VERSION, images.iter().map(|image| BASE64_STANDARD.encode(image.bytes())).collect());
+            version = VERSION;
+            asked["images"] = images.iter().map(|image| BASE64_STANDARD.encode(image.bytes())).collect();
         }
         messages.extend([asked, message("assistant", answer)]);
     }
@@ -46,11 +46,10 @@ pub fn load(path: &Path) -> anyhow::Result<Saved> {
 
 fn parse(text: &str) -> anyhow::Result<Saved> {
     let file: Value = serde_json::from_str(text).map_err(|error| anyhow!("it is not valid JSON ({error})"))?;
-    let (true, Some(version), Some(messages)) =
-        (file["format"] == FORMAT, file["version"].as_u64(), file["messages"].as_array())
-    else {
-        bail!("it is not a chat that /save wrote");
-    };
+    let not_a_chat = || anyhow!("it is not a chat that /save wrote");
+    ensure!(file["format"] == FORMAT, not_a_chat());
+    let version = file["version"].as_u64().ok_or_else(not_a_chat)?;
+    let messages = file["messages"].as_array().ok_or_else(not_a_chat)?;
     ensure!(version <= VERSION, "it has version {version}, which needs a newer ingle");
     let content = |index: usize, role: &str| {
         let message = messages.get(index).filter(|message| message["role"] == role);

@@ -1,4 +1,4 @@
-//! A text that the model and a person write in turns.
+//! Interactive completion: the model and the user take turns to extend one text.
 
 use std::io::{self, IsTerminal, Write};
 
@@ -15,12 +15,12 @@ use crate::{
 const MAX_REDRAWN: usize = 32;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Taking turns")]
-pub struct Turns {
+#[command(next_help_heading = "Interactive mode")]
+pub struct InteractiveFlags {
     /// Take turns: control comes to you at Ctrl-C, at -r, after -n tokens, or when the model ends its turn
     #[arg(short, long)]
     interactive: bool,
-    /// The same, and you go first (-if)
+    /// Take turns as with -i, and you go first (-if)
     #[arg(long, alias = "if")]
     interactive_first: bool,
     /// Hand over control after this text, or without -i, end; may be given several times
@@ -29,7 +29,7 @@ pub struct Turns {
     /// Put this before what you type
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true, allow_hyphen_values = true)]
     in_prefix: String,
-    /// Put the model's opening token before that
+    /// Put the BOS token before --in-prefix
     #[arg(long)]
     in_prefix_bos: bool,
     /// Put this after what you type
@@ -43,13 +43,13 @@ pub struct Turns {
     interactive_specials: bool,
 }
 
-impl Turns {
+impl InteractiveFlags {
     pub fn is_interactive(&self) -> bool {
         self.interactive || self.interactive_first
     }
 
-    /// Whether a single reply would not do.
-    pub fn are_needed(&self) -> bool {
+    /// Whether the flags ask for more than one plain completion.
+    pub fn needs_loop(&self) -> bool {
         self.is_interactive() || !self.reverse_prompt.is_empty()
     }
 
@@ -62,20 +62,23 @@ impl Turns {
             note(timings(usage));
             return Ok(());
         }
-        let (mut console, tokenizer) = (Console::open()?, model.tokenizer());
+        let mut console = Console::open()?;
+        let tokenizer = model.tokenizer();
         let [prefix, suffix] = [&self.in_prefix, &self.in_suffix].map(|text| prompt.unescaped(text));
         let sends = if self.multiline_input { "A line that ends in \\" } else { "Enter" };
         note(format_args!("Ctrl-C takes control. {sends} gives it back, and Ctrl-D leaves."));
         text.echo(start);
-        text.cache_opening()?;
-        let is_cued = text.reverse.iter().any(|cue| start.trim_end_matches(['\r', '\n']).ends_with(cue));
-        let (mut is_models_turn, mut latest) = (!self.interactive_first && !start.is_empty() && !is_cued, None);
+        text.cache_initial_prompt()?;
+        let ends_in_reverse_prompt =
+            text.reverse.iter().any(|reverse| start.trim_end_matches(['\r', '\n']).ends_with(reverse));
+        let mut is_models_turn = !self.interactive_first && !start.is_empty() && !ends_in_reverse_prompt;
+        let mut latest = None;
         loop {
             if is_models_turn && !text.tokens.is_empty() {
                 let (ending, usage) = text.generate(Some(&console))?;
                 latest = Some(usage);
                 match ending {
-                    Ending::Finished => text.cue()?,
+                    Ending::Finished => text.write_reverse_prompt()?,
                     Ending::ContextFull if text.options.keep.is_none() => break,
                     _ => {}
                 }
@@ -85,11 +88,14 @@ impl Turns {
                 text.end_line();
             }
             let take = |text: &mut String, line: &str| take_line(text, line, self.multiline_input);
-            let Typed::Text(typed) = console.read([&std::mem::take(&mut text.line), ""], take)? else { break };
+            let Typed::Text(typed) = console.read(&std::mem::take(&mut text.line), "", take)? else { break };
             is_models_turn = true;
             // An empty line only gives control back.
             if !matches!(typed.as_str(), "" | "\n") {
-                let mut tokens = Vec::from_iter(tokenizer.bos().filter(|_| self.in_prefix_bos));
+                let mut tokens = Vec::new();
+                if self.in_prefix_bos {
+                    tokens.extend(tokenizer.bos());
+                }
                 tokens.extend(tokenizer.encode(&prefix, false, true));
                 tokens.extend(tokenizer.encode(&prompt.unescaped(&typed), false, self.interactive_specials));
                 tokens.extend(tokenizer.encode(&suffix, false, true));
@@ -103,7 +109,9 @@ impl Turns {
             }
         }
         text.end_line();
-        latest.into_iter().for_each(|usage| note(timings(usage)));
+        if let Some(usage) = latest {
+            note(timings(usage));
+        }
         Ok(())
     }
 }
@@ -113,7 +121,7 @@ struct Text<'a> {
     model: &'a Model,
     options: ReplyOptions,
     reverse: Vec<String>,
-    /// As much as the context holds.
+    /// The text's tokens, as many as the context holds.
     tokens: Vec<u32>,
     /// What the terminal shows before its cursor.
     line: String,
@@ -121,31 +129,39 @@ struct Text<'a> {
 
 impl<'a> Text<'a> {
     fn new(model: &'a Model, start: &str, mut options: ReplyOptions, reverse: Vec<String>) -> anyhow::Result<Self> {
-        let (tokens, context) = (model.tokenizer().encode(start, true, true), model.context_size());
+        let tokens = model.tokenizer().encode(start, true, true);
+        let context = model.context_size();
         let count = tokens.len();
         ensure!(count <= context, "The prompt has {count} tokens, but the context holds {context}. Raise -c.");
-        let opening = usize::from(tokens.first().is_some_and(|&first| Some(first) == model.tokenizer().bos()));
-        options.keep = options.keep.map(|keep| keep.clamp(opening, count).min(context.saturating_sub(3)));
+        let bos_len = usize::from(tokens.first().is_some_and(|&first| Some(first) == model.tokenizer().bos()));
+        options.keep = options.keep.map(|keep| keep.clamp(bos_len, count).min(context.saturating_sub(3)));
         Ok(Self { model, options, reverse, tokens, line: String::new() })
     }
 
-    /// Unless all of the text is to be saved, a prompt cache gets the opening prompt, and nothing that is typed.
-    fn cache_opening(&mut self) -> anyhow::Result<()> {
+    /// Unless all of the text is to be saved, a prompt cache gets the initial prompt, and nothing that is typed.
+    fn cache_initial_prompt(&mut self) -> anyhow::Result<()> {
         if let Some(cache) = self.options.prompt_cache.take_if(|cache| !cache.with_reply)
             && !self.tokens.is_empty()
         {
             let mut options = ReplyOptions::default();
-            (options.max_tokens, options.prompt_cache) = (Some(0), Some(cache));
+            options.max_tokens = Some(0);
+            options.prompt_cache = Some(cache);
             self.model.complete_tokens(&self.tokens, &options)?.try_for_each(|event| event.map(drop))?;
         }
         Ok(())
     }
 
-    /// Makes room as the engine does, by dropping the older half of what is not kept.
+    /// Appends `tokens`. A full context is shifted as the engine does it, by dropping the older half of what is not
+    /// kept.
     fn append(&mut self, tokens: &[u32]) -> anyhow::Result<()> {
-        let (keep, context) = (self.options.keep.unwrap_or(self.tokens.len()), self.model.context_size());
-        let (count, room) = (tokens.len(), context - keep);
-        ensure!(count <= room, "That is {count} tokens, but the context has room for {room}. Say less, or raise -c.");
+        let keep = self.options.keep.unwrap_or(self.tokens.len());
+        let context = self.model.context_size();
+        let count = tokens.len();
+        let capacity = context - keep;
+        ensure!(
+            count <= capacity,
+            "That is {count} tokens, but the context has room for {capacity}. Say less, or raise -c."
+        );
         while self.tokens.len() + count > context {
             self.tokens.drain(keep..keep + (self.tokens.len() - keep).div_ceil(2));
         }
@@ -158,10 +174,10 @@ impl<'a> Text<'a> {
         _ = tokens.iter().try_for_each(|&token| self.append(&[token]));
     }
 
-    /// The model's turn.
+    /// Generates and prints the model's turn.
     fn generate(&mut self, console: Option<&Console>) -> anyhow::Result<(Ending, Usage)> {
         let tokenizer = self.model.tokenizer();
-        let spell = |tokens: &[u32]| {
+        let detokenize = |tokens: &[u32]| {
             let bytes: Vec<u8> = tokens.iter().flat_map(|&token| tokenizer.piece(token)).copied().collect();
             String::from_utf8_lossy(&bytes).into_owned()
         };
@@ -171,13 +187,16 @@ impl<'a> Text<'a> {
         let mut options = self.options.clone();
         options.stop.extend(plain.iter().cloned());
         let mut reply = self.model.complete_tokens(&self.tokens, &options)?;
-        console.inspect(|console| console.watch(&reply));
+        if let Some(console) = console {
+            console.watch(&reply);
+        }
 
-        let (mut ending, mut count) = (Ending::StopString, 0);
+        let mut ending = Ending::StopString;
+        let mut count = 0;
         while let Some(event) = reply.next().transpose()? {
             let tokens = reply.tokens();
             let ends_one = |&end: &usize| {
-                special.iter().any(|text| spell(&tokens[end.saturating_sub(text.len())..end]).contains(text))
+                special.iter().any(|text| detokenize(&tokens[end.saturating_sub(text.len())..end]).contains(text))
             };
             let cut = (count + 1..=tokens.len()).find(ends_one);
             count = cut.unwrap_or(tokens.len());
@@ -192,9 +211,12 @@ impl<'a> Text<'a> {
         }
         let tokens = &reply.tokens()[..count];
         // Unlike a stop string, a reverse prompt stays in the text.
-        let whole = spell(tokens);
+        let whole = detokenize(tokens);
         let first = options.stop.iter().filter(|stop| !stop.is_empty()).filter_map(|stop| whole.find(stop)).min();
-        let rest = &whole[first.filter(|_| ending == Ending::StopString).unwrap_or(whole.len())..];
+        let rest = match first {
+            Some(start) if ending == Ending::StopString => &whole[start..],
+            _ => "",
+        };
         if plain.iter().any(|text| rest.starts_with(text)) {
             self.print(rest)?;
         }
@@ -207,11 +229,11 @@ impl<'a> Text<'a> {
     }
 
     /// When the model ends its turn, the first reverse prompt is written for it.
-    fn cue(&mut self) -> io::Result<()> {
-        let cue = self.reverse.first().cloned().unwrap_or_default();
-        self.record(&self.model.tokenizer().encode(&cue, false, true));
+    fn write_reverse_prompt(&mut self) -> io::Result<()> {
+        let reverse_prompt = self.reverse.first().cloned().unwrap_or_default();
+        self.record(&self.model.tokenizer().encode(&reverse_prompt, false, true));
         self.print("\n")?;
-        self.echo(&cue);
+        self.echo(&reverse_prompt);
         Ok(())
     }
 

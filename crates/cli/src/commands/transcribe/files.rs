@@ -13,7 +13,7 @@ use ingle_gguf::OutputFile;
 use ingle_media::Layout;
 
 use super::{is_stdin, json::Document};
-use crate::flags::misuse;
+use crate::flags::usage_error;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -39,7 +39,7 @@ pub struct Files {
     /// Write FILE.json (-oj)
     #[arg(long, alias = "oj")]
     output_json: bool,
-    /// The same, with each token and its time (-ojf)
+    /// Write FILE.json with each token and its time (-ojf)
     #[arg(long, alias = "ojf")]
     output_json_full: bool,
     /// Write NAME.srt and so on instead; once for each recording; - for stdout (-of)
@@ -62,9 +62,9 @@ pub struct Writer<'a> {
 }
 
 struct Sink {
-    /// `None` is JSON.
+    /// The text layout, or `None` for JSON.
     layout: Option<Layout>,
-    /// `None` is stdout.
+    /// The file with its path, or `None` for stdout.
     file: Option<(OutputFile, PathBuf)>,
 }
 
@@ -83,7 +83,7 @@ impl Files {
             (self.output_lrc, "lrc", Some(Layout::Lrc)),
             (self.output_json || self.output_json_full, "json", None),
         ];
-        all.into_iter().filter_map(|(is_wanted, extension, layout)| is_wanted.then_some((extension, layout)))
+        all.into_iter().filter(|&(is_wanted, ..)| is_wanted).map(|(_, extension, layout)| (extension, layout))
     }
 
     /// What the names of each recording's files start with.
@@ -91,23 +91,25 @@ impl Files {
         let named = self.output_file.iter().map(PathBuf::as_path);
         let stems = Vec::from_iter(named.chain(recordings.iter().copied().skip(self.output_file.len())));
         if stems.len() > recordings.len() {
-            Err(misuse("There are more -of names than recordings. Give at most one for each."))
+            Err(usage_error("There are more -of names than recordings. Give at most one for each."))
         } else if self.kinds().count() > 1 && stems.iter().copied().any(is_stdin) {
-            Err(misuse("Only one format can go to stdout. Choose one, or name the files with -of."))
+            Err(usage_error("Only one format can go to stdout. Choose one, or name the files with -of."))
         } else {
-            self.check_apart(recordings, &stems).map(|()| stems)
+            self.check_distinct(recordings, &stems).map(|()| stems)
         }
     }
 
     /// Refuses transcripts that would replace each other.
-    fn check_apart(&self, recordings: &[&Path], stems: &[&Path]) -> anyhow::Result<()> {
+    fn check_distinct(&self, recordings: &[&Path], stems: &[&Path]) -> anyhow::Result<()> {
         let mut owners = HashMap::new();
         for (recording, stem) in recordings.iter().zip(stems).filter(|(_, stem)| !is_stdin(stem)) {
             for path in self.kinds().map(|(extension, _)| stem.with_added_extension(extension)) {
                 if let Some(first) = owners.insert(resolved(&path), recording) {
-                    let (first, second, path) = (first.display(), recording.display(), path.display());
+                    let first = first.display();
+                    let second = recording.display();
+                    let path = path.display();
                     let clash = format!("The transcripts of {first} and {second} would both be {path}.");
-                    return Err(misuse(format!("{clash} Give each its own name with -of.")));
+                    return Err(usage_error(format!("{clash} Give each its own name with -of.")));
                 }
             }
         }

@@ -8,7 +8,7 @@ use std::{
 use clap::{ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 use super::EXAMPLE;
-use crate::flags::misuse;
+use crate::flags::usage_error;
 
 #[derive(Args)]
 struct Typed {
@@ -31,12 +31,12 @@ pub struct Inputs {
 impl Inputs {
     /// The model's name and the recordings.
     pub fn names(&self) -> anyhow::Result<(&Path, Vec<&Path>)> {
-        let model = self.model.as_ref().ok_or_else(|| misuse(format!("Name a model, as in: {EXAMPLE}")))?;
+        let model = self.model.as_ref().ok_or_else(|| usage_error(format!("Name a model, as in: {EXAMPLE}")))?;
         let mut recordings = Vec::from_iter(self.recordings.iter().map(PathBuf::as_path));
         if recordings.is_empty() && !io::stdin().is_terminal() {
             recordings.push(Path::new("-"));
         } else if recordings.is_empty() {
-            return Err(misuse(format!("Name a model and a recording, as in: {EXAMPLE}")));
+            return Err(usage_error(format!("Name a model and a recording, as in: {EXAMPLE}")));
         }
         Ok((model, recordings))
     }

@@ -50,7 +50,8 @@ impl Document {
 }
 
 fn timed(start: f64, end: f64, text: &str) -> Value {
-    let (from, to) = (Clock::at(start), Clock::at(end));
+    let from = Clock::at(start);
+    let to = Clock::at(end);
     json!({
         "timestamps": {"from": format!("{from:#}"), "to": format!("{to:#}")},
         "offsets": {"from": from.0, "to": to.0},
@@ -58,20 +59,23 @@ fn timed(start: f64, end: f64, text: &str) -> Value {
     })
 }
 
-/// Only words are timed, so a token gets the share of its word's time that it has of the text.
+/// Only words are timed, so a token gets the fraction of its word's time that it has of the text.
 fn tokens(segment: &Segment) -> impl Iterator<Item = Value> {
     let bytes = segment.words.iter().flat_map(|word| {
         let time = |byte: usize| word.start + (word.end - word.start) * byte as f64 / word.text.len() as f64;
-        (0..word.text.len()).map(move |byte| (time(byte), time(byte + 1)))
+        (0..word.text.len()).map(move |byte| time(byte)..time(byte + 1))
     });
-    let (bytes, mut place) = (Vec::from_iter(bytes), 0);
+    let bytes = Vec::from_iter(bytes);
+    let mut offset = 0;
     segment.tokens.iter().map(move |token| {
-        let start = bytes.get(place).map_or(segment.end, |times| times.0);
-        place += token.text.len();
-        let end = bytes.get(place.wrapping_sub(1)).map_or(start, |times| times.1.max(start));
+        let start = bytes.get(offset).map_or(segment.end, |times| times.start);
+        offset += token.text.len();
+        let end = bytes.get(offset.wrapping_sub(1)).map_or(start, |times| times.end.max(start));
         let mut entry = timed(start, end, &token.text);
         let probability = (f64::from(token.probability) * 1e6).round() / 1e6;
-        (entry["id"], entry["p"], entry["t_dtw"]) = (token.id.into(), probability.into(), (-1).into());
+        entry["id"] = token.id.into();
+        entry["p"] = probability.into();
+        entry["t_dtw"] = (-1).into();
         entry
     })
 }

@@ -15,9 +15,9 @@ use std::{
 use anyhow::{anyhow, bail};
 use ingle::{LoadOptions, Recording, TranscribeOptions, Transcriber, Transcription};
 
-use self::{decoding::Decoding, files::Files, inputs::Inputs, json::Document, progress::Progress};
+use self::{decoding::DecodingFlags, files::Files, inputs::Inputs, json::Document, progress::Progress};
 use crate::{
-    flags::{Placing, Threads, misuse},
+    flags::{PlacementFlags, Threads, usage_error},
     output::{Bars, note},
 };
 
@@ -39,15 +39,15 @@ pub struct Transcribe {
     print_progress: bool,
     #[command(flatten)]
     threads: Threads,
-    /// The same as --device cpu (-ng)
+    /// Use no GPU, as with --device cpu (-ng)
     #[arg(long, alias = "ng")]
     no_gpu: bool,
     #[command(flatten)]
     files: Files,
     #[command(flatten)]
-    decoding: Decoding,
+    decoding: DecodingFlags,
     #[command(flatten)]
-    placing: Placing,
+    placement: PlacementFlags,
 }
 
 /// What all the recordings share.
@@ -70,7 +70,7 @@ impl Transcribe {
         let session = self.start(model, recordings.len() > 1)?;
         let mut failures = 0;
         for (path, stem) in recordings.iter().zip(stems) {
-            match session.hear(path, stem) {
+            match session.transcribe(path, stem) {
                 // Only stdout's errors are bare, and no later file would fare better.
                 Err(error) if error.is::<io::Error>() || !session.has_several => return Err(error),
                 Err(error) => {
@@ -89,13 +89,13 @@ impl Transcribe {
     fn start<'a>(&'a self, model: &'a Path, has_several: bool) -> anyhow::Result<Session<'a>> {
         let mut loading = LoadOptions::default();
         loading.threads = Some(self.threads.count());
-        self.placing.apply(&mut loading);
+        self.placement.apply(&mut loading);
         if self.no_gpu {
             loading.devices = vec!["cpu".into()];
         }
         let path = ingle::locate(model, &Bars::default().hub())?;
         let transcriber = Transcriber::load_with(path, &loading).map_err(|error| match Recording::open(model) {
-            Ok(_) => misuse(format!("{} is a recording. Name the model first, as in: {EXAMPLE}", model.display())),
+            Ok(_) => usage_error(format!("{} is a recording. Name the model first, as in: {EXAMPLE}", model.display())),
             Err(_) => error.into(),
         })?;
         let mut options = self.decoding.options();
@@ -103,15 +103,16 @@ impl Transcribe {
         if self.detect_language {
             options.language = None;
         }
-        transcriber.check(&options).map_err(misuse)?;
+        transcriber.check(&options).map_err(usage_error)?;
         Ok(Session { flags: self, model, transcriber, options, has_several })
     }
 }
 
 impl Session<'_> {
     /// Transcribes one recording, into files whose names start with `stem`.
-    fn hear(&self, path: &Path, stem: &Path) -> anyhow::Result<()> {
-        let (began, flags) = (Instant::now(), self.flags);
+    fn transcribe(&self, path: &Path, stem: &Path) -> anyhow::Result<()> {
+        let start = Instant::now();
+        let flags = self.flags;
         let name = if is_stdin(path) { "stdin".into() } else { path.display().to_string() };
         let recording = if is_stdin(path) { Recording::from_reader(io::stdin(), &name) } else { Recording::open(path) };
         let mut transcription = self.transcriber.transcribe(recording?, &self.options)?;
@@ -123,7 +124,7 @@ impl Session<'_> {
             note(format_args!("{name}:"));
         }
         let warn = |warnings: &[String]| warnings.iter().for_each(|text| note(format_args!("warning: {name}: {text}")));
-        let foreseen = transcription.warnings().len();
+        let early_warnings = transcription.warnings().len();
         warn(transcription.warnings());
         let progress = Progress::start(&transcription, &self.options, !flags.no_prints, flags.print_progress);
         for segment in &mut transcription {
@@ -132,14 +133,14 @@ impl Session<'_> {
         }
         drop(progress);
         writer.finish(transcription.language())?;
-        warn(&transcription.warnings()[foreseen..]);
+        warn(&transcription.warnings()[early_warnings..]);
         if !flags.no_prints {
-            let heard = span(&transcription, &self.options).unwrap_or(0.0);
+            let audio_seconds = span(&transcription, &self.options).unwrap_or(0.0);
             let language = transcription.language().map_or("silence", |language| language.name());
-            let seconds = began.elapsed().as_secs_f64();
+            let seconds = start.elapsed().as_secs_f64();
             note(format_args!(
-                "[{heard:.1} s of {language} in {seconds:.1} s, {:.1} times real time]",
-                heard / seconds
+                "[{audio_seconds:.1} s of {language} in {seconds:.1} s, {:.1} times real time]",
+                audio_seconds / seconds
             ));
         }
         Ok(())
@@ -148,7 +149,7 @@ impl Session<'_> {
     fn print_language(&self, transcription: &mut Transcription, name: &str) -> anyhow::Result<()> {
         let silent = || anyhow!("{name} has no language: it is silent.");
         let (language, probability) = transcription.detect_language()?.ok_or_else(silent)?;
-        if crate::linked::tool_in_use().is_some() {
+        if crate::compat::tool_in_use().is_some() {
             // Scripts look for this line in whisper-cli's log.
             note(format_args!("auto-detected language: {} (p = {probability:.6})", language.code()));
         }
@@ -157,7 +158,7 @@ impl Session<'_> {
     }
 }
 
-/// The seconds that are to be heard, if that is known.
+/// The seconds of audio that are to be transcribed, if that is known.
 fn span(transcription: &Transcription, options: &TranscribeOptions) -> Option<f64> {
     let rest = transcription.duration().map(|duration| (duration - options.offset).max(0.0));
     rest.into_iter().chain(options.duration).reduce(f64::min)

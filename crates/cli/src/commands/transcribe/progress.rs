@@ -12,12 +12,12 @@ use crate::output::note;
 
 pub struct Progress {
     bar: ProgressBar,
-    /// Dropping it ends the thread that watches the position, which also moves during a silence.
+    /// Dropping this sender ends the thread that watches the position, which also moves during a silence.
     _watching: Sender<()>,
 }
 
 impl Progress {
-    /// A bar shows only on a terminal. Elsewhere there may be a line for each 5%.
+    /// Starts to show the progress. A bar shows only on a terminal. Elsewhere there may be a line for each 5%.
     pub fn start(transcription: &Transcription, options: &TranscribeOptions, with_bar: bool, with_lines: bool) -> Self {
         let total = super::span(transcription, options).map(|seconds| seconds.ceil().max(1.0) as u64);
         let template = match total {
@@ -27,16 +27,18 @@ impl Progress {
         let bar = if with_bar { ProgressBar::new(total.unwrap_or(0)) } else { ProgressBar::hidden() };
         bar.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
         let (watching, ended) = mpsc::channel();
-        let (shown, handle, offset) = (bar.clone(), transcription.handle(), options.offset);
-        let mut told = 0;
+        let shown = bar.clone();
+        let handle = transcription.handle();
+        let offset = options.offset;
+        let mut reported = 0;
         std::thread::spawn(move || {
             while ended.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
                 let done = (handle.position() - offset) as u64;
                 shown.set_position(done);
                 let percent = total.map_or(0, |total| (done * 20 / total).min(20) * 5);
-                if with_lines && shown.is_hidden() && percent > told {
+                if with_lines && shown.is_hidden() && percent > reported {
                     note(format_args!("progress = {percent:3}%"));
-                    told = percent;
+                    reported = percent;
                 }
             }
         });

@@ -10,17 +10,26 @@ use crate::{Error, ErrorKind, LoadOptions};
 /// In the order of GGUF's `pooling_type`.
 const POOLINGS: [Pooling; 5] = [Pooling::None, Pooling::Mean, Pooling::Cls, Pooling::Last, Pooling::Rank];
 
-pub struct Shape {
+/// The columns of a reranker's output that hold the logits of "yes" and "no", whose difference is its score.
+#[derive(Clone, Copy)]
+pub struct YesNo {
+    pub yes: usize,
+    pub no: usize,
+}
+
+/// How a model embeds or ranks.
+pub struct EmbedConfig {
     pub pooling: Pooling,
-    /// The value whose rows are pooled, and its width.
+    /// The value whose rows are pooled.
     pub value: Value,
+    /// The pooled value's width.
     pub width: usize,
     pub is_encoder: bool,
     pub generates: bool,
-    /// How a model that is no encoder is asked about a pair.
-    pub question: Option<RankPrompt>,
-    /// The numbers for yes and for no in its rows, whose difference is then the one score.
-    pub answers: Option<[usize; 2]>,
+    /// The prompt with which a decoder reranks a pair.
+    pub rank_prompt: Option<RankPrompt>,
+    /// Where a decoder that reranks has the logits of its answers.
+    pub yes_no: Option<YesNo>,
     /// The most tokens in an input.
     pub context: usize,
     /// The most that the context could be raised to.
@@ -28,7 +37,7 @@ pub struct Shape {
     vocabulary: usize,
 }
 
-impl Shape {
+impl EmbedConfig {
     pub fn new(
         source: &Source,
         model: &ingle_models::Model,
@@ -36,7 +45,8 @@ impl Shape {
         options: &LoadOptions,
     ) -> Result<Self, Error> {
         let refusal = |problem: String| Error::new(format!("{}: {problem}", source.path.display()));
-        let (graph, positions) = (&model.graph, model.encoder_positions);
+        let graph = &model.graph;
+        let positions = model.encoder_positions;
         let has_classifier = model.has_classifier;
         let pooling = match (options.pooling, model.pooling_type) {
             (Some(chosen), _) => chosen,
@@ -44,17 +54,22 @@ impl Shape {
                 .get(code as usize)
                 .ok_or_else(|| refusal(format!("its pooling_type is {code}, but must be from 0 to 4.")))?,
             (None, None) if has_classifier => Pooling::Rank,
-            (None, None) => positions.map_or(Pooling::Last, |_| Pooling::Mean),
+            (None, None) if positions.is_some() => Pooling::Mean,
+            (None, None) => Pooling::Last,
         };
-        let asks = pooling == Pooling::Rank && positions.is_none();
-        let answers = match has_classifier {
-            _ if !asks => None,
-            true => (graph.width(graph.output) == 2).then_some([0, 1]),
-            false if !model.generates => None,
-            false => RankPrompt::answers(tokenizer).map(|tokens| tokens.map(|token| token as usize)),
+        let is_decoder_reranker = pooling == Pooling::Rank && positions.is_none();
+        let outputs = graph.width(graph.output);
+        let yes_no = if !is_decoder_reranker {
+            None
+        } else if has_classifier && outputs == 2 {
+            Some(YesNo { yes: 0, no: 1 })
+        } else if !has_classifier && model.generates {
+            RankPrompt::answers(tokenizer).map(|[yes, no]| YesNo { yes: yes as usize, no: no as usize })
+        } else {
+            None
         };
-        let answers = answers.filter(|answers| answers.iter().all(|&answer| answer < graph.width(graph.output)));
-        if pooling == Pooling::Rank && !has_classifier && answers.is_none() {
+        let yes_no = yes_no.filter(|columns| columns.yes < outputs && columns.no < outputs);
+        if pooling == Pooling::Rank && !has_classifier && yes_no.is_none() {
             return Err(refusal("it has no classifier to rank with. Choose another pooling or model.".into()));
         }
         let value = if pooling == Pooling::Rank { graph.output } else { model.hidden };
@@ -64,22 +79,28 @@ impl Shape {
             width: graph.width(value),
             is_encoder: positions.is_some(),
             generates: model.generates,
-            question: asks.then(|| RankPrompt::of(&source.metadata)).transpose().map_err(Error::new)?,
-            answers,
+            rank_prompt: if is_decoder_reranker {
+                Some(RankPrompt::of(&source.metadata).map_err(Error::new)?)
+            } else {
+                None
+            },
+            yes_no,
             context: options.context.unwrap_or(model.context).min(positions.unwrap_or(usize::MAX)),
             positions,
             vocabulary: model.vocabulary(),
         })
     }
 
-    /// Numbers in a vector.
+    /// The elements in a vector.
     pub fn size(&self) -> usize {
-        self.answers.map_or(self.width, |_| 1)
+        if self.yes_no.is_some() { 1 } else { self.width }
     }
 
-    /// An encoder's step holds its longest input, with every row wanted, and may be all one-token inputs on a page each.
+    /// The engine's capacity. An encoder's step holds its longest input, with every row wanted, and may be all
+    /// one-token inputs on a page each.
     pub fn capacity(&self, batch: usize, sequences: usize) -> Capacity {
-        let (context, whole) = (self.context, batch.max(self.context));
+        let context = self.context;
+        let whole = batch.max(self.context);
         match self.is_encoder {
             true => Capacity { context: whole * PAGE_TOKENS, batch: whole, sequences: whole },
             false => Capacity { context, batch: batch.min(context), sequences },
@@ -92,8 +113,9 @@ impl Shape {
     }
 
     /// What is wrong with an input, as the rest of a sentence about it.
-    pub fn fault(&self, tokens: &[u32]) -> Option<(ErrorKind, String)> {
-        let (count, Self { context, vocabulary, .. }) = (tokens.len(), self);
+    pub fn input_error(&self, tokens: &[u32]) -> Option<(ErrorKind, String)> {
+        let count = tokens.len();
+        let Self { context, vocabulary, .. } = self;
         if count > *context {
             let advice = match self.positions {
                 Some(positions) if count > positions => "Split it.".into(),
@@ -103,10 +125,12 @@ impl Shape {
             let kind = ErrorKind::TooLong { tokens: count, context: *context };
             Some((kind, format!("has {count} tokens, but the context holds {context}. {advice}")))
         } else if let Some(token) = tokens.iter().find(|&&token| token as usize >= *vocabulary) {
-            let fault = format!("has the token {token}, but the model knows only {vocabulary}. Give it as text.");
-            Some((ErrorKind::Input, fault))
+            let problem = format!("has the token {token}, but the model knows only {vocabulary}. Give it as text.");
+            Some((ErrorKind::Input, problem))
+        } else if tokens.is_empty() {
+            Some((ErrorKind::Input, "is empty. Give it some text.".into()))
         } else {
-            tokens.is_empty().then(|| (ErrorKind::Input, "is empty. Give it some text.".into()))
+            None
         }
     }
 }

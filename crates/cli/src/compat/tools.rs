@@ -18,7 +18,8 @@ const fn tool(name: &'static str, commands: &'static [&'static str], reads_varia
     Tool { name, commands, reads_variables }
 }
 
-/// `llama-cli` had both jobs until `llama-completion` took one, and scripts of either age are about.
+/// The commands for chat and completion. `llama-cli` had both jobs until `llama-completion` took one, and scripts of
+/// either age are about.
 const TEXT: &[&str] = &["chat --conversation", "complete --display-prompt --no-context-shift"];
 
 pub static TOOLS: [Tool; 14] = [

@@ -1,49 +1,51 @@
 //! What becomes of the flags of llama.cpp and whisper.cpp that a command does not have itself.
 
-use Fate::{Field, Ignored, Means, Refused, Runs, Sets, TextOf, WordsOf};
+use Policy::{ExpandsTo, Field, Ignored, Refused, Runs, Sets, TextOf, WordsOf};
 
+/// What is done with a flag of llama.cpp or whisper.cpp.
 #[derive(Clone, Copy)]
-pub enum Fate {
-    /// It changes no result, for this reason.
+pub enum Policy {
+    /// The flag is ignored, since it changes no result, for this reason.
     Ignored(&'static str),
-    /// It would, and this is what to know or do.
+    /// The flag is refused, since ignoring it would change the result. This is the advice.
     Refused(&'static str),
-    /// It stands for these flags, the last of which gets its value.
-    Means(&'static str),
-    /// It names a file, whose text this flag gets.
+    /// The flag stands for these flags, the last of which gets its value.
+    ExpandsTo(&'static str),
+    /// The flag names a file, whose text this flag gets.
     TextOf(&'static str),
-    /// It names a file, and this flag gets each word in it.
+    /// The flag names a file, and this flag gets each word in it.
     WordsOf(&'static str),
-    /// It gives a default to the field of that name in the server's audio forms.
+    /// The flag gives a default to the field of that name in the server's audio forms.
     Field,
-    /// It sets this variable.
+    /// The flag sets this variable.
     Sets(&'static str),
-    /// It runs this command instead.
+    /// The flag runs this command instead.
     Runs(&'static str),
 }
 
-/// Where, what, and to which flags. The first rule that fits counts.
+/// A rule's scopes, its policy, and the flags that it covers. The first rule that fits counts.
 ///
-/// It applies under the tools that it names, even to a flag that the command has, and in the commands that it names.
+/// A rule applies under the tools that it names, even to a flag that the command has, and in the commands that it
+/// names.
 ///
 /// Commas join a flag's spellings, with its name last. Then `=` says that it takes a value, `==` two, and `=?` perhaps
 /// an `on` or `off`. Values after the `=`, with `|` between them, are those at which a refused flag changes nothing.
-pub type Rule = (&'static str, Fate, &'static str);
+pub type Rule = (&'static str, Policy, &'static str);
 
 /// The commands whose counterparts share llama.cpp's common flags.
 const COMMON: &str = "chat complete serve embed perplexity imatrix trace bench";
 const SPEECH: &str = "transcribe whisper-server";
 
-const TUNING: Fate = Ignored("it only tunes speed or memory");
-const LOGGING: Fate = Ignored("it only changes logs and the terminal");
-const NEEDLESS: Fate = Ignored("it has nothing to change here");
+const TUNING: Policy = Ignored("it only tunes speed or memory");
+const LOGGING: Policy = Ignored("it only changes logs and the terminal");
+const NEEDLESS: Policy = Ignored("it has nothing to change here");
 
 #[rustfmt::skip]
 pub const RULES: &[Rule] = &[
     // whisper.cpp
     ("whisper-cli whisper-server", TUNING, "-dev,--device="),
-    ("whisper-server", Means("--device=cpu"), "-ng,--no-gpu"),
-    ("whisper-server", Means("--speech-default=temperature_inc=0"), "-nf,--no-fallback"),
+    ("whisper-server", ExpandsTo("--device=cpu"), "-ng,--no-gpu"),
+    ("whisper-server", ExpandsTo("--speech-default=temperature_inc=0"), "-nf,--no-fallback"),
     ("whisper-server", Field, "-l,--language= -tr,--translate -dl,--detect-language --prompt= --carry-initial-prompt
         -ot,--offset-t= -on,--offset-n= -d,--duration= -mc,--max-context= -ml,--max-len= -bo,--best-of=
         -bs,--beam-size= -et,--entropy-thold= -lpt,--logprob-thold= -nth,--no-speech-thold= -sns,--suppress-nst"),
@@ -72,7 +74,7 @@ pub const RULES: &[Rule] = &[
 
     // Files
     ("tokenize", LOGGING, "--log-disable"),
-    ("llama-gguf-split", Means(""), "--split --merge"),
+    ("llama-gguf-split", ExpandsTo(""), "--split --merge"),
     ("split merge", Refused("Shards are always written, and all have tensors"), "--no-tensor-first-split --dry-run"),
     ("quantize", WordsOf("--tensor-type"), "--tensor-type-file="),
     ("quantize", Refused("An importance matrix is used whole"), "--include-weights= --exclude-weights="),
@@ -97,10 +99,10 @@ pub const RULES: &[Rule] = &[
     ("embed", Refused("The model's file says how it attends"), "--attention="),
 
     // The server
-    ("serve", Means("--stop"), "-r,--reverse-prompt="),
-    ("serve", Means("--hf-repo=ggml-org/Qwen2.5-Coder-1.5B-Q8_0-GGUF --port=8012"), "--fim-qwen-1.5b-default"),
-    ("serve", Means("--hf-repo=ggml-org/Qwen2.5-Coder-3B-Q8_0-GGUF --port=8012"), "--fim-qwen-3b-default"),
-    ("serve", Means("--hf-repo=ggml-org/Qwen2.5-Coder-7B-Q8_0-GGUF --port=8012"), "--fim-qwen-7b-default"),
+    ("serve", ExpandsTo("--stop"), "-r,--reverse-prompt="),
+    ("serve", ExpandsTo("--hf-repo=ggml-org/Qwen2.5-Coder-1.5B-Q8_0-GGUF --port=8012"), "--fim-qwen-1.5b-default"),
+    ("serve", ExpandsTo("--hf-repo=ggml-org/Qwen2.5-Coder-3B-Q8_0-GGUF --port=8012"), "--fim-qwen-3b-default"),
+    ("serve", ExpandsTo("--hf-repo=ggml-org/Qwen2.5-Coder-7B-Q8_0-GGUF --port=8012"), "--fim-qwen-7b-default"),
     ("serve", TUNING, "-cb,--cont-batching -nocb,--no-cont-batching
         --cache-idle-slots --no-cache-idle-slots --cache-prompt --no-cache-prompt --cache-reuse= --threads-http=
         -sps,--slot-prompt-similarity= -to,--timeout= --sleep-idle-seconds= --reuse-port -lcs,--lookup-cache-static=
@@ -122,16 +124,16 @@ pub const RULES: &[Rule] = &[
     // Chat and completion
     ("llama-cli llama-completion llama-mtmd-cli", TextOf("--prompt"), "-f,--file="),
     ("chat complete embed trace", TextOf("--prompt"), "-bf,--binary-file="),
-    ("chat", Means("--stop"), "-r,--reverse-prompt="),
+    ("chat", ExpandsTo("--stop"), "-r,--reverse-prompt="),
     ("chat", NEEDLESS, "-i,--interactive -if,--interactive-first --display-prompt --no-display-prompt"),
     ("chat complete", Refused("Only `ingle transcribe` takes a recording"), "--audio="),
-    ("complete", Means("--interactive-first"), "-cnv,--conversation"),
+    ("complete", ExpandsTo("--interactive-first"), "-cnv,--conversation"),
     ("complete", Refused("Images need a chat"), "--image="),
     ("complete", NEEDLESS, "-st,--single-turn -sys,--system-prompt= -sysf,--system-prompt-file= --chat-template=
         --chat-template-file= --chat-template-kwargs= -rea,--reasoning= --reasoning-budget= -mm,--mmproj=
         --no-mmproj,--no-mmproj-auto --image-max-tokens= --reasoning-format="),
-    ("chat serve", Means("--no-mmproj"), "--no-mmproj-auto"),
-    ("chat complete serve", Means("--model-draft"), "-hfrd,--spec-draft-hf="),
+    ("chat serve", ExpandsTo("--no-mmproj"), "--no-mmproj-auto"),
+    ("chat complete serve", ExpandsTo("--model-draft"), "-hfrd,--spec-draft-hf="),
     ("chat complete serve", Refused("That sampler is not implemented"), "--adaptive-target=-1 --tfs=1"),
     ("chat complete serve", Refused("A control token has no text, but --logprobs lists it"), "-sp,--special"),
     ("chat complete serve", Refused("Calls of tools are always parsed; for thinking, see --reasoning-format"),
@@ -146,9 +148,9 @@ pub const RULES: &[Rule] = &[
         -jf,--json-schema-file= --context-shift"),
 
     // All that run a language model
-    (COMMON, Means("--help"), "--usage"),
-    (COMMON, Means("--verbose"), "--log-verbose"),
-    (COMMON, Means(""), "-hff,--hf-file="),
+    (COMMON, ExpandsTo("--help"), "--usage"),
+    (COMMON, ExpandsTo("--verbose"), "--log-verbose"),
+    (COMMON, ExpandsTo(""), "-hff,--hf-file="),
     (COMMON, Sets("HF_TOKEN"), "-hft,--hf-token="),
     (COMMON, Sets("HF_HUB_OFFLINE"), "--offline"),
     (COMMON, Runs("devices"), "--list-devices"),

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::sandbox::Sandbox;
 
-fn linked(model: &Tiny) -> Sandbox {
+fn with_links(model: &Tiny) -> Sandbox {
     let sandbox = Sandbox::with(model);
     sandbox.output("links bin");
     sandbox
@@ -16,7 +16,7 @@ fn linked(model: &Tiny) -> Sandbox {
 
 /// A model that answers "OK", with a template as `chat.gguf` and with none as `base.gguf`.
 fn agreeing() -> Sandbox {
-    let sandbox = linked(&Tiny::reciting(&[b'\n'.into(), b'O'.into(), b'K'.into(), END_OF_TURN]));
+    let sandbox = with_links(&Tiny::reciting(&[b'\n'.into(), b'O'.into(), b'K'.into(), END_OF_TURN]));
     sandbox.output("gguf set tiny.gguf tokenizer.chat_template chatml -o chat.gguf");
     sandbox.output("gguf remove chat.gguf tokenizer.chat_template -o base.gguf");
     sandbox
@@ -24,7 +24,7 @@ fn agreeing() -> Sandbox {
 
 #[test]
 fn links_are_made_once_and_replace_nothing() {
-    let sandbox = linked(&Tiny::dense(64));
+    let sandbox = with_links(&Tiny::dense(64));
     let names = sandbox.output("links");
     assert!(names.lines().all(|name| sandbox.path("bin").join(name).is_file()) && names.contains("whisper-cli"));
     sandbox.output("links bin");
@@ -36,7 +36,7 @@ fn links_are_made_once_and_replace_nothing() {
 
 #[test]
 fn the_name_counts_in_any_case_and_with_exe() {
-    let sandbox = linked(&Tiny::dense(64));
+    let sandbox = with_links(&Tiny::dense(64));
     fs::rename(sandbox.path("bin/llama-tokenize"), sandbox.path("bin/LLAMA-Tokenize.EXE")).unwrap();
     assert_eq!(sandbox.output("bin/LLAMA-Tokenize.EXE -m tiny.gguf -p ab --ids --log-disable"), "[97, 98]\n");
     fs::rename(sandbox.path("bin/llama-cli"), sandbox.path("bin/llama-tts")).unwrap();
@@ -76,7 +76,7 @@ fn piped_lines_are_further_turns_unless_there_is_a_single_one() {
 
 #[test]
 fn tuning_is_noted_only_when_asked_and_changes_nothing() {
-    let sandbox = linked(&Tiny::dense(64));
+    let sandbox = with_links(&Tiny::dense(64));
     let plain = sandbox.output("complete tiny -p a -n 8 --seed 1 --top-k 9");
     for command in ["bin/llama-cli -no-cnv --no-display-prompt -m", "complete"] {
         let line = format!("{command} tiny -fa -p a --mlock -fa on -n 8 -gan 1.0 --seed=1 --top_k 9");
@@ -88,7 +88,7 @@ fn tuning_is_noted_only_when_asked_and_changes_nothing() {
 
 #[test]
 fn what_would_change_the_output_is_refused_by_name_all_at_once() {
-    let sandbox = linked(&Tiny::dense(64));
+    let sandbox = with_links(&Tiny::dense(64));
     let line = "LLAMA_ARG_GRP_ATTN_N=2 LLAMA_ARG_MLOCK=maybe bin/llama-cli -m tiny -sp -xyz --control-vector a -tb";
     for words in [
         "LLAMA_ARG_GRP_ATTN_N is not supported",
@@ -109,7 +109,7 @@ fn what_would_change_the_output_is_refused_by_name_all_at_once() {
 
 #[test]
 fn a_value_is_never_taken_for_a_flag() {
-    let sandbox = linked(&Tiny::dense(64));
+    let sandbox = with_links(&Tiny::dense(64));
     for command in ["bin/llama-tokenize -m tiny", "tokenize tiny"] {
         assert_eq!(sandbox.output(&format!("{command} -p -hf --ids")), "[45, 104, 102]\n");
     }
@@ -159,7 +159,7 @@ fn a_repos_file_is_chosen_by_name() {
 
 #[test]
 fn a_template_its_variables_and_a_system_prompt_come_from_flags_and_files() {
-    let sandbox = linked(&Tiny::dense(64));
+    let sandbox = with_links(&Tiny::dense(64));
     let thinks = "{{ 'no' if enable_thinking is false else 'yes' }}";
     let said = "{{ messages | map(attribute='content') | join }}";
     sandbox.write("a.jinja", ["\u{feff}{{ word }}\r\n", thinks, " ", said, "\r\n"].concat());
@@ -177,7 +177,7 @@ fn a_template_its_variables_and_a_system_prompt_come_from_flags_and_files() {
 
 #[test]
 fn files_are_quantized_split_and_merged() {
-    let sandbox = linked(&Tiny::dense(64));
+    let sandbox = with_links(&Tiny::dense(64));
     sandbox.write("types.txt", "\u{feff}attn_q=q5_0\r\nattn_k=f32 ffn_up=f32\r\n");
     sandbox.output("bin/llama-quantize --tensor-type-file types.txt tiny.gguf small.gguf 7 1");
     sandbox.output("bin/llama-gguf-split --split --split-max-tensors 12 small.gguf part");

@@ -11,11 +11,11 @@ use crate::input::{read_file, with_line_feeds};
 
 #[derive(Args)]
 #[command(next_help_heading = "Chat template")]
-pub struct Templating {
+pub struct TemplateFlags {
     /// A Jinja template, or a built-in one's name such as chatml or llama3, in place of the model's own
     #[arg(long, value_name = "JINJA|NAME", allow_hyphen_values = true, overrides_with = "chat_template_file")]
     chat_template: Option<String>,
-    /// The same, from a file
+    /// A file with the Jinja template
     #[arg(long, value_name = "FILE")]
     chat_template_file: Option<PathBuf>,
     /// More variables for the template, as a JSON object
@@ -36,7 +36,7 @@ pub struct Templating {
 }
 
 type Variables = Map<String, Value>;
-/// Under this name, clap takes `None` for a value.
+/// On, off, or `None` for auto. Under this name, clap takes `None` for a value.
 type Choice = Option<bool>;
 
 fn object(text: &str) -> Result<Variables, String> {
@@ -44,11 +44,13 @@ fn object(text: &str) -> Result<Variables, String> {
 }
 
 fn choice(text: &str) -> Result<Choice, &'static str> {
-    let truth = crate::linked::truth(text.as_ref());
-    (truth.is_some() || text.eq_ignore_ascii_case("auto")).then_some(truth).ok_or("it must be on, off or auto")
+    match crate::compat::parse_bool(text.as_ref()) {
+        None if !text.eq_ignore_ascii_case("auto") => Err("it must be on, off or auto"),
+        choice => Ok(choice),
+    }
 }
 
-impl Templating {
+impl TemplateFlags {
     pub fn reasoning_budget(&self) -> Option<usize> {
         self.reasoning_budget.try_into().ok()
     }
@@ -59,8 +61,11 @@ impl Templating {
         options.chat_template = file.map(|text| with_line_feeds(&text)).or(self.chat_template.clone());
         let mut variables = self.chat_template_kwargs.clone().unwrap_or_default();
         let thinks = if self.reasoning_budget == 0 { Some(false) } else { self.reasoning };
-        variables.extend(thinks.map(|thinks| ("enable_thinking".into(), thinks.into())));
-        options.template_arguments = (!variables.is_empty()).then(|| Value::Object(variables).to_string());
+        if let Some(thinks) = thinks {
+            variables.insert("enable_thinking".into(), thinks.into());
+        }
+        options.template_arguments =
+            if variables.is_empty() { None } else { Some(Value::Object(variables).to_string()) };
         if self.reasoning_budget > 0 && self.reasoning_budget_message.as_ref().is_some_and(|text| !text.is_empty()) {
             tracing::warn!("--reasoning-budget-message is ignored: thinking is closed without a message.");
         }

@@ -1,39 +1,43 @@
 //! `llama-bench`'s lists and ranges, of which every combination is measured.
 
 use super::Flag;
-use crate::flags::misuse;
+use crate::flags::usage_error;
 
 const MAX_VALUES: usize = 1024;
 
-/// `bench` takes lists for these itself.
+/// The flags for which `bench` takes lists itself.
 const SIZES: [&str; 4] = ["n-prompt", "n-gen", "n-depth", "threads"];
-/// Each value of these needs a run of its own. The first changes least often.
+/// The flags of which each value needs a run of its own. The first changes least often.
 #[rustfmt::skip]
 const SETTINGS: [&str; 10] = [
     "model", "n-gpu-layers", "n-cpu-moe", "device", "tensor-split", "override-tensor", "batch-size",
     "ubatch-size", "cache-type-k", "cache-type-v",
 ];
-/// To ingle itself, a comma in these is part of one value.
+/// The flags in which, to ingle itself, a comma is part of one value.
 const WHOLE: [&str; 4] = ["model", "device", "tensor-split", "override-tensor"];
 
 /// The flags of each run.
-pub fn runs(mut flags: Vec<Flag>, is_linked: bool) -> anyhow::Result<Vec<Vec<Flag>>> {
+pub fn runs(mut flags: Vec<Flag>, is_tool: bool) -> anyhow::Result<Vec<Vec<Flag>>> {
     let mut take = |name: &str| {
         let mut items = Vec::new();
         for flag in flags.extract_if(.., |flag| flag.name == name && flag.text().is_some()) {
             for item in flag.text().unwrap_or_default().split(',') {
-                let values = range(item).filter(|_| !WHOLE.contains(&name)).unwrap_or_else(|| vec![item.into()]);
+                let values = match range(item) {
+                    Some(values) if !WHOLE.contains(&name) => values,
+                    _ => vec![item.into()],
+                };
                 items.extend(values.into_iter().map(|value| Flag::own(name, Some(value.into()))));
             }
         }
         items
     };
     let mut runs = vec![Vec::from_iter(SIZES.into_iter().flat_map(&mut take))];
-    let too_many = || misuse(format!("The lists make more than {MAX_VALUES} tests, which is the limit. Shorten them."));
+    let too_many =
+        || usage_error(format!("The lists make more than {MAX_VALUES} tests, which is the limit. Shorten them."));
     if runs[0].len() > MAX_VALUES {
         return Err(too_many());
     }
-    for values in SETTINGS.into_iter().filter(|name| is_linked || !WHOLE.contains(name)).map(take) {
+    for values in SETTINGS.into_iter().filter(|name| is_tool || !WHOLE.contains(name)).map(take) {
         if runs.len() * values.len() > MAX_VALUES {
             return Err(too_many());
         } else if !values.is_empty() {
@@ -44,15 +48,19 @@ pub fn runs(mut flags: Vec<Flag>, is_linked: bool) -> anyhow::Result<Vec<Vec<Fla
     Ok(runs.into_iter().map(|run| [run, flags.clone()].concat()).collect())
 }
 
-/// `FIRST-LAST`, perhaps with `+STEP` or `*FACTOR`. Anything else is left for the flag to judge.
+/// The values of `FIRST-LAST`, perhaps with `+STEP` or `*FACTOR`. Anything else is left for the flag to judge.
 fn range(text: &str) -> Option<Vec<String>> {
     let (first, rest) = text.split_once('-')?;
     let (last, step) = rest.split_at(rest.find(['+', '*']).unwrap_or(rest.len()));
-    let (first, last): (u32, u32) = (first.parse().ok()?, last.parse().ok()?);
+    let first: u32 = first.parse().ok()?;
+    let last: u32 = last.parse().ok()?;
     let by = if step.is_empty() { 1 } else { step[1..].parse().ok()? };
     let next = |value: &u32| if step.starts_with('*') { value.checked_mul(by) } else { value.checked_add(by) };
+    if first > last || next(&first) <= Some(first) {
+        return None;
+    }
     let values = std::iter::successors(Some(first), next).take_while(|&value| value <= last).take(MAX_VALUES + 1);
-    (first <= last && next(&first) > Some(first)).then(|| values.map(|value| value.to_string()).collect())
+    Some(values.map(|value| value.to_string()).collect())
 }
 
 #[test]

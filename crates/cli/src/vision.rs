@@ -1,4 +1,4 @@
-//! The flags of a model that sees, and the files that it is shown.
+//! The flags of a vision model, and the reading of image files.
 
 use std::path::{Path, PathBuf};
 
@@ -8,12 +8,12 @@ use ingle::{Image, LoadOptions};
 use ingle_media::RgbImage;
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
-pub const BLIND: &str =
-    "This model reads only text. For images, use a model that sees, or name its projector with --mmproj.";
+pub const TEXT_ONLY: &str =
+    "This model reads only text. For images, use a vision model, or name its projector with --mmproj.";
 
 #[derive(Args)]
 #[command(next_help_heading = "Images")]
-pub struct Seeing {
+pub struct VisionFlags {
     /// The model's projector, as a GGUF file or a safetensors folder [default: the one beside the model] (-mm)
     #[arg(long, alias = "mm", value_name = "PATH")]
     mmproj: Option<PathBuf>,
@@ -25,14 +25,15 @@ pub struct Seeing {
     image_max_tokens: Option<u32>,
 }
 
-impl Seeing {
+impl VisionFlags {
     pub fn apply(&self, options: &mut LoadOptions) {
-        (options.projector, options.text_only) = (self.mmproj.clone(), self.no_mmproj);
+        options.projector = self.mmproj.clone();
+        options.text_only = self.no_mmproj;
         options.image_max_tokens = self.image_max_tokens.map(|most| most as usize);
     }
 }
 
-/// Decodes the file once, so that a fault is reported at once and with its name.
+/// Reads an image file. It is decoded once here, so that an error is reported at once and with its name.
 pub fn read_image(path: &Path) -> anyhow::Result<Image> {
     let read = || {
         ensure!(path.metadata()?.len() <= MAX_FILE_BYTES, "it is larger than the limit of 1 GiB");

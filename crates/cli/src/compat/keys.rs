@@ -20,7 +20,7 @@ fn up_to_key(word: &str) -> Option<&str> {
     ends.map(|end| &name[..end]).find(|start| bare(start).ends_with("apikey"))
 }
 
-/// Word processors turn a flag's hyphens into dashes.
+/// Whether `word` starts with a hyphen or a dash. Word processors turn a flag's hyphens into dashes.
 fn starts_as_flag(word: &str) -> bool {
     word.starts_with(['-', '\u{2013}', '\u{2014}'])
 }
@@ -46,8 +46,10 @@ pub fn is_secret_flag(word: &OsStr) -> bool {
 
 /// The refusal of a flag that gives keys, if one of them is empty, as an unset variable leaves it.
 pub fn refuse_empty(flag: &Flag) -> Option<String> {
-    let is_empty = flag.name == "api-key" && flag.text()?.split(',').any(|key| ["", "="].contains(&key.trim()));
-    is_empty.then(|| format!("An API key is empty in {}. Use letters, digits and punctuation.", flag.shown))
+    if flag.name != "api-key" || !flag.text()?.split(',').any(|key| ["", "="].contains(&key.trim())) {
+        return None;
+    }
+    Some(format!("An API key is empty in {}. Use letters, digits and punctuation.", flag.shown))
 }
 
 /// The refusal of `variable`, which stands for no flag, if it seems meant to give this server a key.
@@ -63,5 +65,8 @@ pub fn refuse_variable(variable: &str, has_key: bool) -> Option<String> {
             name.strip_prefix(program).is_some_and(|rest| rest.trim_start_matches("api").starts_with("key"))
         }),
     };
-    names_key.then(|| format!("{variable} is unknown, and would not protect the server. {ADVICE}."))
+    if !names_key {
+        return None;
+    }
+    Some(format!("{variable} is unknown, and would not protect the server. {ADVICE}."))
 }

@@ -1,8 +1,8 @@
 //! llama.cpp's variables, as flags. `LLAMA_ARG_TOP_K` stands for `--top-k`, and so on, but for those listed here.
 
 use super::{
-    Flag, Remarks, keys,
-    lookup::{Known, truth},
+    Diagnostics, Flag, keys,
+    lookup::{KnownFlag, parse_bool},
 };
 
 const PREFIX: &str = "LLAMA_ARG_";
@@ -33,7 +33,7 @@ const IRREGULAR: [(&str, &str); 22] = [
 ];
 
 /// Where the tools keep downloads and get them from, each with the variable of ingle's that it overrides.
-pub const OF_THE_HUB: [(&str, &str); 2] = [("LLAMA_CACHE", "HF_HUB_CACHE"), ("MODEL_ENDPOINT", "HF_ENDPOINT")];
+pub const HUB_VARIABLES: [(&str, &str); 2] = [("LLAMA_CACHE", "HF_HUB_CACHE"), ("MODEL_ENDPOINT", "HF_ENDPOINT")];
 
 fn flag_name(variable: &str) -> Option<String> {
     if let Some(rest) = variable.strip_prefix("LLAMA_ARG_NO_") {
@@ -44,7 +44,7 @@ fn flag_name(variable: &str) -> Option<String> {
 }
 
 /// The flags that the environment stands for, but for those on which `typed` has its own say.
-pub fn flags(find: impl Fn(&str) -> Option<Known>, typed: &[Flag], remarks: &mut Remarks) -> Vec<Flag> {
+pub fn flags(find: impl Fn(&str) -> Option<KnownFlag>, typed: &[Flag], diagnostics: &mut Diagnostics) -> Vec<Flag> {
     let is_typed = |name: &str| {
         // --no-host is about memory, and is not the opposite of --host.
         let subject = |name| if name == "no-host" { name } else { str::trim_start_matches(name, "no-") };
@@ -68,22 +68,22 @@ pub fn flags(find: impl Fn(&str) -> Option<Known>, typed: &[Flag], remarks: &mut
         }
         let mut spelling = format!("--{name}");
         let Some(known) = find(&spelling) else {
-            remarks.notes.push(format!("{variable} is ignored: this command has no such flag."));
+            diagnostics.notes.push(format!("{variable} is ignored: this command has no such flag."));
             continue;
         };
         if is_typed(&known.name) {
             continue;
         }
         if known.takes.is_none() {
-            match truth(&value) {
+            match parse_bool(&value) {
                 Some(true) => {}
                 Some(false) => spelling = format!("--no-{name}"),
-                None => {
-                    remarks.refusals.push(format!("{variable} is {value:?}, but must be 1, true, on, 0, false or off."))
-                }
+                None => diagnostics
+                    .refusals
+                    .push(format!("{variable} is {value:?}, but must be 1, true, on, 0, false or off.")),
             }
         }
-        let flag = |Known { name, takes, .. }| Flag {
+        let flag = |KnownFlag { name, takes, .. }| Flag {
             shown: variable,
             spelling: spelling.clone(),
             name,
@@ -94,7 +94,7 @@ pub fn flags(find: impl Fn(&str) -> Option<Known>, typed: &[Flag], remarks: &mut
     }
     if find("--api-key").is_some() {
         let has_key = typed.iter().chain(&flags).any(|flag| flag.name.starts_with("api-key"));
-        remarks.refusals.extend(unknown.iter().filter_map(|variable| keys::refuse_variable(variable, has_key)));
+        diagnostics.refusals.extend(unknown.iter().filter_map(|variable| keys::refuse_variable(variable, has_key)));
     }
     flags
 }

@@ -6,16 +6,16 @@ use ingle_devices::{Choice, Devices};
 
 #[derive(Args)]
 #[command(next_help_heading = "Devices")]
-pub struct Placing {
+pub struct PlacementFlags {
     /// GPUs that `ingle devices` lists, with commas; cpu or none for no GPU [default: the best real GPU] (-dev)
     #[arg(long, alias = "dev", value_name = "NAME,…", value_parser = names)]
     device: Option<Names>,
-    /// The last layers to put on GPUs, the output layer being one: a count, all, or auto for what fits (-ngl)
+    /// The last layers to offload to GPUs, the output layer being one: a count, all, or auto for what fits (-ngl)
     #[arg(long, aliases = ["ngl", "gpu-layers"], value_name = "N", default_value = "auto", allow_negative_numbers = true, value_parser = layers)]
     n_gpu_layers: GpuLayers,
-    /// Each GPU's share of those layers, as in 3,1 [default: by free memory] (-ts)
-    #[arg(long, alias = "ts", value_name = "N,…", allow_hyphen_values = true, value_parser = shares)]
-    tensor_split: Option<Shares>,
+    /// Each GPU's proportion of the offloaded layers, as in 3,1 [default: by free memory] (-ts)
+    #[arg(long, alias = "ts", value_name = "N,…", allow_hyphen_values = true, value_parser = proportions)]
+    tensor_split: Option<Proportions>,
     /// Keep all experts on the CPU (-cmoe)
     #[arg(long, alias = "cmoe")]
     cpu_moe: bool,
@@ -24,30 +24,39 @@ pub struct Placing {
     n_cpu_moe: usize,
 }
 
-/// [`Placing`] for a language model. To whisper.cpp, `-ot` is another flag.
+/// [`PlacementFlags`] for a language model. To whisper.cpp, `-ot` is another flag.
 #[derive(Args)]
 #[command(next_help_heading = "Devices")]
-pub struct TensorPlacing {
+pub struct TensorPlacementFlags {
     #[command(flatten)]
-    pub layers: Placing,
+    pub layers: PlacementFlags,
     /// Keep the matrices whose names match a regular expression on the CPU, as in exps=CPU; may be given several times,
     /// or as a list with commas (-ot)
     #[arg(long, alias = "ot", value_name = "PATTERN=CPU", action = ArgAction::Append, value_parser = tensor_rules)]
     override_tensor: Vec<TensorRules>,
 }
 
-/// Patterns of tensors' names, each with llama.cpp's name for a kind of buffer.
-type TensorRules = Vec<(String, String)>;
-pub type Names = Vec<String>;
-type Shares = Vec<f32>;
+/// One rule of `-ot`.
+#[derive(Clone)]
+struct TensorRule {
+    /// A regular expression for tensors' names.
+    pattern: String,
+    /// llama.cpp's name for a buffer type.
+    buffer: String,
+}
 
-/// `llama-bench` writes its lists with slashes.
+type TensorRules = Vec<TensorRule>;
+pub type Names = Vec<String>;
+type Proportions = Vec<f32>;
+
+/// The items of a list with commas, or with slashes, as `llama-bench` writes them.
 fn items(text: &str) -> impl Iterator<Item = &str> {
     text.split([',', '/']).map(str::trim).filter(|item| !item.is_empty())
 }
 
 pub fn names(text: &str) -> Result<Names, &'static str> {
-    Some(Names::from_iter(items(text).map(String::from))).filter(|names| !names.is_empty()).ok_or("it names no device")
+    let names = Names::from_iter(items(text).map(String::from));
+    if names.is_empty() { Err("it names no device") } else { Ok(names) }
 }
 
 fn layers(text: &str) -> Result<GpuLayers, &'static str> {
@@ -58,12 +67,12 @@ fn layers(text: &str) -> Result<GpuLayers, &'static str> {
     }
 }
 
-fn shares(text: &str) -> Result<Shares, &'static str> {
-    let share = |text: &str| text.parse().ok().filter(|share| (0.0..=f32::MAX).contains(share));
-    items(text).map(share).collect::<Option<_>>().ok_or("it must be numbers from 0 up, with commas, as in 3,1")
+fn proportions(text: &str) -> Result<Proportions, &'static str> {
+    let proportion = |text: &str| text.parse().ok().filter(|proportion| (0.0..=f32::MAX).contains(proportion));
+    items(text).map(proportion).collect::<Option<_>>().ok_or("it must be numbers from 0 up, with commas, as in 3,1")
 }
 
-/// A comma or a semicolon divides rules only after a buffer's name, so a pattern may have `{1,2}`.
+/// Parses `-ot`. A comma or a semicolon divides rules only after a buffer's name, so a pattern may have `{1,2}`.
 fn tensor_rules(text: &str) -> Result<TensorRules, &'static str> {
     let mut rules = Vec::new();
     let mut rest = text.trim();
@@ -74,17 +83,17 @@ fn tensor_rules(text: &str) -> Result<TensorRules, &'static str> {
         if buffer.is_empty() || !buffer.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_') {
             return Err("a place must follow each pattern's one =, as in exps=CPU");
         }
-        rules.push((pattern.into(), buffer.into()));
+        rules.push(TensorRule { pattern: pattern.into(), buffer: buffer.into() });
         rest = after.trim_start();
     }
     Ok(rules)
 }
 
-impl TensorPlacing {
+impl TensorPlacementFlags {
     /// The patterns that are to stay on the CPU. It warns of the others, which would change only the speed.
     fn cpu_tensors(&self) -> Vec<String> {
         let mut patterns = Vec::new();
-        for (pattern, buffer) in self.override_tensor.concat() {
+        for TensorRule { pattern, buffer } in self.override_tensor.concat() {
             let name = buffer.to_ascii_lowercase();
             if name == "cpu" || name.starts_with("cpu_") || name.ends_with("_host") {
                 patterns.push(pattern);
@@ -97,7 +106,8 @@ impl TensorPlacing {
 
     /// The rules of `-ot` as `llama-bench` shows them.
     pub fn tensor_rules(&self) -> String {
-        let rules = self.override_tensor.iter().flatten().map(|(pattern, buffer)| format!("{pattern}={buffer}"));
+        let rules =
+            self.override_tensor.iter().flatten().map(|TensorRule { pattern, buffer }| format!("{pattern}={buffer}"));
         let rules = Vec::from_iter(rules);
         if rules.is_empty() { "none".into() } else { rules.join(";") }
     }
@@ -107,7 +117,7 @@ impl TensorPlacing {
         options.cpu_tensors = self.cpu_tensors();
     }
 
-    /// For the commands that run a graph themselves, on `context` positions.
+    /// Opens the devices, for a command that runs a graph itself, on `context` positions.
     pub fn open(&self, threads: Option<usize>, context: usize) -> anyhow::Result<Devices> {
         let mut devices = Devices::open(threads, &self.layers.choice())?;
         devices.keep_on_cpu(&self.cpu_tensors())?;
@@ -117,7 +127,7 @@ impl TensorPlacing {
     }
 }
 
-impl Placing {
+impl PlacementFlags {
     fn choice(&self) -> Choice {
         Choice {
             names: self.device.clone().unwrap_or_default(),
@@ -129,7 +139,9 @@ impl Placing {
 
     pub fn apply(&self, options: &mut LoadOptions) {
         let Choice { names, layers, shares, cpu_experts } = self.choice();
-        (options.devices, options.gpu_layers) = (names, layers);
-        (options.tensor_split, options.cpu_moe_layers) = (shares, cpu_experts);
+        options.devices = names;
+        options.gpu_layers = layers;
+        options.tensor_split = shares;
+        options.cpu_moe_layers = cpu_experts;
     }
 }

@@ -2,14 +2,15 @@
 
 use std::ffi::{OsStr, OsString};
 
-use super::{Flag, Remarks, keys, lookup::Known};
+use super::{Diagnostics, Flag, keys, lookup::KnownFlag};
 
-/// The flags that `words` hold. `is_linked` says that the program has the name of another's tool.
+/// The flags that `words` hold. `is_tool` says that the program was started under the name of a llama.cpp or
+/// whisper.cpp tool.
 pub fn read(
     mut words: &[OsString],
-    find: impl Fn(&str) -> Option<Known>,
-    is_linked: bool,
-    remarks: &mut Remarks,
+    find: impl Fn(&str) -> Option<KnownFlag>,
+    is_tool: bool,
+    diagnostics: &mut Diagnostics,
 ) -> Vec<Flag> {
     let takes_keys = find("--api-key").is_some();
     let is_flag = |word: &OsString| find(split(word).0).is_some();
@@ -17,7 +18,7 @@ pub fn read(
     while let Some((word, rest)) = words.split_first() {
         if word == "--" {
             if takes_keys {
-                remarks.refusals.extend(rest.iter().filter_map(|word| keys::refuse_word(word)));
+                diagnostics.refusals.extend(rest.iter().filter_map(|word| keys::refuse_word(word)));
             }
             flags.extend(words.iter().map(|word| plain(word)));
             break;
@@ -26,13 +27,13 @@ pub fn read(
         let (spelling, joined) = split(word);
         let Some(known) = find(spelling) else {
             if takes_keys && let Some(refusal) = keys::refuse_word(word) {
-                remarks.refusals.push(refusal);
+                diagnostics.refusals.push(refusal);
                 // The next word may be the key, which must not be shown as an unknown flag.
                 if joined.is_none() && rest.first().is_some_and(|next| !is_flag(next)) {
                     words = &rest[1..];
                 }
             } else {
-                flags.extend(unknown(word, is_linked, remarks));
+                flags.extend(unknown(word, is_tool, diagnostics));
             }
             continue;
         };
@@ -41,11 +42,11 @@ pub fn read(
         // An unset variable leaves no word, so the next flag comes where the value should be.
         let gives_key = known.name == "api-key";
         if takes_keys && values.iter().any(|value| keys::is_secret_flag(value) || (gives_key && is_flag(value))) {
-            remarks.refusals.push(format!("{spelling} needs a value, but a flag follows it. Is a variable unset?"));
+            diagnostics.refusals.push(format!("{spelling} needs a value, but a flag follows it. Is a variable unset?"));
             continue;
         }
-        if values.len() < count && known.fate.is_some() {
-            remarks.refusals.push(format!("{spelling} needs a value."));
+        if values.len() < count && known.policy.is_some() {
+            diagnostics.refusals.push(format!("{spelling} needs a value."));
         }
         words = &rest[values.len()..];
         flags.push(Flag {
@@ -54,7 +55,7 @@ pub fn read(
             name: known.name,
             value: joined.map(Into::into).or(values.first().cloned()),
             // clap would show a key that starts with a dash.
-            is_apart: count > 0 && !is_linked && !gives_key,
+            is_apart: count > 0 && !is_tool && !gives_key,
         });
     }
     flags
@@ -71,7 +72,7 @@ fn plain(word: &OsStr) -> Flag {
 }
 
 /// What clap is to judge of a word that is no known flag, unless it is refused here.
-fn unknown(word: &OsStr, is_linked: bool, remarks: &mut Remarks) -> Option<Flag> {
+fn unknown(word: &OsStr, is_tool: bool, diagnostics: &mut Diagnostics) -> Option<Flag> {
     let (spelling, joined) = split(word);
     let letters = spelling.trim_start_matches('-');
     if letters == spelling || !letters.starts_with(char::is_alphabetic) {
@@ -79,8 +80,8 @@ fn unknown(word: &OsStr, is_linked: bool, remarks: &mut Remarks) -> Option<Flag>
     }
     // clap would read -word=value as -w, with the value "ord=value".
     let is_word = letters.chars().all(|letter| letter.is_alphanumeric() || "-_.".contains(letter));
-    if is_linked || (joined.is_some() && is_word && !spelling.starts_with("--")) {
-        remarks.refusals.push(format!("{spelling} is unknown. --help lists ingle's flags."));
+    if is_tool || (joined.is_some() && is_word && !spelling.starts_with("--")) {
+        diagnostics.refusals.push(format!("{spelling} is unknown. --help lists ingle's flags."));
         return None;
     }
     // With two dashes, clap's error names all of it.
