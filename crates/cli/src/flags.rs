@@ -1,7 +1,6 @@
 //! Flags that several commands share, in llama.cpp's spelling and meaning.
 
 use std::{
-    fmt::{self, Display},
     path::{Path, PathBuf},
     str::FromStr,
 };
@@ -12,26 +11,7 @@ use ingle_cpu::MAX_THREADS;
 use ingle_graph::CacheTypes;
 use ingle_quant::Format;
 
-use crate::output::Bars;
-pub use crate::{
-    generation::GenerationFlags,
-    overrides::OverrideFlags,
-    placement::{PlacementFlags, TensorPlacementFlags},
-};
-
-/// Bad usage that clap cannot see.
-#[derive(Debug)]
-pub struct UsageError(String);
-
-impl Display for UsageError {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(formatter)
-    }
-}
-
-pub fn usage_error(message: impl Display) -> anyhow::Error {
-    anyhow::Error::msg(UsageError(message.to_string()))
-}
+use crate::{output::Bars, overrides::OverrideFlags, placement::TensorPlacementFlags};
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]

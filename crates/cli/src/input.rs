@@ -76,6 +76,11 @@ pub fn with_line_feeds(text: &str) -> String {
     text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
+/// A file's text as a message: with line feeds for its line ends, and none at its end.
+pub fn as_message(text: &str) -> String {
+    with_line_feeds(text).trim_end_matches('\n').into()
+}
+
 /// Replaces escapes such as `\n` and `\xHH`. A backslash that starts no known escape stays.
 pub fn unescape(text: &str) -> String {
     let mut rest = text.as_bytes();

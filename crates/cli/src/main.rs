@@ -10,6 +10,7 @@ mod overrides;
 mod placement;
 mod sampling;
 mod template;
+mod usage;
 mod vision;
 
 use std::{io, process::ExitCode};
@@ -41,7 +42,7 @@ fn main() -> ExitCode {
         Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => ExitCode::SUCCESS,
         Err(error) => {
             output::note(format_args!("error: {error}"));
-            if error.is::<flags::UsageError>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+            if error.is::<usage::UsageError>() { ExitCode::from(2) } else { ExitCode::FAILURE }
         }
     }
 }
@@ -60,5 +61,5 @@ fn run(compat::Translation { lines, origins }: compat::Translation) -> anyhow::R
     let level = if runs.iter().any(|run| run.verbose) { Level::INFO } else { Level::WARN };
     let log = tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr).log_internal_errors(false);
     log.without_time().with_level(false).with_target(false).init();
-    commands::run(runs.into_iter().map(|run| run.command))
+    commands::run(runs.into_iter().map(|run| run.command), Arguments::command)
 }

@@ -3,7 +3,7 @@
 use clap::Args;
 use ingle::{Sampling, Stage, Tokenizer};
 
-use crate::{flags::usage_error, input::unescape};
+use crate::{input::unescape, usage::usage_error};
 
 #[derive(Args)]
 #[command(next_help_heading = "Sampling (a model's recommended settings come before these defaults)")]

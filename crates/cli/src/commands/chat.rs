@@ -9,8 +9,9 @@ use anyhow::ensure;
 
 use self::conversation::Settings;
 use crate::{
-    flags::{GenerationFlags, ModelFlags, listed},
-    input::{Prompt, read_file, with_line_feeds},
+    flags::{ModelFlags, listed},
+    generation::GenerationFlags,
+    input::{Prompt, as_message, read_file},
     output::{Layout, stream},
     template::TemplateFlags,
     vision::{TEXT_ONLY, VisionFlags, read_image},
@@ -86,9 +87,4 @@ impl Chat {
             }
         }
     }
-}
-
-/// A file's text as a message: with line feeds for its line ends, and none at its end.
-fn as_message(text: &str) -> String {
-    with_line_feeds(text).trim_end_matches('\n').into()
 }

@@ -5,9 +5,11 @@ mod interactive;
 use std::io::{self, IsTerminal, Write};
 
 use crate::{
-    flags::{GenerationFlags, ModelFlags, usage_error},
+    flags::ModelFlags,
+    generation::GenerationFlags,
     input::Prompt,
     output::{Layout, stream},
+    usage::usage_error,
 };
 
 #[derive(clap::Args)]

@@ -10,9 +10,10 @@ use ingle::{EmbedInput, EmbedOptions, Model, Pooling};
 use serde_json::to_string;
 
 use crate::{
-    flags::{LoadFlags, ModelName, usage_error},
+    flags::{LoadFlags, ModelName},
     input::{Prompt, unescape, with_line_feeds},
     output::{Bars, note},
+    usage::usage_error,
 };
 
 #[derive(clap::Args)]

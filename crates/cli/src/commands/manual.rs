@@ -7,10 +7,8 @@ use std::{
 };
 
 use anyhow::anyhow;
-use clap::{CommandFactory, ValueHint};
+use clap::{Command, ValueHint};
 use clap_complete::Shell;
-
-use crate::Arguments;
 
 #[derive(clap::Args)]
 pub struct Manual {
@@ -20,9 +18,9 @@ pub struct Manual {
 }
 
 impl Manual {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self, definition: Command) -> anyhow::Result<()> {
         fs::create_dir_all(&self.folder)
-            .and_then(|()| clap_mangen::generate_to(Arguments::command(), &self.folder))
+            .and_then(|()| clap_mangen::generate_to(definition, &self.folder))
             .map_err(|error| anyhow!("Cannot write into {}: {error}. Choose another folder.", self.folder.display()))
     }
 }
@@ -35,10 +33,10 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self, mut definition: Command) -> anyhow::Result<()> {
         // Not straight to stdout, because `generate` panics on a closed pipe.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Arguments::command(), "ingle", &mut script);
+        clap_complete::generate(self.shell, &mut definition, "ingle", &mut script);
         Ok(io::stdout().write_all(&script)?)
     }
 }

@@ -16,9 +16,11 @@ use ingle_workshop::{
 };
 
 use crate::{
-    flags::{Device, ModelName, OverrideFlags, Threads, listed, positive, usage_error},
+    flags::{Device, ModelName, Threads, listed, positive},
     input::read_file,
     output::{Bars, note},
+    overrides::OverrideFlags,
+    usage::usage_error,
 };
 
 #[derive(clap::Args)]

@@ -63,7 +63,9 @@ pub enum Command {
 }
 
 /// Runs the parsed commands. There is only one, unless they are the runs of a benchmark sweep.
-pub fn run(commands: impl Iterator<Item = Command>) -> anyhow::Result<()> {
+///
+/// `definition` builds the whole command line's definition, for the man pages and completions.
+pub fn run(commands: impl Iterator<Item = Command>, definition: fn() -> clap::Command) -> anyhow::Result<()> {
     let mut benches = Vec::new();
     for command in commands {
         match command {
@@ -85,8 +87,8 @@ pub fn run(commands: impl Iterator<Item = Command>) -> anyhow::Result<()> {
             Command::Pull(repo) => repo.pull()?,
             Command::List => cache::list()?,
             Command::Remove(repo) => repo.remove()?,
-            Command::Completions(command) => command.run()?,
-            Command::Manual(command) => command.run()?,
+            Command::Completions(command) => command.run(definition())?,
+            Command::Manual(command) => command.run(definition())?,
         }
     }
     bench::run(&benches)

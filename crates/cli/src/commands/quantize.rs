@@ -15,8 +15,9 @@ use ingle_workshop::{
 };
 
 use crate::{
-    flags::{ModelName, Threads, usage_error},
+    flags::{ModelName, Threads},
     output::{Bars, note},
+    usage::usage_error,
 };
 
 #[derive(clap::Args)]

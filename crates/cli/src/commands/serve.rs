@@ -14,12 +14,13 @@ use ingle_server::{Access, ChatOptions, Closed, Models, Served, Server, Shelf, S
 use super::embed::PoolingFlag;
 use crate::{
     compat::tool_in_use,
-    flags::{LoadFlags, ModelName, usage_error},
+    flags::{LoadFlags, ModelName},
     generation::{ConstraintFlags, SpeculationFlags},
     input::{read_file, unescape, with_line_feeds},
     output::{Bars, note},
     sampling::SamplingFlags,
     template::TemplateFlags,
+    usage::usage_error,
     vision::VisionFlags,
 };
 

@@ -5,8 +5,11 @@ use std::io::{self, BufWriter, Write};
 use ingle_workshop::Pattern;
 
 use crate::{
-    flags::{ModelName, OverrideFlags, TensorPlacementFlags, Threads, usage_error},
+    flags::{ModelName, Threads},
     input::Prompt,
+    overrides::OverrideFlags,
+    placement::TensorPlacementFlags,
+    usage::usage_error,
 };
 
 /// How many rows and columns are shown at each end of a value.

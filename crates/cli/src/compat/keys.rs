@@ -4,7 +4,7 @@
 
 use std::ffi::OsStr;
 
-use super::Flag;
+use super::flag::Flag;
 
 const ADVICE: &str = "Give a key with --api-key, --api-key-file or LLAMA_API_KEY";
 

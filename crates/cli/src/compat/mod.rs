@@ -1,5 +1,7 @@
 //! Compatibility with llama.cpp and whisper.cpp: turns their command lines and variables into ingle's own flags.
 
+mod dispatch;
+mod flag;
 mod keys;
 mod lookup;
 mod rules;
@@ -15,65 +17,16 @@ use std::{
 
 use clap::Command;
 
-use self::{lookup::Scope, rules::Policy};
+use self::{
+    flag::{Diagnostics, Flag},
+    lookup::Scope,
+    rules::Policy,
+};
 pub use self::{
     lookup::parse_bool,
     tools::{TOOLS, tool_in_use},
 };
-use crate::{flags::usage_error, input::read_file, output::note};
-
-/// A flag with its value, or an argument that is only a value.
-#[derive(Clone, Default)]
-struct Flag {
-    /// What the user wrote: the flag, or a variable's name.
-    shown: String,
-    spelling: String,
-    /// The flag's long spelling, without dashes. It is empty for a positional argument.
-    name: String,
-    value: Option<OsString>,
-    /// Whether the value stays a word of its own, so that clap can tell when it was forgotten.
-    is_apart: bool,
-}
-
-impl Flag {
-    /// A flag that the command has itself.
-    fn own(name: &str, value: Option<OsString>) -> Self {
-        let name = name.trim_start_matches('-');
-        Self { spelling: format!("--{name}"), name: name.into(), value, ..Self::default() }
-    }
-
-    fn parse(word: &str) -> Self {
-        word.split_once('=').map_or_else(|| Self::own(word, None), |(name, value)| Self::own(name, Some(value.into())))
-    }
-
-    fn text(&self) -> Option<&str> {
-        self.value.as_deref().and_then(OsStr::to_str)
-    }
-
-    fn names_model(&self) -> bool {
-        // A word such as `-t4` is left whole for clap.
-        let is_plain = self.name.is_empty() && !self.text().is_some_and(|text| text.starts_with('-'));
-        is_plain || ["model", "hf-repo"].contains(&self.name.as_str())
-    }
-
-    fn words(&self) -> Vec<OsString> {
-        let flag = OsString::from(format!("--{}", self.name));
-        match self.value.clone() {
-            None => vec![flag],
-            Some(value) if self.name.is_empty() => vec![value],
-            Some(value) if self.is_apart => vec![flag, value],
-            Some(value) => vec![[flag, value].join("=".as_ref())],
-        }
-    }
-}
-
-#[derive(Default)]
-struct Diagnostics {
-    /// Notes of ignored flags, which are shown under `-v`.
-    notes: Vec<String>,
-    /// Errors, which are all shown together, so that a script is mended in one go.
-    refusals: Vec<String>,
-}
+use crate::{input::read_file, output::note, usage::usage_error};
 
 /// What clap is to parse.
 pub struct Translation {
@@ -153,7 +106,10 @@ pub unsafe fn translate(mut root: Command) -> anyhow::Result<Translation> {
     // A download that could only end in a refusal is not started.
     let is_refused = |flag: &Flag| find(&flag.spelling).is_some_and(|known| known.refuses(flag.value.as_deref()));
     let may_fetch = diagnostics.refusals.is_empty() && !flags.iter().any(is_refused);
-    let head = tool.map_or_else(|| Ok(heads[0].clone()), |tool| tool.command_for(&flags, may_fetch).map(split))?;
+    let head = match tool {
+        Some(tool) => split(dispatch::command_for(tool, &flags, may_fetch)?),
+        None => heads[0].clone(),
+    };
     let mut own = Vec::new();
     for flag in flags {
         own.extend(resolve(flag, scope(&head), &mut diagnostics)?);

@@ -1,7 +1,7 @@
 //! `llama-bench`'s lists and ranges, of which every combination is measured.
 
-use super::Flag;
-use crate::flags::usage_error;
+use super::flag::Flag;
+use crate::usage::usage_error;
 
 const MAX_VALUES: usize = 1024;
 

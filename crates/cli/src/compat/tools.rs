@@ -2,11 +2,6 @@
 
 use std::path::Path;
 
-use ingle::gguf::Gguf;
-
-use super::Flag;
-use crate::flags::locate;
-
 pub struct Tool {
     pub name: &'static str,
     /// Commands, with the flags that give them this tool's defaults. Where there are two, its flags choose.
@@ -50,28 +45,4 @@ pub fn program_name() -> String {
 pub fn tool_in_use() -> Option<&'static Tool> {
     let name = program_name();
     TOOLS.iter().find(|tool| tool.name == name)
-}
-
-impl Tool {
-    pub(super) fn command_for(&self, flags: &[Flag], may_fetch: bool) -> anyhow::Result<&'static str> {
-        let has = |names: &[&str]| flags.iter().any(|flag| names.contains(&flag.name.as_str()));
-        let takes_second = match self.name {
-            _ if self.commands.len() == 1 => false,
-            "llama-gguf-split" => has(&["merge"]),
-            "llama-mtmd-cli" => has(&["prompt", "file", "binary-file"]),
-            _ if has(&["no-conversation", "in-prefix", "in-suffix", "in-prefix-bos"]) => true,
-            _ if has(&["conversation", "image", "chat-template", "chat-template-file", "help"]) => false,
-            _ => match flags.iter().rfind(|flag| flag.names_model()).and_then(|flag| flag.value.as_ref()) {
-                Some(model) if may_fetch => lacks_template(model.as_ref())?,
-                _ => false,
-            },
-        };
-        Ok(self.commands[usize::from(takes_second)])
-    }
-}
-
-/// llama.cpp chats with a model that has a template, and continues the prompt with any other.
-fn lacks_template(model: &Path) -> anyhow::Result<bool> {
-    let path = locate(model)?;
-    Ok(path.is_file() && Gguf::open(path)?.get("tokenizer.chat_template").is_none())
 }

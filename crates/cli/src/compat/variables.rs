@@ -1,7 +1,8 @@
 //! llama.cpp's variables, as flags. `LLAMA_ARG_TOP_K` stands for `--top-k`, and so on, but for those listed here.
 
 use super::{
-    Diagnostics, Flag, keys,
+    flag::{Diagnostics, Flag},
+    keys,
     lookup::{KnownFlag, parse_bool},
 };
 

@@ -2,7 +2,11 @@
 
 use std::ffi::{OsStr, OsString};
 
-use super::{Diagnostics, Flag, keys, lookup::KnownFlag};
+use super::{
+    flag::{Diagnostics, Flag},
+    keys,
+    lookup::KnownFlag,
+};
 
 /// The flags that `words` hold. `is_tool` says that the program was started under the name of a llama.cpp or
 /// whisper.cpp tool.

@@ -15,8 +15,9 @@ use ingle_workshop::{
 use report::{Output, Report, Roofline, Row, Settings, Weights};
 
 use crate::{
-    flags::{Device, ModelName, positive, usage_error},
+    flags::{Device, ModelName, positive},
     output::Bars,
+    usage::usage_error,
 };
 
 /// The most tokens that -p, -n or -d may be, and each part of -pg.

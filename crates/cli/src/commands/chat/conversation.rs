@@ -8,10 +8,10 @@ use std::{
 use anyhow::{anyhow, bail, ensure};
 use ingle::{Chat, Image, ReplyOptions};
 
-use super::{as_message, saved};
+use super::saved;
 use crate::{
     commands::console::{Console, Typed, take_line},
-    input::read_file,
+    input::{as_message, read_file},
     output::{Layout, note, stream},
     vision::{TEXT_ONLY, read_image},
 };

@@ -12,8 +12,8 @@ use ingle::{Language, Segment};
 use ingle_gguf::OutputFile;
 use ingle_media::Layout;
 
-use super::{is_stdin, json::Document};
-use crate::flags::usage_error;
+use super::{inputs::is_stdin, json::Document};
+use crate::usage::usage_error;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]

@@ -7,8 +7,13 @@ use std::{
 
 use clap::{ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use super::EXAMPLE;
-use crate::flags::usage_error;
+use crate::usage::usage_error;
+
+pub const EXAMPLE: &str = "ingle transcribe openai/whisper-base talk.mp3";
+
+pub fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
 
 #[derive(Args)]
 struct Typed {

@@ -15,13 +15,19 @@ use std::{
 use anyhow::{anyhow, bail};
 use ingle::{LoadOptions, Recording, TranscribeOptions, Transcriber, Transcription};
 
-use self::{decoding::DecodingFlags, files::Files, inputs::Inputs, json::Document, progress::Progress};
-use crate::{
-    flags::{PlacementFlags, Threads, usage_error},
-    output::{Bars, note},
+use self::{
+    decoding::DecodingFlags,
+    files::Files,
+    inputs::{EXAMPLE, Inputs, is_stdin},
+    json::Document,
+    progress::{Progress, span},
 };
-
-const EXAMPLE: &str = "ingle transcribe openai/whisper-base talk.mp3";
+use crate::{
+    flags::Threads,
+    output::{Bars, note},
+    placement::PlacementFlags,
+    usage::usage_error,
+};
 
 #[derive(clap::Args)]
 #[command(override_usage = "ingle transcribe [OPTIONS] <MODEL> [-f] <FILE>...")]
@@ -57,10 +63,6 @@ struct Session<'a> {
     transcriber: Transcriber,
     options: TranscribeOptions,
     has_several: bool,
-}
-
-fn is_stdin(path: &Path) -> bool {
-    path == Path::new("-")
 }
 
 impl Transcribe {
@@ -156,10 +158,4 @@ impl Session<'_> {
         let label = if self.has_several { format!("{name}: ") } else { String::new() };
         Ok(writeln!(io::stdout(), "{label}{} (p = {probability:.3})", language.code())?)
     }
-}
-
-/// The seconds of audio that are to be transcribed, if that is known.
-fn span(transcription: &Transcription, options: &TranscribeOptions) -> Option<f64> {
-    let rest = transcription.duration().map(|duration| (duration - options.offset).max(0.0));
-    rest.into_iter().chain(options.duration).reduce(f64::min)
 }

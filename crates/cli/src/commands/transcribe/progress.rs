@@ -19,7 +19,7 @@ pub struct Progress {
 impl Progress {
     /// Starts to show the progress. A bar shows only on a terminal. Elsewhere there may be a line for each 5%.
     pub fn start(transcription: &Transcription, options: &TranscribeOptions, with_bar: bool, with_lines: bool) -> Self {
-        let total = super::span(transcription, options).map(|seconds| seconds.ceil().max(1.0) as u64);
+        let total = span(transcription, options).map(|seconds| seconds.ceil().max(1.0) as u64);
         let template = match total {
             Some(_) => "Transcribing {wide_bar} {human_pos} of {human_len} s, {eta} left",
             None => "Transcribing {spinner} {human_pos} s",
@@ -55,4 +55,10 @@ impl Drop for Progress {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }
+}
+
+/// The seconds of audio that are to be transcribed, if that is known.
+pub fn span(transcription: &Transcription, options: &TranscribeOptions) -> Option<f64> {
+    let rest = transcription.duration().map(|duration| (duration - options.offset).max(0.0));
+    rest.into_iter().chain(options.duration).reduce(f64::min)
 }
