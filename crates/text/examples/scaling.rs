@@ -21,7 +21,7 @@ fn milliseconds<T>(work: impl Fn() -> T) -> f64 {
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     for path in std::env::args_os().skip(1).map(PathBuf::from) {
-        let gguf = path.is_file().then(|| Gguf::open(&path)).transpose()?;
+        let gguf = if path.is_file() { Some(Gguf::open(&path)?) } else { None };
         let load =
             || gguf.as_ref().map_or_else(|| Tokenizer::from_folder(&path), |gguf| Tokenizer::from_gguf(&gguf.metadata));
         let tokenizer = load()?;

@@ -9,9 +9,9 @@ use crate::{Error, Token, keys};
 pub struct AddedToken {
     pub token: Token,
     pub control: bool,
-    /// Swallows the white space before it.
+    /// Whether the token swallows the white space before it, as with `lstrip`.
     pub strip_left: bool,
-    /// Swallows the white space after it.
+    /// Whether the token swallows the white space after it, as with `rstrip`.
     pub strip_right: bool,
 }
 

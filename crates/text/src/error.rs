@@ -17,7 +17,7 @@ pub enum Error {
         /// What is wrong with its value.
         problem: String,
     },
-    /// A GGUF file's tokenizer is faulty.
+    /// A GGUF file's tokenizer is invalid.
     #[error("{}: {problem}", path.display())]
     InFile {
         /// The file.

@@ -15,7 +15,7 @@ pub const EOS: &str = "tokenizer.ggml.eos_token_id";
 pub const EOT: &str = "tokenizer.ggml.eot_token_id";
 pub const EOM: &str = "tokenizer.ggml.eom_token_id";
 pub const UNKNOWN: &str = "tokenizer.ggml.unknown_token_id";
-/// The misspelling is the format's.
+/// The key for the separator token. The misspelling is the format's.
 pub const SEPARATOR: &str = "tokenizer.ggml.seperator_token_id";
 pub const PADDING: &str = "tokenizer.ggml.padding_token_id";
 pub const MASK: &str = "tokenizer.ggml.mask_token_id";
@@ -43,14 +43,24 @@ pub const WHITE_SPACE: &str = "tokenizer.ingle.white_space";
 pub const METASPACE: &str = "tokenizer.ingle.metaspace";
 pub const RANKED_MERGES: &str = "tokenizer.ingle.merges";
 
-// The normalizer's switches, by their standard names and by those that ingle's earlier files have.
-pub const NFC: [&str; 2] = ["tokenizer.ggml.normalizer.nfc", "tokenizer.ingle.nfc"];
-pub const LOWERCASE: [&str; 2] = ["tokenizer.ggml.normalizer.lowercase", "tokenizer.ingle.lowercase"];
-pub const STRIP_ACCENTS: [&str; 2] = ["tokenizer.ggml.normalizer.strip_accents", "tokenizer.ingle.strip_accents"];
-
-pub fn switch(metadata: &Metadata, [standard, earlier]: [&str; 2]) -> Result<Option<bool>, Error> {
-    Ok(metadata.optional(standard)?.or(metadata.optional(earlier)?))
+/// A flag of the normalizer, by its standard key and by the key that ingle's earlier files have.
+pub struct NormalizerFlag {
+    pub key: &'static str,
+    earlier_key: &'static str,
 }
+
+impl NormalizerFlag {
+    pub fn read(&self, metadata: &Metadata) -> Result<Option<bool>, Error> {
+        Ok(metadata.optional(self.key)?.or(metadata.optional(self.earlier_key)?))
+    }
+}
+
+pub const NFC: NormalizerFlag =
+    NormalizerFlag { key: "tokenizer.ggml.normalizer.nfc", earlier_key: "tokenizer.ingle.nfc" };
+pub const LOWERCASE: NormalizerFlag =
+    NormalizerFlag { key: "tokenizer.ggml.normalizer.lowercase", earlier_key: "tokenizer.ingle.lowercase" };
+pub const STRIP_ACCENTS: NormalizerFlag =
+    NormalizerFlag { key: "tokenizer.ggml.normalizer.strip_accents", earlier_key: "tokenizer.ingle.strip_accents" };
 
 /// The tokens' scores, which some converters write as integers.
 pub fn scores(metadata: &Metadata) -> Result<Cow<'_, [f32]>, Error> {

@@ -26,7 +26,7 @@ const END_OF_TURN: &[&str] = &[
     "<｜end▁of▁sentence｜>",
 ];
 
-/// These end a turn only as control tokens. Elsewhere they are ordinary markup.
+/// Tokens that end a turn only if they are control tokens. Elsewhere they are ordinary markup.
 const END_OF_TURN_IF_CONTROL: &[&str] = &["</s>", "<eos>", "<EOT>", "▁<EOT>", "[EOT]", "[EOS]"];
 
 /// Gemma 4's markup. llama.cpp's files make it text so that it is printed, which would let a message forge it.
@@ -40,7 +40,7 @@ pub struct Special {
     pub separator: Option<Token>,
     pub padding: Option<Token>,
     pub mask: Option<Token>,
-    /// Sorted.
+    /// The end-of-generation tokens, sorted.
     pub ends: Vec<Token>,
 }
 
@@ -87,7 +87,9 @@ impl Special {
                 || is_glm && text == "<|user|>";
             if ends || *kind == Kind::UserDefined && MARKUP.contains(&text) {
                 *kind = Kind::Control;
-                special.ends.extend(ends.then_some(token));
+            }
+            if ends {
+                special.ends.push(token);
             }
         }
         // In the Harmony format, `<|end|>` closes one message of a turn that `<|return|>` ends.

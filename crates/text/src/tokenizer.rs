@@ -59,7 +59,9 @@ impl Tokenizer {
         check_lengths(metadata, texts.len())?;
         let mut kinds = match metadata.optional::<&[i32]>(keys::TYPES)? {
             Some(codes) => codes.iter().map(|&code| Kind::from_code(code)).collect::<Result<Vec<_>, _>>()?,
-            None => texts.iter().map(|text| byte_value(text).map_or(Kind::Normal, |_| Kind::Byte)).collect(),
+            None => {
+                texts.iter().map(|text| if byte_value(text).is_some() { Kind::Byte } else { Kind::Normal }).collect()
+            }
         };
         let special = Special::new(metadata, name, texts, &mut kinds)?;
         let added = added_tokens(metadata, texts, &kinds)?;
@@ -77,12 +79,13 @@ impl Tokenizer {
             Ok(if metadata.optional(key)?.unwrap_or(default) { token } else { None })
         };
         let is_unigram = matches!(model, Model::Unigram(_));
-        let usually_opens = match &model {
-            Model::ByteLevel(model) => model.pre.opens,
+        let default_add_bos = match &model {
+            Model::ByteLevel(model) => model.pre.add_bos,
             _ => !is_unigram && name != "gpt2",
         };
-        // Early files of Gemma 4 wrongly say that it does without.
-        let bos = wanted(keys::ADD_BOS, usually_opens, special.bos)?.or(special.bos.filter(|_| name == "gemma4"));
+        // Early files of Gemma 4 wrongly say that it does without BOS.
+        let bos = wanted(keys::ADD_BOS, default_add_bos, special.bos)?;
+        let bos = if name == "gemma4" { special.bos } else { bos };
         let after_bos = id_list(metadata, keys::AFTER_BOS, texts.len())?;
         let opening = bos.map_or(Vec::new(), |bos| [vec![bos], after_bos].concat());
         let closing = match model {
@@ -92,8 +95,9 @@ impl Tokenizer {
             }
             _ => wanted(keys::ADD_EOS, is_unigram, special.eos)?,
         };
-        let reopening = wanted(keys::ADD_SEPARATOR, is_unigram, special.separator.filter(|_| name != "bert"))?;
-        let nfc = keys::switch(metadata, keys::NFC)?.unwrap_or(false);
+        let pair_separator = if name == "bert" { None } else { special.separator };
+        let reopening = wanted(keys::ADD_SEPARATOR, is_unigram, pair_separator)?;
+        let nfc = keys::NFC.read(metadata)?.unwrap_or(false);
         let template_writes_bos = chat::is_left_to_template(metadata)?;
         Ok(Self { vocabulary, special, added, opening, template_writes_bos, closing, reopening, model, nfc })
     }
@@ -119,11 +123,13 @@ impl Tokenizer {
     pub fn encode(&self, text: &str, options: EncodeOptions) -> Vec<Token> {
         let mut tokens = Vec::new();
         self.encode_into(text, |_| options.parse_special, &mut tokens);
-        let is_opened = tokens.first().is_some_and(|&first| Some(first) == self.bos() && self.is_control(first));
-        if options.add_special && !is_opened {
+        let starts_with_bos = tokens.first().is_some_and(|&first| Some(first) == self.bos() && self.is_control(first));
+        if options.add_special && !starts_with_bos {
             tokens.splice(..0, self.opening.iter().copied());
         }
-        tokens.extend(self.closing.filter(|_| options.add_special));
+        if options.add_special {
+            tokens.extend(self.closing);
+        }
         tokens
     }
 
@@ -140,7 +146,8 @@ impl Tokenizer {
         self.encode_from(text, 0, control_allowed, tokens);
     }
 
-    /// The same for the text after `from` bytes, which ended with a token that is no text.
+    /// Appends the tokens of `text[from..]`, as [`Tokenizer::encode_into`] does. What precedes `from` ended with a
+    /// token that has no text.
     pub(crate) fn encode_from(
         &self,
         text: &str,
@@ -183,7 +190,10 @@ impl Tokenizer {
         for &token in tokens {
             let piece = self.piece(token);
             let added = matches!(self.vocabulary.kind(token), Kind::Control | Kind::UserDefined);
-            bytes.extend(piece.strip_prefix(b" ").filter(|_| prefixed && !added).unwrap_or(piece));
+            match piece.strip_prefix(b" ") {
+                Some(unprefixed) if prefixed && !added => bytes.extend(unprefixed),
+                _ => bytes.extend(piece),
+            }
             prefixed = added && prefixes(false);
         }
         String::from_utf8_lossy(&bytes).into_owned()
@@ -241,7 +251,9 @@ fn check_lengths(metadata: &Metadata, count: usize) -> Result<(), Error> {
     let types = metadata.optional::<&[i32]>(keys::TYPES)?.map(<[_]>::len);
     let scores = if metadata.get(keys::SCORES).is_some() { Some(keys::scores(metadata)?.len()) } else { None };
     for (key, len) in [(keys::TYPES, types), (keys::SCORES, scores)] {
-        if let Some(len) = len.filter(|&len| len != count) {
+        if let Some(len) = len
+            && len != count
+        {
             return Err(Error::Invalid { key, problem: format!("has {len} entries for {count} tokens") });
         }
     }

@@ -91,13 +91,13 @@ pub struct Vocabulary {
     /// Token `t` is `bytes[bounds[t]..bounds[t + 1]]`.
     bounds: Vec<usize>,
     kinds: Vec<Kind>,
-    /// Holds no control token, so ordinary text can never be merged into one.
+    /// The tokens by their bytes. It holds no control token, so ordinary text can never be merged into one.
     index: HashTable<Token>,
     hasher: RandomState,
 }
 
 impl Vocabulary {
-    /// `texts` and `kinds` have the same length.
+    /// Builds the vocabulary from `texts` and `kinds`, which have the same length.
     pub fn new(texts: &[String], kinds: Vec<Kind>, spelling: Spelling) -> Result<Self, Error> {
         let mut bytes = Vec::with_capacity(texts.iter().map(String::len).sum());
         let mut bounds = Vec::with_capacity(texts.len() + 1);

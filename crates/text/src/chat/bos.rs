@@ -11,7 +11,7 @@ pub fn is_left_to_template(metadata: &Metadata) -> Result<bool, Error> {
     if let Some(stated) = metadata.optional(keys::TEMPLATE_WRITES_BOS)? {
         return Ok(stated);
     }
-    // ingle's earlier conversions lack the key. Unlike llama.cpp's, they have this switch ahead of the tokens.
+    // ingle's earlier conversions lack the key. Unlike llama.cpp's, they have this flag ahead of the tokens.
     let mut earlier_keys = metadata.iter().take_while(|(key, _)| *key != keys::TOKENS);
     Ok(earlier_keys.any(|(key, _)| key == keys::ADD_SEPARATOR))
 }

@@ -1,12 +1,12 @@
-//! The chat layouts that have names, as in `--chat-template llama3`, and the Jinja that each one stands for.
+//! The built-in chat templates, as in `--chat-template llama3`, and the Jinja that each one stands for.
 
 use serde_json::Value;
 
-/// The text around each message.
+/// A built-in template, as the text around each message.
 ///
-/// In it `{content}` and `{role}` are the message's, and `{bos}` and `{eos}` are the model's tokens.
+/// In that text `{content}` and `{role}` are the message's, and `{bos}` and `{eos}` are the model's tokens.
 #[derive(Clone, Copy)]
-struct Layout {
+struct BuiltIn {
     /// What precedes the first message.
     opening: &'static str,
     system: &'static str,
@@ -22,7 +22,7 @@ struct Layout {
     trimmed: &'static [&'static str],
 }
 
-impl Layout {
+impl BuiltIn {
     const fn new(
         system: &'static str,
         user: &'static str,
@@ -41,7 +41,7 @@ impl Layout {
         }
     }
 
-    /// A layout in which turns differ only by `{role}`.
+    /// A template in which turns differ only by `{role}`.
     const fn uniform(turn: &'static str, generation_prompt: &'static str) -> Self {
         Self::new(turn, turn, turn, generation_prompt)
     }
@@ -101,11 +101,11 @@ fn print(text: &str) -> String {
 
 const ALL_ROLES: &[&str] = &["system", "user", "assistant"];
 
-const LLAMA2: Layout = Layout::new("[INST] {content}\n", "[INST] {content} [/INST]", "{content}{eos}", "")
+const LLAMA2: BuiltIn = BuiltIn::new("[INST] {content}\n", "[INST] {content} [/INST]", "{content}{eos}", "")
     .after_system("{content} [/INST]");
-const LLAMA2_SYS: Layout = Layout { system: "[INST] <<SYS>>\n{content}\n<</SYS>>\n\n", ..LLAMA2 };
-const GLM: Layout = Layout::uniform("<|{role}|>\n{content}", "<|assistant|>");
-const BAILING: Layout = Layout::new(
+const LLAMA2_SYS: BuiltIn = BuiltIn { system: "[INST] <<SYS>>\n{content}\n<</SYS>>\n\n", ..LLAMA2 };
+const GLM: BuiltIn = BuiltIn::uniform("<|{role}|>\n{content}", "<|assistant|>");
+const BAILING: BuiltIn = BuiltIn::new(
     "<role>SYSTEM</role>{content}",
     "<role>HUMAN</role>{content}",
     "<role>ASSISTANT</role>{content}",
@@ -113,138 +113,138 @@ const BAILING: Layout = Layout::new(
 );
 
 #[rustfmt::skip]
-const LAYOUTS: &[(&[&str], Layout)] = &[
+const TEMPLATES: &[(&[&str], BuiltIn)] = &[
     (&["bailing"], BAILING),
-    (&["bailing-think"], Layout { generation_prompt: "<role>ASSISTANT</role><think>", ..BAILING }),
-    (&["bailing2"], Layout::new(
+    (&["bailing-think"], BuiltIn { generation_prompt: "<role>ASSISTANT</role><think>", ..BAILING }),
+    (&["bailing2"], BuiltIn::new(
         "<role>SYSTEM</role>{content}<|role_end|>", "<role>HUMAN</role>{content}<|role_end|>",
         "<role>ASSISTANT</role>{content}<|role_end|>", "<role>ASSISTANT</role>",
     ).default_system("<role>SYSTEM</role>detailed thinking off<|role_end|>")),
-    (&["chatglm3"], Layout::uniform("<|{role}|>\n {content}", "<|assistant|>").opened_by("[gMASK]sop")),
-    (&["chatglm4"], Layout { generation_prompt: "<|assistant|>\n", ..GLM }.opened_by("[gMASK]<sop>")),
-    (&["chatml"], Layout::uniform("<|im_start|>{role}\n{content}<|im_end|>\n", "<|im_start|>assistant\n")),
-    (&["command-r"], Layout::new(
+    (&["chatglm3"], BuiltIn::uniform("<|{role}|>\n {content}", "<|assistant|>").opened_by("[gMASK]sop")),
+    (&["chatglm4"], BuiltIn { generation_prompt: "<|assistant|>\n", ..GLM }.opened_by("[gMASK]<sop>")),
+    (&["chatml"], BuiltIn::uniform("<|im_start|>{role}\n{content}<|im_end|>\n", "<|im_start|>assistant\n")),
+    (&["command-r"], BuiltIn::new(
         "<|START_OF_TURN_TOKEN|><|SYSTEM_TOKEN|>{content}<|END_OF_TURN_TOKEN|>",
         "<|START_OF_TURN_TOKEN|><|USER_TOKEN|>{content}<|END_OF_TURN_TOKEN|>",
         "<|START_OF_TURN_TOKEN|><|CHATBOT_TOKEN|>{content}<|END_OF_TURN_TOKEN|>",
         "<|START_OF_TURN_TOKEN|><|CHATBOT_TOKEN|>",
     ).trimming(ALL_ROLES)),
-    (&["deepseek"], Layout::new(
+    (&["deepseek"], BuiltIn::new(
         "{content}", "### Instruction:\n{content}\n", "### Response:\n{content}\n<|EOT|>\n", "### Response:\n",
     )),
-    (&["deepseek-ocr"], Layout::uniform("{content}", "")),
-    (&["deepseek2"], Layout::new(
+    (&["deepseek-ocr"], BuiltIn::uniform("{content}", "")),
+    (&["deepseek2"], BuiltIn::new(
         "{content}\n\n", "User: {content}\n\n", "Assistant: {content}<｜end▁of▁sentence｜>", "Assistant:",
     )),
-    (&["deepseek3"], Layout::new(
+    (&["deepseek3"], BuiltIn::new(
         "{content}\n\n", "<｜User｜>{content}", "<｜Assistant｜>{content}<｜end▁of▁sentence｜>", "<｜Assistant｜>",
     )),
-    (&["exaone-moe"], Layout::uniform("<|{role}|>\n{content}<|endofturn|>\n", "<|assistant|>\n").trimming(ALL_ROLES)),
-    (&["exaone3", "exaone4"], Layout::new(
+    (&["exaone-moe"], BuiltIn::uniform("<|{role}|>\n{content}<|endofturn|>\n", "<|assistant|>\n").trimming(ALL_ROLES)),
+    (&["exaone3", "exaone4"], BuiltIn::new(
         "[|system|]{content}[|endofturn|]\n", "[|user|]{content}\n", "[|assistant|]{content}[|endofturn|]\n",
         "[|assistant|]",
     ).trimming(ALL_ROLES)),
-    (&["falcon3"], Layout::uniform("<|{role}|>\n{content}\n", "<|assistant|>\n")),
-    (&["gemma"], Layout::new(
+    (&["falcon3"], BuiltIn::uniform("<|{role}|>\n{content}\n", "<|assistant|>\n")),
+    (&["gemma"], BuiltIn::new(
         "<start_of_turn>user\n{content}\n\n", "<start_of_turn>user\n{content}<end_of_turn>\n",
         "<start_of_turn>model\n{content}<end_of_turn>\n", "<start_of_turn>model\n",
     ).after_system("{content}<end_of_turn>\n").trimming(ALL_ROLES)),
-    (&["gigachat"], Layout::new(
+    (&["gigachat"], BuiltIn::new(
         "{content}<|message_sep|>",
         "user<|role_sep|>{content}<|message_sep|>available functions<|role_sep|>[]<|message_sep|>",
         "assistant<|role_sep|>{content}<|message_sep|>", "assistant<|role_sep|>",
     ).opened_by("{bos}")),
     (&["glmedge"], GLM),
-    (&["gpt-oss"], Layout {
+    (&["gpt-oss"], BuiltIn {
         assistant: "<|start|>assistant<|channel|>final<|message|>{content}<|end|>",
-        ..Layout::uniform("<|start|>{role}<|message|>{content}<|end|>", "<|start|>assistant")
+        ..BuiltIn::uniform("<|start|>{role}<|message|>{content}<|end|>", "<|start|>assistant")
     }),
-    (&["granite", "granite-4.0"], Layout::uniform(
+    (&["granite", "granite-4.0"], BuiltIn::uniform(
         "<|start_of_role|>{role}<|end_of_role|>{content}<|end_of_text|>\n", "<|start_of_role|>assistant<|end_of_role|>",
     )),
-    (&["grok-2"], Layout::new(
+    (&["grok-2"], BuiltIn::new(
         "System: {content}<|separator|>\n\n", "Human: {content}<|separator|>\n\n",
         "Assistant: {content}<|separator|>\n\n", "Assistant:",
     ).trimming(&["system", "user"])),
-    (&["hunyuan-dense"], Layout::new(
+    (&["hunyuan-dense"], BuiltIn::new(
         "{content}<｜hy_place▁holder▁no▁3｜>", "<｜hy_User｜>{content}",
         "<｜hy_Assistant｜>{content}<｜hy_place▁holder▁no▁2｜>", "<｜hy_Assistant｜>",
     )),
-    (&["hunyuan-moe"], Layout::new(
+    (&["hunyuan-moe"], BuiltIn::new(
         "<|startoftext|>{content}<|extra_4|>", "<|startoftext|>{content}<|extra_0|>", "{content}<|eos|>", "",
     )),
-    (&["hunyuan-ocr"], Layout::new(
+    (&["hunyuan-ocr"], BuiltIn::new(
         "{content}<｜hy_place▁holder▁no▁3｜>", "{content}<｜hy_User｜>", "{content}<｜hy_Assistant｜>", "",
     ).opened_by("<｜hy_begin▁of▁sentence｜>")),
-    (&["kimi-k2"], Layout::uniform(
+    (&["kimi-k2"], BuiltIn::uniform(
         "<|im_{role}|>{role}<|im_middle|>{content}<|im_end|>", "<|im_assistant|>assistant<|im_middle|>",
     )),
     (&["llama2"], LLAMA2),
     (&["llama2-sys"], LLAMA2_SYS),
-    (&["llama2-sys-bos"], Layout { user: "{bos}[INST] {content} [/INST]", ..LLAMA2_SYS }),
+    (&["llama2-sys-bos"], BuiltIn { user: "{bos}[INST] {content} [/INST]", ..LLAMA2_SYS }),
     (&["llama2-sys-strip"], LLAMA2_SYS.trimming(ALL_ROLES)),
-    (&["llama3"], Layout::uniform(
+    (&["llama3"], BuiltIn::uniform(
         "<|start_header_id|>{role}<|end_header_id|>\n\n{content}<|eot_id|>",
         "<|start_header_id|>assistant<|end_header_id|>\n\n",
     ).trimming(ALL_ROLES)),
-    (&["llama4"], Layout::uniform(
+    (&["llama4"], BuiltIn::uniform(
         "<|header_start|>{role}<|header_end|>\n\n{content}<|eot|>", "<|header_start|>assistant<|header_end|>\n\n",
     ).trimming(ALL_ROLES)),
-    (&["megrez"], Layout::uniform(
+    (&["megrez"], BuiltIn::uniform(
         "<|role_start|>{role}<|role_end|>{content}<|turn_end|>", "<|role_start|>assistant<|role_end|>",
     )),
-    (&["minicpm"], Layout::new("{content}", "<用户>{content}<AI>", "{content}", "").trimming(ALL_ROLES)),
-    (&["mistral-v1"], Layout::new(" [INST] {content}\n\n", " [INST] {content} [/INST]", " {content}{eos}", "")
+    (&["minicpm"], BuiltIn::new("{content}", "<用户>{content}<AI>", "{content}", "").trimming(ALL_ROLES)),
+    (&["mistral-v1"], BuiltIn::new(" [INST] {content}\n\n", " [INST] {content} [/INST]", " {content}{eos}", "")
         .after_system("{content} [/INST]")),
-    (&["mistral-v3"], Layout::new("[INST] {content}\n\n", "[INST] {content}[/INST]", " {content}{eos}", "")
+    (&["mistral-v3"], BuiltIn::new("[INST] {content}\n\n", "[INST] {content}[/INST]", " {content}{eos}", "")
         .after_system("{content}[/INST]").trimming(&["assistant"])),
-    (&["mistral-v3-tekken"], Layout::new("[INST]{content}\n\n", "[INST]{content}[/INST]", "{content}{eos}", "")
+    (&["mistral-v3-tekken"], BuiltIn::new("[INST]{content}\n\n", "[INST]{content}[/INST]", "{content}{eos}", "")
         .after_system("{content}[/INST]")),
-    (&["mistral-v7"], Layout::new(
+    (&["mistral-v7"], BuiltIn::new(
         "[SYSTEM_PROMPT] {content}[/SYSTEM_PROMPT]", "[INST] {content}[/INST]", " {content}{eos}", "",
     )),
-    (&["mistral-v7-tekken"], Layout::new(
+    (&["mistral-v7-tekken"], BuiltIn::new(
         "[SYSTEM_PROMPT]{content}[/SYSTEM_PROMPT]", "[INST]{content}[/INST]", "{content}{eos}", "",
     )),
-    (&["monarch"], Layout::uniform("{bos}{role}\n{content}{eos}\n", "{bos}assistant\n")),
-    (&["openchat"], Layout::new(
+    (&["monarch"], BuiltIn::uniform("{bos}{role}\n{content}{eos}\n", "{bos}assistant\n")),
+    (&["openchat"], BuiltIn::new(
         "{content}<|end_of_turn|>", "GPT4 Correct User: {content}<|end_of_turn|>",
         "GPT4 Correct Assistant: {content}<|end_of_turn|>", "GPT4 Correct Assistant:",
     )),
-    (&["orion"], Layout::new("Human: {content}\n\n", "Human: {content}\n\nAssistant: {eos}", "{content}{eos}", "")
+    (&["orion"], BuiltIn::new("Human: {content}\n\n", "Human: {content}\n\nAssistant: {eos}", "{content}{eos}", "")
         .after_system("{content}\n\nAssistant: {eos}")),
-    (&["pangu-embedded"], Layout::new(
+    (&["pangu-embedded"], BuiltIn::new(
         "[unused9]系统：{content}[unused10]", "[unused9]用户：{content}[unused10]", "[unused9]助手：{content}[unused10]",
         "[unused9]助手：",
     ).default_system("[unused9]系统：[unused10]")),
-    (&["phi3"], Layout::uniform("<|{role}|>\n{content}<|end|>\n", "<|assistant|>\n")),
-    (&["phi4"], Layout::uniform("<|im_start|>{role}<|im_sep|>{content}<|im_end|>", "<|im_start|>assistant<|im_sep|>")),
-    (&["rwkv-world"], Layout::new(
+    (&["phi3"], BuiltIn::uniform("<|{role}|>\n{content}<|end|>\n", "<|assistant|>\n")),
+    (&["phi4"], BuiltIn::uniform("<|im_start|>{role}<|im_sep|>{content}<|im_end|>", "<|im_start|>assistant<|im_sep|>")),
+    (&["rwkv-world"], BuiltIn::new(
         "System: {content}\n\n", "User: {content}\n\n", "Assistant: {content}\n\n", "Assistant:",
     ).trimming(ALL_ROLES)),
-    (&["seed_oss"], Layout::uniform("<seed:bos>{role}\n{content}<seed:eos>", "<seed:bos>assistant\n")
+    (&["seed_oss"], BuiltIn::uniform("<seed:bos>{role}\n{content}<seed:eos>", "<seed:bos>assistant\n")
         .trimming(&["assistant"])),
-    (&["smolvlm"], Layout::new(
+    (&["smolvlm"], BuiltIn::new(
         "{content}\n\n", "User: {content}<end_of_utterance>\n", "Assistant: {content}<end_of_utterance>\n",
         "Assistant:",
     ).opened_by("<|im_start|>")),
-    (&["solar-open"], Layout::uniform("<|begin|>{role}<|content|>{content}<|end|>", "<|begin|>assistant")),
-    (&["vicuna"], Layout::new("{content}\n\n", "USER: {content}\n", "ASSISTANT: {content}{eos}\n", "ASSISTANT:")),
-    (&["vicuna-orca"], Layout::new(
+    (&["solar-open"], BuiltIn::uniform("<|begin|>{role}<|content|>{content}<|end|>", "<|begin|>assistant")),
+    (&["vicuna"], BuiltIn::new("{content}\n\n", "USER: {content}\n", "ASSISTANT: {content}{eos}\n", "ASSISTANT:")),
+    (&["vicuna-orca"], BuiltIn::new(
         "SYSTEM: {content}\n", "USER: {content}\n", "ASSISTANT: {content}{eos}\n", "ASSISTANT:",
     )),
     // It has no place for a system prompt, which therefore joins the user's first message.
-    (&["yandex"], Layout::new("", " Пользователь: {content}\n\n", " Ассистент: {content}\n\n", " Ассистент:[SEP]")),
-    (&["zephyr"], Layout::uniform("<|{role}|>\n{content}{eos}\n", "<|assistant|>\n")),
+    (&["yandex"], BuiltIn::new("", " Пользователь: {content}\n\n", " Ассистент: {content}\n\n", " Ассистент:[SEP]")),
+    (&["zephyr"], BuiltIn::uniform("<|{role}|>\n{content}{eos}\n", "<|assistant|>\n")),
 ];
 
-/// The Jinja source of the layout called `name`.
+/// The Jinja source of the built-in template called `name`.
 pub fn source(name: &str) -> Option<String> {
-    LAYOUTS.iter().find(|(names, _)| names.contains(&name)).map(|(_, layout)| layout.jinja())
+    TEMPLATES.iter().find(|(names, _)| names.contains(&name)).map(|(_, template)| template.jinja())
 }
 
-/// The layouts' names that begin with the same three characters as `name`.
+/// The built-in templates' names that begin with the same three characters as `name`.
 pub fn names_like(name: &str) -> Vec<&'static str> {
     let start = name.chars().take(3).collect::<String>().to_lowercase();
-    LAYOUTS.iter().flat_map(|(names, _)| *names).copied().filter(|known| known.starts_with(&start)).collect()
+    TEMPLATES.iter().flat_map(|(names, _)| *names).copied().filter(|known| known.starts_with(&start)).collect()
 }

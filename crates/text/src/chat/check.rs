@@ -20,7 +20,8 @@ pub fn messages(conversation: &Conversation) -> Result<(), Error> {
         return refuse("messages", "is empty. Give at least one");
     }
     for (index, message) in conversation.messages.iter().enumerate() {
-        let (role, field) = (&message.role, |name| format!("messages[{index}].{name}"));
+        let role = &message.role;
+        let field = |name| format!("messages[{index}].{name}");
         if !ROLES.contains(&role.as_str()) {
             return refuse(field("role"), format!("is {role:?}, but must be one of {}", ROLES.join(", ")));
         } else if role != "assistant" && !message.tool_calls.is_empty() {
@@ -44,7 +45,8 @@ pub fn tools(Conversation { tools, tool_choice, .. }: &Conversation) -> Result<V
     if tools.len() > MAX_TOOLS {
         return refuse("tools", format!("has {} entries, which is over the limit of {MAX_TOOLS}", tools.len()));
     }
-    let (mut names, mut shown) = (BTreeSet::new(), Vec::new());
+    let mut names = BTreeSet::new();
+    let mut shown = Vec::new();
     for (index, Tool { name, description, parameters, .. }) in tools.iter().enumerate() {
         let field = |name| format!("tools[{index}].{name}");
         if !(1..=MAX_NAME_BYTES).contains(&name.len())

@@ -7,7 +7,7 @@ use std::{fmt, sync::Arc};
 pub struct Image(Arc<[u8]>);
 
 impl Image {
-    /// Takes the file's bytes. They are checked when a model is shown them.
+    /// Makes an image from a file's bytes, which are checked when a model is given the image.
     pub fn new(file: impl Into<Arc<[u8]>>) -> Self {
         Self(file.into())
     }
@@ -30,11 +30,11 @@ impl fmt::Debug for Image {
 pub struct Message {
     /// Who speaks: `system`, `user`, `assistant` or `tool`. `developer` is read as `system`.
     pub role: String,
-    /// What they say, or a tool's result.
+    /// The message's text, or a tool's result.
     pub content: String,
-    /// What the user or a tool shows, in order, each after that many bytes of the content.
+    /// The images from the user or a tool, in order, each after that many bytes of the content.
     pub images: Vec<(usize, Image)>,
-    /// What the assistant thought first. The model's template decides whether it is shown again.
+    /// The assistant's reasoning before its answer. The model's template decides whether it is shown again.
     pub reasoning: Option<String>,
     /// The calls that the assistant made.
     pub tool_calls: Vec<ToolCall>,
@@ -45,8 +45,14 @@ pub struct Message {
 impl Message {
     /// A message that is only text.
     pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        let (images, reasoning, tool_calls, tool_call_id) = Default::default();
-        Self { role: role.into(), content: content.into(), images, reasoning, tool_calls, tool_call_id }
+        Self {
+            role: role.into(),
+            content: content.into(),
+            images: Vec::new(),
+            reasoning: None,
+            tool_calls: Vec::new(),
+            tool_call_id: None,
+        }
     }
 
     /// Adds an image before all of the text, which is where models expect it, and after any others there.
@@ -66,11 +72,12 @@ impl Message {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ToolCall {
-    /// Any text, by which the result refers to this call.
+    /// The call's id: any text, by which the result refers to this call.
     pub id: String,
     /// The tool's name.
     pub name: String,
-    /// A JSON object. Other text, as from a call that was cut short, is shown as the argument `invalid_json`.
+    /// The arguments, as a JSON object. Other text, as from a call that was cut short, is shown as the argument
+    /// `invalid_json`.
     pub arguments: String,
 }
 
@@ -85,11 +92,11 @@ impl ToolCall {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tool {
-    /// What calls name it by.
+    /// The name that calls refer to the tool by.
     pub name: String,
-    /// What it does, for the model to read.
+    /// What the tool does, for the model to read.
     pub description: String,
-    /// The JSON Schema of its arguments, which are an object. Empty if it takes none.
+    /// The JSON Schema of the tool's arguments, which are an object. Empty if it takes none.
     pub parameters: String,
     /// Whether a keyword of the schema that cannot be enforced is an error. Otherwise the model only reads it.
     pub strict: bool,
@@ -109,11 +116,11 @@ pub enum ToolChoice {
     /// The model decides.
     #[default]
     Auto,
-    /// It answers in text.
+    /// The model answers in text.
     None,
-    /// It calls at least one.
+    /// The model calls at least one tool.
     Required,
-    /// It calls this one, once.
+    /// The model calls the tool of this name, once.
     Named(String),
 }
 
@@ -123,9 +130,9 @@ pub enum ToolChoice {
 pub struct Conversation {
     /// The turns so far.
     pub messages: Vec<Message>,
-    /// What the model may call.
+    /// The tools that the model may call.
     pub tools: Vec<Tool>,
-    /// Whether it does.
+    /// Whether the reply calls a tool, and which.
     pub tool_choice: ToolChoice,
     /// Whether one reply may make several calls. By default it may.
     pub parallel_calls: bool,
@@ -139,7 +146,13 @@ pub struct Conversation {
 impl Conversation {
     /// A conversation without tools.
     pub fn new(messages: Vec<Message>) -> Self {
-        let (tools, tool_choice) = Default::default();
-        Self { messages, tools, tool_choice, parallel_calls: true, template_arguments: None, continue_last: false }
+        Self {
+            messages,
+            tools: Vec::new(),
+            tool_choice: ToolChoice::Auto,
+            parallel_calls: true,
+            template_arguments: None,
+            continue_last: false,
+        }
     }
 }

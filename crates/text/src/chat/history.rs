@@ -14,30 +14,43 @@ pub fn is_system(message: &Message) -> bool {
     matches!(message.role.as_str(), "system" | "developer")
 }
 
-/// A result as the user would report it.
+/// Wraps a tool's result as a user's message, for a template that has no role for it.
 pub fn reported(result: &str) -> String {
     format!("<tool_response>\n{result}\n</tool_response>")
+}
+
+/// A message, with the result of each of its tool calls once that is found.
+struct Turn {
+    message: Message,
+    results: Vec<Option<Message>>,
+}
+
+/// A tool call, by its message's index among the turns and its own index in that message.
+#[derive(Clone, Copy)]
+struct CallIndex {
+    turn: usize,
+    call: usize,
 }
 
 /// The messages with exactly one result for each call, right after it and in the calls' order, since many templates
 /// write no ids. Each call of a message has an id of its own. A result that answers no call has none.
 pub fn pair_results(messages: &[Message]) -> Vec<Message> {
-    /// A message's index in `turns`, and a call's index in that message.
-    type Place = (usize, usize);
-    let mut turns: Vec<(Message, Vec<Option<Message>>)> = Vec::new();
+    let mut turns: Vec<Turn> = Vec::new();
     // The calls that may lack a result: for each id those of the last message that used it, and the latest of any id.
-    let mut by_id: HashMap<&str, VecDeque<Place>> = HashMap::new();
-    let mut latest: VecDeque<Place> = VecDeque::new();
+    let mut by_id: HashMap<&str, VecDeque<CallIndex>> = HashMap::new();
+    let mut latest: VecDeque<CallIndex> = VecDeque::new();
     for message in messages {
         if message.role != "tool" {
             if !message.tool_calls.is_empty() {
-                latest = (0..message.tool_calls.len()).map(|call| (turns.len(), call)).collect();
-                message.tool_calls.iter().for_each(|call| _ = by_id.remove(call.id.as_str()));
-                for (call, &place) in message.tool_calls.iter().zip(&latest) {
-                    by_id.entry(&call.id).or_default().push_back(place);
+                latest = (0..message.tool_calls.len()).map(|call| CallIndex { turn: turns.len(), call }).collect();
+                for call in &message.tool_calls {
+                    by_id.remove(call.id.as_str());
+                }
+                for (call, &index) in message.tool_calls.iter().zip(&latest) {
+                    by_id.entry(&call.id).or_default().push_back(index);
                 }
             }
-            turns.push((message.clone(), vec![None; message.tool_calls.len()]));
+            turns.push(Turn { message: message.clone(), results: vec![None; message.tool_calls.len()] });
             continue;
         }
         // Where either side has no id, results answer calls in order.
@@ -46,14 +59,17 @@ pub fn pair_results(messages: &[Message]) -> Vec<Message> {
             id if by_id.contains_key(id) => by_id.entry(id).or_default(),
             _ => by_id.entry("").or_default(),
         };
-        match std::iter::from_fn(|| candidates.pop_front()).find(|&(turn, call)| turns[turn].1[call].is_none()) {
-            Some((turn, call)) => turns[turn].1[call] = Some(message.clone()),
-            None => turns.push((Message { tool_call_id: None, ..message.clone() }, Vec::new())),
+        let is_unanswered = |index: &CallIndex| turns[index.turn].results[index.call].is_none();
+        match std::iter::from_fn(|| candidates.pop_front()).find(is_unanswered) {
+            Some(index) => turns[index.turn].results[index.call] = Some(message.clone()),
+            None => {
+                turns.push(Turn { message: Message { tool_call_id: None, ..message.clone() }, results: Vec::new() })
+            }
         }
     }
 
     let mut paired = Vec::new();
-    for (mut message, results) in turns {
+    for Turn { mut message, results } in turns {
         let mut ids = HashSet::new();
         let mut answers = Vec::new();
         for (call, result) in message.tool_calls.iter_mut().zip(results) {
@@ -69,8 +85,8 @@ pub fn pair_results(messages: &[Message]) -> Vec<Message> {
     paired
 }
 
-/// What [`pair_results`] gave, as the strictest templates take it: the user speaks first, user and assistant take turns
-/// apart from calls and their results, and the assistant is never silent.
+/// Rearranges the result of [`pair_results`] as the strictest templates take it: the user speaks first, user and
+/// assistant alternate apart from tool calls and their results, and no assistant message is empty.
 pub fn alternate(messages: Vec<Message>) -> Vec<Message> {
     let mut turns: Vec<Message> = Vec::new();
     let mut has_question = false;

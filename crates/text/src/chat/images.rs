@@ -5,41 +5,44 @@
 
 use serde_json::{Value, json};
 
-use super::shield::unused;
-use super::{Message, Rendering};
+use super::escape::unused_stand_ins;
+use super::{Insertion, Message, Rendering};
 use crate::{Error, Token};
 
 /// A piece of what stands for an image in a prompt.
 #[derive(Clone, Debug)]
 pub enum ImagePiece {
-    /// It is tokenized with the text around it, and may name control tokens.
+    /// Text that is tokenized with the text around it, and may name control tokens.
     Text(String),
-    /// They go into the prompt as they are.
+    /// Tokens that go into the prompt as they are.
     Tokens(Vec<Token>),
 }
 
-/// How a model that sees is shown a conversation's images.
+/// How a conversation's images stand in the prompt of a vision-language model.
 #[derive(Clone, Copy, Debug)]
 pub struct Shown<'a> {
-    /// What its template writes for an image.
+    /// What the model's chat template writes for an image.
     pub placeholder: &'a str,
-    /// What takes the place of that, for each image in order.
+    /// What replaces the placeholder, for each image in order.
     pub images: &'a [Vec<ImagePiece>],
 }
 
+/// The private-use characters that track a conversation's images through a template.
 pub struct Marks<'a> {
     shown: Shown<'a>,
     /// A mark for each of the images that are shown.
     images: Vec<char>,
+    /// The mark for a placeholder that the user typed, which must stay text.
     typed: char,
     /// Whether the template writes the placeholder for a part of a message's content.
     takes_parts: bool,
 }
 
 impl<'a> Marks<'a> {
-    /// `variables` are all of the template's inputs. `render` gives nothing where it fails.
+    /// Chooses marks that none of the template's inputs, `variables`, has. `render` returns `None` where the template
+    /// fails.
     pub fn new(shown: Shown<'a>, variables: &Value, render: impl Fn(&Value) -> Option<String>) -> Result<Self, Error> {
-        let mut images = unused(variables.to_string().chars(), 1 + shown.images.len())?;
+        let mut images = unused_stand_ins(variables.to_string().chars(), 1 + shown.images.len())?;
         let typed = images.remove(0);
         let probe = json!({"messages": [{"role": "user", "content": [{"type": "image"}, text_part("Hi")]}]});
         let takes_parts = render(&probe).is_some_and(|text| text.contains(shown.placeholder));
@@ -48,9 +51,12 @@ impl<'a> Marks<'a> {
 
     /// The messages, with a mark in their text for each image.
     pub fn mark(&self, messages: &[Message]) -> Vec<Message> {
-        let (mut marked, mut marks) = (messages.to_vec(), self.images.iter().rev());
+        let mut marked = messages.to_vec();
+        let mut marks = self.images.iter().rev();
         for Message { content, images, .. } in marked.iter_mut().rev() {
-            images.iter().rev().zip(&mut marks).for_each(|(&(offset, _), &mark)| content.insert(offset, mark));
+            for (&(offset, _), &mark) in images.iter().rev().zip(&mut marks) {
+                content.insert(offset, mark);
+            }
         }
         marked
     }
@@ -92,13 +98,15 @@ impl<'a> Marks<'a> {
     /// order of their marks in `laid_out`, where tools' results may have changed places.
     pub fn expand(&self, rendering: &Rendering, laid_out: &Value) -> Result<Rendering, Error> {
         let Shown { placeholder, images } = self.shown;
-        let (written, given) = (rendering.text.matches(placeholder).count(), images.len());
+        let written = rendering.text.matches(placeholder).count();
+        let given = images.len();
         if written != given {
             return Err(Error::TemplateRender(format!("it has places for {written} images, and there are {given}")));
         }
         let marked = laid_out.to_string();
         let mut images = marked.chars().filter_map(|c| images.get(self.image(c)?));
-        let (mut expanded, mut next) = (Rendering::default(), 0);
+        let mut expanded = Rendering::default();
+        let mut next = 0;
         for (offset, c) in rendering.text.char_indices() {
             if offset < next {
                 continue;
@@ -107,13 +115,17 @@ impl<'a> Marks<'a> {
                 for piece in images.next().into_iter().flatten() {
                     match piece {
                         ImagePiece::Text(text) => expanded.text.push_str(text),
-                        ImagePiece::Tokens(tokens) => expanded.inserted.push((expanded.text.len(), tokens.clone())),
+                        ImagePiece::Tokens(tokens) => {
+                            expanded.inserted.push(Insertion { offset: expanded.text.len(), tokens: tokens.clone() })
+                        }
                     }
                 }
             } else if c == self.typed {
-                expanded.push_typed(placeholder);
+                expanded.push_escaped(placeholder);
             } else {
-                expanded.typed.extend(rendering.typed.binary_search(&offset).map(|_| expanded.text.len()));
+                if rendering.escaped.binary_search(&offset).is_ok() {
+                    expanded.escaped.push(expanded.text.len());
+                }
                 expanded.text.push(c);
             }
         }

@@ -72,7 +72,7 @@ impl Jinja {
     }
 }
 
-/// Takes bytes up to the limit.
+/// A buffer for a rendering, which takes bytes up to [`MAX_OUTPUT_BYTES`].
 #[derive(Default)]
 pub struct Output(Vec<u8>);
 
@@ -95,20 +95,28 @@ pub fn too_long() -> String {
 
 /// The most words and signs in any `{{ }}` or `{% %}`. A string counts as one.
 fn longest_tag(source: &str) -> usize {
-    let (mut bytes, mut longest) = (source.bytes().peekable(), 0);
+    let mut bytes = source.bytes().peekable();
+    let mut longest = 0;
     while let Some(byte) = bytes.next() {
         if byte == b'{' && bytes.next_if_eq(&b'#').is_some() {
             while bytes.next().is_some_and(|byte| byte != b'#' || bytes.peek() != Some(&b'}')) {}
         } else if byte == b'{' && bytes.next_if(|next| b"{%".contains(next)).is_some() {
-            let (mut parts, mut braces) = (0, 1);
-            while let Some(byte) = bytes.next_if(|_| braces > 0) {
+            let mut parts = 0;
+            let mut braces = 1;
+            while braces > 0
+                && let Some(byte) = bytes.next()
+            {
                 parts += usize::from(!byte.is_ascii_whitespace());
                 match byte {
                     b'{' => braces += 1,
                     b'}' => braces -= 1,
                     b'"' | b'\'' => {
-                        while let Some(inner) = bytes.next().filter(|&inner| inner != byte) {
-                            bytes.next_if(|_| inner == b'\\');
+                        while let Some(inner) = bytes.next()
+                            && inner != byte
+                        {
+                            if inner == b'\\' {
+                                bytes.next();
+                            }
                         }
                     }
                     _ => while byte.is_ascii_alphabetic() && bytes.next_if(u8::is_ascii_alphabetic).is_some() {},
@@ -134,7 +142,10 @@ fn strftime_now(format: &str) -> Result<String, minijinja::Error> {
 /// `{% generation %}` marks text for training and prints its body, as an `if` that always holds does.
 fn without_generation_tags(source: &str) -> String {
     let tags = source.split("{%").enumerate().map(|(index, rest)| {
-        let inside = rest.split_once("%}").filter(|_| index > 0).map_or("", |(inside, _)| inside);
+        let inside = match rest.split_once("%}") {
+            Some((inside, _)) if index > 0 => inside,
+            _ => "",
+        };
         match inside.trim_matches(['-', '+']).trim() {
             "generation" => rest.replacen("generation", "if true", 1),
             "endgeneration" => rest.replacen("endgeneration", "endif", 1),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::abilities::{Abilities, Arguments, Listing};
+use super::capabilities::{ArgumentsFormat, Capabilities, ToolListing};
 use super::history::{is_system, reported};
 use super::tojson::dumps;
 use super::{Message, ToolCall};
@@ -16,29 +16,35 @@ const RULE: &str = "To call tools, reply in exactly this form, with one entry fo
 const GENERIC_RESULTS: &str = "The results will come in <tool_response> tags. ";
 const CONCLUSION: &str = "When you have them, or if no tool is needed, answer in plain text.";
 const PHI_SYSTEM: &str = "You are a helpful assistant with some tools.";
-/// Without it, small models repeat the results or the call.
+/// The user's words after tool results in the generic form. Without them, small models repeat the results or the call.
 const AFTER_RESULTS: &str = "Now answer my question in a plain sentence, unless you need another tool.";
 
-/// The `messages` and `tools` of a template, from messages whose results are [paired](super::history::pair_results).
-/// [`join_calls`] must be applied to the messages before the template gets them.
-pub fn lay_out(messages: &[Message], tools: Vec<Value>, abilities: &Abilities) -> (Value, Value) {
+/// The variables `messages` and `tools` of a template.
+pub struct TemplateInputs {
+    pub messages: Value,
+    pub tools: Value,
+}
+
+/// Makes a template's inputs from messages whose results are [paired](super::history::pair_results). [`join_calls`]
+/// must be applied to the messages before the template gets them.
+pub fn lay_out(messages: &[Message], tools: Vec<Value>, capabilities: &Capabilities) -> TemplateInputs {
     let opening = messages.iter().take_while(|message| is_system(message)).count();
     let system: Vec<_> = messages[..opening].iter().map(|message| message.content.clone()).collect();
-    let generic = *abilities.form == CallForm::GENERIC;
-    let listing = Some(abilities.listing).filter(|_| !tools.is_empty());
+    let generic = *capabilities.form == CallForm::GENERIC;
+    let listing = if tools.is_empty() { None } else { Some(capabilities.listing) };
     let system = match listing {
-        Some(Listing::Text) => introduce(system, &tools, abilities.form),
-        Some(Listing::SystemField) if system.is_empty() => vec![PHI_SYSTEM.into()],
+        Some(ToolListing::Text) => introduce(system, &tools, capabilities.form),
+        Some(ToolListing::SystemField) if system.is_empty() => vec![PHI_SYSTEM.into()],
         _ if system.is_empty() => system,
         _ => vec![system.join("\n\n")],
     };
 
-    let mut layout = Layout { abilities, turns: Vec::new(), joins: false, calls: HashMap::new(), count: 0 };
+    let mut layout = Layout { capabilities, turns: Vec::new(), joins: false, calls: HashMap::new(), count: 0 };
     let ends_with_user = messages.last().is_some_and(|message| message.role == "user");
-    let shows_system = abilities.first_system && (ends_with_user || abilities.lasting_system);
+    let shows_system = capabilities.first_system && (ends_with_user || capabilities.lasting_system);
     match listing {
         _ if system.is_empty() => {}
-        Some(Listing::SystemField) => {
+        Some(ToolListing::SystemField) => {
             let tools = dumps(&tools.iter().map(|tool| tool["function"].clone()).collect());
             layout.turns.push(json!({"role": "system", "content": system, "tools": tools}));
         }
@@ -47,15 +53,21 @@ pub fn lay_out(messages: &[Message], tools: Vec<Value>, abilities: &Abilities) -
     }
     let rest = &messages[opening..];
     for group in rest.chunk_by(|_, next| next.role == "tool") {
-        match abilities.parallel_calls || group[0].tool_calls.len() < 2 {
-            true => group.iter().for_each(|message| layout.add(message)),
-            false => one_by_one(&group[0], &group[1..]).iter().for_each(|message| layout.add(message)),
+        if capabilities.parallel_calls || group[0].tool_calls.len() < 2 {
+            for message in group {
+                layout.add(message);
+            }
+        } else {
+            for message in split_parallel_calls(&group[0], &group[1..]) {
+                layout.add(&message);
+            }
         }
         if generic && group.last().is_some_and(|message| message.role == "tool") {
             layout.user(AFTER_RESULTS, true);
         }
     }
-    (layout.turns.into(), if listing == Some(Listing::Variable) { tools.into() } else { Value::Null })
+    let tools = if listing == Some(ToolListing::Variable) { tools.into() } else { Value::Null };
+    TemplateInputs { messages: layout.turns.into(), tools }
 }
 
 /// Joins each content that is a list of texts. Every second one is a form's own, and may hold control tokens, so it is
@@ -70,8 +82,8 @@ pub fn join_calls(messages: &mut Value, laid_out: &Value) {
     }
 }
 
-/// The parts for [`join_calls`] of `text` and then `calls`, each a name and arguments.
-fn spell(text: &str, calls: &[(&str, &Value)], form: &CallForm) -> Vec<String> {
+/// Writes `text` and then `calls`, each a name and arguments, in `form`, as the parts that [`join_calls`] joins.
+fn write_calls(text: &str, calls: &[(&str, &Value)], form: &CallForm) -> Vec<String> {
     const NAME: &str = r#"{"name": ""#;
     const ARGUMENTS: &str = r#"", "arguments": "#;
     // What comes first, before and after each name, after each call's arguments, between two calls, and last.
@@ -108,19 +120,20 @@ fn spell(text: &str, calls: &[(&str, &Value)], form: &CallForm) -> Vec<String> {
 fn introduce(mut system: Vec<String>, tools: &[Value], form: &CallForm) -> Vec<String> {
     let lines: Vec<_> = tools.iter().map(|tool| dumps(&tool["function"])).collect();
     system.push(format!("{INTRODUCTION}\n{}\n\n{RULE}\n", lines.join("\n")));
-    let mut parts = spell(&system.join("\n\n"), &[("tool_name", &json!({"argument_name": "value"}))], form);
+    let mut parts = write_calls(&system.join("\n\n"), &[("tool_name", &json!({"argument_name": "value"}))], form);
     let results = if *form == CallForm::GENERIC { GENERIC_RESULTS } else { "The results will follow. " };
     parts.push(["\n", results, CONCLUSION].concat());
     parts
 }
 
 /// A message for each call, each followed by its result.
-fn one_by_one(message: &Message, results: &[Message]) -> Vec<Message> {
+fn split_parallel_calls(message: &Message, results: &[Message]) -> Vec<Message> {
     let mut results = results.iter().cloned();
     let mut messages = Vec::new();
     for call in &message.tool_calls {
-        let said = if messages.is_empty() { message.content.as_str() } else { "" };
-        let reasoning = message.reasoning.clone().filter(|_| messages.is_empty());
+        let is_first = messages.is_empty();
+        let said = if is_first { message.content.as_str() } else { "" };
+        let reasoning = if is_first { message.reasoning.clone() } else { None };
         messages.push(Message { reasoning, tool_calls: vec![call.clone()], ..Message::new("assistant", said) });
         messages.extend(results.next());
     }
@@ -128,13 +141,21 @@ fn one_by_one(message: &Message, results: &[Message]) -> Vec<Message> {
     messages
 }
 
+/// A tool call as the template was given it.
+#[derive(Clone)]
+struct GivenCall {
+    id: String,
+    name: String,
+}
+
+/// The messages for a template, while they are being made.
 struct Layout<'a> {
-    abilities: &'a Abilities,
+    capabilities: &'a Capabilities,
     turns: Vec<Value>,
     /// Whether the last turn was made the user's from another role's message, so that the user's next joins it.
     joins: bool,
-    /// For each id so far, the id that the template is given and the tool's name.
-    calls: HashMap<String, (String, String)>,
+    /// The tool calls so far, by their ids in the conversation.
+    calls: HashMap<String, GivenCall>,
     count: usize,
 }
 
@@ -145,24 +166,27 @@ impl Layout<'_> {
             "user" => self.user(content, false),
             "assistant" => self.assistant(message),
             "tool"
-                if self.abilities.tool_role.is_some()
-                    && (message.tool_call_id.is_some() || self.abilities.orphan_result) =>
+                if self.capabilities.tool_role.is_some()
+                    && (message.tool_call_id.is_some() || self.capabilities.orphan_result) =>
             {
                 let id = message.tool_call_id.as_deref().unwrap_or_default();
-                let (id, name) = self.calls.get(id).cloned().unwrap_or_else(|| (self.id(id), String::new()));
-                let role = self.abilities.tool_role;
+                let GivenCall { id, name } = match self.calls.get(id) {
+                    Some(call) => call.clone(),
+                    None => GivenCall { id: self.id(id), name: String::new() },
+                };
+                let role = self.capabilities.tool_role;
                 self.turns.push(json!({"role": role, "content": content, "tool_call_id": id, "name": name}));
             }
             "tool" => self.user(&reported(content), true),
-            _ if self.abilities.later_system => self.turns.push(json!({"role": "system", "content": content})),
-            _ => self.remind(content),
+            _ if self.capabilities.later_system => self.turns.push(json!({"role": "system", "content": content})),
+            _ => self.later_system(content),
         }
     }
 
     /// Adds a later system message that the template has no role for. After a result it joins that result: a turn of
     /// the user's would end the round of calls, and templates drop the reasoning of earlier rounds.
-    fn remind(&mut self, text: &str) {
-        let result = self.turns.last_mut().filter(|last| last["role"].as_str() == self.abilities.tool_role);
+    fn later_system(&mut self, text: &str) {
+        let result = self.turns.last_mut().filter(|last| last["role"].as_str() == self.capabilities.tool_role);
         match result.map(|result| &mut result["content"]) {
             Some(Value::String(content)) => content.extend(["\n\n", text]),
             _ => self.user(text, true),
@@ -170,34 +194,43 @@ impl Layout<'_> {
     }
 
     fn user(&mut self, text: &str, converted: bool) {
-        let joins = converted || self.joins || !self.abilities.repeated_user;
-        match self.turns.last_mut().filter(|last| joins && last["role"] == "user").map(|last| &mut last["content"]) {
-            Some(Value::String(content)) => content.extend(["\n\n", text]),
-            _ => self.turns.push(json!({"role": "user", "content": text})),
+        let joins = converted || self.joins || !self.capabilities.repeated_user;
+        if joins
+            && let Some(last) = self.turns.last_mut()
+            && last["role"] == "user"
+            && let Value::String(content) = &mut last["content"]
+        {
+            content.extend(["\n\n", text]);
+        } else {
+            self.turns.push(json!({"role": "user", "content": text}));
         }
         self.joins = converted;
     }
 
     fn assistant(&mut self, Message { content, reasoning, tool_calls, .. }: &Message) {
-        let (mut content, mut reasoning) = (content.clone(), reasoning.clone());
-        if self.abilities.text_is_thought && !tool_calls.is_empty() && !content.is_empty() {
+        let mut content = content.clone();
+        let mut reasoning = reasoning.clone();
+        if self.capabilities.text_is_reasoning && !tool_calls.is_empty() && !content.is_empty() {
             let text = std::mem::take(&mut content);
-            reasoning = Some(reasoning.map_or(text.clone(), |thought| format!("{thought}\n\n{text}")));
+            reasoning = Some(match reasoning {
+                Some(thought) => format!("{thought}\n\n{text}"),
+                None => text,
+            });
         }
         let mut turn = json!({"role": "assistant", "content": content});
         let calls: Vec<_> = tool_calls.iter().map(|call| self.call(call)).collect();
-        match self.abilities.arguments {
+        match self.capabilities.arguments {
             _ if calls.is_empty() => {}
             Some(_) => turn["tool_calls"] = calls.into(),
             None => {
                 let named =
                     tool_calls.iter().zip(&calls).map(|(call, laid)| (&*call.name, &laid["function"]["arguments"]));
                 let text = if content.is_empty() { content } else { content + "\n" };
-                turn["content"] = spell(&text, &Vec::from_iter(named), self.abilities.form).into();
+                turn["content"] = write_calls(&text, &Vec::from_iter(named), self.capabilities.form).into();
             }
         }
         if let Some(thought) = reasoning {
-            self.abilities.reasoning.put(&thought, &mut turn);
+            self.capabilities.reasoning.put(&thought, &mut turn);
         }
         self.turns.push(turn);
     }
@@ -211,18 +244,18 @@ impl Layout<'_> {
                 .filter(Value::is_object)
                 .unwrap_or_else(|| json!({"invalid_json": text})),
         };
-        if self.abilities.arguments == Some(Arguments::Text) {
+        if self.capabilities.arguments == Some(ArgumentsFormat::Text) {
             arguments = dumps(&arguments).into();
         }
         let given = self.id(id);
-        self.calls.insert(id.clone(), (given.clone(), name.clone()));
+        self.calls.insert(id.clone(), GivenCall { id: given.clone(), name: name.clone() });
         json!({"id": given, "type": "function", "function": {"name": name, "arguments": arguments}})
     }
 
-    /// Mistral's templates insist on nine letters and digits.
+    /// The id that the template is given for a call. Mistral's templates require nine letters and digits.
     fn id(&mut self, id: &str) -> String {
         self.count += 1;
-        let mistral = [CallForm::MISTRAL, CallForm::MISTRAL_ARGS].contains(self.abilities.form);
+        let mistral = [CallForm::MISTRAL, CallForm::MISTRAL_ARGS].contains(self.capabilities.form);
         if mistral { format!("call{:05}", self.count % 100_000) } else { id.into() }
     }
 }

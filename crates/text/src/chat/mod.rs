@@ -1,16 +1,16 @@
 //! Chat templates: a conversation in, a prompt's tokens out.
 
-mod abilities;
 mod bos;
 mod built_in;
+mod capabilities;
 mod check;
 mod conversation;
+mod escape;
 mod history;
 mod images;
 mod jinja;
 mod layout;
 mod prompt;
-mod shield;
 mod tojson;
 
 use std::path::Path;
@@ -19,28 +19,29 @@ use std::sync::OnceLock;
 use ingle_gguf::Metadata;
 use serde_json::{Map, Value, json};
 
-use self::abilities::Abilities;
 pub(crate) use self::bos::is_left_to_template;
+use self::capabilities::Capabilities;
 pub use self::conversation::{Conversation, Image, Message, Tool, ToolCall, ToolChoice};
+use self::escape::Escaper;
 use self::images::text_part;
 pub use self::images::{ImagePiece, Shown};
 use self::jinja::Jinja;
 pub use self::prompt::Prompt;
-use self::shield::Shield;
 use crate::{Error, Token, Tokenizer, folder, keys};
 
 /// A Jinja template that lays out a conversation as a model was trained to see it.
 #[derive(Clone, Debug)]
 pub struct ChatTemplate {
     jinja: Jinja,
-    /// Whether it was written for no model in particular, and so always leaves BOS to the tokenizer.
+    /// Whether the template was written for no model in particular, and so always leaves BOS to the tokenizer.
     generic: bool,
-    /// Some models have a second template, for conversations with tools.
+    /// The second template that some models have, for conversations with tools.
     for_tools: Option<Box<Self>>,
     /// Variables that hold unless a conversation gives its own.
     arguments: Map<String, Value>,
-    abilities: OnceLock<Abilities>,
-    /// Some templates of models that see take a message's content only as a list of parts.
+    capabilities: OnceLock<Capabilities>,
+    /// Whether the template takes a message's content only as a list of parts, as those of some vision-language models
+    /// do.
     needs_parts: OnceLock<bool>,
 }
 
@@ -49,16 +50,28 @@ pub struct ChatTemplate {
 struct Rendering {
     text: String,
     /// The offsets at which no control token may start, in order.
-    typed: Vec<usize>,
-    /// Tokens that have no text, each run with its offset, in order.
-    inserted: Vec<(usize, Vec<Token>)>,
+    escaped: Vec<usize>,
+    /// The runs of tokens that have no text, in order.
+    inserted: Vec<Insertion>,
+}
+
+/// A run of tokens that have no text, such as an image's, and its offset in a prompt's text.
+struct Insertion {
+    offset: usize,
+    tokens: Vec<Token>,
 }
 
 impl ChatTemplate {
     /// Compiles a template written for `transformers`.
     pub fn new(source: &str) -> Result<Self, Error> {
-        let (arguments, abilities, needs_parts) = Default::default();
-        Ok(Self { jinja: Jinja::new(source)?, generic: false, for_tools: None, arguments, abilities, needs_parts })
+        Ok(Self {
+            jinja: Jinja::new(source)?,
+            generic: false,
+            for_tools: None,
+            arguments: Map::new(),
+            capabilities: OnceLock::new(),
+            needs_parts: OnceLock::new(),
+        })
     }
 
     /// Sets defaults for [`Conversation::template_arguments`].
@@ -66,7 +79,7 @@ impl ChatTemplate {
         Ok(Self { arguments: check::template_arguments(arguments)?, ..self })
     }
 
-    /// The text that it was compiled from.
+    /// The text that the template was compiled from.
     pub fn source(&self) -> &str {
         self.jinja.source()
     }
@@ -76,12 +89,12 @@ impl ChatTemplate {
         Ok(Self { generic: true, ..Self::new(source)? })
     }
 
-    /// The ChatML layout, for a model that has no template.
+    /// The ChatML template, for a model that has no template.
     pub fn chatml() -> Self {
         Self::named("chatml").expect("ChatML is built in")
     }
 
-    /// A built-in layout, such as `llama3`.
+    /// A built-in template, such as `llama3`.
     fn named(name: &str) -> Result<Self, Error> {
         let Some(source) = built_in::source(name) else {
             let mut problem = format!("it names the layout {name:?}, which is not built in");
@@ -96,14 +109,13 @@ impl ChatTemplate {
 
     /// A GGUF file's default template, if it has any.
     pub fn from_gguf(metadata: &Metadata) -> Result<Option<Self>, Error> {
-        match (
-            metadata.optional::<&str>(keys::CHAT_TEMPLATE)?,
-            metadata.optional::<&[String]>(keys::CHAT_TEMPLATE_NAMES)?,
-        ) {
-            // Some files hold a layout's name in place of its template.
+        let source = metadata.optional::<&str>(keys::CHAT_TEMPLATE)?;
+        let names = metadata.optional::<&[String]>(keys::CHAT_TEMPLATE_NAMES)?;
+        match (source, names) {
+            // Some files hold a built-in template's name in place of a source.
             (Some(name), _) if !name.trim().is_empty() && !name.contains('{') => Self::named(name.trim()).map(Some),
             (Some(source), _) if !source.trim().is_empty() => {
-                // If that one is faulty, the default template gets the tools in the generic form.
+                // If the template for tools is invalid, the default one gets the tools in the generic form.
                 let for_tools = metadata.optional::<&str>(&format!("{}.tool_use", keys::CHAT_TEMPLATE))?;
                 let for_tools = for_tools.and_then(|source| Self::new(source).ok()).map(Box::new);
                 Ok(Some(Self { for_tools, ..Self::new(source)? }))
@@ -127,11 +139,12 @@ impl ChatTemplate {
     pub fn encode(&self, tokenizer: &Tokenizer, messages: &[Message]) -> Result<Vec<Token>, Error> {
         let messages: Value =
             messages.iter().map(|Message { role, content, .. }| json!({"role": role, "content": content})).collect();
-        Ok(self.tokens(tokenizer, &self.render_shielded(tokenizer, json!({"messages": messages}), |_| {})?))
+        Ok(self.tokens(tokenizer, &self.render_escaped(tokenizer, json!({"messages": messages}), |_| {})?))
     }
 
-    /// `variables` is an object of the template's inputs, none of which is trusted. What `complete` adds to them is.
-    fn render_shielded(
+    /// Renders with the special tokens in `variables` escaped, since none of those inputs is trusted. What `complete`
+    /// adds to them is trusted.
+    fn render_escaped(
         &self,
         tokenizer: &Tokenizer,
         mut variables: Value,
@@ -142,25 +155,27 @@ impl ChatTemplate {
             self.render(tokenizer, &variables)
         };
         let plain = render(variables.clone());
-        let shield = Shield::new(tokenizer, self.jinja.source(), &variables)?;
-        if shield.cover(&mut variables) {
-            let covered = render(variables)?;
+        let escaper = Escaper::new(tokenizer, self.jinja.source(), &variables)?;
+        if escaper.escape(&mut variables) {
+            let escaped_text = render(variables)?;
             // The plain rendering stands unless the variables gave it a control token, or made it fail.
-            if !plain.as_ref().is_ok_and(|text| tokenizer.controls(text).eq(tokenizer.controls(&covered))) {
-                let (text, typed) = shield.uncover(&covered);
-                return Ok(Rendering { text, typed, ..Rendering::default() });
+            if !plain.as_ref().is_ok_and(|text| tokenizer.controls(text).eq(tokenizer.controls(&escaped_text))) {
+                return Ok(escaper.unescape(&escaped_text));
             }
         }
         Ok(Rendering { text: plain?, ..Rendering::default() })
     }
 
-    fn tokens(&self, tokenizer: &Tokenizer, Rendering { text, typed, inserted }: &Rendering) -> Vec<Token> {
-        let (mut tokens, mut start) = (Vec::new(), 0);
-        for (end, run) in inserted.iter().chain([&(text.len(), Vec::new())]) {
-            tokenizer.encode_from(&text[..*end], start, |offset| typed.binary_search(&offset).is_err(), &mut tokens);
-            tokens.extend(run);
-            start = *end;
+    fn tokens(&self, tokenizer: &Tokenizer, Rendering { text, escaped, inserted }: &Rendering) -> Vec<Token> {
+        let mut tokens = Vec::new();
+        let mut start = 0;
+        let control_allowed = |offset| escaped.binary_search(&offset).is_err();
+        for insertion in inserted {
+            tokenizer.encode_from(&text[..insertion.offset], start, control_allowed, &mut tokens);
+            tokens.extend(&insertion.tokens);
+            start = insertion.offset;
         }
+        tokenizer.encode_from(text, start, control_allowed, &mut tokens);
         if self.generic || !tokenizer.template_writes_bos {
             bos::ensure_one(tokenizer, &mut tokens);
         }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::abilities::Abilities;
+use super::capabilities::Capabilities;
 use super::images::{Marks, Shown};
 use super::{ChatTemplate, Conversation, Message, Rendering, check, history, layout};
 use crate::{CallForm, Error, Thinking, Token, Tokenizer};
@@ -10,15 +10,15 @@ use crate::{CallForm, Error, Thinking, Token, Tokenizer};
 /// What asks a model for its next turn.
 #[derive(Clone, Debug)]
 pub struct Prompt {
-    /// As the template wrote it.
+    /// The prompt as the template wrote it.
     pub text: String,
-    /// Control tokens are only those that the template wrote.
+    /// The prompt's tokens. The only control tokens are those that the template wrote.
     pub tokens: Vec<Token>,
     /// How the model calls tools.
     pub form: &'static CallForm,
-    /// How it thinks, unless the prompt has gone past that.
+    /// The tags around the model's reasoning, unless the prompt has gone past that.
     pub thinking: Option<Thinking>,
-    /// Whether the template or the vocabulary shows that this model thinks at all.
+    /// Whether the template or the vocabulary shows that this is a reasoning model.
     pub is_thinker: bool,
 }
 
@@ -28,7 +28,8 @@ impl ChatTemplate {
         self.prompt_showing(tokenizer, conversation, None)
     }
 
-    /// The same for a model that may see. Without `shown`, images are left out.
+    /// Makes the prompt as [`ChatTemplate::prompt`] does, for a vision-language model. Without `shown`, images are left
+    /// out.
     pub fn prompt_showing(
         &self,
         tokenizer: &Tokenizer,
@@ -37,13 +38,16 @@ impl ChatTemplate {
     ) -> Result<Prompt, Error> {
         check::messages(conversation)?;
         let tools = check::tools(conversation)?;
-        let template = self.for_tools.as_deref().filter(|_| !tools.is_empty()).unwrap_or(self);
+        let template = match &self.for_tools {
+            Some(for_tools) if !tools.is_empty() => for_tools,
+            _ => self,
+        };
         let source = template.jinja.source();
-        let abilities = template.abilities.get_or_init(|| {
-            Abilities::probe(source, tokenizer, |variables| template.render(tokenizer, variables).ok())
+        let capabilities = template.capabilities.get_or_init(|| {
+            Capabilities::probe(source, tokenizer, |variables| template.render(tokenizer, variables).ok())
         });
-        check::names(conversation, abilities.form)?;
-        let (messages, begun) = match conversation.messages.split_last() {
+        check::names(conversation, capabilities.form)?;
+        let (messages, prefilled) = match conversation.messages.split_last() {
             Some((last, earlier))
                 if conversation.continue_last && last.role == "assistant" && last.tool_calls.is_empty() =>
             {
@@ -55,20 +59,25 @@ impl ChatTemplate {
         let own = check::template_arguments(conversation.template_arguments.as_deref())?;
         let variables = Value::from_iter(self.arguments.clone().into_iter().chain(own));
         let render = |arrange: fn(&[Message]) -> Vec<Message>| {
-            let lay_out = |messages: &[Message]| layout::lay_out(&arrange(messages), tools.clone(), abilities);
+            let lay_out = |messages: &[Message]| layout::lay_out(&arrange(messages), tools.clone(), capabilities);
             let mut variables = variables.clone();
-            (variables["messages"], variables["tools"]) = lay_out(messages);
-            let marks =
-                shown.map(|shown| Marks::new(shown, &variables, |probe| template.render(tokenizer, probe).ok()));
-            let marks = marks.transpose()?;
+            let inputs = lay_out(messages);
+            variables["messages"] = inputs.messages;
+            variables["tools"] = inputs.tools;
+            let marks = match shown {
+                Some(shown) => Some(Marks::new(shown, &variables, |probe| template.render(tokenizer, probe).ok())?),
+                None => None,
+            };
             if let Some(marks) = &marks {
-                variables["messages"] = lay_out(&marks.mark(messages)).0;
+                variables["messages"] = lay_out(&marks.mark(messages)).messages;
                 marks.hide_typed(&mut variables);
             }
             let laid_out = variables["messages"].clone();
-            let rendering = template.render_shielded(tokenizer, variables, |variables| {
+            let rendering = template.render_escaped(tokenizer, variables, |variables| {
                 layout::join_calls(&mut variables["messages"], &laid_out);
-                marks.iter().for_each(|marks| marks.place(&mut variables["messages"]));
+                if let Some(marks) = &marks {
+                    marks.place(&mut variables["messages"]);
+                }
             })?;
             match &marks {
                 Some(marks) => marks.expand(&rendering, &laid_out),
@@ -88,46 +97,53 @@ impl ChatTemplate {
         let known = [Thinking::HARMONY, Thinking::GEMMA, Thinking::THINK, Thinking::MISTRAL].into_iter().find(knows);
         let tags = known.unwrap_or(Thinking::THINK);
         let ends_with = |tag| rendering.text.trim_end().ends_with(tag);
-        // With headers, what closes the thinking also closes every other message.
+        // With headers, what closes the reasoning also closes every other message.
         let is_over = ends_with(tags.close) && tags.answer_header.is_empty();
-        let mut thinking = (!is_over).then_some(Thinking { is_open: ends_with(tags.open), ..tags });
-        if let Some(message) = begun {
+        let mut thinking = if is_over { None } else { Some(Thinking { is_open: ends_with(tags.open), ..tags }) };
+        if let Some(message) = prefilled {
             thinking = rendering.resume(message, thinking);
         }
         let is_thinker = known.is_some() || thinking.is_some_and(|thinking| thinking.is_open);
         let tokens = template.tokens(tokenizer, &rendering);
-        Ok(Prompt { text: rendering.text, tokens, form: abilities.form, thinking, is_thinker })
+        Ok(Prompt { text: rendering.text, tokens, form: capabilities.form, thinking, is_thinker })
     }
 }
 
 impl Rendering {
-    /// Adds the start of the assistant's turn, and gives what has become of the thinking.
+    /// Adds `message` as the prefilled start of the assistant's turn, and returns the state of the reasoning after it.
     fn resume(&mut self, message: &Message, thinking: Option<Thinking>) -> Option<Thinking> {
-        let (mut reasoning, mut content) = (message.reasoning.as_deref().unwrap_or_default(), &*message.content);
+        let mut reasoning = message.reasoning.as_deref().unwrap_or_default();
+        let mut content = &*message.content;
         let Some(tags @ Thinking { open, close, spacing, is_open, .. }) = thinking else {
-            self.push_typed(content);
+            self.push_escaped(content);
             return None;
         };
-        let (mut begins, mut ends) = (!reasoning.is_empty(), !content.is_empty());
+        let mut begins = !reasoning.is_empty();
+        let mut ends = !content.is_empty();
         if let Some(rest) = content.trim_start().strip_prefix(open) {
             let (thought, answer) = rest.split_once(close).unwrap_or((rest, ""));
-            (reasoning, content, begins, ends) =
-                (thought.trim_start(), answer.trim_start(), true, rest.contains(close));
+            reasoning = thought.trim_start();
+            content = answer.trim_start();
+            begins = true;
+            ends = rest.contains(close);
         }
         if begins && !is_open {
             self.text.extend([open, spacing[0]]);
         }
-        self.push_typed(if ends { reasoning.trim_end() } else { reasoning });
+        self.push_escaped(if ends { reasoning.trim_end() } else { reasoning });
         if ends && (begins || is_open) {
             self.text.extend([spacing[1], close, spacing[2]]);
         }
-        self.text.extend(ends.then_some(tags.answer_header));
-        self.push_typed(content);
-        (!ends).then_some(Thinking { is_open: begins || is_open, ..tags })
+        if ends {
+            self.text.push_str(tags.answer_header);
+        }
+        self.push_escaped(content);
+        if ends { None } else { Some(Thinking { is_open: begins || is_open, ..tags }) }
     }
 
-    pub(super) fn push_typed(&mut self, text: &str) {
-        self.typed.extend(text.char_indices().map(|(offset, _)| self.text.len() + offset));
+    /// Adds `text`, in which no control token may start.
+    pub(super) fn push_escaped(&mut self, text: &str) {
+        self.escaped.extend(text.char_indices().map(|(offset, _)| self.text.len() + offset));
         self.text.push_str(text);
     }
 }

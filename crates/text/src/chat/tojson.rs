@@ -3,8 +3,8 @@
 use minijinja::value::Kwargs;
 use serde_json::Value;
 
+use super::escape::STAND_INS;
 use super::jinja::{MAX_OUTPUT_BYTES, Output, failure, too_long};
-use super::shield::STAND_INS;
 
 const MAX_INDENT: usize = 256;
 
@@ -38,7 +38,7 @@ pub fn tojson(
     if text.len() > MAX_OUTPUT_BYTES { Err(failure(too_long())) } else { Ok(text) }
 }
 
-/// What the filter writes without options.
+/// What the `tojson` filter writes without options.
 pub fn dumps(value: &Value) -> String {
     let mut text = String::new();
     let style = Style { indent: None, comma: ", ".into(), colon: ": ".into(), ensure_ascii: false, limit: usize::MAX };
@@ -63,7 +63,10 @@ impl Style {
                 self.list(['{', '}'], entries.iter().map(|(key, item)| (Some(key), item)), depth, out)
             }
             Value::String(text) => *out += &self.string(text),
-            _ => *out += &value.as_f64().filter(|_| value.is_f64()).map_or_else(|| value.to_string(), float),
+            _ => match value.as_f64() {
+                Some(number) if value.is_f64() => *out += &float(number),
+                _ => *out += &value.to_string(),
+            },
         }
     }
 
@@ -89,7 +92,10 @@ impl Style {
                 *out += &self.comma;
             }
             line(depth + 1, out);
-            out.extend(key.map(|key| self.string(key) + &self.colon));
+            if let Some(key) = key {
+                *out += &self.string(key);
+                *out += &self.colon;
+            }
             self.write(item, depth + 1, out);
         }
         if !is_empty && out.len() <= self.limit {
@@ -116,7 +122,8 @@ impl Style {
     }
 }
 
-/// Rust turns to an exponent where Python does, but Python gives it a sign and two digits.
+/// Writes a float as Python does. Rust turns to an exponent where Python does, but Python gives it a sign and two
+/// digits.
 fn float(number: f64) -> String {
     let text = format!("{number:?}");
     match text.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {

@@ -23,9 +23,13 @@ pub fn read_optional_text(path: &Path) -> Result<Option<String>, Error> {
     }
 }
 
-/// A JSON object, which is empty if the file is missing.
+/// Reads a JSON object, which is empty if the file is missing.
 pub fn read_settings(path: &Path) -> Result<Value, Error> {
-    Ok(Value::Object(read_optional_text(path)?.map_or_else(|| Ok(Map::new()), |text| parse(path, &text))?))
+    let settings = match read_optional_text(path)? {
+        Some(text) => parse(path, &text)?,
+        None => Map::new(),
+    };
+    Ok(Value::Object(settings))
 }
 
 pub fn parse<'a, T: Deserialize<'a>>(path: &Path, json: &'a str) -> Result<T, Error> {

@@ -39,7 +39,9 @@ pub fn tokenizer_metadata(folder: &Path, vocab_size: Option<usize>) -> Result<Me
     let find = |text: Option<&str>| tokens.find(text?);
     let named = |role| find(settings.token_text(role));
     let frame = pipeline.frame().map_err(|refusal| refusal.in_file(&path))?;
-    let [opening, closing, reopening] = [frame.opening.first().copied(), frame.closing, frame.reopening].map(find);
+    let opening = find(frame.opening.first().copied());
+    let closing = find(frame.closing);
+    let reopening = find(frame.reopening);
     let unknown = pipeline.model.unk_id.filter(|&id| (id as usize) < tokens.len());
     let ends = settings.ids("eos_token_id", tokens.len());
     let bos = opening.or(named("bos_token")).or(settings.ids("bos_token_id", tokens.len()).first().copied());
@@ -48,15 +50,16 @@ pub fn tokenizer_metadata(folder: &Path, vocab_size: Option<usize>) -> Result<Me
     other_ends.dedup();
     let wordpiece = algorithm == Algorithm::WordPiece;
     if wordpiece && read_settings(&folder.join("sentence_bert_config.json"))?["do_lower_case"] == true {
-        metadata.set(keys::LOWERCASE[0], true);
+        metadata.set(keys::LOWERCASE.key, true);
     }
+    let separator = if wordpiece { closing.or(reopening) } else { reopening };
     let roles = [
         (keys::BOS, bos),
         (keys::EOS, eos),
         (keys::EOT, other_ends.first().copied()),
         (keys::EOM, other_ends.get(1).copied()),
         (keys::UNKNOWN, unknown.or(find(pipeline.model.unk_token.as_deref())).or(named("unk_token"))),
-        (keys::SEPARATOR, closing.filter(|_| wordpiece).or(reopening).or(named("sep_token"))),
+        (keys::SEPARATOR, separator.or(named("sep_token"))),
         (keys::PADDING, named("pad_token")),
         (keys::MASK, named("mask_token")),
     ];
@@ -76,9 +79,10 @@ pub fn tokenizer_metadata(folder: &Path, vocab_size: Option<usize>) -> Result<Me
     metadata.set(keys::TEMPLATE_WRITES_BOS, true);
     metadata.set(keys::ADD_EOS, adds("add_eos_token", closing));
     metadata.set(keys::ADD_SEPARATOR, reopening.is_some() && !wordpiece);
-    let segments = settings.model["type_vocab_size"].as_u64().and_then(|count| u32::try_from(count).ok());
-    if let Some(count) = segments.or(wordpiece.then_some(2)) {
-        metadata.set(keys::SEGMENT_TYPES, count);
+    match settings.model["type_vocab_size"].as_u64().and_then(|count| u32::try_from(count).ok()) {
+        Some(count) => metadata.set(keys::SEGMENT_TYPES, count),
+        None if wordpiece => metadata.set(keys::SEGMENT_TYPES, 2_u32),
+        None => {}
     }
     tokens.write(&mut metadata);
     Ok(metadata)
@@ -98,7 +102,7 @@ pub fn write_templates(folder: &Path, metadata: &mut Metadata) -> Result<(), Err
     let mut path = folder.join(CONFIG);
     let mut listed = read_settings(&path)?["chat_template"].take();
     if listed.is_null() {
-        // Where models that also take images used to keep it.
+        // Vision-language models used to keep their template here.
         path = folder.join("chat_template.json");
         listed = read_settings(&path)?["chat_template"].take();
     }

@@ -71,7 +71,9 @@ pub enum Algorithm {
 /// The tokens that the post-processor adds.
 #[derive(Default)]
 pub struct Frame<'a> {
+    /// The tokens before a text, such as BOS or CLS.
     pub opening: Vec<&'a str>,
+    /// The token after a text, such as EOS or SEP.
     pub closing: Option<&'a str>,
     /// What comes between the first text's closing and the second text of a pair.
     pub reopening: Option<&'a str>,
@@ -104,26 +106,26 @@ impl Pipeline<'_> {
         let mut normalizers = stages(&self.normalizer, "normalizers");
         if normalizers.first().is_some_and(|stage| stage["type"] == "NFC") {
             normalizers.remove(0);
-            metadata.set(keys::NFC[0], true);
+            metadata.set(keys::NFC.key, true);
         }
-        let splitters = stages(&self.pre_tokenizer, "pretokenizers");
+        let pre_tokenizers = stages(&self.pre_tokenizer, "pretokenizers");
         let affixes = [&model.continuing_subword_prefix, &model.end_of_word_suffix];
         let (algorithm, name, pre) = match kind {
             "BPE" if affixes.into_iter().flatten().any(|affix| !affix.is_empty()) => {
                 return Err(Refusal("BPE with a continuing_subword_prefix or end_of_word_suffix".into()));
             }
-            "BPE" if model.byte_fallback && splitters.iter().all(|stage| stage["type"] != "ByteLevel") => {
-                self.sentencepiece(&normalizers, &splitters, metadata)?;
+            "BPE" if model.byte_fallback && pre_tokenizers.iter().all(|stage| stage["type"] != "ByteLevel") => {
+                self.sentencepiece(&normalizers, &pre_tokenizers, metadata)?;
                 (Algorithm::SentencePiece, "llama", "default")
             }
-            "BPE" => (Algorithm::ByteLevel, "gpt2", self.byte_level(&normalizers, &splitters, metadata)?),
+            "BPE" => (Algorithm::ByteLevel, "gpt2", self.byte_level(&normalizers, &pre_tokenizers, metadata)?),
             "Unigram" if model.byte_fallback => return Err(Refusal("Unigram with byte_fallback".into())),
             "Unigram" => {
-                super::unigram::describe(&normalizers, &splitters, metadata)?;
+                super::unigram::describe(&normalizers, &pre_tokenizers, metadata)?;
                 (Algorithm::Unigram, "t5", "default")
             }
             "WordPiece" => {
-                self.wordpiece(&normalizers, &splitters, metadata)?;
+                self.wordpiece(&normalizers, &pre_tokenizers, metadata)?;
                 (Algorithm::WordPiece, "bert", "default")
             }
             _ => return Err(Refusal(format!("the tokenizer model {kind:?}"))),
@@ -136,14 +138,14 @@ impl Pipeline<'_> {
     fn byte_level(
         &self,
         normalizers: &[&Value],
-        splitters: &[&Value],
+        pre_tokenizers: &[&Value],
         metadata: &mut Metadata,
     ) -> Result<&'static str, Refusal> {
         if let Some(stage) = normalizers.first() {
             return Err(Refusal::of("normalizer", stage));
         }
         let mut patterns = Vec::new();
-        let mut rest = splitters;
+        let mut rest = pre_tokenizers;
         while let [stage, later @ ..] = rest {
             if let Some(later) = after_afmoe_numbers(rest) {
                 patterns.push(Pattern::Numbers(Thousands::Isolated));
@@ -160,9 +162,11 @@ impl Pipeline<'_> {
             patterns.remove(2);
         }
         let ignore_merges = self.model.ignore_merges;
-        let pre = PreTokenizer::made_of(&patterns, ignore_merges);
-        let pre = pre.filter(|_| splitters.iter().any(|stage| stage["type"] == "ByteLevel"));
-        let pre = pre.ok_or_else(|| Refusal::of("pre-tokenizer", &self.pre_tokenizer))?;
+        let is_byte_level = pre_tokenizers.iter().any(|stage| stage["type"] == "ByteLevel");
+        let pre = match PreTokenizer::made_of(&patterns, ignore_merges) {
+            Some(pre) if is_byte_level => pre,
+            _ => return Err(Refusal::of("pre-tokenizer", &self.pre_tokenizer)),
+        };
         if pre.ignore_merges != ignore_merges {
             metadata.set(keys::IGNORE_MERGES, ignore_merges);
         }
@@ -172,7 +176,7 @@ impl Pipeline<'_> {
     fn sentencepiece(
         &self,
         normalizers: &[&Value],
-        splitters: &[&Value],
+        pre_tokenizers: &[&Value],
         metadata: &mut Metadata,
     ) -> Result<(), Refusal> {
         if self.model.ignore_merges {
@@ -180,7 +184,7 @@ impl Pipeline<'_> {
         }
         let prepend = json!({"type": "Prepend", "prepend": "▁"});
         let replace = json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"});
-        let prefix = match (normalizers, splitters) {
+        let prefix = match (normalizers, pre_tokenizers) {
             ([first, second], []) if **first == prepend && **second == replace => true,
             ([only], []) if **only == replace => false,
             // No space is left to split at.
@@ -206,13 +210,18 @@ impl Pipeline<'_> {
         Ok(())
     }
 
-    fn wordpiece(&self, normalizers: &[&Value], splitters: &[&Value], metadata: &mut Metadata) -> Result<(), Refusal> {
+    fn wordpiece(
+        &self,
+        normalizers: &[&Value],
+        pre_tokenizers: &[&Value],
+        metadata: &mut Metadata,
+    ) -> Result<(), Refusal> {
         if self.model.continuing_subword_prefix.as_deref() != Some("##")
             || self.model.max_input_chars_per_word != Some(WordPiece::MAX_WORD_CHARS)
         {
             return Err(Refusal("WordPiece with its own continuing_subword_prefix or max_input_chars_per_word".into()));
         }
-        if !matches!(splitters, [stage] if stage["type"] == "BertPreTokenizer") {
+        if !matches!(pre_tokenizers, [stage] if stage["type"] == "BertPreTokenizer") {
             return Err(Refusal::of("pre-tokenizer", &self.pre_tokenizer));
         }
         let stage = match normalizers {
@@ -220,8 +229,8 @@ impl Pipeline<'_> {
             _ => return Err(Refusal::of("normalizer", &self.normalizer)),
         };
         let lowercase = stage["lowercase"] == true;
-        metadata.set(keys::LOWERCASE[0], lowercase);
-        metadata.set(keys::STRIP_ACCENTS[0], stage["strip_accents"].as_bool().unwrap_or(lowercase));
+        metadata.set(keys::LOWERCASE.key, lowercase);
+        metadata.set(keys::STRIP_ACCENTS.key, stage["strip_accents"].as_bool().unwrap_or(lowercase));
         Ok(())
     }
 
@@ -232,8 +241,10 @@ impl Pipeline<'_> {
             frame = match stage["type"].as_str() {
                 Some("ByteLevel") => continue,
                 Some(kind @ ("BertProcessing" | "RobertaProcessing")) => {
-                    let (opening, closing) = (Vec::from_iter(stage["cls"][0].as_str()), stage["sep"][0].as_str());
-                    Frame { opening, closing, reopening: closing.filter(|_| kind == "RobertaProcessing") }
+                    let opening = Vec::from_iter(stage["cls"][0].as_str());
+                    let closing = stage["sep"][0].as_str();
+                    let reopening = if kind == "RobertaProcessing" { closing } else { None };
+                    Frame { opening, closing, reopening }
                 }
                 Some("TemplateProcessing") => {
                     let [opening, after] = <[_; 2]>::try_from(around_texts(&stage["single"])).map_err(|_| refusal())?;
@@ -241,7 +252,7 @@ impl Pipeline<'_> {
                         return Err(refusal());
                     }
                     let between = around_texts(&stage["pair"]).into_iter().nth(1).unwrap_or_default();
-                    let reopening = between.get(1).copied().filter(|_| !after.is_empty());
+                    let reopening = if after.is_empty() { None } else { between.get(1).copied() };
                     Frame { opening, closing: after.first().copied(), reopening }
                 }
                 _ => return Err(refusal()),

@@ -16,7 +16,7 @@ pub struct Tokens {
     texts: Vec<String>,
     kinds: Vec<Kind>,
     merges: Vec<String>,
-    /// Unigram's, for the tokens that were not added.
+    /// The Unigram scores of the tokens that were not added.
     scores: Vec<f32>,
     strip_left: Vec<i32>,
     strip_right: Vec<i32>,
@@ -50,7 +50,10 @@ impl Tokens {
             algorithm,
             texts: vec![String::new(); size],
             kinds: vec![Kind::Unused; size],
-            merges: model.merges.map_or(Ok(Vec::new()), |merges| read_merges(path, merges.get()))?,
+            merges: match model.merges {
+                Some(merges) => read_merges(path, merges.get())?,
+                None => Vec::new(),
+            },
             scores,
             strip_left: Vec::new(),
             strip_right: Vec::new(),
@@ -75,8 +78,12 @@ impl Tokens {
             let control = added.special || looks_like_control(&added.content);
             tokens.kinds[added.id as usize] = if control { Kind::Control } else { Kind::UserDefined };
             tokens.texts[added.id as usize].clone_from(&added.content);
-            tokens.strip_left.extend(added.lstrip.then_some(added.id as i32));
-            tokens.strip_right.extend(added.rstrip.then_some(added.id as i32));
+            if added.lstrip {
+                tokens.strip_left.push(added.id as i32);
+            }
+            if added.rstrip {
+                tokens.strip_right.push(added.id as i32);
+            }
         }
         Ok(tokens)
     }
@@ -124,7 +131,7 @@ impl Tokens {
     }
 }
 
-/// Some models, DeepSeek among them, do not mark their role tokens as special.
+/// Whether `text` is spelled as a role token, which some models, DeepSeek among them, do not mark as special.
 fn looks_like_control(text: &str) -> bool {
     [("<|", "|>"), ("<｜", "｜>")].iter().any(|(open, close)| text.starts_with(open) && text.ends_with(close))
 }

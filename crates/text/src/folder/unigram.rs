@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::pipeline::Refusal;
 use crate::keys;
 
-pub fn describe(normalizers: &[&Value], splitters: &[&Value], metadata: &mut Metadata) -> Result<(), Refusal> {
-    let refusal = || Refusal::of("pre-tokenizer", &json!(splitters));
-    let (splits, metaspace) = match splitters {
+pub fn describe(normalizers: &[&Value], pre_tokenizers: &[&Value], metadata: &mut Metadata) -> Result<(), Refusal> {
+    let refusal = || Refusal::of("pre-tokenizer", &json!(pre_tokenizers));
+    let (splits, metaspace) = match pre_tokenizers {
         [only] => (false, only),
         [first, second] if first["type"] == "WhitespaceSplit" => (true, second),
         _ => return Err(refusal()),
@@ -41,7 +41,7 @@ pub fn describe(normalizers: &[&Value], splitters: &[&Value], metadata: &mut Met
         [only] if splits && collapses(only) && only["content"] == " " => "split",
         [only] if !splits && collapses(only) => "collapse",
         [first, second] if !splits && strips(first) && collapses(second) => "strip",
-        _ => return Err(Refusal::of("normalizer and pre-tokenizer", &json!([rest, splitters]))),
+        _ => return Err(Refusal::of("normalizer and pre-tokenizer", &json!([rest, pre_tokenizers]))),
     };
     metadata.set(keys::WHITE_SPACE, spaces);
     metadata.set(keys::TIDY_SPACES, true);

@@ -9,11 +9,11 @@ use crate::{Error, Token, keys};
 
 pub struct ByteLevel {
     pub pre: &'static PreTokenizer,
-    /// Without them, the pair that makes the token of lowest id merges first.
+    /// The list of merges. Without one, the pair that makes the token of lowest id merges first.
     merges: Option<MergeTable>,
-    /// A word that is a token is taken whole.
+    /// Whether a word that is a token is taken whole.
     ignore_merges: bool,
-    /// Some vocabularies lack the bytes that their training text lacked. Those bytes are dropped.
+    /// Each byte's token. Some vocabularies lack the bytes that their training text lacked, and those are dropped.
     byte_tokens: [Option<Token>; 256],
 }
 
@@ -54,7 +54,7 @@ impl ByteLevel {
     }
 }
 
-/// The name that the file gives. Where it gives none, or only `default`, a well-known vocabulary gets its own.
+/// The pre-tokenizer that the file names. Where it names none, or only `default`, a well-known vocabulary gets its own.
 fn pre_tokenizer_name(metadata: &Metadata) -> Result<&str, Error> {
     let given: &str = metadata.optional(keys::PRE)?.unwrap_or_default();
     if !matches!(given, "" | "default") {

@@ -9,14 +9,15 @@ const LONG_GRAPHEME_BYTES: usize = 6;
 
 #[derive(Default)]
 pub struct CharsMap {
-    /// Bits 0 to 7 and 31 of a unit are its label, bit 8 says that a text ends here, and the rest place its children.
+    /// The trie. Bits 0 to 7 and 31 of a unit are its label, bit 8 says that a text ends here, and the rest place its
+    /// children.
     units: Vec<u32>,
-    /// Each ends with a zero byte.
+    /// The replacement texts, each of which ends with a zero byte.
     replacements: String,
 }
 
 impl CharsMap {
-    /// `bytes` is the size of the trie, the trie, and the replacements.
+    /// Parses `bytes`: the size of the trie, the trie, and the replacements.
     pub fn new(bytes: &[u8]) -> Result<Self, Error> {
         let parts = || {
             let (size, rest) = bytes.split_first_chunk()?;
@@ -28,7 +29,7 @@ impl CharsMap {
         if bytes.is_empty() { Ok(Self::default()) } else { parts().ok_or_else(damaged) }
     }
 
-    /// As SentencePiece does: the longest match at each place is replaced.
+    /// Normalizes as SentencePiece does: the longest match at each place is replaced.
     pub fn normalize(&self, mut text: &str) -> String {
         let mut normal = String::with_capacity(text.len());
         while let Some(c) = text.chars().next() {
@@ -39,14 +40,15 @@ impl CharsMap {
         normal
     }
 
-    /// As `tokenizers` does: a short grapheme gives way to its shortest match, and others go character by character.
+    /// Normalizes as `tokenizers` does: a short grapheme gives way to its shortest match, and others go character by
+    /// character.
     pub fn normalize_graphemes(&self, text: &str) -> String {
         let shortest = |text| self.matches(text).next().map(|(_, replacement)| replacement);
         let mut normal = String::with_capacity(text.len());
         for grapheme in text.graphemes(true) {
-            match shortest(grapheme).filter(|_| grapheme.len() < LONG_GRAPHEME_BYTES) {
-                Some(replacement) => normal += replacement,
-                None => normal.extend(grapheme.split_inclusive(|_| true).map(|c| shortest(c).unwrap_or(c))),
+            match shortest(grapheme) {
+                Some(replacement) if grapheme.len() < LONG_GRAPHEME_BYTES => normal += replacement,
+                _ => normal.extend(grapheme.split_inclusive(|_| true).map(|c| shortest(c).unwrap_or(c))),
             }
         }
         normal
@@ -62,7 +64,11 @@ impl CharsMap {
             Some((unit & 0x100 != 0).then_some(*place))
         });
         (1..).zip(path).filter_map(|(len, leaf)| {
-            let start = self.units.get(leaf.filter(|_| text.is_char_boundary(len))?)? & 0x7FFF_FFFF;
+            let leaf = leaf?;
+            if !text.is_char_boundary(len) {
+                return None;
+            }
+            let start = self.units.get(leaf)? & 0x7FFF_FFFF;
             Some((len, self.replacements.get(start as usize..)?.split('\0').next()?))
         })
     }

@@ -66,7 +66,7 @@ struct Symbol {
 /// A word being merged. Its buffers are reused from word to word.
 #[derive(Default)]
 pub struct Merger {
-    /// Indexed by byte offset; only the entry at a symbol's first byte is live.
+    /// The word's symbols by byte offset. Only the entry at a symbol's first byte is live.
     symbols: Vec<Symbol>,
     /// A tournament tree. Leaf `i` is the rank of the pair that starts at offset `i`, and node `n` is the lower of
     /// nodes `2n` and `2n + 1`. Unlike a heap it touches memory in order on long repetitive words.
@@ -112,7 +112,8 @@ impl Merger {
 
         let mut end = 0;
         std::iter::from_fn(move || {
-            let (start, symbol) = (end, self.symbols.get(end)?);
+            let start = end;
+            let symbol = self.symbols.get(end)?;
             end += symbol.len as usize;
             Some((symbol.token, start..end))
         })
@@ -141,13 +142,15 @@ impl Merger {
     }
 
     fn best_pair(&self) -> Option<usize> {
-        let (best, leaves) = (self.ranks[1], self.ranks.len() / 2);
-        (best != NO_RANK).then(|| {
-            let mut node = 1;
-            while node < leaves {
-                node = 2 * node + usize::from(self.ranks[2 * node] != best);
-            }
-            node - leaves
-        })
+        let best = self.ranks[1];
+        let leaves = self.ranks.len() / 2;
+        if best == NO_RANK {
+            return None;
+        }
+        let mut node = 1;
+        while node < leaves {
+            node = 2 * node + usize::from(self.ranks[2 * node] != best);
+        }
+        Some(node - leaves)
     }
 }

@@ -10,9 +10,9 @@ use crate::{Error, Token, keys};
 
 /// Which pair merges first.
 enum Order {
-    /// The one that makes the token of highest score. Holds each token's rank.
+    /// The pair that makes the token of highest score. Holds each token's rank.
     Scores(Vec<u32>),
-    /// The first in tokenizer.json's list.
+    /// The pair that comes first in tokenizer.json's list.
     Merges(MergeTable),
 }
 
@@ -22,7 +22,7 @@ pub struct SentencePiece {
     unknown: Option<Token>,
     prefix_at_start: bool,
     prefix_after_added: bool,
-    /// A space already there serves as the prefix.
+    /// Whether a space that is already there serves as the prefix, as with the Metaspace pre-tokenizer.
     metaspace: bool,
 }
 
@@ -31,7 +31,8 @@ impl SentencePiece {
         // Only the model `llama` is ranked by scores. The others have the list of merges of a byte-level vocabulary.
         let has_merges = metadata.require::<&str>(keys::MODEL)? != "llama";
         let key = if has_merges { keys::MERGES } else { keys::RANKED_MERGES };
-        let order = match if has_merges { Some(metadata.require(key)?) } else { metadata.optional(key)? } {
+        let merges = if has_merges { Some(metadata.require(key)?) } else { metadata.optional(key)? };
+        let order = match merges {
             Some(lines) => Order::Merges(MergeTable::new(key, lines, vocabulary, Spelling::MarkedSpaces)?),
             None => Order::Scores(keys::scores(metadata)?.iter().copied().map(rank).collect()),
         };

@@ -1,4 +1,5 @@
-//! SentencePiece's Unigram: of all the ways to cut a text into tokens, the one whose scores have the highest sum.
+//! SentencePiece's Unigram (Kudo, 2018): a Viterbi search for the segmentation whose tokens' scores have the highest
+//! sum.
 
 use ingle_gguf::{Array, Metadata, Value};
 
@@ -8,7 +9,7 @@ use crate::{Error, Token, keys};
 
 /// How far the score of a character without a token lies below the lowest.
 const UNKNOWN_PENALTY: f64 = 10.0;
-/// No longer token is looked for. SentencePiece trains none of more than 16 characters unless it is told to.
+/// The longest token that is looked for. SentencePiece trains none of more than 16 characters unless it is told to.
 const MAX_TOKEN_BYTES: usize = 256;
 
 /// What becomes of white space. The last three are the ways of tokenizer.json, which merges within words.
@@ -21,7 +22,7 @@ enum Spaces {
     Split,
     /// Runs of spaces become one.
     Collapsed,
-    /// They do, and white space goes at the end.
+    /// Runs of spaces become one, and white space goes at the end.
     Stripped,
 }
 
@@ -34,6 +35,14 @@ pub struct Unigram {
     unknown: Token,
     unknown_score: f64,
     longest: usize,
+}
+
+/// The best segmentation of the text before some offset: its score, and its last token with where that starts.
+#[derive(Clone, Copy)]
+struct BestPath {
+    score: f64,
+    start: usize,
+    token: Token,
 }
 
 impl Unigram {
@@ -77,7 +86,7 @@ impl Unigram {
                 text = text.split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
             }
             if !text.is_empty() {
-                self.cut(vocabulary, &[prefix, &text.replace(SPACE_MARK, " ")].concat(), tokens);
+                self.viterbi(vocabulary, &[prefix, &text.replace(SPACE_MARK, " ")].concat(), tokens);
             }
             return;
         }
@@ -94,17 +103,17 @@ impl Unigram {
             for (index, word) in chars.split(|&c| c == ' ' || c == SPACE_MARK).enumerate() {
                 if index > 0 || !word.is_empty() {
                     let lead = if index > 0 { " " } else { prefix };
-                    self.cut(vocabulary, &lead.chars().chain(word.iter().copied()).collect::<String>(), tokens);
+                    self.viterbi(vocabulary, &lead.chars().chain(word.iter().copied()).collect::<String>(), tokens);
                 }
             }
         }
     }
 
-    fn cut(&self, vocabulary: &Vocabulary, text: &str, tokens: &mut Vec<Token>) {
-        // For each offset: the best score of the text before it, and the start and token of that cut's last piece.
-        let mut best: Vec<Option<(f64, usize, Token)>> = vec![None; text.len() + 1];
+    fn viterbi(&self, vocabulary: &Vocabulary, text: &str, tokens: &mut Vec<Token>) {
+        let mut best: Vec<Option<BestPath>> = vec![None; text.len() + 1];
         for (start, c) in text.char_indices() {
-            let (before, first_end) = (best[start].map_or(0.0, |(score, ..)| score), start + c.len_utf8());
+            let before = best[start].map_or(0.0, |path| path.score);
+            let first_end = start + c.len_utf8();
             let last_end = (start + self.longest).clamp(first_end, text.len());
             for end in (first_end..=last_end).filter(|&end| text.is_char_boundary(end)) {
                 let (token, score) = match vocabulary.find(&text.as_bytes()[start..end]) {
@@ -112,13 +121,13 @@ impl Unigram {
                     None if end == first_end => (self.unknown, self.unknown_score),
                     None => continue,
                 };
-                if best[end].is_none_or(|(rival, ..)| before + score > rival) {
-                    best[end] = Some((before + score, start, token));
+                if best[end].is_none_or(|rival| before + score > rival.score) {
+                    best[end] = Some(BestPath { score: before + score, start, token });
                 }
             }
         }
-        let backwards = std::iter::successors(best[text.len()], |&(_, start, _)| best[start]);
-        let mut found: Vec<_> = backwards.map(|(.., token)| token).collect();
+        let backwards = std::iter::successors(best[text.len()], |path| best[path.start]);
+        let mut found: Vec<_> = backwards.map(|path| path.token).collect();
         found.dedup_by(|one, other| *one == self.unknown && *other == self.unknown);
         tokens.extend(found.iter().rev());
     }

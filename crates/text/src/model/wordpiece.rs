@@ -19,11 +19,11 @@ impl WordPiece {
     pub const MAX_WORD_CHARS: usize = 100;
 
     pub fn new(metadata: &Metadata, unknown: Option<Token>) -> Result<Self, Error> {
-        let lowercase = keys::switch(metadata, keys::LOWERCASE)?.unwrap_or(true);
+        let lowercase = keys::LOWERCASE.read(metadata)?.unwrap_or(true);
         Ok(Self {
             unknown: unknown.ok_or_else(|| Error::Invalid { key: keys::UNKNOWN, problem: "is missing".into() })?,
             lowercase,
-            strip_accents: keys::switch(metadata, keys::STRIP_ACCENTS)?.unwrap_or(lowercase),
+            strip_accents: keys::STRIP_ACCENTS.read(metadata)?.unwrap_or(lowercase),
         })
     }
 
@@ -63,7 +63,7 @@ impl WordPiece {
     }
 }
 
-/// Fails if some part of `word` matches no piece.
+/// Appends the longest pieces that make up `word`. Returns `None` if some part of it matches no piece.
 fn push_pieces(vocabulary: &Vocabulary, word: &str, tokens: &mut Vec<Token>) -> Option<()> {
     if word[1..].chars().count() > WordPiece::MAX_WORD_CHARS {
         return None;

@@ -1,5 +1,6 @@
 //! The published splitting patterns that a regex engine matches, in linear time.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use regex_automata::meta::Regex;
@@ -32,12 +33,13 @@ impl Expression {
         Self { source, covers_all_text: true, compiled: OnceLock::new() }
     }
 
-    /// The start and end of the first match.
-    pub fn find(&self, text: &str) -> Option<(usize, usize)> {
+    /// The bytes of the first match in `text`.
+    pub fn find(&self, text: &str) -> Option<Range<usize>> {
         let found = self.compiled.get_or_init(|| self.compile()).find(text)?;
         let start = found.start();
         let is_spaces = found.pattern().as_usize() == 1;
-        Some((start, if is_spaces { start + spaces(&text[start..])? } else { found.end() }))
+        let end = if is_spaces { start + spaces(&text[start..])? } else { found.end() };
+        Some(start..end)
     }
 
     fn compile(&self) -> Regex {

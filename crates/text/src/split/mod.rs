@@ -15,30 +15,30 @@ pub use thousands::Thousands;
 pub use unnamed::recognize;
 
 pub struct PreTokenizer {
-    /// Conversion writes the first.
+    /// The pre-tokenizer's names in GGUF. Conversion writes the first.
     pub names: &'static [&'static str],
-    /// Each cuts the pieces that the one before left.
+    /// The splitting patterns, each of which cuts the pieces that the one before left.
     patterns: &'static [Pattern],
-    /// A word that is a token is taken whole.
+    /// Whether a word that is a token is taken whole.
     pub ignore_merges: bool,
-    /// A text starts with BOS unless the file says otherwise.
-    pub opens: bool,
+    /// Whether a text starts with BOS where the file does not say.
+    pub add_bos: bool,
 }
 
 const fn merging(names: &'static [&'static str], patterns: &'static [Pattern]) -> PreTokenizer {
-    PreTokenizer { names, patterns, ignore_merges: false, opens: false }
+    PreTokenizer { names, patterns, ignore_merges: false, add_bos: false }
 }
 
 const fn whole_words(names: &'static [&'static str], patterns: &'static [Pattern]) -> PreTokenizer {
-    PreTokenizer { names, patterns, ignore_merges: true, opens: false }
+    PreTokenizer { names, patterns, ignore_merges: true, add_bos: false }
 }
 
 #[rustfmt::skip]
 static PRE_TOKENIZERS: &[PreTokenizer] = &[
     whole_words(&[
         "llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "midm-2.0", "lfm2", "jina-v5-nano",
-    ], &[Llama3]).opening(),
-    whole_words(&["tekken", "pixtral"], &[Tekken]).opening(),
+    ], &[Llama3]).with_bos(),
+    whole_words(&["tekken", "pixtral"], &[Tekken]).with_bos(),
     whole_words(&["glm4", "glm5"], &[Llama3]),
     merging(&["dbrx", "smaug-bpe", "chatglm-bpe"], &[Llama3]),
     merging(&["gpt-4o", "llama4", "minimax-m2", "kanana2", "talkie"], &[O200k]),
@@ -79,19 +79,19 @@ static PRE_TOKENIZERS: &[PreTokenizer] = &[
     merging(&["chameleon"], &[
         Regex(&CHAMELEON_SENTINEL), Regex(&CHAMELEON_IMAGE), Regex(&CHAMELEON_INDENT), Digit, Regex(&ONE_PUNCTUATION),
         Gpt2,
-    ]).opening(),
+    ]).with_bos(),
 ];
 
 impl PreTokenizer {
-    const fn opening(self) -> Self {
-        Self { opens: true, ..self }
+    const fn with_bos(self) -> Self {
+        Self { add_bos: true, ..self }
     }
 
     pub fn named(name: &str) -> Option<&'static Self> {
         PRE_TOKENIZERS.iter().find(|pre| pre.names.contains(&name))
     }
 
-    /// One with these patterns, which also agrees on `ignore_merges` if any does.
+    /// The pre-tokenizer with these `patterns`, preferring one that also agrees on `ignore_merges`.
     pub fn made_of(patterns: &[Pattern], ignore_merges: bool) -> Option<&'static Self> {
         // Conversion does not write a name that few versions of llama.cpp know where an older one will do.
         let candidates = PRE_TOKENIZERS.iter().filter(|pre| pre.names[0] != "granite-embed-multi-97m");

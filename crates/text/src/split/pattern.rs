@@ -3,6 +3,8 @@
 //! Each function returns the length in bytes of its match at the start of the text. One that fails has looked at only
 //! a few characters, or at a run that a later alternative then takes.
 
+use std::ops::Range;
+
 use super::classes::*;
 use super::expression::Expression;
 use super::thousands::Thousands;
@@ -112,15 +114,15 @@ impl Pattern {
             return thousands.cut(text, cut);
         }
         let mut done = 0;
-        while let Some((start, end)) = self.find(&text[done..]) {
+        while let Some(Range { start, end }) = self.find(&text[done..]) {
             cut(done + start);
             done += end;
             cut(done);
         }
     }
 
-    /// The start and end of the first match.
-    fn find(self, text: &str) -> Option<(usize, usize)> {
+    /// The bytes of the first match in `text`.
+    fn find(self, text: &str) -> Option<Range<usize>> {
         let matcher: fn(&str) -> Option<usize> = match self {
             Self::Gpt2 => gpt2,
             Self::Llama3 => |text| llama3(text, 3, is_letter),
@@ -152,12 +154,12 @@ impl Pattern {
             },
             Self::Asian => |text| run(text, |c| matches!(c, '\u{800}'..='龥' | '가'..='\u{D7FF}')),
             Self::HanAndKana => |text| run(text, |c| matches!(c, '一'..='龥' | '\u{3040}'..='ヿ')),
-            Self::TrailingSpace => return Some((text.trim_end().len(), text.len())).filter(|(start, end)| start < end),
-            Self::SpacesByPowersOfTwo => return Some((0, spaces_by_power_of_two(text)?)),
+            Self::TrailingSpace => return Some(text.trim_end().len()..text.len()).filter(|spaces| !spaces.is_empty()),
+            Self::SpacesByPowersOfTwo => return Some(0..spaces_by_power_of_two(text)?),
             Self::Regex(expression) => return expression.find(text),
             Self::Numbers(_) => unreachable!("numbers are cut without a search"),
         };
-        text.char_indices().find_map(|(start, _)| Some((start, start + matcher(&text[start..])?)))
+        text.char_indices().find_map(|(start, _)| Some(start..start + matcher(&text[start..])?))
     }
 }
 
@@ -169,7 +171,7 @@ fn gpt2(text: &str) -> Option<usize> {
         .or_else(|| spaces(text))
 }
 
-/// Unicode folds the long s to an ordinary one.
+/// Folds an ASCII letter to lower case, and the long s to an ordinary one, as Unicode does.
 fn fold_case(c: char) -> char {
     if c == 'ſ' { 's' } else { c.to_ascii_lowercase() }
 }

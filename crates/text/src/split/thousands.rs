@@ -11,7 +11,7 @@ use super::classes::is_mark;
 pub enum Thousands {
     /// Every number, which is also cut from its neighbours.
     Isolated,
-    /// `\d{1,3}(?=(?:\d{3})*\b)`: the same, but only for a number that ends a word.
+    /// `\d{1,3}(?=(?:\d{3})*\b)`: only a number that ends a word, which is also cut from its neighbours.
     AtWordEnd,
     /// `(?=(\d{3})+(?!\d))`: a cut before each whole three, and no other.
     BeforeThrees,

@@ -20,12 +20,12 @@ const KNOWN: &[Known] = &[
     known("dbrx", 9906, 1917),
     known("qwen2", 9707, 1879),
     known("gpt-2", 15496, 995),
-    // GPT-NeoX's.
+    // GPT-NeoX's vocabulary.
     known("mpt", 12092, 1533),
     known("falcon", 9856, 1079),
     known("bloom", 59414, 8876),
     known("starcoder", 8302, 5810),
-    // The first StarCoder's, and Granite's.
+    // The first StarCoder's vocabulary, which is also Granite's.
     known("refact", 8279, 5788),
     known("smollm", 19556, 905),
     known("command-r", 28339, 3845),

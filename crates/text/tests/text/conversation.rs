@@ -17,7 +17,8 @@ static TOKENIZER: LazyLock<Tokenizer> = LazyLock::new(|| {
     let added = file["added_tokens"].as_array_mut().unwrap();
     let id = added.iter().map(|token| token["id"].as_u64().unwrap()).max().unwrap() + 1;
     let mut marker = added.iter().find(|token| token["content"] == "<s>").unwrap().clone();
-    (marker["id"], marker["content"]) = (id.into(), "<|tool_call|>".into());
+    marker["id"] = id.into();
+    marker["content"] = "<|tool_call|>".into();
     added.push(marker);
     Tokenizer::from_folder(folder(&[("tokenizer.json", file)]).path()).unwrap()
 });
@@ -87,8 +88,8 @@ fn each_image_stays_with_its_message_when_results_change_places() {
     }
     let images = ["(1)", "(2)", "(of B)", "(of A)"].map(|name| vec![ImagePiece::Text(name.into())]);
     for call in [parallel, &single] {
-        let (template, shown) =
-            (ChatTemplate::new(&calling(call)).unwrap(), Shown { placeholder: "@", images: &images });
+        let template = ChatTemplate::new(&calling(call)).unwrap();
+        let shown = Shown { placeholder: "@", images: &images };
         let text = template.prompt_showing(&TOKENIZER, &conversation, Some(shown)).unwrap().text;
         for turn in ["user:(1)\nGo(2)\n</s>", "tool:(of B)\nB</s>", "tool:A(of A)\n</s>"] {
             assert!(text.contains(turn), "{text}");
@@ -177,7 +178,8 @@ fn the_prompts_end_tells_whether_thinking_is_open() {
     ] {
         let mut conversation = Conversation::new(vec![Message::new("user", "Hi")]);
         conversation.messages.extend(begun.map(|text| Message::new("assistant", text)));
-        (conversation.template_arguments, conversation.continue_last) = (Some(arguments.into()), true);
+        conversation.template_arguments = Some(arguments.into());
+        conversation.continue_last = true;
         let prompt = prompt(source, &conversation);
         assert_eq!((&*prompt.text, prompt.thinking.map(|thinking| thinking.is_open)), (text, is_open));
     }

@@ -61,7 +61,8 @@ fn wordpiece_decodes_to_its_normalized_words() {
 fn the_post_processor_says_what_frames_a_text() {
     for name in ["uncased", "llama-bpe", "prepend"] {
         let mut file = tokenizer_json(name);
-        let (open, close) = (id(&file, "<s>"), id(&file, "</s>"));
+        let open = id(&file, "<s>");
+        let close = id(&file, "</s>");
         let single = json!([{"SpecialToken": {"id": "<s>"}}, {"Sequence": {}}, {"SpecialToken": {"id": "</s>"}}]);
         let template = json!({"type": "TemplateProcessing", "single": single});
         for (processor, expected) in [(template, vec![open, close]), (Value::Null, vec![])] {
@@ -80,7 +81,8 @@ fn a_text_may_open_with_several_tokens_and_a_pair_may_be_divided_by_two() {
         let item = |name| if name == "$" { json!({"Sequence": {}}) } else { json!({"SpecialToken": {"id": name}}) };
         names.split(' ').map(item).collect::<Value>()
     };
-    let (single, pair) = (items("<s> <plain> $ </s>"), items("<s> <plain> $ </s> </s> $ </s>"));
+    let single = items("<s> <plain> $ </s>");
+    let pair = items("<s> <plain> $ </s> </s> $ </s>");
     file["post_processor"] = json!({"type": "TemplateProcessing", "single": single, "pair": pair});
     let tokenizer = Tokenizer::from_folder(folder(&[("tokenizer.json", file)]).path()).unwrap();
     assert_eq!(tokenizer.encode_pair("a", "b"), [vec![open, plain, a, close], vec![close, b, close]]);
