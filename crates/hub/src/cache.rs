@@ -44,7 +44,8 @@ pub(crate) struct Snapshot {
     pub folder: PathBuf,
     /// Where ingle keeps its own files for this commit.
     pub own_folder: PathBuf,
-    /// Older versions of `huggingface_hub`, and its downloads of single files, leave none.
+    /// The repo's files at this commit. Older versions of `huggingface_hub`, and its downloads of single files, leave
+    /// no listing.
     pub listing: Option<Listing>,
     absent_marks: PathBuf,
 }
@@ -129,7 +130,10 @@ impl Snapshot {
 
     /// Whether the repo has `file`, as far as is known.
     pub fn offers(&self, file: &str) -> bool {
-        self.listing.as_ref().map_or_else(|| self.holds(file), |listing| listing.contains_key(file))
+        match &self.listing {
+            Some(listing) => listing.contains_key(file),
+            None => self.holds(file),
+        }
     }
 
     /// Whether `file` is cached, with the right size if that is known.
@@ -149,8 +153,10 @@ impl Snapshot {
 
     /// The repo's GGUF models and drafts, as far as they are known.
     pub fn variants(&self) -> Vec<Variant> {
-        let paths =
-            self.listing.as_ref().map_or_else(|| files_below(&self.folder), |all| all.keys().cloned().collect());
+        let paths = match &self.listing {
+            Some(listing) => listing.keys().cloned().collect(),
+            None => files_below(&self.folder),
+        };
         variant::find_all(&paths, |variant| self.holds_all(&variant.files))
     }
 
@@ -192,7 +198,8 @@ pub(crate) fn size_of_file(path: &Path) -> Option<u64> {
 }
 
 pub(crate) fn create_parent(path: &Path) -> Result<(), Error> {
-    path.parent().map_or(Ok(()), |parent| fs::create_dir_all(parent).at(parent))
+    let Some(parent) = path.parent() else { return Ok(()) };
+    fs::create_dir_all(parent).at(parent)
 }
 
 pub(crate) fn remove_if_present(path: &Path) -> Result<(), Error> {

@@ -18,13 +18,31 @@ use crate::{Error, Settings, retry};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_JSON_BYTES: u64 = 64 << 20;
-/// The hub puts a thousand files on a page.
+/// The most pages of a listing that are read. The hub puts a thousand files on a page.
 const MAX_PAGES: usize = 200;
 const API_RETRIES: u32 = 2;
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
 
 /// Called now and then during a wait, which it may end with an error.
 type Waiting<'a> = &'a dyn Fn() -> Result<(), Error>;
+
+/// The newest commit of a repo's main branch, and its files.
+pub(crate) struct Revision {
+    pub commit: String,
+    pub listing: Listing,
+}
+
+/// A file's contents, and the offset in the file at which they start.
+pub(crate) struct FileBody<R> {
+    pub body: R,
+    pub start: u64,
+}
+
+/// An API reply, and the query that asks for its next page.
+struct Page {
+    json: Value,
+    next_query: Option<String>,
+}
 
 pub(crate) struct Client {
     agent: Agent,
@@ -43,7 +61,7 @@ impl Client {
         let tls = TlsConfig::builder().root_certs(root_certificates()?).unversioned_rustls_crypto_provider(crypto);
         let config = Agent::config_builder()
             .tls_config(tls.build())
-            .proxy(settings.use_proxy.then(Proxy::try_from_env).flatten())
+            .proxy(if settings.use_proxy { Proxy::try_from_env() } else { None })
             .user_agent(concat!("ingle/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
             .redirect_auth_headers(RedirectAuthHeaders::SameHost)
@@ -54,21 +72,21 @@ impl Client {
         Ok(Self { agent: config.build().new_agent(), endpoint, token: settings.token.clone() })
     }
 
-    /// The newest commit of the main branch, and its files. `waiting` is called while the hub asks for a pause.
-    pub fn latest(&self, repo: &str, waiting: Waiting) -> Result<(String, Listing), Error> {
-        let (revision, _) = self.json(repo, &format!("{}/api/models/{repo}/revision/main", self.endpoint), waiting)?;
+    /// Fetches the newest revision of the main branch. `waiting` is called while the hub asks for a pause.
+    pub fn latest(&self, repo: &str, waiting: Waiting) -> Result<Revision, Error> {
+        let revision = self.json(repo, &format!("{}/api/models/{repo}/revision/main", self.endpoint), waiting)?.json;
         let commit = revision["sha"].as_str().filter(|commit| listing::is_commit(commit));
         let commit = commit.ok_or_else(|| Error::BadReply(format!("no commit for {repo}")))?;
 
         let mut listing = Listing::new();
         let mut query = "recursive=true".to_owned();
         for _ in 0..MAX_PAGES {
-            let (page, next) =
+            let page =
                 self.json(repo, &format!("{}/api/models/{repo}/tree/{commit}?{query}", self.endpoint), waiting)?;
-            self.add_page(repo, &page, &mut listing)?;
-            match next {
+            self.add_page(repo, &page.json, &mut listing)?;
+            match page.next_query {
                 Some(next) => query = next,
-                None => return Ok((commit.to_owned(), listing)),
+                None => return Ok(Revision { commit: commit.to_owned(), listing }),
             }
         }
         Err(Error::BadReply(format!("a list of files for {repo} that is longer than the limit of {MAX_PAGES} pages")))
@@ -89,8 +107,14 @@ impl Client {
         Ok(())
     }
 
-    /// A file's contents from `offset` or from before it, and the position where they start.
-    pub fn file(&self, repo: &str, commit: &str, path: &str, offset: u64) -> Result<(impl Read + use<>, u64), Error> {
+    /// Requests a file's contents from `offset` on. The server may start them earlier.
+    pub fn file(
+        &self,
+        repo: &str,
+        commit: &str,
+        path: &str,
+        offset: u64,
+    ) -> Result<FileBody<impl Read + use<>>, Error> {
         let url = format!("{}/{repo}/resolve/{commit}/{}", self.endpoint, utf8_percent_encode(path, ESCAPED_IN_PATH));
         let response = self.get(repo, &url, offset)?;
         let start = match response.status().as_u16() {
@@ -100,17 +124,17 @@ impl Client {
                 .ok_or_else(|| Error::BadReply(format!("the wrong part of {path}")))?,
             _ => 0,
         };
-        Ok((response.into_body().into_reader(), start))
+        Ok(FileBody { body: response.into_body().into_reader(), start })
     }
 
-    /// An API reply, and the query that asks for its next page.
-    fn json(&self, repo: &str, url: &str, waiting: Waiting) -> Result<(Value, Option<String>), Error> {
+    /// Requests one page of the API, and retries after a transient failure.
+    fn json(&self, repo: &str, url: &str, waiting: Waiting) -> Result<Page, Error> {
         let attempt = || {
             let mut response = self.get(repo, url, 0)?;
             let body = response.body_mut().with_config().limit(MAX_JSON_BYTES).read_to_vec();
             let value = serde_json::from_slice(&body.map_err(|cause| self.unreachable(cause))?)
                 .map_err(|_| Error::BadReply(format!("something other than JSON for {url}")))?;
-            Ok((value, header(&response, "link").and_then(next_query)))
+            Ok(Page { json: value, next_query: header(&response, "link").and_then(next_query) })
         };
         let mut failures = 0;
         loop {
@@ -161,7 +185,8 @@ fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
 }
 
-/// Only the query of a `Link` header is followed: a mirror may link to another host, which must not see the token.
+/// The query of the next page in a `Link` header. Only that is followed, since a mirror may link to another host, which
+/// must not see the token.
 fn next_query(links: &str) -> Option<String> {
     let (url, _) = links.split('<').filter_map(|link| link.split_once('>')).find(|(_, rest)| rest.contains("next"))?;
     Some(url.split_once('?')?.1.to_owned())

@@ -12,7 +12,7 @@ use ingle_gguf::Gguf;
 use ring::digest::{self, Context};
 
 use crate::cache::{self, Repo, Snapshot};
-use crate::client::Client;
+use crate::client::{Client, FileBody};
 use crate::error::At;
 use crate::listing::Blob;
 use crate::{Error, Name, Progress, Watch, retry};
@@ -20,7 +20,7 @@ use crate::{Error, Name, Progress, Watch, retry};
 /// How often to try again without having gained a byte.
 const RETRIES: u32 = 4;
 const BUFFER_BYTES: usize = 1 << 18;
-/// A projector's header takes less than a hundredth of this.
+/// The most bytes that are read for a GGUF header. A projector's takes less than a hundredth of this.
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 /// More than the padding after a GGUF file's last tensor.
 const MAX_PADDING: u64 = 4096;
@@ -48,14 +48,15 @@ impl Download<'_> {
         if self.snapshot.holds(self.file) {
             return Ok(());
         }
-        let (whole, partial) = (self.repo.blob(&self.blob.hash), self.repo.partial_blob(&self.blob.hash));
+        let whole = self.repo.blob(&self.blob.hash);
+        let partial = self.repo.partial_blob(&self.blob.hash);
         let _lock = self.repo.lock(&self.blob.hash, || self.report(cache::size_of_file(&partial).unwrap_or(0)))?;
         if !self.snapshot.holds(self.file) {
             let fresh = cache::size_of_file(&whole) != Some(self.blob.size);
             if fresh {
                 let resumed = partial.exists();
                 match self.complete(&partial) {
-                    // The fault may lie in what an earlier run left.
+                    // The damage may lie in what an earlier run left.
                     Err(Error::Corrupt(_)) if resumed => self.complete(&partial)?,
                     result => result?,
                 }
@@ -80,7 +81,7 @@ impl Download<'_> {
     }
 
     fn receive_header(&self) -> Result<Vec<u8>, Error> {
-        let (mut body, _) = self.client.file(self.name.repo(), &self.snapshot.commit, self.file, 0)?;
+        let mut body = self.client.file(self.name.repo(), &self.snapshot.commit, self.file, 0)?.body;
         let limit = self.blob.size.min(MAX_HEADER_BYTES) as usize;
         let mut header = Vec::new();
         loop {
@@ -137,7 +138,8 @@ impl Download<'_> {
     fn receive(&self, partial: &mut Partial) -> Result<(), Error> {
         let interrupted = |cause| self.interrupted(cause);
         self.report(partial.len)?;
-        let (mut body, start) = self.client.file(self.name.repo(), &self.snapshot.commit, self.file, partial.len)?;
+        let FileBody { mut body, start } =
+            self.client.file(self.name.repo(), &self.snapshot.commit, self.file, partial.len)?;
         io::copy(&mut body.by_ref().take(partial.len - start), &mut io::sink()).map_err(interrupted)?;
 
         let before = partial.len;

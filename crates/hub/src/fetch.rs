@@ -20,15 +20,15 @@ pub enum Fetched {
 /// How far the download of one file has come. The last report for a file has `done == total`.
 #[derive(Clone, Copy, Debug)]
 pub struct Progress<'a> {
-    /// Its path in the repo.
+    /// The file's path in the repo.
     pub file: &'a str,
     /// Bytes on disk, those of an earlier attempt included.
     pub done: u64,
-    /// Its size in bytes.
+    /// The file's size in bytes.
     pub total: u64,
 }
 
-/// Hears of a download's progress, and may cancel it. What has arrived is kept for the next attempt.
+/// A callback for a download's progress, which may cancel it. What has arrived is kept for the next attempt.
 pub type Watch<'a> = &'a dyn Fn(Progress) -> ControlFlow<()>;
 
 impl Hub {
@@ -38,7 +38,8 @@ impl Hub {
     pub fn fetch(&self, name: &Name, refresh: bool, progress: Watch) -> Result<Fetched, Error> {
         let repo = Repo::new(&self.cache, name);
         let snapshots = if refresh && !self.offline { Vec::new() } else { repo.main_snapshots() };
-        let cached = |guess| snapshots.iter().find_map(|snapshot| cached_model(snapshot, name, guess));
+        let cached =
+            |allow_fallback| snapshots.iter().find_map(|snapshot| cached_model(snapshot, name, allow_fallback));
         if let Some(model) = cached(false) {
             return Ok(model);
         }
@@ -109,12 +110,12 @@ impl Hub {
             let flow = progress(Progress { file: "the list of files", done, total: 1 });
             flow.continue_value().ok_or_else(|| Error::Cancelled(name.to_string()))
         };
-        let (commit, listing) = self.client.latest(name.repo(), &|| report(0))?;
+        let revision = self.client.latest(name.repo(), &|| report(0))?;
         if has_waited.get() {
             report(1)?;
         }
-        let mut snapshot = repo.snapshot(&commit);
-        snapshot.listing = Some(listing);
+        let mut snapshot = repo.snapshot(&revision.commit);
+        snapshot.listing = Some(revision.listing);
         Ok(snapshot)
     }
 
@@ -139,14 +140,19 @@ impl Hub {
 
 /// The model that `name` means, if the snapshot holds all of it.
 ///
-/// Without a listing, the repo may have a better match than what is cached, so any but the first choice answers only
-/// if `guess` allows.
-fn cached_model(snapshot: &Snapshot, name: &Name, guess: bool) -> Option<Fetched> {
+/// Without a listing, the repo may have a better match than what is cached, so any but the first choice counts only
+/// with `allow_fallback`.
+fn cached_model(snapshot: &Snapshot, name: &Name, allow_fallback: bool) -> Option<Fetched> {
     if !snapshot.is_gguf_repo(name) {
-        return folder::cached_files(snapshot).map(|_| Fetched::Folder(snapshot.folder.clone()));
+        folder::cached_files(snapshot)?;
+        return Some(Fetched::Folder(snapshot.folder.clone()));
     }
     let variants = snapshot.variants();
     let variant = variant::choose(&variants, name).ok()?;
     let certain = snapshot.listing.is_some() || variant.is_called(name.quant().unwrap_or(variant::DEFAULT_TYPES[0]));
-    ((certain || guess) && snapshot.holds_all(&variant.files)).then(|| Fetched::Gguf(snapshot.path(&variant.files[0])))
+    if (certain || allow_fallback) && snapshot.holds_all(&variant.files) {
+        Some(Fetched::Gguf(snapshot.path(&variant.files[0])))
+    } else {
+        None
+    }
 }

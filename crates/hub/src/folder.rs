@@ -67,13 +67,15 @@ pub(crate) fn cached_small_files(snapshot: &Snapshot) -> Option<Vec<String>> {
             && (snapshot.holds(TOKENIZER_CONFIG) || snapshot.is_marked_absent(TOKENIZER_CONFIG))
             && vocabularies.iter().any(|files| snapshot.holds_all(files))
     };
-    (!files.is_empty() && snapshot.holds_all(&files) && (snapshot.listing.is_some() || has_essentials()))
-        .then_some(files)
+    let is_complete =
+        !files.is_empty() && snapshot.holds_all(&files) && (snapshot.listing.is_some() || has_essentials());
+    is_complete.then_some(files)
 }
 
 /// All the model's files, if all are cached.
 pub(crate) fn cached_files(snapshot: &Snapshot) -> Option<Vec<String>> {
-    let (mut files, entry) = (cached_small_files(snapshot)?, weights_entry(snapshot)?);
+    let mut files = cached_small_files(snapshot)?;
+    let entry = weights_entry(snapshot)?;
     files.push(entry.to_owned());
     if entry == INDEX {
         files.extend(indexed_weights(snapshot).ok()?);

@@ -11,7 +11,7 @@ pub(crate) type Listing = BTreeMap<String, Blob>;
 #[derive(Clone, Debug)]
 pub(crate) struct Blob {
     pub size: u64,
-    /// Lowercase hex, and the blob's name in the cache.
+    /// The contents' hash in lowercase hex, which is also the blob's name in the cache.
     pub hash: String,
     /// Whether the hash is Git LFS's SHA-256 of the contents, rather than git's SHA-1 of a header and the contents.
     pub lfs: bool,

@@ -14,7 +14,7 @@ use crate::{Error, Hub, Name, folder, listing, name, variant};
 pub struct Cached {
     /// `owner/name:TYPE` for a GGUF, downloaded or converted; `owner/name` for safetensors.
     pub name: String,
-    /// The size of its files.
+    /// The size of the model's files.
     pub bytes: u64,
     /// The file, first shard or folder.
     pub path: PathBuf,
@@ -97,7 +97,9 @@ fn models_in(snapshot: &Snapshot, repo: &str) -> Vec<Cached> {
         let name = format!("{repo}:{}", variant.label(&variants));
         models.push(Cached { name, bytes: total(&variant.files), path: snapshot.path(&variant.files[0]) });
     }
-    if let Some(files) = folder::cached_files(snapshot).filter(|_| variants.iter().all(|variant| variant.is_draft)) {
+    if let Some(files) = folder::cached_files(snapshot)
+        && variants.iter().all(|variant| variant.is_draft)
+    {
         models.push(Cached { name: repo.to_owned(), bytes: total(&files), path: snapshot.folder.clone() });
     }
     for quant in snapshot.converted_types() {
@@ -116,15 +118,20 @@ fn remove_type(repo: &Repo, quant: &str) -> Result<bool, Error> {
         for file in variant::matching(&snapshot.variants(), quant).iter().flat_map(|found| &found.files) {
             doomed.push(snapshot.path(file));
             let blob = snapshot.listing.as_ref().and_then(|listing| listing.get(file));
-            doomed.extend(blob.map(|blob| repo.partial_blob(&blob.hash)));
+            if let Some(blob) = blob {
+                doomed.push(repo.partial_blob(&blob.hash));
+            }
         }
     }
     doomed.retain(|path| path.symlink_metadata().is_ok());
 
+    if doomed.is_empty() {
+        return Ok(false);
+    }
     let linked_before = linked_blobs(&snapshots);
     doomed.iter().try_for_each(|path| cache::remove_if_present(path))?;
     // A projector goes with the last of its models.
-    for snapshot in snapshots.iter().filter(|_| !doomed.is_empty()) {
+    for snapshot in &snapshots {
         let has_download = snapshot.variants().iter().any(|variant| snapshot.holds_all(&variant.files));
         if !has_download && snapshot.converted_types().is_empty() {
             snapshot.projectors().iter().try_for_each(|path| cache::remove_if_present(path))?;
@@ -133,7 +140,7 @@ fn remove_type(repo: &Repo, quant: &str) -> Result<bool, Error> {
     for blob in linked_before.difference(&linked_blobs(&snapshots)) {
         cache::remove_if_present(&repo.blob(&blob.to_string_lossy()))?;
     }
-    Ok(!doomed.is_empty())
+    Ok(true)
 }
 
 fn linked_blobs(snapshots: &[Snapshot]) -> HashSet<OsString> {
@@ -143,7 +150,8 @@ fn linked_blobs(snapshots: &[Snapshot]) -> HashSet<OsString> {
     paths.filter_map(|path| Some(fs::read_link(path).ok()?.file_name()?.to_owned())).collect()
 }
 
-/// Links count for nothing, so a blob that `huggingface_hub` keeps in its store for all repos is not counted.
+/// The size of the files below `folder`. Links count for nothing, so a blob that `huggingface_hub` keeps in its store
+/// for all repos is not counted.
 fn bytes_below(folder: &Path) -> u64 {
     let entries = cache::files_below(folder).into_iter().filter_map(|file| folder.join(file).symlink_metadata().ok());
     entries.filter(fs::Metadata::is_file).map(|file| file.len()).sum()

@@ -31,7 +31,8 @@ pub(crate) fn is_word_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.')
 }
 
-/// The cache joins owner and name with `--`, so neither may hold one or help to form one.
+/// Whether `part` is a valid owner or name. The cache joins those with `--`, so neither may hold one or help to form
+/// one.
 fn is_repo_part(part: &str) -> bool {
     (1..=MAX_PART_BYTES).contains(&part.len())
         && part.chars().all(is_word_character)
@@ -40,7 +41,7 @@ fn is_repo_part(part: &str) -> bool {
         && !part.contains("..")
 }
 
-/// A type may be a whole file name, for repos whose files do not differ by type alone.
+/// Whether `text` may follow the colon. It may be a whole file name, for repos whose files do not differ by type alone.
 pub(crate) fn is_quant(text: &str) -> bool {
     !text.trim_matches('.').is_empty() && text.chars().all(is_word_character)
 }
@@ -49,7 +50,10 @@ impl FromStr for Name {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let (repo, quant) = text.split_once(':').map_or((text, None), |(repo, quant)| (repo, Some(quant)));
+        let (repo, quant) = match text.split_once(':') {
+            Some((repo, quant)) => (repo, Some(quant)),
+            None => (text, None),
+        };
         match repo.split_once('/') {
             Some((owner, name)) if is_repo_part(owner) && is_repo_part(name) && quant.is_none_or(is_quant) => {
                 Ok(Self { repo: repo.to_owned(), quant: quant.map(str::to_owned) })

@@ -59,7 +59,7 @@ impl Hub {
     }
 }
 
-/// The start of the file. It is kept, so that a projector that is refused costs no request at the next start.
+/// The start of a projector's file. It is kept, so that a projector that is refused costs no request at the next start.
 fn cached_header(snapshot: &Snapshot, download: &Download) -> Result<Vec<u8>, Error> {
     let path = snapshot.own_folder.join(&download.blob.hash).with_extension("header");
     if let Ok(header) = fs::read(&path) {

@@ -7,7 +7,8 @@ use ureq::http::HeaderMap;
 
 use crate::Error;
 
-/// The hub counts requests over five minutes, so it has no cause to ask for much more.
+/// The longest pause that is waited out. The hub counts requests over five minutes, so it has no cause to ask for much
+/// more.
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(330);
 /// How often a wait may be cancelled.
 const TICK: Duration = Duration::from_millis(100);

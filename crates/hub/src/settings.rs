@@ -14,7 +14,7 @@ pub struct Settings {
     pub cache: PathBuf,
     /// The hub's base URL.
     pub endpoint: String,
-    /// Sent to the endpoint's host, and to no other.
+    /// The access token, which is sent to the endpoint's host and to no other.
     pub token: Option<String>,
     /// Never use the network.
     pub offline: bool,

@@ -14,7 +14,7 @@ const DRAFTS: [&str; 4] = ["MTP", "EAGLE3", "DFLASH", "DSPARK"];
 pub(crate) struct Variant {
     /// The path without shard numbers or extension, spelled so that it can follow the colon of a name.
     stem: String,
-    /// In upper case, if the path names one. A draft has none, so only its whole name picks it.
+    /// The quantization type in upper case, if the path names one. A draft has none, so only its whole name picks it.
     quant: Option<String>,
     pub is_draft: bool,
     /// Every file that the model should have, in order.
@@ -66,7 +66,8 @@ fn split_numbering(base: &str) -> Option<(&str, u32)> {
     let number = |digits: &str| digits.parse::<u32>().ok().filter(|&number| digits.len() == 5 && number > 0);
     let (rest, count) = base.rsplit_once("-of-")?;
     let (stem, index) = rest.rsplit_once('-')?;
-    number(index).and(Some((stem, number(count)?)))
+    number(index)?;
+    Some((stem, number(count)?))
 }
 
 /// The last type named in an upper-case path: a word such as `Q4` or `BF16`, and the short words that underscores

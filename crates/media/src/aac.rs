@@ -3,7 +3,7 @@
 use rusty_aac::{AacDecoder, AudioSpecificConfig};
 use symphonia::core::{codecs::audio::AudioCodecParameters, errors::Error as Symphonia, packet::Packet};
 
-use crate::Error;
+use crate::{Error, codec::SampleLayout};
 
 const LOW_COMPLEXITY: u8 = 2;
 
@@ -25,10 +25,10 @@ impl Aac {
     }
 
     /// Fills `frames` with interleaved samples, and gives their rate and channels.
-    pub fn decode(&mut self, packet: &Packet, frames: &mut Vec<f32>) -> Result<(u32, usize), Symphonia> {
+    pub fn decode(&mut self, packet: &Packet, frames: &mut Vec<f32>) -> Result<SampleLayout, Symphonia> {
         let sound =
             self.0.decode(&packet.data, None).map_err(|_| Symphonia::DecodeError("an AAC packet is not valid"))?;
         *frames = sound.samples;
-        Ok((sound.sample_rate, sound.channels.into()))
+        Ok(SampleLayout { rate: sound.sample_rate, channels: sound.channels.into() })
     }
 }

@@ -11,14 +11,15 @@ use crate::{
     track::{Sound, Track},
 };
 
-/// Floats are meant to lie within ±1, but some programs leave them at the scale of 16-bit integers.
+/// The largest magnitude of a sample. Floats are meant to lie within ±1, but some programs leave them at the scale of
+/// 16-bit integers.
 const LOUDEST: f32 = 32768.0;
 /// How many of the caller's own samples go into a chunk.
 const CHUNK: usize = 1 << 16;
 
 /// An iterator of chunks of 16 kHz mono samples, which decodes no further ahead than it is read.
 pub struct Audio {
-    /// `None` once it has ended.
+    /// Where the samples come from, or `None` once the recording has ended.
     origin: Option<Origin>,
     resampler: Resampler,
     duration: Option<f64>,
@@ -26,8 +27,8 @@ pub struct Audio {
 }
 
 enum Origin {
-    Coded(Box<Track>),
-    Samples(std::vec::IntoIter<f32>, u32),
+    Encoded(Box<Track>),
+    Samples { rest: std::vec::IntoIter<f32>, rate: u32 },
 }
 
 impl Audio {
@@ -49,26 +50,26 @@ impl Audio {
     /// Takes mono samples at `rate` Hz.
     pub fn from_samples(samples: Vec<f32>, rate: u32) -> Result<Self, Error> {
         let duration = samples.len() as f64 / f64::from(rate);
-        Self::new(Origin::Samples(samples.into_iter(), rate), rate, Some(duration))
+        Self::new(Origin::Samples { rest: samples.into_iter(), rate }, rate, Some(duration))
     }
 
     fn from_stream(stream: MediaSourceStream<'static>) -> Result<Self, Error> {
         let container = container::open(stream)?;
         let duration = container.timing.duration;
         let (track, rate) = Track::open(container)?;
-        Self::new(Origin::Coded(Box::new(track)), rate, duration)
+        Self::new(Origin::Encoded(Box::new(track)), rate, duration)
     }
 
     fn new(origin: Origin, rate: u32, duration: Option<f64>) -> Result<Self, Error> {
         Ok(Self { origin: Some(origin), resampler: Resampler::new(rate)?, duration, warnings: Vec::new() })
     }
 
-    /// Its length in seconds, if its header tells. That may be an estimate.
+    /// The recording's length in seconds, if its header tells. That may be an estimate.
     pub fn duration(&self) -> Option<f64> {
         self.duration
     }
 
-    /// A sentence for each thing that was wrong with it, once it has ended.
+    /// A sentence for each thing that was wrong with the recording, once it has ended.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
@@ -76,12 +77,12 @@ impl Audio {
     /// The samples that one more step gives, which may be none.
     fn step(&mut self, mut origin: Origin) -> Result<Vec<f32>, Error> {
         let sound = match &mut origin {
-            Origin::Coded(track) => track.next()?,
-            Origin::Samples(rest, _) if rest.len() == 0 => None,
-            Origin::Samples(rest, rate) => Some(Sound { samples: rest.take(CHUNK).collect(), rate: *rate }),
+            Origin::Encoded(track) => track.next()?,
+            Origin::Samples { rest, .. } if rest.len() == 0 => None,
+            Origin::Samples { rest, rate } => Some(Sound { samples: rest.take(CHUNK).collect(), rate: *rate }),
         };
         let Some(Sound { mut samples, rate }) = sound else {
-            if let Origin::Coded(track) = origin {
+            if let Origin::Encoded(track) = origin {
                 self.warnings = track.warnings();
             }
             return Ok(self.resampler.finish());

@@ -14,8 +14,14 @@ pub enum Decoder {
     Other(Box<dyn AudioDecoder>),
 }
 
+/// The rate and channel count of a packet's interleaved samples.
+pub struct SampleLayout {
+    pub rate: u32,
+    pub channels: usize,
+}
+
 impl Decoder {
-    /// With the seconds of delay that the codec's own header states.
+    /// Makes a decoder, and returns it with the seconds of delay that the codec's own header states.
     pub fn new(codec: AudioCodecParameters) -> Result<(Self, f64), Error> {
         if codec.codec == CODEC_ID_OPUS {
             return Opus::new(&codec).map(|(opus, delay)| (Self::Opus(opus), delay));
@@ -33,13 +39,13 @@ impl Decoder {
 
     pub fn decode(&mut self, packet: &Packet) -> Result<Sound, Symphonia> {
         let mut frames = Vec::new();
-        let (rate, channels) = contain(Symphonia::DecodeError, || match self {
+        let SampleLayout { rate, channels } = contain(Symphonia::DecodeError, || match self {
             Self::Aac(aac) => aac.decode(packet, &mut frames),
             Self::Opus(opus) => opus.decode(packet, &mut frames),
             Self::Other(decoder) => {
                 let sound = decoder.decode(packet)?;
                 sound.copy_to_vec_interleaved(&mut frames);
-                Ok((sound.spec().rate(), sound.spec().channels().count()))
+                Ok(SampleLayout { rate: sound.spec().rate(), channels: sound.spec().channels().count() })
             }
         })?;
         if channels > 1 {

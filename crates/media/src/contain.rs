@@ -1,4 +1,4 @@
-//! Turns a decoder's panic into an error. The decoders are other people's, and damaged input finds faults in them.
+//! Turns a decoder's panic into an error. The decoders are other people's, and damaged input finds bugs in them.
 
 use std::{
     cell::Cell,
@@ -16,13 +16,15 @@ thread_local! {
     static IS_CONTAINED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// What `work` gives, or else the error that `damaged` makes of a cause.
+/// Runs `work`, and turns a panic in it into the error that `damaged` makes of a cause.
 pub fn contain<T, E>(damaged: fn(&'static str) -> E, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     // The hook runs before a panic is caught, and would print it. Every other panic still reaches the program's own.
     EARLIER.get_or_init(|| {
         let earlier = panic::take_hook();
         panic::set_hook(Box::new(|panic| {
-            if let Some(earlier) = EARLIER.get().filter(|_| !IS_CONTAINED.get()) {
+            if let Some(earlier) = EARLIER.get()
+                && !IS_CONTAINED.get()
+            {
                 earlier(panic);
             }
         }));

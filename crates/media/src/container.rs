@@ -31,34 +31,34 @@ const MAX_JUNK: u32 = 1 << 16;
 /// The most seconds of silence that are put before a track, since a few bytes can ask for years of it.
 pub const MAX_LEAD: f64 = 3600.0;
 
-/// A recording's audio track, still coded.
+/// A recording's audio track, still encoded.
 pub struct Container {
     pub packets: Packets,
     pub codec: AudioCodecParameters,
     pub timing: Timing,
-    /// It is bare frames, which other data can resemble by chance.
-    pub is_guessed: bool,
-    /// Tells, once its bytes have run out, whether that was too soon. It is there if the demuxer cannot tell.
+    /// Whether the track is bare frames, which other data can resemble by chance.
+    pub is_bare_frames: bool,
+    /// A flag that tells, once the bytes have run out, whether that was too soon. It is there if the demuxer cannot
+    /// tell.
     pub is_cut: Option<Arc<AtomicBool>>,
 }
 
 /// What a header says of time, in seconds.
 #[derive(Clone, Copy, Default)]
 pub struct Timing {
-    /// What the encoder put before the sound.
+    /// The encoder delay: what the encoder put before the sound.
     pub delay: f64,
     /// How long the recording runs before the track starts.
     pub lead: f64,
-    /// With the lead.
+    /// The recording's length, with the lead.
     pub duration: Option<f64>,
-    /// The duration is right to the sample, so more is the encoder's padding, and less is a loss.
+    /// Whether the duration is right to the sample, so that more is the encoder's padding, and less is a loss.
     pub is_exact: bool,
 }
 
 pub enum Packets {
     Wav(Wav),
-    /// With the track's id.
-    Demuxed(Box<dyn FormatReader>, u32, Starts),
+    Demuxed { reader: Box<dyn FormatReader>, track_id: u32, starts: Starts },
 }
 
 /// The seconds at which the packets say that the track and the earliest of the others start.
@@ -83,7 +83,7 @@ impl Packets {
     /// How long a Matroska file ran before the track's first packet, once that is read. No header tells.
     pub fn lead(&self) -> f64 {
         match self {
-            Self::Demuxed(reader, _, Starts { own: Some(own), others: Some(others) })
+            Self::Demuxed { reader, starts: Starts { own: Some(own), others: Some(others) }, .. }
                 if reader.format_info().format == FORMAT_ID_MKV =>
             {
                 (own - others).max(0.0)
@@ -96,12 +96,12 @@ impl Packets {
     pub fn next(&mut self) -> Result<Option<Packet>, Symphonia> {
         match self {
             Self::Wav(wav) => wav.next_packet(),
-            Self::Demuxed(reader, track, starts) => contain(Symphonia::DecodeError, || {
+            Self::Demuxed { reader, track_id, starts } => contain(Symphonia::DecodeError, || {
                 // A damaged index can list billions of empty packets.
                 for _ in 0..1 << 20 {
                     let Some(packet) = reader.next_packet()? else { break };
-                    starts.note(&**reader, &packet, packet.track_id == *track);
-                    if packet.track_id == *track {
+                    starts.note(&**reader, &packet, packet.track_id == *track_id);
+                    if packet.track_id == *track_id {
                         return Ok(Some(packet));
                     }
                 }
@@ -112,9 +112,9 @@ impl Packets {
 
     /// Moves on to the audio track of the next recording, where several were joined end to end.
     pub fn reselect(&mut self) -> Option<AudioCodecParameters> {
-        let Self::Demuxed(reader, id, _) = self else { return None };
+        let Self::Demuxed { reader, track_id, .. } = self else { return None };
         let (track, codec) = audio_track(&**reader)?;
-        *id = track.id;
+        *track_id = track.id;
         Some(codec)
     }
 }
@@ -161,7 +161,7 @@ pub fn open(mut stream: Stream) -> Result<Container, Error> {
     }
 }
 
-/// MP3, MP2 or AAC with no container.
+/// Opens MP3, MP2 or AAC that has no container.
 pub fn bare_frames(stream: Stream) -> Result<Container, Error> {
     let mut probe = Probe::new_with_options(&ProbeOptions { max_probe_depth: MAX_JUNK, ..Default::default() });
     probe.register_format::<MpaReader>();
@@ -171,7 +171,7 @@ pub fn bare_frames(stream: Stream) -> Result<Container, Error> {
     let container = select("MPEG", reader.map_err(|_| unknown())?)?;
     // Only LAME's tag gives a delay, and it counts the samples too.
     let timing = Timing { is_exact: container.timing.delay > 0.0, ..container.timing };
-    Ok(Container { timing, is_guessed: true, ..container })
+    Ok(Container { timing, is_bare_frames: true, ..container })
 }
 
 pub fn unknown() -> Error {
@@ -197,11 +197,12 @@ fn select(kind: &'static str, reader: Box<dyn FormatReader>) -> Result<Container
     let spans = spans.into_iter().flatten().filter_map(|(base, ticks)| Some(base.calc_duration(ticks)?.as_secs_f64()));
     let duration = track.num_frames.and_then(seconds).into_iter().chain(spans).find(|&duration| duration > 0.0);
     // Ogg's packets say for themselves what to trim.
-    let delay =
-        track.delay.filter(|_| reader.format_info().short_name != "ogg").and_then(|delay| seconds(delay.into()));
-    let (timing, id) = (Timing { delay: delay.unwrap_or(0.0), duration, ..Timing::default() }, track.id);
-    let packets = Packets::Demuxed(reader, id, Starts::default());
-    Ok(Container { packets, codec, timing, is_guessed: false, is_cut: None })
+    let is_ogg = reader.format_info().short_name == "ogg";
+    let delay = if is_ogg { None } else { track.delay.and_then(|delay| seconds(delay.into())) };
+    let timing = Timing { delay: delay.unwrap_or(0.0), duration, ..Timing::default() };
+    let id = track.id;
+    let packets = Packets::Demuxed { reader, track_id: id, starts: Starts::default() };
+    Ok(Container { packets, codec, timing, is_bare_frames: false, is_cut: None })
 }
 
 /// The default audio track, or else the first.

@@ -8,32 +8,32 @@ use crate::resample::RATES;
 
 const FORMATS: &str = "WAV, MP3, FLAC, M4A, MP4, AAC, Ogg, Opus, WebM, MKV, AIFF or CAF";
 
-/// Its text is a clause, to follow the recording's name.
+/// Why a recording cannot be read. Its text is a clause, to follow the recording's name.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The system could not read it.
+    /// The system could not read the recording.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// It has no bytes.
+    /// The recording has no bytes.
     #[error("it is empty")]
     Empty,
-    /// It has a header and no sound.
+    /// The recording has a header and no sound.
     #[error("it has a header, but no samples")]
     NoSamples,
-    /// It is no known kind of recording, but this.
+    /// The recording is of this kind, which is no supported audio format.
     #[error("it is {0}, not audio in a supported format. Use {FORMATS}")]
     NotAudio(String),
-    /// It is a container of this kind, with only video or subtitles.
+    /// The recording is a container of this kind, with only video or subtitles.
     #[error("it is {0} with no audio track")]
     NoTrack(&'static str),
-    /// Its sound is coded in a way that cannot be decoded.
+    /// The recording's codec cannot be decoded.
     #[error("its audio is {0}, which is not supported. Convert it to WAV, FLAC, MP3 or Opus")]
     Codec(String),
-    /// Its sample rate is out of range.
+    /// The recording's sample rate is out of range.
     #[error("its sample rate is {0} Hz, but must be from {low} to {high}", low = RATES.start(), high = RATES.end())]
     Rate(u32),
-    /// Nothing of it can be decoded.
+    /// Nothing of the recording can be decoded.
     #[error("it is damaged: {0}")]
     Damaged(String),
 }

@@ -8,6 +8,8 @@ use image::RgbaImage;
 
 use crate::image_file::{ImageError, MAX_PIXELS};
 
+use crate::image_file::Dimensions;
+
 impl From<heifer::Error> for ImageError {
     fn from(error: heifer::Error) -> Self {
         match error {
@@ -17,27 +19,30 @@ impl From<heifer::Error> for ImageError {
     }
 }
 
-/// The main image's width and height, once it is cropped and turned as the file says.
-pub fn size(file: &[u8]) -> Result<[u32; 2], heifer::Error> {
+/// The main image's width and height, once it is cropped and rotated as the file says.
+pub fn size(file: &[u8]) -> Result<Dimensions, heifer::Error> {
     let file = HeifFile::parse(file)?;
-    let mut size: [u32; 2] = file.image_size(file.primary_id)?.ok_or(heifer::Error::Invalid("no size"))?.into();
+    let (width, height) = file.image_size(file.primary_id)?.ok_or(heifer::Error::Invalid("no size"))?;
+    let mut size = Dimensions { width, height };
     let rounded = |(numerator, denominator): (u32, u32)| (f64::from(numerator) / f64::from(denominator)).round() as u32;
     for property in file.item_properties(file.primary_id)? {
         match *property {
-            Property::CleanAperture { width, height, .. } => size = [width, height].map(rounded),
-            Property::Rotation(1 | 3) => size.reverse(),
+            Property::CleanAperture { width, height, .. } => {
+                size = Dimensions { width: rounded(width), height: rounded(height) }
+            }
+            Property::Rotation(1 | 3) => size = size.transposed(),
             _ => {}
         }
     }
     Ok(size)
 }
 
-/// The main image, cropped and turned. It has the [`size`] that the file states.
+/// The main image, cropped and rotated. It has the [`size`] that the file states.
 pub fn decode(file: &[u8]) -> Result<RgbaImage, heifer::Error> {
     // A panic is contained only on this thread.
     let image = heifer::decode_rgba8(file, &Options { max_threads: 1, max_pixels: MAX_PIXELS })?;
     let wrong_size = heifer::Error::Invalid("another size than it states");
-    if [image.width, image.height] != size(file)? {
+    if (Dimensions { width: image.width, height: image.height }) != size(file)? {
         return Err(wrong_size);
     }
     RgbaImage::from_raw(image.width, image.height, image.data).ok_or(wrong_size)

@@ -9,25 +9,25 @@ use tiff::tags::Tag;
 use crate::{contain::contain, heic, jpeg};
 
 pub const MAX_PIXELS: u64 = 100_000_000;
-/// Resizing keeps weights for every pixel along a side.
+/// The most pixels along a side, since resizing keeps weights for each.
 const MAX_SIDE: u32 = 65_535;
-/// Four channels of 16 bits.
+/// The most bytes in a pixel: four channels of 16 bits.
 const MAX_PIXEL_BYTES: u64 = 8;
 
-/// Why a picture cannot be read. Its text is a clause, to follow the picture's name.
+/// Why an image cannot be read. Its text is a clause, to follow the image's name.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ImageError {
-    /// It has no bytes, or no pixels.
+    /// The file has no bytes, or no pixels.
     #[error("it is empty")]
     Empty,
-    /// It is no supported kind of picture, but this.
+    /// The file is no supported kind of image, but this.
     #[error("it is {0}, not an image in a supported format. Convert it to JPEG or PNG")]
     Unsupported(String),
-    /// Its header gives this width and height.
+    /// The file's header gives this width and height.
     #[error("it has {0} x {1} pixels, which is over the limit of {limit} million, or {MAX_SIDE} on a side. Scale it down", limit = MAX_PIXELS / 1_000_000)]
     TooLarge(u32, u32),
-    /// It cannot be decoded.
+    /// The file cannot be decoded.
     #[error("it is damaged or cut short ({0})")]
     Damaged(String),
 }
@@ -42,39 +42,67 @@ impl From<image::ImageError> for ImageError {
     }
 }
 
-/// A decoded picture, or the first frame or page of several.
+/// A decoded image, or the first frame or page of several.
 pub struct RgbImage {
     /// Pixels in a row.
     pub width: usize,
-    /// Rows.
+    /// Rows of pixels.
     pub height: usize,
     /// Three bytes for each pixel, from the top left.
     pub rgb: Vec<u8>,
+}
+
+/// An image's size in pixels, as its file states it.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Dimensions {
+    pub width: u32,
+    pub height: u32,
+}
+
+impl Dimensions {
+    /// The size after a quarter turn.
+    pub fn transposed(self) -> Self {
+        Self { width: self.height, height: self.width }
+    }
+
+    /// Refuses an image that is empty or too large.
+    fn check(self) -> Result<Self, ImageError> {
+        let Self { width, height } = self;
+        match u64::from(width) * u64::from(height) {
+            0 => Err(ImageError::Empty),
+            1..=MAX_PIXELS if width.max(height) <= MAX_SIDE => Ok(self),
+            _ => Err(ImageError::TooLarge(width, height)),
+        }
+    }
 }
 
 impl RgbImage {
     /// The width and height that [`RgbImage::decode`] gives, from the file's header alone.
     pub fn size(file: &[u8]) -> Result<[usize; 2], ImageError> {
         use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
-        contain(damaged, || {
+        let size = contain(damaged, || {
             if is_heif(file) {
-                return Ok(check_size(heic::size(file)?)?.map(|side| side as usize));
+                return heic::size(file)?.check();
             }
             let (decoder, orientation) = open(file)?;
             let (width, height) = decoder.dimensions();
-            let is_turned = matches!(orientation, Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH);
-            Ok(if is_turned { [height, width] } else { [width, height] }.map(|side| side as usize))
-        })
+            let stored = Dimensions { width, height };
+            let is_rotated = matches!(orientation, Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH);
+            Ok(if is_rotated { stored.transposed() } else { stored })
+        })?;
+        Ok([size.width as usize, size.height as usize])
     }
 
     /// Decodes a whole file.
     pub fn decode(file: &[u8]) -> Result<Self, ImageError> {
         contain(damaged, || {
             let image = decode_upright(file)?;
-            let (width, height) = (image.width() as usize, image.height() as usize);
-            let rgb = match image.color().has_alpha() {
-                true => image.into_rgba8().as_chunks().0.iter().flat_map(on_white).collect(),
-                false => image.into_rgb8().into_raw(),
+            let width = image.width() as usize;
+            let height = image.height() as usize;
+            let rgb = if image.color().has_alpha() {
+                image.into_rgba8().as_chunks().0.iter().flat_map(on_white).collect()
+            } else {
+                image.into_rgb8().into_raw()
             };
             Ok(Self { width, height, rgb })
         })
@@ -83,7 +111,7 @@ impl RgbImage {
 
 fn decode_upright(file: &[u8]) -> Result<DynamicImage, ImageError> {
     if is_heif(file) {
-        check_size(heic::size(file)?)?;
+        heic::size(file)?.check()?;
         return Ok(heic::decode(file)?.into());
     }
     let (decoder, orientation) = open(file)?;
@@ -104,21 +132,15 @@ fn open(file: &[u8]) -> Result<(impl ImageDecoder, Orientation), ImageError> {
     if format == ImageFormat::Tiff && starts_with_thumbnail(file) {
         return Err(ImageError::Unsupported("a camera's raw file, or a TIFF that starts with a thumbnail".into()));
     }
-    let (mut reader, mut limits) = (ImageReader::with_format(Cursor::new(file), format), Limits::default());
+    let mut reader = ImageReader::with_format(Cursor::new(file), format);
+    let mut limits = Limits::default();
     limits.max_alloc = Some(MAX_PIXELS * MAX_PIXEL_BYTES);
     reader.limits(limits);
     let mut decoder = reader.into_decoder()?;
-    check_size(decoder.dimensions().into())?;
+    let (width, height) = decoder.dimensions();
+    Dimensions { width, height }.check()?;
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     Ok((decoder, orientation))
-}
-
-fn check_size([width, height]: [u32; 2]) -> Result<[u32; 2], ImageError> {
-    match u64::from(width) * u64::from(height) {
-        0 => Err(ImageError::Empty),
-        1..=MAX_PIXELS if width.max(height) <= MAX_SIDE => Ok([width, height]),
-        _ => Err(ImageError::TooLarge(width, height)),
-    }
 }
 
 /// Whether a TIFF's first image is marked as a smaller copy of another, as in DNG and NEF. Only the first is read.
@@ -138,7 +160,7 @@ fn damaged(cause: &str) -> ImageError {
 }
 
 #[test]
-fn a_side_past_the_limit_is_refused_however_thin_the_picture() {
+fn a_side_past_the_limit_is_refused_however_thin_the_image() {
     for (width, height) in [(MAX_SIDE, 1), (MAX_SIDE + 1, 1), (1, MAX_SIDE + 1)] {
         let mut file = Cursor::new(Vec::new());
         image::GrayImage::new(width, height).write_to(&mut file, ImageFormat::Png).unwrap();

@@ -14,7 +14,7 @@ const LAST_RESTART: u8 = 0xD7;
 const BASELINE_FRAME: u8 = 0xC0;
 const PROGRESSIVE_FRAME: u8 = 0xC2;
 
-/// So many zeros at a file's end may be space that a download never filled.
+/// How many zeros at a file's end may be space that a download never filled.
 const ZERO_RUN: usize = 16;
 
 /// Whether `file` is a JPEG with no end marker.
@@ -73,15 +73,15 @@ fn has_every_scan(file: &[u8]) -> bool {
 
 struct Frame {
     is_progressive: bool,
-    /// Width and height.
-    size: [usize; 2],
+    width: usize,
+    height: usize,
     components: Vec<Component>,
 }
 
 struct Component {
     id: u8,
-    /// Its horizontal and vertical sampling factors.
-    sampling: [usize; 2],
+    horizontal_sampling: usize,
+    vertical_sampling: usize,
     /// A bit for each of a block's 64 coefficients that no scan has finished.
     missing: u64,
 }
@@ -89,14 +89,16 @@ struct Component {
 impl Frame {
     fn parse(marker: u8, header: &[u8]) -> Option<Self> {
         let (&[_, height_high, height_low, width_high, width_low, _], components) = header.split_first_chunk()?;
-        let size = [[width_high, width_low], [height_high, height_low]].map(|side| u16::from_be_bytes(side).into());
+        let width = u16::from_be_bytes([width_high, width_low]).into();
+        let height = u16::from_be_bytes([height_high, height_low]).into();
         let component = |&[id, sampling, _]: &[u8; 3]| Component {
             id,
-            sampling: [sampling >> 4, sampling & 0x0F].map(usize::from),
+            horizontal_sampling: usize::from(sampling >> 4),
+            vertical_sampling: usize::from(sampling & 0x0F),
             missing: u64::MAX,
         };
         let components = components.as_chunks().0.iter().map(component).collect();
-        Some(Self { is_progressive: marker == PROGRESSIVE_FRAME, size, components })
+        Some(Self { is_progressive: marker == PROGRESSIVE_FRAME, width, height, components })
     }
 
     /// Notes a scan of the components `ids`. A progressive one brings only `coefficients`, down to `lowest_bit`.
@@ -114,18 +116,19 @@ impl Frame {
     /// The minimum coded units in a scan of the components `ids`. With one component, each is a single block.
     fn mcus(&self, ids: &[u8]) -> usize {
         let alone = self.components.iter().find(|component| ids == [component.id]);
-        let along = |axis: usize| {
-            let finest = self.components.iter().map(|component| component.sampling[axis]).fold(1, usize::max);
-            (self.size[axis] * alone.map_or(1, |component| component.sampling[axis])).div_ceil(8 * finest)
+        let along = |length: usize, sampling: fn(&Component) -> usize| {
+            let finest = self.components.iter().map(sampling).fold(1, usize::max);
+            (length * alone.map_or(1, sampling)).div_ceil(8 * finest)
         };
-        along(0) * along(1)
+        along(self.width, |component| component.horizontal_sampling)
+            * along(self.height, |component| component.vertical_sampling)
     }
 }
 
 /// Each marker with its segment, as far as they are whole. A thumbnail's lie within a segment, and do not count.
 fn segments(mut rest: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     std::iter::from_fn(move || {
-        // A stuffed zero, a temporary marker, the start of the image and a fill byte are passed over.
+        // A stuffed zero, a temporary marker, the start of the image and a fill byte are skipped.
         let is_marker = |pair: &[u8]| pair[0] == 0xFF && !matches!(pair[1], 0x00 | 0x01 | 0xD8 | 0xFF);
         let start = rest.windows(2).position(is_marker)?;
         let marker = rest[start + 1];

@@ -1,4 +1,4 @@
-//! Sound and pictures: recordings to samples and spectrograms, timed text to subtitles, and image files to pixels.
+//! Audio and images: recordings to samples and spectrograms, timed text to subtitles, and image files to pixels.
 
 mod aac;
 mod audio;

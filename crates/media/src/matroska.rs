@@ -26,13 +26,14 @@ pub struct Watcher<R> {
 }
 
 impl<R> Watcher<R> {
-    /// With a flag that is raised if the bytes end inside an element.
+    /// Wraps `reader`, and returns with it a flag that is raised if the bytes end inside an element.
     pub fn new(reader: R) -> (Self, Arc<AtomicBool>) {
         let is_cut = Arc::<AtomicBool>::default();
         (Self { reader, position: 0, next: 0, header: Vec::new(), promised: 0, is_cut: is_cut.clone() }, is_cut)
     }
 
-    /// A header is an id and a size. The leading zeros of each tell its length, and a size of all ones is unknown.
+    /// Takes the next byte of a header, which is an id and a size. The leading zeros of each tell its length, and a
+    /// size of all ones is unknown.
     fn push(&mut self, byte: u8) {
         self.header.push(byte);
         let length = |first: u8| (first.leading_zeros() as usize + 1).min(8);

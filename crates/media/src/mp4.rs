@@ -23,20 +23,26 @@ fn number(bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
     Some(bytes.get(offset..offset + size)?.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
 }
 
-/// The sizes of the header and the whole of the box that `bytes` start with. A size of 0 means the `rest`.
-fn extent(bytes: &[u8], rest: u64) -> Option<(u64, u64)> {
+/// The sizes in bytes of a box's header, and of the whole box.
+struct Extent {
+    header: u64,
+    size: u64,
+}
+
+/// The extent of the box that `bytes` start with. A stated size of 0 means the `rest`.
+fn extent(bytes: &[u8], rest: u64) -> Option<Extent> {
     let (header, size) = match number(bytes, 0, 4)? {
         0 => (8, rest),
         1 => (16, number(bytes, 8, 8)?),
         size => (8, size),
     };
-    (size >= header).then_some((header, size))
+    (size >= header).then_some(Extent { header, size })
 }
 
 /// The content of each box of this name.
 fn children<'a>(mut bytes: &'a [u8], name: &'static [u8; 4]) -> impl Iterator<Item = &'a [u8]> {
     let boxes = std::iter::from_fn(move || {
-        let (header, size) = extent(bytes, bytes.len() as u64)?;
+        let Extent { header, size } = extent(bytes, bytes.len() as u64)?;
         let (whole, rest) = bytes.split_at_checked(size.try_into().ok()?)?;
         bytes = rest;
         Some((&whole[4..8], &whole[header as usize..]))
@@ -70,19 +76,24 @@ pub fn open(mut stream: Stream) -> Result<Container, Error> {
         Ok(_) | Err(Error::NoTrack(_)) => return Err(index.audio_codec().map_or(Error::NoTrack(KIND), Error::Codec)),
         Err(error) => return Err(error),
     };
-    if let Packets::Demuxed(_, track, _) = container.packets {
-        index.apply(track, &mut container.timing);
+    if let Packets::Demuxed { track_id, .. } = container.packets {
+        index.apply(track_id, &mut container.timing);
     }
     Ok(container)
 }
 
 /// The index, and the length that the file's boxes say it has.
 fn survey(stream: &mut Stream) -> Result<(Index, u64), Error> {
-    let (mut position, length, mut index) = (0, stream.byte_len().unwrap_or(0), None);
+    let mut position = 0;
+    let length = stream.byte_len().unwrap_or(0);
+    let mut index = None;
     while position < length {
         stream.seek(SeekFrom::Start(position))?;
         let start = source::take(stream, 16)?;
-        let Some((header, size)) = extent(&start, length - position).filter(|&(_, size)| size < 1 << 40) else { break };
+        let Some(Extent { header, size }) = extent(&start, length - position).filter(|extent| extent.size < 1 << 40)
+        else {
+            break;
+        };
         if start.get(4..8) == Some(b"moov") && position + size <= length {
             stream.seek(SeekFrom::Start(position + header))?;
             index = Some(Index(source::take(stream, size - header)?));
@@ -99,9 +110,9 @@ impl Index {
         let is_wanted = |track: &&[u8]| after_dates(track, &[b"tkhd"]) == Some(id.into());
         let Some(track) = children(&self.0, b"trak").find(is_wanted) else { return };
         let Some(rate) = after_dates(track, &[b"mdia", b"mdhd"]) else { return };
-        let (pause, start) = first_edit(track).unwrap_or_default();
+        let Edit { pause, start } = first_edit(track).unwrap_or_default();
         timing.lead = after_dates(&self.0, &[b"mvhd"]).map_or(0.0, |rate| pause / rate as f64);
-        let delay = Some(start).filter(|&start| start > 0).or_else(|| self.apple_delay());
+        let delay = if start > 0 { Some(start) } else { self.apple_delay() };
         timing.delay = delay.unwrap_or(0) as f64 / rate as f64;
         timing.duration = timing.duration.map(|duration| duration - timing.delay).filter(|&duration| duration > 0.0);
         timing.duration = timing.duration.map(|duration| duration + timing.lead.min(MAX_LEAD));
@@ -109,7 +120,7 @@ impl Index {
         timing.is_exact = find(&self.0, &[b"mvex"]).is_none();
     }
 
-    /// What the first audio track is coded in.
+    /// The name of the first audio track's codec.
     fn audio_codec(&self) -> Option<String> {
         let is_sound =
             |track: &&[u8]| find(track, &[b"mdia", b"hdlr"]).and_then(|kind| kind.get(8..12)) == Some(b"soun");
@@ -130,15 +141,24 @@ impl Index {
     }
 }
 
-/// The first edit that shows anything: the pause before it in the movie's ticks, and its start in the track's.
-fn first_edit(track: &[u8]) -> Option<(f64, u64)> {
+/// An entry of an edit list.
+#[derive(Default)]
+struct Edit {
+    /// The pause before the edit, in the movie's ticks.
+    pause: f64,
+    /// Where the edit starts, in the track's ticks.
+    start: u64,
+}
+
+/// The first edit of a track that shows anything.
+fn first_edit(track: &[u8]) -> Option<Edit> {
     let list = find(track, &[b"edts", b"elst"])?;
     let size = time_size(list);
     // An edit is a duration, a start and a speed. A negative start is a pause.
     let mut pause = 0.0;
     for edit in list.get(8..)?.chunks_exact(2 * size + 4) {
         if edit[size] < 0x80 {
-            return Some((pause, number(edit, size, size)?));
+            return Some(Edit { pause, start: number(edit, size, size)? });
         }
         pause += number(edit, 0, size)? as f64;
     }

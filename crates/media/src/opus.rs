@@ -3,11 +3,11 @@
 use ropus::OpusMSDecoder;
 use symphonia::core::{codecs::audio::AudioCodecParameters, errors::Error as Symphonia, packet::Packet};
 
-use crate::Error;
+use crate::{Error, codec::SampleLayout};
 
-/// Containers count Opus's samples at this rate, whatever was recorded.
+/// The rate at which containers count Opus's samples, whatever was recorded.
 const RATE: u32 = 48_000;
-/// A packet lasts at most 120 ms.
+/// The most frames in a packet, which lasts at most 120 ms.
 const MAX_FRAMES: usize = 5760;
 
 pub struct Opus {
@@ -17,7 +17,7 @@ pub struct Opus {
 }
 
 impl Opus {
-    /// With its delay in seconds. The header is that of RFC 7845, section 5.1.
+    /// Makes a decoder from the header of RFC 7845, section 5.1, and returns it with its delay in seconds.
     pub fn new(codec: &AudioCodecParameters) -> Result<(Self, f64), Error> {
         let damaged = || Error::Damaged("its Opus header is not valid".into());
         let header = codec.extra_data.as_deref().and_then(|header| header.strip_prefix(b"OpusHead"));
@@ -41,12 +41,12 @@ impl Opus {
     }
 
     /// Fills `frames` with interleaved samples, and gives their rate and channels.
-    pub fn decode(&mut self, packet: &Packet, frames: &mut Vec<f32>) -> Result<(u32, usize), Symphonia> {
+    pub fn decode(&mut self, packet: &Packet, frames: &mut Vec<f32>) -> Result<SampleLayout, Symphonia> {
         let invalid = || Symphonia::DecodeError("an Opus packet is not valid");
         let length = i32::try_from(packet.data.len()).ok().filter(|&length| length > 0).ok_or_else(invalid)?;
         let count = self.decoder.decode(Some(&packet.data), length, &mut self.samples, MAX_FRAMES as i32, false);
         let count = (count.map_err(|_| invalid())? as u64).saturating_sub(packet.trim_end.get()) as usize;
         frames.extend(self.samples[..count * self.channels].iter().map(|&sample| f32::from(sample) / 32768.0));
-        Ok((RATE, self.channels))
+        Ok(SampleLayout { rate: RATE, channels: self.channels })
     }
 }

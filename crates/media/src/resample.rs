@@ -8,9 +8,10 @@ pub const RATES: RangeInclusive<u32> = 1000..=768_000;
 
 /// Samples of the lower rate on each side of an output.
 const REACH: f64 = 48.0;
-/// The middle of the filter's slope, as a share of the highest frequency that both rates can hold.
+/// The middle of the filter's slope, as a fraction of the highest frequency that both rates can hold.
 const CUTOFF: f64 = 0.96;
-/// Enough for every usual rate to be exact. For any other, a time is rounded to this share of a sample.
+/// The most phases of the polyphase filter, which are enough for every usual rate to be exact. For any other, a time is
+/// rounded to this fraction of a sample.
 const MAX_PHASES: u64 = 1024;
 const LANES: usize = 16;
 
@@ -31,7 +32,8 @@ impl Resampler {
         if !RATES.contains(&rate) {
             return Err(Error::Rate(rate));
         }
-        let (from, to) = (u64::from(rate), u64::from(SAMPLE_RATE));
+        let from = u64::from(rate);
+        let to = u64::from(SAMPLE_RATE);
         let phases = (1..MAX_PHASES).find(|phases| phases * from % to == 0).unwrap_or(MAX_PHASES);
         let scale = (to as f64 / from as f64).min(1.0);
         let taps = ((2.0 * REACH / scale).ceil() as usize).next_multiple_of(LANES);
@@ -49,7 +51,8 @@ impl Resampler {
             return output.extend_from_slice(samples);
         }
         self.pending.extend_from_slice(samples);
-        let (mut start, to) = (0, u64::from(SAMPLE_RATE));
+        let mut start = 0;
+        let to = u64::from(SAMPLE_RATE);
         while let Some(inputs) = self.pending.get(start..start + self.taps) {
             let phase = (self.offset * self.phases / to) as usize;
             output.push(dot(inputs, &self.filters[phase * self.taps..][..self.taps]));

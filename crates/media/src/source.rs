@@ -23,12 +23,12 @@ pub fn forward(reader: impl Read + Send + 'static) -> Stream {
     Stream::new(Box::new(ReadOnlySource::new(Forward(Mutex::new(reader)))), Default::default())
 }
 
-/// The same stream, which claims to be of this length.
+/// Wraps `stream` in one that claims to have this `length`.
 pub fn stretched(stream: Stream, length: u64) -> Stream {
     Stream::new(Box::new(Stretched { stream, length }), Default::default())
 }
 
-/// The same bytes in a stream that can seek. Those of a pipe go to a temporary file.
+/// Makes `stream` able to seek. The bytes of a pipe go to a temporary file.
 pub fn seekable(mut stream: Stream) -> io::Result<Stream> {
     if stream.is_seekable() {
         return Ok(stream);
@@ -47,12 +47,12 @@ pub fn take(stream: &mut Stream, count: u64) -> io::Result<Vec<u8>> {
     }
 }
 
-/// The same, left to be read again.
+/// The next `count` bytes, or as many as there are, left to be read again.
 pub fn peek(stream: &mut Stream, count: u64) -> io::Result<Vec<u8>> {
     take(stream, count).inspect(|bytes| stream.seek_buffered_rev(bytes.len()))
 }
 
-/// The mutex is never locked. It only makes the reader `Sync`.
+/// A reader that is `Sync`. The mutex serves only that purpose, and is never locked.
 struct Forward<R>(Mutex<R>);
 
 impl<R: Read> Read for Forward<R> {

@@ -8,7 +8,7 @@ use std::fmt::{self, Display};
 pub struct Clock(pub u64);
 
 impl Clock {
-    /// The nearest to this many seconds.
+    /// The time that is nearest to this many seconds.
     pub fn at(seconds: f64) -> Self {
         Self((seconds * 1000.0).round() as u64)
     }
@@ -16,7 +16,8 @@ impl Clock {
 
 impl Display for Clock {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let (seconds, mark) = (self.0 / 1000, if formatter.alternate() { ',' } else { '.' });
+        let seconds = self.0 / 1000;
+        let mark = if formatter.alternate() { ',' } else { '.' };
         write!(
             formatter,
             "{:02}:{:02}:{:02}{mark}{:03}",
@@ -33,7 +34,7 @@ impl Display for Clock {
 pub enum Layout {
     /// A line of text for each segment.
     Text,
-    /// The same, after its times in brackets.
+    /// A line of text for each segment, after its times in brackets.
     Timed,
     /// SubRip.
     Srt,
@@ -55,9 +56,10 @@ impl Layout {
         }
     }
 
-    /// One segment. Only SRT shows its `number`.
+    /// The text for one segment. Only SRT shows its `number`.
     pub fn entry(self, number: usize, start: f64, end: f64, text: &str) -> String {
-        let (start, end) = (Clock::at(start), Clock::at(end));
+        let start = Clock::at(start);
+        let end = Clock::at(end);
         let text = text.replace(|symbol: char| symbol.is_control() || ['\u{2028}', '\u{2029}'].contains(&symbol), " ");
         let text = text.trim();
         match self {

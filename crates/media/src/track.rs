@@ -32,6 +32,13 @@ pub struct Sound {
     pub rate: u32,
 }
 
+/// The length in samples, and the rate, of a packet that decoded well.
+#[derive(Clone, Copy)]
+struct PacketSize {
+    length: usize,
+    rate: u32,
+}
+
 pub struct Track {
     packets: Packets,
     decoder: Decoder,
@@ -45,24 +52,23 @@ pub struct Track {
     position: f64,
     /// What came after the stated end.
     padding: Vec<f32>,
-    /// The length and rate of the latest good packet.
-    latest: Option<(usize, u32)>,
+    latest: Option<PacketSize>,
     good: usize,
     bad: usize,
     failures: usize,
     has_ended: bool,
-    /// The demuxer gave up.
+    /// Whether the demuxer gave up.
     is_broken: bool,
     is_cut: Option<Arc<AtomicBool>>,
     /// What was wrong with the latest bad packet.
-    fault: Option<Error>,
+    last_error: Option<Error>,
 }
 
 impl Track {
-    /// With the sample rate that it starts at.
-    pub fn open(Container { packets, codec, timing, is_guessed, is_cut }: Container) -> Result<(Self, u32), Error> {
+    /// Opens a container's track, and returns it with the sample rate that it starts at.
+    pub fn open(Container { packets, codec, timing, is_bare_frames, is_cut }: Container) -> Result<(Self, u32), Error> {
         let (decoder, delay) =
-            Decoder::new(codec).map_err(|error| if is_guessed { container::unknown() } else { error })?;
+            Decoder::new(codec).map_err(|error| if is_bare_frames { container::unknown() } else { error })?;
         let mut track = Self {
             packets,
             decoder,
@@ -79,18 +85,18 @@ impl Track {
             has_ended: false,
             is_broken: false,
             is_cut,
-            fault: None,
+            last_error: None,
         };
-        while !track.has_ended && (track.ready.is_empty() || (is_guessed && track.good + track.bad < TRIAL)) {
+        while !track.has_ended && (track.ready.is_empty() || (is_bare_frames && track.good + track.bad < TRIAL)) {
             track.advance()?;
         }
         track.timing.lead += track.packets.lead();
         track.position += track.packets.lead().min(MAX_LEAD);
         track.lead = (track.timing.lead.min(MAX_LEAD) * f64::from(SAMPLE_RATE)).round() as usize;
         match track.ready.front().map(|sound| sound.rate) {
-            _ if is_guessed && track.good <= 2 * track.bad => Err(container::unknown()),
+            _ if is_bare_frames && track.good <= 2 * track.bad => Err(container::unknown()),
             Some(rate) => Ok((track, rate)),
-            None => Err(track.fault.unwrap_or(Error::NoSamples)),
+            None => Err(track.last_error.unwrap_or(Error::NoSamples)),
         }
     }
 
@@ -108,7 +114,8 @@ impl Track {
 
     /// What was wrong with a track that has ended.
     pub fn warnings(&self) -> Vec<String> {
-        let (mut warnings, held) = (Vec::new(), self.position);
+        let mut warnings = Vec::new();
+        let held = self.position;
         let longer = self.timing.duration.filter(|&duration| duration > held + ROUNDING);
         let is_cut = self.is_cut.as_ref().is_some_and(|is_cut| is_cut.load(Ordering::Relaxed));
         if is_cut || self.is_broken || (self.timing.is_exact && longer.is_some()) {
@@ -129,38 +136,47 @@ impl Track {
     fn advance(&mut self) -> Result<(), Error> {
         self.failures += 1;
         match self.packets.next() {
-            _ if self.failures > MAX_FAILURES => (self.has_ended, self.is_broken) = (true, true),
+            _ if self.failures > MAX_FAILURES => {
+                self.has_ended = true;
+                self.is_broken = true;
+            }
             Ok(None) => self.has_ended = true,
             Ok(Some(packet)) => match self.decoder.decode(&packet) {
                 Ok(sound) if sound.samples.is_empty() => {}
                 Ok(sound) => {
-                    (self.latest, self.failures) = (Some((sound.samples.len(), sound.rate)), 0);
+                    self.latest = Some(PacketSize { length: sound.samples.len(), rate: sound.rate });
+                    self.failures = 0;
                     self.good += 1;
                     self.keep(sound);
                 }
                 Err(error) => self.conceal(error),
             },
             Err(Symphonia::ResetRequired) => match self.packets.reselect() {
-                Some(codec) => (self.decoder, self.delay) = Decoder::new(codec)?,
+                Some(codec) => {
+                    let (decoder, delay) = Decoder::new(codec)?;
+                    self.decoder = decoder;
+                    self.delay = delay;
+                }
                 None => self.has_ended = true,
             },
             Err(Symphonia::IoError(error)) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error.into()),
             Err(error) => {
                 let is_end = self.is_cut.is_some() && matches!(error, Symphonia::IoError(_));
-                (self.has_ended, self.is_broken) = (true, !is_end);
-                self.fault.get_or_insert(error.into());
+                self.has_ended = true;
+                self.is_broken = !is_end;
+                self.last_error.get_or_insert(error.into());
             }
         }
         Ok(())
     }
 
-    /// Silence takes a bad packet's place, so that what follows keeps its time.
+    /// Puts silence in a bad packet's place, so that what follows keeps its time.
     fn conceal(&mut self, error: Symphonia) {
         // A decoder that runs out of bits says so as an I/O error.
-        self.fault =
+        self.last_error =
             Some(if let Symphonia::IoError(error) = error { Error::Damaged(error.to_string()) } else { error.into() });
         self.bad += 1;
-        if let Some((length, rate)) = self.latest {
+        if let Some(PacketSize { length, rate }) = self.latest {
             self.keep(Sound { samples: vec![0.0; length], rate });
         }
     }
@@ -172,7 +188,9 @@ impl Track {
         samples.drain(..early);
         self.delay -= seconds(early);
         self.timing.is_exact &= !matches!(&self.packets, Packets::Wav(wav) if wav.has_overrun);
-        if let Some(duration) = self.timing.duration.filter(|_| self.timing.is_exact) {
+        if let Some(duration) = self.timing.duration
+            && self.timing.is_exact
+        {
             self.padding.extend(samples.drain(count(duration - self.position).min(samples.len())..));
             if self.padding.len() > MAX_PADDING {
                 samples.append(&mut self.padding);

@@ -17,8 +17,8 @@ use crate::{
     source::{self, Stream},
 };
 
-/// From here up, a size may be a stand-in for "unknown". Programs differ in which they write.
-const STAND_IN: u64 = 0x7FFF_0000;
+/// From here up, a size may be a placeholder for "unknown". Programs differ in which they write.
+const PLACEHOLDER_SIZE: u64 = 0x7FFF_0000;
 /// The largest chunk that is expected outside the size that the file gives itself.
 const MAX_STRAY_CHUNK: u64 = 1 << 24;
 const PACKET_BYTES: u64 = 1 << 14;
@@ -37,10 +37,10 @@ const EXTENSIBLE: u64 = 0xFFFE;
 pub struct Wav {
     stream: Stream,
     block: Block,
-    /// Bytes, if the header tells.
+    /// The bytes that are left in the chunk, if the header tells.
     left: Option<u64>,
     riff_end: u64,
-    /// The samples went on past the size that the header gave them.
+    /// Whether the samples went on past the size that the header gave them.
     pub has_overrun: bool,
 }
 
@@ -63,7 +63,9 @@ fn number(chunk: &[u8], offset: usize, size: usize) -> u64 {
 
 pub fn open(mut stream: Stream) -> Result<Container, Error> {
     let riff_end = stream.pos() + 8 + number(&source::take(&mut stream, 12)?, 4, 4);
-    let (mut format, mut large_size, mut fact) = (None, None, None);
+    let mut format = None;
+    let mut large_size = None;
+    let mut fact = None;
     let size = loop {
         let name = stream.read_quad_bytes().map_err(Symphonia::from)?;
         let size = u64::from(stream.read_u32().map_err(Symphonia::from)?);
@@ -93,13 +95,15 @@ pub fn open(mut stream: Stream) -> Result<Container, Error> {
     let present = stream.byte_len().map(|length| length.saturating_sub(stream.pos()));
     let mut left = match large_size {
         Some(size) => Some(size).filter(|size| (1..1 << 62).contains(size)),
-        None if size == 0 => (stream.pos() < riff_end && riff_end < STAND_IN).then_some(0),
-        None => {
-            Some(size).filter(|&size| size < STAND_IN || present.is_some_and(|bytes| bytes.abs_diff(size) < 1 << 20))
-        }
+        None if size == 0 => (stream.pos() < riff_end && riff_end < PLACEHOLDER_SIZE).then_some(0),
+        None => Some(size)
+            .filter(|&size| size < PLACEHOLDER_SIZE || present.is_some_and(|bytes| bytes.abs_diff(size) < 1 << 20)),
     };
     // A pipe shows this only when it gets there.
-    if let Some(size) = left.filter(|&size| stream.is_seekable() && Some(size) < present) {
+    if let Some(size) = left
+        && stream.is_seekable()
+        && Some(size) < present
+    {
         let start = stream.pos();
         stream.seek(SeekFrom::Start(start + size))?;
         left = samples_end(&mut stream, riff_end)?.then_some(size);
@@ -111,17 +115,17 @@ pub fn open(mut stream: Stream) -> Result<Container, Error> {
     let duration = fact.filter(fits).or(frames).map(|frames| frames as f64 / number(&format, 4, 4) as f64);
     let timing = Timing { duration, is_exact: true, ..Timing::default() };
     let packets = Packets::Wav(Wav { stream, block, left, riff_end, has_overrun: false });
-    Ok(Container { packets, codec, timing, is_guessed: false, is_cut: None })
+    Ok(Container { packets, codec, timing, is_bare_frames: false, is_cut: None })
 }
 
 /// Whether a chunk, a tag or next to nothing follows. A recorder that crashes leaves more samples than it last counted.
 fn samples_end(stream: &mut Stream, riff_end: u64) -> io::Result<bool> {
     // Loud samples can spell a name, but then hardly a small size as well.
-    let room = riff_end.saturating_sub(stream.pos()).max(MAX_STRAY_CHUNK);
+    let max_chunk_size = riff_end.saturating_sub(stream.pos()).max(MAX_STRAY_CHUNK);
     let is_header = |bytes: &[u8]| match bytes {
         [b'I', b'D', b'3', 2..=4, ..] | [b'T', b'A', b'G', ..] | [b'A', b'P', b'E', b'T', b'A', b'G', ..] => true,
         [b'R', b'I', b'F', b'F', ..] => true,
-        _ => bytes[..4].iter().all(|byte| (b' '..=b'~').contains(byte)) && number(bytes, 4, 4) < room,
+        _ => bytes[..4].iter().all(|byte| (b' '..=b'~').contains(byte)) && number(bytes, 4, 4) < max_chunk_size,
     };
     let next = source::peek(stream, 9)?;
     // A byte may pad the samples to an even size.
@@ -183,11 +187,15 @@ impl Wav {
         let mut bytes = source::take(&mut self.stream, full.min(self.left.unwrap_or(u64::MAX)))?;
         self.left = self.left.map(|left| left - bytes.len() as u64);
         if self.left == Some(0) && !samples_end(&mut self.stream, self.riff_end)? {
-            (self.left, self.has_overrun) = (None, true);
+            self.left = None;
+            self.has_overrun = true;
             bytes.extend(source::take(&mut self.stream, full - bytes.len() as u64)?);
         }
         let blocks = bytes.len() as u64 / self.block.bytes;
         bytes.truncate((blocks * self.block.bytes) as usize);
-        Ok((blocks > 0).then(|| Packet::new(0, Timestamp::ZERO, (blocks * self.block.frames).into(), bytes)))
+        if blocks == 0 {
+            return Ok(None);
+        }
+        Ok(Some(Packet::new(0, Timestamp::ZERO, (blocks * self.block.frames).into(), bytes)))
     }
 }

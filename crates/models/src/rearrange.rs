@@ -68,7 +68,7 @@ pub fn transposed(weight: &Weight) -> Weight {
     Weight { format, ..remade(weight, columns, rows, transpose) }
 }
 
-/// One matrix cut into a stack of `count`, with no copy.
+/// Cuts one matrix into a stack of `count`, with no copy.
 pub fn stack(weight: &Weight, count: usize) -> Weight {
     let plain = rows(weight, std::slice::from_ref(&(0..weight.rows)));
     Weight::new(&weight.name, weight.format, [count, weight.rows / count, weight.columns], &plain.matrices[0])

@@ -26,7 +26,7 @@ pub fn example_files(names: &[&str]) -> TempDir {
     folder
 }
 
-/// It says "Paris." in a chat, and after a space.
+/// A model that says "Paris." in a chat, and after a space.
 fn answering() -> Tiny {
     let script = "\nParis.".bytes().map(u32::from).chain([END_OF_TURN, b' '.into(), b'P'.into()]);
     Tiny::reciting(&Vec::from_iter(script))

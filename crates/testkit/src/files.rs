@@ -41,14 +41,16 @@ impl Tiny {
 
     /// Writes `file` and gives it back. Each matrix that `format` fits is in it, except routers. The rest is F32.
     pub fn write_gguf(&self, file: impl Into<PathBuf>, format: Format) -> PathBuf {
-        let (file, scratch) = (file.into(), tempfile::tempdir().unwrap());
+        let file = file.into();
+        let scratch = tempfile::tempdir().unwrap();
         fs::write(&file, gguf(&self.write_folder(scratch.path()), format)).unwrap();
         file
     }
 }
 
 fn safetensors<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> Vec<u8> {
-    let (mut header, mut data) = (Map::new(), Vec::new());
+    let mut header = Map::new();
+    let mut data = Vec::new();
     for tensor @ Tensor { name, shape, values } in tensors {
         let start = data.len();
         let kind = if tensor.is_bytes() {

@@ -11,13 +11,13 @@ use crate::{Tiny, VOCABULARY};
 /// One case of `crates/models/tests/fixtures/families`, where `case.py` says more of its parts.
 #[derive(Clone, Debug)]
 pub struct Fixture {
-    /// Such as "Gemma 3, resaved".
+    /// The case's name, such as "Gemma 3, resaved".
     pub name: String,
-    /// Its `model_type`.
+    /// The model's `model_type`.
     pub family: String,
-    /// It has the tiny tokenizer's vocabulary.
+    /// The model, which has the tiny tokenizer's vocabulary.
     pub model: Tiny,
-    /// Whether it gives hidden states or scores, and no logits.
+    /// Whether the model gives hidden states or scores, and no logits.
     pub is_encoder: bool,
     /// How many of the last tokens are the second text of a pair.
     pub second: usize,

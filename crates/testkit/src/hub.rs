@@ -43,11 +43,11 @@ pub enum Fault {
 /// A request that was answered.
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// Its path and query.
+    /// The request's path and query.
     pub target: String,
-    /// Where its range starts.
+    /// Where the request's range starts.
     pub offset: usize,
-    /// The header of that name.
+    /// The request's header of that name.
     pub authorization: Option<String>,
 }
 
@@ -57,21 +57,21 @@ pub struct State {
     repo: &'static str,
     /// The head of the repo.
     pub commit: String,
-    /// Each one's path and contents.
+    /// Each file's path and contents.
     pub files: Vec<(String, Vec<u8>)>,
-    /// One for each of the next requests for a file.
+    /// The fault to inject into each of the next requests for a file.
     pub faults: VecDeque<Fault>,
-    /// One for each of the next requests for a commit or a listing. Only a refusal has an effect.
+    /// The faults for the next requests for a commit or a listing. Only a refusal has an effect.
     pub api_faults: VecDeque<Fault>,
-    /// Oldest first.
+    /// The requests so far, oldest first.
     pub requests: Vec<Request>,
     /// Replaces the hash of every file in the listing.
     pub listed_hash: Option<String>,
 }
 
-/// It serves until the process ends.
+/// A stand-in for the hub, which serves until the process ends.
 pub struct Server {
-    /// On 127.0.0.1.
+    /// The server's port on 127.0.0.1.
     pub port: u16,
     state: Arc<Mutex<State>>,
 }
@@ -88,7 +88,7 @@ pub fn hash(path: &str, contents: &[u8]) -> String {
 }
 
 impl Server {
-    /// The repo is empty, until its [`State`] is set.
+    /// Starts a server whose repo is empty until its [`State`] is set.
     pub fn start(repo: &'static str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
@@ -103,7 +103,7 @@ impl Server {
         server
     }
 
-    /// Requests wait while it is held.
+    /// Locks the server's state. Requests wait while the lock is held.
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
     }
@@ -138,7 +138,8 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
 
 impl State {
     fn answer(&self, request: &Request, fault: Option<Fault>, port: u16) -> (u16, String, Vec<u8>) {
-        let (Request { target, offset, .. }, Self { repo, commit, .. }) = (request, self);
+        let Request { target, offset, .. } = request;
+        let Self { repo, commit, .. } = self;
         let after = |prefix: String| target.strip_prefix(&prefix);
         if let Some(Fault::Refusal(status, header)) = fault {
             return (status, format!("{header}\r\n"), Vec::new());
@@ -172,7 +173,8 @@ impl State {
             json!({ "type": "file", "path": path, "size": contents.len(), "oid": oid, "lfs": lfs })
         });
         let page: Value = entries.chain([json!({ "type": "directory", "path": "folder" })]).collect();
-        let (next, Self { repo, commit, .. }) = (start + PAGE, self);
+        let next = start + PAGE;
+        let Self { repo, commit, .. } = self;
         let url = format!("http://localhost:{port}/api/models/{repo}/tree/{commit}?recursive=true&cursor={next}");
         let link = if next < self.files.len() { format!("link: <{url}>; rel=\"next\"\r\n") } else { String::new() };
         (200, link, page.to_string().into())

@@ -10,7 +10,7 @@ const LAYERS: usize = 2;
 const TIMESTAMPS: u32 = END_OF_TEXT + 107;
 
 impl Tiny {
-    /// A Whisper of width 64 with two layers on each side, and room for 64 tokens. A second has 50 `positions`.
+    /// A Whisper of width 64 with two layers on each side, and a context of 64 tokens. A second has 50 `positions`.
     pub fn whisper(bands: usize, positions: usize) -> Self {
         let vocabulary = TIMESTAMPS as usize + positions + 1;
         let config = json!({
@@ -28,7 +28,9 @@ impl Tiny {
         let mut shapes = Vec::from(tables.map(|(name, rows)| (format!("{name}.weight"), vec![rows, WIDTH])));
         let mut add = |name: String, shape: &[usize]| {
             shapes.push((format!("model.{name}.weight"), shape.to_vec()));
-            shapes.extend((!name.ends_with("k_proj")).then(|| (format!("model.{name}.bias"), vec![shape[0]])));
+            if !name.ends_with("k_proj") {
+                shapes.push((format!("model.{name}.bias"), vec![shape[0]]));
+            }
         };
         add("encoder.conv1".into(), &[WIDTH, bands, 3]);
         add("encoder.conv2".into(), &[WIDTH, WIDTH, 3]);
@@ -49,7 +51,7 @@ impl Tiny {
         Self::new(config, shapes)
     }
 
-    /// A Whisper that hears English in any sound, and `script` in its first two seconds. No byte may come twice in it.
+    /// A Whisper that detects English in any audio, and transcribes its first two seconds as `script`. No byte may come twice in it.
     pub fn speech(script: &str) -> Self {
         let mut model = Self::whisper(80, 1500);
         let silenced = ["out_proj", "fc2", "proj_out", "embed_positions", "decoder.layer_norm"];
@@ -58,7 +60,9 @@ impl Tiny {
         }
         model.tensor("model.decoder.layer_norm.weight").values.fill(1.0);
 
-        let (start, translate, transcribe) = (END_OF_TEXT + 1, TIMESTAMPS - 6, TIMESTAMPS - 5);
+        let start = END_OF_TEXT + 1;
+        let translate = TIMESTAMPS - 6;
+        let transcribe = TIMESTAMPS - 5;
         let said = script.bytes().map(u32::from);
         let chain =
             Vec::from_iter([transcribe, TIMESTAMPS].into_iter().chain(said).chain([TIMESTAMPS + 100, END_OF_TEXT]));

@@ -7,9 +7,9 @@ use crate::{Tensor, VOCABULARY};
 /// A model in memory, which a test may alter before writing it.
 #[derive(Clone, Debug)]
 pub struct Tiny {
-    /// `config.json`.
+    /// The contents of `config.json`.
     pub config: Value,
-    /// Under a folder's names.
+    /// The tensors, under a folder's names.
     pub tensors: Vec<Tensor>,
     /// How many safetensors files a folder has.
     pub shards: usize,
@@ -32,7 +32,7 @@ impl Tiny {
         Self::llama(width, false)
     }
 
-    /// As [`Tiny::dense`], but a Mixtral that uses two of four experts.
+    /// A Mixtral with the sizes of [`Tiny::dense`], which uses two of four experts.
     pub fn experts(width: usize) -> Self {
         Self::llama(width, true)
     }
@@ -51,7 +51,8 @@ impl Tiny {
             |names: [String; 3]| names.into_iter().zip([[inner, width], [inner, width], [width, inner]].map(Vec::from));
         if has_experts {
             config["model_type"] = "mixtral".into();
-            (config["num_local_experts"], config["num_experts_per_tok"]) = (EXPERTS.into(), 2.into());
+            config["num_local_experts"] = EXPERTS.into();
+            config["num_experts_per_tok"] = 2.into();
             layer.push(("block_sparse_moe.gate".into(), vec![EXPERTS, width]));
             for expert in 0..EXPERTS {
                 layer.extend(gated(["w1", "w3", "w2"].map(|name| format!("block_sparse_moe.experts.{expert}.{name}"))));
@@ -128,7 +129,7 @@ impl Tiny {
         model
     }
 
-    /// The same model with another value for a `setting`, which may be a path such as `rope_scaling.factor`.
+    /// A copy of the model with another value for a `setting`, which may be a path such as `rope_scaling.factor`.
     pub fn with(&self, setting: &str, value: impl Into<Value>) -> Self {
         let mut model = self.clone();
         *setting.split('.').fold(&mut model.config, |section, key| &mut section[key]) = value.into();

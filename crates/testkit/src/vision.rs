@@ -1,4 +1,4 @@
-//! Tiny models that see, from the file that `crates/models/tests/fixtures/generate_images.py` writes.
+//! Tiny vision-language models, from the file that `crates/models/tests/fixtures/generate_images.py` writes.
 
 use serde_json::{Value, from_value};
 
@@ -10,7 +10,7 @@ pub fn vision_cases() -> Vec<Value> {
     serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap()
 }
 
-/// The RGB bytes of a picture in which no two parts are alike.
+/// The RGB bytes of an image in which no two parts are alike.
 pub fn test_image(width: usize, height: usize) -> Vec<u8> {
     let byte =
         |x: usize, y: usize, channel: usize| (x * x * (channel + 1) + 7 * y * y + 3 * x * y + 90 * channel) as u8;
@@ -19,7 +19,8 @@ pub fn test_image(width: usize, height: usize) -> Vec<u8> {
 
 /// A BMP file of RGB `pixels`, whose `width` is a multiple of 4 so that rows need no padding.
 pub fn bitmap(pixels: &[u8], width: usize) -> Vec<u8> {
-    let (len, width) = (pixels.len() as i32, width as i32);
+    let len = pixels.len() as i32;
+    let width = width as i32;
     let header = [54 + len, 0, 54, 40, width, -len / 3 / width, 24 << 16 | 1, 0, 0, 0, 0, 0, 0];
     let bgr = pixels.chunks(3).flat_map(|pixel| pixel.iter().rev().copied());
     [b'B', b'M'].into_iter().chain(header.into_iter().flat_map(i32::to_le_bytes)).chain(bgr).collect()

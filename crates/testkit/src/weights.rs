@@ -3,16 +3,16 @@
 /// A tensor as a safetensors folder has it.
 #[derive(Clone, Debug)]
 pub struct Tensor {
-    /// Such as `model.norm.weight`.
+    /// The tensor's name, such as `model.norm.weight`.
     pub name: String,
-    /// Outermost dimension first.
+    /// The shape, outermost dimension first.
     pub shape: Vec<usize>,
-    /// Row after row.
+    /// The elements, row after row.
     pub values: Vec<f32>,
 }
 
 impl Tensor {
-    /// Every value has eight significant bits at most, so BF16, F16 and F32 all hold it exactly.
+    /// A tensor whose elements follow from its name. Each has eight significant bits at most, so BF16, F16 and F32 all hold it exactly.
     ///
     /// A matrix keeps the size of its input, so that every part of a model has a say in the logits.
     pub fn seeded(name: impl Into<String>, shape: &[usize]) -> Self {
@@ -31,7 +31,7 @@ impl Tensor {
         Self { values: (0..shape.iter().product()).map(value).collect(), shape: shape.to_vec(), name }
     }
 
-    /// Whether it is stored as bytes, being the codes or the exponents of an MXFP4 matrix.
+    /// Whether the tensor is stored as bytes, being the codes or the exponents of an MXFP4 matrix.
     pub fn is_bytes(&self) -> bool {
         self.name.ends_with("_blocks") || self.name.ends_with("_scales")
     }

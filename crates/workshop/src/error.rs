@@ -21,8 +21,8 @@ pub enum Error {
     File(#[from] ingle_gguf::Error),
     #[error(transparent)]
     Device(#[from] ingle_graph::Error),
-    #[error("{}: {fault}", path.display())]
-    Importance { path: PathBuf, fault: importance::Fault },
+    #[error("{}: {cause}", path.display())]
+    Importance { path: PathBuf, cause: importance::ImportanceError },
     #[error("This model has {positions} positions, and cannot take {tokens} tokens at once. Give it fewer.")]
     PastPositions { tokens: usize, positions: usize },
     #[error("A thread could not be started: {0}. Try fewer threads.")]

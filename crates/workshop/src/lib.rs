@@ -16,5 +16,5 @@ pub use error::Error;
 pub use pattern::Pattern;
 pub use subject::{Chunks, Machine, Subject};
 
-/// Hears how much of a long job is done, and how much there is in all.
+/// A callback that is told how much of a long job is done, and how much there is in all.
 pub type Progress<'a> = &'a dyn Fn(u64, u64);

@@ -1,4 +1,4 @@
-//! The pages of a sequence that runs without an engine.
+//! The page table of a sequence that runs without an engine.
 
 use ingle_graph::{Graph, PAGE_TOKENS, Step};
 
@@ -6,21 +6,22 @@ use ingle_graph::{Graph, PAGE_TOKENS, Step};
 pub struct Pages {
     sequence: u32,
     all: Vec<u32>,
-    /// A ring, whose pages are written again once they have fallen behind the window.
+    /// The sliding-window layers' pages: a ring, whose pages are written again once they have fallen behind the window.
     windowed: Vec<u32>,
 }
 
 impl Pages {
-    /// Those of the `sequence`th of several, each of `tokens` that go through `graph` at most `batch` at a time.
+    /// The page table of the `sequence`th of several, each of `tokens` that go through `graph` at most `batch` at a
+    /// time.
     pub fn new(graph: &Graph, sequence: u32, tokens: usize, batch: usize) -> Self {
         let count = tokens.div_ceil(PAGE_TOKENS) as u32;
-        let in_sight = graph.window().map_or(tokens, |window| window.saturating_add(batch).min(tokens));
-        let ring = count.min(in_sight.div_ceil(PAGE_TOKENS) as u32 + 1);
+        let visible = graph.window().map_or(tokens, |window| window.saturating_add(batch).min(tokens));
+        let ring = count.min(visible.div_ceil(PAGE_TOKENS) as u32 + 1);
         let numbered = |each: u32| (0..count).map(|page| sequence * each + page % each).collect();
         Self { sequence, all: numbered(count), windowed: numbered(ring) }
     }
 
-    /// As [`Step::push`].
+    /// Adds `tokens` at `position` to `step`, as [`Step::push`] does, with this sequence's pages and state.
     pub fn push(&self, step: &mut Step, tokens: &[u32], position: usize, wanted: usize) {
         step.push(tokens, position, &self.all, wanted);
         step.set_window_pages(&self.windowed);
@@ -29,7 +30,7 @@ impl Pages {
 }
 
 #[test]
-fn a_window_takes_a_few_pages_and_none_in_sight_is_used_twice() {
+fn a_window_takes_a_few_pages_and_no_visible_one_is_used_twice() {
     use std::collections::HashSet;
 
     const WINDOW: usize = 40;

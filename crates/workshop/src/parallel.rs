@@ -15,21 +15,23 @@ pub fn in_order<T, R: Send>(
     work: impl Fn(T) -> R + Sync,
     take: impl FnMut(R) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let (items, work, threads) = (&Mutex::new(items), &work, threads.max(1));
+    let items = &Mutex::new(items);
+    let work = &work;
+    let threads = threads.max(1);
     thread::scope(|scope| {
-        let (line, turns) = mpsc::sync_channel(2 * threads + 16);
-        for line in vec![line; threads] {
+        let (queue, receivers) = mpsc::sync_channel(2 * threads + 16);
+        for queue in vec![queue; threads] {
             let worker = move || loop {
-                let (result, turn) = mpsc::sync_channel(1);
-                // An item takes its place in the line under the lock, which is what keeps the order.
+                let (result, receiver) = mpsc::sync_channel(1);
+                // An item takes its place in the queue under the lock, which is what keeps the order.
                 let mut items = items.lock().ok()?;
                 let item = items.next()?;
-                line.send(turn).ok()?;
+                queue.send(receiver).ok()?;
                 drop(items);
                 result.send(work(item)).ok()?;
             };
             thread::Builder::new().spawn_scoped::<_, Option<()>>(scope, worker).map_err(Error::Spawn)?;
         }
-        turns.into_iter().map_while(|turn| turn.recv().ok()).try_for_each(take)
+        receivers.into_iter().map_while(|receiver| receiver.recv().ok()).try_for_each(take)
     })
 }

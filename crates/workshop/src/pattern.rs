@@ -11,7 +11,7 @@ use crate::Error;
 pub struct Pattern(Regex);
 
 impl Pattern {
-    /// Whether it is found in `name`.
+    /// Whether the pattern is found in `name`.
     pub fn matches(&self, name: &str) -> bool {
         self.0.is_match(name)
     }

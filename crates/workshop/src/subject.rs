@@ -15,7 +15,7 @@ use crate::{Error, pages::Pages};
 pub const MIN_CHUNK: usize = 3;
 const AS_TEXT: EncodeOptions = EncodeOptions { add_special: true, parse_special: false };
 
-/// Where and in what steps a model runs. Only the cache changes a result.
+/// Where and in what steps a model runs. Only the KV cache's type changes a result.
 #[derive(Clone, Copy)]
 pub struct Machine<'a> {
     /// The device.
@@ -42,14 +42,14 @@ impl Subject {
         Self::open_with(path, &[], None)
     }
 
-    /// As [`Subject::open`], with LoRA adapters as they were trained, and for chunks of `context` tokens.
+    /// Opens a model with LoRA adapters at the scale that they were trained at, for chunks of `context` tokens.
     pub fn open_with(path: &Path, adapters: &[PathBuf], context: Option<usize>) -> Result<Self, Error> {
         let source = Source::open(path)?;
         let tokenizer = Tokenizer::of_model(path, &source.metadata)?;
         Self::new(source, tokenizer, adapters, context)
     }
 
-    /// As [`Subject::open_with`], for a model that is already open.
+    /// Builds a model whose source is already open, with LoRA adapters, for chunks of `context` tokens.
     pub fn new(
         source: Source,
         tokenizer: Tokenizer,
@@ -69,14 +69,18 @@ impl Subject {
     }
 
     pub(crate) fn check_length(&self, tokens: usize) -> Result<(), Error> {
-        let exceeded = self.model.positions.filter(|&positions| tokens > positions);
-        exceeded.map_or(Ok(()), |positions| Err(Error::PastPositions { tokens, positions }))
+        match self.model.positions {
+            Some(positions) if tokens > positions => Err(Error::PastPositions { tokens, positions }),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn check_tokens(&self, tokens: &[u32]) -> Result<(), Error> {
         let vocabulary = self.model.vocabulary();
-        let unknown = tokens.iter().find(|&&token| token as usize >= vocabulary);
-        unknown.map_or(Ok(()), |&token| Err(Error::UnknownToken { path: self.source.path.clone(), token, vocabulary }))
+        match tokens.iter().find(|&&token| token as usize >= vocabulary) {
+            Some(&token) => Err(Error::UnknownToken { path: self.source.path.clone(), token, vocabulary }),
+            None => Ok(()),
+        }
     }
 }
 
@@ -98,12 +102,12 @@ impl Chunks {
         Ok(Self { tokens, size })
     }
 
-    /// Tokens in each.
+    /// The number of tokens in each chunk.
     pub fn size(&self) -> usize {
         self.size
     }
 
-    /// How many there are.
+    /// The number of chunks.
     pub fn count(&self) -> usize {
         self.tokens.len() / self.size
     }
@@ -111,11 +115,11 @@ impl Chunks {
 
 /// One step's part of a chunk.
 pub struct Batch {
-    /// Its place among all the chunks' tokens.
+    /// The batch's place among all the chunks' tokens.
     tokens: Range<usize>,
-    /// The end of that place, whose results are wanted.
+    /// The end of the batch, whose results are wanted.
     pub wanted: Range<usize>,
-    /// Tokens run before it.
+    /// Tokens that were run before the batch.
     pub done: u64,
     /// Tokens in all batches.
     pub total: u64,
@@ -123,7 +127,7 @@ pub struct Batch {
 
 pub struct Runner {
     program: Box<dyn Program>,
-    /// With each chunk's first token replaced by BOS, if the model's texts begin with it.
+    /// The chunks, each with its first token replaced by BOS if the model's texts begin with it.
     chunks: Chunks,
     wanted: Range<usize>,
     batch: usize,
@@ -142,9 +146,10 @@ impl Runner {
     ) -> Result<Self, Error> {
         subject.check_length(chunks.size)?;
         let batch = if subject.model.encoder_positions.is_some() { wanted.end } else { machine.batch };
-        let (mut chunks, batch) = (chunks.clone(), batch.clamp(1, wanted.end));
-        if let Some(bos) =
-            subject.tokenizer.bos().filter(|bos| subject.tokenizer.encode("", AS_TEXT).first() == Some(bos))
+        let mut chunks = chunks.clone();
+        let batch = batch.clamp(1, wanted.end);
+        if let Some(bos) = subject.tokenizer.bos()
+            && subject.tokenizer.encode("", AS_TEXT).first() == Some(&bos)
         {
             chunks.tokens.iter_mut().step_by(chunks.size).for_each(|first| *first = bos);
         }
@@ -160,12 +165,16 @@ impl Runner {
 
     /// The batches, which must be run in order.
     pub fn batches(&self) -> impl Iterator<Item = Batch> + use<> {
-        let (Range { start: first, end: len }, batch) = (self.wanted.clone(), self.batch);
-        let (size, count) = (self.chunks.size, self.chunks.count());
+        let Range { start: first, end: len } = self.wanted.clone();
+        let batch = self.batch;
+        let size = self.chunks.size;
+        let count = self.chunks.count();
         (0..count).flat_map(move |chunk| {
             (0..len).step_by(batch).map(move |start| {
-                let (offset, end) = (chunk * size, len.min(start + batch));
-                let (done, total) = ((chunk * len + start) as u64, (count * len) as u64);
+                let offset = chunk * size;
+                let end = len.min(start + batch);
+                let done = (chunk * len + start) as u64;
+                let total = (count * len) as u64;
                 Batch {
                     tokens: offset + start..offset + end,
                     wanted: offset + first.clamp(start, end)..offset + end,

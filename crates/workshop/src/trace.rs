@@ -23,15 +23,16 @@ pub fn trace(
     }
     subject.check_length(tokens.len())?;
     subject.check_tokens(&tokens)?;
-    let (graph, mut step) = (&subject.model.graph, Step::default());
+    let graph = &subject.model.graph;
+    let mut step = Step::default();
     if !graph.values.iter().any(|value| filter.matches(&value.name)) {
         tracing::warn!("The filter \"{filter}\" matches no node.");
     }
     Pages::new(graph, 0, tokens.len(), tokens.len()).push(&mut step, &tokens, 0, 1);
-    let mut observer = |value: ingle_graph::Value, numbers: &[f32]| {
+    let mut observer = |value: ingle_graph::Value, elements: &[f32]| {
         let info = &graph.values[value.0];
         if filter.matches(&info.name) {
-            watch(&info.name, [step.count(info.rows), info.width], numbers);
+            watch(&info.name, [step.count(info.rows), info.width], elements);
         }
     };
     backend.compile(graph, Limits { tokens: tokens.len(), outputs: 1 })?.run_observed(&step, Some(&mut observer))?;

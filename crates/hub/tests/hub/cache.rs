@@ -107,7 +107,8 @@ fn a_truncated_file_is_downloaded_again() {
 #[test]
 fn a_refresh_moves_to_the_new_revision_only_once_it_is_whole() {
     let world = World::new(GGUFS);
-    let (old, other_type) = (world.fetch("o/m").unwrap(), world.fetch("o/m:Q8_0").unwrap());
+    let old = world.fetch("o/m").unwrap();
+    let other_type = world.fetch("o/m:Q8_0").unwrap();
     world.publish('b', &["new-Q4_K_M.gguf", GGUFS[1]]);
     let refresh = || world.hub().fetch(&"o/m".parse().unwrap(), true, crate::UNWATCHED);
 
@@ -134,8 +135,10 @@ fn revisions_share_a_blob_that_did_not_change() {
 
 #[test]
 fn a_cache_that_the_first_release_filled_is_still_used() {
-    let (world, name) = (World::new(&[]), "o/m".parse().unwrap());
-    let (own, hash) = (world.repo().join("ingle").join("a".repeat(40)), "0123456789".repeat(4));
+    let world = World::new(&[]);
+    let name = "o/m".parse().unwrap();
+    let own = world.repo().join("ingle").join("a".repeat(40));
+    let hash = "0123456789".repeat(4);
     let files = format!(
         r#""config.json":{{"size":1000,"blob_id":"{hash}"}},"model.safetensors":{{"size":1000,"lfs_sha256":"{}"}}"#,
         "f".repeat(64)
@@ -157,7 +160,8 @@ fn a_cache_that_the_first_release_filled_is_still_used() {
 #[test]
 fn a_conversion_is_made_once_for_each_revision_and_type() {
     let world = World::new(SAFETENSORS);
-    let (name, calls) = ("o/m".parse().unwrap(), AtomicUsize::new(0));
+    let name = "o/m".parse().unwrap();
+    let calls = AtomicUsize::new(0);
     let convert = |folder: &Path, quant: &str| -> Result<PathBuf, Error> {
         world.hub().converted(&name, folder, quant, |destination| {
             calls.fetch_add(1, Ordering::Relaxed);

@@ -36,7 +36,8 @@ struct World {
 
 impl World {
     fn new(files: &[&str]) -> Self {
-        let (server, folder) = (Server::start("o/m"), tempfile::tempdir().unwrap());
+        let server = Server::start("o/m");
+        let folder = tempfile::tempdir().unwrap();
         let endpoint = format!("http://127.0.0.1:{}/", server.port);
         let settings = Settings { endpoint, ..Settings::new(folder.path().join("hub")) };
         let world = Self { server, settings, _folder: folder };

@@ -34,7 +34,7 @@ fn a_refusal_says_what_was_found() {
     ];
     for (bytes, expected) in cases {
         for read in [from_file, from_pipe] {
-            let refusal = read(&bytes).map(|heard| heard.samples.len()).expect_err(expected).to_string();
+            let refusal = read(&bytes).map(|decoded| decoded.samples.len()).expect_err(expected).to_string();
             assert!(refusal.contains(expected), "{refusal}");
         }
     }
@@ -46,11 +46,11 @@ fn a_recording_cut_short_gives_what_it_holds_with_a_warning() {
     for (name, bytes) in sweeps().into_iter().filter(|(name, _)| !index_is_last.contains(&&**name)) {
         let whole = from_file(&bytes).unwrap().samples;
         for read in [from_file, from_pipe] {
-            let heard = read(&bytes[..bytes.len() * 9 / 10]).unwrap_or_else(|error| panic!("{name}: {error}"));
-            let held = heard.samples.len();
+            let decoded = read(&bytes[..bytes.len() * 9 / 10]).unwrap_or_else(|error| panic!("{name}: {error}"));
+            let held = decoded.samples.len();
             assert!((LENGTH / 3..whole.len()).contains(&held), "{name}: {held}");
-            assert!(heard.samples[..held - 200] == whole[..held - 200], "{name}");
-            assert!(heard.warnings.concat().contains("cut short"), "{name}: {:?}", heard.warnings);
+            assert!(decoded.samples[..held - 200] == whole[..held - 200], "{name}");
+            assert!(decoded.warnings.concat().contains("cut short"), "{name}: {:?}", decoded.warnings);
         }
     }
 }
@@ -58,12 +58,15 @@ fn a_recording_cut_short_gives_what_it_holds_with_a_warning() {
 #[test]
 fn what_follows_a_bad_packet_keeps_its_time() {
     let mut bytes = fs::read(fixture("sweep/index-first.m4a")).unwrap();
-    let (whole, middle) = (from_file(&bytes).unwrap().samples, bytes.len() / 2);
+    let whole = from_file(&bytes).unwrap().samples;
+    let middle = bytes.len() / 2;
     bytes[middle..middle + 300].fill(0x55);
-    let heard = from_file(&bytes).unwrap();
-    assert!(heard.warnings.concat().contains("could not be decoded"), "{:?}", heard.warnings);
-    assert_eq!(heard.samples.len(), LENGTH);
-    assert!(heard.samples.iter().zip(whole).skip(LENGTH * 3 / 4).all(|(heard, whole)| (heard - whole).abs() < 0.02));
+    let decoded = from_file(&bytes).unwrap();
+    assert!(decoded.warnings.concat().contains("could not be decoded"), "{:?}", decoded.warnings);
+    assert_eq!(decoded.samples.len(), LENGTH);
+    assert!(
+        decoded.samples.iter().zip(whole).skip(LENGTH * 3 / 4).all(|(decoded, whole)| (decoded - whole).abs() < 0.02)
+    );
 }
 
 /// `INGLE_ROUNDS` asks for a longer search.
@@ -80,8 +83,8 @@ fn corrupt_files_give_an_error_or_finite_sound() {
                 let place = if round % 5 == 0 { bytes.len() - 1 - next() % reach } else { next() % reach };
                 bytes[place] = [0, 0xFF, next() as u8][next() % 3];
             }
-            if let Ok(heard) = [from_file, from_pipe][round % 2](&bytes) {
-                assert!(heard.samples.iter().all(|sample| sample.is_finite()), "{name}, round {round}");
+            if let Ok(decoded) = [from_file, from_pipe][round % 2](&bytes) {
+                assert!(decoded.samples.iter().all(|sample| sample.is_finite()), "{name}, round {round}");
             }
         }
     }

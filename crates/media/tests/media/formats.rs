@@ -12,14 +12,14 @@ use crate::{LENGTH, fidelity, fixture, from_file, from_pipe, sweeps};
 #[test]
 fn every_format_gives_the_sound_on_time_from_a_file_and_a_pipe() {
     for (name, bytes) in sweeps() {
-        let heard = from_file(&bytes).unwrap_or_else(|error| panic!("{name}: {error}"));
-        assert_eq!(heard.warnings, [""; 0], "{name}");
+        let decoded = from_file(&bytes).unwrap_or_else(|error| panic!("{name}: {error}"));
+        assert_eq!(decoded.warnings, [""; 0], "{name}");
         // One sample late would make it 11 dB. The speech codec does not aim to keep a tone's shape.
         let least = if name.contains("silk") || name.contains("hybrid") { 6.0 } else { 15.0 };
-        assert!(fidelity(&heard.samples) > least, "{name}: {} dB", fidelity(&heard.samples));
+        assert!(fidelity(&decoded.samples) > least, "{name}: {} dB", fidelity(&decoded.samples));
         let padding = if [".webm", "adpcm", "fragmented"].iter().any(|part| name.contains(part)) { 400 } else { 0 };
-        assert!((LENGTH..=LENGTH + padding).contains(&heard.samples.len()), "{name}: {}", heard.samples.len());
-        assert!(from_pipe(&bytes).unwrap() == heard, "{name}");
+        assert!((LENGTH..=LENGTH + padding).contains(&decoded.samples.len()), "{name}: {}", decoded.samples.len());
+        assert!(from_pipe(&bytes).unwrap() == decoded, "{name}");
     }
 }
 
@@ -32,13 +32,13 @@ fn a_header_tells_the_duration() {
 }
 
 #[test]
-fn sound_that_starts_after_the_picture_keeps_its_time() {
+fn sound_that_starts_after_the_video_keeps_its_time() {
     for name in ["late.mp4", "late.mkv"] {
         let bytes = fs::read(fixture(name)).unwrap();
-        let heard = from_file(&bytes).unwrap();
-        assert_eq!((heard.samples.len(), heard.warnings.len()), (32_000 + LENGTH, 0), "{name}");
-        assert!(heard.samples[..31_000].iter().all(|&sample| sample == 0.0), "{name}");
-        assert!(fidelity(&heard.samples[32_000..]) > 15.0 && from_pipe(&bytes).unwrap() == heard, "{name}");
+        let decoded = from_file(&bytes).unwrap();
+        assert_eq!((decoded.samples.len(), decoded.warnings.len()), (32_000 + LENGTH, 0), "{name}");
+        assert!(decoded.samples[..31_000].iter().all(|&sample| sample == 0.0), "{name}");
+        assert!(fidelity(&decoded.samples[32_000..]) > 15.0 && from_pipe(&bytes).unwrap() == decoded, "{name}");
         assert!((Audio::open(fixture(name)).unwrap().duration().unwrap() - 3.2).abs() < 0.02, "{name}");
     }
 }
@@ -57,22 +57,22 @@ fn a_pause_of_weeks_is_cut_to_an_hour_and_comes_in_chunks() {
 fn bare_frames_are_found_after_tags_and_junk() {
     for name in ["untagged.mp3", "untagged.aac", "surround.aac"] {
         let bytes = fs::read(fixture(name)).unwrap();
-        let heard = from_file(&bytes).unwrap();
-        assert!((LENGTH..LENGTH + 2000).contains(&heard.samples.len()) && heard.warnings.is_empty(), "{name}");
-        // A tag of 128 × 128 bytes that look like the starts of frames, as a picture's may.
+        let decoded = from_file(&bytes).unwrap();
+        assert!((LENGTH..LENGTH + 2000).contains(&decoded.samples.len()) && decoded.warnings.is_empty(), "{name}");
+        // A tag of 128 × 128 bytes that look like the starts of frames, as an image's may.
         let tagged = [&b"ID3\x04\0\0\0\x01\0\0"[..], &[0xFF, 0xFB].repeat(8192), &[0; 300], &bytes].concat();
-        assert!(from_pipe(&tagged).unwrap() == heard, "{name}");
+        assert!(from_pipe(&tagged).unwrap() == decoded, "{name}");
     }
 }
 
 #[test]
-fn recordings_joined_end_to_end_are_all_heard() {
+fn recordings_joined_end_to_end_are_all_decoded() {
     let [vorbis, opus, mp3] =
         ["vorbis.ogg", "celt.opus", "lame.mp3"].map(|name| fs::read(fixture("sweep").join(name)).unwrap());
     for read in [from_file, from_pipe] {
-        let heard = read(&[&vorbis[..], &opus].concat()).unwrap();
-        assert_eq!(heard.samples.len(), 2 * LENGTH);
-        assert!(fidelity(&heard.samples[LENGTH..]) > 15.0);
+        let decoded = read(&[&vorbis[..], &opus].concat()).unwrap();
+        assert_eq!(decoded.samples.len(), 2 * LENGTH);
+        assert!(fidelity(&decoded.samples[LENGTH..]) > 15.0);
         assert!(read(&mp3.repeat(2)).unwrap().samples.len() >= 2 * LENGTH);
     }
 }
@@ -109,7 +109,7 @@ impl Read for Stalled {
 }
 
 #[test]
-fn a_pipe_is_heard_before_it_ends_and_its_failure_is_an_error() {
+fn a_pipe_is_decoded_before_it_ends_and_its_failure_is_an_error() {
     for name in ["celt.opus", "live.webm", "lame.mp3", "vorbis.ogg"] {
         let bytes = fs::read(fixture("sweep").join(name)).unwrap();
         let start = Cursor::new(bytes[..bytes.len() - 100].to_vec());

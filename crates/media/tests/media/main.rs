@@ -36,33 +36,35 @@ fn sweeps() -> Vec<(String, Vec<u8>)> {
 }
 
 #[derive(Debug, PartialEq)]
-struct Heard {
+struct Decoded {
     samples: Vec<f32>,
     warnings: Vec<String>,
 }
 
-fn hear(mut audio: Audio) -> Result<Heard, Error> {
+fn decode_all(mut audio: Audio) -> Result<Decoded, Error> {
     let samples = audio.by_ref().collect::<Result<Vec<_>, _>>()?.concat();
-    Ok(Heard { samples, warnings: audio.warnings().to_vec() })
+    Ok(Decoded { samples, warnings: audio.warnings().to_vec() })
 }
 
 /// From a file with no name, and so no extension.
-fn from_file(bytes: &[u8]) -> Result<Heard, Error> {
+fn from_file(bytes: &[u8]) -> Result<Decoded, Error> {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytes).unwrap();
-    hear(Audio::from_file(file)?)
+    decode_all(Audio::from_file(file)?)
 }
 
-fn from_pipe(bytes: &[u8]) -> Result<Heard, Error> {
-    hear(Audio::from_reader(Cursor::new(bytes.to_vec()))?)
+fn from_pipe(bytes: &[u8]) -> Result<Decoded, Error> {
+    decode_all(Audio::from_reader(Cursor::new(bytes.to_vec()))?)
 }
 
 /// How many decibels the sweep is above the samples' error, away from its abrupt ends.
 fn fidelity(samples: &[f32]) -> f64 {
-    let (mut signal, mut noise) = (0.0, 0.0);
+    let mut signal = 0.0;
+    let mut noise = 0.0;
     for (index, &sample) in samples.iter().enumerate().take(samples.len().min(LENGTH) - 400).skip(400) {
         let expected = sweep(index as f64 / 16_000.0);
-        (signal, noise) = (signal + expected.powi(2), noise + (expected - f64::from(sample)).powi(2));
+        signal = signal + expected.powi(2);
+        noise = noise + (expected - f64::from(sample)).powi(2);
     }
     10.0 * (signal / noise).log10()
 }

@@ -4,11 +4,11 @@ use std::f64::consts::TAU;
 
 use ingle_media::{Audio, Mel};
 
-use crate::{LENGTH, fidelity, hear, sweep};
+use crate::{LENGTH, decode_all, fidelity, sweep};
 
 fn resampled(rate: u32, signal: impl Fn(f64) -> f64) -> Vec<f32> {
     let samples = (0..rate * 6 / 5).map(|index| signal(f64::from(index) / f64::from(rate)) as f32);
-    hear(Audio::from_samples(samples.collect(), rate).unwrap()).unwrap().samples
+    decode_all(Audio::from_samples(samples.collect(), rate).unwrap()).unwrap().samples
 }
 
 #[test]
@@ -32,8 +32,8 @@ fn speech_frequencies_pass_and_higher_ones_do_not_fold_down() {
 
 #[test]
 fn samples_that_are_not_numbers_are_silence() {
-    let heard = hear(Audio::from_samples(vec![0.5, f32::NAN, f32::INFINITY, -0.5], 16_000).unwrap()).unwrap();
-    assert_eq!(heard.samples, [0.5, 0.0, 0.0, -0.5]);
+    let decoded = decode_all(Audio::from_samples(vec![0.5, f32::NAN, f32::INFINITY, -0.5], 16_000).unwrap()).unwrap();
+    assert_eq!(decoded.samples, [0.5, 0.0, 0.0, -0.5]);
 }
 
 #[test]
@@ -45,7 +45,8 @@ fn a_tone_lights_its_band_and_padding_is_the_same_as_silence() {
         let row = &rows[60 * bands..][..bands];
         assert_eq!((0..bands).max_by(|&a, &b| row[a].total_cmp(&row[b])), Some(expected));
     }
-    let (mel, short) = (Mel::new(80), tone.clone());
+    let mel = Mel::new(80);
+    let short = tone.clone();
     tone.resize(201 * 160, 0.0);
     assert!(mel.spectrogram(&short, 201) == mel.spectrogram(&tone, 201));
     assert_eq!(mel.spectrogram(&[], 1), [-1.5; 80]);

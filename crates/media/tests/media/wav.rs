@@ -11,8 +11,9 @@ fn chunk(name: &[u8; 4], content: &[u8]) -> Vec<u8> {
 }
 
 fn format(tag: u16, channels: u16, rate: u32, bytes: u16) -> Vec<u8> {
-    let (first, rates, last) =
-        ([tag, channels], [rate, rate * u32::from(channels * bytes)], [channels * bytes, 8 * bytes]);
+    let first = [tag, channels];
+    let rates = [rate, rate * u32::from(channels * bytes)];
+    let last = [channels * bytes, 8 * bytes];
     [first.map(u16::to_le_bytes).concat(), rates.map(u32::to_le_bytes).concat(), last.map(u16::to_le_bytes).concat()]
         .concat()
 }
@@ -52,7 +53,8 @@ fn every_width_rate_and_channel_count_gives_the_sound() {
 
 #[test]
 fn wrong_sizes_and_odd_chunks_change_nothing() {
-    let (format, data) = (chunk(b"fmt ", &format(1, 1, 16_000, 2)), data(1, 1, 16_000, 2));
+    let format = chunk(b"fmt ", &format(1, 1, 16_000, 2));
+    let data = data(1, 1, 16_000, 2);
     let clean = file(&[format.clone(), data.clone()]);
     let sized = |riff: u32, data: u32| {
         [b"RIFF", &riff.to_le_bytes(), &clean[8..40], &data.to_le_bytes(), &clean[44..]].concat()

@@ -59,7 +59,13 @@ pub struct Prepared {
 impl Projector {
     /// Where the projector of a model lies, if it has one: in its own folder, or in a GGUF file beside it.
     pub fn beside(model: &Path) -> Option<PathBuf> {
-        if model.is_dir() { import::has_tower(model).then(|| model.into()) } else { beside::find(model) }
+        if !model.is_dir() {
+            beside::find(model)
+        } else if import::has_tower(model) {
+            Some(model.into())
+        } else {
+            None
+        }
     }
 
     /// Opens a safetensors folder or an `mmproj` GGUF file, and checks every setting and tensor.

@@ -1,4 +1,4 @@
-//! Tiny models against `transformers`, and with faulty settings.
+//! Tiny models against `transformers`, and with invalid settings.
 
 mod adapters;
 mod damage;

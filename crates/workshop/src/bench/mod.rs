@@ -22,11 +22,11 @@ use crate::pages::Pages;
 pub struct Test {
     /// Tokens already in the context when the clock starts.
     pub depth: usize,
-    /// Tokens taken in batches.
+    /// Tokens that are prefilled, in batches.
     pub prompt: usize,
-    /// Tokens taken one at a time.
+    /// Tokens that are decoded, one at a time.
     pub generated: usize,
-    /// Sequences side by side.
+    /// Sequences that decode side by side.
     pub sequences: usize,
 }
 
@@ -54,8 +54,10 @@ impl<'a> Bench<'a> {
 
     /// Tokens a second over all sequences, for each repetition, after a short warm-up.
     pub fn run(&mut self, test: Test, repetitions: usize) -> Result<Vec<f64>, Error> {
-        let (pages, mut run) = (self.pages(test), |step: &Step| self.program.run(step).map(drop));
-        let (prompt, generated) = (test.depth + test.prompt.min(64), test.generated.min(1));
+        let pages = self.pages(test);
+        let mut run = |step: &Step| self.program.run(step).map(drop);
+        let prompt = test.depth + test.prompt.min(64);
+        let generated = test.generated.min(1);
         self.steps.each(Test { depth: 0, prompt, generated, ..test }, &pages, &mut run)?;
         let mut sample = || {
             let start = Instant::now();
@@ -72,7 +74,7 @@ impl<'a> Bench<'a> {
         Ok(profile.finish())
     }
 
-    /// For one repetition, on a machine that does `ceilings` in a second. Nothing is run.
+    /// The roofline time of one repetition, on a machine that does `ceilings` in a second. Nothing is run.
     pub fn least_time(&mut self, test: Test, ceilings: Work) -> Result<LeastTime, Error> {
         let mut least = LeastTime::default();
         self.steps.each(test, &self.pages(test), |step| {
@@ -97,7 +99,7 @@ struct Steps {
 }
 
 impl Steps {
-    /// Hands over the steps of a test: each sequence's prompt in turn, then a token for all at a time.
+    /// Hands over the steps of a test: each sequence's prefill in turn, then decode steps for all at once.
     fn each(
         &mut self,
         Test { depth, prompt, generated, .. }: Test,
@@ -113,7 +115,9 @@ impl Steps {
         }
         for position in depth + prompt..depth + prompt + generated {
             self.step.clear();
-            sequences.iter().for_each(|sequence| self.push(1, position, sequence, true));
+            for sequence in sequences {
+                self.push(1, position, sequence, true);
+            }
             self.step.mark_generated(sequences.len());
             take(&self.step)?;
         }

@@ -9,11 +9,11 @@ use super::Work;
 /// What one op took in all layers and steps.
 #[derive(Clone, Debug)]
 pub struct OpTime {
-    /// Its kind or, for a product, its weights and their formats.
+    /// The op's kind or, for a matmul, its weights and their formats.
     pub name: String,
-    /// On the clock.
+    /// The op's wall-clock time.
     pub seconds: f64,
-    /// What it had to do.
+    /// The bytes and operations that the op needed.
     pub work: Work,
 }
 
@@ -26,14 +26,17 @@ pub struct Profile<'a> {
 
 impl<'a> Profile<'a> {
     pub fn new(graph: &'a Graph) -> Self {
-        let (mut ops, mut places) = (Vec::<OpTime>::new(), vec![0; graph.values.len()]);
+        let mut ops = Vec::<OpTime>::new();
+        let mut places = vec![0; graph.values.len()];
         for node in &graph.nodes {
             let name = name(graph, node);
             let place = ops.iter().position(|op| op.name == name).unwrap_or_else(|| {
                 ops.push(OpTime { name, seconds: 0.0, work: Work::default() });
                 ops.len() - 1
             });
-            node.outputs.iter().for_each(|output| places[output.0] = place);
+            for output in &node.outputs {
+                places[output.0] = place;
+            }
         }
         Self { graph, ops, places }
     }
@@ -51,7 +54,7 @@ impl<'a> Profile<'a> {
         program.run_observed(step, Some(&mut observer)).map(drop)
     }
 
-    /// The slowest first.
+    /// The ops' times, slowest first.
     pub fn finish(mut self) -> Vec<OpTime> {
         self.ops.sort_by(|left, right| right.seconds.total_cmp(&left.seconds));
         self.ops
@@ -62,7 +65,7 @@ fn name(graph: &Graph, node: &Node) -> String {
     let last_part = |name: &str| name.trim_end_matches(".weight").rsplit('.').next().unwrap_or_default().to_owned();
     let Op::MatMul(matmul) = &node.op else { return last_part(&graph.values[node.outputs[0].0].name) };
     let weights = || matmul.projections.iter().map(|projection| &graph.weights[projection.weight.0]);
-    // Embeddings that are multiplied are the output layer.
+    // Embeddings that are multiplied are the LM head.
     let names: Vec<_> = weights().map(|weight| last_part(&weight.name).replace("token_embd", "output")).collect();
     let mut formats: Vec<_> = weights().map(|weight| weight.format.name()).collect();
     formats.dedup();

@@ -15,7 +15,7 @@ use crate::{
     quantize::{self, Mix},
 };
 
-/// So many weights are whole blocks in every format.
+/// The weights in a run, which are whole blocks in every format.
 const RUN_WEIGHTS: usize = 256;
 /// The runs that are encoded. A prime, so that it takes this many rows for one to come again.
 const RUNS: usize = 1021;
@@ -24,23 +24,26 @@ const RUNS: usize = 1021;
 pub struct RandomModel {
     shape: Shape,
     mix: Mix,
-    /// Its matrices are empty.
+    /// The model's keys and tensors, with empty matrices.
     outline: Source,
 }
 
 impl RandomModel {
-    /// Each tensor gets the format that `quantize` would give it.
+    /// Outlines a model of `shape`, each of whose tensors gets the format that `quantize` would give it.
     pub fn new(shape: Shape, mix: Mix) -> Self {
         let empty = |(name, shape): (String, Vec<usize>)| {
             let [columns, rows, count] = [0, 1, 2].map(|axis| shape.get(axis).copied().unwrap_or(1));
             let matrices = vec![Bytes::from(Vec::new()); count];
             Stored { weight: Weight { name, format: Format::F32, rows, columns, matrices, deinterleaved: None }, shape }
         };
-        let (path, tensors) = (format!("{} {}", shape.name, mix.name).into(), shape.tensors().into_iter().map(empty));
+        let path = format!("{} {}", shape.name, mix.name).into();
+        let tensors = shape.tensors().into_iter().map(empty);
         let mut outline = Source { path, metadata: shape.metadata(), tensors: tensors.collect() };
         mix.mark(&mut outline.metadata);
         let formats = quantize::formats(&outline, mix);
-        outline.tensors.iter_mut().zip(formats).for_each(|(tensor, format)| tensor.weight.format = format);
+        for (tensor, format) in outline.tensors.iter_mut().zip(formats) {
+            tensor.weight.format = format;
+        }
         Self { shape, mix, outline }
     }
 
@@ -48,7 +51,7 @@ impl RandomModel {
         self.outline.tensors.iter().map(|tensor| &tensor.weight)
     }
 
-    /// The size of its weights.
+    /// The size of the model's weights.
     pub fn bytes(&self) -> u64 {
         self.weights().map(|weight| (weight.matrices.len() * matrix_bytes(weight)) as u64).sum()
     }
@@ -61,24 +64,27 @@ impl RandomModel {
         })
     }
 
-    /// Refuses a model that this machine has no room to run.
+    /// Refuses a model that this machine has too little memory to run.
     pub fn check_memory(&self) -> Result<(), Error> {
         let mut system = System::new();
         system.refresh_memory();
         let quota = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-        // It is 0 where the system does not say.
-        self.check_room(Some(system.available_memory()).filter(|&bytes| bytes > 0).unwrap_or(quota).min(quota))
+        // The available memory is 0 where the system does not say.
+        let available = system.available_memory();
+        self.check_fits(if available == 0 { quota } else { available.min(quota) })
     }
 
-    fn check_room(&self, free: u64) -> Result<(), Error> {
+    fn check_fits(&self, free: u64) -> Result<(), Error> {
         let needed = self.bytes() + self.buffer_sizes().map(|(_, bytes)| bytes as u64).sum::<u64>();
-        let (shape, mix) = (self.shape.name, self.mix.name);
+        let shape = self.shape.name;
+        let mix = self.mix.name;
         if needed > free { Err(Error::ShapeTooLarge { shape, mix, needed, free }) } else { Ok(()) }
     }
 
     /// The model with its weights, which are the same every time.
     pub fn source(&self) -> Source {
-        let (mut random, mut source) = (Random::new(0), self.outline.clone());
+        let mut random = Random::new(0);
+        let mut source = self.outline.clone();
         // A bell curve whose variance lets a product keep the size of its input.
         let scale = (3.0 / self.shape.width as f64).sqrt();
         let bell = |_| (((0..4).map(|_| random.unit()).sum::<f64>() - 2.0) * scale) as f32;
@@ -103,9 +109,10 @@ impl RandomModel {
         source
     }
 
-    /// Writes it as a GGUF file. `progress` counts the bytes of the tensors.
+    /// Writes the model as a GGUF file. `progress` counts the bytes of the tensors.
     pub fn save(&self, path: &Path, progress: Progress) -> Result<(), Error> {
-        let (file, Source { metadata, tensors, .. }) = (OutputFile::create(path)?, self.source());
+        let file = OutputFile::create(path)?;
+        let Source { metadata, tensors, .. } = self.source();
         let info = |Stored { shape, weight }: &Stored| TensorInfo {
             name: weight.name.clone(),
             format: weight.format,
@@ -113,7 +120,8 @@ impl RandomModel {
         };
         let named = |error: ingle_gguf::Error| error.in_file(path);
         let mut writer = Writer::new(file, &metadata, &Vec::from_iter(tensors.iter().map(info))).map_err(named)?;
-        let (mut done, total) = (0, self.bytes());
+        let mut done = 0;
+        let total = self.bytes();
         for matrix in tensors.iter().flat_map(|tensor| &tensor.weight.matrices) {
             writer.write(matrix).map_err(named)?;
             done += matrix.len() as u64;
@@ -161,8 +169,8 @@ mod tests {
     fn a_model_needs_little_more_than_its_size_and_is_refused_without_that() {
         // As Q4_K_M, this model is a file of 42.5 GB.
         let model = model("llama-3-70b", "Q4_K_M");
-        assert!(model.check_room(45_000_000_000).is_ok());
-        let message = model.check_room(42_000_000_000).unwrap_err().to_string();
+        assert!(model.check_fits(45_000_000_000).is_ok());
+        let message = model.check_fits(42_000_000_000).unwrap_err().to_string();
         assert!(message.starts_with("llama-3-70b as Q4_K_M needs 44.") && message.contains("42.0 GB"), "{message}");
     }
 }

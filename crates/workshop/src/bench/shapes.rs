@@ -9,20 +9,26 @@ use crate::Error;
 /// The sizes of a known model.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
-    /// As it is typed.
+    /// The shape's name, as it is typed.
     pub name: &'static str,
     family: &'static Family,
     vocabulary: usize,
     layers: usize,
     pub(super) width: usize,
-    inner: usize,
+    intermediate_size: usize,
     heads: usize,
-    key_heads: usize,
+    kv_heads: usize,
     head_size: usize,
-    /// Whether the embeddings are also the output layer.
+    /// Whether the embeddings are also the LM head.
     tied: bool,
-    /// How many there are, and how many each token uses.
-    experts: Option<(usize, usize)>,
+    moe: Option<MoeSizes>,
+}
+
+/// The sizes of a mixture of experts.
+#[derive(Clone, Copy, Debug)]
+struct MoeSizes {
+    experts: usize,
+    top_k: usize,
 }
 
 /// How an architecture differs from Llama.
@@ -32,22 +38,22 @@ struct Family {
     /// The norms of a layer that are as wide as the model.
     norms: &'static [&'static str],
     /// Whether queries and keys have norms, head by head.
-    head_norms: bool,
+    qk_norm: bool,
     sizes: &'static [(&'static str, usize)],
     rope_base: f32,
-    /// Whether most layers have the delta rule in place of attention, and the others gate their attention.
-    delta: bool,
+    /// Whether most layers have Gated DeltaNet in place of attention, and the others gate their attention.
+    delta_net: bool,
 }
 
 const LLAMA: Family = Family {
     architecture: "llama",
     norms: &["attn_norm", "ffn_norm"],
-    head_norms: false,
+    qk_norm: false,
     sizes: &[],
     rope_base: 1e4,
-    delta: false,
+    delta_net: false,
 };
-const QWEN3: Family = Family { architecture: "qwen3", head_norms: true, rope_base: 1e6, ..LLAMA };
+const QWEN3: Family = Family { architecture: "qwen3", qk_norm: true, rope_base: 1e6, ..LLAMA };
 const GEMMA3: Family = Family {
     architecture: "gemma3",
     norms: &["attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm"],
@@ -59,28 +65,40 @@ const ATTENTION_INTERVAL: usize = 4;
 const DELTA_HEADS: usize = 16;
 const DELTA_HEAD_SIZE: usize = 128;
 const DELTA_WIDTH: usize = DELTA_HEADS * DELTA_HEAD_SIZE;
-const KERNEL: usize = 4;
+const CONV_KERNEL: usize = 4;
 const QWEN35: Family = Family {
     architecture: "qwen35",
     norms: &["attn_norm", "post_attention_norm"],
-    head_norms: true,
+    qk_norm: true,
     sizes: &[
         ("rope.dimension_count", 64),
         ("full_attention_interval", ATTENTION_INTERVAL),
-        ("ssm.conv_kernel", KERNEL),
+        ("ssm.conv_kernel", CONV_KERNEL),
         ("ssm.inner_size", DELTA_WIDTH),
         ("ssm.state_size", DELTA_HEAD_SIZE),
         ("ssm.time_step_rank", DELTA_HEADS),
         ("ssm.group_count", DELTA_HEADS),
     ],
     rope_base: 1e7,
-    delta: true,
+    delta_net: true,
 };
 
 const fn dense(name: &'static str, sizes: [usize; 6], tied: bool) -> Shape {
-    let [vocabulary, layers, width, inner, heads, key_heads] = sizes;
+    let [vocabulary, layers, width, intermediate_size, heads, kv_heads] = sizes;
     let head_size = width / heads;
-    Shape { name, family: &LLAMA, vocabulary, layers, width, inner, heads, key_heads, head_size, tied, experts: None }
+    Shape {
+        name,
+        family: &LLAMA,
+        vocabulary,
+        layers,
+        width,
+        intermediate_size,
+        heads,
+        kv_heads,
+        head_size,
+        tied,
+        moe: None,
+    }
 }
 
 const SHAPES: &[Shape] = &[
@@ -93,8 +111,14 @@ const SHAPES: &[Shape] = &[
     dense("llama-3-8b", [128_256, 32, 4096, 14_336, 32, 8], false),
     dense("llama-3-70b", [128_256, 80, 8192, 28_672, 64, 8], false),
     dense("mistral-7b", [32_000, 32, 4096, 14_336, 32, 8], false),
-    Shape { experts: Some((8, 2)), ..dense("mixtral-8x7b", [32_000, 32, 4096, 14_336, 32, 8], false) },
-    Shape { experts: Some((32, 8)), ..dense("granite-3.1-1b-a400m", [49_155, 24, 1024, 512, 16, 8], true) },
+    Shape {
+        moe: Some(MoeSizes { experts: 8, top_k: 2 }),
+        ..dense("mixtral-8x7b", [32_000, 32, 4096, 14_336, 32, 8], false)
+    },
+    Shape {
+        moe: Some(MoeSizes { experts: 32, top_k: 8 }),
+        ..dense("granite-3.1-1b-a400m", [49_155, 24, 1024, 512, 16, 8], true)
+    },
     Shape { family: &QWEN3, head_size: 128, ..dense("qwen3-0.6b", [151_936, 28, 1024, 3072, 16, 8], true) },
     Shape { family: &QWEN35, head_size: 256, ..dense("qwen3.5-0.8b", [248_320, 24, 1024, 3584, 8, 2], true) },
     Shape { family: &GEMMA3, head_size: 256, ..dense("gemma-3-1b", [262_144, 26, 1152, 6912, 4, 1], true) },
@@ -116,7 +140,8 @@ impl Shape {
     }
 
     pub(super) fn metadata(&self) -> Metadata {
-        let (mut metadata, family) = (Metadata::default(), self.family);
+        let mut metadata = Metadata::default();
+        let family = self.family;
         let key = |key| format!("{}.{key}", family.architecture);
         metadata.set("general.architecture", family.architecture);
         metadata.set("general.name", format!("Random weights in the shapes of {}", self.name));
@@ -125,24 +150,27 @@ impl Shape {
             ("block_count", self.layers),
             ("context_length", 8192),
             ("embedding_length", self.width),
-            ("feed_forward_length", self.inner),
+            ("feed_forward_length", self.intermediate_size),
             ("attention.head_count", self.heads),
-            ("attention.head_count_kv", self.key_heads),
+            ("attention.head_count_kv", self.kv_heads),
             ("attention.key_length", self.head_size),
             ("attention.value_length", self.head_size),
         ];
-        let experts = self.experts.iter().flat_map(|&(all, used)| [("expert_count", all), ("expert_used_count", used)]);
+        let experts = self.moe.iter().flat_map(|moe| [("expert_count", moe.experts), ("expert_used_count", moe.top_k)]);
         for (name, size) in sizes.iter().chain(family.sizes).copied().chain(experts) {
             metadata.set(key(name), size as u32);
         }
         metadata.set(key("attention.layer_norm_rms_epsilon"), 1e-5_f32);
         metadata.set(key("rope.freq_base"), family.rope_base);
-        if family.delta {
+        if family.delta_net {
             metadata.set(key("rope.dimension_sections"), vec![11, 11, 10, 0]);
         }
 
         // A vocabulary that spells any text in bytes, with GGUF's number for each kind of token.
-        let (normal, unknown, control, byte) = (1, 2, 3, 6);
+        let normal = 1;
+        let unknown = 2;
+        let control = 3;
+        let byte = 6;
         let special = [("<unk>", unknown), ("<s>", control), ("</s>", control)].map(|(text, kind)| (text.into(), kind));
         let bytes = (0..=u8::MAX).map(|value| (format!("<0x{value:02X}>"), byte));
         let tokens = special.into_iter().chain(bytes).chain((0..).map(|number| (format!("▁{number}"), normal)));
@@ -159,36 +187,42 @@ impl Shape {
         let &Self { vocabulary, width, .. } = self;
         let mut tensors = vec![("token_embd.weight".into(), vec![width, vocabulary])];
         for index in 0..self.layers {
-            let is_delta = self.family.delta && !(index + 1).is_multiple_of(ATTENTION_INTERVAL);
+            let is_delta_net = self.family.delta_net && !(index + 1).is_multiple_of(ATTENTION_INTERVAL);
             let norms = self.family.norms.iter().map(|&name| (name, vec![width]));
-            let weights =
-                norms.chain(if is_delta { self.delta() } else { self.attention() }).chain(self.feed_forward());
+            let weights = norms.chain(if is_delta_net { self.delta_net() } else { self.attention() }).chain(self.ffn());
             tensors.extend(weights.map(|(name, shape)| (format!("blk.{index}.{name}.weight"), shape)));
-            let rates = ["ssm_a", "ssm_dt.bias"].iter().filter(|_| is_delta);
-            tensors.extend(rates.map(|name| (format!("blk.{index}.{name}"), vec![DELTA_HEADS])));
+            if is_delta_net {
+                tensors.extend(["ssm_a", "ssm_dt.bias"].map(|name| (format!("blk.{index}.{name}"), vec![DELTA_HEADS])));
+            }
         }
         tensors.push(("output_norm.weight".into(), vec![width]));
-        tensors.extend((!self.tied).then(|| ("output.weight".into(), vec![width, vocabulary])));
+        if !self.tied {
+            tensors.push(("output.weight".into(), vec![width, vocabulary]));
+        }
         tensors
     }
 
     fn attention(&self) -> Vec<(&'static str, Vec<usize>)> {
-        let (width, queries, keys) = (self.width, self.heads * self.head_size, self.key_heads * self.head_size);
-        let norms = ["attn_q_norm", "attn_k_norm"].into_iter().filter(|_| self.family.head_norms);
-        let matrices = [
-            ("attn_q", vec![width, if self.family.delta { 2 * queries } else { queries }]),
+        let width = self.width;
+        let queries = self.heads * self.head_size;
+        let keys = self.kv_heads * self.head_size;
+        let mut tensors = vec![
+            ("attn_q", vec![width, if self.family.delta_net { 2 * queries } else { queries }]),
             ("attn_k", vec![width, keys]),
             ("attn_v", vec![width, keys]),
             ("attn_output", vec![queries, width]),
         ];
-        matrices.into_iter().chain(norms.map(|name| (name, vec![self.head_size]))).collect()
+        if self.family.qk_norm {
+            tensors.extend(["attn_q_norm", "attn_k_norm"].map(|name| (name, vec![self.head_size])));
+        }
+        tensors
     }
 
-    fn delta(&self) -> Vec<(&'static str, Vec<usize>)> {
+    fn delta_net(&self) -> Vec<(&'static str, Vec<usize>)> {
         vec![
             ("attn_qkv", vec![self.width, 3 * DELTA_WIDTH]),
             ("attn_gate", vec![self.width, DELTA_WIDTH]),
-            ("ssm_conv1d", vec![KERNEL, 3 * DELTA_WIDTH]),
+            ("ssm_conv1d", vec![CONV_KERNEL, 3 * DELTA_WIDTH]),
             ("ssm_alpha", vec![self.width, DELTA_HEADS]),
             ("ssm_beta", vec![self.width, DELTA_HEADS]),
             ("ssm_norm", vec![DELTA_HEAD_SIZE]),
@@ -196,17 +230,21 @@ impl Shape {
         ]
     }
 
-    fn feed_forward(&self) -> Vec<(&'static str, Vec<usize>)> {
-        let &Self { width, inner, .. } = self;
-        match self.experts {
+    fn ffn(&self) -> Vec<(&'static str, Vec<usize>)> {
+        let &Self { width, intermediate_size, .. } = self;
+        match self.moe {
             None => {
-                vec![("ffn_gate", vec![width, inner]), ("ffn_up", vec![width, inner]), ("ffn_down", vec![inner, width])]
+                vec![
+                    ("ffn_gate", vec![width, intermediate_size]),
+                    ("ffn_up", vec![width, intermediate_size]),
+                    ("ffn_down", vec![intermediate_size, width]),
+                ]
             }
-            Some((experts, _)) => vec![
+            Some(MoeSizes { experts, .. }) => vec![
                 ("ffn_gate_inp", vec![width, experts]),
-                ("ffn_gate_exps", vec![width, inner, experts]),
-                ("ffn_up_exps", vec![width, inner, experts]),
-                ("ffn_down_exps", vec![inner, width, experts]),
+                ("ffn_gate_exps", vec![width, intermediate_size, experts]),
+                ("ffn_up_exps", vec![width, intermediate_size, experts]),
+                ("ffn_down_exps", vec![intermediate_size, width, experts]),
             ],
         }
     }

@@ -1,4 +1,5 @@
-//! Counts the bytes and operations that a step cannot do without, and from them the least time it can take.
+//! Counts the bytes and operations that a step cannot do without, and from them its roofline: the least time it can
+//! take.
 
 use std::{iter::Sum, ops::Add};
 
@@ -7,11 +8,11 @@ use ingle_graph::{Graph, MatMul, Node, Op, Step};
 /// An amount of work, or the most that a machine does of each kind in a second. A multiply-add is two operations.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Work {
-    /// Of weights and cache, read from memory.
+    /// Bytes of weights and KV cache that are read from memory.
     pub bytes: f64,
-    /// On quantized weights.
+    /// Operations on quantized weights.
     pub integer_operations: f64,
-    /// On float weights, and in attention.
+    /// Operations on float weights, and in attention.
     pub float_operations: f64,
 }
 
@@ -34,12 +35,14 @@ impl Sum for Work {
 }
 
 impl Work {
-    /// Only products and attention count. The rest is small beside them, and stays in the processor's caches.
+    /// The work of one node in a step. Only matmuls and attention count: the rest is small beside them, and stays in
+    /// the processor's caches.
     pub(super) fn of(graph: &Graph, node: &Node, step: &Step) -> Self {
         match &node.op {
-            Op::MatMul(matmul) => Self::of_products(graph, matmul, step.count(graph.values[matmul.input.0].rows)),
+            Op::MatMul(matmul) => Self::of_matmul(graph, matmul, step.count(graph.values[matmul.input.0].rows)),
             Op::Attention(attention) => {
-                let (mut cached, mut pairs) = (0, 0.0);
+                let mut cached = 0;
+                let mut pairs = 0.0;
                 for span in step.spans().iter().filter(|span| !span.rows.is_empty()) {
                     let visible = |row: usize| attention.visible(step, span, row);
                     cached += visible(span.rows.end - 1).end - visible(span.rows.start).start;
@@ -55,7 +58,7 @@ impl Work {
         }
     }
 
-    fn of_products(graph: &Graph, matmul: &MatMul, tokens: usize) -> Self {
+    fn of_matmul(graph: &Graph, matmul: &MatMul, tokens: usize) -> Self {
         let used = graph.experts_used(matmul) as f64;
         let weights = matmul.projections.iter().map(|projection| &graph.weights[projection.weight.0]);
         let each = weights.map(|weight| {
@@ -64,15 +67,16 @@ impl Work {
             let read = matrices * (1.0 - (1.0 - used / matrices).powi(tokens as i32));
             let bytes = read * (weight.rows * weight.format.row_bytes(weight.columns)) as f64;
             let operations = 2.0 * used * tokens as f64 * (weight.rows * weight.columns) as f64;
-            match weight.format.is_float() {
-                true => Self { bytes, float_operations: operations, ..Self::default() },
-                false => Self { bytes, integer_operations: operations, ..Self::default() },
+            if weight.format.is_float() {
+                Self { bytes, float_operations: operations, ..Self::default() }
+            } else {
+                Self { bytes, integer_operations: operations, ..Self::default() }
             }
         });
         each.sum()
     }
 
-    /// Of both kinds.
+    /// The integer and float operations together.
     pub fn operations(self) -> f64 {
         self.integer_operations + self.float_operations
     }
@@ -81,9 +85,9 @@ impl Work {
 /// The least time that some steps can take. Each takes the longer of its reading and its arithmetic.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct LeastTime {
-    /// Seconds in the steps that memory holds back.
+    /// Seconds in the memory-bound steps.
     pub reading: f64,
-    /// Seconds in the others.
+    /// Seconds in the compute-bound steps.
     pub computing: f64,
 }
 
@@ -104,7 +108,8 @@ mod tests {
     /// The work of `tokens` from `position` on, in Granite's shapes as Q8_0.
     fn work(tokens: usize, position: usize, wanted: usize) -> Work {
         let source = RandomModel::new("granite-3.1-1b-a400m".parse().unwrap(), "Q8_0".parse().unwrap()).source();
-        let (graph, mut step) = (ingle_models::Model::build(&source).unwrap().graph.fused(), Step::default());
+        let graph = ingle_models::Model::build(&source).unwrap().graph.fused();
+        let mut step = Step::default();
         step.push(&vec![0; tokens], position, &[0; 64], wanted);
         graph.nodes.iter().map(|node| Work::of(&graph, node, &step)).sum()
     }
@@ -117,7 +122,7 @@ mod tests {
     const CACHED_TOKEN_BYTES: f64 = 24.0 * 2.0 * 512.0 * 2.0;
 
     #[test]
-    fn a_decoded_token_reads_its_own_experts_the_output_layer_and_the_cache() {
+    fn a_decoded_token_reads_its_own_experts_the_lm_head_and_the_cache() {
         let weights = 24.0 * (QUERY_KEY_VALUE + ATTENTION_OUTPUT + 8.0 * EXPERT) + 1024.0 * 49_155.0;
         let expected = Work {
             bytes: weights * BYTES_PER_WEIGHT + 24.0 * ROUTER * 4.0 + 100.0 * CACHED_TOKEN_BYTES,
@@ -141,7 +146,8 @@ mod tests {
     #[test]
     fn each_step_takes_the_longer_of_its_reading_and_its_arithmetic() {
         let work = |bytes, integer_operations, float_operations| Work { bytes, integer_operations, float_operations };
-        let (mut least, ceilings) = (LeastTime::default(), work(10.0, 100.0, 20.0));
+        let mut least = LeastTime::default();
+        let ceilings = work(10.0, 100.0, 20.0);
         least.add(work(50.0, 100.0, 20.0), ceilings);
         least.add(work(50.0, 400.0, 60.0), ceilings);
         assert_eq!(least, LeastTime { reading: 5.0, computing: 7.0 });

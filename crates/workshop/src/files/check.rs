@@ -7,7 +7,7 @@ use ingle_models::Source;
 
 use crate::{Error, Progress, parallel};
 
-/// Weights in one thread's turn.
+/// Weights in one thread's task.
 const PIECE_WEIGHTS: usize = 1 << 19;
 
 /// Some rows of one matrix.
@@ -18,7 +18,7 @@ pub struct Piece<'a> {
 }
 
 impl<'a> Piece<'a> {
-    /// In the order of the file.
+    /// The pieces of `weight`, in the order of the file.
     pub fn all(weight: &'a Weight) -> impl Iterator<Item = Self> + Send {
         let step = PIECE_WEIGHTS.div_ceil(weight.columns.max(1));
         (0..weight.matrices.len()).flat_map(move |matrix| {
@@ -48,7 +48,8 @@ pub fn check(path: &Path, threads: usize, progress: Progress) -> Result<Vec<(Str
     let source = Source::open(path)?;
     let weights = || source.tensors.iter().map(|tensor| &tensor.weight);
     let mut counts: Vec<_> = weights().map(|weight| (weight.name.clone(), 0)).collect();
-    let (mut done, total) = (0, weights().flat_map(|weight| &weight.matrices).map(|matrix| matrix.len() as u64).sum());
+    let mut done = 0;
+    let total = weights().flat_map(|weight| &weight.matrices).map(|matrix| matrix.len() as u64).sum();
     let pieces = weights().enumerate().flat_map(|(index, weight)| Piece::all(weight).map(move |piece| (index, piece)));
     let count = |(index, piece): (usize, _)| {
         let Piece { weight, matrix, ref rows } = piece;

@@ -48,5 +48,8 @@ fn parts(input: &Path) -> Vec<PathBuf> {
 /// Refuses an `output` that is one of `inputs` or a part of one, by any path or link.
 pub fn protect(inputs: impl IntoIterator<Item = impl AsRef<Path>>, output: &Path) -> Result<(), Error> {
     let same = inputs.into_iter().flat_map(|input| parts(input.as_ref())).find(|part| is_same_file(part, output));
-    same.map_or(Ok(()), |input| Err(Error::OutputIsInput { output: output.into(), input }))
+    match same {
+        Some(input) => Err(Error::OutputIsInput { output: output.into(), input }),
+        None => Ok(()),
+    }
 }

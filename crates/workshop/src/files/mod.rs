@@ -23,8 +23,8 @@ use crate::{Error, Progress};
 pub fn show(path: &Path) -> Result<Json, Error> {
     let Gguf { metadata, tensors } = Gguf::open(path)?;
     let keys = metadata.iter().map(|(key, value)| {
-        let (kind, value) = values::describe(value);
-        (key.to_owned(), json!({ "type": kind, "value": value }))
+        let values::Described { kind, json } = values::describe(value);
+        (key.to_owned(), json!({ "type": kind, "value": json }))
     });
     let tensors = tensors.iter().map(|Tensor { info, data }| {
         json!({ "name": info.name, "type": info.format.name(), "shape": info.shape, "bytes": data.len() })
@@ -44,13 +44,14 @@ pub fn set(
     progress: Progress,
 ) -> Result<(), Error> {
     edit(path, key, output, progress, |metadata| {
-        let value = values::parse(text, kind.or_else(|| metadata.get(key).map(|old| values::describe(old).0)))?;
+        let value = values::parse(text, kind.or_else(|| metadata.get(key).map(|old| values::describe(old).kind)))?;
         metadata.set(key, value);
         Ok(())
     })
 }
 
-/// As [`set`], but takes `key` out.
+/// Removes `key`. The result goes to `output`, or else replaces `path`, in turn with other edits of it. `progress`
+/// counts bytes.
 pub fn remove(path: &Path, key: &str, output: Option<&Path>, progress: Progress) -> Result<(), Error> {
     let missing = || Error::NoSuchKey { path: path.into(), key: key.into() };
     edit(path, key, output, progress, |metadata| metadata.remove(key).map(drop).ok_or_else(missing))
@@ -85,9 +86,10 @@ fn edit(
 /// Writes a model as shards named `PREFIX-00001-of-0000N.gguf` and so on, and returns their paths.
 pub fn split(path: &Path, prefix: &Path, limit: ShardLimit, progress: Progress) -> Result<Vec<PathBuf>, Error> {
     let has_extension = prefix.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"));
-    let (model, prefix) = (Gguf::open(path)?, if has_extension { &prefix.with_extension("") } else { prefix });
+    let model = Gguf::open(path)?;
+    let prefix = if has_extension { &prefix.with_extension("") } else { prefix };
     guard::shards_of(prefix).try_for_each(|old| protect([path], &old))?;
-    Ok(ingle_gguf::write_shards(&model, prefix, limit, &mut tally(&model, progress))?)
+    Ok(ingle_gguf::write_shards(&model, prefix, limit, &mut byte_counter(&model, progress))?)
 }
 
 /// Writes the shards that start at `first` as one file. `progress` counts bytes.
@@ -98,15 +100,16 @@ pub fn merge(first: &Path, output: &Path, progress: Progress) -> Result<(), Erro
 }
 
 fn copy(model: Gguf, output: &Path, progress: Progress) -> Result<(), Error> {
-    let written = ingle_gguf::write_file(output, &model.metadata, &model.tensors, &mut tally(&model, progress))?;
+    let written = ingle_gguf::write_file(output, &model.metadata, &model.tensors, &mut byte_counter(&model, progress))?;
     // The output may be the input, and Windows cannot replace a file that is mapped.
     drop(model);
     Ok(written.commit()?)
 }
 
-/// Adds up the bytes written, as a share of all of `model`'s.
-fn tally<'a>(model: &Gguf, progress: Progress<'a>) -> impl FnMut(usize) + use<'a> {
-    let (mut done, total) = (0, model.tensors.iter().map(|tensor| tensor.data.len() as u64).sum());
+/// A callback that adds up the bytes written, and reports them with the total of `model`'s.
+fn byte_counter<'a>(model: &Gguf, progress: Progress<'a>) -> impl FnMut(usize) + use<'a> {
+    let mut done = 0;
+    let total = model.tensors.iter().map(|tensor| tensor.data.len() as u64).sum();
     move |bytes| {
         done += bytes as u64;
         progress(done, total);

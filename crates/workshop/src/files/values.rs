@@ -5,23 +5,36 @@ use serde_json::{Value as Json, json};
 
 use crate::Error;
 
+/// A metadata value as `gguf show` gives it.
+pub struct Described {
+    /// The value's type, such as `u32` or `[string]`.
+    pub kind: &'static str,
+    pub json: Json,
+}
+
 macro_rules! plain_types {
     ($($variant:ident $name:literal $json:expr,)*) => {
         /// The names of the types of value, arrays aside.
         pub const TYPES: &[&str] = &[$($name),*];
 
-        /// A value's type, such as `u32` or `[string]`, and its JSON.
-        pub fn describe(value: &Value) -> (&'static str, Json) {
+        /// A value's type and its JSON.
+        pub fn describe(value: &Value) -> Described {
             match value {
-                $(Value::$variant(value) => ($name, $json(value)),)*
+                $(Value::$variant(value) => Described { kind: $name, json: $json(value) },)*
                 Value::Array(array) => describe_array(array),
             }
         }
 
-        fn describe_array(array: &Array) -> (&'static str, Json) {
+        fn describe_array(array: &Array) -> Described {
             match array {
-                $(Array::$variant(values) => (concat!("[", $name, "]"), values.iter().map($json).collect()),)*
-                Array::Array(arrays) => ("[array]", arrays.iter().map(|array| describe_array(array).1).collect()),
+                $(Array::$variant(values) => Described {
+                    kind: concat!("[", $name, "]"),
+                    json: values.iter().map($json).collect(),
+                },)*
+                Array::Array(arrays) => Described {
+                    kind: "[array]",
+                    json: arrays.iter().map(|array| describe_array(array).json).collect(),
+                },
             }
         }
 
@@ -51,7 +64,7 @@ plain_types! {
     String "string" |value| json!(value),
 }
 
-/// With the fewest digits that give the number back. JSON has no NaN or infinity, so those become strings.
+/// A float as JSON, with the fewest digits that give it back. JSON has no NaN or infinity, so those become strings.
 fn float(number: &impl ToString) -> Json {
     let text = number.to_string();
     text.parse().ok().and_then(serde_json::Number::from_f64).map_or(Json::String(text), Json::Number)
@@ -65,15 +78,15 @@ fn elements<T: std::str::FromStr>(text: &str) -> Option<Vec<T>> {
 /// Reads `text` as a value of type `kind`, an array as JSON. Without a type, it takes the first that fits of
 /// `bool`, `u32`, `i64`, `f32` and `string`.
 pub fn parse(text: &str, kind: Option<&str>) -> Result<Value, Error> {
-    let sound = |value: &Value| match *value {
+    let is_valid = |value: &Value| match *value {
         Value::F32(number) => number.is_finite(),
         Value::F64(number) => number.is_finite(),
         _ => true,
     };
     let Some(kind) = kind else {
-        let mut guesses = ["bool", "u32", "i64", "f32"].into_iter().filter_map(|kind| parse_as(kind, text)?);
-        return Ok(guesses.find(sound).unwrap_or_else(|| text.into()));
+        let mut candidates = ["bool", "u32", "i64", "f32"].into_iter().filter_map(|kind| parse_as(kind, text)?);
+        return Ok(candidates.find(is_valid).unwrap_or_else(|| text.into()));
     };
     let parsed = parse_as(&kind.to_ascii_lowercase(), text).ok_or_else(|| Error::UnknownValueType(kind.into()))?;
-    parsed.filter(sound).ok_or_else(|| Error::BadValue { text: text.chars().take(80).collect(), kind: kind.into() })
+    parsed.filter(is_valid).ok_or_else(|| Error::BadValue { text: text.chars().take(80).collect(), kind: kind.into() })
 }

@@ -5,12 +5,12 @@ use ingle_graph::{Graph, Op, Value};
 use super::{Entry, Importance};
 use crate::{Chunks, Error, Machine, Progress, Subject, subject::Runner};
 
-/// Watches one input for all the weights that share it.
+/// Collects the statistics of one matmul input, for all the weights that share it.
 struct Tap {
     input: Value,
     routes: Option<Value>,
     /// Experts for each token.
-    used: usize,
+    top_k: usize,
     names: Vec<String>,
     entry: Entry,
     /// Whichever of the input and the routes was computed first in this step.
@@ -18,7 +18,7 @@ struct Tap {
 }
 
 impl Tap {
-    fn see(&mut self, value: Value, numbers: &[f32]) {
+    fn observe(&mut self, value: Value, activations: &[f32]) {
         if value != self.input && Some(value) != self.routes {
             return;
         }
@@ -26,18 +26,28 @@ impl Tap {
         let Entry { sums, counts } = &mut self.entry;
         let mut add = |matrix: usize, row: &[f32]| {
             counts[matrix] += 1.0;
-            sums[matrix * columns..].iter_mut().zip(row).for_each(|(sum, &number)| *sum += f64::from(number * number));
+            sums[matrix * columns..]
+                .iter_mut()
+                .zip(row)
+                .for_each(|(sum, &element)| *sum += f64::from(element * element));
         };
         if self.routes.is_none() {
-            return numbers.chunks(columns).for_each(|row| add(0, row));
+            for row in activations.chunks(columns) {
+                add(0, row);
+            }
+            return;
         }
-        let Some(held) = &self.held.take() else { return self.held = Some(numbers.to_vec()) };
-        let (input, routes) = if value == self.input { (numbers, &held[..]) } else { (&held[..], numbers) };
-        let routes = routes.chunks(2 * self.used);
+        let Some(held) = &self.held.take() else {
+            self.held = Some(activations.to_vec());
+            return;
+        };
+        let (input, routes) = if value == self.input { (activations, &held[..]) } else { (&held[..], activations) };
+        let routes = routes.chunks(2 * self.top_k);
         for (row, routes) in input.chunks(input.len() / routes.len()).zip(routes) {
             // A row is shared by the token's experts, or has a part for each.
-            let parts = routes[..self.used].iter().zip(row.chunks(columns).cycle());
-            parts.for_each(|(&expert, part)| add(expert as usize, part));
+            for (&expert, part) in routes[..self.top_k].iter().zip(row.chunks(columns).cycle()) {
+                add(expert as usize, part);
+            }
         }
     }
 }
@@ -46,21 +56,28 @@ fn taps(graph: &Graph) -> Vec<Tap> {
     let mut taps = Vec::<Tap>::new();
     for node in &graph.nodes {
         let Op::MatMul(matmul) = &node.op else { continue };
-        let (input, routes, weight) = (matmul.input, matmul.routes, &graph.weights[matmul.projections[0].weight.0]);
+        let input = matmul.input;
+        let routes = matmul.routes;
+        let weight = &graph.weights[matmul.projections[0].weight.0];
         let entry =
             Entry { sums: vec![0.0; weight.matrices.len() * weight.columns], counts: vec![0.0; weight.matrices.len()] };
         let name = weight.name.clone();
         match taps.iter_mut().find(|tap| (tap.input, tap.routes) == (input, routes)) {
             Some(tap) => tap.names.push(name),
-            None => {
-                taps.push(Tap { input, routes, used: graph.experts_used(matmul), names: vec![name], entry, held: None })
-            }
+            None => taps.push(Tap {
+                input,
+                routes,
+                top_k: graph.experts_used(matmul),
+                names: vec![name],
+                entry,
+                held: None,
+            }),
         }
     }
     taps
 }
 
-/// `graph` up to the input of its last product, which would give logits that nobody reads.
+/// `graph` up to the input of its last matmul, which would give logits that nobody reads.
 fn without_logits(graph: &Graph) -> Graph {
     let mut graph = graph.clone();
     while let Some(node) = graph.nodes.pop() {
@@ -73,7 +90,7 @@ fn without_logits(graph: &Graph) -> Graph {
     graph
 }
 
-/// Adds to `importance` what the model sees in `chunks` of the text called `dataset`. The output layer is left out
+/// Adds to `importance` the model's activations on `chunks` of the text called `dataset`. The LM head is left out
 /// unless `with_output`. `progress` counts tokens.
 pub fn collect(
     importance: &mut Importance,
@@ -90,7 +107,10 @@ pub fn collect(
     let mut runner = Runner::new(subject, &graph, machine, chunks, 0..chunks.size())?;
     for batch in runner.batches() {
         progress(batch.done, batch.total);
-        runner.run(&batch, Some(&mut |value, numbers| taps.iter_mut().for_each(|tap| tap.see(value, numbers))))?;
+        runner.run(
+            &batch,
+            Some(&mut |value, activations| taps.iter_mut().for_each(|tap| tap.observe(value, activations))),
+        )?;
     }
     let path = &subject.source.path;
     if let Some(tap) = taps.iter().find(|tap| !tap.entry.sums.iter().all(|sum| sum.is_finite())) {
@@ -101,8 +121,9 @@ pub fn collect(
         |(name, _): &(String, Entry)| subject.source.tensors.iter().any(|tensor| tensor.weight.name == *name);
     let entries = taps.iter().flat_map(|tap| tap.names.iter().map(|name| (name.clone(), tap.entry.clone())));
     let entries = entries.filter(is_stored).collect();
-    let (datasets, chunk_size) = (vec![dataset.into()], chunks.size() as u32);
+    let datasets = vec![dataset.into()];
+    let chunk_size = chunks.size() as u32;
     importance
         .merge(Importance { entries, datasets, chunks: chunks.count() as u32, chunk_size })
-        .map_err(|fault| fault.at(path))
+        .map_err(|error| error.at(path))
 }

@@ -17,11 +17,11 @@ const DAT_BATCH: u32 = 512;
 /// What is wrong with an importance matrix.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages say it")]
-pub enum Fault {
+pub enum ImportanceError {
     #[error(transparent)]
     File(#[from] ingle_gguf::Error),
     #[error("this is not an importance matrix, or is only part of one. Make one with `ingle imatrix`.")]
-    NotOne,
+    NotImatrix,
     #[error("the importance of {0} is damaged: {1}. Make the file again with `ingle imatrix`.")]
     Damaged(String, &'static str),
     #[error("this importance matrix is of another model: {0}. Make one for this model with `ingle imatrix`.")]
@@ -52,11 +52,11 @@ impl Entry {
 /// How strongly each column of each weight matrix is driven by some text.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Importance {
-    /// By the name of the tensor.
+    /// Each tensor's statistics, by its name.
     pub entries: BTreeMap<String, Entry>,
     /// The names of the texts.
     pub datasets: Vec<String>,
-    /// Chunks of text.
+    /// How many chunks of text were run.
     pub chunks: u32,
     /// Tokens in a chunk.
     pub chunk_size: u32,
@@ -64,30 +64,31 @@ pub struct Importance {
 
 impl Importance {
     /// Reads llama.cpp's GGUF form or its older `.dat` form.
-    pub fn parse(file: Bytes) -> Result<Self, Fault> {
-        let matrix = match file.starts_with(b"GGUF") {
-            true => Self::from_gguf(&Gguf::parse(file)?)?,
-            false => Self::from_dat(&file).ok_or(Fault::NotOne)?,
+    pub fn parse(file: Bytes) -> Result<Self, ImportanceError> {
+        let matrix = if file.starts_with(b"GGUF") {
+            Self::from_gguf(&Gguf::parse(file)?)?
+        } else {
+            Self::from_dat(&file).ok_or(ImportanceError::NotImatrix)?
         };
         for (name, Entry { sums, counts }) in &matrix.entries {
             if sums.is_empty() || !sums.len().is_multiple_of(counts.len()) {
-                return Err(Fault::Damaged(name.clone(), "its sums and counts do not go together"));
+                return Err(ImportanceError::Damaged(name.clone(), "its sums and counts do not go together"));
             } else if !sums.iter().chain(counts).all(|number| (0.0..f64::INFINITY).contains(number)) {
-                return Err(Fault::Damaged(name.clone(), "it holds negative, infinite or NaN values"));
+                return Err(ImportanceError::Damaged(name.clone(), "it holds negative, infinite or NaN values"));
             }
         }
-        if matrix.entries.is_empty() { Err(Fault::NotOne) } else { Ok(matrix) }
+        if matrix.entries.is_empty() { Err(ImportanceError::NotImatrix) } else { Ok(matrix) }
     }
 
-    fn from_gguf(Gguf { metadata, tensors }: &Gguf) -> Result<Self, Fault> {
+    fn from_gguf(Gguf { metadata, tensors }: &Gguf) -> Result<Self, ImportanceError> {
         let by_name: BTreeMap<_, _> = tensors.iter().map(|tensor| (tensor.info.name.as_str(), tensor)).collect();
         let mut entries = BTreeMap::new();
         for name in by_name.keys().filter_map(|name| name.strip_suffix(SUMS).or(name.strip_suffix(COUNTS))) {
-            let numbers = |suffix: &str| match by_name.get(format!("{name}{suffix}").as_str()) {
+            let elements = |suffix: &str| match by_name.get(format!("{name}{suffix}").as_str()) {
                 Some(Tensor { info, data }) if info.format == Format::F32 => Ok(floats(data).collect()),
-                _ => Err(Fault::Damaged(name.into(), "its sums or counts are missing, or are not F32")),
+                _ => Err(ImportanceError::Damaged(name.into(), "its sums or counts are missing, or are not F32")),
             };
-            entries.insert(name.to_owned(), Entry { sums: numbers(SUMS)?, counts: numbers(COUNTS)? });
+            entries.insert(name.to_owned(), Entry { sums: elements(SUMS)?, counts: elements(COUNTS)? });
         }
         Ok(Self {
             entries,
@@ -97,8 +98,9 @@ impl Importance {
         })
     }
 
-    /// A count of entries. Each has a name, a count of batches, and each column's mean square times that count.
-    /// After them may come a count of chunks and the text's name. A name or list starts with its length.
+    /// Reads the `.dat` form, which starts with a count of entries. Each has a name, a count of batches, and each
+    /// column's mean square times that count. After them may come a count of chunks and the text's name. A name or list
+    /// starts with its length.
     fn from_dat(mut rest: &[u8]) -> Option<Self> {
         fn number(rest: &mut &[u8]) -> Option<u32> {
             rest.split_off(..4)?.try_into().ok().map(u32::from_le_bytes)
@@ -107,7 +109,8 @@ impl Importance {
             let bytes = (number(rest)? as usize).checked_mul(item_bytes)?;
             rest.split_off(..bytes)
         }
-        let (rest, batch) = (&mut rest, f64::from(DAT_BATCH));
+        let rest = &mut rest;
+        let batch = f64::from(DAT_BATCH);
         let mut matrix = Self { chunk_size: DAT_BATCH, ..Self::default() };
         for _ in 0..number(rest)? {
             let name = str::from_utf8(list(rest, 1)?).ok().filter(|name| !name.is_empty())?;
@@ -128,24 +131,24 @@ impl Importance {
         metadata.set(CHUNK_COUNT, self.chunks);
         metadata.set(CHUNK_SIZE, self.chunk_size);
         let tensors = self.entries.iter().flat_map(|(name, Entry { sums, counts })| {
-            [(SUMS, sums), (COUNTS, counts)].map(|(suffix, numbers)| {
-                let shape = vec![numbers.len() / counts.len(), counts.len()];
-                (TensorInfo { name: format!("{name}{suffix}"), format: Format::F32, shape }, numbers)
+            [(SUMS, sums), (COUNTS, counts)].map(|(suffix, elements)| {
+                let shape = vec![elements.len() / counts.len(), counts.len()];
+                (TensorInfo { name: format!("{name}{suffix}"), format: Format::F32, shape }, elements)
             })
         });
         let (infos, tensors): (Vec<_>, Vec<_>) = tensors.unzip();
         let mut writer = Writer::new(out, &metadata, &infos)?;
-        for numbers in tensors {
-            let bytes = numbers.iter().flat_map(|&number| (number as f32).min(f32::MAX).to_le_bytes());
+        for elements in tensors {
+            let bytes = elements.iter().flat_map(|&number| (number as f32).min(f32::MAX).to_le_bytes());
             writer.write(&bytes.collect::<Vec<_>>())?;
         }
         writer.finish()
     }
 
     /// Adds what `other` saw, as if one had been collected from both texts.
-    pub fn merge(&mut self, other: Self) -> Result<(), Fault> {
+    pub fn merge(&mut self, other: Self) -> Result<(), ImportanceError> {
         if !self.entries.is_empty() && !other.entries.keys().any(|name| self.entries.contains_key(name)) {
-            return Err(Fault::OtherModel("it has no tensor in common with the others".into()));
+            return Err(ImportanceError::OtherModel("it has no tensor in common with the others".into()));
         }
         for (name, theirs) in other.entries {
             let Some(ours) = self.entries.get_mut(&name) else {
@@ -155,7 +158,7 @@ impl Importance {
             let matrices = ours.counts.len().max(theirs.counts.len());
             let columns = ours.sums.len() / matrices;
             if !ours.fits(columns, matrices) || !theirs.fits(columns, matrices) {
-                return Err(Fault::OtherModel(format!("its {name} has another shape than in the others")));
+                return Err(ImportanceError::OtherModel(format!("its {name} has another shape than in the others")));
             }
             ours.counts = (0..matrices).map(|at| ours.count(at, matrices) + theirs.count(at, matrices)).collect();
             ours.sums.iter_mut().zip(theirs.sums).for_each(|(ours, theirs)| *ours += theirs);

@@ -1,4 +1,4 @@
-//! Importance matrices: collecting, merging, and putting one to a model.
+//! Importance matrices (imatrix): collecting, merging, and matching one to a model.
 
 mod collect;
 mod matrix;
@@ -12,16 +12,16 @@ pub use collect::collect;
 use ingle_gguf::{Bytes, Metadata, OutputFile};
 use ingle_graph::Weight;
 use ingle_models::Source;
-pub use matrix::{Entry, Fault, Importance};
+pub use matrix::{Entry, Importance, ImportanceError};
 
 use crate::Error;
 
-/// How many tokens' worth of a guess each expert's own measurements are blended with.
-const GUESS_TOKENS: f64 = 2.0;
+/// How many tokens' worth of a prior each expert's own measurements are blended with.
+const PRIOR_TOKENS: f64 = 2.0;
 
-impl Fault {
+impl ImportanceError {
     pub(crate) fn at(self, path: &Path) -> Error {
-        Error::Importance { path: path.into(), fault: self }
+        Error::Importance { path: path.into(), cause: self }
     }
 }
 
@@ -31,7 +31,7 @@ impl Importance {
         let file = Bytes::map(path)?;
         let parsed = Self::parse(file.clone());
         file.check_unchanged()?;
-        parsed.map_err(|fault| fault.at(path))
+        parsed.map_err(|error| error.at(path))
     }
 
     /// Reads and merges files. If `model` is given, each must be of that model.
@@ -39,8 +39,10 @@ impl Importance {
         let mut merged = Self::default();
         for path in paths {
             let matrix = Self::open(path)?;
-            let checked = model.map_or(Ok(()), |model| matrix.for_model(model).map(drop));
-            checked.and_then(|()| merged.merge(matrix)).map_err(|fault| fault.at(path))?;
+            if let Some(model) = model {
+                matrix.for_model(model).map_err(|error| error.at(path))?;
+            }
+            merged.merge(matrix).map_err(|error| error.at(path))?;
         }
         Ok(merged)
     }
@@ -51,7 +53,7 @@ impl Importance {
     }
 
     /// The mean square of each column of each matrix, by tensor.
-    pub(crate) fn for_model(&self, model: &Source) -> Result<BTreeMap<String, Vec<f32>>, Fault> {
+    pub(crate) fn for_model(&self, model: &Source) -> Result<BTreeMap<String, Vec<f32>>, ImportanceError> {
         let weights: HashMap<_, _> = model.tensors.iter().map(|tensor| (&tensor.weight.name, &tensor.weight)).collect();
         let mut means = BTreeMap::new();
         for (name, entry) in &self.entries {
@@ -60,12 +62,19 @@ impl Importance {
                     means.insert(name.clone(), mean_squares(entry, weight));
                 }
                 Some(weight) => {
-                    let (found, needed) = (entry.sums.len(), weight.columns * weight.matrices.len());
-                    return Err(Fault::OtherModel(format!("it has {found} columns for {name}, which has {needed}")));
+                    let found = entry.sums.len();
+                    let needed = weight.columns * weight.matrices.len();
+                    return Err(ImportanceError::OtherModel(format!(
+                        "it has {found} columns for {name}, which has {needed}"
+                    )));
                 }
                 // Some conversions of a tied model repeat its embeddings under this name.
                 None if name == "output.weight" => {}
-                None => return Err(Fault::OtherModel(format!("it covers {name}, which this model does not have"))),
+                None => {
+                    return Err(ImportanceError::OtherModel(format!(
+                        "it covers {name}, which this model does not have"
+                    )));
+                }
             }
         }
         Ok(means)
@@ -80,18 +89,20 @@ impl Importance {
     }
 }
 
-/// An expert that saw few tokens or none leans on a guess from all of its layer's experts: their mean for each
-/// column where they share their input, and one mean for all columns where each has its own.
+/// The mean square of each column's inputs. An expert that saw few tokens or none leans on a prior from all of its
+/// layer's experts: their mean for each column where they share their input, and one mean for all columns where each
+/// has its own.
 fn mean_squares(entry: &Entry, weight: &Weight) -> Vec<f32> {
-    let (columns, matrices) = (weight.columns, weight.matrices.len());
+    let columns = weight.columns;
+    let matrices = weight.matrices.len();
     let tokens = (0..matrices).map(|matrix| entry.count(matrix, matrices)).sum::<f64>().max(1.0);
     let pooled = |column: usize| entry.sums[column..].iter().step_by(columns).sum::<f64>() / tokens;
-    let mut guess: Vec<_> = (0..columns).map(pooled).collect();
+    let mut prior: Vec<_> = (0..columns).map(pooled).collect();
     if matrices > 1 && weight.name.contains("down") {
-        guess = vec![guess.iter().sum::<f64>() / columns as f64; columns];
+        prior = vec![prior.iter().sum::<f64>() / columns as f64; columns];
     }
     let mean = |(at, sum): (usize, &f64)| {
-        let mean = (sum + GUESS_TOKENS * guess[at % columns]) / (entry.count(at / columns, matrices) + GUESS_TOKENS);
+        let mean = (sum + PRIOR_TOKENS * prior[at % columns]) / (entry.count(at / columns, matrices) + PRIOR_TOKENS);
         (mean as f32).min(f32::MAX)
     };
     entry.sums.iter().enumerate().map(mean).collect()

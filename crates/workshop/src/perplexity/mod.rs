@@ -30,7 +30,7 @@ pub enum Base<'a> {
 pub struct Estimate {
     /// The estimate itself.
     pub value: f64,
-    /// Its standard error, taking tokens as independent.
+    /// The estimate's standard error, taking tokens as independent.
     pub error: f64,
 }
 
@@ -52,7 +52,7 @@ impl Estimate {
 pub struct Report {
     /// The model's perplexity.
     pub perplexity: Estimate,
-    /// If there was a base.
+    /// How the model differs from its base, if there was one.
     pub comparison: Option<Comparison>,
 }
 
@@ -65,7 +65,7 @@ pub struct Comparison {
     pub ratio: Estimate,
     /// The mean KL divergence from the base, in nats.
     pub divergence: Estimate,
-    /// The share of positions at which both find the same token likeliest.
+    /// The fraction of positions at which both find the same token likeliest.
     pub same_top: Estimate,
     sorted_divergences: Vec<f64>,
 }
@@ -84,9 +84,9 @@ impl Comparison {
         }
     }
 
-    /// The divergence that this `share` of the positions stay within.
-    pub fn divergence_within(&self, share: f64) -> f64 {
-        let place = share.clamp(0.0, 1.0) * (self.sorted_divergences.len() - 1) as f64;
+    /// The divergence that this `fraction` of the positions stay within: a quantile.
+    pub fn divergence_within(&self, fraction: f64) -> f64 {
+        let place = fraction.clamp(0.0, 1.0) * (self.sorted_divergences.len() - 1) as f64;
         let [below, above] = [place.floor(), place.ceil()].map(|index| self.sorted_divergences[index as usize]);
         below + (above - below) * place.fract()
     }
@@ -102,14 +102,23 @@ struct Contrast {
 
 impl Contrast {
     fn new(ours: &Distribution, base: &Distribution, next: usize) -> Self {
-        let (base_loss, same_top) = (-f64::from(base.log(next)), ours.top == base.top);
+        let base_loss = -f64::from(base.log_prob(next));
+        let same_top = ours.top == base.top;
         Self {
             base_loss,
-            extra_loss: -f64::from(ours.log(next)) - base_loss,
+            extra_loss: -f64::from(ours.log_prob(next)) - base_loss,
             divergence: ours.divergence(base),
             same_top,
         }
     }
+}
+
+/// The results for one scored position.
+struct Score {
+    loss: f64,
+    contrast: Option<Contrast>,
+    /// The position's record for a file of saved log-probabilities, or nothing if none is written.
+    record: Vec<u8>,
 }
 
 impl Subject {
@@ -128,10 +137,10 @@ impl Subject {
                 (&base.source.path, base.model.vocabulary(), same)
             }
         };
-        match same_tokens && vocabulary == self.model.vocabulary() {
-            true => Ok(()),
-            false => Err(Error::OtherVocabulary { model: self.source.path.clone(), base: path.clone() }),
+        if !same_tokens || vocabulary != self.model.vocabulary() {
+            return Err(Error::OtherVocabulary { model: self.source.path.clone(), base: path.clone() });
         }
+        Ok(())
     }
 }
 
@@ -145,8 +154,13 @@ pub fn measure(
     machine: Machine,
     progress: Progress,
 ) -> Result<Report, Error> {
-    base.map_or(Ok(()), |base| subject.check_base(base))?;
-    let mut file = save.map(|path| OutputFile::create(path).map(|file| (file, path))).transpose()?;
+    if let Some(base) = base {
+        subject.check_base(base)?;
+    }
+    let mut file = match save {
+        Some(path) => Some((OutputFile::create(path)?, path)),
+        None => None,
+    };
     let mut write = |bytes: &[u8]| match &mut file {
         Some((file, path)) => file.write_all(bytes).map_err(|error| ingle_gguf::Error::Write(error).in_file(path)),
         None => Ok(()),
@@ -159,33 +173,43 @@ pub fn measure(
     };
     let mut runner = compile(subject)?;
     let mut base_runner = if let Some(Base::Model(base)) = base { Some(compile(base)?) } else { None };
-    let (mut losses, mut contrasts) = (Vec::new(), Vec::new());
+    let mut losses = Vec::new();
+    let mut contrasts = Vec::new();
     for batch in runner.batches() {
         progress(batch.done, batch.total);
-        let (logits, earlier) = (runner.run(&batch, None)?, losses.len());
-        let base_logits = base_runner.as_mut().map_or(Ok(&[][..]), |runner| runner.run(&batch, None))?;
+        let logits = runner.run(&batch, None)?;
+        let earlier = losses.len();
+        let base_logits = match &mut base_runner {
+            Some(runner) => runner.run(&batch, None)?,
+            None => &[],
+        };
         let score = |(row, position): (usize, usize)| {
-            let (ours, next) = (subject.distribution(logits, row)?, chunks.tokens[position + 1] as usize);
+            let ours = subject.distribution(logits, row)?;
+            let next = chunks.tokens[position + 1] as usize;
             let contrast = match base {
                 Some(Base::Model(base)) => Some(Contrast::new(&ours, &base.distribution(base_logits, row)?, next)),
                 Some(Base::Saved(saved)) => {
-                    Some(Contrast::new(&ours, &Distribution::of_logs(&saved.logs(earlier + row)?), next))
+                    Some(Contrast::new(&ours, &Distribution::of_log_probs(&saved.log_probs(earlier + row)?), next))
                 }
                 None => None,
             };
-            Ok::<_, Error>((-f64::from(ours.log(next)), contrast, save.map(|_| saved::record(&ours))))
+            let record = if save.is_some() { saved::record(&ours) } else { Vec::new() };
+            Ok::<_, Error>(Score { loss: -f64::from(ours.log_prob(next)), contrast, record })
         };
         parallel::in_order(machine.threads, batch.wanted.clone().enumerate(), score, |score| {
-            let (loss, contrast, record) = score?;
+            let Score { loss, contrast, record } = score?;
             losses.push(loss);
             contrasts.extend(contrast);
-            Ok(write(&record.unwrap_or_default())?)
+            Ok(write(&record)?)
         })?;
         if let Some(Base::Saved(saved)) = base {
             saved.release();
         }
     }
-    file.map_or(Ok(()), |(file, _)| file.commit())?;
+    if let Some((file, _)) = file {
+        file.commit()?;
+    }
     let perplexity = Estimate::mean(losses.iter().copied()).exp();
-    Ok(Report { perplexity, comparison: base.map(|_| Comparison::new(&contrasts)) })
+    let comparison = if base.is_some() { Some(Comparison::new(&contrasts)) } else { None };
+    Ok(Report { perplexity, comparison })
 }

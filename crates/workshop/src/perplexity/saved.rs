@@ -10,7 +10,7 @@ use ingle_gguf::Bytes;
 
 use super::{
     scored,
-    softmax::{Distribution, LEAST_LOG},
+    softmax::{Distribution, MIN_LOG_PROB},
 };
 use crate::{Chunks, Error, subject::MIN_CHUNK};
 
@@ -26,10 +26,13 @@ pub fn header(chunks: &Chunks, vocabulary: usize) -> Vec<u8> {
 }
 
 pub fn record(distribution: &Distribution) -> Vec<u8> {
-    let (logits, peak) = (distribution.logits, distribution.logits[distribution.top]);
-    let lowest = logits.iter().copied().fold(peak, f32::min).max(peak + LEAST_LOG);
-    let (step, floor) = ((peak - lowest) / f32::from(u16::MAX), distribution.log(distribution.top) - (peak - lowest));
-    let (mut record, per_step) = ([step.to_le_bytes(), floor.to_le_bytes()].concat(), step.recip());
+    let logits = distribution.logits;
+    let peak = distribution.logits[distribution.top];
+    let lowest = logits.iter().copied().fold(peak, f32::min).max(peak + MIN_LOG_PROB);
+    let step = (peak - lowest) / f32::from(u16::MAX);
+    let floor = distribution.log_prob(distribution.top) - (peak - lowest);
+    let mut record = [step.to_le_bytes(), floor.to_le_bytes()].concat();
+    let per_step = step.recip();
     record.resize(record_bytes(logits.len()), 0);
     for (out, logit) in record[8..].as_chunks_mut().0.iter_mut().zip(logits) {
         *out = (((logit - lowest) * per_step + 0.5) as u16).to_le_bytes();
@@ -39,7 +42,7 @@ pub fn record(distribution: &Distribution) -> Vec<u8> {
 
 /// A file of a base model's log-probabilities.
 pub struct Saved {
-    /// The text that they are for.
+    /// The text that the log-probabilities are for.
     pub chunks: Chunks,
     pub(super) path: PathBuf,
     pub(super) vocabulary: usize,
@@ -58,7 +61,9 @@ impl Saved {
         let records = count as u128 * scored(stored_size).len() as u128 * record_bytes(vocabulary) as u128;
         if stored_size < MIN_CHUNK || vocabulary == 0 || count == 0 || start + records > file.len() as u128 {
             return Err(refusal("the file is truncated or damaged"));
-        } else if let Some(size) = size.filter(|&size| size != stored_size) {
+        } else if let Some(size) = size
+            && size != stored_size
+        {
             return Err(refusal(&format!("it has chunks of {stored_size} tokens, not {size}")));
         }
         let tokens: Vec<_> = numbers.take(count * stored_size).collect();
@@ -70,7 +75,7 @@ impl Saved {
     }
 
     /// The log-probabilities at the scored position of this number.
-    pub(super) fn logs(&self, number: usize) -> Result<Vec<f32>, Error> {
+    pub(super) fn log_probs(&self, number: usize) -> Result<Vec<f32>, Error> {
         let record = &self.records[number * record_bytes(self.vocabulary)..];
         let [step, floor] = [0, 1].map(|index| f32::from_le_bytes(record.as_chunks().0[index]));
         // The likeliest token's probability cannot be much above 1. This also catches NaN.
@@ -78,9 +83,9 @@ impl Saved {
             return Err(Error::SavedLogits { path: self.path.clone(), problem: "the file is damaged".into() });
         }
         let steps = &record[8..].as_chunks().0[..self.vocabulary];
-        let logs = steps.iter().map(|&steps| floor + step * f32::from(u16::from_le_bytes(steps))).collect();
+        let log_probs = steps.iter().map(|&steps| floor + step * f32::from(u16::from_le_bytes(steps))).collect();
         self.records.check_unchanged()?;
-        Ok(logs)
+        Ok(log_probs)
     }
 
     /// Lets the system take back the memory behind the records read so far.

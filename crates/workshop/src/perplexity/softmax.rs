@@ -3,9 +3,9 @@
 use ingle_engine::sampler::softmax::{exp, log_sum_exp, peak, sum};
 
 /// Tokens that the base finds less likely than this are left out of a divergence, as llama.cpp leaves them out.
-pub const LEAST_LOG: f32 = -16.0;
+pub const MIN_LOG_PROB: f32 = -16.0;
 
-/// Numbers that differ from log-probabilities by a constant.
+/// A distribution over tokens, as logits and the constant that turns them into log-probabilities.
 pub struct Distribution<'a> {
     pub logits: &'a [f32],
     /// The first of the likeliest tokens.
@@ -14,28 +14,29 @@ pub struct Distribution<'a> {
 }
 
 impl<'a> Distribution<'a> {
-    /// `None` if a logit is NaN or infinitely large.
+    /// The softmax of `logits`, or `None` if one is NaN or infinitely large.
     pub fn of_logits(logits: &'a [f32]) -> Option<Self> {
         let shift = log_sum_exp(logits);
-        shift.is_finite().then_some(Self { shift, ..Self::of_logs(logits) })
+        shift.is_finite().then_some(Self { shift, ..Self::of_log_probs(logits) })
     }
 
-    pub fn of_logs(logs: &'a [f32]) -> Self {
-        let peak = peak(logs);
-        Self { logits: logs, top: logs.iter().position(|&log| log == peak).unwrap_or(0), shift: 0.0 }
+    pub fn of_log_probs(log_probs: &'a [f32]) -> Self {
+        let peak = peak(log_probs);
+        Self { logits: log_probs, top: log_probs.iter().position(|&log| log == peak).unwrap_or(0), shift: 0.0 }
     }
 
     /// The log of a token's probability.
-    pub fn log(&self, token: usize) -> f32 {
+    pub fn log_prob(&self, token: usize) -> f32 {
         self.logits[token] - self.shift
     }
 
-    /// The Kullback–Leibler divergence of this from `base`, in nats.
+    /// The Kullback–Leibler divergence of this distribution from `base`, in nats.
     pub fn divergence(&self, base: &Distribution) -> f64 {
         sum(self.logits, base.logits, |ours, theirs| {
-            let (ours, theirs) = (ours - self.shift, theirs - base.shift);
+            let ours = ours - self.shift;
+            let theirs = theirs - base.shift;
             let term = exp(theirs) * (theirs - ours);
-            if theirs > LEAST_LOG { term } else { 0.0 }
+            if theirs > MIN_LOG_PROB { term } else { 0.0 }
         })
     }
 }

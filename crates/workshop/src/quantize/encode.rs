@@ -43,21 +43,25 @@ fn limit(format: Format) -> f32 {
 
 /// Refuses a weight that is not finite, or that the new format would clamp.
 fn encode(plan: &Plan, choice: &Choice, &Piece { weight, matrix, ref rows }: &Piece) -> Result<Vec<u8>, Error> {
-    let (format, columns) = (choice.info.format, weight.columns);
-    let (row_bytes, together) = (format.row_bytes(columns), CALL_WEIGHTS.div_ceil(columns));
+    let format = choice.info.format;
+    let columns = weight.columns;
+    let row_bytes = format.row_bytes(columns);
+    let together = CALL_WEIGHTS.div_ceil(columns);
     let limit = limit(format);
     let importance = choice.importance.as_ref().map(|all| all[matrix * columns..][..columns].repeat(together));
-    let (mut encoded, mut values) = (vec![0; rows.len() * row_bytes], vec![0.0; together * columns]);
+    let mut encoded = vec![0; rows.len() * row_bytes];
+    let mut values = vec![0.0; together * columns];
     for (first, out) in rows.clone().step_by(together).zip(encoded.chunks_mut(together * row_bytes)) {
-        let (values, stored) =
-            (&mut values[..out.len() / row_bytes * columns], (first..).map(|row| weight.row(matrix, row)));
+        let values = &mut values[..out.len() / row_bytes * columns];
+        let stored = (first..).map(|row| weight.row(matrix, row));
         values.chunks_mut(columns).zip(stored.clone()).for_each(|(values, row)| weight.format.decode(row, values));
         if count_not_finite(values) > 0 {
             return Err(Error::NotFinite { path: plan.input.clone(), tensor: weight.name.clone() });
         } else if format == weight.format {
             out.chunks_mut(row_bytes).zip(stored).for_each(|(out, row)| out.copy_from_slice(row));
         } else if let Some(value) = beyond(limit, values) {
-            let (path, tensor) = (plan.input.clone(), weight.name.clone());
+            let path = plan.input.clone();
+            let tensor = weight.name.clone();
             return Err(Error::OutOfRange { path, tensor, value, format, limit });
         } else {
             format.encode(values, importance.as_ref().map(|importance| &importance[..values.len()]), out);

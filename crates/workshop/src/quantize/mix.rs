@@ -10,7 +10,7 @@ use crate::Error;
 /// A type of file, such as Q4_K_M: a main format, and larger ones for the tensors that matter most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mix {
-    /// As it is written in file names.
+    /// The type's name, as it is written in file names.
     pub name: &'static str,
     /// The value of `general.file_type`.
     pub file_type: u32,
@@ -36,7 +36,7 @@ const MIXES: &[(&str, u32, Format)] = &[
 /// What a tensor does in its model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
-    /// The output layer, or embeddings that double as it.
+    /// The LM head, or embeddings that double as it.
     Output,
     Embeddings,
     Query,
@@ -70,15 +70,15 @@ impl Role {
 /// All that a rule may ask about a tensor and its model.
 pub struct Place {
     pub role: Role,
-    /// It is number `index` of `count`: among the layers or, for values, among the layers with attention.
+    /// The tensor is number `index` of `count`: among the layers or, for values, among the layers with attention.
     pub index: usize,
     pub count: usize,
-    /// Whether its rows divide into blocks of the main format.
+    /// Whether the tensor's rows divide into blocks of the main format.
     pub divides: bool,
     pub is_expert: bool,
     pub experts: usize,
-    /// Query heads for each key head.
-    pub sharing: usize,
+    /// The GQA ratio: query heads for each KV head.
+    pub gqa_ratio: usize,
     pub importance: bool,
 }
 
@@ -87,13 +87,13 @@ impl Place {
         self.index < self.count / fraction
     }
 
-    fn inner(&self) -> bool {
+    fn in_middle(&self) -> bool {
         (self.count / 8..self.count * 7 / 8).contains(&self.index)
     }
 
     /// About half of the layers: both ends, and every third between them.
     fn favoured(&self) -> bool {
-        !self.inner() || (self.index - self.count / 8) % 3 == 2
+        !self.in_middle() || (self.index - self.count / 8) % 3 == 2
     }
 }
 
@@ -130,20 +130,20 @@ const RULES: &[(Role, &[Rule])] = &[
         ("IQ3_XXS", |_| true, IQ2_S),
     ]),
     (Role::Value, &[
-        (TINY, |at| at.sharing >= 4 || at.experts >= 4, Q4_K),
+        (TINY, |at| at.gqa_ratio >= 4 || at.experts >= 4, Q4_K),
         ("IQ2_S IQ2_M", |_| true, IQ3_S),
         (TINY, |_| true, Q2_K),
         (ANY, |at| at.experts == 8, Q8_0),
         ("Q4_K_M Q5_K_M", Place::favoured, Q6_K),
-        // The 70B models, whose values are a tiny share of their size.
-        (SMALL, |at| at.count == 80 && at.sharing == 8, Q5_K),
-        ("Q2_K_S", |at| at.count == 80 && at.sharing == 8, Q5_K),
-        ("IQ4_NL IQ4_XS", |at| at.sharing >= 4, Q5_K),
+        // The 70B models, whose values are a tiny fraction of their size.
+        (SMALL, |at| at.count == 80 && at.gqa_ratio == 8, Q5_K),
+        ("Q2_K_S", |at| at.count == 80 && at.gqa_ratio == 8, Q5_K),
+        ("IQ4_NL IQ4_XS", |at| at.gqa_ratio >= 4, Q5_K),
         ("Q4_K_S", |at| at.index < 4, Q5_K),
         ("Q3_K_M", |at| at.index < 2, Q5_K),
         ("Q3_K_L", |_| true, Q5_K),
         ("Q3_K_M IQ3_M", |_| true, Q4_K),
-        ("Q2_K Q2_K_S IQ3_XXS IQ3_XS IQ3_S", |at| at.sharing >= 4, Q4_K),
+        ("Q2_K Q2_K_S IQ3_XXS IQ3_XS IQ3_S", |at| at.gqa_ratio >= 4, Q4_K),
         ("IQ3_XXS", |at| !at.importance, IQ3_S),
         ("Q2_K", |_| true, Q3_K),
     ]),
@@ -157,7 +157,7 @@ const RULES: &[(Role, &[Rule])] = &[
         ("IQ1_S IQ1_M", |_| true, IQ2_XXS),
     ]),
     (Role::GateOrUp, &[
-        ("IQ3_XS", Place::inner, IQ3_XXS),
+        ("IQ3_XS", Place::in_middle, IQ3_XXS),
     ]),
     (Role::Down, &[
         ("Q4_K_M Q5_K_M", Place::favoured, Q6_K),
@@ -184,7 +184,7 @@ impl Mix {
         MIXES.iter().map(|&(name, file_type, format)| Self { name, file_type, format })
     }
 
-    /// Their names, as a list in words.
+    /// The mixes' names, as a list in words.
     pub fn names() -> String {
         Self::all().map(|mix| mix.name).collect::<Vec<_>>().join(", ")
     }
@@ -213,7 +213,10 @@ impl Mix {
             return if place.is_expert { MXFP4 } else { Q8_0 };
         }
         let mut rules = RULES.iter().filter(|(role, _)| *role == place.role).flat_map(|(_, rules)| *rules);
-        rules.find(|(mixes, applies, _)| self.is_among(mixes) && applies(place)).map_or(self.format, |rule| rule.2)
+        match rules.find(|(mixes, applies, _)| self.is_among(mixes) && applies(place)) {
+            Some(&(_, _, format)) => format,
+            None => self.format,
+        }
     }
 }
 

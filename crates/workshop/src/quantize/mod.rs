@@ -10,6 +10,7 @@ use std::{
 };
 
 use ingle_gguf::{Array, Metadata, OutputFile, TensorInfo, Value, Writer};
+use ingle_graph::Weight;
 use ingle_models::{Projector, Source, Stored};
 use ingle_quant::Format;
 use ingle_text::RankPrompt;
@@ -18,7 +19,7 @@ use mix::{Place, Role};
 
 use crate::{Error, Pattern, files, importance::Importance};
 
-/// Parts of the names of matrices that are small and sensitive, or that are not used in products.
+/// Parts of the names of matrices that are small and sensitive, or that are not used in matmuls.
 #[rustfmt::skip]
 const DELICATE: &[&str] = &[
     "_norm.", "ffn_gate_inp.", "position_embd.", "token_types.", "attn_rel_b.", "patch_embd", "rel_pos", "cls.output.",
@@ -30,13 +31,13 @@ const DELICATE: &[&str] = &[
 /// What to make.
 #[derive(Debug, Default)]
 pub struct Options {
-    /// Without one, BF16 for a model stored that way and F16 for any other.
+    /// The type of file. Without one, it is BF16 for a model stored that way and F16 for any other.
     pub mix: Option<Mix>,
     /// An importance matrix.
     pub imatrix: Option<PathBuf>,
     /// Formats for the tensors whose names match. The first match counts.
     pub overrides: Vec<(Pattern, Format)>,
-    /// The format of the output layer, or of embeddings that double as it.
+    /// The format of the LM head, or of embeddings that double as it.
     pub output_format: Option<Format>,
     /// The format of the token embeddings.
     pub embedding_format: Option<Format>,
@@ -58,17 +59,17 @@ pub struct Choice {
     pub stored: Stored,
     /// The tensor as it will be.
     pub info: TensorInfo,
-    /// The format that was meant for it, if its rows do not divide into that format's blocks.
+    /// The format that was meant for the tensor, if its rows do not divide into that format's blocks.
     pub instead_of: Option<Format>,
-    /// One number for each column of each matrix.
+    /// The importance of each column of each matrix.
     importance: Option<Vec<f32>>,
 }
 
 /// A file that is ready to be written.
 pub struct Plan {
-    /// Its type.
+    /// The file's type.
     pub mix: Mix,
-    /// Its tensors, in order.
+    /// The file's tensors, in order.
     pub choices: Vec<Choice>,
     metadata: Metadata,
     input: PathBuf,
@@ -82,19 +83,25 @@ impl Plan {
         let matrices = || source.tensors.iter().filter(|tensor| is_quantizable(tensor));
         let first = matrices().next().ok_or_else(|| Error::NothingToQuantize(input.into()))?;
         let float = if first.weight.format == Format::BF16 { "BF16" } else { "F16" };
-        let mix = options.mix.map_or_else(|| float.parse(), Ok)?;
+        let mix = match options.mix {
+            Some(mix) => mix,
+            None => float.parse()?,
+        };
         let mut metadata = describe(&source, mix, options)?;
         let mut importance = BTreeMap::new();
         if let Some(path) = &options.imatrix {
             let matrix = Importance::open(path)?;
-            importance = matrix.for_model(&source).map_err(|fault| fault.at(path))?;
+            importance = matrix.for_model(&source).map_err(|error| error.at(path))?;
             matrix.credit(path, &mut metadata);
         }
 
-        let (chooser, mut choices) = (Chooser::new(&source, mix, options), Vec::new());
+        let selector = FormatSelector::new(&source, mix, options);
+        let mut choices = Vec::new();
         for stored in &source.tensors {
-            let (weight, wanted) = (&stored.weight, chooser.wanted(stored));
-            let (tensor, format) = (weight.name.clone(), mix::fitting(wanted, weight.columns));
+            let weight = &stored.weight;
+            let wanted = selector.wanted(stored);
+            let tensor = weight.name.clone();
+            let format = mix::fitting(wanted, weight.columns);
             if format != weight.format && !weight.format.is_float() && !options.allow_requantize {
                 return Err(Error::Requantize { path: input.into(), tensor, format: weight.format });
             }
@@ -124,7 +131,8 @@ impl Plan {
             }
         }
         for ((columns, wanted, format), names) in fallbacks {
-            let (first, count) = (names[0], names.len());
+            let first = names[0];
+            let count = names.len();
             let tensors = if count == 1 { first.clone() } else { format!("{count} tensors, such as {first}") };
             tracing::warn!(
                 "Rows of {columns} do not divide into {wanted} blocks. {format} is the fallback for {tensors}."
@@ -132,7 +140,8 @@ impl Plan {
         }
         let uncovered: Vec<_> = self.unguided().filter(|info| info.name.starts_with("blk.")).collect();
         if let (Some(path), [first, ..]) = (&self.imatrix, &uncovered[..]) {
-            let (path, count) = (path.display(), uncovered.len());
+            let path = path.display();
+            let count = uncovered.len();
             tracing::warn!("{path} has nothing for {count} of the tensors, such as {}.", first.name);
         }
     }
@@ -147,13 +156,16 @@ impl Plan {
 
     /// Refuses a plan that would give nonsense for lack of an importance matrix.
     pub fn check_importance(&self) -> Result<(), Error> {
-        // Importance matrices seldom cover the embeddings and the output layer, so those do without.
+        // Importance matrices seldom cover the embeddings and the LM head, so those do without.
         let in_layer = |info: &TensorInfo| !matches!(Role::of(&info.name, true), Role::Output | Role::Embeddings);
         match self.unguided().find(|info| info.format.needs_importance() && in_layer(info)) {
             Some(info) if self.imatrix.is_some() => {
                 Err(Error::TensorNeedsImportance { tensor: info.name.clone(), format: info.format })
             }
-            Some(info) => self.mix.check_without_importance().and(Err(Error::NeedsImportance(info.format.name()))),
+            Some(info) => {
+                self.mix.check_without_importance()?;
+                Err(Error::NeedsImportance(info.format.name()))
+            }
             None => Ok(()),
         }
     }
@@ -190,7 +202,8 @@ impl Plan {
         files::protect([&self.input].into_iter().chain(&self.imatrix), output)?;
         let named = |error: ingle_gguf::Error| error.in_file(output);
         let mut writer = Writer::new(OutputFile::create(output)?, &self.metadata, &self.infos()).map_err(named)?;
-        let (mut done, total) = (0, self.choices.iter().map(|choice| choice.info.bytes() as u64).sum());
+        let mut done = 0;
+        let total = self.choices.iter().map(|choice| choice.info.bytes() as u64).sum();
         encode::all(self, threads, |bytes| {
             done += bytes.len() as u64;
             progress(done, total).continue_value().ok_or_else(|| Error::Cancelled(output.into()))?;
@@ -229,8 +242,8 @@ fn describe(source: &Source, mix: Mix, options: &Options) -> Result<Metadata, Er
 /// The format that `mix` gives each of a model's tensors.
 pub(crate) fn formats(source: &Source, mix: Mix) -> Vec<Format> {
     let options = Options::default();
-    let chooser = Chooser::new(source, mix, &options);
-    source.tensors.iter().map(|stored| mix::fitting(chooser.wanted(stored), stored.weight.columns)).collect()
+    let selector = FormatSelector::new(source, mix, &options);
+    source.tensors.iter().map(|stored| mix::fitting(selector.wanted(stored), stored.weight.columns)).collect()
 }
 
 fn size_label(source: &Source) -> String {
@@ -255,8 +268,8 @@ fn layer_of(name: &str) -> usize {
     name.split('.').find_map(|part| part.parse().ok()).unwrap_or(0)
 }
 
-/// Puts the options and the mix's rules to each tensor.
-struct Chooser<'a> {
+/// Selects each tensor's format, by the options and then by the mix's rules.
+struct FormatSelector<'a> {
     source: &'a Source,
     mix: Mix,
     options: &'a Options,
@@ -265,7 +278,7 @@ struct Chooser<'a> {
     attending: Vec<usize>,
 }
 
-impl<'a> Chooser<'a> {
+impl<'a> FormatSelector<'a> {
     fn new(source: &'a Source, mix: Mix, options: &'a Options) -> Self {
         let names = source.tensors.iter().map(|tensor| tensor.weight.name.as_str());
         let tied = names.clone().all(|name| name != "output.weight");
@@ -287,8 +300,10 @@ impl<'a> Chooser<'a> {
     }
 
     fn wanted(&self, stored: &Stored) -> Format {
-        let (weight, options) = (&stored.weight, self.options);
-        let (name, role) = (weight.name.as_str(), Role::of(&weight.name, self.tied));
+        let weight = &stored.weight;
+        let options = self.options;
+        let name = weight.name.as_str();
+        let role = Role::of(&weight.name, self.tied);
         if !is_quantizable(stored) {
             // llama.cpp computes with norms, biases and routers only as F32.
             let is_large = name == "per_layer_model_proj.weight";
@@ -296,28 +311,46 @@ impl<'a> Chooser<'a> {
         } else if options.leave_output && name == "output.weight" {
             return weight.format;
         }
-        let asked = (options.embedding_format.filter(|_| name.ends_with("token_embd.weight")))
-            .or(options.output_format.filter(|_| role == Role::Output))
-            .or(options.overrides.iter().find(|(pattern, _)| pattern.matches(name)).map(|&(_, format)| format))
-            // A folder's blocks, such as gpt-oss's MXFP4 experts, are the model as it was trained.
-            .or(Some(weight.format).filter(|format| self.source.path.is_dir() && !format.is_float()))
-            // llama.cpp transposes this one as it runs.
-            .or((name == "mm.input_projection.weight").then_some(Format::F16))
-            .or((options.pure || options.projector).then_some(self.mix.format));
+        if let Some(format) = self.fixed_format(weight, role) {
+            return format;
+        }
         let (index, count) = match role {
             Role::Value => (self.attending.partition_point(|&layer| layer < layer_of(name)), self.attending.len()),
             _ => (layer_of(name), self.setting("block_count").unwrap_or(0)),
         };
         let heads = self.setting("attention.head_count").unwrap_or(0);
-        asked.unwrap_or(self.mix.format_at(&Place {
+        self.mix.format_at(&Place {
             role,
             index,
             count,
             divides: weight.columns.is_multiple_of(self.mix.format.block_len()),
             is_expert: name.contains("_exps."),
             experts: self.setting("expert_count").unwrap_or(0),
-            sharing: heads.checked_div(self.setting("attention.head_count_kv").unwrap_or(heads)).unwrap_or(0),
+            gqa_ratio: heads.checked_div(self.setting("attention.head_count_kv").unwrap_or(heads)).unwrap_or(0),
             importance: options.imatrix.is_some(),
-        }))
+        })
+    }
+
+    /// The format that the options or the source fix for a quantizable weight, whatever the mix's rules say.
+    fn fixed_format(&self, weight: &Weight, role: Role) -> Option<Format> {
+        let options = self.options;
+        let name = weight.name.as_str();
+        if options.embedding_format.is_some() && name.ends_with("token_embd.weight") {
+            options.embedding_format
+        } else if options.output_format.is_some() && role == Role::Output {
+            options.output_format
+        } else if let Some(&(_, format)) = options.overrides.iter().find(|(pattern, _)| pattern.matches(name)) {
+            Some(format)
+        } else if self.source.path.is_dir() && !weight.format.is_float() {
+            // A folder's blocks, such as gpt-oss's MXFP4 experts, are the model as it was trained.
+            Some(weight.format)
+        } else if name == "mm.input_projection.weight" {
+            // llama.cpp transposes this one as it runs.
+            Some(Format::F16)
+        } else if options.pure || options.projector {
+            Some(self.mix.format)
+        } else {
+            None
+        }
     }
 }
