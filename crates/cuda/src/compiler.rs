@@ -46,7 +46,7 @@ impl Compiler {
         if let Some(driver) = driver {
             // A driver loads cubins up to its own major version, but PTX only up to its own minor one.
             let is_too_new = match code {
-                Code::Cubin => version.0 > driver.0,
+                Code::Cubin => version.major > driver.major,
                 Code::Ptx => version > driver,
             };
             if is_too_new {
@@ -68,15 +68,15 @@ impl Compiler {
         [format!("--gpu-architecture={}", self.architecture()), "--std=c++17".into(), "--fmad=false".into()]
     }
 
-    /// A cubin, or PTX. The driver loads both alike.
+    /// Compiles a module to a cubin, or to PTX. The driver loads both alike.
     pub fn compile(&self, module: Module) -> Result<Vec<u8>, Unavailable> {
         let start = Instant::now();
         let compiled = self.nvrtc.compile(&module.source(), &FILES, &self.options(), self.code);
         tracing::debug!("NVRTC took {:.1?} over the kernels for {module}", start.elapsed());
         compiled.map_err(|log| {
             let version = self.nvrtc.version;
-            let fault = format!("NVRTC {version} cannot compile the kernels for {module} on {}", self.architecture());
-            Unavailable::Failed(format!("{fault}. Check that all of it is installed. It says: {log}"))
+            let problem = format!("NVRTC {version} cannot compile the kernels for {module} on {}", self.architecture());
+            Unavailable::Failed(format!("{problem}. Check that all of it is installed. It says: {log}"))
         })
     }
 
@@ -88,7 +88,9 @@ impl Compiler {
         let checksum = |image: &[u8]| XxHash3_64::oneshot_with_seed(key, image).to_le_bytes();
         let path = folder.join(format!("{module}-{}-{key:016x}", self.architecture()));
         let entry = fs::read(&path).unwrap_or_default();
-        if let Some((_, image)) = entry.split_first_chunk().filter(|&(&sum, image)| sum == checksum(image)) {
+        if let Some((&sum, image)) = entry.split_first_chunk()
+            && sum == checksum(image)
+        {
             return Ok(image.to_vec());
         }
         let image = self.compile(module)?;

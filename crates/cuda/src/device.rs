@@ -1,4 +1,4 @@
-//! An open card: its memory, its loaded kernels, and whether it still works.
+//! An open GPU: its memory, its loaded kernels, and whether it still works.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -18,10 +18,10 @@ use ingle_lowering::{out_of_memory, stopped};
 use crate::{
     Module,
     compiler::Compiler,
-    driver::{self, Context, Fault, Handle, outcome},
+    driver::{self, Context, DriverError, Handle, check},
 };
 
-/// A place in the card's memory. Zero is none.
+/// A place in the GPU's memory. Zero is none.
 pub type Address = CUdeviceptr;
 
 /// A kernel's module and name.
@@ -40,44 +40,56 @@ pub struct Device {
 
 impl Device {
     pub fn new(name: String, context: Context, compiler: Compiler, cache: Option<PathBuf>) -> Self {
-        let (modules, allocated, failure) = Default::default();
-        Self { name, context, compiler, cache, modules, allocated, failure }
+        Self {
+            name,
+            context,
+            compiler,
+            cache,
+            modules: Mutex::default(),
+            allocated: AtomicUsize::new(0),
+            failure: OnceLock::new(),
+        }
     }
 
-    /// Makes calls in the card's context, unless something has gone wrong. A fault gives the device up.
-    pub fn within<T>(&self, calls: impl FnOnce() -> Result<T, Fault>) -> Result<T, Error> {
+    /// Makes calls in the GPU's context, unless something has gone wrong. A driver error gives the device up.
+    pub fn within<T>(&self, calls: impl FnOnce() -> Result<T, DriverError>) -> Result<T, Error> {
         if let Some(cause) = self.failure.get() {
             return Err(stopped(&self.name, cause));
         }
-        self.context.within(calls).map_err(|fault| stopped(&self.name, self.failure.get_or_init(|| fault.to_string())))
+        self.context.within(calls).map_err(|error| stopped(&self.name, self.failure.get_or_init(|| error.to_string())))
     }
 
     pub fn call(&self, call: impl FnOnce() -> CUresult) -> Result<(), Error> {
-        self.within(|| outcome(call()))
+        self.within(|| check(call()))
     }
 
-    /// As [`Self::call`], but a lack of memory leaves the device usable, and is `refusal`.
-    pub fn allocate(&self, call: impl FnOnce() -> CUresult, refusal: impl FnOnce() -> Error) -> Result<(), Error> {
+    /// As [`Self::call`], but a lack of memory leaves the device usable, and is the error from `out_of_memory`.
+    pub fn allocate(
+        &self,
+        call: impl FnOnce() -> CUresult,
+        out_of_memory: impl FnOnce() -> Error,
+    ) -> Result<(), Error> {
         self.within(|| match call() {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Ok(Err(refusal())),
-            result => outcome(result).map(Ok),
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Ok(Err(out_of_memory())),
+            result => check(result).map(Ok),
         })?
     }
 
-    pub fn refusal(&self, what: &str, bytes: usize) -> Error {
+    pub fn out_of_memory(&self, what: &str, bytes: usize) -> Error {
         out_of_memory(&self.name, what, bytes, self.allocated.load(Relaxed))
     }
 
-    /// Memory that holds anything at first. `what` completes "no memory for".
+    /// Allocates uninitialized memory. `what` completes "no memory for".
     pub fn buffer(self: &Arc<Self>, what: &str, bytes: usize) -> Result<Buffer, Error> {
-        let (mut address, bytes) = (0, bytes.max(1));
+        let mut address = 0;
+        let bytes = bytes.max(1);
         // SAFETY: it writes one address.
-        self.allocate(|| unsafe { driver::cuMemAlloc_v2(&mut address, bytes) }, || self.refusal(what, bytes))?;
+        self.allocate(|| unsafe { driver::cuMemAlloc_v2(&mut address, bytes) }, || self.out_of_memory(what, bytes))?;
         self.allocated.fetch_add(bytes, Relaxed);
         Ok(Buffer { address, bytes, device: self.clone() })
     }
 
-    /// A module is compiled, or read from the cache, when it is first asked for.
+    /// A loaded module. It is compiled, or read from the cache, when it is first asked for.
     pub fn module(&self, module: Module) -> Result<Handle<CUmod_st>, Error> {
         let mut modules = self.modules.lock().unwrap_or_else(PoisonError::into_inner);
         let vacant = match modules.entry(module) {
@@ -92,16 +104,17 @@ impl Device {
         let mut loaded = null_mut();
         // SAFETY: the image is a whole cubin, or PTX with its closing zero, which the driver copies.
         let load = || unsafe { driver::cuModuleLoadData(&mut loaded, image.as_ptr().cast()) };
-        self.allocate(load, || self.refusal("its kernels", image.len()))?;
+        self.allocate(load, || self.out_of_memory("its kernels", image.len()))?;
         Ok(Handle(vacant.insert(Handle(loaded)).0))
     }
 
-    /// It lasts as long as the device.
+    /// A kernel's handle, which lasts as long as the device.
     pub fn function(&self, (module, name): Kernel) -> Result<Handle<CUfunc_st>, Error> {
-        let (module, mut function) = (self.module(module)?, null_mut());
+        let module = self.module(module)?;
+        let mut function = null_mut();
         // SAFETY: the module is loaded.
         let load = || unsafe { driver::cuModuleGetFunction(&mut function, module.0, name.as_ptr()) };
-        self.allocate(load, || self.refusal("its kernels", 1))?;
+        self.allocate(load, || self.out_of_memory("its kernels", 1))?;
         Ok(Handle(function))
     }
 }
@@ -115,7 +128,7 @@ impl Drop for Device {
     }
 }
 
-/// Memory on the card. Its owner waits for the work that uses it before dropping it.
+/// Memory on the GPU. Its owner waits for the work that uses it before dropping it.
 pub struct Buffer {
     address: Address,
     pub bytes: usize,

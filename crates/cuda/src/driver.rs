@@ -34,11 +34,14 @@ fn exports(name: &str) -> bool {
 
 /// A major and a minor version of CUDA.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub struct Version(pub i32, pub i32);
+pub struct Version {
+    pub major: i32,
+    pub minor: i32,
+}
 
 impl fmt::Display for Version {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}.{}", self.0, self.1)
+        write!(formatter, "{}.{}", self.major, self.minor)
     }
 }
 
@@ -46,11 +49,11 @@ impl fmt::Display for Version {
 pub static DRIVER: LazyLock<Result<Version, Unavailable>> = LazyLock::new(|| {
     let mut number = 0;
     // SAFETY: the function is there, and writes one integer.
-    if !exports("cuDriverGetVersion") || outcome(unsafe { cuDriverGetVersion(&mut number) }).is_err() {
+    if !exports("cuDriverGetVersion") || check(unsafe { cuDriverGetVersion(&mut number) }).is_err() {
         return Err(Unavailable::NoDriver);
     }
-    let version = Version(number / 1000, number % 1000 / 10);
-    if version.0 < OLDEST_CUDA {
+    let version = Version { major: number / 1000, minor: number % 1000 / 10 };
+    if version.major < OLDEST_CUDA {
         return Err(Unavailable::OldDriver { version: version.to_string() });
     } else if !IMPORTS.iter().all(|name| exports(name)) {
         return Err(Unavailable::NoDriver);
@@ -58,32 +61,32 @@ pub static DRIVER: LazyLock<Result<Version, Unavailable>> = LazyLock::new(|| {
     // SAFETY: the function is there.
     match unsafe { cuInit(0) } {
         CUresult::CUDA_ERROR_STUB_LIBRARY => Err(Unavailable::NoDriver),
-        CUresult::CUDA_ERROR_NO_DEVICE => Err(Unavailable::NoCard),
-        result => Ok(outcome(result).map(|()| version)?),
+        CUresult::CUDA_ERROR_NO_DEVICE => Err(Unavailable::NoGpu),
+        result => Ok(check(result).map(|()| version)?),
     }
 });
 
-/// A result other than success.
+/// A result of the driver other than success.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Fault(pub CUresult);
+pub struct DriverError(pub CUresult);
 
-pub fn outcome(result: CUresult) -> Result<(), Fault> {
-    if result == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(Fault(result)) }
+pub fn check(result: CUresult) -> Result<(), DriverError> {
+    if result == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(DriverError(result)) }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for DriverError {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let mut text = std::ptr::null();
         // SAFETY: on success, the driver points to a static C string.
-        let text = unsafe { outcome(cuGetErrorString(self.0, &mut text)).map(|()| CStr::from_ptr(text)) };
+        let text = unsafe { check(cuGetErrorString(self.0, &mut text)).map(|()| CStr::from_ptr(text)) };
         write!(formatter, "{} (CUDA error {})", text.unwrap_or(c"unknown").to_string_lossy(), self.0 as u32)
     }
 }
 
-impl From<Fault> for Unavailable {
-    fn from(fault: Fault) -> Self {
+impl From<DriverError> for Unavailable {
+    fn from(error: DriverError) -> Self {
         Self::Failed(format!(
-            "NVIDIA's driver reports: {fault}. Check that `nvidia-smi` works, and that the card has free memory."
+            "NVIDIA's driver reports: {error}. Check that `nvidia-smi` works, and that the GPU has free memory."
         ))
     }
 }
@@ -97,36 +100,37 @@ unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Handle<T> {}
 
-/// A card's primary context, which other users of CUDA in the process share.
+/// A GPU's primary context, which other users of CUDA in the process share.
 pub struct Context {
-    card: CUdevice,
+    gpu: CUdevice,
     raw: Handle<sys::CUctx_st>,
 }
 
 impl Context {
-    pub fn new(card: CUdevice) -> Result<Self, Fault> {
+    pub fn new(gpu: CUdevice) -> Result<Self, DriverError> {
         let mut raw: CUcontext = null_mut();
         // SAFETY: it writes one handle.
-        outcome(unsafe { cuDevicePrimaryCtxRetain(&mut raw, card) })?;
-        Ok(Self { card, raw: Handle(raw) })
+        check(unsafe { cuDevicePrimaryCtxRetain(&mut raw, gpu) })?;
+        Ok(Self { gpu, raw: Handle(raw) })
     }
 
     /// Makes calls in the context, and leaves the thread with the one that it had.
-    pub fn within<T>(&self, calls: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+    pub fn within<T>(&self, calls: impl FnOnce() -> Result<T, DriverError>) -> Result<T, DriverError> {
         // SAFETY: the context is retained.
-        outcome(unsafe { cuCtxPushCurrent_v2(self.raw.0) })?;
+        check(unsafe { cuCtxPushCurrent_v2(self.raw.0) })?;
         let result = calls();
         // SAFETY: it writes one handle.
-        let popped = outcome(unsafe { cuCtxPopCurrent_v2(&mut null_mut()) });
+        let popped = check(unsafe { cuCtxPopCurrent_v2(&mut null_mut()) });
         result.and_then(|result| popped.map(|()| result))
     }
 
-    pub fn call(&self, call: impl FnOnce() -> CUresult) -> Result<(), Fault> {
-        self.within(|| outcome(call()))
+    pub fn call(&self, call: impl FnOnce() -> CUresult) -> Result<(), DriverError> {
+        self.within(|| check(call()))
     }
 
-    pub fn free_bytes(&self) -> Result<u64, Fault> {
-        let (mut free, mut total) = (0, 0);
+    pub fn free_bytes(&self) -> Result<u64, DriverError> {
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: it writes the two sizes.
         self.call(|| unsafe { cuMemGetInfo_v2(&mut free, &mut total) })?;
         Ok(free as u64)
@@ -136,6 +140,6 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: `new` retained it.
-        unsafe { cuDevicePrimaryCtxRelease_v2(self.card) };
+        unsafe { cuDevicePrimaryCtxRelease_v2(self.gpu) };
     }
 }

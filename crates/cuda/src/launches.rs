@@ -9,7 +9,7 @@ use ingle_graph::Error;
 
 use crate::{
     device::{Address, Device},
-    driver::{self, Fault, Handle, outcome},
+    driver::{self, DriverError, Handle, check},
 };
 
 /// The most launches in all the graphs that a program keeps.
@@ -49,43 +49,51 @@ pub struct Launch {
 
 impl PartialEq for Launch {
     fn eq(&self, other: &Self) -> bool {
-        (self.function.0, self.grid, self.threads) == (other.function.0, other.grid, other.threads)
+        self.function.0 == other.function.0
+            && self.grid == other.grid
+            && self.threads == other.threads
             && self.params == other.params
     }
 }
 
 impl Launch {
-    /// The driver only reads it, and keeps a copy.
+    /// The kernel's parameter, as the driver takes it. The driver only reads it, and keeps a copy.
     fn argument(&self) -> *mut c_void {
         self.params.words.as_ptr().cast_mut().cast()
     }
 
     /// # Safety
     /// The stream's context is current, and the parameters are the kernel's, with addresses that outlive its work.
-    pub unsafe fn start(&self, stream: CUstream) -> Result<(), Fault> {
-        let (function, [x, y, z], threads) = (self.function.0, self.grid, self.threads);
+    pub unsafe fn start(&self, stream: CUstream) -> Result<(), DriverError> {
+        let function = self.function.0;
+        let [x, y, z] = self.grid;
+        let threads = self.threads;
         // SAFETY: the caller vouches for it.
-        outcome(unsafe {
+        check(unsafe {
             driver::cuLaunchKernel(function, x, y, z, threads, 1, 1, 0, stream, &mut self.argument(), null_mut())
         })
     }
 }
 
-struct Replay {
+struct CudaGraph {
     launches: Vec<Launch>,
     graph: Handle<CUgraphExec_st>,
     device: Arc<Device>,
 }
 
-impl Replay {
-    /// Each launch follows the one before it. They are taken, unless there is no memory for a graph.
+impl CudaGraph {
+    /// Makes a graph in which each launch follows the one before it. The launches are taken, unless there is no memory
+    /// for a graph.
     fn new(device: &Arc<Device>, launches: &mut Vec<Launch>) -> Result<Option<Self>, Error> {
-        let (mut chain, mut last, mut graph) = (null_mut(), null_mut(), null_mut());
+        let mut chain = null_mut();
+        let mut last = null_mut();
+        let mut graph = null_mut();
         // SAFETY: every pointer is to a local or a live handle, and the graph that runs does not need the chain.
         let is_made = device.within(|| unsafe {
-            outcome(driver::cuGraphCreate(&mut chain, 0))?;
+            check(driver::cuGraphCreate(&mut chain, 0))?;
             let added = launches.iter().enumerate().try_for_each(|(index, launch)| {
-                let (before, mut argument) = (last, launch.argument());
+                let before = last;
+                let mut argument = launch.argument();
                 let node = CUDA_KERNEL_NODE_PARAMS {
                     func: launch.function.0,
                     gridDimX: launch.grid[0],
@@ -98,30 +106,33 @@ impl Replay {
                     ..std::mem::zeroed()
                 };
                 let dependencies = if index == 0 { std::ptr::null() } else { &raw const before };
-                outcome(driver::cuGraphAddKernelNode_v2(&mut last, chain, dependencies, index.min(1), &node))
+                check(driver::cuGraphAddKernelNode_v2(&mut last, chain, dependencies, index.min(1), &node))
             });
-            let made = added.and_then(|()| outcome(driver::cuGraphInstantiateWithFlags(&mut graph, chain, 0)));
-            outcome(driver::cuGraphDestroy(chain))?;
-            if made == Err(Fault(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) { Ok(false) } else { made.map(|()| true) }
+            let made = added.and_then(|()| check(driver::cuGraphInstantiateWithFlags(&mut graph, chain, 0)));
+            check(driver::cuGraphDestroy(chain))?;
+            if made == Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) { Ok(false) } else { made.map(|()| true) }
         })?;
-        Ok(is_made.then(|| Self { launches: std::mem::take(launches), graph: Handle(graph), device: device.clone() }))
+        if !is_made {
+            return Ok(None);
+        }
+        Ok(Some(Self { launches: std::mem::take(launches), graph: Handle(graph), device: device.clone() }))
     }
 }
 
-impl Drop for Replay {
+impl Drop for CudaGraph {
     fn drop(&mut self) {
         // SAFETY: the driver frees a graph that is still running when it ends.
         _ = self.device.context.call(|| unsafe { driver::cuGraphExecDestroy(self.graph.0) });
     }
 }
 
-/// A program's graphs, the most recently used first.
+/// A program's CUDA graphs, the most recently used first.
 #[derive(Default)]
-pub struct Replays(VecDeque<Replay>);
+pub struct GraphCache(VecDeque<CudaGraph>);
 
-impl Replays {
+impl GraphCache {
     /// The graph that makes `launches`, which are taken, if there is memory for one. It lasts until the next call.
-    pub fn of(
+    pub fn get_or_build(
         &mut self,
         device: &Arc<Device>,
         launches: &mut Vec<Launch>,
@@ -135,7 +146,7 @@ impl Replays {
                     count += replay.launches.len();
                     count <= KEPT_LAUNCHES
                 });
-                let Some(replay) = Replay::new(device, launches)? else {
+                let Some(replay) = CudaGraph::new(device, launches)? else {
                     self.0.clear();
                     return Ok(None);
                 };

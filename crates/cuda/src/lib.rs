@@ -1,12 +1,12 @@
-//! The CUDA back end. It loads NVIDIA's driver and NVRTC at run time, and compiles its kernels for the card at hand.
+//! The CUDA back end. It loads NVIDIA's driver and NVRTC at run time, and compiles its kernels for the GPU at hand.
 //!
-//! A row's role, prompt or generated, picks its kernels, and the size of a step never does. So on one card a row's
-//! bits depend neither on its batch nor on its neighbours.
+//! A row's phase, prefill or decode, picks its kernels, and the size of a step never does. So on one GPU a row's bits
+//! depend neither on its batch nor on its neighbours.
 
-mod card;
 mod compiler;
 mod device;
 mod driver;
+mod gpu;
 mod launches;
 mod nvrtc;
 mod ops;
@@ -19,7 +19,7 @@ mod weights;
 
 use std::sync::Arc;
 
-pub use card::{Card, Options, cards};
+pub use gpu::{Card, Options, cards};
 use ingle_graph::{Backend, Error, Graph, Limits, Node, Program};
 use ingle_lowering::{too_many, unsupported_op};
 pub use sources::Module;
@@ -28,7 +28,7 @@ pub use unavailable::Unavailable;
 /// The most blocks along a grid's second and third axes.
 const GRID_LIMIT: usize = 65_535;
 
-/// An open card. Its programs share its kernels, and may outlive it.
+/// An open GPU. Its programs share its kernels, and may outlive it.
 #[derive(Clone)]
 pub struct Cuda(Arc<device::Device>);
 
@@ -38,7 +38,7 @@ impl Cuda {
         self.0.compiler.to_string()
     }
 
-    /// The card's memory that is not in use.
+    /// The GPU's memory that is not in use.
     pub fn free_bytes(&self) -> Result<u64, Unavailable> {
         Ok(self.0.context.free_bytes()?)
     }
@@ -51,9 +51,9 @@ impl Backend for Cuda {
     }
 
     fn unsupported_op(&self, graph: &Graph, node: &Node, _: Limits) -> Option<String> {
-        // A product's grid has the most: a block for each tile of rows, of which a gated number takes two.
-        let numbers = node.outputs.iter().map(|&value| graph.width(value)).sum();
+        // A matmul's grid has the most: a block for each tile of rows, of which a gated element takes two.
+        let elements = node.outputs.iter().map(|&value| graph.width(value)).sum();
         unsupported_op(graph, &node.op)
-            .or_else(|| too_many("numbers in a row", numbers, GRID_LIMIT * weights::TILE_ROWS / 2))
+            .or_else(|| too_many("elements in a row", elements, GRID_LIMIT * weights::TILE_ROWS / 2))
     }
 }

@@ -53,7 +53,7 @@ type Texts = *const *const c_char;
 /// A loaded NVRTC.
 pub struct Nvrtc {
     pub version: Version,
-    /// The compute capabilities that it compiles for, times ten. An NVRTC that is too old has none.
+    /// The compute capabilities that this NVRTC compiles for, times ten. An NVRTC that is too old has none.
     pub capabilities: Vec<u32>,
     library: Library,
     _builtins: Option<Library>,
@@ -63,7 +63,8 @@ impl Nvrtc {
     fn load(folder: &Path, name: &str) -> Option<Self> {
         // SAFETY: loading NVIDIA's libraries has no conditions.
         let library = unsafe { Library::new(folder.join(name)) }.ok()?;
-        let (mut major, mut minor) = (0, 0);
+        let mut major = 0;
+        let mut minor = 0;
         // SAFETY: the type is that of nvrtc.h, and the function writes two integers.
         unsafe {
             let version = library.get::<unsafe extern "C" fn(*mut c_int, *mut c_int) -> Status>("nvrtcVersion").ok()?;
@@ -77,7 +78,8 @@ impl Nvrtc {
         };
         // SAFETY: as for the library itself.
         let builtins = unsafe { Library::new(folder.join(builtins)) }.ok();
-        let mut nvrtc = Self { version: Version(major, minor), capabilities: Vec::new(), library, _builtins: builtins };
+        let mut nvrtc =
+            Self { version: Version { major, minor }, capabilities: Vec::new(), library, _builtins: builtins };
         if major >= OLDEST_CUDA {
             nvrtc.capabilities = nvrtc.list_capabilities().ok()?;
         }

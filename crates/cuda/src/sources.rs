@@ -5,7 +5,7 @@
 use std::fmt;
 
 use ingle_graph::{Delta, PAGE_TOKENS};
-use ingle_lowering::{MAX_EXPERTS, MAX_HEAD_SIZE, RECORD_WORDS, STACKED};
+use ingle_lowering::{MAX_EXPERTS, MAX_HEAD_SIZE, MAX_STACKED, RECORD_WORDS};
 use ingle_quant::{Format, codebooks};
 
 use crate::{
@@ -14,20 +14,23 @@ use crate::{
     weights::{TILE_ROWS, block_len, piece_len},
 };
 
-/// The columns of an input that a warp takes at once, and the most warps that share a row out.
+/// The columns of an input that a warp takes at once.
 pub const STRETCH: usize = 256;
+/// The most warps that divide a row among them.
 pub const STRETCH_WARPS: usize = 8;
-/// The unrouted items that a block of `streamed.cu` takes.
-pub const STREAMED_ITEMS: usize = 4;
-/// The items, and the tiles of rows, that a block of `tiled.cu` takes.
+/// The unrouted items that a block of `gemv.cu` takes.
+pub const GEMV_ITEMS: usize = 4;
+/// The items that a block of `gemm.cu` takes.
 pub const BATCH_ITEMS: usize = 64;
-pub const TILED_WARPS: usize = 4;
-/// The positions that a generated row's attention is split by.
+/// The warps in a block of `gemm.cu`, each of which takes a tile of rows.
+pub const GEMM_WARPS: usize = 4;
+/// The positions that decode attention is split by.
 pub const CHUNK: usize = 64;
-/// The most rows of a prompt that attend together.
-pub const PROMPT_ROWS: usize = 64;
-/// The items, and the columns of their output, that a block of `attend.cu` takes.
+/// The most prefill rows in a query tile.
+pub const PREFILL_ROWS: usize = 64;
+/// The items that a block of `attend.cu` takes.
 pub const ATTEND_ITEMS: usize = 64;
+/// The columns of its items' output that a block of `attend.cu` takes.
 pub const SLAB: usize = 128;
 /// The threads that share a column of the delta rule's state.
 pub const DELTA_LANES: usize = 8;
@@ -41,10 +44,10 @@ macro_rules! files {
 }
 
 files! {
-    "attend.cu", "attention.cuh", "embed.cu", "experts.cu", "formats.cuh", "formats_codebook.cuh", "formats_k.cuh",
-    "formats_plain.cuh", "functions.cuh", "inputs.cuh", "instructions.cuh", "merge.cu", "mma.cuh", "numbers.cuh",
-    "pieces.cuh", "prepare.cu", "product.cuh", "recurrent.cu", "remember.cu", "rows.cu", "streamed.cu", "tables.cuh",
-    "tiled.cu",
+    "arithmetic.cuh", "attend.cu", "attention.cuh", "elementwise.cu", "embed.cu", "experts.cu", "formats.cuh",
+    "formats_codebook.cuh", "formats_k.cuh", "formats_plain.cuh", "functions.cuh", "gemm.cu", "gemv.cu", "inputs.cuh",
+    "instructions.cuh", "kv_append.cu", "matmul.cuh", "merge.cu", "metadata.cuh", "mma.cuh", "pieces.cuh", "prepare.cu",
+    "recurrent.cu",
 }
 
 macro_rules! constants {
@@ -62,12 +65,12 @@ pub enum Module {
     Rows,
     /// Attention, for all heads and types of cache.
     Attention,
-    /// Products and embeddings.
+    /// Matmuls and embeddings, for one weight format.
     Weights(Format),
 }
 
 impl Module {
-    /// Every one.
+    /// Every module.
     pub fn all() -> impl Iterator<Item = Self> {
         [Self::Rows, Self::Attention].into_iter().chain(Format::ALL.iter().map(|&format| Self::Weights(format)))
     }
@@ -80,22 +83,24 @@ impl Module {
 
     pub(crate) fn source(self) -> String {
         let (own, files): (String, &[&str]) = match self {
-            Self::Rows => {
-                (constants!(MAX_EXPERTS, MAX_KEY_SIZE, DELTA_LANES), &["rows", "prepare", "experts", "recurrent"])
-            }
+            Self::Rows => (
+                constants!(MAX_EXPERTS, MAX_KEY_SIZE, DELTA_LANES),
+                &["elementwise", "prepare", "experts", "recurrent"],
+            ),
             Self::Attention => (
-                constants!(PAGE_TOKENS, MAX_HEAD_SIZE, CHUNK, PROMPT_ROWS, ATTEND_ITEMS, SLAB),
-                &["remember", "attend", "merge"],
+                constants!(PAGE_TOKENS, MAX_HEAD_SIZE, CHUNK, PREFILL_ROWS, ATTEND_ITEMS, SLAB),
+                &["kv_append", "attend", "merge"],
             ),
             Self::Weights(format) => {
-                let (block_len, piece_len) = (block_len(format), piece_len(format));
+                let block_len = block_len(format);
+                let piece_len = piece_len(format);
                 let block_bytes = format.row_bytes(block_len);
                 let sizes =
-                    constants!(TILE_ROWS, STACKED, STREAMED_ITEMS, TILED_WARPS, block_len, block_bytes, piece_len);
+                    constants!(TILE_ROWS, MAX_STACKED, GEMV_ITEMS, GEMM_WARPS, block_len, block_bytes, piece_len);
                 let words: String = codebook(format).iter().map(|word| format!("{word}u,")).collect();
                 let own =
                     format!("#define FORMAT {format}\n{sizes}__device__ const unsigned CODEBOOK[] = {{{words}}};\n");
-                (own, &["embed", "streamed", "tiled"])
+                (own, &["embed", "gemv", "gemm"])
             }
         };
         let includes: String = files.iter().map(|file| format!("#include \"{file}.cu\"\n")).collect();

@@ -3,14 +3,14 @@
 /// The oldest major version of CUDA that will do, for the driver and for NVRTC.
 pub const OLDEST_CUDA: i32 = 12;
 /// The oldest compute capability with the tensor cores' instructions that the kernels use.
-pub const OLDEST_CARD: u32 = 75;
+pub const MIN_CAPABILITY: u32 = 75;
 
 const DRIVER: &str = "NVIDIA's driver, version 525 or later";
 const COMPILER: &str = "the NVRTC of the CUDA version that `nvidia-smi` shows. It is in the CUDA toolkit, or `pip \
                         install nvidia-cuda-nvrtc` (CUDA 13) or `nvidia-cuda-nvrtc-cu12` fetches it. Add its folder \
                         to LD_LIBRARY_PATH (on Windows, PATH)";
 
-/// Why there are no cards, or why one cannot be opened. Versions are as NVIDIA writes them, such as `12.4`.
+/// Why there are no GPUs, or why one cannot be opened. Versions are as NVIDIA writes them, such as `12.4`.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Unavailable {
     /// The driver's library is not there, or is only a stub.
@@ -19,21 +19,21 @@ pub enum Unavailable {
     /// The driver is from before CUDA 12.
     #[error("NVIDIA's driver is too old: it supports CUDA {version}, and {OLDEST_CUDA}.0 is needed. Install {DRIVER}.")]
     OldDriver {
-        /// The newest CUDA that it supports.
+        /// The newest CUDA that the driver supports.
         version: String,
     },
     /// The driver finds nothing to drive.
     #[error("NVIDIA's driver finds no card. Check that `nvidia-smi` lists one, and CUDA_VISIBLE_DEVICES if it is set.")]
-    NoCard,
-    /// The card is from before Turing.
+    NoGpu,
+    /// The GPU is from before Turing.
     #[error(
-        "{description} is too old for CUDA: it is sm_{capability}, and sm_{OLDEST_CARD} (GeForce 16 and 20 series, T4) \
-         or later is needed. Install its Vulkan driver, and use it as a vulkan device."
+        "{description} is too old for CUDA: it is sm_{capability}, and sm_{MIN_CAPABILITY} (GeForce 16 and 20 series, \
+         T4) or later is needed. Install its Vulkan driver, and use it as a vulkan device."
     )]
-    OldCard {
-        /// The maker's name for it.
+    OldGpu {
+        /// The maker's name for the GPU.
         description: String,
-        /// Its compute capability, times ten.
+        /// The GPU's compute capability, times ten.
         capability: u32,
     },
     /// NVRTC's library is not there.
@@ -42,7 +42,7 @@ pub enum Unavailable {
     /// NVRTC is from before CUDA 12.
     #[error("NVRTC {version} is too old: {OLDEST_CUDA}.0 or later is needed. Install {COMPILER}.")]
     OldCompiler {
-        /// NVRTC's.
+        /// NVRTC's version.
         version: String,
     },
     /// The driver could not load what NVRTC compiles.
@@ -51,7 +51,7 @@ pub enum Unavailable {
          {COMPILER}."
     )]
     NewCompiler {
-        /// NVRTC's.
+        /// NVRTC's version.
         version: String,
         /// The newest CUDA that the driver supports.
         driver: String,

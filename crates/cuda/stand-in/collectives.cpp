@@ -36,7 +36,7 @@ template <int COUNT> void each(Lane *lanes, auto place, auto visit) {
     }
 }
 
-// It is the same for every shape. That of 8 rows has only two elements.
+// The accumulator's layout, which is the same for every shape. That of 8 rows has only two elements.
 constexpr auto accumulator = [](int group, int thread, int i) {
     return Place{i < 2 ? group : group + 8, thread * 2 + (i & 1)};
 };

@@ -21,7 +21,7 @@ enum Result { SUCCESS = 0, INVALID_OPTION = 5, COMPILATION = 6 };
 
 constexpr int ARCHITECTURES[] = {50, 60, 61, 70, 75, 80, 86, 89, 90};
 
-// A card rounds every operation that is not written as `fmaf`, and traps a misaligned access.
+// A GPU rounds every operation that is not written as `fmaf`, and traps a misaligned access.
 const string FLAGS = " -std=c++17 -O1 -march=x86-64-v3 -ffp-contract=off -fno-math-errno -fno-strict-aliasing"
                      " -fsanitize=alignment,bounds-strict,shift-exponent -fsanitize-undefined-trap-on-error"
                      " -ftrivial-auto-var-init=pattern -fno-exceptions -fno-asynchronous-unwind-tables"

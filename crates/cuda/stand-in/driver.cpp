@@ -34,26 +34,26 @@ using Bytes = unsigned char *;
 
 // All that a driver promises of an allocation. One is followed by poison up to this, and then by a fence.
 constexpr Size ALIGNMENT = 256;
-// What a stream, a module or a graph takes of a card's memory, so that a leak of one shows.
+// What a stream, a module or a graph takes of a GPU's memory, so that a leak of one shows.
 constexpr Size HANDLE_BYTES = 1024;
 
-// It is its own primary context.
-struct Card {
+// A GPU, which is its own primary context.
+struct Gpu {
     int number, capability;
     Size total, used = 0;
     unsigned users = 0, launches = 0;
-    // Each later call gives it.
+    // The error that every later call gives.
     Result failure = SUCCESS;
 };
 
 struct Allocation {
     Size bytes;
-    Card *card;
+    Gpu *gpu;
     bool is_pinned;
 };
 
 struct Handle {
-    Card *card;
+    Gpu *gpu;
     virtual ~Handle() = default;
 };
 
@@ -82,10 +82,10 @@ struct Node {
 
 // None of these is ever destroyed, since threads may outlive `main`.
 std::mutex &one_call = *new std::mutex;
-auto &cards = *new std::deque<Card>;
+auto &gpus = *new std::deque<Gpu>;
 auto &allocations = *new std::map<Bytes, Allocation>;
 auto &handles = *new std::set<Handle *>;
-thread_local Card *contexts[8];
+thread_local Gpu *contexts[8];
 thread_local Size depth;
 
 // Starts a call.
@@ -94,12 +94,12 @@ thread_local Size depth;
     return std::lock_guard(one_call);
 }
 
-Card &numbered(Size device) {
-    if (device >= cards.size()) fault("there is no card %zu, or cuInit has not been called", device);
-    return cards[device];
+Gpu &numbered(Size device) {
+    if (device >= gpus.size()) fault("there is no GPU %zu, or cuInit has not been called", device);
+    return gpus[device];
 }
 
-Card &current(const char *name = __builtin_FUNCTION()) {
+Gpu &current(const char *name = __builtin_FUNCTION()) {
     if (!depth || !contexts[depth - 1]->users) fault("%s has no current context", name);
     return *contexts[depth - 1];
 }
@@ -107,18 +107,18 @@ Card &current(const char *name = __builtin_FUNCTION()) {
 template <class Kind> Result create(Kind **out) {
     if (current().used + HANDLE_BYTES > current().total) return OUT_OF_MEMORY;
     handles.insert(*out = new Kind);
-    ((*out)->card = &current())->used += HANDLE_BYTES;
+    ((*out)->gpu = &current())->used += HANDLE_BYTES;
     return SUCCESS;
 }
 
 template <class Kind> Kind &own(Kind *handle, const char *name = __builtin_FUNCTION()) {
-    if (!handles.contains(handle) || handle->card != &current(name)) fault("%s has no handle of its context", name);
+    if (!handles.contains(handle) || handle->gpu != &current(name)) fault("%s has no handle of its context", name);
     return *handle;
 }
 
 Result destroy(Handle &handle) {
     handles.erase(&handle);
-    handle.card->used -= HANDLE_BYTES;
+    handle.gpu->used -= HANDLE_BYTES;
     delete &handle;
     return current().failure;
 }
@@ -133,39 +133,39 @@ std::pair<const Bytes, Allocation> *holder(const void *address) {
 
 void check_range(Bytes first, Size bytes, bool is_pinned, const char *name = __builtin_FUNCTION()) {
     auto found = holder(first);
-    // Every card reaches all pinned memory.
-    bool is_own = found && found->second.is_pinned == is_pinned && (found->second.card == &current(name) || is_pinned);
+    // Every GPU reaches all pinned memory.
+    bool is_own = found && found->second.is_pinned == is_pinned && (found->second.gpu == &current(name) || is_pinned);
     if (bytes && !(is_own && found == holder(first + bytes - 1))) fault("%s reaches outside an allocation", name);
 }
 
 Result finish(Stream &stream) {
     for (auto &work : stream.work) {
-        if (!stream.card->failure) work();
+        if (!stream.gpu->failure) work();
     }
     stream.work.clear();
-    return stream.card->failure;
+    return stream.gpu->failure;
 }
 
 Size slack(Size bytes) { return -bytes % ALIGNMENT; }
 
 Result allocate(Bytes *out, Size bytes, bool is_pinned) {
-    Card &card = current();
-    if (card.failure) return card.failure;
+    Gpu &gpu = current();
+    if (gpu.failure) return gpu.failure;
     if (!bytes) return INVALID_VALUE;
-    if (!is_pinned && bytes > card.total - card.used) return OUT_OF_MEMORY;
-    card.used += is_pinned ? 0 : bytes;
+    if (!is_pinned && bytes > gpu.total - gpu.used) return OUT_OF_MEMORY;
+    gpu.used += is_pinned ? 0 : bytes;
     std::memset(*out = fenced(bytes, ALIGNMENT), POISON, bytes + slack(bytes));
-    allocations[*out] = {bytes, &card, is_pinned};
+    allocations[*out] = {bytes, &gpu, is_pinned};
     return SUCCESS;
 }
 
-// It waits for the card, as a driver's does.
+// Frees an allocation. It waits for the GPU, as a driver does.
 Result release(Bytes first, bool is_pinned) {
     if (!allocations.contains(first)) fault("%p is freed, but is no allocation", first);
     Size bytes = allocations[first].bytes;
     check_range(first, bytes, is_pinned);
     for (Handle *handle : handles) {
-        if (auto stream = dynamic_cast<Stream *>(handle); stream && stream->card == &current()) finish(*stream);
+        if (auto stream = dynamic_cast<Stream *>(handle); stream && stream->gpu == &current()) finish(*stream);
     }
     if (Size(std::count(first + bytes, first + bytes + slack(bytes), POISON)) != slack(bytes)) {
         fault("something wrote past the end of an allocation of %zu bytes", bytes);
@@ -180,34 +180,34 @@ Launch prepare(const Node &node) {
     auto &[function, grid, block, dynamic_shared_bytes, parameters, extra] = node;
     const char *name = function->name.c_str();
     unsigned threads = block.x * block.y * block.z;
-    if (function->card != current().number) fault("%s belongs to another context", name);
+    if (function->gpu != current().number) fault("%s belongs to another context", name);
     if (grid.x - 1 >= 0x7fffffff || grid.y - 1 >= 0xffff || grid.z - 1 >= 0xffff) {
         fault("%s has a grid of %u × %u × %u", name, grid.x, grid.y, grid.z);
     }
-    if (threads - 1 >= std::min(function->kernel.most_threads, 1024u) || threads % WARP) {
+    if (threads - 1 >= std::min(function->kernel.max_threads, 1024u) || threads % WARP) {
         fault("%s has blocks of %u threads, which are past its bounds or no whole warps", name, threads);
     }
     if (dynamic_shared_bytes || extra) fault("%s is launched with what the stand-in lacks", name);
     Launch launch{function, grid, block, {Bytes(*parameters), Bytes(*parameters) + function->kernel.parameter_bytes}};
     for (Size word = 0; word < launch.parameters.size() / sizeof(Bytes); ++word) {
         auto found = holder(reinterpret_cast<Bytes *>(launch.parameters.data())[word]);
-        if (found && found->second.card != &current()) fault("%s is given another card's memory", name);
+        if (found && found->second.gpu != &current()) fault("%s is given another GPU's memory", name);
     }
     return launch;
 }
 
 Result enqueue(Stream &stream, std::function<void()> work) {
     stream.work.push_back(std::move(work));
-    return stream.card->failure;
+    return stream.gpu->failure;
 }
 
 Result enqueue(Stream &stream, const Launch &launch) {
-    return enqueue(stream, [launch, card = stream.card] {
+    return enqueue(stream, [launch, gpu = stream.gpu] {
         static const Size lifetime = std::stoull(setting("STAND_IN_LIFETIME", "-1"));
         if (!launch.function->is_loaded) fault("%s runs after its module was unloaded", launch.function->name.c_str());
         // The seed is scattered, so that a kernel in a loop meets every order.
-        run(launch, ++card->launches * 2654435761u >> 29);
-        if (card->launches >= lifetime) card->failure = ECC_UNCORRECTABLE;
+        run(launch, ++gpu->launches * 2654435761u >> 29);
+        if (gpu->launches >= lifetime) gpu->failure = ECC_UNCORRECTABLE;
     });
 }
 
@@ -218,13 +218,13 @@ extern "C" {
 Result cuInit(unsigned) {
     auto call = enter();
     if (int refusal = std::stoi(setting("STAND_IN_REFUSAL", "0"))) return Result(refusal);
-    if (!cards.empty()) return SUCCESS;
+    if (!gpus.empty()) return SUCCESS;
     std::stringstream listed(setting("STAND_IN_CARDS", "90:200 75:200"));
     int capability;
     for (double megabytes; (listed >> capability).ignore() >> megabytes;) {
-        cards.push_back({int(cards.size()), capability, Size(megabytes * 1e6)});
+        gpus.push_back({int(gpus.size()), capability, Size(megabytes * 1e6)});
     }
-    return cards.empty() ? NO_DEVICE : SUCCESS;
+    return gpus.empty() ? NO_DEVICE : SUCCESS;
 }
 
 Result cuDriverGetVersion(int *out) { return *out = std::stoi(setting("STAND_IN_DRIVER", "12040")), SUCCESS; }
@@ -233,7 +233,7 @@ Result cuGetErrorString(Result error, const char **out) {
     return *out = error == ECC_UNCORRECTABLE ? "uncorrectable ECC error" : "the stand-in refuses", SUCCESS;
 }
 
-Result cuDeviceGetCount(int *out) { return *out = cards.size(), SUCCESS; }
+Result cuDeviceGetCount(int *out) { return *out = gpus.size(), SUCCESS; }
 
 Result cuDeviceGet(int *out, int ordinal) { return *out = numbered(ordinal).number, SUCCESS; }
 
@@ -255,26 +255,26 @@ Result cuDeviceGetAttribute(int *out, int attribute, int device) {
     return *out = known[attribute], SUCCESS;
 }
 
-Result cuDevicePrimaryCtxRetain(Card **out, int device) {
+Result cuDevicePrimaryCtxRetain(Gpu **out, int device) {
     auto call = enter();
     return ++(*out = &numbered(device))->users, SUCCESS;
 }
 
 Result cuDevicePrimaryCtxRelease_v2(int device) {
     auto call = enter();
-    Card &card = numbered(device);
-    if (!card.users--) fault("a context is released too often");
-    auto is_own = [&](auto &allocation) { return allocation.second.card == &card; };
-    if (!card.users && (card.used || std::ranges::any_of(allocations, is_own))) fault("a context ends with a leak");
+    Gpu &gpu = numbered(device);
+    if (!gpu.users--) fault("a context is released too often");
+    auto is_own = [&](auto &allocation) { return allocation.second.gpu == &gpu; };
+    if (!gpu.users && (gpu.used || std::ranges::any_of(allocations, is_own))) fault("a context ends with a leak");
     return SUCCESS;
 }
 
-Result cuCtxPushCurrent_v2(Card *context) {
+Result cuCtxPushCurrent_v2(Gpu *context) {
     if (depth == std::size(contexts)) fault("contexts are pushed and never popped");
     return contexts[depth++] = context, SUCCESS;
 }
 
-Result cuCtxPopCurrent_v2(Card **out) {
+Result cuCtxPopCurrent_v2(Gpu **out) {
     if (!depth--) fault("there is no context to pop");
     if (out) *out = contexts[depth];
     return SUCCESS;

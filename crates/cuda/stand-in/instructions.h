@@ -18,10 +18,10 @@ float expf(float), logf(float), log1pf(float), tanhf(float), erff(float), rintf(
 
 namespace stand_in {
 
-template <auto function> constexpr Kernel kernel(unsigned most_threads) {
+template <auto function> constexpr Kernel kernel(unsigned max_threads) {
     return [=]<class Parameters>(void (*)(Parameters)) {
         auto run = [](const void *parameters) { function(*static_cast<const Parameters *>(parameters)); };
-        return Kernel{run, sizeof(Parameters), most_threads};
+        return Kernel{run, sizeof(Parameters), max_threads};
     }(function);
 }
 

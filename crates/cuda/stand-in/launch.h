@@ -14,7 +14,7 @@ constexpr int POISON = 0xff;
 struct Function {
     std::string name;
     Kernel kernel;
-    int card;
+    int gpu;
     bool is_loaded = true;
 };
 
@@ -27,7 +27,7 @@ struct Launch {
 // Whether all the bytes are in the running block's shared memory.
 bool is_shared(const void *address, Size bytes);
 
-// Runs one block after another. A card promises no order of blocks, warps or lanes, so `seed` turns each around.
+// Runs one block after another. A GPU promises no order of blocks, warps or lanes, so `seed` turns each around.
 void run(const Launch &launch, unsigned seed);
 
 // New memory between two pages that cannot be touched. It ends as near the second as `alignment` allows.

@@ -38,9 +38,9 @@ Lane *lane;
 
 namespace {
 
-constexpr Size PAGE = 4096, STACK_BYTES = 64 << 10, SHARED_BYTES = 48 << 10, MOST_THREADS = 1024;
+constexpr Size PAGE = 4096, STACK_BYTES = 64 << 10, SHARED_BYTES = 48 << 10, MAX_THREADS = 1024;
 
-Lane lanes[MOST_THREADS], scheduler;
+Lane lanes[MAX_THREADS], scheduler;
 const Launch *running;
 unsigned char *const shared_end = fenced(SHARED_BYTES, PAGE) + SHARED_BYTES;
 // It is 0 until a block asks.
@@ -59,7 +59,7 @@ void start() {
 
 // Gives a lane a stack from which `pass_on` enters `start`, as a call would.
 void prepare(Size thread) {
-    static unsigned char *stacks[MOST_THREADS];
+    static unsigned char *stacks[MAX_THREADS];
     if (!stacks[thread]) stacks[thread] = fenced(STACK_BYTES, PAGE);
     // The tops are staggered, or they would all compete for the same lines of the cache.
     auto top = reinterpret_cast<void **>(stacks[thread] + STACK_BYTES - thread % WARP * 448);

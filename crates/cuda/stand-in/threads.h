@@ -34,10 +34,10 @@ struct Lane {
 struct Kernel {
     void (*run)(const void *parameters);
     Size parameter_bytes;
-    unsigned most_threads;
+    unsigned max_threads;
 };
 
-// Of the one block that is running.
+// The sizes and the index of the one block that is running.
 extern Index grid_size, block_size, block_index;
 extern Lane *lane;
 
@@ -59,7 +59,7 @@ template <int K> void mma_f16(Lane *lanes);
 // The block's shared memory, of which a kernel asks for one size.
 void *shared(Size bytes);
 
-// Reports what a card would refuse, or do wrongly, and ends the process so that no test can overlook it.
+// Reports what a GPU would refuse, or do wrongly, and ends the process so that no test can overlook it.
 [[noreturn, gnu::format(printf, 1, 2)]] void fault(const char *format, ...);
 
 } // namespace stand_in

@@ -1,27 +1,27 @@
-//! Cuts a matmul into the products that kernels take.
+//! Stacks a matmul's weights, such as Q, K and V, so that one kernel multiplies by several at once.
 
 use std::{num::NonZero, ops::Range, thread};
 
 use ingle_graph::{Epilogue, Graph, MatMul, Projection, Value, WeightId};
 
-use crate::{words, words::function_words};
+use crate::{params::function_params, words};
 
 /// The most weights in a stack.
-pub const STACKED: usize = 4;
+pub const MAX_STACKED: usize = 4;
 
 /// Weights of one format and width that one kernel multiplies at once, as a *stack*.
 #[derive(Clone, PartialEq)]
-pub struct Members {
-    /// In the order of their projections.
+pub struct StackedWeights {
+    /// The weights, in the order of their projections.
     pub weights: Vec<WeightId>,
-    /// Whether the rows of two weights alternate, as a gate's and its partner's do, or follow each other.
-    pub alternate: bool,
+    /// Whether the rows of two weights are interleaved, as those of gate and up are, or follow each other.
+    pub interleaved: bool,
 }
 
-impl Members {
+impl StackedWeights {
     /// Which member, and which of its rows, a row of the stack is.
     fn locate(&self, graph: &Graph, mut row: usize) -> (usize, usize) {
-        if self.alternate {
+        if self.interleaved {
             return (row % 2, row / 2);
         }
         let mut member = 0;
@@ -37,7 +37,7 @@ impl Members {
         self.weights.iter().map(|id| graph.weights[id.0].rows).sum()
     }
 
-    /// The encoded bytes of one of them.
+    /// The encoded bytes of one row of the stack.
     pub fn row<'a>(&self, graph: &'a Graph, matrix: usize, row: usize) -> &'a [u8] {
         let (member, row) = self.locate(graph, row);
         graph.weights[self.weights[member].0].row(matrix, row)
@@ -50,7 +50,7 @@ impl Members {
         }
     }
 
-    /// One number for each row of the stack, if any of its `projections` has a bias.
+    /// One element for each row of the stack, if any of its `projections` has a bias.
     pub(crate) fn bias(&self, graph: &Graph, projections: &[Projection]) -> Option<Vec<f32>> {
         let of_row = |row: usize| {
             let (member, row) = self.locate(graph, row);
@@ -58,47 +58,54 @@ impl Members {
             projections[member].bias.as_ref().map_or(-0.0, |bias| bias[row])
         };
         let has_bias = projections.iter().any(|projection| projection.bias.is_some());
-        has_bias.then(|| (0..self.rows(graph)).map(of_row).collect())
+        if has_bias { Some((0..self.rows(graph)).map(of_row).collect()) } else { None }
     }
 }
 
 /// A matmul's stacks, each with the projections that it holds.
-pub fn stacks(graph: &Graph, matmul: &MatMul) -> Vec<(Range<usize>, Members)> {
+pub fn stacks(graph: &Graph, matmul: &MatMul) -> Vec<(Range<usize>, StackedWeights)> {
     let kind = |projection: &Projection| {
         let weight = &graph.weights[projection.weight.0];
         (weight.format, weight.columns, weight.matrices.len())
     };
     let alike = matmul.projections.chunk_by(|left, right| kind(left) == kind(right));
-    let stacks = alike.flat_map(|alike| alike.chunks(STACKED)).scan(0, |end, projections| {
-        *end += projections.len();
+    let mut stacks = Vec::new();
+    let mut start = 0;
+    for projections in alike.flat_map(|alike| alike.chunks(MAX_STACKED)) {
         let weights = projections.iter().map(|projection| projection.weight).collect();
-        let alternate = matches!(matmul.epilogue, Epilogue::Gated(_)) && projections.len() == 2;
-        Some((*end - projections.len()..*end, Members { weights, alternate }))
-    });
-    stacks.collect()
+        let interleaved = matches!(matmul.epilogue, Epilogue::Gated(_)) && projections.len() == 2;
+        stacks.push((start..start + projections.len(), StackedWeights { weights, interleaved }));
+        start += projections.len();
+    }
+    stacks
 }
 
-/// Shares some `tiles` of weights out among threads. `pack` is given a share, and how many tiles come before it.
+/// Divides some `tiles` of weights among threads. `pack` is given how many tiles come before a part, and the part.
 pub fn pack_on_threads<T: Send>(tiles: &mut [T], tile_len: usize, pack: impl Fn(usize, &mut [T]) + Sync) {
     // A thread is worth starting for a megabyte.
     let threads = match size_of_val(tiles) >> 20 {
         0 | 1 => 1,
         most => thread::available_parallelism().map_or(1, NonZero::get).min(most),
     };
-    let (each, pack) = ((tiles.len() / tile_len).div_ceil(threads), &pack);
+    let each = (tiles.len() / tile_len).div_ceil(threads);
+    let pack = &pack;
     thread::scope(|scope| {
-        let mut shares = tiles.chunks_mut(each * tile_len).zip((0..).step_by(each));
-        let own = shares.next();
-        shares.for_each(|(share, before)| _ = scope.spawn(move || pack(before, share)));
-        own.into_iter().for_each(|(share, before)| pack(before, share));
+        let mut parts = tiles.chunks_mut(each * tile_len).zip((0..).step_by(each));
+        let own = parts.next();
+        for (part, before) in parts {
+            scope.spawn(move || pack(before, part));
+        }
+        if let Some((part, before)) = own {
+            pack(before, part);
+        }
     });
 }
 
-/// What a kernel does with a stack's products.
-pub struct Ending {
-    /// What they are added to.
+/// The epilogue that a kernel applies to a stack's products.
+pub struct EpilogueParams {
+    /// The value that the products are added to.
     pub residual: Option<Value>,
-    /// The kind of ending, the factor of an addition, and a gate's function and limit.
+    /// The kind of epilogue, the factor of an addition, and a gate's function and limit.
     pub words: [u32; 4],
 }
 
@@ -110,14 +117,14 @@ enum Kind {
     GatedByOutput,
 }
 
-impl Ending {
-    /// For the stack that holds these `projections`.
+impl EpilogueParams {
+    /// The epilogue of the stack that holds these `projections`.
     pub fn of(matmul: &MatMul, projections: &Range<usize>) -> Self {
         let (kind, residual, factor, (function, limit)) = match matmul.epilogue {
             Epilogue::Add { left, scale } => (Kind::Add, Some(left), scale, (0, 0.0)),
             Epilogue::Gated(gating) if projections.end == 2 => {
                 let kind = if projections.start == 0 { Kind::GatedPairs } else { Kind::GatedByOutput };
-                (kind, None, 0.0, function_words(gating))
+                (kind, None, 0.0, function_params(gating))
             }
             Epilogue::Gated(_) | Epilogue::Separate => (Kind::Write, None, 0.0, (0, 0.0)),
         };
@@ -126,6 +133,6 @@ impl Ending {
 }
 
 /// How many batches of `size` some routed items may make. Each expert that has any may have one that is not full.
-pub fn most_batches(items: usize, experts: usize, size: usize) -> usize {
+pub fn max_batches(items: usize, experts: usize, size: usize) -> usize {
     items.min(items / size + experts)
 }

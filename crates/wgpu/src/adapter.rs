@@ -27,7 +27,7 @@ pub enum Kind {
 /// A device's memory, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Memory {
-    /// All of it. Under Metal and DirectX, all that the system would have this process use.
+    /// All the memory. Under Metal and DirectX, all that the system would have this process use.
     pub total: u64,
     /// What this process could still take when the device was listed. It is the total if the driver does not say.
     pub free: u64,
@@ -38,13 +38,13 @@ pub struct Memory {
 pub struct Adapter {
     /// The API and a number, such as `vulkan0`, `metal0` or `directx0`.
     pub name: String,
-    /// The maker's name for it.
+    /// The maker's name for the device.
     pub description: String,
     /// The driver's name and version.
     pub driver: String,
-    /// What it is.
+    /// What kind of device it is.
     pub kind: Kind,
-    /// Its memory, if the driver says.
+    /// The device's memory, if the driver says.
     pub memory: Option<Memory>,
     raw: wgpu::Adapter,
 }
@@ -119,7 +119,9 @@ impl Adapter {
         needed.check_limits_with_fail_fn(&offered, true, |name, wanted, found| {
             lacking = Some(format!("its {name} is {found}, and the kernels need {wanted}"));
         });
-        lacking.map_or(Ok(()), |cause| Err(refuse(cause)))?;
+        if let Some(cause) = lacking {
+            return Err(refuse(cause));
+        }
         // Kernels count bytes in 32 bits.
         let largest = offered.max_storage_buffer_binding_size.min(offered.max_buffer_size).min(i32::MAX as u64);
         needed.max_storage_buffer_binding_size = largest.min(options.binding_limit.unwrap_or(largest)) / 256 * 256;

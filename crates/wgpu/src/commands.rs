@@ -25,54 +25,79 @@ const CUTS_PER_WAIT: u64 = 16;
 
 const UNFINISHED: &str = "it left work undone, as it may when a batch takes too long or memory runs out";
 
-/// A kernel, and each binding's buffer, start and size.
-type Bound = (Kernel, [(u64, usize, usize); MAX_BINDINGS]);
+/// The part of a buffer that a binding refers to.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Binding {
+    buffer: u64,
+    start: usize,
+    bytes: usize,
+}
+
+/// What a bind group is cached by: a kernel and its bindings.
+type Bound = (Kernel, [Binding; MAX_BINDINGS]);
+
+/// The device's count of finished passes.
+struct PassCounter {
+    count: Buffer,
+    /// The copy of `count` that the next pass adds to.
+    before: Buffer,
+}
+
+/// What a program has asked of the driver so far.
+#[cfg(test)]
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub submissions: usize,
+    pub bind_groups: usize,
+}
 
 pub struct Commands {
     pub device: Arc<Device>,
     pass: Option<wgpu::ComputePass<'static>>,
     encoder: Option<wgpu::CommandEncoder>,
     bindings: HashMap<Bound, (wgpu::ComputePipeline, wgpu::BindGroup)>,
-    outbox: Buffer,
-    /// How much of the outbox is filled, while it is mapped.
+    upload_buffer: Buffer,
+    /// How much of the upload buffer is filled, while it is mapped.
     filled: Option<usize>,
-    inbox: Buffer,
-    /// The device's count of passes, and the copy of it that the next pass adds to.
-    counters: Arc<[Buffer; 2]>,
-    /// Where that count is read.
-    receipt: Buffer,
-    /// The passes that have been recorded, and those that the device is known to have run.
+    readback: Buffer,
+    counter: Arc<PassCounter>,
+    /// Where the count of passes is read back.
+    count_readback: Buffer,
+    /// The passes that have been recorded.
     passes: u32,
+    /// The passes that the device is known to have run.
     confirmed: u32,
     /// Multiplications since the last submission.
     work: u64,
     /// How often a submission has been cut short.
     cuts: u64,
-    /// For tests: submissions, and bind groups made.
     #[cfg(test)]
-    pub counts: [usize; 2],
+    pub counts: Counts,
 }
 
 impl Commands {
-    /// The sizes are those of the largest transfers to expect. Larger ones go in pieces.
-    pub fn new(device: &Arc<Device>, sent: usize, received: usize) -> Result<Self, Error> {
+    /// Makes staging buffers for the largest transfers to expect. Larger ones go in pieces.
+    pub fn new(device: &Arc<Device>, upload_bytes: usize, download_bytes: usize) -> Result<Self, Error> {
         let staging = |usage, bytes: usize| device.buffer_for(usage, "transfers", bytes.clamp(1 << 16, TRANSFER_BYTES));
         Ok(Self {
             device: device.clone(),
             pass: None,
             encoder: None,
             bindings: HashMap::new(),
-            outbox: staging(BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC, sent)?,
+            upload_buffer: staging(BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC, upload_bytes)?,
             filled: None,
-            inbox: staging(BufferUsages::MAP_READ | BufferUsages::COPY_DST, received)?,
-            counters: Arc::new([device.buffer("transfers", 4)?, device.buffer("transfers", 4)?]),
-            receipt: device.buffer_for(BufferUsages::MAP_READ | BufferUsages::COPY_DST, "transfers", 4)?,
+            readback: staging(BufferUsages::MAP_READ | BufferUsages::COPY_DST, download_bytes)?,
+            counter: Arc::new(PassCounter {
+                count: device.buffer("transfers", 4)?,
+                before: device.buffer("transfers", 4)?,
+            }),
+            count_readback: device.buffer_for(BufferUsages::MAP_READ | BufferUsages::COPY_DST, "transfers", 4)?,
             passes: 0,
             confirmed: 0,
             work: 0,
             cuts: 0,
             #[cfg(test)]
-            counts: [0; 2],
+            counts: Counts::default(),
         })
     }
 
@@ -83,7 +108,7 @@ impl Commands {
 
     fn begin_pass(&mut self) {
         if self.pass.is_none() {
-            let [count, before] = &*self.counters.clone();
+            let PassCounter { count, before } = &*self.counter.clone();
             self.copy(count.all(), before.all());
             self.pass = Some(self.encoder().begin_compute_pass(&Default::default()).forget_lifetime());
         }
@@ -91,9 +116,10 @@ impl Commands {
 
     fn end_pass(&mut self) {
         if self.pass.is_some() {
-            let [count, before] = &*self.counters.clone();
-            self.dispatch(Kernel::Count, before.all(), [&[], &[count.all()]], &[], [1; 3]);
-            (self.pass, self.passes) = (None, self.passes.wrapping_add(1));
+            let PassCounter { count, before } = &*self.counter.clone();
+            self.dispatch(Kernel::Count, before.all(), &[], &[count.all()], &[], [1; 3]);
+            self.pass = None;
+            self.passes = self.passes.wrapping_add(1);
         }
     }
 
@@ -104,12 +130,13 @@ impl Commands {
         self.encoder = None;
     }
 
-    /// Runs a kernel on a grid of workgroups. The step's `tables` are its first binding.
+    /// Runs a kernel on a grid of workgroups. The step's `metadata` is its first binding.
     pub fn dispatch(
         &mut self,
         kernel: Kernel,
-        tables: View,
-        [reads, writes]: [&[View]; 2],
+        metadata: View,
+        reads: &[View],
+        writes: &[View],
         params: &[u32],
         grid: [usize; 3],
     ) {
@@ -117,12 +144,14 @@ impl Commands {
             return;
         }
         self.begin_pass();
-        let views = || [&tables].into_iter().chain(reads).chain(writes);
-        let mut bound = [(0, 0, 0); MAX_BINDINGS];
-        bound.iter_mut().zip(views()).for_each(|(bound, view)| *bound = (view.buffer.id, view.start, view.bytes));
+        let views = || [&metadata].into_iter().chain(reads).chain(writes);
+        let mut bound = [Binding::default(); MAX_BINDINGS];
+        for (binding, view) in bound.iter_mut().zip(views()) {
+            *binding = Binding { buffer: view.buffer.id, start: view.start, bytes: view.bytes };
+        }
         let (pipeline, group) = self.bindings.entry((kernel, bound)).or_insert_with(|| {
             #[cfg(test)]
-            (self.counts[1] += 1);
+            (self.counts.bind_groups += 1);
             let pipeline = self.device.pipeline(kernel, 1 + reads.len(), writes.len());
             let entries: Vec<_> = views().zip(0..).map(|(view, binding)| entry(view, binding)).collect();
             let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
@@ -142,7 +171,7 @@ impl Commands {
         self.bindings.clear();
     }
 
-    /// Makes room in this submission for so many more multiplications, or starts another.
+    /// Counts so many more multiplications against this submission's budget, or starts another submission.
     pub fn reserve(&mut self, work: u64) -> Result<(), Error> {
         if self.work > 0 && self.work + work > self.device.work_limit {
             // Copies at the end are counted only by a pass after them.
@@ -157,43 +186,51 @@ impl Commands {
         Ok(())
     }
 
-    /// The two must be different buffers.
+    /// Copies `from` to the start of `to`, which must be in another buffer.
     pub fn copy(&mut self, from: View, to: View) {
-        let (source, target) = (&from.buffer.raw, &to.buffer.raw);
+        let source = &from.buffer.raw;
+        let target = &to.buffer.raw;
         self.encoder().copy_buffer_to_buffer(source, from.start as u64, target, to.start as u64, from.bytes as u64);
     }
 
     /// Sets the start of `to`, after all that is recorded so far.
-    pub fn send(&mut self, to: View, bytes: &[u8]) -> Result<(), Error> {
+    pub fn upload(&mut self, to: View, bytes: &[u8]) -> Result<(), Error> {
         self.device.check()?;
-        for (index, piece) in bytes.chunks(self.outbox.bytes).enumerate() {
+        for (index, piece) in bytes.chunks(self.upload_buffer.bytes).enumerate() {
             let filled = match self.filled {
-                Some(filled) if filled + piece.len() <= self.outbox.bytes => filled,
-                _ => self.finish().map(|()| 0)?,
+                Some(filled) if filled + piece.len() <= self.upload_buffer.bytes => filled,
+                _ => {
+                    self.finish()?;
+                    0
+                }
             };
-            let (outbox, len) = (self.outbox.raw.clone(), piece.len() as u64);
-            let mapped = outbox.get_mapped_range_mut(filled as u64..filled as u64 + len);
+            let upload_buffer = self.upload_buffer.raw.clone();
+            let len = piece.len() as u64;
+            let mapped = upload_buffer.get_mapped_range_mut(filled as u64..filled as u64 + len);
             mapped.map_err(|_| self.device.fail(LOST))?.copy_from_slice(piece);
-            let start = (to.start + index * self.outbox.bytes) as u64;
-            self.encoder().copy_buffer_to_buffer(&outbox, filled as u64, &to.buffer.raw, start, len);
+            let start = (to.start + index * self.upload_buffer.bytes) as u64;
+            self.encoder().copy_buffer_to_buffer(&upload_buffer, filled as u64, &to.buffer.raw, start, len);
             self.filled = Some((filled + piece.len()).next_multiple_of(16));
         }
         Ok(())
     }
 
     /// Fills `out` from `parts`, one after another, once all that is recorded has run.
-    pub fn receive<'a>(&mut self, parts: impl IntoIterator<Item = View<'a>>, mut out: &mut [u8]) -> Result<(), Error> {
-        let (inbox, mut filled) = (self.inbox.raw.clone(), 0);
+    pub fn download<'a>(&mut self, parts: impl IntoIterator<Item = View<'a>>, mut out: &mut [u8]) -> Result<(), Error> {
+        let readback = self.readback.raw.clone();
+        let mut filled = 0;
         for mut part in parts {
             while part.bytes > 0 {
-                if filled == self.inbox.bytes {
+                if filled == self.readback.bytes {
                     self.collect(out.split_off_mut(..filled).expect("the parts fit"))?;
                     filled = 0;
                 }
-                let len = part.bytes.min(self.inbox.bytes - filled);
-                let (source, start) = (&part.buffer.raw, part.start as u64);
-                self.encoder().copy_buffer_to_buffer(source, start, &inbox, filled as u64, len as u64);
-                (part, filled) = (part.part(len, part.bytes - len), filled + len);
+                let len = part.bytes.min(self.readback.bytes - filled);
+                let source = &part.buffer.raw;
+                let start = part.start as u64;
+                self.encoder().copy_buffer_to_buffer(source, start, &readback, filled as u64, len as u64);
+                part = part.part(len, part.bytes - len);
+                filled += len;
             }
         }
         self.collect(out)
@@ -208,30 +245,32 @@ impl Commands {
         self.end_pass();
         if let Some(encoder) = self.encoder.take() {
             if self.filled.take().is_some() {
-                self.outbox.raw.unmap();
+                self.upload_buffer.raw.unmap();
             }
             self.device.queue.submit([encoder.finish()]);
             #[cfg(test)]
-            (self.counts[0] += 1);
+            (self.counts.submissions += 1);
         }
         self.work = 0;
     }
 
-    /// As [`Self::finish`], and fills `out` from the inbox. The same wait maps the outbox for the next step.
+    /// As [`Self::finish`], and fills `out` from the readback buffer. The same wait maps the upload buffer for the next
+    /// step.
     fn collect(&mut self, out: &mut [u8]) -> Result<(), Error> {
         self.device.check()?;
-        // The last receipt must not pass for this one.
+        // The last count must not pass for this one.
         if self.passes == self.confirmed {
             self.begin_pass();
         }
-        let (count, receipt) = (self.counters[0].raw.clone(), self.receipt.raw.clone());
-        self.encoder().copy_buffer_to_buffer(&count, 0, &receipt, 0, 4);
+        let count = self.counter.count.raw.clone();
+        let count_readback = self.count_readback.raw.clone();
+        self.encoder().copy_buffer_to_buffer(&count, 0, &count_readback, 0, 4);
         self.submit();
         let (sender, mapped) = mpsc::channel();
         let wanted = [
-            self.filled.is_none().then_some((&self.outbox, MapMode::Write, self.outbox.bytes)),
-            (!out.is_empty()).then_some((&self.inbox, MapMode::Read, out.len())),
-            Some((&self.receipt, MapMode::Read, 4)),
+            self.filled.is_none().then_some((&self.upload_buffer, MapMode::Write, self.upload_buffer.bytes)),
+            (!out.is_empty()).then_some((&self.readback, MapMode::Read, out.len())),
+            Some((&self.count_readback, MapMode::Read, 4)),
         ];
         for (buffer, mode, bytes) in wanted.into_iter().flatten() {
             let sender = sender.clone();
@@ -248,7 +287,9 @@ impl Commands {
             result.map_err(|_| self.device.fail(LOST))?;
         }
         self.filled = Some(0);
-        for (buffer, out) in [(&self.inbox, out), (&self.receipt, bytemuck::bytes_of_mut(&mut self.confirmed))] {
+        for (buffer, out) in
+            [(&self.readback, out), (&self.count_readback, bytemuck::bytes_of_mut(&mut self.confirmed))]
+        {
             if !out.is_empty() {
                 let bytes = buffer.raw.get_mapped_range(..out.len() as u64);
                 out.copy_from_slice(&bytes.map_err(|_| self.device.fail(LOST))?);
@@ -271,7 +312,8 @@ fn entry<'a>(view: &View<'a>, binding: u32) -> wgpu::BindGroupEntry<'a> {
 impl Drop for Commands {
     /// The driver frees a buffer only after the work that uses it is seen to be over.
     fn drop(&mut self) {
-        (self.pass, self.encoder) = (None, None);
+        self.pass = None;
+        self.encoder = None;
         if self.device.check().is_ok() {
             _ = self.device.wait();
         }

@@ -30,7 +30,7 @@ pub struct Device {
     /// The multiplications after which a batch's submission is cut, so that no driver takes the device for hung.
     pub work_limit: u64,
     /// How long a wait may take.
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
     memory_limit: usize,
     allocated: Arc<AtomicUsize>,
     /// The first thing that went wrong. No result is trusted after it.
@@ -47,7 +47,7 @@ pub struct Pipeline {
 /// Device memory, which is counted for as long as it is held.
 pub struct Buffer {
     pub raw: wgpu::Buffer,
-    /// No other buffer has it, or ever will.
+    /// A number that no other buffer has, or ever will.
     pub id: u64,
     pub bytes: usize,
     allocated: Arc<AtomicUsize>,
@@ -93,7 +93,8 @@ impl Device {
         memory_limit: Option<u64>,
     ) -> Self {
         let failure = Arc::new(OnceLock::new());
-        let (on_error, on_loss) = (failure.clone(), failure.clone());
+        let on_error = failure.clone();
+        let on_loss = failure.clone();
         raw.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
             _ = on_error.set(error.to_string().split_whitespace().collect::<Vec<_>>().join(" "));
         }));
@@ -104,7 +105,7 @@ impl Device {
             binding_limit: raw.limits().max_storage_buffer_binding_size as usize,
             grid_limit: raw.limits().max_compute_workgroups_per_dimension as usize,
             work_limit: if adapter.kind == Kind::Discrete { 100_000_000_000 } else { 20_000_000_000 },
-            patience: (adapter.kind != Kind::Software).then_some(Duration::from_secs(120)),
+            timeout: (adapter.kind != Kind::Software).then_some(Duration::from_secs(120)),
             memory_limit: memory_limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX)),
             allocated: Arc::default(),
             failure,
@@ -120,7 +121,10 @@ impl Device {
 
     /// Fails if anything has gone wrong so far.
     pub fn check(&self) -> Result<(), Error> {
-        self.failure.get().map_or(Ok(()), |cause| Err(self.fail(cause)))
+        match self.failure.get() {
+            Some(cause) => Err(self.fail(cause)),
+            None => Ok(()),
+        }
     }
 
     /// Gives the device up.
@@ -132,7 +136,7 @@ impl Device {
     pub fn wait(&self) -> Result<(), Error> {
         // wgpu's own `poll` panics when the device is lost.
         let core = self.raw.as_core().expect("every native API goes through wgpu's core");
-        let waited = core.poll(wgpu::wgt::PollType::Wait { submission_index: None, timeout: self.patience });
+        let waited = core.poll(wgpu::wgt::PollType::Wait { submission_index: None, timeout: self.timeout });
         if let Err(error) = waited {
             // Dropping the queue would wait for a hung device without end.
             std::mem::forget(self.queue.clone());
@@ -165,16 +169,17 @@ impl Device {
         Ok(Buffer { raw, id: IDS.fetch_add(1, Relaxed), bytes, allocated: self.allocated.clone() })
     }
 
-    /// A kernel is compiled when it is first used. Its first `reads` bindings are read, and `writes` more are written.
+    /// A kernel's pipeline, compiled on first use. Its first `reads` bindings are read, and `writes` more are written.
     pub fn pipeline(&self, kernel: Kernel, reads: usize, writes: usize) -> Pipeline {
         let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
         pipelines.entry(kernel).or_insert_with(|| self.compile(kernel, reads, writes)).clone()
     }
 
     fn compile(&self, kernel: Kernel, reads: usize, writes: usize) -> Pipeline {
-        let (name, start) = (format!("{kernel:?}"), Instant::now());
+        let name = format!("{kernel:?}");
+        let start = Instant::now();
         let source = wgpu::ShaderSource::Wgsl(kernel.source(self.features).into());
-        // Counting each loop's turns would keep drivers from unrolling it.
+        // Counting each loop's iterations would keep drivers from unrolling it.
         let checks =
             wgpu::ShaderRuntimeChecks { force_loop_bounding: false, int_div_checks: false, ..Default::default() };
         let descriptor = wgpu::ShaderModuleDescriptor { label: Some(&name), source };

@@ -1,6 +1,6 @@
 //! The portable GPU back end: one set of WGSL kernels, run by Vulkan, Metal or DirectX 12 through wgpu.
 //!
-//! A row's role, prompt or generated, picks its kernels, and the size of a step never does. So on one device a row's
+//! A row's phase, prefill or decode, picks its kernels, and the size of a step never does. So on one device a row's
 //! bits depend neither on its batch nor on its neighbours.
 
 mod adapter;

@@ -2,7 +2,7 @@
 
 use crate::Memory;
 
-/// Metal's drivers are part of the system, and have no version of their own.
+/// The system's version, since Metal's drivers are part of it and have none of their own.
 #[cfg(target_vendor = "apple")]
 pub fn driver(_: &wgpu::AdapterInfo) -> String {
     let system = sysinfo::System::long_os_version().unwrap_or_default();
@@ -25,7 +25,7 @@ pub fn memory(adapter: &wgpu::Adapter) -> Option<Memory> {
     Some(Memory { total, free: total.saturating_sub(adapter.raw_device().currentAllocatedSize() as u64) })
 }
 
-/// Apple's GPUs have no such instruction.
+/// Apple's GPUs have no instruction for packed dot products.
 #[cfg(target_vendor = "apple")]
 pub fn has_integer_dots(_: &wgpu::Adapter) -> bool {
     false
@@ -45,7 +45,8 @@ pub fn memory(adapter: &wgpu::Adapter) -> Option<Memory> {
     }
     // SAFETY: the handle is only queried.
     let adapter = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
-    let (instance, device) = (adapter.shared_instance(), adapter.raw_physical_device());
+    let instance = adapter.shared_instance();
+    let device = adapter.raw_physical_device();
     // SAFETY: the device is the instance's.
     let properties = unsafe { instance.raw_instance().get_physical_device_memory_properties(device) };
     let heaps = properties.memory_heaps_as_slice().iter().enumerate();
@@ -69,7 +70,8 @@ pub fn has_integer_dots(adapter: &wgpu::Adapter) -> bool {
 
     // SAFETY: the handle is only queried.
     let Some(adapter) = (unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }) else { return false };
-    let (instance, capabilities) = (adapter.shared_instance(), adapter.physical_device_capabilities());
+    let instance = adapter.shared_instance();
+    let capabilities = adapter.physical_device_capabilities();
     let is_known = capabilities.properties().api_version >= vk::API_VERSION_1_3
         || capabilities.supports_extension(ash::khr::shader_integer_dot_product::NAME);
     if !is_known || instance.instance_api_version() < vk::API_VERSION_1_1 {

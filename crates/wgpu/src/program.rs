@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use ingle_graph::{Error, Graph, Limits, Program, Step, Store, Value};
-use ingle_lowering::Tables;
+use ingle_lowering::StepMetadata;
 
 use crate::{
     commands::Commands,
@@ -13,19 +13,19 @@ use crate::{
     values::value_bytes,
 };
 
-/// The rows of a prompt that `prompt.wgsl` takes together.
-const PROMPT_ROWS: usize = 16;
+/// The rows in a query tile of `prefill.wgsl`.
+const PREFILL_ROWS: usize = 16;
 
 pub struct Compiled {
     graph: Graph,
     limits: Limits,
     resident: Resident,
     stores: Stores,
-    tables: Tables,
-    /// The tables on the device.
-    sent: Buffer,
+    metadata: StepMetadata,
+    /// The metadata on the device.
+    device_metadata: Buffer,
     result: Vec<f32>,
-    /// It is dropped last, when it waits for the driver to free the rest.
+    /// The commands are dropped last, when they wait for the driver to free the rest.
     pub commands: Commands,
 }
 
@@ -37,16 +37,18 @@ impl Compiled {
         let stored = Store::ALL.map(|store| graph.stored_bytes(store)).into_iter().sum::<usize>();
         let mut commands = Commands::new(device, weights.sum::<usize>() + largest + stored, largest + stored)?;
         let resident = Resident::new(&mut commands, graph, limits)?;
-        let (stores, tables) = (Stores::new(device, graph)?, Tables::new(graph, PROMPT_ROWS));
-        let sent = device.buffer("a batch of tokens", tables.usual_bytes(limits.tokens).min(device.binding_limit))?;
+        let stores = Stores::new(device, graph)?;
+        let metadata = StepMetadata::new(graph, PREFILL_ROWS);
+        let device_metadata =
+            device.buffer("a batch of tokens", metadata.usual_bytes(limits.tokens).min(device.binding_limit))?;
         commands.finish()?;
         Ok(Self {
             graph: graph.without_weights(),
             limits,
             resident,
             stores,
-            tables,
-            sent,
+            metadata,
+            device_metadata,
             result: Vec::new(),
             commands,
         })
@@ -57,16 +59,17 @@ impl Compiled {
         for store in Store::ALL {
             self.stores.grow(&mut self.commands, store, step.needed(store))?;
         }
-        self.tables.fill(step);
-        let (bytes, device) = (bytemuck::cast_slice(&self.tables.words), &self.commands.device);
+        self.metadata.fill(step);
+        let bytes = bytemuck::cast_slice(&self.metadata.words);
+        let device = &self.commands.device;
         if bytes.len() > device.binding_limit {
             let name = &device.name;
             return Err(Error::Device(format!("A step is too large for {name}. Use a smaller batch or context.")));
-        } else if bytes.len() > self.sent.bytes {
-            self.sent = device.buffer("the context", (2 * bytes.len()).min(device.binding_limit))?;
+        } else if bytes.len() > self.device_metadata.bytes {
+            self.device_metadata = device.buffer("the context", (2 * bytes.len()).min(device.binding_limit))?;
             self.commands.forget_bindings();
         }
-        self.commands.send(self.sent.all(), bytes)
+        self.commands.upload(self.device_metadata.all(), bytes)
     }
 }
 
@@ -80,21 +83,30 @@ impl Program for Compiled {
         if nodes.start == 0 {
             self.begin(step)?;
         }
-        let Self { graph, resident, stores, tables, sent, commands, .. } = self;
-        let mut run = Run { graph, step, resident, stores, tables, sent: sent.all(), commands, grouped: None };
+        let Self { graph, resident, stores, metadata, device_metadata, commands, .. } = self;
+        let mut run = Run {
+            graph,
+            step,
+            resident,
+            stores,
+            metadata,
+            device_metadata: device_metadata.all(),
+            commands,
+            grouped: None,
+        };
         nodes.into_iter().try_for_each(|node| run.node(node))
     }
 
     fn write(&mut self, value: Value, rows: &[f32]) -> Result<(), Error> {
         let bytes = bytemuck::cast_slice(rows);
-        self.commands.send(self.resident.values.of(value).part(0, bytes.len()), bytes)
+        self.commands.upload(self.resident.values.of(value).part(0, bytes.len()), bytes)
     }
 
     fn read(&mut self, step: &Step, value: Value) -> Result<&[f32], Error> {
         let len = step.count(self.graph.values[value.0].rows) * self.graph.width(value);
         self.result.resize(len, 0.0);
-        let rows = (len > 0).then(|| self.resident.values.of(value).part(0, 4 * len));
-        self.commands.receive(rows, bytemuck::cast_slice_mut(&mut self.result))?;
+        let rows = if len > 0 { Some(self.resident.values.of(value).part(0, 4 * len)) } else { None };
+        self.commands.download(rows, bytemuck::cast_slice_mut(&mut self.result))?;
         Ok(&self.result)
     }
 
@@ -104,10 +116,10 @@ impl Program for Compiled {
     }
 
     fn save(&mut self, store: Store, entry: u32, out: &mut [u8]) -> Result<(), Error> {
-        self.stores.save(&mut self.commands, &self.graph, (store, entry as usize), out)
+        self.stores.save(&mut self.commands, &self.graph, store, entry as usize, out)
     }
 
     fn load(&mut self, store: Store, entry: u32, bytes: &[u8]) -> Result<(), Error> {
-        self.stores.load(&mut self.commands, &self.graph, (store, entry as usize), bytes)
+        self.stores.load(&mut self.commands, &self.graph, store, entry as usize, bytes)
     }
 }

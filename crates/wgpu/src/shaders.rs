@@ -10,7 +10,7 @@ use ingle_quant::{Format, codebooks};
 
 use crate::weights::{Blocks, TILE_ROWS};
 
-/// What Vulkan promises for push constants.
+/// The words of a kernel's parameters: what Vulkan promises for push constants.
 pub const IMMEDIATE_WORDS: usize = 32;
 pub const MAX_BINDINGS: usize = 8;
 /// Positions that attention takes together.
@@ -23,28 +23,28 @@ pub struct Features {
 }
 
 impl Features {
-    /// Whether a product with such weights rounds its input to int8.
-    pub fn rounds(self, format: Format) -> bool {
+    /// Whether a matmul with such weights quantizes its activations to int8.
+    pub fn quantizes_input(self, format: Format) -> bool {
         self.integer_dots && !format.is_float()
     }
 }
 
-/// A pipeline. Attention's have the formats of the keys and the values.
+/// A kernel's variant. Attention's kernels have the formats of the keys and the values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kernel {
     Count,
-    Rows,
+    Elementwise,
     Norm,
     Route,
     Group,
     Convolution,
     Delta,
     Embed(Format),
-    Vector(Format),
-    Tiled(Format),
-    Remember(Format, Format),
-    AttendPrompt(Format, Format),
-    AttendGenerated(Format, Format),
+    Gemv(Format),
+    Gemm(Format),
+    KvAppend(Format, Format),
+    AttendPrefill(Format, Format),
+    AttendDecode(Format, Format),
     Merge(Format),
 }
 
@@ -56,35 +56,39 @@ macro_rules! files {
 
 impl Kernel {
     pub fn source(self, features: Features) -> String {
-        let product = |format: Format, [integer, float]: [&str; 2]| {
-            unpacking(format) + files!("matmul/product") + if features.rounds(format) { integer } else { float }
+        let matmul = |format: Format, integer: &str, float: &str| {
+            unpacking(format)
+                + files!("matmul/operands")
+                + if features.quantizes_input(format) { integer } else { float }
         };
         let attention = |keys: Format, values: Format, rest: &str| {
             format!("const KEYS = {keys};\nconst VALUES = {values};\n{}{rest}", files!("attention/shape"))
         };
         let own = match self {
             Self::Count => files!("count").to_owned(),
-            Self::Rows => files!("rows").to_owned(),
+            Self::Elementwise => files!("elementwise").to_owned(),
             Self::Norm => files!("reduce", "norm").to_owned(),
             Self::Route => files!("reduce", "route").to_owned(),
             Self::Group => files!("matmul/group").to_owned(),
             Self::Convolution => files!("spans", "convolution").to_owned(),
             Self::Delta => files!("spans", "delta").to_owned(),
             Self::Embed(format) => unpacking(format) + files!("embed"),
-            Self::Vector(format) => {
-                product(format, [files!("matmul/vector_integer"), files!("matmul/vector_float")])
+            Self::Gemv(format) => {
+                matmul(format, files!("matmul/gemv_integer"), files!("matmul/gemv_float"))
                     + if features.subgroups { files!("matmul/fold_subgroups") } else { files!("matmul/fold_none") }
-                    + files!("matmul/vector")
+                    + files!("matmul/gemv")
             }
-            Self::Tiled(format) => {
-                product(format, [files!("matmul/tiled_integer"), files!("matmul/tiled_float")]) + files!("matmul/tiled")
+            Self::Gemm(format) => {
+                matmul(format, files!("matmul/gemm_integer"), files!("matmul/gemm_float")) + files!("matmul/gemm")
             }
-            Self::Remember(keys, values) => attention(keys, values, files!("attention/spread", "attention/remember")),
-            Self::AttendPrompt(keys, values) => attention(keys, values, files!("attention/scores", "attention/prompt")),
-            Self::AttendGenerated(keys, values) => {
-                attention(keys, values, files!("attention/scores", "attention/generated"))
+            Self::KvAppend(keys, values) => {
+                attention(keys, values, files!("attention/hadamard", "attention/kv_append"))
             }
-            Self::Merge(values) => attention(Format::F16, values, files!("attention/spread", "attention/merge")),
+            Self::AttendPrefill(keys, values) => {
+                attention(keys, values, files!("attention/scores", "attention/prefill"))
+            }
+            Self::AttendDecode(keys, values) => attention(keys, values, files!("attention/scores", "attention/decode")),
+            Self::Merge(values) => attention(Format::F16, values, files!("attention/hadamard", "attention/merge")),
         };
         let sizes = constants([
             ("RECORD_WORDS", RECORD_WORDS),
@@ -94,7 +98,7 @@ impl Kernel {
             ("MAX_HEAD_SIZE", MAX_HEAD_SIZE),
             ("MAX_EXPERTS", MAX_EXPERTS),
         ]);
-        sizes + files!("tables", "functions") + &own
+        sizes + files!("metadata", "functions") + &own
     }
 }
 
@@ -141,7 +145,7 @@ pub static CODEBOOKS: LazyLock<Codebooks> = LazyLock::new(|| {
     let pairs = |levels: [i8; 16]| {
         by_byte(&|byte| u16::from_le_bytes([byte & 15, byte >> 4].map(|code| levels[usize::from(code)] as u8)).into())
     };
-    let tables: [(&str, Vec<u32>); 10] = [
+    let lookups: [(&str, Vec<u32>); 10] = [
         ("IQ1", eights(&codebooks::IQ1)),
         ("IQ2_XXS", eights(&codebooks::IQ2_XXS)),
         ("IQ2_XS", eights(&codebooks::IQ2_XS)),
@@ -154,7 +158,7 @@ pub static CODEBOOKS: LazyLock<Codebooks> = LazyLock::new(|| {
         ("NVFP4_SCALES", by_byte(&|byte| codebooks::nvfp4_scale(byte).to_bits())),
     ];
     let mut all = Codebooks { words: Vec::new(), starts: String::new() };
-    for (name, words) in tables {
+    for (name, words) in lookups {
         all.starts += &constants([(name, all.words.len())]);
         all.words.extend(words);
     }

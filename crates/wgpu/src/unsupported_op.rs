@@ -3,13 +3,15 @@
 use ingle_graph::{Graph, Limits, Node, Op, PAGE_TOKENS, Value};
 use ingle_lowering::{constant_words, too_many};
 
-use crate::{device::Device, ops::Needs, pages, shaders::CHUNK, values::value_bytes, weights::least_shard_bytes};
+use crate::{
+    device::Device, ops::ScratchSizes, pages, shaders::CHUNK, values::value_bytes, weights::least_shard_bytes,
+};
 
 pub fn unsupported_op(device: &Device, graph: &Graph, node: &Node, limits: Limits) -> Option<String> {
     let bytes = |&value: &Value| value_bytes(graph, value, limits);
     let mut bindings: Vec<_> = node.op.inputs().iter().map(bytes).collect();
     bindings.extend([node.outputs.iter().map(bytes).sum(), 4 * constant_words(graph, &node.op).len()]);
-    bindings.extend(Needs::of(graph, node, limits, device).sizes());
+    bindings.extend(ScratchSizes::of(graph, node, limits, device).sizes());
     let widest = node.outputs.iter().map(|&value| graph.width(value)).max().unwrap_or(0);
     let mut grid = widest.div_ceil(64);
     match &node.op {

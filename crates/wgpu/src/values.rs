@@ -4,7 +4,7 @@
 //! buffers, each of which holds the outputs of one node at a time.
 
 use ingle_graph::{Error, Graph, Limits, Op, Value};
-use ingle_lowering::most_rows;
+use ingle_lowering::max_rows;
 
 use crate::device::{Buffer, Device, View};
 
@@ -13,13 +13,28 @@ const ALIGNMENT: usize = 256;
 
 pub struct Values {
     buffers: Vec<Buffer>,
-    /// Each value's buffer, start and size.
-    places: Vec<(usize, usize, usize)>,
+    /// Each value's place.
+    places: Vec<Place>,
 }
 
-/// The room that a value takes.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    buffer: usize,
+    start: usize,
+    bytes: usize,
+}
+
+/// A buffer, while values are still being assigned to it.
+#[derive(Default)]
+struct PlannedBuffer {
+    bytes: usize,
+    /// The last node that reads what the buffer holds.
+    last_use: usize,
+}
+
+/// The bytes that a value takes.
 pub fn value_bytes(graph: &Graph, value: Value, limits: Limits) -> usize {
-    (4 * most_rows(graph, value, limits) * graph.width(value)).max(1).next_multiple_of(ALIGNMENT)
+    (4 * max_rows(graph, value, limits) * graph.width(value)).max(1).next_multiple_of(ALIGNMENT)
 }
 
 impl Values {
@@ -32,31 +47,30 @@ impl Values {
         }
         last_use[graph.output.0] = usize::MAX;
 
-        // Each buffer's size, and the place of its last reader.
-        let mut planned: Vec<(usize, usize)> = Vec::new();
-        let mut places = vec![(0, 0, 0); graph.values.len()];
+        let mut planned: Vec<PlannedBuffer> = Vec::new();
+        let mut places = vec![Place::default(); graph.values.len()];
         for (place, node) in graph.nodes.iter().enumerate() {
             let Some(last) = node.outputs.iter().map(|value| last_use[value.0]).max() else { continue };
             let needed: usize = node.outputs.iter().map(|&value| value_bytes(graph, value, limits)).sum();
-            let free = (0..planned.len()).filter(|&buffer| planned[buffer].1 < place);
-            let closest = free.min_by_key(|&buffer| planned[buffer].0.abs_diff(needed));
+            let free = (0..planned.len()).filter(|&buffer| planned[buffer].last_use < place);
+            let closest = free.min_by_key(|&buffer| planned[buffer].bytes.abs_diff(needed));
             let buffer = closest.unwrap_or_else(|| {
-                planned.push((0, 0));
+                planned.push(PlannedBuffer::default());
                 planned.len() - 1
             });
-            planned[buffer] = (planned[buffer].0.max(needed), last);
+            planned[buffer] = PlannedBuffer { bytes: planned[buffer].bytes.max(needed), last_use: last };
             let mut start = 0;
             for &value in &node.outputs {
-                places[value.0] = (buffer, start, value_bytes(graph, value, limits));
-                start += places[value.0].2;
+                places[value.0] = Place { buffer, start, bytes: value_bytes(graph, value, limits) };
+                start += places[value.0].bytes;
             }
         }
-        let buffers = planned.iter().map(|&(bytes, _)| device.buffer("a batch of tokens", bytes));
+        let buffers = planned.iter().map(|buffer| device.buffer("a batch of tokens", buffer.bytes));
         Ok(Self { buffers: buffers.collect::<Result<_, _>>()?, places })
     }
 
     pub fn of(&self, value: Value) -> View<'_> {
-        let (buffer, start, bytes) = self.places[value.0];
+        let Place { buffer, start, bytes } = self.places[value.0];
         self.buffers[buffer].part(start, bytes)
     }
 

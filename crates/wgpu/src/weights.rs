@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use ingle_graph::{Error, Graph, Weight};
-use ingle_lowering::{Members, pack_on_threads};
+use ingle_lowering::{StackedWeights, pack_on_threads};
 use ingle_quant::Format;
 
 use crate::{
@@ -21,8 +21,9 @@ pub const TILE_ROWS: usize = 16;
 #[derive(Clone, Copy)]
 pub struct Blocks {
     pub len: usize,
-    /// Bytes that stay together, and bytes of the scale that is kept apart.
+    /// The bytes of a block that stay together.
     pub body: usize,
+    /// The bytes of the scale that is kept apart.
     pub scale: usize,
     is_scale_last: bool,
 }
@@ -39,9 +40,10 @@ impl Blocks {
         (columns.div_ceil(self.len) * (self.body + self.scale)).div_ceil(4)
     }
 
-    /// Where a byte of a stored row of `columns` numbers lies on the device.
+    /// Where a byte of a stored row of `columns` elements lies on the device.
     pub fn place(self, columns: usize, byte: usize) -> usize {
-        let (block, within) = (byte / (self.body + self.scale), byte % (self.body + self.scale));
+        let block = byte / (self.body + self.scale);
+        let within = byte % (self.body + self.scale);
         let within = if self.is_scale_last { within } else { (within + self.body) % (self.body + self.scale) };
         match within.checked_sub(self.body) {
             None => block * self.body + within,
@@ -64,9 +66,9 @@ impl Blocks {
     }
 }
 
-/// [`Members`] on the device.
-pub struct Stack {
-    members: Members,
+/// [`StackedWeights`], packed on the device.
+pub struct PackedWeights {
+    members: StackedWeights,
     pub format: Format,
     pub columns: usize,
     pub matrices: usize,
@@ -85,10 +87,12 @@ pub fn least_shard_bytes(weight: &Weight) -> usize {
     weight.matrices.len() * TILE_ROWS * 4 * Blocks::of(weight.format).row_words(weight.columns)
 }
 
-impl Stack {
-    pub fn new(commands: &mut Commands, graph: &Graph, members: Members) -> Result<Self, Error> {
-        let (first, rows) = (&graph.weights[members.weights[0].0], members.rows(graph));
-        let (least, device) = (least_shard_bytes(first), commands.device.clone());
+impl PackedWeights {
+    pub fn new(commands: &mut Commands, graph: &Graph, members: StackedWeights) -> Result<Self, Error> {
+        let first = &graph.weights[members.weights[0].0];
+        let rows = members.rows(graph);
+        let least = least_shard_bytes(first);
+        let device = commands.device.clone();
         let shard_rows = (device.binding_limit / least).min(device.grid_limit).saturating_mul(TILE_ROWS);
         let mut stack = Self {
             members: members.clone(),
@@ -111,20 +115,23 @@ impl Stack {
 
     fn fill(&self, commands: &mut Commands, graph: &Graph, shard: &Shard) -> Result<(), Error> {
         let tile_words = TILE_ROWS * self.row_words;
-        let (tiles, together) = (shard.buffer.bytes / 4 / tile_words, (TRANSFER_BYTES / 4 / tile_words).max(1));
+        let tiles = shard.buffer.bytes / 4 / tile_words;
+        let together = (TRANSFER_BYTES / 4 / tile_words).max(1);
         let mut words = Vec::new();
         for first in (0..tiles).step_by(together) {
             let count = together.min(tiles - first);
             words.resize(count * tile_words, 0);
             pack_on_threads(&mut words, tile_words, |skipped, out| self.pack(graph, &shard.rows, first + skipped, out));
-            commands.send(shard.buffer.part(4 * first * tile_words, 4 * words.len()), bytemuck::cast_slice(&words))?;
+            commands
+                .upload(shard.buffer.part(4 * first * tile_words, 4 * words.len()), bytemuck::cast_slice(&words))?;
         }
         Ok(())
     }
 
     /// Fills `out` with a shard's tiles from `first` on. A matrix's last tile repeats its last row.
     fn pack(&self, graph: &Graph, rows: &Range<usize>, first: usize, out: &mut [u32]) {
-        let (tiles, blocks) = (rows.len().div_ceil(TILE_ROWS), Blocks::of(self.format));
+        let tiles = rows.len().div_ceil(TILE_ROWS);
+        let blocks = Blocks::of(self.format);
         let mut arranged = vec![0_u32; TILE_ROWS * self.row_words];
         for (out, tile) in out.chunks_mut(arranged.len()).zip(first..) {
             for (words, row) in arranged.chunks_mut(self.row_words).zip(rows.start + tile % tiles * TILE_ROWS..) {

@@ -1,42 +1,42 @@
-// Flash attention over the paged cache, on tensor cores.
+// FlashAttention (Dao et al., 2022) over the paged KV cache, on tensor cores.
 //
-// An *item* is one query head of one row. A block takes items that share a key head, 16 to a warp, and a *slab* of
-// their output's columns. It goes through positions in *turns* that start at fixed multiples: for a prompt through all
-// that its rows see, and for a generated row through one chunk. What an item does not see adds exactly zero.
+// An *item* is one query head of one row. A block takes items of one GQA group, 16 to a warp, and a *slab* of their
+// output's columns. It goes through positions in KV tiles that start at fixed multiples: in prefill through all that
+// its rows see, and in decode through one chunk (split-KV). A masked position adds exactly zero.
 //
-// Queries and shares go in as `Split`s, and so does a quantized cache, so the result is as precise as in floats.
+// Queries and probabilities go in as `Split`s, and so does a quantized cache, so the result is as precise as in floats.
 
 #include "attention.cuh"
 #include "mma.cuh"
 
-constexpr unsigned TURN = 32, SLAB_UNITS = SLAB / 8, ATTEND_THREADS = 2 * ATTEND_ITEMS;
-static_assert(ATTEND_THREADS == 4 * TURN && CHUNK % TURN == 0, "four threads bring each position");
+constexpr unsigned KV_TILE = 32, SLAB_UNITS = SLAB / 8, ATTEND_THREADS = 2 * ATTEND_ITEMS;
+static_assert(ATTEND_THREADS == 4 * KV_TILE && CHUNK % KV_TILE == 0, "four threads load each position");
 
-// A slab of a turn's keys or values: the high F16s, and the low ones if the cache is quantized.
-using Planes = Unit[2][TURN][SLAB_UNITS + 1];
+// A slab of a KV tile's keys or values: the high F16s, and the low ones if the cache is quantized.
+using Planes = Unit[2][KV_TILE][SLAB_UNITS + 1];
 
 struct AttendMemory {
     Planes keys, values;
 };
 
-INLINE unsigned planes_of(Cached cached) { return cached.format == Cached::F16 ? 1 : 2; }
+INLINE unsigned planes_of(CacheType cached) { return cached.format == CacheType::F16 ? 1 : 2; }
 
-INLINE float decoded(const unsigned char *head, unsigned column, Cached cached) {
-    if (cached.format == Cached::F16) {
+INLINE float decoded(const unsigned char *head, unsigned column, CacheType cached) {
+    if (cached.format == CacheType::F16) {
         return from_half(((const unsigned short *)head)[column]);
     }
-    const bool is_bytes = cached.format == Cached::Q8_0;
+    const bool is_bytes = cached.format == CacheType::Q8_0;
     const unsigned char *block = head + column / 32 * (is_bytes ? 34 : 18);
     const unsigned byte = block[2 + column % (is_bytes ? 32 : 16)];
     const float code = is_bytes ? signed_byte(byte, 0) : (float)(byte >> column / 16 % 2 * 4 & 15) - 8.0f;
     return code * from_half(*(const unsigned short *)block);
 }
 
-// Brings this thread's part of a slab. A position that no item sees has no `line`: it may hold anything.
-INLINE void bring(const Attention &p, Planes &planes, Cached cached, const unsigned char *line, unsigned start,
-                  unsigned slab) {
+// Loads this thread's part of a slab. A position that no item sees has no `line`: it may hold anything.
+INLINE void load_slab(const Attention &p, Planes &planes, CacheType cached, const unsigned char *line, unsigned start,
+                      unsigned slab) {
     const unsigned position = threadIdx.x / 4, first_unit = threadIdx.x % 4;
-    if (cached.format == Cached::F16 && (p.head_size % 8 | position_bytes(p) % 16 | start % 16) == 0) {
+    if (cached.format == CacheType::F16 && (p.head_size % 8 | position_bytes(p) % 16 | start % 16) == 0) {
         Unit loaded[SLAB_UNITS / 4];
 #pragma unroll
         for (unsigned index = 0; index < SLAB_UNITS / 4; index++) {
@@ -50,15 +50,15 @@ INLINE void bring(const Attention &p, Planes &planes, Cached cached, const unsig
         return;
     }
 #pragma unroll 1
-    for (unsigned unit = first_unit; unit < least(SLAB, padded_size(p) - slab * SLAB) / 8; unit += 4) {
-        const auto number = [&](unsigned index) {
+    for (unsigned unit = first_unit; unit < min_of(SLAB, padded_size(p) - slab * SLAB) / 8; unit += 4) {
+        const auto element = [&](unsigned index) {
             const unsigned column = slab * SLAB + 8 * unit + index;
             return line && column < p.head_size ? decoded(line + start, column, cached) : 0.0f;
         };
         Unit high, low;
 #pragma unroll
         for (unsigned word = 0; word < 4; word++) {
-            const Split pair = split(number(2 * word), number(2 * word + 1));
+            const Split pair = split(element(2 * word), element(2 * word + 1));
             high.words[word] = pair.high;
             low.words[word] = pair.low;
         }
@@ -67,23 +67,23 @@ INLINE void bring(const Attention &p, Planes &planes, Cached cached, const unsig
     }
 }
 
-// Each lane has two items, eight apart, and their scores for eight positions of a turn.
+// Each lane has two items, eight apart, and their scores for eight positions of a KV tile.
 struct Item {
     bool is_real;
     unsigned row, head, position;
     Positions seen;
     const Unit *query;
-    float scale, slope, highest, total;
+    float scale, slope, max_score, exp_sum;
 };
 
-using Scores = float[TURN / 8][4];
+using Scores = float[KV_TILE / 8][4];
 
-// An A of `Split`s.
+// An A fragment of `Split`s.
 struct Operand {
     unsigned high[4], low[4];
 };
 
-// Adds its products with two Bs.
+// Adds the products of `a` with two B fragments.
 INLINE void multiply_split(float (&first)[4], float (&second)[4], const Operand &a, const unsigned (&b)[4]) {
     multiply_halves(first, a.low, b[0], b[1]);
     multiply_halves(second, a.low, b[2], b[3]);
@@ -92,7 +92,7 @@ INLINE void multiply_split(float (&first)[4], float (&second)[4], const Operand 
 }
 
 INLINE void add_scores(const Attention &p, Scores &scores, const Item (&items)[2], const Planes &keys, unsigned slab) {
-    const unsigned units = least(SLAB, padded_size(p) - slab * SLAB) / 8;
+    const unsigned units = min_of(SLAB, padded_size(p) - slab * SLAB) / 8;
 #pragma unroll 1
     for (unsigned plane = 0; plane < planes_of(p.keys); plane++) {
 #pragma unroll 4
@@ -102,7 +102,7 @@ INLINE void add_scores(const Attention &p, Scores &scores, const Item (&items)[2
             const Operand query{{upper.words[0], lower.words[0], upper.words[1], lower.words[1]},
                                 {upper.words[2], lower.words[2], upper.words[3], lower.words[3]}};
 #pragma unroll
-            for (unsigned first = 0; first < TURN; first += 16) {
+            for (unsigned first = 0; first < KV_TILE; first += 16) {
                 unsigned b[4];
                 load_columns(b, keys[plane] + first, unit);
                 multiply_split(scores[first / 8], scores[first / 8 + 1], query, b);
@@ -111,11 +111,12 @@ INLINE void add_scores(const Attention &p, Scores &scores, const Item (&items)[2
     }
 }
 
-// Turns one of a lane's items' products into shares, and gives the factor by which its earlier sums fade.
-INLINE float take_shares(const Attention &p, Scores &scores, Item &item, unsigned which, unsigned first) {
-    float highest = item.highest;
+// The online softmax: turns the products of one of a lane's items into unnormalized probabilities, and gives the factor
+// that rescales the item's earlier sums.
+INLINE float online_softmax(const Attention &p, Scores &scores, Item &item, unsigned which, unsigned first) {
+    float max_score = item.max_score;
 #pragma unroll
-    for (unsigned index = 0; index < TURN / 4; index++) {
+    for (unsigned index = 0; index < KV_TILE / 4; index++) {
         const unsigned position = first + index / 2 * 8 + 2 * fragment_place() + index % 2;
         float &score = scores[index / 2][2 * which + index % 2];
         score *= item.scale;
@@ -124,28 +125,28 @@ INLINE float take_shares(const Attention &p, Scores &scores, Item &item, unsigne
         }
         score = item.seen.holds(position) ? fmaf(-item.slope, fabsf((float)(int)(item.position - position)), score)
                                           : LOWEST;
-        highest = fmaxf(highest, score);
+        max_score = fmaxf(max_score, score);
     }
-    highest = max_over<4>(highest);
-    const float fading = expf(item.highest - highest);
-    item.highest = highest;
-    item.total *= fading;
+    max_score = max_over<4>(max_score);
+    const float rescale = expf(item.max_score - max_score);
+    item.max_score = max_score;
+    item.exp_sum *= rescale;
 #pragma unroll
-    for (unsigned index = 0; index < TURN / 4; index++) {
+    for (unsigned index = 0; index < KV_TILE / 4; index++) {
         float &score = scores[index / 2][2 * which + index % 2];
-        score = expf(score - highest) * SHARE_SCALE;
-        item.total += score;
+        score = expf(score - max_score) * PROBABILITY_SCALE;
+        item.exp_sum += score;
     }
-    return fading;
+    return rescale;
 }
 
-// Tensor cores round towards zero, which would add up over a long context. So they sum only one turn.
-INLINE void add_values(const Attention &p, float (&sums)[SLAB_UNITS][4], const float (&fading)[2], const Scores &shares,
-                       const Planes &values, unsigned slab) {
-    Operand operands[TURN / 16];
+// Tensor cores round towards zero, which would add up over a long context. So they sum only one KV tile.
+INLINE void add_values(const Attention &p, float (&sums)[SLAB_UNITS][4], const float (&rescale)[2],
+                       const Scores &probabilities, const Planes &values, unsigned slab) {
+    Operand operands[KV_TILE / 16];
 #pragma unroll
-    for (unsigned index = 0; index < TURN / 4; index++) {
-        const Split pair = split(shares[index / 2][index % 2 * 2], shares[index / 2][index % 2 * 2 + 1]);
+    for (unsigned index = 0; index < KV_TILE / 4; index++) {
+        const Split pair = split(probabilities[index / 2][index % 2 * 2], probabilities[index / 2][index % 2 * 2 + 1]);
         operands[index / 4].high[index % 4] = pair.high;
         operands[index / 4].low[index % 4] = pair.low;
     }
@@ -154,17 +155,17 @@ INLINE void add_values(const Attention &p, float (&sums)[SLAB_UNITS][4], const f
 #pragma unroll
         for (unsigned unit = 0; unit < SLAB_UNITS; unit += 2) {
             if (slab * SLAB + 8 * unit < p.head_size) {
-                float turn[2][4] = {};
+                float tile_sums[2][4] = {};
 #pragma unroll
-                for (unsigned first = 0; first < TURN; first += 16) {
+                for (unsigned first = 0; first < KV_TILE; first += 16) {
                     unsigned b[4];
                     load_across(b, values[plane] + first, unit);
-                    multiply_split(turn[0], turn[1], operands[first / 16], b);
+                    multiply_split(tile_sums[0], tile_sums[1], operands[first / 16], b);
                 }
 #pragma unroll
                 for (unsigned index = 0; index < 8; index++) {
                     float &sum = sums[unit + index / 4][index % 4];
-                    sum = fmaf(sum, plane == 0 ? fading[index / 2 % 2] : 1.0f, turn[index / 4][index % 4]);
+                    sum = fmaf(sum, plane == 0 ? rescale[index / 2 % 2] : 1.0f, tile_sums[index / 4][index % 4]);
                 }
             }
         }
@@ -176,34 +177,35 @@ struct Items {
     unsigned entry, first_row, first, end;
 };
 
-// Takes them through some positions, to their tallies in `slot`.
-INLINE void tally_range(const Attention &p, Items own_items, Positions range, unsigned slot) {
+// Attends from a block's items to a range of positions, and writes their softmax partials to `slot`.
+INLINE void attend_range(const Attention &p, Items own_items, Positions range, unsigned slot) {
     AttendMemory &memory = shared_memory<AttendMemory>();
     const unsigned first_row = own_items.first_row, first_item = own_items.first, end_item = own_items.end;
-    const unsigned group = p.heads / p.key_heads, slabs = whole(p.head_size, SLAB);
-    const unsigned key_head = blockIdx.z / slabs, own_slab = blockIdx.z % slabs;
+    const unsigned group = p.heads / p.kv_heads, slabs = div_ceil(p.head_size, SLAB);
+    const unsigned kv_head = blockIdx.z / slabs, own_slab = blockIdx.z % slabs;
     const bool has_items = first_item + 16 * warp() < end_item;
     Item items[2];
 #pragma unroll
     for (unsigned which = 0; which < 2; which++) {
         Item &item = items[which];
-        const unsigned own = first_item + 16 * warp() + 8 * which + fragment_line(), index = least(own, end_item - 1);
+        const unsigned own = first_item + 16 * warp() + 8 * which + fragment_line(), index = min_of(own, end_item - 1);
         item.is_real = own < end_item;
         item.row = first_row + index / group;
-        item.head = key_head * group + index % group;
-        item.position = about(p.tables, item.row, POSITION);
+        item.head = kv_head * group + index % group;
+        item.position = row_field(p.metadata, item.row, POSITION);
         item.seen = visible(p, item.row);
         item.query =
             (const Unit *)(p.queries + ((Offset)item.row * p.heads + item.head) * padded_size(p)) + fragment_place();
-        const float warmth = fmaf(p.warming_strength, logf((float)(1 + item.position / p.warming_period)), 1.0f);
-        item.scale = p.scale * warmth / (p.soft_cap != 0.0f ? p.soft_cap : 1.0f);
+        const float temperature =
+            fmaf(p.temperature_beta, logf((float)(1 + item.position / p.temperature_period)), 1.0f);
+        item.scale = p.scale * temperature / (p.soft_cap != 0.0f ? p.soft_cap : 1.0f);
         item.slope = p.constants[2 * item.head];
-        item.highest = FLOOR;
-        item.total = 0.0f;
+        item.max_score = FLOOR;
+        item.exp_sum = 0.0f;
     }
 
-    const unsigned keys = key_start(p, key_head), values = value_start(p, key_head);
-    // Finds this thread's position of a turn, and sends for it.
+    const unsigned keys = key_start(p, kv_head), values = value_start(p, kv_head);
+    // Finds this thread's position of a KV tile, and prefetches it.
     const auto line_in = [&](unsigned first) -> const unsigned char * {
         const unsigned position = first + threadIdx.x / 4;
         if (!range.holds(position)) {
@@ -215,17 +217,17 @@ INLINE void tally_range(const Attention &p, Items own_items, Positions range, un
         return line;
     };
     float sums[SLAB_UNITS][4] = {};
-    const unsigned char *line = line_in(range.start / TURN * TURN);
+    const unsigned char *line = line_in(range.start / KV_TILE * KV_TILE);
 #pragma unroll 1
-    for (unsigned first = range.start / TURN * TURN; first < range.end; first += TURN) {
-        const unsigned char *next = line_in(first + TURN);
+    for (unsigned first = range.start / KV_TILE * KV_TILE; first < range.end; first += KV_TILE) {
+        const unsigned char *next = line_in(first + KV_TILE);
         Scores scores = {};
 #pragma unroll 1
         for (unsigned slab = 0; slab < slabs; slab++) {
             sync_block();
-            bring(p, memory.keys, p.keys, line, keys, slab);
+            load_slab(p, memory.keys, p.keys, line, keys, slab);
             if (slab == own_slab) {
-                bring(p, memory.values, p.values, line, values, slab);
+                load_slab(p, memory.values, p.values, line, values, slab);
             }
             sync_block();
             if (has_items) {
@@ -233,9 +235,9 @@ INLINE void tally_range(const Attention &p, Items own_items, Positions range, un
             }
         }
         if (has_items) {
-            const float fading[2] = {take_shares(p, scores, items[0], 0, first),
-                                     take_shares(p, scores, items[1], 1, first)};
-            add_values(p, sums, fading, scores, memory.values, own_slab);
+            const float rescale[2] = {online_softmax(p, scores, items[0], 0, first),
+                                      online_softmax(p, scores, items[1], 1, first)};
+            add_values(p, sums, rescale, scores, memory.values, own_slab);
         }
         line = next;
     }
@@ -243,38 +245,38 @@ INLINE void tally_range(const Attention &p, Items own_items, Positions range, un
 #pragma unroll
     for (unsigned which = 0; which < 2; which++) {
         const Item &item = items[which];
-        const float total = sum_over<4>(item.total);
-        float *tally = tally_of(p, own_items.entry, item.row, item.head, slot);
+        const float exp_sum = sum_over<4>(item.exp_sum);
+        float *partial = partial_of(p, own_items.entry, item.row, item.head, slot);
         if (item.is_real && own_slab == 0 && fragment_place() == 0) {
-            tally[0] = item.highest;
-            tally[1] = total;
+            partial[0] = item.max_score;
+            partial[1] = exp_sum;
         }
 #pragma unroll
         for (unsigned unit = 0; unit < SLAB_UNITS; unit++) {
             const unsigned column = own_slab * SLAB + 8 * unit + 2 * fragment_place();
             if (item.is_real && column < p.head_size) {
-                tally[2 + column] = sums[unit][2 * which];
-                tally[3 + column] = sums[unit][2 * which + 1];
+                partial[2 + column] = sums[unit][2 * which];
+                partial[3 + column] = sums[unit][2 * which + 1];
             }
         }
     }
 }
 
-// The grid runs over the list's entries and their blocks of items, then shares of the chunks, then key heads and slabs.
+// The grid runs over the list's entries and their blocks of items, then subsets of the chunks, then KV heads and slabs.
 extern "C" __global__ void __launch_bounds__(ATTEND_THREADS, 2) attend(const Attention p) {
-    const unsigned group = p.heads / p.key_heads, blocks = whole((p.slots ? 1 : PROMPT_ROWS) * group, ATTEND_ITEMS);
+    const unsigned group = p.heads / p.kv_heads, blocks = div_ceil((p.slots ? 1 : PREFILL_ROWS) * group, ATTEND_ITEMS);
     const unsigned entry = blockIdx.x / blocks, first = blockIdx.x % blocks * ATTEND_ITEMS;
     const unsigned row = p.list[p.slots ? entry : 2 * entry], rows = p.slots ? 1 : p.list[2 * entry + 1] - row;
-    const Items items{entry, row, first, least(rows * group, first + ATTEND_ITEMS)};
+    const Items items{entry, row, first, min_of(rows * group, first + ATTEND_ITEMS)};
     if (first >= items.end) {
         return;
     }
     // Neither end of what a row sees comes before that of the row above.
     const Positions seen{visible(p, row + first / group).start, visible(p, row + (items.end - 1) / group).end};
 #pragma unroll 1
-    for (unsigned slot = blockIdx.y; slot < tallies_of(p, seen); slot += gridDim.y) {
+    for (unsigned slot = blockIdx.y; slot < partial_count(p, seen); slot += gridDim.y) {
         const unsigned start = (seen.start / CHUNK + slot) * CHUNK;
-        const Positions chunk{most(seen.start, start), least(seen.end, start + CHUNK)};
-        tally_range(p, items, p.slots ? chunk : seen, slot);
+        const Positions chunk{max_of(seen.start, start), min_of(seen.end, start + CHUNK)};
+        attend_range(p, items, p.slots ? chunk : seen, slot);
     }
 }

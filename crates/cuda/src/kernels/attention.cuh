@@ -1,49 +1,49 @@
-// What all of attention's kernels are told.
+// The parameters and the KV cache layout that attention's kernels share.
 //
-// A layer's page holds position after position, each as it is saved: all heads' keys, then their values.
-// A *tally* is one head's result over some positions: the highest score, the sum of the shares, and the sum of the
-// values weighted by them.
+// A layer's page holds position after position, each as it is saved: all heads' keys, then their values. A softmax
+// *partial* is one head's result over some positions: the maximum score, the sum of the exponentials, and the sum of
+// the values weighted by those.
 
 #pragma once
 
-#include "tables.cuh"
+#include "metadata.cuh"
 
 // How keys or values are cached, numbered as in `CacheTypes::FORMATS`.
-struct Cached {
+struct CacheType {
     enum : unsigned { F16, Q8_0, Q4_0 } format;
     unsigned head_bytes;
 };
 
 struct Attention {
-    const unsigned *tables;
+    const unsigned *metadata;
     const float *query, *key, *value;
-    // Each head's slope and sink.
+    // Each head's ALiBi slope and attention sink.
     const float *constants;
     unsigned char *cache;
     // Rotated and split, as `attend` loads them.
     unsigned *queries;
-    float *tallies, *output;
-    // The rows of this launch or, for `attend` on a prompt, each run's first row and end.
+    float *partials, *output;
+    // The rows of this launch or, for `attend` in prefill, each query tile's first row and end.
     const unsigned *list;
-    unsigned heads, key_heads, head_size;
-    Cached keys, values;
+    unsigned heads, kv_heads, head_size;
+    CacheType keys, values;
     // The field of a row's record that says where its pages are listed, or zero if they are simply in order.
     unsigned pages_field;
     Rope rope;
-    // Tallies that each generated row has room for, one for each chunk. It is zero for a prompt, whose rows have one.
+    // Partials that each decode row has slots for, one for each chunk. It is zero in prefill, where a row has one.
     unsigned slots;
-    // The rest is `scoring_words`.
-    enum : unsigned { EARLIER, SPAN, CONTEXT } sight;
+    // The rest is `scoring_params`.
+    enum : unsigned { CAUSAL, BIDIRECTIONAL, CROSS } mask;
     unsigned window, context;
     float scale;
-    unsigned warming_period;
-    float warming_strength, soft_cap;
+    unsigned temperature_period;
+    float temperature_beta, soft_cap;
     unsigned has_sinks;
 };
 
-// Shares are this much larger than in a softmax, which keeps small ones within an F16's reach.
-constexpr float SHARE_SCALE = 4096.0f;
-// Where the highest score starts: so far above `LOWEST` that an unseen position never has a share.
+// Probabilities are this much larger than in a softmax, which keeps small ones within an F16's reach.
+constexpr float PROBABILITY_SCALE = 4096.0f;
+// Where the running maximum starts: so far above `LOWEST` that a masked position's probability is zero.
 constexpr float FLOOR = LOWEST / 2;
 
 struct Positions {
@@ -53,49 +53,50 @@ struct Positions {
 };
 
 INLINE Positions visible(const Attention &p, unsigned row) {
-    const unsigned after = about(p.tables, row, POSITION) + 1;
-    const unsigned own_end = about(p.tables, row, p.sight == Attention::SPAN ? SPAN_END : HORIZON);
-    return {after - least(after, p.window), p.sight == Attention::CONTEXT ? p.context : own_end};
+    const unsigned after = row_field(p.metadata, row, POSITION) + 1;
+    const unsigned own_end = row_field(p.metadata, row, p.mask == Attention::BIDIRECTIONAL ? SPAN_END : MASK_END);
+    return {after - min_of(after, p.window), p.mask == Attention::CROSS ? p.context : own_end};
 }
 
-INLINE unsigned position_bytes(const Attention &p) { return p.key_heads * (p.keys.head_bytes + p.values.head_bytes); }
+INLINE unsigned position_bytes(const Attention &p) { return p.kv_heads * (p.keys.head_bytes + p.values.head_bytes); }
 
 // Where one position of a row's sequence is cached.
 INLINE unsigned char *cached_at(const Attention &p, unsigned row, unsigned position) {
     const unsigned place = position / PAGE_TOKENS;
-    const Offset page = p.pages_field ? p.tables[about(p.tables, row, p.pages_field) + place] : place;
+    const Offset page = p.pages_field ? p.metadata[row_field(p.metadata, row, p.pages_field) + place] : place;
     return p.cache + (page * PAGE_TOKENS + position % PAGE_TOKENS) * position_bytes(p);
 }
 
-// These two count from there.
+// Where a head's key starts within a cached position.
 INLINE unsigned key_start(const Attention &p, unsigned head) { return head * p.keys.head_bytes; }
 
+// Where a head's value starts within a cached position.
 INLINE unsigned value_start(const Attention &p, unsigned head) {
-    return key_start(p, p.key_heads) + head * p.values.head_bytes;
+    return key_start(p, p.kv_heads) + head * p.values.head_bytes;
 }
 
-// Tensor cores take a head's numbers by sixteens.
-INLINE unsigned padded_size(const Attention &p) { return 16 * whole(p.head_size, 16); }
+// Tensor cores take a head's elements by sixteens.
+INLINE unsigned padded_size(const Attention &p) { return 16 * div_ceil(p.head_size, 16); }
 
-// How many tallies a head of a row has.
-INLINE unsigned tallies_of(const Attention &p, Positions seen) {
-    return p.slots ? whole(seen.end, CHUNK) - seen.start / CHUNK : 1;
+// How many partials a head of a row has.
+INLINE unsigned partial_count(const Attention &p, Positions seen) {
+    return p.slots ? div_ceil(seen.end, CHUNK) - seen.start / CHUNK : 1;
 }
 
-// `entry` is the row's place in the list.
-INLINE float *tally_of(const Attention &p, unsigned entry, unsigned row, unsigned head, unsigned slot) {
+// The partial in one of a head's slots. `entry` is the row's place in the list.
+INLINE float *partial_of(const Attention &p, unsigned entry, unsigned row, unsigned head, unsigned slot) {
     const Offset index = p.slots ? ((Offset)entry * p.heads + head) * p.slots + slot : (Offset)row * p.heads + head;
-    return p.tallies + index * (2 + padded_size(p));
+    return p.partials + index * (2 + padded_size(p));
 }
 
 struct HeadMemory {
-    float numbers[MAX_HEAD_SIZE];
+    float elements[MAX_HEAD_SIZE];
 };
 
-// `ingle_graph`'s `spread`, to the bit. The whole block calls it, and may then read any of the numbers.
-INLINE void spread(float *numbers, unsigned len, Cached cached) {
+// `ingle_graph`'s `hadamard`, to the bit. The whole block calls it, and may then read any of the elements.
+INLINE void hadamard(float *elements, unsigned len, CacheType cached) {
     sync_block();
-    if (cached.format == Cached::F16) {
+    if (cached.format == CacheType::F16) {
         return;
     }
     const unsigned run = len & (0 - len);
@@ -103,9 +104,9 @@ INLINE void spread(float *numbers, unsigned len, Cached cached) {
         const float factor = 2 * apart == run ? 1.0f / sqrtf((float)run) : 1.0f;
         for (unsigned pair = threadIdx.x; pair < len / 2; pair += blockDim.x) {
             const unsigned first = 2 * pair - (pair & (apart - 1));
-            const float x = numbers[first], y = numbers[first + apart];
-            numbers[first] = (x + y) * factor;
-            numbers[first + apart] = (x - y) * factor;
+            const float x = elements[first], y = elements[first + apart];
+            elements[first] = (x + y) * factor;
+            elements[first + apart] = (x - y) * factor;
         }
         sync_block();
     }

@@ -1,11 +1,11 @@
-// Each token's row of a table. A thread makes 16 numbers.
+// The embedding lookup: each token's row of a table. A thread makes 16 elements.
 
 #include "formats.cuh"
-#include "tables.cuh"
+#include "metadata.cuh"
 
 struct Embedding {
     Weights table;
-    const unsigned *tables;
+    const unsigned *metadata;
     float *output;
     // The field of a row's record that picks the table's row.
     unsigned field, columns;
@@ -16,11 +16,11 @@ template <class Format> INLINE void embed_as(const Embedding &p) {
     if (first >= p.columns) {
         return;
     }
-    const unsigned row = least(about(p.tables, blockIdx.x, p.field), p.table.rows - 1);
+    const unsigned row = min_of(row_field(p.metadata, blockIdx.x, p.field), p.table.rows - 1);
     const Piece piece = load_piece(p.table.tile(0, row / TILE_ROWS), first / PIECE_LEN, row % TILE_ROWS);
     float *output = p.output + (Offset)blockIdx.x * p.columns + first;
     if constexpr (Format::IS_FLOAT) {
-        for (unsigned index = 0; index < least(16u, p.columns - first); index++) {
+        for (unsigned index = 0; index < min_of(16u, p.columns - first); index++) {
             output[index] = float_weight<Format>(piece, first % PIECE_LEN + index);
         }
     } else {

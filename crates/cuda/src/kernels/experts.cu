@@ -1,4 +1,4 @@
-// Chooses each token's experts, and sorts a prompt's tokens by them.
+// Mixture-of-experts routing: chooses each token's top k experts, and sorts prefill tokens by expert.
 
 #include "functions.cuh"
 
@@ -7,12 +7,12 @@ struct Routing {
     // Each expert's bias and gain.
     const float *constants;
     float *output;
-    // The rest is `route_words`.
-    unsigned experts, used, sigmoid, unnormalized, by_share, groups, kept, by_two;
+    // The rest is `route_params`.
+    unsigned experts, top_k, sigmoid, unnormalized, by_probability, groups, kept, by_two;
 };
 
 struct RoutingMemory {
-    float shares[MAX_EXPERTS];
+    float probabilities[MAX_EXPERTS];
     int ranks[MAX_EXPERTS], group_ranks[MAX_EXPERTS];
     unsigned chosen[MAX_EXPERTS];
 };
@@ -35,8 +35,8 @@ INLINE void drop_groups(const Routing &p, RoutingMemory &memory) {
     for (unsigned group = threadIdx.x; group < p.groups; group += blockDim.x) {
         int best = DROPPED, second = DROPPED;
         for (unsigned expert = group * size; expert < (group + 1) * size; expert++) {
-            second = most(second, least(best, memory.ranks[expert]));
-            best = most(best, memory.ranks[expert]);
+            second = max_of(second, min_of(best, memory.ranks[expert]));
+            best = max_of(best, memory.ranks[expert]);
         }
         const float sum = float_of(ordered(best)) + float_of(ordered(second));
         memory.group_ranks[group] = p.by_two ? ordered(bits_of(sum)) : best;
@@ -54,20 +54,21 @@ INLINE void drop_groups(const Routing &p, RoutingMemory &memory) {
 extern "C" __global__ void __launch_bounds__(256) route(const Routing p) {
     RoutingMemory &memory = shared_memory<RoutingMemory>();
     const float *scores = p.scores + (Offset)blockIdx.x * p.experts;
-    float highest = LOWEST, total = 0.0f;
+    float max_score = LOWEST, exp_sum = 0.0f;
     for (unsigned expert = lane(); expert < p.experts; expert += 32) {
-        highest = fmaxf(highest, scores[expert]);
+        max_score = fmaxf(max_score, scores[expert]);
     }
-    highest = max_over<32>(highest);
+    max_score = max_over<32>(max_score);
     for (unsigned expert = lane(); expert < p.experts; expert += 32) {
-        total += expf(scores[expert] - highest);
+        exp_sum += expf(scores[expert] - max_score);
     }
-    total = sum_over<32>(total);
+    exp_sum = sum_over<32>(exp_sum);
 
     for (unsigned expert = threadIdx.x; expert < p.experts; expert += blockDim.x) {
-        const float score = scores[expert], share = p.sigmoid ? sigmoid(score) : expf(score - highest) / total;
-        memory.shares[expert] = share;
-        memory.ranks[expert] = ordered(bits_of(p.by_share ? share + p.constants[2 * expert] : score));
+        const float score = scores[expert],
+                    probability = p.sigmoid ? sigmoid(score) : expf(score - max_score) / exp_sum;
+        memory.probabilities[expert] = probability;
+        memory.ranks[expert] = ordered(bits_of(p.by_probability ? probability + p.constants[2 * expert] : score));
     }
     sync_block();
     if (p.groups) {
@@ -78,27 +79,27 @@ extern "C" __global__ void __launch_bounds__(256) route(const Routing p) {
     }
     sync_block();
 
-    float *output = p.output + (Offset)blockIdx.x * 2 * p.used;
-    for (unsigned slot = threadIdx.x; slot < p.used; slot += blockDim.x) {
+    float *output = p.output + (Offset)blockIdx.x * 2 * p.top_k;
+    for (unsigned slot = threadIdx.x; slot < p.top_k; slot += blockDim.x) {
         float sum = 0.0f;
-        for (unsigned other = 0; other < p.used; other++) {
-            sum += memory.shares[memory.chosen[other]];
+        for (unsigned other = 0; other < p.top_k; other++) {
+            sum += memory.probabilities[memory.chosen[other]];
         }
         const unsigned expert = memory.chosen[slot];
         output[slot] = (float)expert;
-        output[p.used + slot] =
-            memory.shares[expert] / (p.unnormalized ? 1.0f : sum + 1e-20f) * p.constants[2 * expert + 1];
+        output[p.top_k + slot] =
+            memory.probabilities[expert] / (p.unnormalized ? 1.0f : sum + 1e-20f) * p.constants[2 * expert + 1];
     }
 }
 
 struct Grouping {
-    // The prompt's rows.
+    // The prefill rows.
     const unsigned *rows;
     const float *routes;
     // Each batch's expert, first item's place and count, and then the items.
     unsigned *grouped;
     // There are at least as many batches as there can be. The spare ones are empty.
-    unsigned items, experts, used, batches;
+    unsigned items, experts, top_k, batches;
 };
 
 struct GroupingMemory {
@@ -111,11 +112,11 @@ extern "C" __global__ void __launch_bounds__(256) group_by_expert(const Grouping
     unsigned *places = shared_memory<GroupingMemory>().places;
     const auto take_places = [&](bool is_final) {
         for (unsigned index = threadIdx.x; index < p.items; index += blockDim.x) {
-            const unsigned row = p.rows[index / p.used], slot = index % p.used;
+            const unsigned row = p.rows[index / p.top_k], slot = index % p.top_k;
             const unsigned place =
-                atomic_add(&places[least((unsigned)p.routes[2 * row * p.used + slot], p.experts - 1)], 1);
+                atomic_add(&places[min_of((unsigned)p.routes[2 * row * p.top_k + slot], p.experts - 1)], 1);
             if (is_final) {
-                p.grouped[place] = row * p.used + slot;
+                p.grouped[place] = row * p.top_k + slot;
             }
         }
     };
@@ -129,10 +130,10 @@ extern "C" __global__ void __launch_bounds__(256) group_by_expert(const Grouping
         unsigned place = 3 * p.batches, *batch = p.grouped;
         for (unsigned expert = 0; expert < p.experts; expert++) {
             const unsigned end = place + places[expert];
-            for (places[expert] = place; place < end; place = least(place + BATCH_ITEMS, end), batch += 3) {
+            for (places[expert] = place; place < end; place = min_of(place + BATCH_ITEMS, end), batch += 3) {
                 batch[0] = expert;
                 batch[1] = place;
-                batch[2] = least(BATCH_ITEMS, end - place);
+                batch[2] = min_of(BATCH_ITEMS, end - place);
             }
         }
         for (; batch < p.grouped + 3 * p.batches; batch += 3) {

@@ -23,10 +23,10 @@ template <class Format> INLINE Run unpack(const Piece &piece, unsigned index) {
 }
 
 template <class Format> INLINE float float_weight(const Piece &piece, unsigned index) {
-    return Format::number(block_of(piece, index), index % BLOCK_LEN);
+    return Format::element(block_of(piece, index), index % BLOCK_LEN);
 }
 
-// Products go through a piece in *steps*: two groups of quantized weights, or one of floats.
+// Matmuls go through a piece in *steps*: two groups of quantized weights, or one of floats.
 constexpr unsigned STEP_LEN = FORMAT::IS_FLOAT ? 32 : 64, PIECE_STEPS = PIECE_LEN / STEP_LEN;
 
 // Matrices on the device.
@@ -36,6 +36,6 @@ struct Weights {
     unsigned rows, pieces;
 
     INLINE const unsigned char *tile(unsigned matrix, unsigned index) const {
-        return bytes + ((Offset)matrix * whole(rows, TILE_ROWS) + index) * pieces * TILE_ROWS * PIECE_BYTES;
+        return bytes + ((Offset)matrix * div_ceil(rows, TILE_ROWS) + index) * pieces * TILE_ROWS * PIECE_BYTES;
     }
 };

@@ -4,25 +4,25 @@
 
 #include "pieces.cuh"
 
-// A float format has `number(block, index)`, for blocks of 32.
+// A float format has `element(block, index)`, for blocks of 32.
 struct Float {
     static constexpr bool IS_FLOAT = true;
-    // Whether its numbers are F16s already, and whether they have more bits than one.
+    // Whether its elements are F16s already, and whether they have more bits than one.
     static constexpr bool IS_HALF = false, IS_LONG = false;
 };
 
 struct F32 : Float {
     static constexpr bool IS_LONG = true;
-    static INLINE float number(Block block, unsigned index) { return float_of(block.word(4 * index)); }
+    static INLINE float element(Block block, unsigned index) { return float_of(block.word(4 * index)); }
 };
 
 struct F16 : Float {
     static constexpr bool IS_HALF = true;
-    static INLINE float number(Block block, unsigned index) { return block.half(2 * index); }
+    static INLINE float element(Block block, unsigned index) { return block.half(2 * index); }
 };
 
 struct BF16 : Float {
-    static INLINE float number(Block block, unsigned index) { return float_of(block.field(0, index, 16) << 16); }
+    static INLINE float element(Block block, unsigned index) { return float_of(block.field(0, index, 16) << 16); }
 };
 
 template <unsigned AT> struct ScaleAt : Quantized {

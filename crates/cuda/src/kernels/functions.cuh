@@ -2,9 +2,9 @@
 
 #pragma once
 
-#include "numbers.cuh"
+#include "arithmetic.cuh"
 
-// As `function_words` numbers them.
+// An activation or a gate, numbered as in `function_params`.
 struct Function {
     enum : unsigned { GELU, GELU_TANH, SILU, SIGMOID, TANH, CLAMP, LIMITED } kind;
     float limit;

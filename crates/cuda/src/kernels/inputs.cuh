@@ -1,23 +1,24 @@
-// Norms, and the forms in which products take their input.
+// RMSNorm and LayerNorm, and the forms in which matmuls take their activations.
 //
 // A warp takes a *stretch* of columns, eight to a lane, so four lanes hold a *group* of 32.
 
 #pragma once
 
-#include "numbers.cuh"
+#include "arithmetic.cuh"
 
-// Rows of `width` numbers, each cut into parts of `columns`. With a gain, whole rows are normed first.
+// Rows of `width` elements, each cut into parts of `columns`. With a gain, whole rows are normed first.
 struct Source {
-    const float *numbers, *gain;
+    const float *elements, *gain;
     unsigned width, columns, centered;
     float epsilon;
 };
 
 struct Eight {
-    float numbers[8];
+    float elements[8];
 };
 
-// Those at `len` and beyond are zero. If `len` is a multiple of four, `line` is aligned to a unit.
+// Loads eight elements. Those at `len` and beyond are zero. If `len` is a multiple of four, `line` is aligned to a
+// unit.
 INLINE Eight load_eight(const float *line, unsigned first, unsigned len) {
     Eight eight;
     if (len % 4 == 0) {
@@ -26,45 +27,46 @@ INLINE Eight load_eight(const float *line, unsigned first, unsigned len) {
             const Unit unit = first + start < len ? *(const Unit *)(line + first + start) : Unit{};
 #pragma unroll
             for (int index = 0; index < 4; index++) {
-                eight.numbers[start + index] = float_of(unit.words[index]);
+                eight.elements[start + index] = float_of(unit.words[index]);
             }
         }
     } else {
 #pragma unroll
         for (int index = 0; index < 8; index++) {
-            eight.numbers[index] = first + index < len ? line[first + index] : 0.0f;
+            eight.elements[index] = first + index < len ? line[first + index] : 0.0f;
         }
     }
     return eight;
 }
 
-// A number `x` of a row becomes `(x − center) × factor × gain`.
+// An element `x` of a row becomes `(x − center) × factor × gain`.
 struct Statistics {
     float center, factor;
 };
 
-// The whole block calls it. The order of the sums does not depend on how many warps that has.
+// A row's mean and inverse RMS. The whole block calls it. The order of the sums does not depend on how many warps that
+// has.
 INLINE Statistics statistics(const Source &source, unsigned row, float (&sums)[STRETCH_WARPS]) {
     Statistics found{0.0f, 1.0f};
-    const float *line = source.numbers + (Offset)row * source.width;
+    const float *line = source.elements + (Offset)row * source.width;
     // The first pass finds the mean, and the second the mean square.
 #pragma unroll 1
     for (unsigned pass = source.gain ? !source.centered : 2; pass < 2; pass++) {
-        for (unsigned share = warp(); share < STRETCH_WARPS; share += blockDim.x / 32) {
+        for (unsigned slice = warp(); slice < STRETCH_WARPS; slice += blockDim.x / 32) {
             float sum = 0.0f;
 #pragma unroll 2
-            for (unsigned first = share * STRETCH + 8 * lane(); first < source.width;
+            for (unsigned first = slice * STRETCH + 8 * lane(); first < source.width;
                  first += STRETCH_WARPS * STRETCH) {
                 const Eight eight = load_eight(line, first, source.width);
 #pragma unroll
                 for (int index = 0; index < 8; index++) {
-                    const float x = first + index < source.width ? eight.numbers[index] - found.center : 0.0f;
+                    const float x = first + index < source.width ? eight.elements[index] - found.center : 0.0f;
                     sum = fmaf(x, pass == 0 ? 1.0f : x, sum);
                 }
             }
             sum = sum_over<32>(sum);
             if (lane() == 0) {
-                sums[share] = sum;
+                sums[slice] = sum;
             }
         }
         sync_block();
@@ -79,31 +81,31 @@ INLINE Statistics statistics(const Source &source, unsigned row, float (&sums)[S
     return found;
 }
 
-// This lane's numbers of a stretch of a part. Parts are counted through all rows.
+// This lane's elements of a stretch of a part. Parts are counted through all rows.
 INLINE Eight load_normed(const Source &source, Statistics statistics, unsigned part, unsigned stretch) {
     const unsigned first = stretch * STRETCH + 8 * lane();
-    Eight eight = load_eight(source.numbers + (Offset)part * source.columns, first, source.columns);
+    Eight eight = load_eight(source.elements + (Offset)part * source.columns, first, source.columns);
     if (source.gain) {
         const float *gains = source.gain + part % (source.width / source.columns) * source.columns;
         const Eight gain = load_eight(gains, first, source.columns);
 #pragma unroll
         for (int index = 0; index < 8; index++) {
-            float &x = eight.numbers[index];
-            x = (x - statistics.center) * statistics.factor * gain.numbers[index];
+            float &x = eight.elements[index];
+            x = (x - statistics.center) * statistics.factor * gain.elements[index];
         }
     }
     return eight;
 }
 
-// For products with quantized weights. The sums are scaled already.
-struct alignas(16) RoundedGroup {
+// Activations as int8, for matmuls with quantized weights. The sums are scaled already.
+struct alignas(16) Int8Group {
     Unit codes[2];
     struct alignas(16) Header {
         float scale, sum, half_sums[2];
     } header;
 };
 
-// For tensor-core products with float weights: the high F16s of a `Split`, then the low ones, with one scale.
+// Activations for a GEMM with float weights: the high F16s of a `Split`, then the low ones, with one scale.
 struct alignas(16) SplitGroup {
     struct Plane {
         Unit halves[4];
@@ -115,24 +117,24 @@ struct alignas(16) SplitGroup {
 
 INLINE float group_peak(const Eight &eight) {
     float peak = 0.0f;
-    for (const float x : eight.numbers) {
+    for (const float x : eight.elements) {
         peak = fmaxf(peak, fabsf(x));
     }
     return max_over<4>(peak);
 }
 
-// These two write the first `count` of a stretch's `groups`.
-INLINE void store_rounded(const Eight &eight, RoundedGroup *groups, unsigned count) {
+// Quantizes a stretch to int8, and writes the first `count` of its `groups`.
+INLINE void store_int8(const Eight &eight, Int8Group *groups, unsigned count) {
     const float peak = group_peak(eight), inverse = 127.0f / fmaxf(peak, 1e-30f), scale = peak * (1.0f / 127.0f);
     unsigned words[2] = {};
 #pragma unroll
     for (int index = 0; index < 8; index++) {
-        words[index / 4] |= (bits_of(fmaf(eight.numbers[index], inverse, ROUNDER)) & 255) << index % 4 * 8;
+        words[index / 4] |= (bits_of(fmaf(eight.elements[index], inverse, ROUNDER)) & 255) << index % 4 * 8;
     }
     const float own_half = sum_over<2>((float)dp4a(words[0], 0x01010101, dp4a(words[1], 0x01010101, 0)));
     const float other_half = shuffle_xor(own_half, 2);
     if (lane() / 4 < count) {
-        RoundedGroup &group = groups[lane() / 4];
+        Int8Group &group = groups[lane() / 4];
         ((Offset *)group.codes)[lane() % 4] = words[0] | (Offset)words[1] << 32;
         if (lane() % 4 == 0) {
             group.header = {scale, scale * (own_half + other_half), {scale * own_half, scale * other_half}};
@@ -146,17 +148,18 @@ struct Scaling {
 };
 
 INLINE Scaling scaling_for(float peak) {
-    const unsigned exponent = most(bits_of(peak) >> 23, 15u) - 14;
+    const unsigned exponent = max_of(bits_of(peak) >> 23, 15u) - 14;
     return {float_of(exponent << 23), float_of((254 - exponent) << 23)};
 }
 
+// Splits a stretch into F16s, and writes the first `count` of its `groups`.
 INLINE void store_split(const Eight &eight, SplitGroup *groups, unsigned count) {
     const Scaling scaling = scaling_for(group_peak(eight));
     Unit high, low;
 #pragma unroll
     for (int word = 0; word < 4; word++) {
         const Split pair =
-            split(eight.numbers[2 * word] * scaling.inverse, eight.numbers[2 * word + 1] * scaling.inverse);
+            split(eight.elements[2 * word] * scaling.inverse, eight.elements[2 * word + 1] * scaling.inverse);
         high.words[word] = pair.high;
         low.words[word] = pair.low;
     }

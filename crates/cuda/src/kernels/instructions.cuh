@@ -1,7 +1,7 @@
 // All that the kernels take from the hardware, beside CUDA's keywords, index variables and scalar mathematics.
 //
 // Whatever involves a warp is called by all 32 of its lanes together. In the layouts, which are those of NVIDIA's PTX
-// manual, a lane is `4 × line + place`, and the first of the numbers in a register lies in its lowest bits.
+// manual, a lane is `4 × line + place`, and the first of the elements in a register lies in its lowest bits.
 
 #pragma once
 
@@ -18,7 +18,7 @@ __device__ __forceinline__ void sync_warp() { __syncwarp(); }
 // The `value` of the lane whose number differs from this one's in the bits of `mask`.
 __device__ __forceinline__ float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
 
-// Gives what was there before.
+// Adds to a counter, and gives what was there before.
 __device__ __forceinline__ unsigned atomic_add(unsigned *counter, unsigned amount) {
     return atomicAdd(counter, amount);
 }
@@ -59,7 +59,7 @@ __device__ __forceinline__ unsigned to_half(float number) {
     return bits;
 }
 
-// Loads four matrices of 8 × 8 16-bit numbers from shared memory. Lane `8 × m + r` points to row `r` of matrix `m`,
+// Loads four matrices of 8 × 8 16-bit elements from shared memory. Lane `8 × m + r` points to row `r` of matrix `m`,
 // which is aligned to 16 bytes. `out[m]` gets columns `2 × place` and the next of row `line`.
 __device__ __forceinline__ void load_matrices(unsigned (&out)[4], const void *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -68,7 +68,7 @@ __device__ __forceinline__ void load_matrices(unsigned (&out)[4], const void *ro
                  : "memory");
 }
 
-// The same, but `out[m]` gets rows `2 × place` and the next of column `line`.
+// As `load_matrices`, but `out[m]` gets rows `2 × place` and the next of column `line`.
 __device__ __forceinline__ void load_matrices_transposed(unsigned (&out)[4], const void *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
@@ -76,10 +76,10 @@ __device__ __forceinline__ void load_matrices_transposed(unsigned (&out)[4], con
                  : "memory");
 }
 
-// The rest add A × B to C, and are named by their shapes. A register of A holds neighbouring numbers of row `line`, and
-// one of B those of column `line`: bytes from `4 × place` on, or F16s from `2 × place` on. With 16 rows, A's odd
-// registers are 8 rows down. Further registers are 16 bytes further along. C has columns `2 × place` and the next of
-// row `line`, and then those of the row 8 down.
+// The `mma` functions add A × B to C, and are named by their shapes. A register of A holds neighbouring elements of row
+// `line`, and one of B those of column `line`: bytes from `4 × place` on, or F16s from `2 × place` on. With 16 rows,
+// A's odd registers are 8 rows down. Further registers are 16 bytes further along. C has columns `2 × place` and the
+// next of row `line`, and then those of the row 8 down.
 
 __device__ __forceinline__ void mma_m8n8k16_s8(int &c0, int &c1, unsigned a, unsigned b) {
     asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"

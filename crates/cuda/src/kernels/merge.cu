@@ -1,31 +1,31 @@
-// Merges a head's tallies, in the order of their chunks, into its output. A block takes one head of one row.
+// Merges a head's softmax partials, in the order of their chunks, into its output. A block takes one head of one row.
 
 #include "attention.cuh"
 
 extern "C" __global__ void __launch_bounds__(128) merge(const Attention p) {
-    float *numbers = shared_memory<HeadMemory>().numbers;
+    float *elements = shared_memory<HeadMemory>().elements;
     const unsigned row = p.list[blockIdx.x], head = blockIdx.y, stride = 2 + padded_size(p);
-    const unsigned count = tallies_of(p, visible(p, row));
-    const float *tallies = tally_of(p, blockIdx.x, row, head, 0);
+    const unsigned count = partial_count(p, visible(p, row));
+    const float *partials = partial_of(p, blockIdx.x, row, head, 0);
     const float sink = p.has_sinks ? p.constants[2 * head + 1] : LOWEST;
-    float highest = fmaxf(sink, FLOOR);
+    float max_score = fmaxf(sink, FLOOR);
     for (unsigned slot = lane(); slot < count; slot += 32) {
-        highest = fmaxf(highest, tallies[slot * stride]);
+        max_score = fmaxf(max_score, partials[slot * stride]);
     }
-    highest = max_over<32>(highest);
+    max_score = max_over<32>(max_score);
 
     for (unsigned column = threadIdx.x; column < p.head_size; column += blockDim.x) {
-        float sum = 0.0f, total = expf(sink - highest) * SHARE_SCALE;
+        float sum = 0.0f, exp_sum = expf(sink - max_score) * PROBABILITY_SCALE;
 #pragma unroll 8
         for (unsigned slot = 0; slot < count; slot++) {
-            const float *tally = tallies + slot * stride, fading = expf(tally[0] - highest);
-            total = fmaf(tally[1], fading, total);
-            sum = fmaf(tally[2 + column], fading, sum);
+            const float *partial = partials + slot * stride, rescale = expf(partial[0] - max_score);
+            exp_sum = fmaf(partial[1], rescale, exp_sum);
+            sum = fmaf(partial[2 + column], rescale, sum);
         }
-        numbers[column] = sum / total;
+        elements[column] = sum / exp_sum;
     }
-    spread(numbers, p.head_size, p.values);
+    hadamard(elements, p.head_size, p.values);
     for (unsigned column = threadIdx.x; column < p.head_size; column += blockDim.x) {
-        p.output[((Offset)row * p.heads + head) * p.head_size + column] = numbers[column];
+        p.output[((Offset)row * p.heads + head) * p.head_size + column] = elements[column];
     }
 }

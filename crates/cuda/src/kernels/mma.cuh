@@ -1,15 +1,15 @@
-// Tensor-core products of 16 rows with 8 columns, from the largest shapes that the card has, and their operands.
+// Tensor-core products of 16 rows with 8 columns, from the largest shapes that the GPU has, and their operands.
 
 #pragma once
 
-#include "numbers.cuh"
+#include "arithmetic.cuh"
 
 // A lane's row of A or C, column of B, and place along them. `instructions.cuh` has the layouts.
 INLINE unsigned fragment_line() { return lane() / 4; }
 
 INLINE unsigned fragment_place() { return lane() % 4; }
 
-// Sixteen bytes along.
+// An int8 product with k = 16.
 INLINE void multiply_bytes(int (&c)[4], unsigned upper, unsigned lower, unsigned b) {
 #if __CUDA_ARCH__ >= 800
     mma_m16n8k16_s8(c, upper, lower, b);
@@ -19,7 +19,7 @@ INLINE void multiply_bytes(int (&c)[4], unsigned upper, unsigned lower, unsigned
 #endif
 }
 
-// Thirty-two bytes along.
+// An int8 product with k = 32.
 INLINE void multiply_bytes(int (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
 #if __CUDA_ARCH__ >= 800
     mma_m16n8k32_s8(c, a, b0, b1);
@@ -29,7 +29,7 @@ INLINE void multiply_bytes(int (&c)[4], const unsigned (&a)[4], unsigned b0, uns
 #endif
 }
 
-// Sixteen F16s along.
+// An F16 product with k = 16.
 INLINE void multiply_halves(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
 #if __CUDA_ARCH__ >= 800
     mma_m16n8k16_f16(c, a, b0, b1);
@@ -39,20 +39,20 @@ INLINE void multiply_halves(float (&c)[4], const unsigned (&a)[4], unsigned b0, 
 #endif
 }
 
-// The rest load two units, from `unit` on, of each of 16 `lines` in shared memory. A line is an odd number of units,
+// The loaders take two units, from `unit` on, of each of 16 `lines` in shared memory. A line is an odd number of units,
 // so that eight of them lie in different banks.
 
-// An A, whose rows are the lines.
+// Loads an A fragment, whose rows are the lines.
 template <unsigned UNITS> INLINE void load_rows(unsigned (&a)[4], const Unit (*lines)[UNITS], unsigned unit) {
     load_matrices(a, &lines[lane() % 16][unit + lane() / 16]);
 }
 
-// Two Bs, whose columns are the lines.
+// Loads two B fragments, whose columns are the lines.
 template <unsigned UNITS> INLINE void load_columns(unsigned (&b)[4], const Unit (*lines)[UNITS], unsigned unit) {
     load_matrices(b, &lines[lane() / 16 * 8 + lane() % 8][unit + lane() / 8 % 2]);
 }
 
-// Two Bs of F16s, whose rows are the lines.
+// Loads two B fragments of F16s, whose rows are the lines.
 template <unsigned UNITS> INLINE void load_across(unsigned (&b)[4], const Unit (*lines)[UNITS], unsigned unit) {
     load_matrices_transposed(b, &lines[lane() % 16][unit + lane() / 16]);
 }

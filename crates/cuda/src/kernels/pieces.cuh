@@ -5,7 +5,7 @@
 
 #pragma once
 
-#include "numbers.cuh"
+#include "arithmetic.cuh"
 
 constexpr unsigned PIECE_BYTES = PIECE_LEN / BLOCK_LEN * BLOCK_BYTES;
 

@@ -1,14 +1,14 @@
-// A norm, a product's input in the form that it takes, or both. A block takes one part of a row.
+// Applies a norm, converts a matmul's activations to the form that it takes, or both. A block takes one part of a row.
 
 #include "inputs.cuh"
 
 struct Preparation {
     Source source;
     void *output;
-    // A part is filled up to this many numbers with zeros.
+    // A part is padded to this many elements with zeros.
     unsigned padded;
     // As `Form` in `ops/matmul.rs` numbers them.
-    enum : unsigned { FLOATS, ROUNDED, SPLIT } form;
+    enum : unsigned { FLOATS, INT8, SPLIT } form;
 };
 
 struct PreparationMemory {
@@ -22,15 +22,15 @@ extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS) prepare(const P
         const Eight eight = load_normed(p.source, found, part, stretch);
         const Offset start = (Offset)part * p.padded + stretch * STRETCH;
         const unsigned left = p.padded - stretch * STRETCH;
-        if (p.form == Preparation::ROUNDED) {
-            store_rounded(eight, (RoundedGroup *)p.output + start / 32, left / 32);
+        if (p.form == Preparation::INT8) {
+            store_int8(eight, (Int8Group *)p.output + start / 32, left / 32);
         } else if (p.form == Preparation::SPLIT) {
             store_split(eight, (SplitGroup *)p.output + start / 32, left / 32);
         } else {
 #pragma unroll
             for (unsigned index = 0; index < 8; index++) {
                 if (8 * lane() + index < left) {
-                    ((float *)p.output)[start + 8 * lane() + index] = eight.numbers[index];
+                    ((float *)p.output)[start + 8 * lane() + index] = eight.elements[index];
                 }
             }
         }

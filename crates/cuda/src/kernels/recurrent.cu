@@ -1,25 +1,25 @@
 // The ops that carry a state from token to token. A grid's first axis runs over the step's spans.
 
 #include "functions.cuh"
-#include "tables.cuh"
+#include "metadata.cuh"
 
-// An entry of the step's list of them.
+// An entry of the step's list of spans.
 struct Span {
     unsigned first_row, end_row, state_after, state_before;
 };
 
 struct Convolution {
-    const unsigned *tables;
+    const unsigned *metadata;
     const Span *spans;
     const float *input;
     // Eight for each column, oldest first, of which the leading ones may be zero.
     const float *taps;
     float *states, *output;
-    // Numbers in a row, and rows in a state.
+    // Elements in a row, and rows in a state.
     unsigned width, kept;
 };
 
-// A thread takes one column through a span's rows, with the last eight in registers.
+// A causal depthwise convolution. A thread takes one column through a span's rows, with the last eight in registers.
 extern "C" __global__ void __launch_bounds__(128) convolve(const Convolution p) {
     const Span span = p.spans[blockIdx.x];
     const unsigned column = blockIdx.y * blockDim.x + threadIdx.x;
@@ -30,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(128) convolve(const Convolution p) 
     const auto stored = [&](unsigned state, unsigned index) -> float & {
         return p.states[((Offset)state * p.kept + (index + p.kept - 8)) * p.width + column];
     };
-    const bool has_past = about(p.tables, span.first_row, POSITION) != 0;
+    const bool has_past = row_field(p.metadata, span.first_row, POSITION) != 0;
     float taps[8], history[8];
 #pragma unroll
     for (unsigned index = 0; index < 8; index++) {
@@ -55,29 +55,30 @@ extern "C" __global__ void __launch_bounds__(128) convolve(const Convolution p) 
 }
 
 struct Delta {
-    const unsigned *tables;
+    const unsigned *metadata;
     const Span *spans;
-    const float *heads, *decay, *strength, *rates;
+    const float *heads, *decay, *beta, *rates;
     float *states, *output;
     unsigned key_heads, key_size, value_heads, value_size;
     float epsilon;
 };
 
-// The gated delta rule. `DELTA_LANES` neighbouring lanes keep one column of a head's state in their registers.
+// The gated delta rule (Yang et al., 2024). `DELTA_LANES` neighbouring lanes keep one column of a head's state in their
+// registers.
 extern "C" __global__ void __launch_bounds__(128) delta(const Delta p) {
-    constexpr unsigned HELD = MAX_KEY_SIZE / DELTA_LANES;
+    constexpr unsigned PER_LANE = MAX_KEY_SIZE / DELTA_LANES;
     const Span span = p.spans[blockIdx.x];
     const unsigned head = blockIdx.y, slice = threadIdx.x % DELTA_LANES;
     const unsigned own_column = (blockIdx.z * blockDim.x + threadIdx.x) / DELTA_LANES;
-    const bool is_inside = own_column < p.value_size, has_past = about(p.tables, span.first_row, POSITION) != 0;
-    const unsigned column = least(own_column, p.value_size - 1);
+    const bool is_inside = own_column < p.value_size, has_past = row_field(p.metadata, span.first_row, POSITION) != 0;
+    const unsigned column = min_of(own_column, p.value_size - 1);
     const auto stored = [&](unsigned state) {
         return p.states + ((Offset)state * p.value_heads + head) * p.key_size * p.value_size + column;
     };
     const float *before = stored(span.state_before);
-    float state[HELD];
+    float state[PER_LANE];
 #pragma unroll
-    for (unsigned index = 0; index < HELD; index++) {
+    for (unsigned index = 0; index < PER_LANE; index++) {
         const unsigned line = index * DELTA_LANES + slice;
         state[index] = is_inside && has_past && line < p.key_size ? before[line * p.value_size] : 0.0f;
     }
@@ -87,9 +88,9 @@ extern "C" __global__ void __launch_bounds__(128) delta(const Delta p) {
     for (Offset row = span.first_row; row < span.end_row; row++) {
         const float *heads = p.heads + row * (2 * keys_width + width);
         const float *queries = heads + head % p.key_heads * p.key_size, *keys = queries + keys_width;
-        float key[HELD], key_state = 0.0f, query_state = 0.0f, key_key = 0.0f, query_query = 0.0f, query_key = 0.0f;
+        float key[PER_LANE], key_state = 0.0f, query_state = 0.0f, key_key = 0.0f, query_query = 0.0f, query_key = 0.0f;
 #pragma unroll
-        for (unsigned index = 0; index < HELD; index++) {
+        for (unsigned index = 0; index < PER_LANE; index++) {
             const unsigned line = index * DELTA_LANES + slice;
             const float query = line < p.key_size ? queries[line] : 0.0f;
             key[index] = line < p.key_size ? keys[line] : 0.0f;
@@ -99,18 +100,20 @@ extern "C" __global__ void __launch_bounds__(128) delta(const Delta p) {
             query_query = fmaf(query, query, query_query);
             query_key = fmaf(query, key[index], query_key);
         }
-        const float key_unit = 1.0f / sqrtf(sum_over<DELTA_LANES>(key_key) + p.epsilon);
-        const float query_unit = 1.0f / sqrtf((sum_over<DELTA_LANES>(query_query) + p.epsilon) * (float)p.key_size);
+        const float key_inverse_norm = 1.0f / sqrtf(sum_over<DELTA_LANES>(key_key) + p.epsilon);
+        const float query_inverse_norm =
+            1.0f / sqrtf((sum_over<DELTA_LANES>(query_query) + p.epsilon) * (float)p.key_size);
         const float decay = p.decay[row * p.value_heads + head];
-        const float kept = expf(p.rates[head] * (fmaxf(decay, 0.0f) + log1pf(expf(-fabsf(decay)))));
-        const float recalled = kept * sum_over<DELTA_LANES>(key_state) * key_unit;
+        const float retention = expf(p.rates[head] * (fmaxf(decay, 0.0f) + log1pf(expf(-fabsf(decay)))));
+        const float recalled = retention * sum_over<DELTA_LANES>(key_state) * key_inverse_norm;
         const float error = heads[2 * keys_width + head * p.value_size + column] - recalled;
-        const float change = error * sigmoid(p.strength[row * p.value_heads + head]) * key_unit;
+        const float change = error * sigmoid(p.beta[row * p.value_heads + head]) * key_inverse_norm;
 #pragma unroll
-        for (unsigned index = 0; index < HELD; index++) {
-            state[index] = fmaf(key[index], change, state[index] * kept);
+        for (unsigned index = 0; index < PER_LANE; index++) {
+            state[index] = fmaf(key[index], change, state[index] * retention);
         }
-        const float answer = sum_over<DELTA_LANES>(fmaf(kept, query_state, query_key * change)) * query_unit;
+        const float answer =
+            sum_over<DELTA_LANES>(fmaf(retention, query_state, query_key * change)) * query_inverse_norm;
         if (slice == 0 && is_inside) {
             p.output[row * width + head * p.value_size + column] = answer;
         }
@@ -118,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(128) delta(const Delta p) {
 
     float *after = stored(span.state_after);
 #pragma unroll
-    for (unsigned index = 0; index < HELD; index++) {
+    for (unsigned index = 0; index < PER_LANE; index++) {
         const unsigned line = index * DELTA_LANES + slice;
         if (is_inside && line < p.key_size) {
             after[line * p.value_size] = state[index];

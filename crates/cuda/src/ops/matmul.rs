@@ -1,7 +1,8 @@
-//! Norms, and products with weights. Projections of one format are stacked, and take one launch for each role.
+//! Norms and matmuls. Projections of one format are stacked, and take one launch for each phase: GEMM in prefill, and
+//! GEMV in decode.
 
 use ingle_graph::{Epilogue, Error, Graph, MatMul, Norm, Projection, Value};
-use ingle_lowering::{Ending, List, Phases, Product, STACKED, most_batches, words};
+use ingle_lowering::{EpilogueParams, List, MAX_STACKED, Phases, StackedMatMul, max_batches, words};
 use ingle_quant::Format;
 
 use super::{Run, address_of, threads};
@@ -9,23 +10,23 @@ use crate::{
     Module,
     device::{Address, Buffer},
     launches::Params,
-    sources::{BATCH_ITEMS, STREAMED_ITEMS, STRETCH, STRETCH_WARPS, TILED_WARPS},
-    weights::{Stack, TILE_ROWS, piece_len},
+    sources::{BATCH_ITEMS, GEMM_WARPS, GEMV_ITEMS, STRETCH, STRETCH_WARPS},
+    weights::{PackedWeights, TILE_ROWS, piece_len},
 };
 
-/// What `prepare.cu` writes.
+/// The form in which `prepare.cu` writes activations.
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
     Floats,
-    Rounded,
+    Int8,
     Split,
 }
 
 impl Form {
-    /// What a role's kernel takes with such weights.
-    fn of(format: Format, is_prompt: bool) -> Self {
-        match (format.is_float(), is_prompt) {
-            (false, _) => Self::Rounded,
+    /// The form that a phase's kernel takes with such weights.
+    fn of(format: Format, is_prefill: bool) -> Self {
+        match (format.is_float(), is_prefill) {
+            (false, _) => Self::Int8,
             (true, false) => Self::Floats,
             (true, true) => Self::Split,
         }
@@ -42,12 +43,12 @@ struct Source<'a> {
     columns: usize,
 }
 
-/// The most that a row of a matmul's input is prepared as.
+/// The most bytes that a row of a matmul's input is prepared as.
 pub fn prepared_bytes(graph: &Graph, matmul: &MatMul) -> usize {
     let bytes = |projection: &Projection| {
         let weight = &graph.weights[projection.weight.0];
         let groups = weight.columns.next_multiple_of(piece_len(weight.format)) / 32;
-        // The sizes of a `SplitGroup` and of a `RoundedGroup`.
+        // The sizes of a `SplitGroup` and of an `Int8Group`.
         graph.width(matmul.input) / weight.columns * groups * if weight.format.is_float() { 160 } else { 48 }
     };
     matmul.projections.iter().map(bytes).max().unwrap_or(0)
@@ -56,10 +57,10 @@ pub fn prepared_bytes(graph: &Graph, matmul: &MatMul) -> usize {
 pub fn grouped_bytes(graph: &Graph, matmul: &MatMul, rows: usize) -> usize {
     let experts = matmul.projections.iter().map(|own| graph.weights[own.weight.0].matrices.len()).max().unwrap_or(0);
     let items = rows * graph.experts_used(matmul);
-    size_of::<u32>() * (3 * most_batches(items, experts, BATCH_ITEMS) + items)
+    size_of::<u32>() * (3 * max_batches(items, experts, BATCH_ITEMS) + items)
 }
 
-/// The threads that share out a row of `columns`, in as few warps as take no more turns.
+/// The threads that divide a row of `columns`, in as few warps as need no more iterations.
 fn stretch_threads(columns: usize) -> usize {
     let stretches = columns.div_ceil(STRETCH);
     32 * stretches.div_ceil(stretches.div_ceil(STRETCH_WARPS))
@@ -87,43 +88,46 @@ impl Run<'_> {
     pub(super) fn matmul(
         &mut self,
         matmul: &MatMul,
-        products: &[Product<Buffer>],
+        matmuls: &[StackedMatMul<Buffer>],
         gain: Address,
         outputs: &[Value],
     ) -> Result<(), Error> {
-        let (value, norm, width) = (matmul.input, matmul.norm.as_ref(), self.graph.width(matmul.input));
-        let Phases { prefill: prompt, decode: generated } = self.tables.phases(self.graph.values[value.0].rows);
-        let (used, mut last_prepared) = (self.graph.experts_used(matmul), None);
-        for (rows, is_prompt) in [(prompt, true), (generated, false)].into_iter().filter(|(rows, _)| !rows.is_empty()) {
-            for product in products {
-                let stack = &self.resident.stacks[product.stack];
-                let (source, tiles) =
-                    (Source { value, norm, gain, width, columns: stack.columns }, stack.rows.div_ceil(TILE_ROWS));
+        let value = matmul.input;
+        let norm = matmul.norm.as_ref();
+        let width = self.graph.width(matmul.input);
+        let Phases { prefill, decode } = self.metadata.phases(self.graph.values[value.0].rows);
+        let top_k = self.graph.experts_used(matmul);
+        let mut last_prepared = None;
+        for (rows, is_prefill) in [(prefill, true), (decode, false)].into_iter().filter(|(rows, _)| !rows.is_empty()) {
+            for stacked in matmuls {
+                let stack = &self.resident.stacks[stacked.stack];
+                let source = Source { value, norm, gain, width, columns: stack.columns };
+                let tiles = stack.rows.div_ceil(TILE_ROWS);
                 // A block that has one item prepares that itself.
-                let is_prepared = is_prompt || (matmul.routes.is_none() && rows.len() > 1);
+                let is_prepared = is_prefill || (matmul.routes.is_none() && rows.len() > 1);
                 let prepared = if is_prepared { self.scratch.prepared.at(0) } else { 0 };
-                let wanted = (Form::of(stack.format, is_prompt), stack.columns, stack.padded());
+                let wanted = (Form::of(stack.format, is_prefill), stack.columns, stack.padded());
                 if is_prepared && last_prepared.replace(wanted) != Some(wanted) {
                     self.prepare(source, wanted.0, stack.padded(), prepared)?;
                 }
                 let (routing, batches) = match matmul.routes {
-                    Some(routes) if is_prompt => self.group(routes, &rows, stack)?,
-                    Some(routes) => (self.value(routes), rows.len() * used),
-                    None => (0, rows.len().div_ceil(if is_prompt { BATCH_ITEMS } else { STREAMED_ITEMS })),
+                    Some(routes) if is_prefill => self.group(routes, &rows, stack)?,
+                    Some(routes) => (self.value(routes), rows.len() * top_k),
+                    None => (0, rows.len().div_ceil(if is_prefill { BATCH_ITEMS } else { GEMV_ITEMS })),
                 };
-                let Ending { residual, words: ending } = Ending::of(matmul, &product.projections);
-                let (bias, residual) =
-                    (address_of(product.bias.as_ref()), residual.map_or(0, |value| self.value(value)));
+                let EpilogueParams { residual, words: epilogue } = EpilogueParams::of(matmul, &stacked.projections);
+                let bias = address_of(stacked.bias.as_ref());
+                let residual = residual.map_or(0, |value| self.value(value));
                 let outputs =
-                    if matmul.epilogue == Epilogue::Separate { &outputs[product.projections.clone()] } else { outputs };
+                    if matmul.epilogue == Epilogue::Separate { &outputs[stacked.projections.clone()] } else { outputs };
                 let params = self.with_source(stack.params(), source);
                 let params = params.addresses(&[prepared, self.list(&rows), routing, bias, residual]);
-                let params = self.with_outputs(params, outputs, used);
-                let params = params.words(&words![rows.len(), stack.matrices, used]).words(&ending);
-                let (name, blocks, threads) = if is_prompt {
-                    (c"tiled_product", tiles.div_ceil(TILED_WARPS), 32 * TILED_WARPS)
+                let params = self.with_outputs(params, outputs, top_k);
+                let params = params.words(&words![rows.len(), stack.matrices, top_k]).words(&epilogue);
+                let (name, blocks, threads) = if is_prefill {
+                    (c"gemm", tiles.div_ceil(GEMM_WARPS), 32 * GEMM_WARPS)
                 } else {
-                    (c"streamed_product", tiles, stretch_threads(stack.padded()))
+                    (c"gemv", tiles, stretch_threads(stack.padded()))
                 };
                 // Blocks that read the same weights are neighbours, and so find them in the cache.
                 self.stream.launch((Module::Weights(stack.format), name), [batches, blocks, 1], threads, params)?;
@@ -132,23 +136,28 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn with_outputs(&self, params: Params, outputs: &[Value], used: usize) -> Params {
-        let (mut addresses, mut ends, mut end) = ([0; STACKED], [u32::MAX; STACKED], 0);
+    fn with_outputs(&self, params: Params, outputs: &[Value], top_k: usize) -> Params {
+        let mut addresses = [0; MAX_STACKED];
+        let mut ends = [u32::MAX; MAX_STACKED];
+        let mut end = 0;
         for (index, &output) in outputs.iter().enumerate() {
-            end += self.graph.width(output) / used;
-            (addresses[index], ends[index]) = (self.value(output), end as u32);
+            end += self.graph.width(output) / top_k;
+            addresses[index] = self.value(output);
+            ends[index] = end as u32;
         }
         params.addresses(&addresses).words(&ends)
     }
 
-    /// A prompt's items, sorted by expert, and how many batches they may make.
-    fn group(&mut self, routes: Value, rows: &List, stack: &Stack) -> Result<(Address, usize), Error> {
-        let (used, grouped) = (self.graph.width(routes) / 2, self.scratch.grouped.at(0));
-        let (items, experts) = (rows.len() * used, stack.matrices);
-        let batches = most_batches(items, experts, BATCH_ITEMS);
+    /// Sorts prefill items by expert. Gives their address, and how many batches they may make.
+    fn group(&mut self, routes: Value, rows: &List, stack: &PackedWeights) -> Result<(Address, usize), Error> {
+        let top_k = self.graph.width(routes) / 2;
+        let grouped = self.scratch.grouped.at(0);
+        let items = rows.len() * top_k;
+        let experts = stack.matrices;
+        let batches = max_batches(items, experts, BATCH_ITEMS);
         if self.grouped.replace((routes, experts)) != Some((routes, experts)) {
             let params = Params::new(&[self.list(rows), self.value(routes), grouped]);
-            let params = params.words(&words![items, experts, used, batches]);
+            let params = params.words(&words![items, experts, top_k, batches]);
             self.stream.launch((Module::Rows, c"group_by_expert"), [1; 3], threads(items, 256), params)?;
         }
         Ok((grouped, batches))

@@ -6,7 +6,7 @@ mod resident;
 mod rows;
 
 use ingle_graph::{Error, Graph, Op, Step, Value};
-use ingle_lowering::{List, Tables};
+use ingle_lowering::{List, StepMetadata};
 pub use resident::{Resident, Scratch};
 
 use crate::{
@@ -22,29 +22,33 @@ pub struct Run<'a> {
     pub resident: &'a Resident,
     pub scratch: &'a mut Scratch,
     pub stores: &'a Stores,
-    pub tables: &'a Tables,
-    /// The tables on the card.
-    pub sent: &'a Buffer,
+    pub metadata: &'a StepMetadata,
+    /// The metadata on the GPU.
+    pub device_metadata: &'a Buffer,
     pub stream: &'a mut Stream,
-    /// The routes, and the number of experts, that the prompt's items were last sorted by.
+    /// The routes, and the number of experts, that the prefill items were last sorted by.
     pub grouped: Option<(Value, usize)>,
 }
 
 impl Run<'_> {
     pub fn node(&mut self, place: usize) -> Result<(), Error> {
-        let (node, plan) = (&self.graph.nodes[place], &self.resident.plans[place]);
-        let Some(&output) = node.outputs.first().filter(|&&output| self.rows(output) > 0) else { return Ok(()) };
+        let node = &self.graph.nodes[place];
+        let plan = &self.resident.plans[place];
+        let Some(&output) = node.outputs.first() else { return Ok(()) };
+        if self.rows(output) == 0 {
+            return Ok(());
+        }
         let constants = address_of(plan.constants.as_ref());
         match &node.op {
             Op::Input | Op::Output { .. } => Ok(()),
-            Op::Embed { by, .. } => self.embed(&self.resident.stacks[plan.products[0].stack], *by, output),
+            Op::Embed { by, .. } => self.embed(&self.resident.stacks[plan.matmuls[0].stack], *by, output),
             Op::Norm { input, norm } => self.norm(*input, norm, constants, output),
-            Op::Route { scores, used, routing } => self.route(*scores, *used, routing, constants, output),
-            Op::MatMul(matmul) => self.matmul(matmul, &plan.products, constants, &node.outputs),
+            Op::Route { scores, used: top_k, routing } => self.route(*scores, *top_k, routing, constants, output),
+            Op::MatMul(matmul) => self.matmul(matmul, &plan.matmuls, constants, &node.outputs),
             Op::Attention(attention) => self.attention(attention, constants, output),
             Op::Convolution(convolution) => self.convolve(convolution, constants, output),
             Op::Delta(delta) => self.delta(delta, constants, output),
-            op => self.number_by_number(op, constants, output),
+            op => self.elementwise(op, constants, output),
         }
     }
 
@@ -58,7 +62,7 @@ impl Run<'_> {
     }
 
     fn list(&self, list: &List) -> Address {
-        self.sent.at(size_of::<u32>() * list.start)
+        self.device_metadata.at(size_of::<u32>() * list.start)
     }
 }
 

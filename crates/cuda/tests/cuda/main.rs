@@ -1,4 +1,4 @@
-//! The back end without a card. These tests need more than Rust, so each module runs only when it is asked for:
+//! The back end without a GPU. These tests need more than Rust, so each module runs only when it is asked for:
 //!
 //! ```sh
 //! crates/cuda/stand-in/run cargo test -p ingle-cuda --test cuda -- --ignored stand_in

@@ -1,4 +1,4 @@
-//! The kernels and the code that launches them, on the host's stand-in for a card.
+//! The kernels and the code that launches them, on the host's stand-in for a GPU.
 
 use std::{
     env,
@@ -18,13 +18,13 @@ pub fn is_there() {
     assert!(env::var_os("STAND_IN").is_some(), "run these tests through crates/cuda/stand-in/run");
 }
 
-/// Tests take turns, so that a card's free memory is one test's doing.
+/// Tests take turns, so that a GPU's free memory is one test's doing.
 fn open(capability: u32) -> (MutexGuard<'static, ()>, Cuda) {
-    static TURN: Mutex<()> = Mutex::new(());
+    static EXCLUSIVE: Mutex<()> = Mutex::new(());
     is_there();
-    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    let card = cards().unwrap().into_iter().find(|card| card.capability == capability).unwrap();
-    (turn, card.open(Options::default()).unwrap())
+    let guard = EXCLUSIVE.lock().unwrap_or_else(PoisonError::into_inner);
+    let gpu = cards().unwrap().into_iter().find(|gpu| gpu.capability == capability).unwrap();
+    (guard, gpu.open(Options::default()).unwrap())
 }
 
 fn graph(model: &Tiny, format: Format) -> Graph {
@@ -33,7 +33,7 @@ fn graph(model: &Tiny, format: Format) -> Graph {
     Model::build(&source).unwrap().graph.fused()
 }
 
-fn generated(position: usize, pages: &[u32]) -> Step {
+fn decode_step(position: usize, pages: &[u32]) -> Step {
     let mut step = Step::default();
     step.push(&[40 + position as u32 % 50], position, pages, 1);
     step.set_states(0, 0);
@@ -42,11 +42,11 @@ fn generated(position: usize, pages: &[u32]) -> Step {
 }
 
 fn conforms(capability: u32) {
-    let (_turn, cuda) = open(capability);
+    let (_guard, cuda) = open(capability);
     let outcomes = ingle_conformance::run(&[&cuda]).remove(0);
-    let faults = outcomes.iter().filter_map(|case| Some(format!("{}: {}", case.name, case.result.as_ref().err()?)));
-    let faults: Vec<_> = faults.collect();
-    assert!(faults.is_empty(), "{} of {} cases fail:\n{}", faults.len(), outcomes.len(), faults.join("\n"));
+    let failures = outcomes.iter().filter_map(|case| Some(format!("{}: {}", case.name, case.result.as_ref().err()?)));
+    let failures: Vec<_> = failures.collect();
+    assert!(failures.is_empty(), "{} of {} cases fail:\n{}", failures.len(), outcomes.len(), failures.join("\n"));
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn the_suite_passes_on_sm_75() {
 #[test]
 #[ignore = "needs the stand-in"]
 fn every_family_gives_the_references_logits_and_the_same_bits_in_any_batch() {
-    let (_turn, cuda) = open(90);
+    let (_guard, cuda) = open(90);
     for Fixture { name, model, .. } in Fixture::families().into_iter().filter(|fixture| !fixture.is_encoder) {
         let found = agreement(&cuda, &Reference, &graph(&model, Format::F32), 9).unwrap();
         assert!(found.has_same_bits && found.distances.iter().all(|&distance| distance < 1e-3), "{name}: {found:?}");
@@ -74,10 +74,10 @@ fn every_family_gives_the_references_logits_and_the_same_bits_in_any_batch() {
 #[test]
 #[ignore = "needs the stand-in"]
 fn both_phases_attend_accurately_at_position_100_000_beside_many_short_sequences() {
-    let numbers = |len: usize| Vec::from_iter((0..len).map(|index| ((index * index + len) as f32).sin()));
+    let elements = |len: usize| Vec::from_iter((0..len).map(|index| ((index * index + len) as f32).sin()));
     let mut graph = Builder::default();
     let [query, head] = [8 * 32, 32].map(|width| {
-        let bytes = Vec::from_iter(numbers(4 * width).into_iter().flat_map(f32::to_le_bytes));
+        let bytes = Vec::from_iter(elements(4 * width).into_iter().flat_map(f32::to_le_bytes));
         let table = graph.weight(Weight::new("table", Format::F32, [1, 4, width], &bytes.into()));
         graph.embed(table)
     });
@@ -86,9 +86,11 @@ fn both_phases_attend_accurately_at_position_100_000_beside_many_short_sequences
 
     // Three pages stand for all the earlier ones.
     let pages = Vec::from_iter((0..100_000 / PAGE_TOKENS as u32).map(|page| page * page / 999 % 3).chain([3]));
-    let (len, mut step, (_turn, cuda)) = (graph.stored_bytes(Store::Pages), Step::default(), open(90));
+    let len = graph.stored_bytes(Store::Pages);
+    let mut step = Step::default();
+    let (_guard, cuda) = open(90);
     let mut saved = vec![0; 3 * len];
-    Format::F16.encode(&numbers(saved.len() / 2), None, &mut saved);
+    Format::F16.encode(&elements(saved.len() / 2), None, &mut saved);
     step.push(&[1, 2], 100_000, &pages, 0);
     // So many rows have more chunks than one launch takes.
     (4..39).for_each(|page| step.push(&[page % 4], 0, &[page], 0));
@@ -106,15 +108,17 @@ fn both_phases_attend_accurately_at_position_100_000_beside_many_short_sequences
 
 #[test]
 #[ignore = "needs the stand-in"]
-fn rows_read_from_one_card_can_be_written_straight_to_another() {
+fn rows_read_from_one_gpu_can_be_written_straight_to_another() {
     let mut graph = Builder::default();
     let inputs = [(); 2].map(|()| graph.input(1));
     let sum = graph.add(inputs[0], inputs[1], 1.0);
-    let (graph, step, (_turn, first)) = (graph.finish(sum), generated(0, &[0]), open(90));
+    let graph = graph.finish(sum);
+    let step = decode_step(0, &[0]);
+    let (_guard, first) = open(90);
     let second = cards().unwrap()[1].open(Options::default()).unwrap();
     let [mut first, mut second] = [first, second].map(|cuda| cuda.compile(&graph, LIMITS).unwrap());
-    for (input, number) in inputs.into_iter().zip([1.0, 10.0]) {
-        inputs.iter().for_each(|&own| first.write(own, &[number]).unwrap());
+    for (input, element) in inputs.into_iter().zip([1.0, 10.0]) {
+        inputs.iter().for_each(|&own| first.write(own, &[element]).unwrap());
         second.write(input, first.run(&step).unwrap()).unwrap();
     }
     assert_eq!(second.run(&step).unwrap(), [22.0]);
@@ -123,11 +127,12 @@ fn rows_read_from_one_card_can_be_written_straight_to_another() {
 #[test]
 #[ignore = "needs the stand-in"]
 fn a_replayed_step_follows_its_cache_as_that_grows_and_its_program_to_other_threads() {
-    let ((_turn, cuda), graph) = (open(90), graph(&Tiny::experts(64), Format::Q8_0));
+    let (_guard, cuda) = open(90);
+    let graph = graph(&Tiny::experts(64), Format::Q8_0);
     let [near, far] = [[0, 1, 2], [0, 300, 3000]].map(|pages| {
         let mut program = cuda.compile(&graph, LIMITS).unwrap();
         let run = |position| {
-            let step = generated(position, &pages);
+            let step = decode_step(position, &pages);
             thread::scope(|scope| scope.spawn(|| program.run(&step).unwrap().to_vec()).join().unwrap())
         };
         Vec::from_iter((0..2 * PAGE_TOKENS + 3).map(run))
@@ -138,9 +143,11 @@ fn a_replayed_step_follows_its_cache_as_that_grows_and_its_program_to_other_thre
 #[test]
 #[ignore = "needs the stand-in"]
 fn loading_and_dropping_a_hundred_times_leaks_nothing() {
-    let ((_turn, cuda), graph) = (open(90), graph(&Tiny::dense(64), Format::Q8_0));
+    let (_guard, cuda) = open(90);
+    let graph = graph(&Tiny::dense(64), Format::Q8_0);
     let used = |page| {
-        let (mut program, step) = (cuda.compile(&graph, LIMITS).unwrap(), generated(0, &[page]));
+        let mut program = cuda.compile(&graph, LIMITS).unwrap();
+        let step = decode_step(0, &[page]);
         (0..page % 4).for_each(|_| _ = program.run(&step).unwrap());
         // It is dropped with work that nothing has waited for.
         program.run_nodes(&step, 0..graph.nodes.len()).unwrap();
@@ -158,15 +165,16 @@ fn loading_and_dropping_a_hundred_times_leaks_nothing() {
 #[test]
 #[ignore = "needs the stand-in"]
 fn running_out_of_memory_is_an_error_that_the_program_survives() {
-    let ((_turn, cuda), graph) = (open(90), graph(&Tiny::dense(64), Format::Q8_0));
+    let (_guard, cuda) = open(90);
+    let graph = graph(&Tiny::dense(64), Format::Q8_0);
     let mut program = cuda.compile(&graph, LIMITS).unwrap();
-    let before = program.run(&generated(0, &[0])).unwrap().to_vec();
+    let before = program.run(&decode_step(0, &[0])).unwrap().to_vec();
     let free = cuda.free_bytes().unwrap();
     let too_wide = cuda.compile(&graph, Limits { tokens: 1 << 18, outputs: 1 << 18 }).err();
     assert_eq!(cuda.free_bytes().unwrap(), free);
-    for refusal in [too_wide, program.run(&generated(0, &[1 << 20])).err()] {
+    for refusal in [too_wide, program.run(&decode_step(0, &[1 << 20])).err()] {
         let Some(Error::Device(text)) = refusal else { panic!("{refusal:?}") };
         assert!(text.starts_with("cuda0 has no memory for"), "{text}");
     }
-    assert_eq!(program.run(&generated(0, &[0])).unwrap(), before);
+    assert_eq!(program.run(&decode_step(0, &[0])).unwrap(), before);
 }

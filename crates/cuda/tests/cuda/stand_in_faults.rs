@@ -1,4 +1,4 @@
-//! The stand-in stops at what a card would refuse or get wrong. Otherwise passing on it would mean little.
+//! The stand-in stops at what a GPU would refuse or get wrong. Otherwise passing on it would mean little.
 
 use std::{env, ffi::CString, process::Command, ptr};
 
@@ -29,8 +29,10 @@ const MISTAKES: [(&str, &str); 15] = [
 /// Runs a kernel a few times, straight through the driver.
 fn launch(mistake: &str) {
     let source = CString::new(include_str!("faulty.cu")).unwrap();
-    let (program, has) = (nvrtc::create_program(&source, None).unwrap(), |words| mistake.contains(words));
-    let (mut stream, name) = (ptr::null_mut(), CString::new(mistake.split(' ').next().unwrap()).unwrap());
+    let program = nvrtc::create_program(&source, None).unwrap();
+    let has = |words| mistake.contains(words);
+    let mut stream = ptr::null_mut();
+    let name = CString::new(mistake.split(' ').next().unwrap()).unwrap();
     // SAFETY: these are the stand-in's functions, which end the process at each of the mistakes.
     unsafe {
         nvrtc::compile_program(program, &["--gpu-architecture=sm_90", "--fmad=false"]).unwrap();
@@ -43,12 +45,13 @@ fn launch(mistake: &str) {
         }
         sys::cuStreamCreate(&mut stream, 1).result().unwrap();
         let module = driver::module::load_data(cubin.as_ptr().cast()).unwrap();
-        let (kernel, mut words) =
-            (driver::module::get_function(module, name).unwrap(), driver::malloc_sync(260).unwrap());
+        let kernel = driver::module::get_function(module, name).unwrap();
+        let mut words = driver::malloc_sync(260).unwrap();
         if has("freed memory") {
             driver::free_sync(words).unwrap();
         }
-        let (grid, block) = ((1, if has("tall") { 65_536 } else { 1 }, 1), (if has("large") { 96 } else { 64 }, 1, 1));
+        let grid = (1, if has("tall") { 65_536 } else { 1 }, 1);
+        let block = (if has("large") { 96 } else { 64 }, 1, 1);
         for _ in 0..8 {
             driver::launch_kernel(kernel, grid, block, 0, stream, &mut [(&raw mut words).cast()]).unwrap();
         }

@@ -1,4 +1,4 @@
-//! NVIDIA's compiler takes every kernel. It needs no card and no driver.
+//! NVIDIA's compiler takes every kernel. It needs no GPU and no driver.
 
 use std::collections::HashMap;
 

@@ -7,8 +7,8 @@ mod resident;
 mod rows;
 
 use ingle_graph::{Error, Graph, Op, Step, Value};
-use ingle_lowering::Tables;
-pub use resident::{Needs, Resident};
+use ingle_lowering::StepMetadata;
+pub use resident::{Resident, ScratchSizes};
 
 use crate::{commands::Commands, device::View, shaders::Kernel, stores::Stores};
 
@@ -18,29 +18,33 @@ pub struct Run<'a> {
     pub step: &'a Step,
     pub resident: &'a Resident,
     pub stores: &'a Stores,
-    pub tables: &'a Tables,
-    /// The tables on the device.
-    pub sent: View<'a>,
+    pub metadata: &'a StepMetadata,
+    /// The metadata on the device.
+    pub device_metadata: View<'a>,
     pub commands: &'a mut Commands,
-    /// The routes, and the number of experts, that the prompt's items were last sorted by.
+    /// The routes, and the number of experts, that the prefill items were last sorted by.
     pub grouped: Option<(Value, usize)>,
 }
 
 impl<'a> Run<'a> {
     pub fn node(&mut self, place: usize) -> Result<(), Error> {
-        let (node, plan) = (&self.graph.nodes[place], &self.resident.plans[place]);
-        let Some(&output) = node.outputs.first().filter(|&&output| self.rows(output) > 0) else { return Ok(()) };
+        let node = &self.graph.nodes[place];
+        let plan = &self.resident.plans[place];
+        let Some(&output) = node.outputs.first() else { return Ok(()) };
+        if self.rows(output) == 0 {
+            return Ok(());
+        }
         let constants = self.or_nothing(plan.constants.as_ref().map(|buffer| buffer.all()));
         match &node.op {
             Op::Input | Op::Output { .. } => {}
-            Op::Embed { by, .. } => self.embed(&self.resident.stacks[plan.products[0].stack], *by, output),
+            Op::Embed { by, .. } => self.embed(&self.resident.stacks[plan.matmuls[0].stack], *by, output),
             Op::Norm { input, norm } => self.norm(*input, norm, constants, output),
-            Op::Route { scores, used, routing } => self.route(*scores, *used, routing, constants, output),
-            Op::MatMul(matmul) => self.matmul(matmul, &plan.products, constants, &node.outputs)?,
+            Op::Route { scores, used: top_k, routing } => self.route(*scores, *top_k, routing, constants, output),
+            Op::MatMul(matmul) => self.matmul(matmul, &plan.matmuls, constants, &node.outputs)?,
             Op::Attention(attention) => self.attention(attention, constants, output)?,
             Op::Convolution(convolution) => self.convolution(convolution, constants, output),
             Op::Delta(delta) => self.delta(delta, constants, output),
-            op => self.number_by_number(op, constants, output),
+            op => self.elementwise(op, constants, output),
         }
         Ok(())
     }
@@ -53,16 +57,16 @@ impl<'a> Run<'a> {
         self.resident.values.of(value)
     }
 
-    /// A binding that is not read must still be given.
+    /// `view`, or else a placeholder: a binding that is not read must still be given.
     fn or_nothing(&self, view: Option<View<'a>>) -> View<'a> {
         view.unwrap_or(self.resident.codebooks.all())
     }
 
     fn dispatch(&mut self, kernel: Kernel, reads: &[View], writes: &[View], params: &[u32], grid: [usize; 3]) {
-        self.commands.dispatch(kernel, self.sent, [reads, writes], params, grid);
+        self.commands.dispatch(kernel, self.device_metadata, reads, writes, params, grid);
     }
 
-    /// Comes before heavy work. A single token is always one submission.
+    /// Counts heavy work against the submission's budget, before its dispatch. A single token is always one submission.
     fn reserve(&mut self, rows: usize, work_per_row: usize) -> Result<(), Error> {
         if self.step.tokens().len() == 1 { Ok(()) } else { self.commands.reserve(rows as u64 * work_per_row as u64) }
     }

@@ -4,31 +4,34 @@ use ingle_graph::{Convolution, Delta, Value};
 use ingle_lowering::words;
 
 use super::Run;
-use crate::{device::View, shaders::Kernel, stores::Shelf};
+use crate::{device::View, shaders::Kernel, stores::LayerStore};
 
 /// The most rows of a span that one dispatch of the delta rule takes.
 const DELTA_ROWS: usize = 512;
 
 impl<'a> Run<'a> {
     pub(super) fn convolution(&mut self, op: &Convolution, taps: View, output: Value) {
-        let (width, spans) = (self.graph.width(output), self.step.spans().len());
+        let width = self.graph.width(output);
+        let spans = self.step.spans().len();
         for (entries, states) in self.moved_states(op.state).segments() {
             let params =
-                words![self.tables.spans.start, entries.start, entries.len(), width, op.taps.len() / width - 1];
-            let (reads, writes) = ([self.value(op.input), taps], [states, self.value(output)]);
+                words![self.metadata.spans.start, entries.start, entries.len(), width, op.taps.len() / width - 1];
+            let reads = [self.value(op.input), taps];
+            let writes = [states, self.value(output)];
             self.dispatch(Kernel::Convolution, &reads, &writes, &params, [width.div_ceil(64), spans, 1]);
         }
     }
 
     pub(super) fn delta(&mut self, op: &Delta, rates: View, output: Value) {
-        let (spans, heads) = (self.step.spans(), op.rates.len());
+        let spans = self.step.spans();
+        let heads = op.rates.len();
         let longest = spans.iter().map(|span| span.rows.len()).max().unwrap_or(0);
         let reads = [self.value(op.heads), self.value(op.decay), self.value(op.beta), rates];
         for (entries, states) in self.moved_states(op.state).segments() {
             for skipped in (0..longest).step_by(DELTA_ROWS) {
                 #[rustfmt::skip]
                 let params = words![
-                    self.tables.spans.start, entries.start, entries.len(), skipped, DELTA_ROWS,
+                    self.metadata.spans.start, entries.start, entries.len(), skipped, DELTA_ROWS,
                     op.key_heads, op.key_size, heads, op.value_size, Delta::EPSILON,
                 ];
                 let grid = [op.value_size.div_ceil(16), heads, spans.len()];
@@ -37,11 +40,11 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn moved_states(&mut self, layer: usize) -> &'a Shelf {
-        let shelf = self.stores.state(layer);
+    fn moved_states(&mut self, layer: usize) -> &'a LayerStore {
+        let layer_store = self.stores.state(layer);
         for span in self.step.spans().iter().filter(|span| span.state_before != span.state_after) {
-            self.stores.copy_within(self.commands, shelf, span.state_before, span.state_after);
+            self.stores.copy_within(self.commands, layer_store, span.state_before, span.state_after);
         }
-        shelf
+        layer_store
     }
 }

@@ -1,7 +1,7 @@
-//! What is put on the device when a graph is compiled: weights, constants, and room for values and working.
+//! What is put on the device when a graph is compiled: weights, constants, and memory for values and scratch.
 
 use ingle_graph::{Error, Graph, Limits, Node, Op};
-use ingle_lowering::{Plan, most_rows, plans};
+use ingle_lowering::{GraphPlan, Plan, max_rows, plan_graph};
 
 use super::{attention, matmul};
 use crate::{
@@ -9,70 +9,78 @@ use crate::{
     device::{Buffer, Device},
     shaders::CODEBOOKS,
     values::Values,
-    weights::Stack,
+    weights::PackedWeights,
 };
 
 pub struct Resident {
     pub values: Values,
-    pub(super) stacks: Vec<Stack>,
+    pub(super) stacks: Vec<PackedWeights>,
     pub(super) plans: Vec<Plan<Buffer>>,
     pub(super) codebooks: Buffer,
-    /// These four are sized by [`Needs`].
+    /// The four scratch buffers are sized by [`ScratchSizes`].
     pub(super) prepared: Buffer,
     pub(super) grouped: Buffer,
-    pub(super) tallies: Buffer,
-    pub(super) chunk_tallies: Buffer,
+    pub(super) partials: Buffer,
+    pub(super) chunk_partials: Buffer,
 }
 
-/// The bytes that a node works in. All nodes use the same four buffers.
+/// The scratch bytes that a node works in. All nodes use the same four buffers.
 #[derive(Clone, Copy, Default)]
-pub struct Needs {
+pub struct ScratchSizes {
     /// A matmul's input or attention's queries, as their kernels read them.
     pub(super) prepared: usize,
-    /// A prompt's items, sorted by expert.
+    /// Prefill items, sorted by expert.
     pub(super) grouped: usize,
-    /// Attention's running result for each row, and its results for single chunks.
-    pub(super) tallies: usize,
-    pub(super) chunk_tallies: usize,
+    /// Attention's running softmax partial for each row.
+    pub(super) partials: usize,
+    /// Attention's softmax partials of single chunks.
+    pub(super) chunk_partials: usize,
 }
 
-impl Needs {
+impl ScratchSizes {
     pub fn of(graph: &Graph, node: &Node, limits: Limits, device: &Device) -> Self {
         match &node.op {
-            Op::MatMul(op) => matmul::needs(graph, op, most_rows(graph, op.input, limits), device),
+            Op::MatMul(op) => matmul::needs(graph, op, max_rows(graph, op.input, limits), device),
             Op::Attention(op) => attention::needs(graph, op, limits.tokens, device),
             _ => Self::default(),
         }
     }
 
     pub fn sizes(self) -> [usize; 4] {
-        [self.prepared, self.grouped, self.tallies, self.chunk_tallies]
+        [self.prepared, self.grouped, self.partials, self.chunk_partials]
     }
 }
 
 impl Resident {
     pub fn new(commands: &mut Commands, graph: &Graph, limits: Limits) -> Result<Self, Error> {
         let device = commands.device.clone();
-        let needs: Vec<_> = graph.nodes.iter().map(|node| Needs::of(graph, node, limits, &device).sizes()).collect();
-        let most = |index: usize| needs.iter().map(|sizes| sizes[index]).max().unwrap_or(0);
-        let [prepared, grouped, tallies, chunk_tallies] =
-            std::array::from_fn(|index| device.buffer("a batch of tokens", most(index)));
-        let (plans, stacks) = plans(graph, |words| filled(commands, words))?;
+        let needs: Vec<_> = graph.nodes.iter().map(|node| ScratchSizes::of(graph, node, limits, &device)).collect();
+        let scratch = |size: fn(&ScratchSizes) -> usize| {
+            device.buffer("a batch of tokens", needs.iter().map(size).max().unwrap_or(0))
+        };
+        let prepared = scratch(|needs| needs.prepared)?;
+        let grouped = scratch(|needs| needs.grouped)?;
+        let partials = scratch(|needs| needs.partials)?;
+        let chunk_partials = scratch(|needs| needs.chunk_partials)?;
+        let GraphPlan { plans, stacks } = plan_graph(graph, |words| upload_constants(commands, words))?;
         Ok(Self {
             values: Values::new(&device, graph, limits)?,
-            codebooks: filled(commands, &CODEBOOKS.words)?,
-            prepared: prepared?,
-            grouped: grouped?,
-            tallies: tallies?,
-            chunk_tallies: chunk_tallies?,
-            stacks: stacks.into_iter().map(|members| Stack::new(commands, graph, members)).collect::<Result<_, _>>()?,
+            codebooks: upload_constants(commands, &CODEBOOKS.words)?,
+            prepared,
+            grouped,
+            partials,
+            chunk_partials,
+            stacks: stacks
+                .into_iter()
+                .map(|members| PackedWeights::new(commands, graph, members))
+                .collect::<Result<_, _>>()?,
             plans,
         })
     }
 }
 
-fn filled(commands: &mut Commands, words: &[u32]) -> Result<Buffer, Error> {
+fn upload_constants(commands: &mut Commands, words: &[u32]) -> Result<Buffer, Error> {
     let buffer = commands.device.buffer("the weights", 4 * words.len())?;
-    commands.send(buffer.all(), bytemuck::cast_slice(words))?;
+    commands.upload(buffer.all(), bytemuck::cast_slice(words))?;
     Ok(buffer)
 }

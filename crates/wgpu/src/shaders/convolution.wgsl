@@ -1,4 +1,4 @@
-// A thread takes one column through a span's rows, with the last eight in registers.
+// A causal depthwise convolution. A thread takes one column through a span's rows, with the last eight in registers.
 
 struct Params {
     spans: u32,
@@ -28,7 +28,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     }
     let state = span.state * params.kept * params.width + id.x;
     var history = mat2x4f();
-    if about(span.first_row, POSITION) != 0u {
+    if row_field(span.first_row, POSITION) != 0u {
         for (var row = 0u; row < params.kept; row++) {
             history = pushed(history, states[state + row * params.width]);
         }

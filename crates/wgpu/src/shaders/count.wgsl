@@ -4,5 +4,5 @@
 
 @compute @workgroup_size(1)
 fn main() {
-    passes[0] = tables[0] + 1u;
+    passes[0] = metadata[0] + 1u;
 }

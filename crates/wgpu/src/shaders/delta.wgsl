@@ -1,5 +1,5 @@
-// The gated delta rule. A workgroup takes 16 columns of a head's state through some of a span's rows. Each thread
-// keeps every sixteenth number of one column in registers.
+// The gated delta rule (Yang et al., 2024). A workgroup takes 16 columns of a head's state through some of a span's
+// rows. Each thread keeps every sixteenth element of one column in registers.
 
 struct Params {
     spans: u32,
@@ -18,7 +18,7 @@ struct Params {
 var<immediate> params: Params;
 @group(0) @binding(1) var<storage> heads: array<f32>;
 @group(0) @binding(2) var<storage> decay: array<f32>;
-@group(0) @binding(3) var<storage> strength: array<f32>;
+@group(0) @binding(3) var<storage> beta: array<f32>;
 @group(0) @binding(4) var<storage> rates: array<f32>;
 @group(0) @binding(5) var<storage, read_write> states: array<f32>;
 @group(0) @binding(6) var<storage, read_write> output: array<f32>;
@@ -59,10 +59,10 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     let column = min(16u * id.x + thread % 16u, params.value_size - 1u);
     let stored = (span.state * params.value_heads + head) * params.key_size * params.value_size + column;
     var loaded = array<vec4f, 4>();
-    if is_inside && about(first_row, POSITION) != 0u {
+    if is_inside && row_field(first_row, POSITION) != 0u {
         for (var line = slice; line < params.key_size; line += 16u) {
-            let number = vec4(states[stored + line * params.value_size]);
-            loaded[line / 64u] = select(loaded[line / 64u], number, COUNTING == vec4(line / 16u % 4u));
+            let element = vec4(states[stored + line * params.value_size]);
+            loaded[line / 64u] = select(loaded[line / 64u], element, COUNTING == vec4(line / 16u % 4u));
         }
     }
 
@@ -87,15 +87,15 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
         }
         workgroupBarrier();
 
-        let units = inverseSqrt(products.xy + params.epsilon);
+        let inverse_norms = inverseSqrt(products.xy + params.epsilon);
         let x = decay[row * params.value_heads + head];
-        let kept = exp(rates[head] * (max(x, 0.0) + log(1.0 + exp(-abs(x)))));
+        let retention = exp(rates[head] * (max(x, 0.0) + log(1.0 + exp(-abs(x)))));
         let value = heads[start + 2u * keys_width + head * params.value_size + column];
-        let error = value - kept * recalled.x * units.x;
-        let change = error * sigmoid(strength[row * params.value_heads + head]) * units.x;
-        state = state * kept + key * change;
+        let error = value - retention * recalled.x * inverse_norms.x;
+        let change = error * sigmoid(beta[row * params.value_heads + head]) * inverse_norms.x;
+        state = state * retention + key * change;
         if slice == 0u && is_inside {
-            let answer = (kept * recalled.y + products.z * change) * units.y;
+            let answer = (retention * recalled.y + products.z * change) * inverse_norms.y;
             output[row * width + head * params.value_size + column] = answer * inverseSqrt(f32(params.key_size));
         }
     }

@@ -11,18 +11,18 @@ fn bounded_tanh(x: f32) -> f32 {
     return select(fma(2.0, sigmoid(2.0 * x), -1.0), series, square < 0.01);
 }
 
-// The standard normal distribution's share below `x`, by Abramowitz and Stegun's formula 7.1.26.
-fn normal_share(x: f32) -> f32 {
+// The standard normal distribution's CDF at `x`, by Abramowitz and Stegun's formula 7.1.26.
+fn normal_cdf(x: f32) -> f32 {
     let t = 1.0 / fma(abs(x), 0.3275911 * 0.70710678, 1.0);
     let series = fma(fma(fma(fma(1.061405429, t, -1.453152027), t, 1.421413741), t, -0.284496736), t, 0.254829592);
     let tail = 0.5 * t * series * exp(-0.5 * x * x);
     return select(1.0 - tail, tail, x < 0.0);
 }
 
-// The numbers are those of `function_words`.
+// An activation, whose kind is numbered as in `function_params`.
 fn activated(x: f32, kind: u32, limit: f32) -> f32 {
     switch kind {
-        case 0u: { return x * normal_share(x); }
+        case 0u: { return x * normal_cdf(x); }
         case 1u: { return x * sigmoid(1.59576912 * fma(0.044715 * x, x * x, x)); }
         case 2u: { return x * sigmoid(x); }
         case 3u: { return sigmoid(x); }
@@ -39,14 +39,14 @@ fn gated(gate: f32, up: f32, kind: u32, limit: f32) -> f32 {
     return activated(gate, kind, limit) * up;
 }
 
-// The host works out the cosines and sines, since a GPU's are poor at large angles.
+// RoPE (Su et al., 2021). The host works out the cosines and sines, since a GPU's are poor at large angles.
 struct Rope {
     angles: u32,
     pairs: u32,
     halves: u32,
 }
 
-// The column of a head that `column` turns with, or itself.
+// The column of a head that `column` is rotated with, or itself.
 fn partner(rope: Rope, column: u32) -> u32 {
     let across = select(column - rope.pairs, column + rope.pairs, column < rope.pairs);
     return select(column, select(column ^ 1u, across, rope.halves != 0u), column < 2u * rope.pairs);
@@ -59,6 +59,6 @@ fn rotated(rope: Rope, row: u32, column: u32, own: f32, partners: f32) -> f32 {
     }
     let pair = select(column / 2u, min(column, other), rope.halves != 0u);
     let at = rope.angles + 2u * (row * rope.pairs + pair);
-    let sine = bitcast<f32>(tables[at + 1u] ^ (u32(column < other) << 31u));
-    return fma(own, bitcast<f32>(tables[at]), partners * sine);
+    let sine = bitcast<f32>(metadata[at + 1u] ^ (u32(column < other) << 31u));
+    return fma(own, bitcast<f32>(metadata[at]), partners * sine);
 }

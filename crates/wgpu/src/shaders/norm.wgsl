@@ -1,19 +1,20 @@
-// A norm, the padding of a matmul's input, and its rounding to int8: any of them, in one pass.
+// RMSNorm or LayerNorm, the padding of a matmul's activations, and their quantization to int8: any of them, in one
+// pass.
 //
-// A workgroup writes 1024 numbers of one part of a row. Rounded, 32 numbers are 12 words: eight of codes, their scale,
-// and the sums of their first half, their second half and both.
+// A workgroup writes 1024 elements of one part of a row. As int8, 32 elements are 12 words: eight of codes, their
+// scale, and the sums of their first half, their second half and both.
 
 struct Params {
-    // Numbers in a part, and parts in a row.
+    // Elements in a part, and parts in a row.
     len: u32,
     parts: u32,
-    // Each run of `columns` is filled up to `padded` with zeros.
+    // Each run of `columns` is padded to `padded` with zeros.
     columns: u32,
     padded: u32,
     normed: u32,
     centered: u32,
     epsilon: f32,
-    rounded: u32,
+    quantized: u32,
 }
 
 var<immediate> params: Params;
@@ -33,15 +34,15 @@ fn mean_of(thread: u32, start: u32, center: f32, squared: bool) -> f32 {
     return reduce(thread, sum, true) / f32(params.len);
 }
 
-fn write_rounded(thread: u32, numbers: vec4f, at: u32, is_inside: bool) {
-    let sizes = abs(numbers);
+fn write_int8(thread: u32, elements: vec4f, at: u32, is_inside: bool) {
+    let sizes = abs(elements);
     peaks[thread] = max(max(sizes.x, sizes.y), max(sizes.z, sizes.w));
     workgroupBarrier();
     var peak = 0.0;
     for (var other = 0u; other < 8u; other++) {
         peak = max(peak, peaks[(thread & ~7u) + other]);
     }
-    let codes = vec4i(round(numbers * (127.0 / max(peak, 1e-30))));
+    let codes = vec4i(round(elements * (127.0 / max(peak, 1e-30))));
     sums[thread] = codes.x + codes.y + codes.z + codes.w;
     workgroupBarrier();
     if !is_inside {
@@ -75,7 +76,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
 
     let written = params.len / params.columns * params.padded;
     let first = 4u * (256u * id.x + thread);
-    var numbers = vec4(0.0);
+    var elements = vec4(0.0);
     for (var index = 0u; index < 4u; index++) {
         let place = first + index;
         let column = place / params.padded * params.columns + place % params.padded;
@@ -86,12 +87,12 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
                 x = (x - center) * factor * gain[column];
             }
         }
-        if place < written && params.rounded == 0u {
+        if place < written && params.quantized == 0u {
             output[part * written + place] = bitcast<u32>(x);
         }
-        numbers = vec4(numbers.yzw, x);
+        elements = vec4(elements.yzw, x);
     }
-    if params.rounded != 0u {
-        write_rounded(thread, numbers, (part * written + first) / 32u * 12u, first < written);
+    if params.quantized != 0u {
+        write_int8(thread, elements, (part * written + first) / 32u * 12u, first < written);
     }
 }

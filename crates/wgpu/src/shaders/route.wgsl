@@ -1,11 +1,12 @@
-// Chooses a token's experts. A workgroup takes one row, and each expert finds its place by counting those before it.
+// Mixture-of-experts routing: chooses a token's top k experts. A workgroup takes one row, and each expert finds its
+// place by counting those before it.
 
 struct Params {
     experts: u32,
-    used: u32,
+    top_k: u32,
     sigmoid: u32,
     unnormalized: u32,
-    by_share: u32,
+    by_probability: u32,
     groups: u32,
     kept: u32,
     by_two: u32,
@@ -57,27 +58,28 @@ fn drop_groups(thread: u32) {
     workgroupBarrier();
 }
 
-fn share_of(score: f32, highest: f32, total: f32) -> f32 {
-    return select(exp(score - highest) / total, sigmoid(score), params.sigmoid != 0u);
+fn probability_of(score: f32, max_score: f32, exp_sum: f32) -> f32 {
+    return select(exp(score - max_score) / exp_sum, sigmoid(score), params.sigmoid != 0u);
 }
 
 @compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
     let start = id.x * params.experts;
-    var highest = LOWEST;
+    var max_score = LOWEST;
     for (var expert = thread; expert < params.experts; expert += 256u) {
-        highest = max(highest, scores[start + expert]);
+        max_score = max(max_score, scores[start + expert]);
     }
-    highest = reduce(thread, highest, false);
-    var total = 0.0;
+    max_score = reduce(thread, max_score, false);
+    var exp_sum = 0.0;
     for (var expert = thread; expert < params.experts; expert += 256u) {
-        total += exp(scores[start + expert] - highest);
+        exp_sum += exp(scores[start + expert] - max_score);
     }
-    total = reduce(thread, total, true);
+    exp_sum = reduce(thread, exp_sum, true);
 
     for (var expert = thread; expert < params.experts; expert += 256u) {
         let score = scores[start + expert];
-        let rank = select(score, share_of(score, highest, total) + constants[expert].x, params.by_share != 0u);
+        let biased = probability_of(score, max_score, exp_sum) + constants[expert].x;
+        let rank = select(score, biased, params.by_probability != 0u);
         ranks[expert] = ordered(bitcast<i32>(rank));
     }
     workgroupBarrier();
@@ -89,15 +91,15 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     }
     workgroupBarrier();
 
-    for (var slot = thread; slot < params.used; slot += 256u) {
+    for (var slot = thread; slot < params.top_k; slot += 256u) {
         var sum = 0.0;
-        for (var other = 0u; other < params.used; other++) {
-            sum += share_of(scores[start + chosen[other]], highest, total);
+        for (var other = 0u; other < params.top_k; other++) {
+            sum += probability_of(scores[start + chosen[other]], max_score, exp_sum);
         }
         let expert = chosen[slot];
         let divisor = select(sum + 1e-20, 1.0, params.unnormalized != 0u);
-        let share = share_of(scores[start + expert], highest, total) / divisor;
-        output[2u * params.used * id.x + slot] = f32(expert);
-        output[2u * params.used * id.x + params.used + slot] = share * constants[expert].y;
+        let probability = probability_of(scores[start + expert], max_score, exp_sum) / divisor;
+        output[2u * params.top_k * id.x + slot] = f32(expert);
+        output[2u * params.top_k * id.x + params.top_k + slot] = probability * constants[expert].y;
     }
 }

@@ -9,5 +9,5 @@ struct Span {
 
 fn span_at(list: u32, index: u32, first_state: u32) -> Span {
     let at = list + 4u * index;
-    return Span(tables[at], tables[at + 1u], tables[at + 2u] - first_state);
+    return Span(metadata[at], metadata[at + 1u], metadata[at + 2u] - first_state);
 }

@@ -7,7 +7,7 @@ use ingle_graph::{
 };
 use ingle_quant::Format;
 
-use super::model::{VOCABULARY, model, numbers, rope, weight};
+use super::model::{VOCABULARY, elements, model, rope, weight};
 use crate::{Gpu, Kind, Options, adapters, program::Compiled};
 
 const LIMITS: Limits = Limits { tokens: 41, outputs: 4 };
@@ -19,9 +19,9 @@ fn open(options: Options) -> Gpu {
 
 fn conforms(gpu: &Gpu) {
     let outcomes = ingle_conformance::run(&[gpu]).remove(0);
-    let faults = outcomes.iter().filter_map(|case| Some(format!("{}: {}", case.name, case.result.as_ref().err()?)));
-    let faults: Vec<_> = faults.collect();
-    assert!(faults.is_empty(), "{} of {} cases fail:\n{}", faults.len(), outcomes.len(), faults.join("\n"));
+    let failures = outcomes.iter().filter_map(|case| Some(format!("{}: {}", case.name, case.result.as_ref().err()?)));
+    let failures: Vec<_> = failures.collect();
+    assert!(failures.is_empty(), "{} of {} cases fail:\n{}", failures.len(), outcomes.len(), failures.join("\n"));
 }
 
 #[test]
@@ -55,7 +55,9 @@ fn advice<T>(result: Result<T, Error>) -> String {
 fn converse(backend: &dyn Backend) -> Vec<f32> {
     let mut program = backend.compile(&model(), LIMITS).unwrap();
     let pages = [0, 1].map(|own| (0..24).map(|page| page * 7 % 24 * 2 + own).collect::<Vec<_>>());
-    let (mut step, mut logits, mut done) = (Step::default(), Vec::new(), 0);
+    let mut step = Step::default();
+    let mut logits = Vec::new();
+    let mut done = 0;
     for (index, size) in [40; 9].into_iter().chain([1, 3]).enumerate() {
         let tokens: Vec<_> = (done..done + size).map(|position| (position * 37 % VOCABULARY) as u32).collect();
         step.clear();
@@ -71,8 +73,8 @@ fn converse(backend: &dyn Backend) -> Vec<f32> {
     logits
 }
 
-fn assert_near(found: &[f32], expected: &[f32], share: f32) {
-    let allowed = share * expected.iter().fold(0.0, |largest, value| value.abs().max(largest));
+fn assert_near(found: &[f32], expected: &[f32], tolerance: f32) {
+    let allowed = tolerance * expected.iter().fold(0.0, |largest, value| value.abs().max(largest));
     assert!(found.len() == expected.len() && allowed > 0.0);
     for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
         assert!((found - expected).abs() <= allowed, "value {index} is {found}, not {expected} ± {allowed}");
@@ -96,7 +98,7 @@ fn weights_stores_and_submissions_are_split_without_changing_a_bit() {
 
 #[test]
 #[ignore = "needs lavapipe"]
-fn one_large_product_is_split_by_rows_without_changing_a_bit() {
+fn one_large_matmul_is_split_by_rows_without_changing_a_bit() {
     let mut graph = Builder::default();
     let table = graph.weight(weight(Format::Q8_0, [1, 200, 32], 1.0));
     let input = graph.embed(table);
@@ -110,10 +112,10 @@ fn one_large_product_is_split_by_rows_without_changing_a_bit() {
         let mut gpu = open(Options::default());
         Arc::get_mut(&mut gpu.0).unwrap().work_limit = work_limit;
         let mut program = Compiled::new(&gpu.0, &graph, Limits { tokens: 200, outputs: 1 }).unwrap();
-        let before = program.commands.counts[0];
-        (program.run(&step).unwrap().to_vec(), program.commands.counts[0] - before)
+        let before = program.commands.counts.submissions;
+        (program.run(&step).unwrap().to_vec(), program.commands.counts.submissions - before)
     });
-    // The prompt's rows go as 64, 64 and 2, and the generated ones as 64 and 6.
+    // The prefill rows go as 64, 64 and 2, and the decode rows as 64 and 6.
     assert_eq!((few, many), (1, 5));
     assert!(whole.len() == 200 * 200 && split == whole);
 }
@@ -127,7 +129,8 @@ fn large_buffers_take_no_more_of_the_drivers_memory_than_their_size() {
     // An allocator's blocks may grow as it makes more of them.
     let _small = take(3);
     for mebibytes in [9, 17, 33] {
-        let (before, _large) = (reserved(), take(mebibytes));
+        let before = reserved();
+        let _large = take(mebibytes);
         assert_eq!((reserved() - before) >> 20, 12 * mebibytes as u64);
     }
 }
@@ -138,9 +141,9 @@ fn both_phases_attend_accurately_at_position_100_000() {
     let mut graph = Builder::default();
     let table = graph.weight(weight(Format::F32, [1, 8, 32], 1.0));
     let head = graph.embed(table);
-    let turned = graph.rope(head, &rope());
-    let attended = graph.attention([turned, turned, head], 32, Scoring::from(1.0), None);
-    let both = graph.scale(turned, 0.01);
+    let rotated = graph.rope(head, &rope());
+    let attended = graph.attention([rotated, rotated, head], 32, Scoring::from(1.0), None);
+    let both = graph.scale(rotated, 0.01);
     let both = graph.concat(both, attended);
     let graph = graph.finish(both);
 
@@ -150,7 +153,7 @@ fn both_phases_attend_accurately_at_position_100_000() {
         let mut program = backend.compile(&graph, LIMITS).unwrap();
         for page in 0..7 {
             let mut bytes = vec![0; graph.stored_bytes(Store::Pages)];
-            Format::F16.encode(&numbers(bytes.len() / 2, page), None, &mut bytes);
+            Format::F16.encode(&elements(bytes.len() / 2, page), None, &mut bytes);
             program.load(Store::Pages, page as u32, &bytes).unwrap();
         }
         let mut step = Step::default();
@@ -171,12 +174,14 @@ fn the_counts_of_the_largest_models_agree_with_the_reference() {
     let mut graph = Builder::default();
     let [heads, decay, parts, scores] = [24, 1, 128 * 8, 512].map(|width| looked_up(&mut graph, width));
     let recalled = graph.delta([heads, decay, decay], [-0.01].into(), 1, 8);
-    let (each, matrices) = (graph.route_parts(128), graph.weight(weight(Format::F32, [128, 3, 8], 1.0)));
+    let each = graph.route_parts(128);
+    let matrices = graph.weight(weight(Format::F32, [128, 3, 8], 1.0));
     let [recalled, each, parts, scores] = [recalled, each, parts, scores].map(|value| graph.select(value));
     let by_part = graph.matmul(parts, matrices, Some(each));
     let groups = Some(ExpertGroups { count: 8, kept: 4, by_two: true });
     let routes = graph.route_by(scores, 10, Routing { sigmoid: true, groups, ..Routing::default() });
-    let (experts, input) = (graph.weight(weight(Format::F32, [512, 3, 8], 1.0)), graph.scale(recalled, 10.0));
+    let experts = graph.weight(weight(Format::F32, [512, 3, 8], 1.0));
+    let input = graph.scale(recalled, 10.0);
     let by_expert = graph.matmul(input, experts, Some(routes));
     let all = graph.concat(by_part, by_expert);
     let graph = graph.finish(all);
@@ -196,15 +201,19 @@ fn a_token_is_one_submission_and_binds_nothing_new() {
     let gpu = open(Options::default());
     let mut program = Compiled::new(&gpu.0, &model(), LIMITS).unwrap();
     program.run(&one_token(0, 0)).unwrap();
-    let ([submissions, groups], bytes) = (program.commands.counts, gpu.allocated_bytes());
+    let before = program.commands.counts;
+    let bytes = gpu.allocated_bytes();
     (1..=10).for_each(|position| _ = program.run(&one_token(position, 0)).unwrap());
-    assert_eq!((program.commands.counts, gpu.allocated_bytes()), ([submissions + 10, groups], bytes));
+    assert_eq!(program.commands.counts.submissions, before.submissions + 10);
+    assert_eq!(program.commands.counts.bind_groups, before.bind_groups);
+    assert_eq!(gpu.allocated_bytes(), bytes);
 }
 
 #[test]
 #[ignore = "needs lavapipe"]
 fn loading_and_dropping_a_hundred_times_leaks_nothing() {
-    let (gpu, graph) = (open(Options::default()), model());
+    let gpu = open(Options::default());
+    let graph = model();
     let in_the_driver = || gpu.0.raw.generate_allocator_report().unwrap().total_allocated_bytes;
     // wgpu holds a little of its own until the first submission.
     drop(gpu.compile(&graph, LIMITS).unwrap());
@@ -241,7 +250,8 @@ fn running_out_of_memory_is_an_error_that_the_program_survives() {
 #[test]
 #[ignore = "needs lavapipe"]
 fn work_that_the_driver_drops_in_silence_is_an_error_and_not_an_old_result() {
-    let (graph, step) = (model(), one_token(0, 0));
+    let graph = model();
+    let step = one_token(0, 0);
     for later_steps in [0, 1] {
         let mut program = Compiled::new(&open(Options::default()).0, &graph, LIMITS).unwrap();
         program.run(&step).unwrap();
@@ -257,7 +267,9 @@ fn work_that_the_driver_drops_in_silence_is_an_error_and_not_an_old_result() {
 #[test]
 #[ignore = "needs lavapipe"]
 fn a_lost_device_fails_every_call_with_advice() {
-    let (gpu, graph, step) = (open(Options::default()), model(), one_token(0, 0));
+    let gpu = open(Options::default());
+    let graph = model();
+    let step = one_token(0, 0);
     let [mut idle, mut busy] = [(); 2].map(|()| gpu.compile(&graph, LIMITS).unwrap());
     idle.run(&step).unwrap();
     busy.run_nodes(&step, 0..graph.nodes.len()).unwrap();

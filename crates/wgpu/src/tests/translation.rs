@@ -13,15 +13,16 @@ use naga::{
 use crate::shaders::{Features, IMMEDIATE_WORDS, Kernel};
 
 fn kernels() -> Vec<Kernel> {
-    let mut all = vec![Kernel::Rows, Kernel::Norm, Kernel::Route, Kernel::Group, Kernel::Convolution, Kernel::Delta];
+    let mut all =
+        vec![Kernel::Elementwise, Kernel::Norm, Kernel::Route, Kernel::Group, Kernel::Convolution, Kernel::Delta];
     all.push(Kernel::Count);
     for &format in Format::ALL {
-        all.extend([Kernel::Embed, Kernel::Vector, Kernel::Tiled].map(|kernel| kernel(format)));
+        all.extend([Kernel::Embed, Kernel::Gemv, Kernel::Gemm].map(|kernel| kernel(format)));
     }
     for values in CacheTypes::FORMATS {
         all.push(Kernel::Merge(values));
         for keys in CacheTypes::FORMATS {
-            all.extend([Kernel::Remember, Kernel::AttendPrompt, Kernel::AttendGenerated].map(|own| own(keys, values)));
+            all.extend([Kernel::KvAppend, Kernel::AttendPrefill, Kernel::AttendDecode].map(|own| own(keys, values)));
         }
     }
     all
@@ -51,16 +52,17 @@ fn translate(source: &str, shader_model: hlsl::ShaderModel) -> Result<(), String
 
 #[test]
 fn every_variant_of_every_kernel_translates_to_metal_and_hlsl() {
-    let (mut seen, mut faults) = (HashSet::new(), Vec::new());
+    let mut seen = HashSet::new();
+    let mut failures = Vec::new();
     for (subgroups, integer_dots) in [(false, false), (false, true), (true, false), (true, true)] {
         // The compiler that comes with Windows stops at 5.1, which has no subgroups.
         let model = if subgroups { hlsl::ShaderModel::V6_0 } else { hlsl::ShaderModel::V5_1 };
         for kernel in kernels() {
             let source = kernel.source(Features { subgroups, integer_dots });
             if seen.insert(source.clone()) {
-                faults.extend(translate(&source, model).err().map(|fault| format!("{kernel:?}: {fault}")));
+                failures.extend(translate(&source, model).err().map(|error| format!("{kernel:?}: {error}")));
             }
         }
     }
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }

@@ -1,10 +1,10 @@
-// What the two attending kernels share. Their 128 threads are four teams of 32, and each thread has four queries.
+// What the prefill and decode kernels share. Their 128 threads are four teams of 32, and each thread has four queries.
 
 @group(0) @binding(1) var<storage> queries: array<vec4f>;
 @group(0) @binding(2) var<storage> cache: array<vec2u>;
-// Each head's slope and sink.
+// Each head's ALiBi slope and attention sink.
 @group(0) @binding(3) var<storage> constants: array<vec2f>;
-@group(0) @binding(4) var<storage, read_write> tallies: array<vec4f>;
+@group(0) @binding(4) var<storage, read_write> partials: array<vec4f>;
 
 const TEAM = 32u;
 
@@ -33,7 +33,7 @@ fn reduce(thread: u32, threads: u32, own: vec4f, is_sum: bool) -> vec4f {
     return result;
 }
 
-// Four numbers of a cached key or value.
+// Four elements of a cached key or value.
 fn cached(format: u32, line: u32, stride: u32, quad: u32) -> vec4f {
     if format == F16 {
         let unit = cache[line + quad * stride];
@@ -48,16 +48,16 @@ fn cached(format: u32, line: u32, stride: u32, quad: u32) -> vec4f {
     return scale * (signed_bytes(word & 0x0f0f0f0fu) - 8.0);
 }
 
-// A column for each of four numbers, with the four queries that start at `starts` side by side.
+// A column for each of four elements, with the four queries that start at `starts` side by side.
 fn query_quads(starts: vec4u, quad: u32) -> mat4x4f {
     let at = starts + quad;
     return transpose(mat4x4(queries[at.x], queries[at.y], queries[at.z], queries[at.w]));
 }
 
 fn scales_at(positions: vec4u) -> vec4f {
-    let periods = positions / params.warming_period;
-    let warmth = select(log(vec4f(periods + 1u)), vec4(0.0), periods == vec4(0u));
-    return params.scale * fma(vec4(params.warming_strength), warmth, vec4(1.0));
+    let periods = positions / params.temperature_period;
+    let temperature = select(log(vec4f(periods + 1u)), vec4(0.0), periods == vec4(0u));
+    return params.scale * fma(vec4(params.temperature_beta), temperature, vec4(1.0));
 }
 
 fn scored(products: vec4f, scales: vec4f, slopes: vec4f, positions: vec4u, other: u32) -> vec4f {
@@ -69,13 +69,13 @@ fn scored(products: vec4f, scales: vec4f, slopes: vec4f, positions: vec4u, other
     return fma(-slopes, abs(vec4f(positions) - f32(other)), scores);
 }
 
-// Adds four numbers of a value to each query's column, by its share.
-fn add_value(sums: mat4x4f, shares: vec4f, place: u32, quad: u32) -> mat4x4f {
+// Adds four elements of a value to each query's column, weighted by its probability.
+fn add_value(sums: mat4x4f, probabilities: vec4f, place: u32, quad: u32) -> mat4x4f {
     let value = cached(VALUES, value_lines[place], 1u, quad);
     return mat4x4(
-        fma(value, shares.xxxx, sums[0]),
-        fma(value, shares.yyyy, sums[1]),
-        fma(value, shares.zzzz, sums[2]),
-        fma(value, shares.wwww, sums[3]),
+        fma(value, probabilities.xxxx, sums[0]),
+        fma(value, probabilities.yyyy, sums[1]),
+        fma(value, probabilities.zzzz, sums[2]),
+        fma(value, probabilities.wwww, sums[3]),
     );
 }

@@ -1,24 +1,24 @@
-// What all of attention's kernels are told, and the layout of a page, which `pages.rs` describes.
+// The parameters that attention's kernels share, and the layout of a page, which `pages.rs` describes.
 //
-// Positions are taken in fixed chunks. A tally is a head's output so far, not yet divided, in runs of four numbers,
-// and one more run that starts with the highest score and the sum of the shares.
+// Positions are taken in fixed chunks. A softmax *partial* is a head's output so far, not yet divided, in runs of four
+// elements, and one more run that starts with the maximum score and the sum of the exponentials.
 
 struct Params {
     heads: u32,
-    key_heads: u32,
+    kv_heads: u32,
     head_size: u32,
     // The size of a cached key and of a value, in units of eight bytes.
     key_units: u32,
     value_units: u32,
     // The root of the length of a Hadamard run, inverted.
-    spread_factor: f32,
-    // The numbers of `Sight`.
-    sight: u32,
+    hadamard_scale: f32,
+    // Causal, bidirectional or cross, in that order.
+    mask: u32,
     window: u32,
     context: u32,
     scale: f32,
-    warming_period: u32,
-    warming_strength: f32,
+    temperature_period: u32,
+    temperature_beta: f32,
     soft_cap: f32,
     has_sinks: u32,
     angles: u32,
@@ -33,7 +33,7 @@ struct Params {
     list: u32,
     first_chunk: u32,
     end_chunk: u32,
-    // Tallies that each row has room for.
+    // Partials that each row has slots for.
     slots: u32,
     is_first: u32,
     is_last: u32,
@@ -46,36 +46,36 @@ const Q8_0 = 1u;
 const Q4_0 = 2u;
 
 fn quads() -> u32 {
-    return whole(params.head_size, 4u);
+    return div_ceil(params.head_size, 4u);
 }
 
-fn tally_at(index: u32, head: u32) -> u32 {
+fn partial_at(index: u32, head: u32) -> u32 {
     return (index * params.heads + head) * (quads() + 1u);
 }
 
 // The first position that a row sees, and the one after its last.
 fn visible(row: u32) -> vec2u {
-    let after = about(row, POSITION) + 1u;
-    let ends = vec3(about(row, HORIZON), about(row, SPAN_END), params.context);
-    return vec2(after - min(after, params.window), ends[params.sight]);
+    let after = row_field(row, POSITION) + 1u;
+    let ends = vec3(row_field(row, MASK_END), row_field(row, SPAN_END), params.context);
+    return vec2(after - min(after, params.window), ends[params.mask]);
 }
 
-// The chunks of this pass that hold some of those positions.
+// The chunks of this pass that hold some of the `seen` positions.
 fn chunks_of(seen: vec2u) -> vec2u {
-    return vec2(max(seen.x / CHUNK, params.first_chunk), min(whole(seen.y, CHUNK), params.end_chunk));
+    return vec2(max(seen.x / CHUNK, params.first_chunk), min(div_ceil(seen.y, CHUNK), params.end_chunk));
 }
 
 fn page_of(row: u32, position: u32) -> u32 {
     var page = position / PAGE_TOKENS;
     if params.pages_field != 0u {
-        page = tables[about(row, params.pages_field) + page];
+        page = metadata[row_field(row, params.pages_field) + page];
     }
     return page - params.first_page;
 }
 
 // Where a key starts, whose units are a page's tokens apart, and where a value does, whose units are neighbours.
-fn lines_of(page: u32, key_head: u32, position: u32) -> vec2u {
-    let start = (page * params.key_heads + key_head) * PAGE_TOKENS * (params.key_units + params.value_units);
+fn lines_of(page: u32, kv_head: u32, position: u32) -> vec2u {
+    let start = (page * params.kv_heads + kv_head) * PAGE_TOKENS * (params.key_units + params.value_units);
     let slot = position % PAGE_TOKENS;
     return start + vec2(slot, PAGE_TOKENS * params.key_units + slot * params.value_units);
 }
@@ -84,7 +84,7 @@ fn code_units(format: u32) -> u32 {
     return params.head_size / select(16u, 8u, format == Q8_0);
 }
 
-// What a tally is multiplied by when the highest score rises.
-fn fading(before: vec4f, after: vec4f) -> vec4f {
+// What a partial is multiplied by when the maximum score rises.
+fn rescale_factor(before: vec4f, after: vec4f) -> vec4f {
     return select(exp(before - after), vec4(1.0), before == after);
 }

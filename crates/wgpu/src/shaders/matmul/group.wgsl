@@ -1,4 +1,4 @@
-// Sorts a prompt's items by expert, into batches of up to 64. It runs as one workgroup.
+// Sorts prefill items by expert, into batches of up to 64. It runs as one workgroup.
 //
 // The result is each batch's expert, first item's place and count, and then the items. Their order within an expert
 // is left to chance, which no item's product depends on.
@@ -7,7 +7,7 @@ struct Params {
     list: u32,
     count: u32,
     experts: u32,
-    used: u32,
+    top_k: u32,
     // At least as many as there can be. The spare ones are empty.
     batches: u32,
 }
@@ -21,14 +21,14 @@ var<workgroup> places: array<atomic<u32>, MAX_EXPERTS>;
 
 // An item and its expert.
 fn item_at(index: u32) -> vec2u {
-    let row = tables[params.list + index / params.used];
-    let slot = index % params.used;
-    return vec2(row * params.used + slot, min(u32(routes[2u * row * params.used + slot]), params.experts - 1u));
+    let row = metadata[params.list + index / params.top_k];
+    let slot = index % params.top_k;
+    return vec2(row * params.top_k + slot, min(u32(routes[2u * row * params.top_k + slot]), params.experts - 1u));
 }
 
 @compute @workgroup_size(256)
 fn main(@builtin(local_invocation_index) thread: u32) {
-    let items = params.count * params.used;
+    let items = params.count * params.top_k;
     for (var expert = thread; expert < params.experts; expert += 256u) {
         atomicStore(&places[expert], 0u);
     }

@@ -1,13 +1,13 @@
-// The ops whose every number is worked out alone. A thread makes one.
+// The element-wise ops. A thread makes one element.
 
 #include "functions.cuh"
-#include "tables.cuh"
+#include "metadata.cuh"
 
-struct RowOp {
-    const unsigned *tables, *constants;
+struct ElementwiseOp {
+    const unsigned *metadata, *constants;
     const float *left, *right;
     float *output;
-    // The rest is `RowOp::words`.
+    // The rest is `ElementwiseOp::words`.
     enum : unsigned {
         SELECT,
         SCALE,
@@ -15,8 +15,8 @@ struct RowOp {
         EXPERT_BIAS,
         ADD,
         MULTIPLY,
-        PICK,
-        JOIN,
+        SLICE,
+        CONCAT,
         GATED,
         ACTIVATE,
         ROPE,
@@ -29,47 +29,47 @@ struct RowOp {
     Rope rope;
 };
 
-INLINE float number_of(const RowOp &p, unsigned row, unsigned column) {
+INLINE float element_of(const ElementwiseOp &p, unsigned row, unsigned column) {
     const float *left = p.left + (Offset)row * p.left_width, *right = p.right + (Offset)row * p.right_width;
     // With routes on the right: how many experts a token has.
-    const unsigned used = p.right_width / 2;
+    const unsigned top_k = p.right_width / 2;
     switch (p.kind) {
-    case RowOp::SELECT:
-        return p.left[(Offset)about(p.tables, row, SELECTED) * p.width + column];
-    case RowOp::SCALE:
+    case ElementwiseOp::SELECT:
+        return p.left[(Offset)row_field(p.metadata, row, SELECTED) * p.width + column];
+    case ElementwiseOp::SCALE:
         return left[column] * p.factor;
-    case RowOp::BIAS:
+    case ElementwiseOp::BIAS:
         return left[column] + float_of(p.constants[column]);
-    case RowOp::EXPERT_BIAS: {
-        const unsigned part = p.width / used;
+    case ElementwiseOp::EXPERT_BIAS: {
+        const unsigned part = p.width / top_k;
         return left[column] + float_of(p.constants[(unsigned)right[column / part] * part + column % part]);
     }
-    case RowOp::ADD:
+    case ElementwiseOp::ADD:
         return fmaf(right[column], p.factor, left[column]);
-    case RowOp::MULTIPLY:
+    case ElementwiseOp::MULTIPLY:
         return left[column] * right[column / (p.width / p.right_width)];
-    case RowOp::PICK:
+    case ElementwiseOp::SLICE:
         return left[p.constants[column]];
-    case RowOp::JOIN:
+    case ElementwiseOp::CONCAT:
         return column < p.left_width ? left[column] : right[column - p.left_width];
-    case RowOp::GATED:
+    case ElementwiseOp::GATED:
         return gated(left[column], right[column], p.function);
-    case RowOp::ACTIVATE:
+    case ElementwiseOp::ACTIVATE:
         return activated(left[column], p.function);
-    case RowOp::ROPE:
-        return rotated(p.tables, p.rope, row, left + column / p.head_size * p.head_size, column % p.head_size);
+    case ElementwiseOp::ROPE:
+        return rotated(p.metadata, p.rope, row, left + column / p.head_size * p.head_size, column % p.head_size);
     default:
         float sum = 0.0f;
-        for (unsigned slot = 0; slot < used; slot++) {
-            sum = fmaf(left[slot * p.width + column], right[used + slot], sum);
+        for (unsigned slot = 0; slot < top_k; slot++) {
+            sum = fmaf(left[slot * p.width + column], right[top_k + slot], sum);
         }
         return sum;
     }
 }
 
-extern "C" __global__ void __launch_bounds__(256) number_by_number(const RowOp p) {
+extern "C" __global__ void __launch_bounds__(256) elementwise(const ElementwiseOp p) {
     const unsigned row = blockIdx.x, column = blockIdx.y * blockDim.x + threadIdx.x;
     if (column < p.width) {
-        p.output[(Offset)row * p.width + column] = number_of(p, row, column);
+        p.output[(Offset)row * p.width + column] = element_of(p, row, column);
     }
 }

@@ -1,17 +1,17 @@
-// Products for generated rows, whose time goes into reading the weights.
+// GEMV, for decode rows, whose time goes into reading the weights.
 //
-// A block takes a tile of rows, and a few items. A lane has one row, and the warps share out its stretches. A lone item
-// is normed and rounded here, to the bits that `prepare` would give, which saves a launch.
+// A block takes a tile of rows, and a few items. A lane has one row, and the warps divide its stretches among them. A
+// lone item is normed and quantized here, to the bits that `prepare` would give, which saves a launch.
 
-#include "product.cuh"
+#include "matmul.cuh"
 
 constexpr unsigned STRETCH_PIECES = STRETCH / PIECE_LEN;
-constexpr unsigned GROUP_UNITS = (FORMAT::IS_FLOAT ? 32 * sizeof(float) : sizeof(RoundedGroup)) / sizeof(Unit);
+constexpr unsigned GROUP_UNITS = (FORMAT::IS_FLOAT ? 32 * sizeof(float) : sizeof(Int8Group)) / sizeof(Unit);
 constexpr unsigned STRETCH_UNITS = STRETCH / 32 * GROUP_UNITS;
 
-struct StreamedMemory {
-    Unit inputs[STRETCH_WARPS][STREAMED_ITEMS][STRETCH_UNITS];
-    float sums[STRETCH_WARPS][STREAMED_ITEMS][TILE_ROWS];
+struct GemvMemory {
+    Unit inputs[STRETCH_WARPS][GEMV_ITEMS][STRETCH_UNITS];
+    float sums[STRETCH_WARPS][GEMV_ITEMS][TILE_ROWS];
     float norm_sums[STRETCH_WARPS];
 };
 
@@ -23,8 +23,8 @@ INLINE int dot(Unit left, Unit right, int sum) {
     return sum;
 }
 
-template <class Format> INLINE float add_group(float sum, const Run *runs, const RoundedGroup &input) {
-    const RoundedGroup::Header header = input.header;
+template <class Format> INLINE float add_group(float sum, const Run *runs, const Int8Group &input) {
+    const Int8Group::Header header = input.header;
     const int first = dot(runs[0].codes, input.codes[0], 0);
     if constexpr (Format::SCALES_RUNS) {
         const float second = (float)dot(runs[1].codes, input.codes[1], 0);
@@ -43,7 +43,7 @@ template <class Format> INLINE float add_group(float sum, const Run *runs, const
 
 // Adds one step of a piece to each item's sum. The step's inputs start at `unit` of the warp's stretch.
 template <class Format>
-INLINE void add_step(StreamedMemory &memory, unsigned count, const Piece &piece, unsigned step, unsigned unit) {
+INLINE void add_step(GemvMemory &memory, unsigned count, const Piece &piece, unsigned step, unsigned unit) {
     if constexpr (Format::IS_FLOAT) {
 #pragma unroll 1
         for (unsigned item = 0; item < count; item++) {
@@ -67,7 +67,7 @@ INLINE void add_step(StreamedMemory &memory, unsigned count, const Piece &piece,
         }
 #pragma unroll 1
         for (unsigned item = 0; item < count; item++) {
-            const RoundedGroup *groups = (const RoundedGroup *)&memory.inputs[warp()][item][unit];
+            const Int8Group *groups = (const Int8Group *)&memory.inputs[warp()][item][unit];
             const float first = add_group<Format>(0.0f, runs, groups[0]);
             memory.sums[warp()][item][lane()] += add_group<Format>(first, runs + 2, groups[1]);
         }
@@ -78,35 +78,35 @@ INLINE void store_stretch(const Eight &eight, Unit *inputs) {
     if constexpr (FORMAT::IS_FLOAT) {
 #pragma unroll
         for (unsigned index = 0; index < 8; index++) {
-            inputs[2 * lane() + index / 4].words[index % 4] = bits_of(eight.numbers[index]);
+            inputs[2 * lane() + index / 4].words[index % 4] = bits_of(eight.elements[index]);
         }
     } else {
-        store_rounded(eight, (RoundedGroup *)inputs, STRETCH / 32);
+        store_int8(eight, (Int8Group *)inputs, STRETCH / 32);
     }
 }
 
 // A small piece leaves registers for a third block on each multiprocessor, and so for more loads under way.
-constexpr unsigned RESIDENT = !FORMAT::IS_FLOAT && PIECE_BYTES <= 144 ? 3 : 2;
+constexpr unsigned BLOCKS_PER_SM = !FORMAT::IS_FLOAT && PIECE_BYTES <= 144 ? 3 : 2;
 
-extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS, RESIDENT) streamed_product(const Product p) {
-    StreamedMemory &memory = shared_memory<StreamedMemory>();
+extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS, BLOCKS_PER_SM) gemv(const MatMul p) {
+    GemvMemory &memory = shared_memory<GemvMemory>();
     // Routed items come one to a block, and are never prepared.
-    const unsigned first = p.prepared ? blockIdx.x * STREAMED_ITEMS : blockIdx.x / p.used, slot = blockIdx.x % p.used;
-    const unsigned count = p.prepared ? least(STREAMED_ITEMS, p.count - first) : 1, warps = blockDim.x / 32;
+    const unsigned first = p.prepared ? blockIdx.x * GEMV_ITEMS : blockIdx.x / p.top_k, slot = blockIdx.x % p.top_k;
+    const unsigned count = p.prepared ? min_of(GEMV_ITEMS, p.count - first) : 1, warps = blockDim.x / 32;
     const unsigned *rows = p.rows + first;
     unsigned expert = 0;
     if (p.routing) {
-        expert = least((unsigned)((const float *)p.routing)[2 * rows[0] * p.used + slot], p.experts - 1);
+        expert = min_of((unsigned)((const float *)p.routing)[2 * rows[0] * p.top_k + slot], p.experts - 1);
     }
     const unsigned char *tile = p.weights.tile(expert, blockIdx.y);
 
     // Every warp has a first piece, which is on its way while the norm is worked out.
     unsigned index = warp() * STRETCH_PIECES;
     Piece piece = load_piece(tile, index, lane());
-    const unsigned part = part_of(p, rows[0] * p.used + slot);
+    const unsigned part = part_of(p, rows[0] * p.top_k + slot);
     const Statistics found = p.prepared ? Statistics{} : statistics(p.source, rows[0], memory.norm_sums);
 #pragma unroll
-    for (unsigned item = 0; item < STREAMED_ITEMS; item++) {
+    for (unsigned item = 0; item < GEMV_ITEMS; item++) {
         memory.sums[warp()][item][lane()] = 0.0f;
     }
 #pragma unroll 1
@@ -123,11 +123,11 @@ extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS, RESIDENT) strea
             sync_warp();
             if (p.prepared) {
                 const unsigned row_units = p.weights.pieces * PIECE_LEN / 32 * GROUP_UNITS;
-                const unsigned start = stretch * STRETCH_UNITS, units = least(STRETCH_UNITS, row_units - start);
+                const unsigned start = stretch * STRETCH_UNITS, units = min_of(STRETCH_UNITS, row_units - start);
                 for (unsigned unit = lane(); unit < units; unit += 32) {
 #pragma unroll
-                    for (unsigned item = 0; item < STREAMED_ITEMS; item++) {
-                        const Offset row = rows[least(item, count - 1)];
+                    for (unsigned item = 0; item < GEMV_ITEMS; item++) {
+                        const Offset row = rows[min_of(item, count - 1)];
                         memory.inputs[warp()][item][unit] = p.prepared[row * row_units + start + unit];
                     }
                 }
@@ -155,6 +155,6 @@ extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS, RESIDENT) strea
         for (unsigned other = 0; other < STRETCH_WARPS; other++) {
             sum += other < warps ? memory.sums[other][item][lane()] : 0.0f;
         }
-        finish(p, rows[item] * p.used + slot, blockIdx.y * TILE_ROWS + lane(), sum);
+        apply_epilogue(p, rows[item] * p.top_k + slot, blockIdx.y * TILE_ROWS + lane(), sum);
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the machine's cards, and opens them.
+//! Finds the machine's GPUs, and opens them.
 
 use std::{ffi::CStr, path::PathBuf, sync::Arc};
 
@@ -8,67 +8,71 @@ use crate::{
     Cuda, Unavailable,
     compiler::Compiler,
     device::Device,
-    driver::{self, Context, DRIVER, Fault, Version, outcome},
-    unavailable::OLDEST_CARD,
+    driver::{self, Context, DRIVER, DriverError, Version, check},
+    unavailable::MIN_CAPABILITY,
 };
 
-/// A card that the driver lists.
+/// A GPU that the driver lists.
 #[derive(Clone, Debug)]
 pub struct Card {
-    /// `cuda` and its number.
+    /// The device's name: `cuda` and its number.
     pub name: String,
-    /// The maker's name for it.
+    /// The maker's name for the GPU.
     pub description: String,
-    /// The newest CUDA that its driver supports, such as `CUDA 12.4`.
+    /// The newest CUDA that the GPU's driver supports, such as `CUDA 12.4`.
     pub driver: String,
-    /// Its compute capability, times ten.
+    /// The GPU's compute capability, times ten.
     pub capability: u32,
-    /// Whether it shares the processor's memory.
+    /// Whether the GPU shares the processor's memory.
     pub is_integrated: bool,
-    /// All its memory.
+    /// All the GPU's memory.
     pub total_bytes: u64,
-    /// The bytes a second that its memory's clock and bus allow, if the driver says.
+    /// The bytes a second that the memory's clock and bus allow, if the driver says.
     pub bandwidth: Option<u64>,
     raw: CUdevice,
     driver_version: Version,
 }
 
-/// How a card is opened.
+/// How a GPU is opened.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// The folder that keeps compiled kernels. Without one they are compiled each time.
     pub cache: Option<PathBuf>,
 }
 
-/// Every card, of which there is at least one. It loads the driver, but makes no context and does not load NVRTC.
+/// Every GPU, of which there is at least one. It loads the driver, but makes no context and does not load NVRTC.
 pub fn cards() -> Result<Vec<Card>, Unavailable> {
-    let (version, mut count) = (DRIVER.clone()?, 0);
+    let version = DRIVER.clone()?;
+    let mut count = 0;
     // SAFETY: it writes one integer.
-    outcome(unsafe { driver::cuDeviceGetCount(&mut count) })?;
+    check(unsafe { driver::cuDeviceGetCount(&mut count) })?;
     if count == 0 {
-        return Err(Unavailable::NoCard);
+        return Err(Unavailable::NoGpu);
     }
     (0..count).map(|number| Ok(Card::new(number, version)?)).collect()
 }
 
 impl Card {
-    fn new(number: i32, driver_version: Version) -> Result<Self, Fault> {
+    fn new(number: i32, driver_version: Version) -> Result<Self, DriverError> {
         use CUdevice_attribute::*;
-        let (mut raw, mut name, mut total) = (0, [0_u8; 256], 0);
+        let mut raw = 0;
+        let mut name = [0_u8; 256];
+        let mut total = 0;
         // SAFETY: each writes what it is pointed to, and the name's last byte stays zero.
         unsafe {
-            outcome(driver::cuDeviceGet(&mut raw, number))?;
-            outcome(driver::cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, raw))?;
-            outcome(driver::cuDeviceTotalMem_v2(&mut total, raw))?;
+            check(driver::cuDeviceGet(&mut raw, number))?;
+            check(driver::cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, raw))?;
+            check(driver::cuDeviceTotalMem_v2(&mut total, raw))?;
         }
         let attribute = |attribute: CUdevice_attribute| {
             let mut value = 0;
             // SAFETY: it writes one integer.
-            outcome(unsafe { driver::cuDeviceGetAttribute(&mut value, attribute, raw) }).map(|()| value as u32)
+            check(unsafe { driver::cuDeviceGetAttribute(&mut value, attribute, raw) }).map(|()| value as u32)
         };
-        let [kilohertz, bus_bits] =
-            [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH]
-                .map(|own| u64::from(attribute(own).unwrap_or(0)));
+        let kilohertz = u64::from(attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE).unwrap_or(0));
+        let bus_bits = u64::from(attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH).unwrap_or(0));
+        // Data moves on both edges of the clock.
+        let bandwidth = 2 * 1000 * kilohertz * bus_bits / 8;
         Ok(Self {
             name: format!("cuda{number}"),
             description: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
@@ -77,26 +81,25 @@ impl Card {
                 + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             is_integrated: attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
             total_bytes: total as u64,
-            // Data moves on both edges of the clock.
-            bandwidth: Some(2 * 1000 * kilohertz * bus_bits / 8).filter(|&bandwidth| bandwidth > 0),
+            bandwidth: (bandwidth > 0).then_some(bandwidth),
             raw,
             driver_version,
         })
     }
 
     fn compiler(&self) -> Result<Compiler, Unavailable> {
-        if self.capability < OLDEST_CARD {
-            return Err(Unavailable::OldCard { description: self.description.clone(), capability: self.capability });
+        if self.capability < MIN_CAPABILITY {
+            return Err(Unavailable::OldGpu { description: self.description.clone(), capability: self.capability });
         }
         Compiler::new(self.capability, Some(self.driver_version))
     }
 
-    /// Whether kernels can be compiled for it. It makes no context.
+    /// Checks that kernels can be compiled for the GPU. It makes no context.
     pub fn check(&self) -> Result<(), Unavailable> {
         self.compiler().map(drop)
     }
 
-    /// The memory that is not in use. Unless the card is open, this makes a context for a moment, which is slow.
+    /// The memory that is not in use. Unless the GPU is open, this makes a context for a moment, which is slow.
     pub fn free_bytes(&self) -> Result<u64, Unavailable> {
         Ok(Context::new(self.raw)?.free_bytes()?)
     }

@@ -1,29 +1,29 @@
-// Products for a prompt's rows, on tensor cores.
+// GEMM, for prefill rows, on tensor cores.
 //
 // A block takes a batch of items, and a tile of rows for each warp. For each step, a thread unpacks its row's weights
 // into shared memory. Tensor cores sum one group, and scales are applied outside them, so integers stay exact.
 
+#include "matmul.cuh"
 #include "mma.cuh"
-#include "product.cuh"
 
-// A step of a line has two *shares*: `RoundedGroup`s, or the planes of a `SplitGroup`. Each ends with a header.
-constexpr unsigned SHARE_UNITS = (FORMAT::IS_FLOAT ? sizeof(SplitGroup::Plane) : sizeof(RoundedGroup)) / sizeof(Unit);
-constexpr unsigned LINE_UNITS = 2 * SHARE_UNITS + 1, TILED_THREADS = 32 * TILED_WARPS;
-static_assert(TILED_THREADS == 2 * BATCH_ITEMS, "each thread brings one share of the input");
+// A step of a line has two *sections*: `Int8Group`s, or the planes of a `SplitGroup`. Each ends with a header.
+constexpr unsigned SECTION_UNITS = (FORMAT::IS_FLOAT ? sizeof(SplitGroup::Plane) : sizeof(Int8Group)) / sizeof(Unit);
+constexpr unsigned LINE_UNITS = 2 * SECTION_UNITS + 1, GEMM_THREADS = 32 * GEMM_WARPS;
+static_assert(GEMM_THREADS == 2 * BATCH_ITEMS, "each thread loads one section of the input");
 
-struct TiledMemory {
+struct GemmMemory {
     struct Step {
-        Unit weights[TILED_THREADS][LINE_UNITS], inputs[BATCH_ITEMS][LINE_UNITS];
+        Unit weights[GEMM_THREADS][LINE_UNITS], inputs[BATCH_ITEMS][LINE_UNITS];
     };
     union {
         Step step;
         // Half of the items at a time. The padding spreads a fragment over all banks.
-        float sums[BATCH_ITEMS / 2][TILED_THREADS + 4];
+        float sums[BATCH_ITEMS / 2][GEMM_THREADS + 4];
     };
     unsigned items[BATCH_ITEMS];
 };
 
-// By 16 rows, by 8 items, and then as a C.
+// A lane's accumulators: by 16 rows, by 8 items, and then as a C fragment.
 using Sums = float[2][BATCH_ITEMS / 8][4];
 
 // The header of a group of quantized weights has each run's scale and offset.
@@ -51,18 +51,18 @@ template <class Format> INLINE void store_step(const Piece &piece, unsigned step
             }
             line[unit] = high;
             if constexpr (Format::IS_LONG) {
-                line[SHARE_UNITS + unit] = low;
+                line[SECTION_UNITS + unit] = low;
             }
         }
         line[4].words[0] = bits_of(scaling.scale);
     } else {
 #pragma unroll
-        for (unsigned share = 0; share < 2; share++) {
-            const Run first = unpack<Format>(piece, 4 * step + 2 * share);
-            const Run second = unpack<Format>(piece, 4 * step + 2 * share + 1);
-            line[share * SHARE_UNITS] = first.codes;
-            line[share * SHARE_UNITS + 1] = second.codes;
-            line[share * SHARE_UNITS + 2] = {
+        for (unsigned section = 0; section < 2; section++) {
+            const Run first = unpack<Format>(piece, 4 * step + 2 * section);
+            const Run second = unpack<Format>(piece, 4 * step + 2 * section + 1);
+            line[section * SECTION_UNITS] = first.codes;
+            line[section * SECTION_UNITS + 1] = second.codes;
+            line[section * SECTION_UNITS + 2] = {
                 {bits_of(first.scale), bits_of(first.offset), bits_of(second.scale), bits_of(second.offset)}};
         }
     }
@@ -107,7 +107,7 @@ using Lines = const Unit (*)[LINE_UNITS];
 
 template <class Format> INLINE void add_quantized(Sums &sums, Lines weights, Lines inputs, unsigned count) {
 #pragma unroll 1
-    for (unsigned unit = 0; unit < 2 * SHARE_UNITS; unit += SHARE_UNITS) {
+    for (unsigned unit = 0; unit < 2 * SECTION_UNITS; unit += SECTION_UNITS) {
         unsigned a[2][4];
         Unit weight_headers[2][2];
 #pragma unroll
@@ -146,7 +146,7 @@ template <class Format> INLINE void add_floats(Sums &sums, Lines weights, Lines 
         for (unsigned rows = 0; rows < 2; rows++) {
             load_rows(high[rows], weights + 16 * rows, unit);
             if constexpr (Format::IS_LONG) {
-                load_rows(low[rows], weights + 16 * rows, SHARE_UNITS + unit);
+                load_rows(low[rows], weights + 16 * rows, SECTION_UNITS + unit);
             }
             weight_scales[2 * rows] = float_of(weights[16 * rows + fragment_line()][4].words[0]);
             weight_scales[2 * rows + 1] = float_of(weights[16 * rows + 8 + fragment_line()][4].words[0]);
@@ -156,7 +156,7 @@ template <class Format> INLINE void add_floats(Sums &sums, Lines weights, Lines 
             if (first < count) {
                 unsigned high_b[4], low_b[4];
                 load_columns(high_b, inputs + first, unit);
-                load_columns(low_b, inputs + first, SHARE_UNITS + unit);
+                load_columns(low_b, inputs + first, SECTION_UNITS + unit);
 #pragma unroll
                 for (unsigned fragment = 0; fragment < 4; fragment++) {
                     const unsigned half = fragment / 2, rows = fragment % 2;
@@ -180,10 +180,10 @@ template <class Format> INLINE void add_floats(Sums &sums, Lines weights, Lines 
     }
 }
 
-template <class Format> INLINE void multiply_tiles(const Product &p) {
-    TiledMemory &memory = shared_memory<TiledMemory>();
+template <class Format> INLINE void multiply_tiles(const MatMul &p) {
+    GemmMemory &memory = shared_memory<GemmMemory>();
     const unsigned *items = p.rows + blockIdx.x * BATCH_ITEMS;
-    unsigned expert = 0, count = least(BATCH_ITEMS, p.count - blockIdx.x * BATCH_ITEMS);
+    unsigned expert = 0, count = min_of(BATCH_ITEMS, p.count - blockIdx.x * BATCH_ITEMS);
     if (p.routing) {
         const unsigned *grouped = (const unsigned *)p.routing, *batch = grouped + 3 * blockIdx.x;
         expert = batch[0];
@@ -194,26 +194,26 @@ template <class Format> INLINE void multiply_tiles(const Product &p) {
         return;
     }
     // Threads beyond the last item or tile repeat it.
-    const unsigned item = items[least(threadIdx.x / 2, count - 1)], share = threadIdx.x % 2;
-    const unsigned own_tile = blockIdx.y * TILED_WARPS + warp(), tiles = whole(p.weights.rows, TILE_ROWS);
-    const unsigned char *tile = p.weights.tile(expert, least(own_tile, tiles - 1));
+    const unsigned item = items[min_of(threadIdx.x / 2, count - 1)], section = threadIdx.x % 2;
+    const unsigned own_tile = blockIdx.y * GEMM_WARPS + warp(), tiles = div_ceil(p.weights.rows, TILE_ROWS);
+    const unsigned char *tile = p.weights.tile(expert, min_of(own_tile, tiles - 1));
     const unsigned steps = p.weights.pieces * PIECE_STEPS;
-    const Unit *input = p.prepared + ((Offset)part_of(p, item) * steps * 2 + share) * SHARE_UNITS;
-    if (share == 0) {
+    const Unit *input = p.prepared + ((Offset)part_of(p, item) * steps * 2 + section) * SECTION_UNITS;
+    if (section == 0) {
         memory.items[threadIdx.x / 2] = item;
     }
 
-    // Each turn stores what the one before it loaded, so that loads are on their way while tensor cores work.
+    // Each iteration stores what the one before it loaded, so that loads are on their way while tensor cores work.
     Sums sums = {};
     Piece piece;
-    Unit loaded[SHARE_UNITS];
+    Unit loaded[SECTION_UNITS];
     const auto load = [&](unsigned step) {
         if (step % PIECE_STEPS == 0) {
             piece = load_piece(tile, step / PIECE_STEPS, lane());
         }
 #pragma unroll
-        for (unsigned unit = 0; unit < SHARE_UNITS; unit++) {
-            loaded[unit] = input[2 * step * SHARE_UNITS + unit];
+        for (unsigned unit = 0; unit < SECTION_UNITS; unit++) {
+            loaded[unit] = input[2 * step * SECTION_UNITS + unit];
         }
     };
     load(0);
@@ -227,8 +227,8 @@ template <class Format> INLINE void multiply_tiles(const Product &p) {
             }
         }
 #pragma unroll
-        for (unsigned unit = 0; unit < SHARE_UNITS; unit++) {
-            memory.step.inputs[threadIdx.x / 2][share * SHARE_UNITS + unit] = loaded[unit];
+        for (unsigned unit = 0; unit < SECTION_UNITS; unit++) {
+            memory.step.inputs[threadIdx.x / 2][section * SECTION_UNITS + unit] = loaded[unit];
         }
         if (step + 1 < steps) {
             load(step + 1);
@@ -248,21 +248,20 @@ template <class Format> INLINE void multiply_tiles(const Product &p) {
 #pragma unroll 1
     for (unsigned first = 0; first < count && own_tile < tiles; first += BATCH_ITEMS / 2) {
 #pragma unroll
-        for (unsigned number = 0; number < BATCH_ITEMS / 2; number++) {
-            const unsigned eight = number / 8, rows = number / 4 % 2, index = number % 4;
+        for (unsigned place = 0; place < BATCH_ITEMS / 2; place++) {
+            const unsigned eight = place / 8, rows = place / 4 % 2, index = place % 4;
             const unsigned row = TILE_ROWS * warp() + 16 * rows + index / 2 * 8 + fragment_line();
             memory.sums[8 * eight + 2 * fragment_place() + index % 2][row] =
                 first == 0 ? sums[rows][eight][index] : sums[rows][BATCH_ITEMS / 16 + eight][index];
         }
         sync_warp();
 #pragma unroll 1
-        for (unsigned index = first; index < least(first + BATCH_ITEMS / 2, count); index++) {
-            finish(p, memory.items[index], own_tile * TILE_ROWS + lane(), memory.sums[index - first][threadIdx.x]);
+        for (unsigned index = first; index < min_of(first + BATCH_ITEMS / 2, count); index++) {
+            apply_epilogue(p, memory.items[index], own_tile * TILE_ROWS + lane(),
+                           memory.sums[index - first][threadIdx.x]);
         }
         sync_warp();
     }
 }
 
-extern "C" __global__ void __launch_bounds__(TILED_THREADS, 2) tiled_product(const Product p) {
-    multiply_tiles<FORMAT>(p);
-}
+extern "C" __global__ void __launch_bounds__(GEMM_THREADS, 2) gemm(const MatMul p) { multiply_tiles<FORMAT>(p); }

@@ -1,8 +1,8 @@
-//! Ops' options and small vectors, as the 32-bit words that kernels read. Kinds are numbered in the order written here.
+//! Ops' kernel parameters and constants, as 32-bit words. Kinds are numbered in the order written here.
 
 use ingle_graph::{Activation, Attention, Convolution, Gating, Graph, Mask, MatMul, Op, Routing, Step, Value, Vector};
 
-use crate::Tables;
+use crate::StepMetadata;
 
 /// Some of a kernel's parameters, field by field.
 #[macro_export]
@@ -14,7 +14,7 @@ macro_rules! words {
 
 /// A field of [`words!`].
 pub trait Word {
-    /// Its bits. A count that is too large becomes the largest.
+    /// The field's bits. A count that is too large becomes the largest.
     fn word(self) -> u32;
 }
 
@@ -43,7 +43,7 @@ impl Word for f32 {
 }
 
 /// A function's kind and limit.
-pub fn function_words(gating: Gating) -> (usize, f32) {
+pub fn function_params(gating: Gating) -> (usize, f32) {
     match gating {
         Gating::By(Activation::Gelu) => (0, 0.0),
         Gating::By(Activation::GeluTanh) => (1, 0.0),
@@ -70,20 +70,22 @@ enum Kind {
     Combine,
 }
 
-/// One of the ops whose every number is worked out alone.
-pub struct RowOp {
-    /// Its first input.
+/// An element-wise op, as its kernel takes it.
+pub struct ElementwiseOp {
+    /// The first input.
     pub left: Value,
-    /// Its second, or the first again.
+    /// The second input, or the first again.
     pub right: Value,
     /// The kind, three widths, a factor, a function and its limit, a head's size, and a RoPE.
     pub words: [u32; 11],
 }
 
-impl RowOp {
-    /// `op` must be one of them.
-    pub fn of(graph: &Graph, tables: &Tables, op: &Op, output: Value) -> Self {
-        let (mut factor, mut function, mut rope) = (1.0, (0, 0.0), None);
+impl ElementwiseOp {
+    /// Lowers `op`, which must be element-wise.
+    pub fn of(graph: &Graph, metadata: &StepMetadata, op: &Op, output: Value) -> Self {
+        let mut factor = 1.0;
+        let mut function = (0, 0.0);
+        let mut rope = None;
         let (kind, left, right) = match *op {
             Op::Select { input } => (Kind::Select, input, input),
             Op::Scale { input, factor: own } => {
@@ -100,11 +102,11 @@ impl RowOp {
             Op::Slice { input, .. } => (Kind::Slice, input, input),
             Op::Concat { left, right } => (Kind::Concat, left, right),
             Op::Gated { gate, up, gating } => {
-                function = function_words(gating);
+                function = function_params(gating);
                 (Kind::Gated, gate, up)
             }
             Op::Activate { input, activation } => {
-                function = function_words(Gating::By(activation));
+                function = function_params(Gating::By(activation));
                 (Kind::Activate, input, input)
             }
             Op::Rope { input, rope: ref own } => {
@@ -115,8 +117,10 @@ impl RowOp {
             _ => unreachable!("the others have kernels of their own"),
         };
         let [width, left_width, right_width] = [output, left, right].map(|value| graph.width(value));
-        let ([angles, pairs, halves], head_size) = (tables.rope_words(rope), rope.map_or(1, |own| own.head_size));
-        let (kind, (function, limit)) = (kind as usize, function);
+        let [angles, pairs, halves] = metadata.rope_params(rope);
+        let head_size = rope.map_or(1, |own| own.head_size);
+        let kind = kind as usize;
+        let (function, limit) = function;
         let words =
             words![kind, width, left_width, right_width, factor, function, limit, head_size, angles, pairs, halves];
         Self { left, right, words }
@@ -124,23 +128,25 @@ impl RowOp {
 }
 
 /// The options of an [`Op::Route`].
-pub fn route_words(experts: usize, used: usize, routing: &Routing) -> [u32; 8] {
+pub fn route_params(experts: usize, top_k: usize, routing: &Routing) -> [u32; 8] {
     let Routing { sigmoid, unnormalized, ref bias, groups, .. } = *routing;
-    let by_share = bias.is_some() || groups.is_some();
+    let by_probability = bias.is_some() || groups.is_some();
     let (groups, kept, by_two) = groups.map_or((0, 0, false), |groups| (groups.count, groups.kept, groups.by_two));
-    words![experts, used, sigmoid, unnormalized, by_share, groups, kept, by_two]
+    words![experts, top_k, sigmoid, unnormalized, by_probability, groups, kept, by_two]
 }
 
-/// What attention sees, and how it scores that.
-pub fn scoring_words(op: &Attention, step: &Step) -> [u32; 8] {
+/// Attention's mask, and how it scores the positions that it sees.
+pub fn scoring_params(op: &Attention, step: &Step) -> [u32; 8] {
     let mask: usize = match op.mask {
         Mask::Causal => 0,
         Mask::Bidirectional => 1,
         Mask::Cross => 2,
     };
-    let (window, scoring) = (op.window.unwrap_or(usize::MAX), &op.scoring);
+    let window = op.window.unwrap_or(usize::MAX);
+    let scoring = &op.scoring;
     let (period, beta) = scoring.temperature.map_or((usize::MAX, 0.0), |own| (own.period.max(1), own.beta));
-    let (soft_cap, has_sinks) = (scoring.soft_cap.unwrap_or(0.0), scoring.sinks.is_some());
+    let soft_cap = scoring.soft_cap.unwrap_or(0.0);
+    let has_sinks = scoring.sinks.is_some();
     words![mask, window, step.context(), scoring.scale, period, beta, soft_cap, has_sinks]
 }
 
@@ -165,7 +171,8 @@ pub fn constant_words(graph: &Graph, op: &Op) -> Vec<u32> {
             side_by_side(heads, [(&op.scoring.slopes, 0.0), (&op.scoring.sinks, 0.0)])
         }
         Op::Convolution(Convolution { input, taps, .. }) => {
-            let (width, most) = (graph.width(*input), Convolution::MAX_LENGTH);
+            let width = graph.width(*input);
+            let most = Convolution::MAX_LENGTH;
             let tap = |index: usize| {
                 let row = (index % most + taps.len() / width).checked_sub(most);
                 row.map_or(0, |row| taps[row * width + index / most].to_bits())

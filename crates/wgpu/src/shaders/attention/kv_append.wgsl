@@ -1,4 +1,5 @@
-// Rotates a row's queries and keys, and caches its keys and values. A workgroup takes one head of any of the three.
+// Applies RoPE to a row's queries and keys, and appends its keys and values to the KV cache. A workgroup takes one head
+// of any of the three.
 //
 // The rounding is that of `encode_cached`, to the bit, whichever way the device rounds halves and quotients.
 
@@ -15,7 +16,7 @@ const LARGEST_HALF = 65504.0;
 
 var<workgroup> scales: array<u32, MAX_HEAD_SIZE / 32>;
 
-fn fresh(kind: u32, at: u32) -> f32 {
+fn input_of(kind: u32, at: u32) -> f32 {
     switch kind {
         case QUERY: { return query[at]; }
         case KEY: { return key[at]; }
@@ -35,7 +36,7 @@ fn halves_of(x: vec4f) -> vec4u {
     return select(normal, subnormal, size < vec4(113u << 23u)) | ((bitcast<vec4u>(x) >> vec4(16u)) & vec4(0x8000u));
 }
 
-// The correctly rounded quotient of two positive numbers: the device's own, put right by its exact remainder.
+// The correctly rounded quotient of two positive elements: the device's own, put right by its exact remainder.
 fn quotient(top: f32, bottom: f32) -> f32 {
     let bits = bitcast<vec3u>(vec3(top, bottom, top / bottom));
     let digits = (bits & vec3(0x7fffffu)) | vec3(0x800000u);
@@ -45,14 +46,14 @@ fn quotient(top: f32, bottom: f32) -> f32 {
 }
 
 fn quad_at(quad: u32) -> vec4f {
-    return vec4(numbers[4u * quad], numbers[4u * quad + 1u], numbers[4u * quad + 2u], numbers[4u * quad + 3u]);
+    return vec4(elements[4u * quad], elements[4u * quad + 1u], elements[4u * quad + 2u], elements[4u * quad + 3u]);
 }
 
 // Divides a block by its scale, and keeps that.
 fn scale_block(block: u32, format: u32) {
     var furthest = 0.0;
     for (var at = 32u * block; at < 32u * block + 32u; at++) {
-        let x = finite(vec4(numbers[at])).x;
+        let x = finite(vec4(elements[at])).x;
         furthest = select(furthest, x, abs(x) > abs(furthest));
     }
     var scale = select(furthest * -0.125, quotient(max(abs(furthest), 1e-30), 127.0), format == Q8_0);
@@ -63,7 +64,7 @@ fn scale_block(block: u32, format: u32) {
     }
     let inverse = sign(scale) * quotient(1.0, max(abs(scale), 1e-33));
     for (var at = 32u * block; at < 32u * block + 32u; at++) {
-        numbers[at] = finite(vec4(numbers[at])).x * inverse;
+        elements[at] = finite(vec4(elements[at])).x * inverse;
     }
 }
 
@@ -72,8 +73,8 @@ fn encoded_word(index: u32, format: u32) -> u32 {
     if index >= codes {
         let block = 2u * (index - codes);
         let pair = vec2(block, block + 1u);
-        let kept = select(vec2(0u), vec2(scales[pair.x], scales[pair.y]), pair < vec2(params.head_size / 32u));
-        return kept.x | (kept.y << 16u);
+        let rescale = select(vec2(0u), vec2(scales[pair.x], scales[pair.y]), pair < vec2(params.head_size / 32u));
+        return rescale.x | (rescale.y << 16u);
     } else if format == Q8_0 {
         let x = quad_at(index);
         return packed_bytes(vec4i(sign(x) * min(floor(abs(x) + 0.5), vec4(127.0))));
@@ -94,19 +95,20 @@ fn encoded_unit(unit: u32, format: u32) -> vec2u {
 @compute @workgroup_size(64)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
     let row = id.y;
-    let kind = u32(id.x >= params.heads) + u32(id.x >= params.heads + params.key_heads);
-    let head = id.x - vec3(0u, params.heads, params.heads + params.key_heads)[kind];
-    let start = (row * select(params.key_heads, params.heads, kind == QUERY) + head) * params.head_size;
+    let kind = u32(id.x >= params.heads) + u32(id.x >= params.heads + params.kv_heads);
+    let head = id.x - vec3(0u, params.heads, params.heads + params.kv_heads)[kind];
+    let start = (row * select(params.kv_heads, params.heads, kind == QUERY) + head) * params.head_size;
     let rope = Rope(params.angles, select(params.pairs, 0u, kind == VALUE), params.halves);
     for (var column = thread; column < 4u * quads(); column += 64u) {
         var x = 0.0;
         if column < params.head_size {
-            x = rotated(rope, row, column, fresh(kind, start + column), fresh(kind, start + partner(rope, column)));
+            let paired = input_of(kind, start + partner(rope, column));
+            x = rotated(rope, row, column, input_of(kind, start + column), paired);
         }
-        numbers[column] = x;
+        elements[column] = x;
     }
     let format = select(KEYS, VALUES, kind == VALUE);
-    spread(thread, format);
+    hadamard(thread, format);
     if kind != QUERY && format != F16 && thread < params.head_size / 32u {
         scale_block(thread, format);
     }
@@ -118,7 +120,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
         }
         return;
     }
-    let position = about(row, POSITION);
+    let position = row_field(row, POSITION);
     let page = page_of(row, position);
     if page < params.pages {
         let lines = lines_of(page, head, position);

@@ -1,15 +1,16 @@
-// Rotates a row's queries and keys, and caches its keys and values. A block takes one head of any of the three.
+// Applies RoPE to a row's queries and keys, and appends its keys and values to the KV cache. A block takes one head of
+// any of the three.
 
 #include "attention.cuh"
 
 // Two bytes of what `encode_cached` gives.
-INLINE unsigned encoded(const float *numbers, unsigned index, Cached cached) {
-    const auto finite = [&](unsigned at) { return clamped(numbers[at], LARGEST_HALF); };
-    if (cached.format == Cached::F16) {
+INLINE unsigned encoded(const float *elements, unsigned index, CacheType cached) {
+    const auto finite = [&](unsigned at) { return clamped(elements[at], LARGEST_HALF); };
+    if (cached.format == CacheType::F16) {
         return to_half(finite(index));
     }
     // A block is its scale, and then pairs of bytes.
-    const bool is_bytes = cached.format == Cached::Q8_0;
+    const bool is_bytes = cached.format == CacheType::Q8_0;
     const unsigned block_pairs = is_bytes ? 17 : 9, start = index / block_pairs * 32, pair = index % block_pairs;
     float furthest = 0.0f;
     for (unsigned at = start; at < start + 32; at++) {
@@ -28,33 +29,34 @@ INLINE unsigned encoded(const float *numbers, unsigned index, Cached cached) {
     return byte(start + 2 * pair - 2) | byte(start + 2 * pair - 1) << 8;
 }
 
-extern "C" __global__ void __launch_bounds__(128) remember(const Attention p) {
-    float *numbers = shared_memory<HeadMemory>().numbers;
+extern "C" __global__ void __launch_bounds__(128) kv_append(const Attention p) {
+    float *elements = shared_memory<HeadMemory>().elements;
     const unsigned row = blockIdx.x;
-    const bool is_query = blockIdx.y < p.heads, is_value = blockIdx.y >= p.heads + p.key_heads;
-    const unsigned head = is_query ? blockIdx.y : (blockIdx.y - p.heads) % p.key_heads;
-    const Offset index = (Offset)row * (is_query ? p.heads : p.key_heads) + head;
-    const float *fresh = (is_query ? p.query : is_value ? p.value : p.key) + index * p.head_size;
+    const bool is_query = blockIdx.y < p.heads, is_value = blockIdx.y >= p.heads + p.kv_heads;
+    const unsigned head = is_query ? blockIdx.y : (blockIdx.y - p.heads) % p.kv_heads;
+    const Offset index = (Offset)row * (is_query ? p.heads : p.kv_heads) + head;
+    const float *input = (is_query ? p.query : is_value ? p.value : p.key) + index * p.head_size;
     const Rope rope{p.rope.angles, is_value ? 0 : p.rope.pairs, p.rope.halves};
-    const Cached cached{is_value ? p.values.format : p.keys.format, is_value ? p.values.head_bytes : p.keys.head_bytes};
+    const CacheType cached{is_value ? p.values.format : p.keys.format,
+                           is_value ? p.values.head_bytes : p.keys.head_bytes};
     for (unsigned column = threadIdx.x; column < padded_size(p); column += blockDim.x) {
-        numbers[column] = column < p.head_size ? rotated(p.tables, rope, row, fresh, column) : 0.0f;
+        elements[column] = column < p.head_size ? rotated(p.metadata, rope, row, input, column) : 0.0f;
     }
-    spread(numbers, p.head_size, cached);
+    hadamard(elements, p.head_size, cached);
 
     if (is_query) {
-        // For each 16 numbers, a place in a fragment has one unit: its two high words, then its two low ones.
+        // For each 16 elements, a place in a fragment has one unit: its two high words, then its two low ones.
         for (unsigned pair = threadIdx.x; pair < padded_size(p) / 2; pair += blockDim.x) {
-            const Split both = split(numbers[2 * pair], numbers[2 * pair + 1]);
+            const Split both = split(elements[2 * pair], elements[2 * pair + 1]);
             unsigned *words = p.queries + index * padded_size(p) + pair / 8 * 16 + pair % 4 * 4 + pair / 4 % 2;
             words[0] = both.high;
             words[2] = both.low;
         }
         return;
     }
-    unsigned char *line = cached_at(p, row, about(p.tables, row, POSITION));
+    unsigned char *line = cached_at(p, row, row_field(p.metadata, row, POSITION));
     line += is_value ? value_start(p, head) : key_start(p, head);
     for (unsigned pair = threadIdx.x; pair < cached.head_bytes / 2; pair += blockDim.x) {
-        ((unsigned short *)line)[pair] = (unsigned short)encoded(numbers, pair, cached);
+        ((unsigned short *)line)[pair] = (unsigned short)encoded(elements, pair, cached);
     }
 }

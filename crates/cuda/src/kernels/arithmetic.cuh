@@ -21,15 +21,15 @@ constexpr float LOWEST = -1e30f;
 // Adding it rounds a number below 2²², and leaves the integer in the low bits.
 constexpr float ROUNDER = 12582912.0f;
 
-template <class Number> INLINE Number least(Number left, Number right) { return left < right ? left : right; }
+template <class Number> INLINE Number min_of(Number left, Number right) { return left < right ? left : right; }
 
-template <class Number> INLINE Number most(Number left, Number right) { return left < right ? right : left; }
+template <class Number> INLINE Number max_of(Number left, Number right) { return left < right ? right : left; }
 
 // A NaN becomes `-limit`.
 INLINE float clamped(float x, float limit) { return fminf(fmaxf(x, -limit), limit); }
 
-// How many units it takes to hold `count`.
-INLINE unsigned whole(unsigned count, unsigned unit) { return (count + unit - 1) / unit; }
+// `count / unit`, rounded up.
+INLINE unsigned div_ceil(unsigned count, unsigned unit) { return (count + unit - 1) / unit; }
 
 INLINE float signed_byte(unsigned word, int index) { return (float)(signed char)(word >> 8 * index); }
 
@@ -37,7 +37,7 @@ INLINE unsigned lane() { return threadIdx.x % 32; }
 
 INLINE unsigned warp() { return threadIdx.x / 32; }
 
-// These two give each run of `LANES` neighbouring lanes the same result.
+// The sum of each run of `LANES` neighbouring lanes, given to all of them.
 template <int LANES> INLINE float sum_over(float x) {
 #pragma unroll
     for (int mask = 1; mask < LANES; mask *= 2) {
@@ -46,6 +46,7 @@ template <int LANES> INLINE float sum_over(float x) {
     return x;
 }
 
+// The maximum of each run of `LANES` neighbouring lanes, given to all of them.
 template <int LANES> INLINE float max_over(float x) {
 #pragma unroll
     for (int mask = 1; mask < LANES; mask *= 2) {
@@ -54,7 +55,7 @@ template <int LANES> INLINE float max_over(float x) {
     return x;
 }
 
-// Two numbers as F16s, and what those leave of them as F16s. Together they keep 22 bits.
+// Two elements as F16s, and what those leave of them as F16s. Together they keep 22 bits.
 struct Split {
     unsigned high, low;
 };

@@ -1,16 +1,16 @@
-//! A step as kernels see it: one run of words, which is sent once.
+//! A step's metadata, such as positions and page tables: one run of 32-bit words, which is uploaded once.
 //!
-//! The lists of pages come last, so that nothing else moves as sequences grow.
+//! The page tables come last, so that nothing else moves as sequences grow.
 
 use std::ops::Range;
 
 use ingle_graph::{Attention, Graph, Index, Op, PAGE_TOKENS, Rope, RopeLayout, Rows, Step, Store};
 
-/// A row's record has its four indices, then these fields and those of its pages.
+/// The words in a row's record: its four indices, then the fields below and those of its page tables.
 pub const RECORD_WORDS: usize = 9;
 const SELECTED: usize = 4;
 const SPAN_END: usize = 5;
-const HORIZON: usize = 8;
+const MASK_END: usize = 8;
 
 /// The field of a row's record that holds an index.
 pub fn index_field(by: Index) -> usize {
@@ -22,7 +22,7 @@ pub fn index_field(by: Index) -> usize {
     }
 }
 
-/// The field that says where a row's pages are listed. The context's are in order, and have none.
+/// The field that says where a row's page table is. The context's are in order, and have none.
 pub fn pages_field(store: Store) -> usize {
     match store {
         Store::Pages => 6,
@@ -31,27 +31,35 @@ pub fn pages_field(store: Store) -> usize {
     }
 }
 
-/// Lists are known by their places in [`Tables::words`].
+/// A list in the metadata, as its place in [`StepMetadata::words`].
 pub type List = Range<usize>;
 
-/// The rows of each role.
+/// A step's rows, by phase.
 #[derive(Clone, Default)]
 pub struct Phases {
-    /// Those of prompts.
+    /// The rows of prompt tokens.
     pub prefill: List,
-    /// The others.
+    /// The rows of generated and draft tokens.
     pub decode: List,
 }
 
-/// The latest step.
-pub struct Tables {
+/// The positions that some rows attend to.
+pub struct Visible {
+    /// The positions that any of the rows sees.
+    pub positions: Range<usize>,
+    /// The most chunks that one of the rows sees.
+    pub max_chunks: usize,
+}
+
+/// The metadata of the latest step.
+pub struct StepMetadata {
     /// A record for each row, and then the lists.
     pub words: Vec<u32>,
-    /// The most rows of a prompt that attend together.
+    /// The most prefill rows that attend together.
     tile_rows: usize,
     tokens: Phases,
     outputs: Phases,
-    /// The first row and the end of each run of a prompt's rows that attend together.
+    /// The first row and the end of each query tile: a run of prefill rows that attend together.
     pub tiles: List,
     /// Each span's first row, end, state after and state before.
     pub spans: List,
@@ -60,8 +68,8 @@ pub struct Tables {
     paged: Vec<Store>,
 }
 
-impl Tables {
-    /// For a graph's steps.
+impl StepMetadata {
+    /// Empty metadata for a graph's steps, with query tiles of at most `tile_rows`.
     pub fn new(graph: &Graph, tile_rows: usize) -> Self {
         let mut ropes = Vec::new();
         for node in &graph.nodes {
@@ -84,7 +92,7 @@ impl Tables {
         }
     }
 
-    /// Room for most steps of so many tokens. Long sequences need more.
+    /// The bytes that suffice for most steps of so many tokens. Long sequences need more.
     pub fn usual_bytes(&self, tokens: usize) -> usize {
         let angles: usize = self.ropes.iter().map(|(rope, _)| 2 * rope.frequencies.len()).sum();
         4 * tokens * (2 * RECORD_WORDS + angles) + (1 << 14)
@@ -96,37 +104,34 @@ impl Tables {
     }
 
     /// Where a RoPE's cosines and sines are, its pairs, and whether those are halves.
-    pub fn rope_words(&self, rope: Option<&Rope>) -> [usize; 3] {
+    pub fn rope_params(&self, rope: Option<&Rope>) -> [usize; 3] {
         let found = self.ropes.iter().find(|(other, _)| Some(other) == rope);
         found.map_or([0; 3], |(rope, at)| [*at, rope.frequencies.len(), (rope.layout == RopeLayout::Halves).into()])
     }
 
-    /// The positions that any of some rows see, and the most chunks of a size that one of them does.
-    pub fn seen(&self, step: &Step, op: &Attention, rows: &List, chunk: usize) -> (Range<usize>, usize) {
-        let (spans, mut start, mut end, mut most) = (step.spans(), usize::MAX, 0, 1);
+    /// The positions that some rows attend to, counted in chunks of `chunk`.
+    pub fn seen(&self, step: &Step, op: &Attention, rows: &List, chunk: usize) -> Visible {
+        let spans = step.spans();
+        let mut start = usize::MAX;
+        let mut end = 0;
+        let mut most = 1;
         for row in self.words[rows.clone()].iter().map(|&row| row as usize) {
             let seen = op.visible(step, &spans[spans.partition_point(|span| span.rows.end <= row)], row);
-            (start, end) = (start.min(seen.start), end.max(seen.end));
+            start = start.min(seen.start);
+            end = end.max(seen.end);
             most = most.max(seen.end.div_ceil(chunk) - seen.start / chunk);
         }
-        (start..end, most)
+        Visible { positions: start..end, max_chunks: most }
     }
 
-    /// Turns to another step.
+    /// Replaces the metadata with that of `step`.
     pub fn fill(&mut self, step: &Step) {
         self.words.clear();
         self.words.resize(RECORD_WORDS * step.tokens().len(), 0);
-        let (generated, tile_rows) = (step.generated(), self.tile_rows);
+        let generated = step.generated();
         self.tokens = self.add_phases(generated.iter().copied());
         self.outputs = self.add_phases(step.outputs().iter().map(|&row| generated[row]));
-        self.tiles = self.add(step.spans().iter().flat_map(|span| {
-            let runs = generated[span.rows.clone()].chunk_by(|left, right| left == right);
-            let tiles = runs.flat_map(|run| run.chunks(tile_rows)).scan(span.rows.start, |row, tile| {
-                *row += tile.len();
-                Some((!tile[0]).then_some([*row - tile.len(), *row]))
-            });
-            tiles.flatten().flatten()
-        }));
+        self.tiles = self.add_query_tiles(step);
         let spans = step.spans().iter();
         self.spans =
             self.add(spans.flat_map(|span| [span.rows.start, span.rows.end, span.state_after, span.state_before]));
@@ -140,12 +145,29 @@ impl Tables {
         start..self.words.len()
     }
 
+    fn add_query_tiles(&mut self, step: &Step) -> List {
+        let start = self.words.len();
+        for span in step.spans() {
+            let runs = step.generated()[span.rows.clone()].chunk_by(|left, right| left == right);
+            let mut row = span.rows.start;
+            for tile in runs.flat_map(|run| run.chunks(self.tile_rows)) {
+                let is_decode = tile[0];
+                if !is_decode {
+                    self.words.extend([row as u32, (row + tile.len()) as u32]);
+                }
+                row += tile.len();
+            }
+        }
+        start..self.words.len()
+    }
+
     fn add_records(&mut self, step: &Step) {
         for span in step.spans().iter().filter(|span| !span.rows.is_empty()) {
             let mut record = [0; RECORD_WORDS];
             let end = step.positions()[span.rows.end - 1] + 1;
             for index in 0..self.paged.len() {
-                let (store, firsts) = (self.paged[index], (0..end).step_by(PAGE_TOKENS));
+                let store = self.paged[index];
+                let firsts = (0..end).step_by(PAGE_TOKENS);
                 record[pages_field(store)] = self.add(firsts.map(|position| step.page(store, span, position))).start;
             }
             for row in span.rows.clone() {
@@ -153,16 +175,19 @@ impl Tables {
                     record[index_field(by)] = step.index(by, row);
                 }
                 record[SELECTED] = step.outputs().get(row).copied().unwrap_or(0);
-                (record[SPAN_END], record[HORIZON]) = (end, step.mask_ends()[row]);
+                record[SPAN_END] = end;
+                record[MASK_END] = step.mask_ends()[row];
                 self.words[RECORD_WORDS * row..][..RECORD_WORDS].copy_from_slice(&record.map(|word| word as u32));
             }
         }
     }
 
     fn add_phases(&mut self, generated: impl Iterator<Item = bool> + Clone) -> Phases {
-        let [prompt, generated] = [false, true]
-            .map(|role| self.add(generated.clone().enumerate().filter(|&(_, own)| own == role).map(|(row, _)| row)));
-        Phases { prefill: prompt, decode: generated }
+        let mut add_phase = |is_decode: bool| {
+            let rows = generated.clone().enumerate().filter(|&(_, own)| own == is_decode);
+            self.add(rows.map(|(row, _)| row))
+        };
+        Phases { prefill: add_phase(false), decode: add_phase(true) }
     }
 
     fn add_angles(&mut self, step: &Step) {

@@ -1,23 +1,23 @@
-// What the host says about a step: a record for each row, then lists whose places come in each kernel's `params`.
+// A step's metadata: a record for each row, then lists whose places come in each kernel's `params`.
 
-@group(0) @binding(0) var<storage> tables: array<u32>;
+@group(0) @binding(0) var<storage> metadata: array<u32>;
 
-// A record's fields, as `Tables` writes them.
+// A record's fields, as `StepMetadata` writes them.
 const POSITION = 1u;
 const SELECTED = 4u;
 const SPAN_END = 5u;
-const HORIZON = 8u;
+const MASK_END = 8u;
 
 // Stands for minus infinity, which a shader may not rely on.
 const LOWEST = -1e30;
 const COUNTING = vec4(0u, 1u, 2u, 3u);
 
-fn about(row: u32, field: u32) -> u32 {
-    return tables[RECORD_WORDS * row + field];
+fn row_field(row: u32, field: u32) -> u32 {
+    return metadata[RECORD_WORDS * row + field];
 }
 
-// How many units it takes to hold `count`.
-fn whole(count: u32, unit: u32) -> u32 {
+// `count / unit`, rounded up.
+fn div_ceil(count: u32, unit: u32) -> u32 {
     return (count + unit - 1u) / unit;
 }
 

@@ -1,55 +1,55 @@
-// Attention for a generated token. A workgroup makes the tallies of one chunk, for four heads that share their keys.
+// Decode attention, split-KV. A workgroup makes the softmax partials of one chunk, for four heads of a GQA group.
 
-var<workgroup> shares: array<vec4f, CHUNK>;
+var<workgroup> probabilities: array<vec4f, CHUNK>;
 // Each team's sums, for each query.
 var<workgroup> team_sums: array<vec4f, 4 * CHUNK>;
 
 @compute @workgroup_size(CHUNK)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let row = tables[params.list + id.z];
+    let row = metadata[params.list + id.z];
     let seen = visible(row);
     let chunks = chunks_of(seen);
     if chunks.x + id.x >= chunks.y {
         return;
     }
     let first = (chunks.x + id.x) * CHUNK;
-    let group = params.heads / params.key_heads;
-    let key_head = id.y / whole(group, 4u);
-    let in_group = id.y % whole(group, 4u) * 4u + COUNTING;
-    let heads = key_head * group + min(in_group, vec4(group - 1u));
+    let group = params.heads / params.kv_heads;
+    let kv_head = id.y / div_ceil(group, 4u);
+    let in_group = id.y % div_ceil(group, 4u) * 4u + COUNTING;
+    let heads = kv_head * group + min(in_group, vec4(group - 1u));
 
     // Each thread scores one position.
     let position = first + thread;
     let is_seen = position >= seen.x && position < seen.y;
     var scores = vec4(LOWEST);
     if is_seen {
-        let lines = lines_of(page_of(row, position), key_head, position);
+        let lines = lines_of(page_of(row, position), kv_head, position);
         value_lines[thread] = lines.y;
         let starts = (row * params.heads + heads) * quads();
         var products = vec4(0.0);
         for (var quad = 0u; quad < quads(); quad++) {
             products = accumulate(products, query_quads(starts, quad), cached(KEYS, lines.x, PAGE_TOKENS, quad));
         }
-        let own = vec4(about(row, POSITION));
+        let own = vec4(row_field(row, POSITION));
         let slopes = vec4(constants[heads.x].x, constants[heads.y].x, constants[heads.z].x, constants[heads.w].x);
         scores = scored(products, scales_at(own), slopes, own, position);
     }
-    let highest = reduce(thread, CHUNK, scores, false);
-    let share = select(vec4(0.0), exp(scores - highest), is_seen);
-    shares[thread] = share;
-    let total = reduce(thread, CHUNK, share, true);
+    let max_score = reduce(thread, CHUNK, scores, false);
+    let probability = select(vec4(0.0), exp(scores - max_score), is_seen);
+    probabilities[thread] = probability;
+    let exp_sum = reduce(thread, CHUNK, probability, true);
 
     // Each team sums a quarter of the positions, and then writes one head.
     let team = thread / TEAM;
     let lane = thread % TEAM;
-    let tally = tally_at(id.z * params.slots + id.x, heads[team]);
+    let partial = partial_at(id.z * params.slots + id.x, heads[team]);
     let has_head = in_group[team] < group;
     let places = clamp(seen, vec2(first + team * TEAM), vec2(first + (team + 1u) * TEAM)) - first;
     for (var first_quad = 0u; first_quad < quads(); first_quad += TEAM) {
         let quad = first_quad + lane;
         var sums = mat4x4f();
         for (var place = places.x; place < select(0u, places.y, quad < quads()); place++) {
-            sums = add_value(sums, shares[place], place, quad);
+            sums = add_value(sums, probabilities[place], place, quad);
         }
         team_sums[thread] = sums[0];
         team_sums[thread + CHUNK] = sums[1];
@@ -59,11 +59,11 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
         if has_head && quad < quads() {
             let at = team * CHUNK + lane;
             let two = team_sums[at] + team_sums[at + TEAM];
-            tallies[tally + quad] = two + team_sums[at + 2u * TEAM] + team_sums[at + 3u * TEAM];
+            partials[partial + quad] = two + team_sums[at + 2u * TEAM] + team_sums[at + 3u * TEAM];
         }
         workgroupBarrier();
     }
     if has_head && lane == 0u {
-        tallies[tally + quads()] = vec4(highest[team], total[team], 0.0, 0.0);
+        partials[partial + quads()] = vec4(max_score[team], exp_sum[team], 0.0, 0.0);
     }
 }

@@ -1,4 +1,5 @@
-// What the kernels of a product share. An *item* is one token's product with one matrix: `row × used + slot`.
+// The parameters and the epilogue that GEMV and GEMM share. An *item* is one token's product with one matrix:
+// `row × top_k + slot`.
 
 #pragma once
 
@@ -6,36 +7,36 @@
 #include "functions.cuh"
 #include "inputs.cuh"
 
-struct Product {
+struct MatMul {
     Weights weights;
     Source source;
     // What `prepare` made of the source, if it ran.
     const Unit *prepared;
     // The step's rows that this kernel takes.
     const unsigned *rows;
-    // For generated rows their routes, and for a prompt's what `group_by_expert` made of those.
+    // In decode the rows' routes, and in prefill what `group_by_expert` made of those.
     const void *routing;
-    // One number for each row of the weights, if there is any.
+    // One element for each row of the weights, if there is any.
     const float *bias;
     const float *residual;
     // The weights of a stack: each one's output, and where its rows end.
-    float *outputs[STACKED];
-    unsigned ends[STACKED];
-    unsigned count, experts, used;
-    // As `Ending` numbers them.
-    enum : unsigned { WRITE, ADD, GATED_PAIRS, GATED_BY_OUTPUT } ending;
+    float *outputs[MAX_STACKED];
+    unsigned ends[MAX_STACKED];
+    unsigned count, experts, top_k;
+    // The epilogue, as `EpilogueParams` numbers them.
+    enum : unsigned { WRITE, ADD, GATED_PAIRS, GATED_BY_OUTPUT } epilogue;
     float factor;
     Function function;
 };
 
 // The input has a part for each item, or one for each token.
-INLINE unsigned part_of(const Product &p, unsigned item) {
-    return p.source.width == p.source.columns ? item / p.used : item;
+INLINE unsigned part_of(const MatMul &p, unsigned item) {
+    return p.source.width == p.source.columns ? item / p.top_k : item;
 }
 
-// Writes what becomes of an item's product with one row. A warp calls it together, for a tile's rows.
-INLINE void finish(const Product &p, unsigned item, unsigned row, float sum) {
-    const bool is_inside = row < p.weights.rows, is_paired = p.ending == Product::GATED_PAIRS;
+// Applies the epilogue to an item's product with one row, and writes it. A warp calls it together, for a tile's rows.
+INLINE void apply_epilogue(const MatMul &p, unsigned item, unsigned row, float sum) {
+    const bool is_inside = row < p.weights.rows, is_paired = p.epilogue == MatMul::GATED_PAIRS;
     if (p.bias && is_inside) {
         sum += p.bias[row];
     }
@@ -47,7 +48,7 @@ INLINE void finish(const Product &p, unsigned item, unsigned row, float sum) {
     float *output = p.outputs[0];
     unsigned start = 0, end = p.ends[0];
 #pragma unroll
-    for (unsigned next = 1; next < STACKED; next++) {
+    for (unsigned next = 1; next < MAX_STACKED; next++) {
         if (column >= p.ends[next - 1]) {
             output = p.outputs[next];
             start = p.ends[next - 1];
@@ -55,9 +56,9 @@ INLINE void finish(const Product &p, unsigned item, unsigned row, float sum) {
         }
     }
     const Offset place = (Offset)item * (end - start) + column - start;
-    if (p.ending >= Product::GATED_PAIRS) {
+    if (p.epilogue >= MatMul::GATED_PAIRS) {
         sum = gated(is_paired ? sum : output[place], up, p.function);
-    } else if (p.ending == Product::ADD) {
+    } else if (p.epilogue == MatMul::ADD) {
         sum = fmaf(sum, p.factor, p.residual[place]);
     }
     output[place] = sum;

@@ -1,7 +1,7 @@
-// The ops whose every number is worked out alone. A thread makes one.
+// The element-wise ops. A thread makes one element.
 
 struct Params {
-    // The numbers are those of `RowOp`.
+    // The kind of `ElementwiseOp`.
     op: u32,
     width: u32,
     left_width: u32,
@@ -21,18 +21,18 @@ var<immediate> params: Params;
 @group(0) @binding(3) var<storage> constants: array<u32>;
 @group(0) @binding(4) var<storage, read_write> output: array<f32>;
 
-fn number(row: u32, column: u32) -> f32 {
+fn element(row: u32, column: u32) -> f32 {
     let left_row = row * params.left_width;
     let right_row = row * params.right_width;
     let own = left[left_row + min(column, params.left_width - 1u)];
     // With routes on the right: how many experts a token has.
-    let used = max(params.right_width / 2u, 1u);
+    let top_k = max(params.right_width / 2u, 1u);
     switch params.op {
-        case 0u: { return left[about(row, SELECTED) * params.width + column]; }
+        case 0u: { return left[row_field(row, SELECTED) * params.width + column]; }
         case 1u: { return own * params.factor; }
         case 2u: { return own + bitcast<f32>(constants[column]); }
         case 3u: {
-            let part = params.width / used;
+            let part = params.width / top_k;
             return own + bitcast<f32>(constants[u32(right[right_row + column / part]) * part + column % part]);
         }
         case 4u: { return fma(right[right_row + column], params.factor, own); }
@@ -53,8 +53,8 @@ fn number(row: u32, column: u32) -> f32 {
         }
         default: {
             var sum = 0.0;
-            for (var slot = 0u; slot < used; slot++) {
-                sum = fma(left[left_row + slot * params.width + column], right[right_row + used + slot], sum);
+            for (var slot = 0u; slot < top_k; slot++) {
+                sum = fma(left[left_row + slot * params.width + column], right[right_row + top_k + slot], sum);
             }
             return sum;
         }
@@ -64,6 +64,6 @@ fn number(row: u32, column: u32) -> f32 {
 @compute @workgroup_size(256)
 fn main(@builtin(global_invocation_id) id: vec3u) {
     if id.x < params.width {
-        output[id.y * params.width + id.x] = number(id.y, id.x);
+        output[id.y * params.width + id.x] = element(id.y, id.x);
     }
 }

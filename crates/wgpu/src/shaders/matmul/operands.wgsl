@@ -1,4 +1,5 @@
-// What the kernels of a product share. An item is one token's product with one matrix: `row × used + slot`.
+// The parameters and the epilogue that GEMV and GEMM share. An item is one token's product with one matrix:
+// `row × top_k + slot`.
 
 struct Params {
     // The weights of a stack: where each one's rows end, and where its output starts.
@@ -12,19 +13,19 @@ struct Params {
     rows: u32,
     row_words: u32,
     groups: u32,
-    // Zero if the product is not routed.
+    // Zero if the matmul is not routed.
     experts: u32,
-    used: u32,
+    top_k: u32,
     // Whether the input has a part for each item, or one for each token.
     has_parts: u32,
     has_bias: u32,
-    finish: u32,
+    epilogue: u32,
     factor: f32,
     function: u32,
     limit: f32,
 }
 
-// The numbers of `Ending`.
+// The kinds of `EpilogueParams`.
 const ADD = 1u;
 const GATED_PAIRS = 2u;
 const GATED_BY_OUTPUT = 3u;
@@ -36,24 +37,25 @@ var<immediate> params: Params;
 @group(0) @binding(6) var<storage> bias: array<f32>;
 @group(0) @binding(7) var<storage, read_write> output: array<f32>;
 
-// Counted in groups of 32 numbers.
+// Where an item's input starts, counted in groups of 32 elements.
 fn input_start(item: u32) -> u32 {
-    return select(item / params.used, item, params.has_parts != 0u) * params.groups;
+    return select(item / params.top_k, item, params.has_parts != 0u) * params.groups;
 }
 
 // A row past the shard's end reads its last one.
 fn weights_start(expert: u32, row: u32) -> u32 {
-    return row_start(expert * whole(params.rows, TILE_ROWS) * TILE_ROWS + min(row, params.rows - 1u), params.row_words);
+    let first = expert * div_ceil(params.rows, TILE_ROWS) * TILE_ROWS;
+    return row_start(first + min(row, params.rows - 1u), params.row_words);
 }
 
-// Writes what becomes of the product with one of the shard's rows. `sums` has the next row's too.
-fn finish(item: u32, shard_row: u32, sums: vec2f) {
+// Applies the epilogue to the product with one of the shard's rows, and writes it. `sums` has the next row's too.
+fn apply_epilogue(item: u32, shard_row: u32, sums: vec2f) {
     var row = params.first_row + shard_row;
     var result = sums;
     if params.has_bias != 0u {
         result += vec2(bias[row], bias[row | 1u]);
     }
-    if params.finish == GATED_PAIRS {
+    if params.epilogue == GATED_PAIRS {
         row /= 2u;
     }
     let is_past = vec4u(vec4(row) >= params.ends);
@@ -61,12 +63,12 @@ fn finish(item: u32, shard_row: u32, sums: vec2f) {
     let start = vec4(0u, params.ends.xyz)[weight];
     let place = item * (params.ends[weight] - start) + row - start;
     let at = params.outputs[weight] + place;
-    if params.finish == GATED_BY_OUTPUT {
+    if params.epilogue == GATED_BY_OUTPUT {
         result = vec2(output[at], result.x);
     }
-    if params.finish >= GATED_PAIRS {
+    if params.epilogue >= GATED_PAIRS {
         result.x = gated(result.x, result.y, params.function, params.limit);
-    } else if params.finish == ADD {
+    } else if params.epilogue == ADD {
         result.x = fma(result.x, params.factor, residual[place]);
     }
     output[at] = result.x;

@@ -1,4 +1,4 @@
-// Products for generated tokens, which stream the weights.
+// GEMV, for decode rows, whose time goes into reading the weights.
 //
 // A workgroup takes one tile and up to four items. A thread takes one row and one slice of its columns, so neighbours
 // read neighbouring words. Every item goes through the same instructions, so its bits do not depend on the others.
@@ -27,11 +27,11 @@ fn main(@builtin(workgroup_id) id: vec3u, invocation: Invocation) {
     let together = select(4u, 1u, params.experts != 0u);
     let count = min(together, params.count - together * id.x);
     let listed = params.list + together * id.x + min(COUNTING, vec4(count - 1u));
-    let tokens = vec4(tables[listed.x], tables[listed.y], tables[listed.z], tables[listed.w]);
-    let items = tokens * params.used + id.z;
+    let tokens = vec4(metadata[listed.x], metadata[listed.y], metadata[listed.z], metadata[listed.w]);
+    let items = tokens * params.top_k + id.z;
     var expert = 0u;
     if params.experts != 0u {
-        expert = min(u32(routes[2u * params.used * tokens.x + id.z]), params.experts - 1u);
+        expert = min(u32(routes[2u * params.top_k * tokens.x + id.z]), params.experts - 1u);
     }
 
     let inputs = select(tokens, items, params.has_parts != 0u) * params.groups;
@@ -42,7 +42,7 @@ fn main(@builtin(workgroup_id) id: vec3u, invocation: Invocation) {
 
     let own = thread / TILE_ROWS;
     let own_row = thread % TILE_ROWS;
-    let is_up = params.finish == GATED_PAIRS && own_row % 2u == 1u;
+    let is_up = params.epilogue == GATED_PAIRS && own_row % 2u == 1u;
     if own >= count || is_up || id.y * TILE_ROWS + own_row >= params.rows {
         return;
     }
@@ -50,5 +50,5 @@ fn main(@builtin(workgroup_id) id: vec3u, invocation: Invocation) {
     for (var at = own_row; at < SLICES * TILE_ROWS; at += folded.slices * TILE_ROWS) {
         pair += vec2(partial_sums[at][own], partial_sums[at | 1u][own]);
     }
-    finish(items[own], id.y * TILE_ROWS + own_row, pair);
+    apply_epilogue(items[own], id.y * TILE_ROWS + own_row, pair);
 }

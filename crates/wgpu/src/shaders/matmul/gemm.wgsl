@@ -1,4 +1,4 @@
-// Products for prompts. A workgroup takes 64 rows and up to 64 items, and stages a few columns of both at a time in
+// GEMM, for prefill rows. A workgroup takes 64 rows and up to 64 items, and stages a few columns of both at a time in
 // workgroup memory. A thread sums four rows for four items, in column order.
 
 // What `group.wgsl` writes.
@@ -24,7 +24,7 @@ fn item_of(batch: Batch, index: u32) -> u32 {
     if params.experts != 0u {
         return grouped[at];
     }
-    return tables[at];
+    return metadata[at];
 }
 
 // Where a row is staged. A thread's rows are 16 apart there, so that neighbouring threads read neighbouring places.
@@ -43,12 +43,12 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     var sums = tile_sums(thread, start, input_start(item_of(batch, thread / 4u)), first_item < batch.count);
 
     let first_row = 64u * id.y + thread % 16u * 4u;
-    let stride = select(1u, 2u, params.finish == GATED_PAIRS);
+    let stride = select(1u, 2u, params.epilogue == GATED_PAIRS);
     for (var index = first_item; index < min(first_item + 4u, batch.count); index++) {
         let item = item_of(batch, index);
         let own = sums[index % 4u];
         for (var row = first_row; row < min(first_row + 4u, params.rows); row += stride) {
-            finish(item, row, vec2(own[row % 4u], own[(row % 4u) | 1u]));
+            apply_epilogue(item, row, vec2(own[row % 4u], own[(row % 4u) | 1u]));
         }
     }
 }
