@@ -55,12 +55,12 @@ fn try_case(case: &Value, file: &str, vocabulary: &Vocabulary, outcomes: &mut Ou
     }
     let tools = [Tool::new("f", "", open.to_string())];
     let call = Constraint::calls(Calls { form: &CallForm::LLAMA, tools: &tools, parallel: false });
-    let call = call.expect("a tool that is not strict is never refused").call_check();
+    let call = call.expect("a tool that is not strict is never refused").call_judge().expect("it is of calls");
 
     for test in case["tests"].as_array().into_iter().flatten() {
         let text = test["data"].to_string();
         let is_written = can_write(&relaxed, vocabulary, &text);
-        let is_argument = || call(&format!(r#"{{"name": "f", "parameters": {text}}}"#)) == Fit::Whole;
+        let is_argument = || call.fit(&format!(r#"{{"name": "f", "parameters": {text}}}"#)) == Fit::Whole;
         match (test["valid"] == true, is_written, relaxed.check(&text)) {
             (true, true, Ok(())) => outcomes.count("valid instances written"),
             (true, true, Err(error)) => outcomes.report("valid instances that fail the check", file, error),

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use ingle_text::{CallCheck, Fit, Thinking, TriggerScan, Triggers};
+use ingle_text::{CallJudge, Thinking, TriggerScan, Triggers};
 
+use crate::judge::Judge;
 use crate::schema::check::Checker;
 use crate::{Calls, Error, gbnf, guidance, regex, schema};
 
@@ -131,15 +132,11 @@ impl Constraint {
         Ok(())
     }
 
-    /// Tells a parser which texts are calls that this constraint would allow.
-    pub fn call_check(&self) -> CallCheck {
-        let alternatives = self.alternatives.clone();
-        Arc::new(move |text| {
-            let fits = alternatives.iter().map(|alternative| match &alternative.language {
-                Language::Guidance(grammar) if alternative.is_calls => grammar.fit(text),
-                _ => Fit::No,
-            });
-            fits.max().unwrap_or(Fit::No)
+    /// The judge that a parser of its calls needs, if it allows any calls.
+    pub fn call_judge(&self) -> Option<Arc<dyn CallJudge>> {
+        self.alternatives.iter().find_map(|alternative| match &alternative.language {
+            Language::Guidance(grammar) if alternative.is_calls => Some(Arc::new(Judge(grammar.clone())) as _),
+            _ => None,
         })
     }
 

@@ -12,6 +12,7 @@ mod cursor;
 mod error;
 mod gbnf;
 mod guidance;
+mod judge;
 mod matcher;
 mod regex;
 mod schema;

@@ -89,7 +89,10 @@ impl Watch {
             return Ok(TriggerScan::default());
         }
         let mut scan = self.scan.clone();
-        let Some(last) = piece.iter().position(|&byte| self.triggers.push(&mut scan, byte)) else { return Ok(scan) };
+        let Some(last) = piece.iter().position(|&byte| self.triggers.push(&mut scan, byte) && !scan.is_in_code())
+        else {
+            return Ok(scan);
+        };
         let bytes = [&scan.held, &piece[last + 1..]].concat();
         Err(Triggered { token: (bytes == piece).then_some(token), bytes })
     }

@@ -137,10 +137,7 @@ fn parser_and_constraint(
         None => Grammar::text_or_calls(calls),
     };
     let grammar = grammar.map_err(Error::new)?;
-    let mut parser = parser.with_calls(prompt.form, tools, is_free);
-    if is_free {
-        parser = parser.with_calls_in_thinking(grammar.call_check());
-    }
+    let parser = parser.with_calls(prompt.form, tools, is_free).with_judge(grammar.call_judge());
     Ok((parser, after_thinking(Some(grammar), thinking, options.reasoning_budget)))
 }
 

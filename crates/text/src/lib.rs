@@ -23,7 +23,7 @@ pub use error::Error;
 pub use folder::folder_metadata;
 pub use ranked::ranked_metadata;
 pub use reply::{
-    CallCheck, CallForm, Fit, Notation, Piece, ReplyParser, ReplyReader, Tags, Thinking, TriggerScan, Triggers,
+    CallForm, CallJudge, Fit, Notation, Piece, ReplyParser, ReplyReader, Tags, Thinking, TriggerScan, Triggers,
 };
 pub use rerank::RankPrompt;
 pub use stream::TextStream;

@@ -13,11 +13,11 @@ fn bare(name: &str) -> String {
     name.chars().filter(char::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase()).collect()
 }
 
-/// The start of `word` up to the end of "API key", if its name has those letters in any spelling.
+/// The start of `word` up to the end of "API key" or "API token", if its name has those letters in any spelling.
 fn up_to_key(word: &str) -> Option<&str> {
     let name = word.split(['=', ':', '/', '\\', ' ']).next()?;
     let ends = name.char_indices().map(|(index, letter)| index + letter.len_utf8());
-    ends.map(|end| &name[..end]).find(|start| bare(start).ends_with("apikey"))
+    ends.map(|end| &name[..end]).find(|start| ["apikey", "apitoken"].iter().any(|key| bare(start).ends_with(key)))
 }
 
 /// Whether `word` starts with a hyphen or a dash. Word processors turn a flag's hyphens into dashes.
@@ -62,7 +62,8 @@ pub fn refuse_variable(variable: &str, has_key: bool) -> Option<String> {
         Some(flag) => flag.contains("key") || flag.ends_with("token"),
         None if has_key => false,
         None => ["llama", "llamaserver", "llamacpp", "ingle", "inglearg"].iter().any(|program| {
-            name.strip_prefix(program).is_some_and(|rest| rest.trim_start_matches("api").starts_with("key"))
+            let rest = name.strip_prefix(program).unwrap_or_default();
+            rest.trim_start_matches("api").starts_with("key") || rest == "apitoken"
         }),
     };
     if !names_key {

@@ -23,6 +23,7 @@ fn a_misspelled_or_swallowed_key_is_refused_and_never_shown() {
     let sandbox = sandbox();
     for (flags, words) in [
         ("-apikey=hunter2", "-apikey is unknown"),
+        ("-api_token:hunter2", "-api_token… is unknown"),
         ("--apikey=hunter2", "--apikey is unknown"),
         ("-apiKey hunter2", "-apiKey is unknown"),
         ("--api-keys -hunter2", "--api-key… is unknown"),
@@ -52,7 +53,14 @@ fn a_misspelled_or_swallowed_key_is_refused_and_never_shown() {
 #[test]
 fn an_unknown_variable_that_names_a_key_is_refused_and_never_shown() {
     let sandbox = sandbox();
-    for variable in ["LLAMA_ARG_APIKEY", "LLAMA_ARG_API_KEYS", "LLAMA_APIKEY", "LLAMA_API_KEY_FILE", "INGLE_API_KEY"] {
+    for variable in [
+        "LLAMA_ARG_APIKEY",
+        "LLAMA_ARG_API_KEYS",
+        "LLAMA_APIKEY",
+        "LLAMA_API_TOKEN",
+        "LLAMA_API_KEY_FILE",
+        "INGLE_API_KEY",
+    ] {
         for server in &SERVERS[..2] {
             for value in ["hunter2", ""] {
                 is_refused_in_secret(&sandbox, &format!("{variable}={value} {server} --port 0"), variable);

@@ -52,6 +52,11 @@ impl Decimal {
         Self { is_negative: !self.is_negative && *self != Self::ZERO, ..self.clone() }
     }
 
+    /// This number, which is not zero, times 10^`power`.
+    pub fn times_ten_to(&self, power: i32) -> Self {
+        Self { point: self.point + power, ..self.clone() }
+    }
+
     /// How many digits it has after the decimal point.
     pub fn scale(&self) -> u32 {
         (self.digits.len() as i32 - self.point).max(0) as u32

@@ -5,7 +5,7 @@ use std::ptr;
 use foldhash::HashMap;
 use jsonschema::{Uri, uri};
 use percent_encoding::percent_decode_str;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
 /// The address of a document that gives itself none.
 const DEFAULT_BASE: &str = "json-schema:///";
@@ -87,37 +87,5 @@ impl<'a> Document<'a> {
             }
         }
         format!("#{}", find(self.root, part).unwrap_or_default())
-    }
-}
-
-/// Rewrites OpenAPI's `nullable: true` as JSON Schema, throughout `value`.
-pub fn fold_nullable(value: &mut Value) {
-    let schema = match value {
-        Value::Array(items) => return items.iter_mut().for_each(fold_nullable),
-        Value::Object(schema) => schema,
-        _ => return,
-    };
-    for (keyword, child) in schema.iter_mut() {
-        if keyword != "const" && !(keyword == "enum" && child.is_array()) {
-            fold_nullable(child);
-        }
-    }
-    if schema.get("nullable") != Some(&Value::Bool(true)) {
-        return;
-    }
-    if let Some(name @ Value::String(_)) = schema.get_mut("type") {
-        *name = json!([name]);
-    }
-    for (keyword, null) in [("type", json!("null")), ("enum", Value::Null)] {
-        if let Some(Value::Array(choices)) = schema.get_mut(keyword)
-            && !choices.contains(&null)
-        {
-            choices.push(null);
-        }
-    }
-    let combining = ["const", "$ref", "allOf", "anyOf", "oneOf"];
-    let combined: Map<_, _> = combining.into_iter().filter_map(|keyword| schema.shift_remove_entry(keyword)).collect();
-    if !combined.is_empty() {
-        schema.insert("anyOf".into(), json!([combined, {"type": "null"}]));
     }
 }

@@ -195,7 +195,8 @@ impl<'d, 'a> Parser<'d, 'a> {
             return Err(UNENFORCEABLE.into());
         }
         let pattern = self.patterns.entry(source.into()).or_insert_with(|| Pattern::new(source).map(Rc::new));
-        let pattern = pattern.clone().map_err(|cause| format!("has {source:?}, which cannot be enforced: {cause}"))?;
+        let pattern =
+            pattern.clone().map_err(|cause| format!("has \"{source:.200}\", which cannot be enforced: {cause}"))?;
         Ok(Matching { pattern, is_negated: false, origin: Term::schema(schema) })
     }
 

@@ -14,6 +14,7 @@ mod negation;
 pub mod pattern;
 pub mod shape;
 mod solver;
+mod tidy;
 
 use serde_json::{Value, json};
 
@@ -49,7 +50,7 @@ pub fn compile_strict(text: &str) -> Result<guidance::Grammar, Error> {
 /// The grammar of all of a schema that can be enforced, and a checker for the rest if there is any.
 pub fn compile_relaxed(text: &str) -> Result<(guidance::Grammar, Option<Checker>), Error> {
     let mut schema = read(text)?;
-    document::fold_nullable(&mut schema);
+    tidy::fold_nullable(&mut schema);
     guidance::on_a_large_stack(WHAT, || {
         let (grammar, gap) = match compile(&schema, Rigor::Relaxed) {
             Err(error) if error != unsatisfiable() => compile(&schema, Rigor::Coarse)?,
@@ -78,7 +79,7 @@ pub fn arguments(text: &str, rigor: Rigor, notation: Notation, rules: &mut Rules
         schema["additionalProperties"] = false.into();
     }
     if rigor != Rigor::Strict {
-        document::fold_nullable(&mut schema);
+        tidy::fold_nullable(&mut schema);
     }
     let document = Document::new(&schema);
     let object = json!({"type": "object"});
@@ -97,7 +98,7 @@ fn lists_all_arguments(schema: &Value) -> bool {
 
 fn read(text: &str) -> Result<Value, Error> {
     let text = &source::clean(WHAT, text)?;
-    let schema: Value = serde_json::from_str(text).map_err(|error| {
+    let mut schema: Value = serde_json::from_str(text).map_err(|error| {
         let before: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
         let message = error.to_string();
         let cause = match message.rsplit_once(" at line ").map_or(&*message, |parts| parts.0) {
@@ -109,6 +110,7 @@ fn read(text: &str) -> Result<Value, Error> {
     if !schema.is_object() && !schema.is_boolean() {
         return Err(unusable("it must be an object, true or false"));
     }
+    tidy::mend(&mut schema);
     Ok(schema)
 }
 

@@ -8,6 +8,9 @@ use regex_syntax::hir::Hir;
 
 use crate::syntax::{Alphabet, Speller};
 
+/// The longest pattern. The work of reading one can grow with the square of its length.
+const MAX_BYTES: usize = 8192;
+
 pub struct Pattern {
     root: Part,
     /// Matches strings as they are, with no escapes.
@@ -31,6 +34,9 @@ enum Part {
 impl Pattern {
     /// Fails, with the cause, for a pattern that is malformed or that no automaton matches.
     pub fn new(source: &str) -> Result<Self, String> {
+        if source.len() > MAX_BYTES {
+            return Err(format!("it is longer than the limit of {MAX_BYTES} bytes"));
+        }
         let translated = jsonschema_regex::to_rust_regex(source).map_err(|()| "it is not a regular expression")?;
         let tree = Expr::parse_tree(&translated).map_err(|error| error.to_string())?;
         let root = Part::new(&tree.expr)?;

@@ -31,6 +31,8 @@ pub struct Solver<'d, 'a> {
     pub parser: Parser<'d, 'a>,
     is_draft_4: bool,
     solved: HashMap<Terms<'a>, Rc<[Shape<'a>]>>,
+    /// The answers of [`Solver::is_unsatisfiable`], by the depth at which they were asked.
+    unsatisfiable: HashMap<(Terms<'a>, usize), bool>,
     /// The conditions on values that are being solved, from the outside in.
     solving: Vec<Terms<'a>>,
     /// The schemas that are being applied to the innermost of those values.
@@ -44,6 +46,7 @@ impl<'d, 'a> Solver<'d, 'a> {
             parser: Parser::new(document, rigor),
             is_draft_4: document.is_draft_4(),
             solved: HashMap::default(),
+            unsatisfiable: HashMap::default(),
             solving: Vec::new(),
             applying: Vec::new(),
             steps: 0,
@@ -87,13 +90,18 @@ impl<'d, 'a> Solver<'d, 'a> {
         Ok(self.solved.entry(terms).or_insert(shapes?.into()).clone())
     }
 
-    /// Narrows `shapes` to the values that meet `term`.
-    pub fn apply(&mut self, shapes: Shapes<'a>, term: Term<'a>) -> Result<Shapes<'a>, Error> {
-        let size = |shape: &Shape| if let Kind::Object(object) = &shape.kind { 1 + object.properties.len() } else { 1 };
-        self.steps += shapes.iter().map(size).sum::<usize>();
+    fn spend(&mut self, steps: usize) -> Result<(), Error> {
+        self.steps += steps;
         if self.steps > MAX_STEPS || self.applying.len() > MAX_DEPTH {
             return Err(unusable(format!("its combinations nest past the limit of {MAX_DEPTH}, or multiply too far")));
         }
+        Ok(())
+    }
+
+    /// Narrows `shapes` to the values that meet `term`.
+    pub fn apply(&mut self, shapes: Shapes<'a>, term: Term<'a>) -> Result<Shapes<'a>, Error> {
+        let size = |shape: &Shape| if let Kind::Object(object) = &shape.kind { 1 + object.properties.len() } else { 1 };
+        self.spend(shapes.iter().map(size).sum())?;
         if let (false, &Value::Bool(allows)) = (term.is_constant, term.value) {
             return Ok(if allows == term.is_negated { Vec::new() } else { shapes });
         }
@@ -261,7 +269,7 @@ impl<'d, 'a> Solver<'d, 'a> {
     pub fn pruned(&mut self, shapes: Shapes<'a>) -> Result<Shapes<'a>, Error> {
         let mut kept: Shapes = Vec::new();
         for shape in shapes {
-            self.steps += kept.len() / 16;
+            self.spend(1 + kept.len() / 16)?;
             match kept.iter_mut().find(|other| other.kind == shape.kind) {
                 Some(same) if shape.gap.is_none() => same.gap = None,
                 Some(_) => {}
@@ -305,14 +313,19 @@ impl<'d, 'a> Solver<'d, 'a> {
         } else if self.solving.len() > MAX_LOOKAHEAD || self.solving.contains(&terms) {
             return Ok(false);
         }
+        let question = (terms.clone(), self.solving.len());
+        if let Some(&answer) = self.unsatisfiable.get(&question) {
+            return Ok(answer);
+        }
         let shapes = self.solve(&terms)?;
-        self.steps += shapes.len();
+        self.spend(shapes.len())?;
         self.solving.push(terms);
         let mut is_empty = true;
         for shape in shapes.iter() {
             is_empty = is_empty && self.is_empty(shape)?;
         }
         self.solving.pop();
+        self.unsatisfiable.insert(question, is_empty);
         Ok(is_empty)
     }
 }

@@ -36,7 +36,7 @@ pub fn spell(number: &Number) -> RegexAst {
     let smallest = if number.is_integer { Decimal::integer(1) } else { Decimal::float(0_f64.next_up()) };
     let lower = number.lower.clone().unwrap_or_else(|| largest.negated());
     let upper = number.upper.clone().unwrap_or(largest);
-    let has_exponent = !number.is_plain && !number.has_steps();
+    let has_exponent = !number.is_plain && number.excluded_steps.is_empty();
     let between = |low: Decimal, high| {
         Magnitudes { low: low.max(smallest.clone()), high, is_integer: number.is_integer, has_exponent }.spell()
     };
@@ -49,7 +49,7 @@ pub fn spell(number: &Number) -> RegexAst {
         spellings.push(if number.is_integer { literal("0") } else { zero(lower < Decimal::ZERO, has_exponent) });
     }
     let others = number.excluded_steps.iter().map(|step| Not(Box::new(multiples(step))));
-    And([Or(spellings)].into_iter().chain(number.steps.iter().map(multiples)).chain(others).collect())
+    And([Or(spellings)].into_iter().chain(number.steps.iter().map(multiples_with_exponents)).chain(others).collect())
 }
 
 fn digits(min: u32, max: Option<u32>) -> RegexAst {
@@ -176,6 +176,15 @@ fn exponents(range: RangeInclusive<i32>) -> RegexAst {
     let positive = Concat(vec![optional(literal("+")), magnitudes(*range.start(), *range.end())]);
     let negative = Concat(vec![literal("-"), magnitudes(-range.end(), -range.start())]);
     Concat(vec![one_of(*b"eE"), Or(vec![positive, negative])])
+}
+
+/// The multiples of `step`. A mantissa is itself a multiple, so that no digit too many can be made good by an exponent.
+fn multiples_with_exponents(step: &Decimal) -> RegexAst {
+    let mut spellings = vec![Concat(vec![multiples(step), optional(exponents(0..=f64::MAX_10_EXP))])];
+    for places in 1..=step.scale() as i32 {
+        spellings.push(Concat(vec![multiples(&step.times_ten_to(places)), exponents(-places..=-places)]));
+    }
+    Or(spellings)
 }
 
 /// The multiples of `step`, without an exponent.

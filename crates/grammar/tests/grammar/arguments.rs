@@ -110,3 +110,59 @@ fn an_opener_that_is_only_mentioned_is_text() {
         }
     }
 }
+
+#[test]
+fn a_call_is_not_lost_to_the_markdown_before_it() {
+    let tools = [Tool::new("f", "", "")];
+    let (form, call) = FORMS[1];
+    let call = call.replace('@', "{}");
+    let family = Family::new(&[]);
+    let closed = [
+        "Run this: ```bash\nls\n```",
+        "1. ```bash\n   ls\n   ```",
+        "* ```sh\n  ls\n  ```",
+        "```markdown\n# T\n```bash\nls\n```\n```",
+        "```\nls\n``` Now I run it.",
+        "```\nls```",
+        "Use ``` for code.",
+        "Error:\n  x = a/b\n      ~~~^~\nFixing.",
+    ];
+    for text in closed.into_iter().chain(["```python\nx=1"]) {
+        let expected = ["", text, "f", "{}"].map(String::from).to_vec();
+        assert_eq!(family.reply(form, &tools, &format!("{text}\n{call}")), Some(expected));
+    }
+    // After code that is closed, the grammar holds again.
+    for text in closed {
+        assert_eq!(family.reply(form, &tools, &format!("{text}\n{}", call.replace("{}", "1"))), None, "{text}");
+    }
+}
+
+#[test]
+fn the_pattern_of_a_call_in_a_sentence_is_text() {
+    let text = r#"I write <tool_call>{"name": <function-name>, "arguments": <args>}</tool_call> to call."#;
+    assert_eq!(Family::new(&[]).reply(&CallForm::HERMES, &[Tool::new("f", "", "")], text).unwrap(), ["", text]);
+}
+
+#[test]
+fn a_value_between_tags_is_a_string_unless_it_reads_as_a_valid_value_of_another_type() {
+    let string_or = |other: Value| json!({"anyOf": [{"type": "string"}, other]});
+    let strings = string_or(json!({"type": "array", "items": {"type": "string"}}));
+    let large = string_or(json!({"type": "integer", "minimum": 10}));
+    let read = |schema: &Value, text| {
+        let schema = json!({"properties": {"a": schema}, "$defs": {"text": {"$anchor": "text", "type": "string"}}});
+        called(&CallForm::QWEN_XML, &schema, &[("a", text)]).unwrap()["a"].take()
+    };
+    for text in ["[1 2 3]", "[1)", "t r u e", "(a=1)", "1 2"] {
+        assert_eq!(read(&json!({}), text), text);
+    }
+    for (schema, text) in [
+        (&strings, "[1, 2]"),
+        (&large, "5"),
+        (&json!({"enum": ["1", "2", 3]}), "1"),
+        (&json!({"enum": ["None", "Low", null]}), "None"),
+        (&json!({"$ref": "#text"}), "123"),
+    ] {
+        assert_eq!(read(schema, text), text);
+    }
+    assert_eq!([read(&strings, "['a']"), read(&large, "15")], [json!(["a"]), json!(15)]);
+}

@@ -74,7 +74,7 @@ fn free_text_turns_into_calls_only_at_a_trigger() {
     check(&auto(&CallForm::LLAMA), &valid, &[r#"{"name": "c"}"#, "<|python_tag|>print()"]);
     let marked = auto(&MARKED);
     assert!(fits(&marked, &encode(r#"So <call>[{"name": "c", "arguments": {}}]"#)));
-    assert!(!fits(&marked, &encode(r#"So <call>[{"what": 1}]"#)));
+    assert!(!fits(&marked, &encode(r#"So:<call>[{"what": 1}]"#)));
 }
 
 #[test]

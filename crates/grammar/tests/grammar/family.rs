@@ -117,6 +117,8 @@ impl Family {
     /// What [`Family::read`] gives for a reply that may be text or calls, if the grammar lets it be written.
     pub fn reply(&self, form: &'static CallForm, tools: &[Tool], text: &str) -> Option<Vec<String>> {
         let constraint = Constraint::text_or_calls(Calls { form, tools, parallel: true }).unwrap();
-        self.fits(&constraint, text).then(|| self.read(ReplyParser::new(None).with_calls(form, tools, true), text))
+        self.fits(&constraint, text).then(|| {
+            self.read(ReplyParser::new(None).with_calls(form, tools, true).with_judge(constraint.call_judge()), text)
+        })
     }
 }

@@ -286,7 +286,7 @@ proptest! {
             }
             if tokens.pop() == Some(256) {
                 let reply = family.tokenizer.decode(&tokens);
-                let parser = ReplyParser::new(None).with_calls(form, &tools, false);
+                let parser = ReplyParser::new(None).with_calls(form, &tools, false).with_judge(constraint.call_judge());
                 let json = if index == 0 { reply.clone() } else { family.read(parser, &reply).remove(3) };
                 prop_assert!(jsonschema::is_valid(&schema, &json.parse().unwrap()), "{} under {}", reply, schema);
             }

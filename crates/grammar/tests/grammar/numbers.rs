@@ -46,6 +46,7 @@ fn integers_have_the_whole_range_of_their_format() {
 #[test]
 fn a_multiple_has_as_few_or_as_many_decimals_as_the_model_likes() {
     holds(json!({"multipleOf": 0.25}), &["0.5", "0.50", "0.500", "-3", "1.75", "0"], &["0.1", "0.251", "1.7"]);
+    holds(json!({"multipleOf": 0.005}), &["1.5e-2", "5e-3", "2e3"], &["1.5e-3", "0.0015e1"]);
     holds(json!({"multipleOf": 300}), &["900", "900.0"], &["1000", "900.1"]);
 }
 

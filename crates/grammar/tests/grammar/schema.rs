@@ -244,3 +244,24 @@ fn schemas_of_pydantic_zod_and_schemars_work() {
         check(&strict.unwrap(), &[&instance], &["{}"]);
     }
 }
+
+#[test]
+fn a_wide_and_deep_schema_is_searched_once() {
+    let level = |index| {
+        let properties =
+            Map::from_iter((0..30).map(|name| (name.to_string(), json!({"$ref": format!("#/$defs/{}", index + 1)}))));
+        json!({"type": "object", "required": Vec::from_iter(properties.keys()), "properties": properties})
+    };
+    let levels = Vec::from_iter((0..8).map(level).chain([json!(true)]));
+    holds(json!({"anyOf": [{"$ref": "#/$defs/0"}, {"type": "null"}], "$defs": levels}), &["null"], &["{}"]);
+    refused(compile(json!({"pattern": "[ab]?".repeat(2000)})), "limit of 8192 bytes");
+}
+
+#[test]
+fn null_keywords_and_javascripts_loose_hyphens_are_taken() {
+    let schema =
+        json!({"description": null, "maxItems": null, "uniqueItems": true, "items": {"pattern": r"^[\w-.]+$"}});
+    let constraint = Constraint::relaxed_json_schema(&schema.to_string()).unwrap();
+    check(&constraint, &[r#"["a-b.c"]"#], &[r#"["a,"]"#]);
+    assert_eq!(constraint.check(r#"["a-b.c"]"#), Ok(()));
+}

@@ -14,8 +14,7 @@ fn auto(form: &'static CallForm) -> (Constraint, ReplyParser) {
     let thinking = Some(Thinking::THINK);
     let constraint =
         Constraint::text_or_calls(Calls { form, tools: &tools(), parallel: true }).unwrap().after(thinking);
-    let parser =
-        ReplyParser::new(thinking).with_calls(form, &tools(), true).with_calls_in_thinking(constraint.call_check());
+    let parser = ReplyParser::new(thinking).with_calls(form, &tools(), true).with_judge(constraint.call_judge());
     (constraint, parser)
 }
 

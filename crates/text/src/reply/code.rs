@@ -1,4 +1,7 @@
 //! Follows Markdown's code spans and fenced blocks through a text, byte by byte.
+//!
+//! It reads them as models write them, which is more loosely than CommonMark: a block may open in the middle of a line,
+//! blocks nest, and prose may follow a closing fence.
 
 /// The fewest backticks or tildes that open a block.
 const FENCE: u8 = 3;
@@ -8,6 +11,8 @@ const FENCE: u8 = 3;
 struct Run {
     mark: u8,
     length: u8,
+    /// Whether only white space stands before it on its line.
+    begins_line: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -16,11 +21,10 @@ enum Place {
     Prose,
     /// In a code span. It ends with its line, so that a stray backtick hides little.
     Span(Run),
-    /// On the line that opens a block, where a second run would make it a span.
+    /// After a fence, in what may be the name of a language.
     Opening(Run),
-    Block(Run),
-    /// After a run that closes the block if the line ends here, or a tag follows.
-    Closing(Run),
+    /// In this many blocks, of which the outermost has this fence.
+    Block(Run, u8),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -28,47 +32,55 @@ pub struct CodeTracker {
     place: Place,
     /// The run that the text ends in.
     run: Option<Run>,
-    /// Whether the line has more than indentation, or the marks of a list or a quote, before that run.
-    is_mid_line: bool,
+    /// Whether the line has more than white space.
+    pub is_mid_line: bool,
 }
 
 impl CodeTracker {
-    /// Takes the next byte, and tells whether it is within code.
-    pub fn push(&mut self, byte: u8) -> bool {
-        match &mut self.run {
-            Some(run) if run.mark == byte => run.length = run.length.saturating_add(1),
-            _ => {
-                self.end_run();
-                self.step(byte);
-            }
-        }
+    pub fn is_in_code(&self) -> bool {
         self.place != Place::Prose
     }
 
-    fn end_run(&mut self) {
-        let Some(run) = self.run.take() else { return };
+    pub fn push(&mut self, byte: u8) {
+        if let Some(run) = &mut self.run
+            && run.mark == byte
+        {
+            run.length = run.length.saturating_add(1);
+            return;
+        }
+        if let Some(run) = self.run.take() {
+            self.end_run(run, byte);
+        }
+        if b"`~".contains(&byte) {
+            self.run = Some(Run { mark: byte, length: 1, begins_line: !self.is_mid_line });
+        }
         self.place = match self.place {
-            Place::Prose if run.length >= FENCE && !self.is_mid_line => Place::Opening(run),
-            Place::Prose if run.mark == b'`' => Place::Span(run),
-            Place::Span(open) | Place::Opening(open) if open == run => Place::Prose,
-            Place::Block(open) if run.mark == open.mark && run.length >= open.length => Place::Closing(open),
+            Place::Span(_) if byte == b'\n' => Place::Prose,
+            Place::Opening(fence) if byte == b'\n' => Place::Block(fence, 1),
+            // DeepSeek's calls end in a fence and a tag.
+            Place::Opening(_) if byte == b'<' => Place::Prose,
+            // Tildes also underline, as in Python's tracebacks.
+            Place::Opening(fence) if fence.mark == b'~' && !byte.is_ascii_alphanumeric() => Place::Prose,
+            Place::Opening(fence) if byte == b' ' && !fence.begins_line => Place::Span(fence),
             place => place,
         };
-        self.is_mid_line = true;
+        self.is_mid_line = byte != b'\n' && (self.is_mid_line || !byte.is_ascii_whitespace());
     }
 
-    fn step(&mut self, byte: u8) {
-        self.place = match (self.place, byte) {
-            (Place::Span(_), b'\n') | (Place::Closing(_), b'\n' | b'<') => Place::Prose,
-            (Place::Opening(open), b'\n') => Place::Block(open),
-            (Place::Closing(open), _) if !byte.is_ascii_whitespace() => Place::Block(open),
-            (place, _) => place,
+    fn end_run(&mut self, run: Run, next: u8) {
+        self.place = match self.place {
+            Place::Prose if run.length >= FENCE && (run.mark == b'`' || run.begins_line) => Place::Opening(run),
+            Place::Prose if run.mark == b'`' => Place::Span(run),
+            Place::Span(open) | Place::Opening(open) if (open.mark, open.length) == (run.mark, run.length) => {
+                Place::Prose
+            }
+            Place::Block(fence, depth) if run.mark == fence.mark && run.length >= fence.length => match depth {
+                _ if !run.begins_line && next != b'\n' => self.place,
+                _ if next.is_ascii_alphanumeric() => Place::Block(fence, depth.saturating_add(1)),
+                1 => Place::Prose,
+                _ => Place::Block(fence, depth - 1),
+            },
+            place => place,
         };
-        match byte {
-            b'`' | b'~' => self.run = Some(Run { mark: byte, length: 1 }),
-            b'\n' => self.is_mid_line = false,
-            b' ' | b'\t' | b'-' | b'>' => {}
-            _ => self.is_mid_line = true,
-        }
     }
 }

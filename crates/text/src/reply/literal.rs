@@ -42,6 +42,8 @@ enum State {
 #[derive(Clone, Debug, Default)]
 pub struct Literal {
     is_gemma: bool,
+    /// Whether the outermost brackets are those of a call in Python.
+    is_call: bool,
     stack: Vec<Within>,
     state: State,
     /// A word, a key, or what may be the start of Gemma's quote.
@@ -50,7 +52,7 @@ pub struct Literal {
 
 impl Literal {
     pub fn new(notation: Notation) -> Self {
-        Self { is_gemma: notation == Notation::Gemma, ..Self::default() }
+        Self { is_gemma: notation == Notation::Gemma, is_call: notation == Notation::Python, ..Self::default() }
     }
 
     /// `text` as JSON, if it is in JSON or Python's notation.
@@ -58,7 +60,7 @@ impl Literal {
         let mut literal = Self::default();
         let mut json = String::new();
         text.chars().chain([' ']).for_each(|c| _ = literal.push(c, &mut json));
-        json
+        json.trim().into()
     }
 
     /// Appends what `c` settles to `json`, and tells whether it closes the outermost brackets.
@@ -107,19 +109,22 @@ impl Literal {
 
     fn between(&mut self, c: char, json: &mut String) -> bool {
         if c.is_whitespace() || ",:]})".contains(c) {
+            // What is no JSON must not turn into it, as two words would if they were joined.
+            let is_after_word = c.is_whitespace() && !self.held.is_empty();
             *json += match &*take(&mut self.held) {
                 "True" => "true",
                 "False" => "false",
                 "None" => "null",
                 word => word,
             };
+            json.extend(is_after_word.then_some(' '));
         }
         match c {
             '[' => self.stack.push(Within::List),
             '{' => self.stack.push(if self.is_gemma { Within::Bare(':') } else { Within::Object }),
-            '(' => self.stack.push(Within::Bare('=')),
+            '(' if self.is_call => self.stack.push(Within::Bare('=')),
             ']' | '}' | ')' => {
-                json.push(if self.stack.pop() == Some(Within::List) { ']' } else { '}' });
+                json.push(if self.stack.pop() == Some(Within::Bare('=')) { '}' } else { c });
                 self.state = State::Between;
                 return self.stack.is_empty();
             }
@@ -128,7 +133,7 @@ impl Literal {
             _ if c.is_whitespace() => {}
             _ => self.held.push(c),
         }
-        if "[{(".contains(c) {
+        if "[{".contains(c) || c == '(' && self.is_call {
             json.push(if c == '[' { '[' } else { '{' });
         }
         match self.stack.last() {

@@ -2,6 +2,7 @@
 
 mod code;
 mod form;
+mod judge;
 mod literal;
 mod notation;
 mod parser;
@@ -10,7 +11,8 @@ mod tagged;
 mod trigger;
 
 pub use form::{CallForm, Thinking};
+pub use judge::CallJudge;
 pub use notation::{Notation, Tags, python_arguments};
-pub use parser::{CallCheck, Piece, ReplyParser};
+pub use parser::{Piece, ReplyParser};
 pub use reader::ReplyReader;
 pub use trigger::{Fit, TriggerScan, Triggers};

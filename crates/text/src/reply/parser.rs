@@ -9,14 +9,11 @@ use serde_json::Value;
 
 use super::literal::Literal;
 use super::tagged::Tagged;
-use super::{CallForm, Fit, Notation, Thinking, TriggerScan, Triggers};
+use super::{CallForm, CallJudge, Fit, Notation, Thinking, TriggerScan, Triggers};
 use crate::Tool;
 
 /// What ends the header of a message.
 const MESSAGE: &str = "<|message|>";
-
-/// Compares a text with the whole, valid calls that a reply could end in.
-pub type CallCheck = Arc<dyn Fn(&str) -> Fit + Send + Sync>;
 
 /// A part of a reply.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +28,7 @@ pub enum Piece {
     Arguments(usize, String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 enum State {
     /// Thinking may yet begin.
     Start,
@@ -42,8 +39,10 @@ enum State {
         thinking: bool,
     },
     Thinking,
-    /// In what may be calls within the thinking, which were last checked at this length.
-    CallInThinking {
+    /// In calls within the thinking or within code, which count only if the reply ends with them.
+    Tentative {
+        is_thinking: bool,
+        /// The length at which they were last checked.
         checked: usize,
     },
     Text,
@@ -69,7 +68,7 @@ pub struct ReplyParser {
     /// Where calls begin, while they still may.
     triggers: Option<Triggers>,
     scan: TriggerScan,
-    check: Option<CallCheck>,
+    judge: Option<Arc<dyn CallJudge>>,
     /// Each way to begin a call, with the tool's name and schema.
     heads: Vec<(String, String, Arc<Value>)>,
     after_text: bool,
@@ -94,7 +93,7 @@ impl ReplyParser {
             form: None,
             triggers: None,
             scan: TriggerScan::default(),
-            check: None,
+            judge: None,
             heads: Vec::new(),
             after_text: true,
             calls: 0,
@@ -117,10 +116,11 @@ impl ReplyParser {
         Self { form: Some(form), triggers: Some(triggers), heads, after_text, ..self }
     }
 
-    /// Also takes calls that end a reply whose thinking was never closed. No grammar held there, so they must pass `check`.
+    /// With a judge, valid calls that end a reply count even if its thinking or a block of code was never closed, and an
+    /// argument between tags is given a type under which it is valid.
     #[must_use]
-    pub fn with_calls_in_thinking(self, check: CallCheck) -> Self {
-        Self { check: message_end(self.thinking).is_none().then_some(check), ..self }
+    pub fn with_judge(self, judge: Option<Arc<dyn CallJudge>>) -> Self {
+        Self { judge, ..self }
     }
 
     /// The texts that mean something here, of which a model may write parts as control tokens.
@@ -139,19 +139,19 @@ impl ReplyParser {
     ///
     /// `is_whole` says that the model ended its turn, and was not cut short.
     pub fn finish(&mut self, is_whole: bool) -> Vec<Piece> {
-        while is_whole && matches!(self.state, State::CallInThinking { .. }) {
-            if self.fit_of_held_calls() == Fit::Whole {
+        while let State::Tentative { is_thinking, .. } = self.state {
+            if is_whole && self.fit_of_held_calls() == Fit::Whole {
                 let calls = take(&mut self.held);
                 self.enter(State::Text);
                 calls.chars().for_each(|c| self.step(c));
             } else {
-                self.release_held_calls();
+                self.release_held_calls(is_thinking);
             }
         }
         let held = take(&mut self.held);
         match (&self.state, self.form) {
             (State::Header, _) => {}
-            (State::Thinking | State::CallInThinking { .. }, _) => self.emit(Piece::Reasoning(held)),
+            (State::Thinking, _) => self.emit(Piece::Reasoning(held)),
             (State::Frame, Some(form)) if self.calls > 0 => {
                 let start = held.find(form.openers[0]).or_else(|| held.find('{')).or_else(|| {
                     let mut starts = held.match_indices(['>', ',', ' ', '\n']).map(|(before, _)| before + 1);
@@ -183,7 +183,7 @@ impl ReplyParser {
                 self.step(c);
             }
             State::Thinking => {
-                let is_triggered = self.check.is_some() && self.scan(c);
+                let is_triggered = self.after_text && message_end(self.thinking).is_none() && self.scan(c);
                 self.held.push(c);
                 let (text, is_closed) = release(&mut self.held, Some(close), self.scan.held.len());
                 self.emit(Piece::Reasoning(text));
@@ -191,17 +191,17 @@ impl ReplyParser {
                     let has_headers = message_end(self.thinking).is_some();
                     self.enter(if has_headers { State::Header } else { State::AfterTag { thinking: false } });
                 } else if is_triggered {
-                    self.state = State::CallInThinking { checked: self.held.len() };
+                    self.state = State::Tentative { is_thinking: true, checked: self.held.len() };
                 }
             }
-            State::CallInThinking { checked } => {
+            State::Tentative { is_thinking, checked } => {
                 self.held.push(c);
-                // Checking at each doubling takes linear time, and holds the reasoning back for at most the calls' length.
+                // Checking at each doubling takes linear time, and holds text back for at most the calls' length.
                 let is_due = self.held.len() >= 2 * checked;
-                if self.held.ends_with(close) || is_due && self.fit_of_held_calls() == Fit::No {
-                    self.release_held_calls();
+                if is_thinking && self.held.ends_with(close) || is_due && self.fit_of_held_calls() == Fit::No {
+                    self.release_held_calls(is_thinking);
                 } else if is_due {
-                    self.state = State::CallInThinking { checked: self.held.len() };
+                    self.state = State::Tentative { is_thinking, checked: self.held.len() };
                 }
             }
             State::Text => self.text(c),
@@ -239,6 +239,8 @@ impl ReplyParser {
             self.scan = TriggerScan::default();
             let rest = take(&mut self.held);
             self.emit(Piece::Text(rest));
+        } else if is_triggered && self.scan.is_in_code() {
+            self.state = State::Tentative { is_thinking: false, checked: self.held.len() };
         } else if is_triggered {
             self.state = State::Frame;
             self.find_name();
@@ -246,16 +248,16 @@ impl ReplyParser {
     }
 
     fn fit_of_held_calls(&self) -> Fit {
-        self.check.as_ref().map_or(Fit::No, |check| check(self.held.trim_ascii()))
+        self.judge.as_ref().map_or(Fit::No, |judge| judge.fit(self.held.trim_ascii()))
     }
 
-    /// Takes the start of the held calls for reasoning, and reads the rest again.
-    fn release_held_calls(&mut self) {
+    /// Takes the start of the held calls for reasoning or text, and reads the rest again.
+    fn release_held_calls(&mut self, is_thinking: bool) {
         let mut held = take(&mut self.held);
         let start = held.len() - held.trim_ascii_start().len();
         let rest = held.split_off(held.ceil_char_boundary(start + 1));
-        self.emit(Piece::Reasoning(held));
-        self.state = State::Thinking;
+        self.emit(if is_thinking { Piece::Reasoning(held) } else { Piece::Text(held) });
+        self.state = if is_thinking { State::Thinking } else { State::Text };
         self.scan.held.clear();
         rest.chars().for_each(|c| self.step(c));
     }
@@ -291,7 +293,7 @@ impl ReplyParser {
         let schema = schema.clone();
         self.enter(match form.notation {
             Notation::Json => State::Named,
-            Notation::Tagged(tags) => State::Tagged(Tagged::new(tags, schema)),
+            Notation::Tagged(tags) => State::Tagged(Tagged::new(tags, schema, self.judge.clone())),
             notation => State::Literal(Literal::new(notation)),
         });
         // What ends the name may begin the arguments.

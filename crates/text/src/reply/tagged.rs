@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::Tags;
 use super::literal::{Literal, stream};
+use super::{CallJudge, Tags};
 
 /// The most schemas that are read to learn one argument's types. References may go in circles.
 const MAX_SCHEMAS: usize = 256;
@@ -25,20 +25,32 @@ enum State {
     Open(Vec<String>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Tagged {
     tags: &'static Tags,
     value_ends: Vec<String>,
     schema: Arc<Value>,
+    judge: Option<Arc<dyn CallJudge>>,
+    /// The name of the argument that is being read.
+    key: String,
     state: State,
     count: usize,
     held: String,
 }
 
 impl Tagged {
-    pub fn new(tags: &'static Tags, schema: Arc<Value>) -> Self {
+    pub fn new(tags: &'static Tags, schema: Arc<Value>, judge: Option<Arc<dyn CallJudge>>) -> Self {
         let value_ends = [tags.value_ends(tags.key_open), tags.value_ends(tags.close)].concat();
-        Self { tags, value_ends, schema, state: State::BeforeKey, count: 0, held: String::new() }
+        Self {
+            tags,
+            value_ends,
+            schema,
+            judge,
+            key: String::new(),
+            state: State::BeforeKey,
+            count: 0,
+            held: String::new(),
+        }
     }
 
     /// Appends what `c` settles to `json`, and tells whether it ends the arguments.
@@ -52,7 +64,8 @@ impl Tagged {
             }
             State::BeforeKey if self.held.ends_with(key_open) => State::Key,
             State::Key if self.held.ends_with(key_close) => {
-                let key = &self.held[..self.held.len() - key_close.len()];
+                self.key = self.held[..self.held.len() - key_close.len()].into();
+                let key = self.key.as_str();
                 json.extend([if self.count == 0 { "{" } else { ", " }, &Value::from(key).to_string(), ": "]);
                 self.count += 1;
                 State::BeforeValue(types_of(key, &self.schema))
@@ -74,7 +87,8 @@ impl Tagged {
             State::Open(types) => {
                 let texts = self.value_ends.iter().filter_map(|end| self.held.strip_suffix(end));
                 let Some(text) = texts.min_by_key(|text| text.len()) else { return false };
-                *json += &typed(text, types);
+                let types = take(types);
+                *json += &self.typed(text, &types);
                 return self.end_value(json);
             }
             State::Nested(literal) => match literal.push(c, json) {
@@ -95,16 +109,29 @@ impl Tagged {
         self.state = State::Key;
         is_last
     }
-}
 
-/// `text` in JSON: as a value of one of `types` if it reads as that, with its digits as they are, or else as a string.
-fn typed(text: &str, types: &[String]) -> String {
-    let json = Literal::translate(text);
-    match serde_json::from_str::<Value>(&json) {
-        // Words with spaces between them are translated as one.
-        Ok(Value::Number(_)) if text.trim() != json => Value::from(text).to_string(),
-        Ok(value) if !value.is_string() && allows(types, type_name(&value)) => json,
-        _ => Value::from(text).to_string(),
+    /// `text` in JSON: as a value of one of `types` if it reads as a valid one, with its digits as they are, or else as
+    /// a string.
+    fn typed(&self, text: &str, types: &[String]) -> String {
+        let json = Literal::translate(text);
+        let string = Value::from(text);
+        let is_valid =
+            |value: &Value| self.judge.as_ref().is_none_or(|judge| judge.allows(&self.schema, &self.key, value));
+        let is_other = match serde_json::from_str::<Value>(&json) {
+            Ok(value) if value.is_string() || !allows(types, type_name(&value)) => false,
+            Ok(_) if !allows(types, "string") => true,
+            Ok(_)
+                if schemas_of(&self.key, &self.schema)
+                    .into_iter()
+                    .flat_map(constants)
+                    .any(|known| *known == string) =>
+            {
+                false
+            }
+            Ok(ref value) => is_valid(value) || !is_valid(&string),
+            Err(_) => false,
+        };
+        if is_other { json } else { string.to_string() }
     }
 }
 
@@ -125,8 +152,8 @@ fn type_name(value: &Value) -> &'static str {
     }
 }
 
-/// All the types that `root` names for the argument `key`.
-fn types_of(key: &str, root: &Value) -> Vec<String> {
+/// The schemas that `root` has for the argument `key`, with those that they combine or refer to.
+fn schemas_of<'a>(key: &str, root: &'a Value) -> Vec<&'a Value> {
     let objects = parts(vec![root], root);
     let declared = |name: &str, key: Option<&str>| {
         let schemas = objects.iter().filter_map(|object| key.map_or(object.get(name), |key| object[name].get(key)));
@@ -139,12 +166,20 @@ fn types_of(key: &str, root: &Value) -> Vec<String> {
             .chain(declared("additionalProperties", None).into_iter().flatten())
             .collect()
     });
+    parts(schemas, root)
+}
+
+fn constants(schema: &Value) -> impl Iterator<Item = &Value> {
+    schema["enum"].as_array().into_iter().flatten().chain(schema.get("const"))
+}
+
+/// All the types that `root` names for the argument `key`.
+fn types_of(key: &str, root: &Value) -> Vec<String> {
     let mut types = Vec::new();
-    for schema in parts(schemas, root) {
+    for schema in schemas_of(key, root) {
         let named = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
-        let constants = schema["enum"].as_array().into_iter().flatten().chain(schema.get("const"));
         types.extend(named.iter().filter_map(Value::as_str).map(String::from));
-        types.extend(constants.map(type_name).map(String::from));
+        types.extend(constants(schema).map(type_name).map(String::from));
         types.extend((schema["nullable"] == true).then(|| "null".into()));
     }
     types

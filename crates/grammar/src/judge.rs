@@ -1,0 +1,20 @@
+//! Answers a reply parser's questions about calls that no grammar has settled.
+
+use std::sync::Arc;
+
+use ingle_text::{CallJudge, Fit};
+use serde_json::Value;
+
+use crate::{guidance, schema};
+
+pub struct Judge(pub Arc<guidance::Grammar>);
+
+impl CallJudge for Judge {
+    fn fit(&self, calls: &str) -> Fit {
+        self.0.fit(calls)
+    }
+
+    fn allows(&self, schema: &Value, name: &str, value: &Value) -> bool {
+        schema::check::allows_argument(schema, name, value)
+    }
+}
