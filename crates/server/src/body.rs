@@ -9,6 +9,7 @@ use axum::{
 };
 use serde::Deserialize;
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use crate::{ApiError, state::blocking};
 
@@ -62,19 +63,35 @@ pub fn replace_lone_surrogates(json: &str) -> String {
     repaired + rest
 }
 
+/// The choice of a model.
+#[derive(Deserialize, ToSchema)]
+pub struct ModelChoice {
+    /// The model to use. With one model served, any name means it.
+    pub model: Option<String>,
+}
+
 /// A part of a body, with its path.
+///
+/// A request's struct keeps a field as a [`Value`] if it has several forms, or if history may hold anything there. It
+/// is then read through this type, so that an error can name the very entry that is at fault.
 pub struct Field<'a> {
     pub path: String,
     pub value: &'a Value,
 }
 
 impl<'a> Field<'a> {
-    pub fn of(body: &'a Body, key: &str) -> Self {
-        Self { path: key.into(), value: &body.0[key] }
+    /// The field at `path`, which has this value.
+    pub fn new(path: &str, value: &'a Value) -> Self {
+        Self { path: path.into(), value }
+    }
+
+    /// The field `key` of this object, whose `value` was already read into a struct.
+    pub fn child<'b>(&self, key: &str, value: &'b Value) -> Field<'b> {
+        Field { path: format!("{}.{key}", self.path), value }
     }
 
     pub fn get(&self, key: &str) -> Self {
-        Self { path: format!("{}.{key}", self.path), value: &self.value[key] }
+        self.child(key, &self.value[key])
     }
 
     pub fn read<T: Deserialize<'a>>(&self) -> Result<T, ApiError> {

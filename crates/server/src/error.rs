@@ -11,7 +11,11 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use ingle::ErrorKind;
-use serde_json::{Value, json};
+
+use crate::{
+    error_body::{AnthropicCause, AnthropicError, ErrorBody, NativeCause, NativeError, OpenAiCause, OpenAiError},
+    literal::ErrorType,
+};
 
 /// The API that a route belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,39 +80,53 @@ impl ApiError {
     }
 
     /// The JSON that stands for the error, as a reply's body or as the last event of a stream.
-    pub fn body(&self, dialect: Dialect) -> Value {
-        let message = self.sentence();
-        let status = self.status.as_u16();
-        let kind = self.kind(dialect);
+    pub fn body(&self, dialect: Dialect) -> ErrorBody {
         match dialect {
-            Dialect::Anthropic => {
-                // Claude Code compacts its conversation on these words, and reads the numbers in them.
-                let message = match self.overflow {
-                    Some(ContextOverflow { tokens, context }) => {
-                        format!("prompt is too long: {tokens} tokens > {context} maximum")
-                    }
-                    None => message,
-                };
-                json!({"type": "error", "error": {"type": kind, "message": message}})
-            }
-            Dialect::OpenAi => {
-                let code = match status {
-                    401 => Some("invalid_api_key"),
-                    404 if self.field.as_deref() == Some("model") => Some("model_not_found"),
-                    429 => Some("rate_limit_exceeded"),
-                    _ => self.overflow.map(|_| "context_length_exceeded"),
-                };
-                json!({"error": {"message": message, "type": kind, "param": self.field, "code": code}})
-            }
-            Dialect::Native => {
-                let mut error = json!({"code": status, "message": message, "type": kind, "param": self.field});
-                if let Some(ContextOverflow { tokens, context }) = self.overflow {
-                    error["n_prompt_tokens"] = tokens.into();
-                    error["n_ctx"] = context.into();
-                }
-                json!({"error": error})
-            }
+            Dialect::OpenAi => ErrorBody::OpenAi(self.openai_body()),
+            Dialect::Anthropic => ErrorBody::Anthropic(self.anthropic_body()),
+            Dialect::Native => ErrorBody::Native(self.native_body()),
         }
+    }
+
+    fn openai_body(&self) -> OpenAiError {
+        let code = match self.status.as_u16() {
+            401 => Some("invalid_api_key"),
+            404 if self.field.as_deref() == Some("model") => Some("model_not_found"),
+            429 => Some("rate_limit_exceeded"),
+            _ if self.overflow.is_some() => Some("context_length_exceeded"),
+            _ => None,
+        };
+        let error = OpenAiCause {
+            message: self.sentence(),
+            r#type: self.kind(Dialect::OpenAi),
+            param: self.field.clone(),
+            code,
+        };
+        OpenAiError { error }
+    }
+
+    pub fn anthropic_body(&self) -> AnthropicError {
+        // Claude Code compacts its conversation on these words, and reads the numbers in them.
+        let message = match self.overflow {
+            Some(ContextOverflow { tokens, context }) => {
+                format!("prompt is too long: {tokens} tokens > {context} maximum")
+            }
+            None => self.sentence(),
+        };
+        let error = AnthropicCause { r#type: self.kind(Dialect::Anthropic), message, details: None };
+        AnthropicError { r#type: ErrorType, error }
+    }
+
+    fn native_body(&self) -> NativeError {
+        let error = NativeCause {
+            code: self.status.as_u16(),
+            message: self.sentence(),
+            r#type: self.kind(Dialect::Native),
+            param: self.field.clone(),
+            n_prompt_tokens: self.overflow.map(|overflow| overflow.tokens),
+            n_ctx: self.overflow.map(|overflow| overflow.context),
+        };
+        NativeError { error }
     }
 
     fn kind(&self, dialect: Dialect) -> &'static str {

@@ -5,7 +5,9 @@
 //! note that tells the model what is missing.
 
 use ingle::{Conversation, Message, ToolCall};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use crate::{ApiError, body};
 
@@ -38,6 +40,21 @@ pub fn text_of(value: &Value) -> String {
     }
 }
 
+/// A string. Any other JSON is read as its text, and null as nothing.
+#[derive(Default, ToSchema)]
+pub struct LenientText(pub String);
+
+impl<'de> Deserialize<'de> for LenientText {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(text_of(&Value::deserialize(deserializer)?)))
+    }
+}
+
+/// Reads an object into a struct whose fields take any JSON. What is no object counts as an empty one.
+pub fn read_object<'a, T: Default + Deserialize<'a>>(value: &'a Value) -> T {
+    if value.is_object() { T::deserialize(value).unwrap_or_default() } else { T::default() }
+}
+
 /// What the model reads in place of a `part` that was refused with `error`.
 pub fn stand_in(part: &Value, error: &ApiError) -> String {
     if is_part(part) { note(&error.message) } else { text_of(part) }
@@ -48,10 +65,10 @@ fn note(cause: &str) -> String {
 }
 
 /// An earlier call. The APIs give arguments as an object or as the text of one, and apps mix those up.
-pub fn call(id: &Value, name: String, arguments: &Value) -> ToolCall {
+pub fn call(id: &str, name: String, arguments: &Value) -> ToolCall {
     let arguments = text_of(arguments);
     let arguments = if arguments.is_empty() { "{}".into() } else { body::replace_lone_surrogates(&arguments) };
-    ToolCall::new(text_of(id), name, arguments)
+    ToolCall::new(id, name, arguments)
 }
 
 /// The index of what the user has just sent: the last message but for the system's, unless it comes with a tool's

@@ -5,8 +5,12 @@ use axum::{
     http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS},
     routing::{MethodRouter, get},
 };
+use utoipa::openapi::path::ParameterIn;
 
-use crate::AppState;
+use crate::{
+    AppState,
+    openapi::{Document, OPEN, Operation},
+};
 
 /// Only the page's own files and attached images load, and no string can become markup or script.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
@@ -31,6 +35,12 @@ pub fn routes() -> Router<AppState> {
     };
     let page = Router::new().route("/", file("text/html; charset=utf-8", include_str!("../page/index.html")));
     files.into_iter().fold(page, |page, (name, kind, text)| page.route(&format!("/page/{name}"), file(kind, text)))
+}
+
+pub fn describe(document: &mut Document) {
+    document.add(&["/"], Operation::new(OPEN, "Give the chat page").gives_text("text/html"));
+    let file = Operation::new(OPEN, "Give a script, style or image of the chat page");
+    document.add(&["/page/{file}"], file.parameter("file", ParameterIn::Path).gives_text("*/*"));
 }
 
 fn file(kind: &'static str, text: &'static str) -> MethodRouter<AppState> {

@@ -19,15 +19,23 @@ pub enum ReasoningFormat {
     Both,
 }
 
+impl ReasoningFormat {
+    /// Each format by llama-server's names for it.
+    pub(crate) const NAMES: [(&str, Self); 4] = [
+        ("auto", Self::Separate),
+        ("deepseek", Self::Separate),
+        ("deepseek-legacy", Self::Both),
+        ("none", Self::Inline),
+    ];
+}
+
 impl FromStr for ReasoningFormat {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        match name {
-            "auto" | "deepseek" => Ok(Self::Separate),
-            "none" => Ok(Self::Inline),
-            "deepseek-legacy" => Ok(Self::Both),
-            _ => Err("it must be auto, deepseek, deepseek-legacy or none"),
+        match Self::NAMES.into_iter().find(|(known, _)| *known == name) {
+            Some((_, format)) => Ok(format),
+            None => Err("it must be auto, deepseek, deepseek-legacy or none"),
         }
     }
 }

@@ -3,8 +3,12 @@
 use ingle::{Constraint, ReplyOptions, Stage, Tokenizer};
 use serde::Deserialize;
 use serde_json::Value;
+use utoipa::{ToSchema, openapi::Object};
 
-use crate::{ApiError, ReasoningFormat};
+use crate::{
+    ApiError, ReasoningFormat,
+    openapi::{shapes, string_enum},
+};
 
 /// The most tokens in a reply that lists a text's tokens.
 pub const MAX_TOKENS: usize = 1 << 22;
@@ -17,11 +21,11 @@ const MAX_BREAKER_BYTES: usize = 1024;
 const MAX_TEXTS: usize = 256;
 const MAX_TEXT_BYTES: usize = 1024;
 
-/// OpenAI's sampling fields and llama-server's extras. What is absent or null keeps the model's default.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+/// OpenAI's sampling fields and llama-server's extras. What is absent or null keeps the server's default.
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 pub struct Settings {
-    /// The first of these four that is given counts, and -1 means no limit.
+    /// The most tokens to generate, or -1. It overrides `max_completion_tokens`, `max_output_tokens` and `max_tokens`,
+    /// of which the first that is given counts.
     pub n_predict: Option<i64>,
     pub max_completion_tokens: Option<i64>,
     pub max_output_tokens: Option<i64>,
@@ -29,22 +33,30 @@ pub struct Settings {
     pub stop: Option<Texts>,
     pub stop_sequences: Option<Texts>,
     pub ignore_eos: Option<bool>,
-    /// The first of these three that is given counts, and -1 keeps the server's. The last is vLLM's name.
+    /// The most tokens of reasoning. -1 keeps the server's budget.
     pub reasoning_budget_tokens: Option<i64>,
+    /// Another name for `reasoning_budget_tokens`.
     pub thinking_budget_tokens: Option<i64>,
+    /// vLLM's name for `reasoning_budget_tokens`.
     pub thinking_token_budget: Option<i64>,
+    #[schema(schema_with = reasoning_formats)]
     pub reasoning_format: Option<ReasoningFormat>,
-    /// -1 draws one.
+    /// The sampler's seed. -1 draws one.
     pub seed: Option<i128>,
     pub temperature: Option<f32>,
     pub dynatemp_range: Option<f32>,
     pub dynatemp_exponent: Option<f32>,
     pub top_k: Option<i64>,
+    #[schema(minimum = 0, maximum = 1)]
     pub top_p: Option<f32>,
+    #[schema(minimum = 0, maximum = 1)]
     pub min_p: Option<f32>,
+    #[schema(minimum = 0, maximum = 1)]
     pub typical_p: Option<f32>,
     pub top_n_sigma: Option<f32>,
+    #[schema(minimum = 0, maximum = 1)]
     pub xtc_probability: Option<f32>,
+    #[schema(minimum = 0, maximum = 1)]
     pub xtc_threshold: Option<f32>,
     pub repeat_penalty: Option<f32>,
     pub frequency_penalty: Option<f32>,
@@ -55,14 +67,19 @@ pub struct Settings {
     pub dry_allowed_length: Option<usize>,
     pub dry_penalty_last_n: Option<i64>,
     pub dry_sequence_breakers: Option<Texts>,
+    #[schema(maximum = 2)]
     pub mirostat: Option<u8>,
     pub mirostat_tau: Option<f32>,
     pub mirostat_eta: Option<f32>,
-    /// Names, or one string of letters.
+    /// The samplers' order: names, or one string of letters.
     pub samplers: Option<Texts>,
     /// An object, or a list of pairs. A token is an id or a text, and `false` bans it.
+    #[schema(value_type = Option<shapes::LogitBias>)]
     pub logit_bias: Option<Value>,
+    /// GBNF that the reply must match.
     pub grammar: Option<String>,
+    /// A JSON Schema that the reply must match.
+    #[schema(value_type = Option<shapes::JsonSchema>)]
     pub json_schema: Option<Value>,
     /// The field to blame for a bad schema, where a dialect took it from another than `json_schema`.
     #[serde(skip)]
@@ -77,7 +94,11 @@ pub struct Settings {
     pub prompt_logprobs: Option<usize>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+fn reasoning_formats() -> Object {
+    string_enum(&ReasoningFormat::NAMES.map(|(name, _)| name))
+}
+
+#[derive(Clone, Debug, Deserialize, ToSchema)]
 #[serde(untagged, expecting = "expected a string or a list of strings")]
 pub enum Texts {
     One(String),

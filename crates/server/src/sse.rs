@@ -5,16 +5,24 @@ use std::convert::Infallible;
 pub use axum::response::sse::Event;
 use axum::response::{IntoResponse, Response, Sse, sse::KeepAlive};
 use futures_util::{Stream, StreamExt};
-use serde_json::Value;
+use serde::Serialize;
+
+const SERIALIZES: &str = "a reply's maps have only strings as keys";
 
 /// An event that is only a `data:` line.
-pub fn data(value: &Value) -> Event {
-    Event::default().data(value.to_string())
+pub fn data(value: &impl Serialize) -> Event {
+    Event::default().json_data(value).expect(SERIALIZES)
 }
 
 /// An event whose `event:` line repeats the value's `type`.
-pub fn typed(value: &Value) -> Event {
+pub fn typed(value: &impl Serialize) -> Event {
+    let value = serde_json::to_value(value).expect(SERIALIZES);
     Event::default().event(value["type"].as_str().unwrap_or("message")).data(value.to_string())
+}
+
+/// The event that ends OpenAI's streams.
+pub fn done() -> Event {
+    Event::default().data("[DONE]")
 }
 
 /// Sends each event as it comes, and a comment during a long silence. A closed connection drops `events`.

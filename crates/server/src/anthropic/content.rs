@@ -1,15 +1,13 @@
 //! Turns a request's content blocks into the messages that a chat template takes.
 
 use ingle::{Image, Message};
-use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{
-    ApiError,
-    body::{Field, read_at},
-    history, images, reasoning,
-    tools::Toolbox,
+use super::blocks::{
+    CompactionBlock, ContentSource, DataSource, DocumentBlock, ImageBlock, SearchResultBlock, TextBlock, ThinkingBlock,
+    ToolChangeBlock, ToolReferenceBlock, ToolResultBlock, ToolUseBlock,
 };
+use crate::{ApiError, body::Field, history, images, reasoning, tools::Toolbox};
 
 const FAILED: &str = "Error: ";
 /// How a block begins that Claude Code addresses to Anthropic's servers. It differs between conversations, so it would
@@ -23,12 +21,6 @@ pub struct Transcript {
     pub toolbox: Toolbox,
 }
 
-/// A content block, and its place in the request.
-struct Block<'a> {
-    value: &'a Value,
-    field: String,
-}
-
 impl Transcript {
     pub fn new(toolbox: Toolbox) -> Self {
         Self { messages: Vec::new(), toolbox }
@@ -40,7 +32,7 @@ impl Transcript {
             append(&mut self.turn(role).content, &history::text_of(content));
             return Ok(());
         }
-        for block in blocks(field, content)? {
+        for block in blocks(&Field::new(field, content))? {
             match self.add_block(role, &block) {
                 Err(error) if !is_newest => {
                     append(&mut self.turn(role).content, &history::stand_in(block.value, &error))
@@ -51,27 +43,28 @@ impl Transcript {
         Ok(())
     }
 
-    fn add_block(&mut self, role: &str, block: &Block) -> Result<(), ApiError> {
-        match (block.get("type")?, role) {
-            ("text", "system") if is_billing_header(block.get("text")?) => {}
+    fn add_block(&mut self, role: &str, block: &Field) -> Result<(), ApiError> {
+        match (type_of(block)?, role) {
+            ("text", "system") if is_billing_header(&block.read::<TextBlock>()?.text) => {}
             ("thinking", "assistant") => {
-                let carried = block.value["signature"].as_str().and_then(reasoning::decode);
-                let thought = carried.unwrap_or_else(|| history::text_of(&block.value["thinking"]));
+                let ThinkingBlock { thinking, signature } = block.read()?;
+                let thought = reasoning::decode(&signature.0).unwrap_or(thinking.0);
                 append(self.turn(role).reasoning.get_or_insert_default(), &thought);
             }
             // Only Anthropic can read it.
             ("redacted_thinking", "assistant") => {}
             ("tool_use", "assistant") => {
-                let name = history::text_of(&block.value["name"]);
-                self.toolbox.set_shown(&name, true);
-                self.turn(role).tool_calls.push(history::call(&block.value["id"], name, &block.value["input"]));
+                let ToolUseBlock { id, name, input } = block.read()?;
+                self.toolbox.set_shown(&name.0, true);
+                self.turn(role).tool_calls.push(history::call(&id.0, name.0, &input));
             }
             ("tool_result", "user") => self.add_result(block)?,
             (kind @ ("thinking" | "redacted_thinking" | "tool_use" | "tool_result"), _) => {
-                return Err(block.refuse("type", format!("A {kind} block cannot come from the {role}.")));
+                return Err(refuse_type(block, format!("A {kind} block cannot come from the {role}.")));
             }
             (kind @ ("tool_addition" | "tool_removal"), _) => {
-                let tool = Field { path: format!("{}.tool", block.field), value: &block.value["tool"] };
+                let ToolChangeBlock { tool } = block.read()?;
+                let tool = block.child("tool", &tool);
                 if tool.value["type"] == "tool_definition" {
                     self.toolbox.declare(&tool.get("definition"))?;
                 } else if tool.value["type"] == "tool_reference" {
@@ -80,28 +73,28 @@ impl Transcript {
             }
             // The work of hosted tools, in a conversation that began at Anthropic.
             (kind, _) if kind.ends_with("_tool_use") || kind.ends_with("_tool_result") => {}
-            _ => block.add_to(self.turn(role))?,
+            _ => add_to(self.turn(role), block)?,
         }
         Ok(())
     }
 
-    fn add_result(&mut self, block: &Block) -> Result<(), ApiError> {
-        let mut result = Message::tool_result(history::text_of(&block.value["tool_use_id"]), "");
-        let content = &block.value["content"];
-        if history::has_parts(content) {
-            for part in blocks(&format!("{}.content", block.field), content)? {
+    fn add_result(&mut self, block: &Field) -> Result<(), ApiError> {
+        let ToolResultBlock { tool_use_id, content, is_error } = block.read()?;
+        let mut result = Message::tool_result(tool_use_id.0, "");
+        if history::has_parts(&content) {
+            for part in blocks(&block.child("content", &content))? {
                 if let Some(name) = part.value["tool_name"].as_str() {
                     self.toolbox.set_shown(name, true);
                 }
-                if let Err(error) = part.add_to(&mut result) {
+                if let Err(error) = add_to(&mut result, &part) {
                     append(&mut result.content, &history::stand_in(part.value, &error));
                 }
             }
         } else if content.as_array().is_none_or(|list| !list.is_empty()) {
-            result.content = history::text_of(content);
+            result.content = history::text_of(&content);
         }
         // Templates have no place for the flag.
-        if block.value["is_error"] == true {
+        if is_error == true {
             result.content.insert_str(0, FAILED);
             result.images.iter_mut().for_each(|(offset, _)| *offset += FAILED.len());
         }
@@ -117,10 +110,11 @@ impl Transcript {
     }
 }
 
-fn blocks<'a>(field: &str, content: &'a Value) -> Result<impl Iterator<Item = Block<'a>>, ApiError> {
-    let list = content.as_array();
-    let list = list.ok_or_else(|| ApiError::invalid(field, "It must be a string or a list of content blocks."))?;
-    Ok(list.iter().enumerate().map(move |(index, value)| Block { value, field: format!("{field}[{index}]") }))
+fn blocks<'a>(content: &Field<'a>) -> Result<Vec<Field<'a>>, ApiError> {
+    if !content.value.is_array() {
+        return Err(ApiError::invalid(&content.path, "It must be a string or a list of content blocks."));
+    }
+    content.entries()
 }
 
 fn is_billing_header(text: &str) -> bool {
@@ -135,84 +129,76 @@ fn append(text: &mut String, more: &str) {
     text.push_str(more);
 }
 
-impl<'a> Block<'a> {
-    fn get<T: Deserialize<'a>>(&self, name: &str) -> Result<T, ApiError> {
-        read_at(&format!("{}.{name}", self.field), &self.value[name]).map_err(|error| match self.value.get(name) {
-            Some(_) => error,
-            None => self.refuse(name, "This field is required."),
-        })
+/// The `type` of a block or a source.
+fn type_of<'a>(object: &Field<'a>) -> Result<&'a str, ApiError> {
+    if object.value.get("type").is_none() {
+        return Err(refuse_type(object, "This field is required."));
     }
+    object.get("type").read()
+}
 
-    fn refuse(&self, name: &str, message: impl ToString) -> ApiError {
-        ApiError::invalid(format!("{}.{name}", self.field), message)
+fn refuse_type(object: &Field, message: impl ToString) -> ApiError {
+    ApiError::invalid(object.get("type").path, message)
+}
+
+fn add_to(message: &mut Message, block: &Field) -> Result<(), ApiError> {
+    match type_of(block)? {
+        "image" => images::push(message, image(block)?),
+        _ => append(&mut message.content, &block_text(block)?),
     }
+    Ok(())
+}
 
-    fn add_to(&self, message: &mut Message) -> Result<(), ApiError> {
-        match self.get("type")? {
-            "image" => images::push(message, self.image()?),
-            _ => append(&mut message.content, &self.text()?),
+fn image(block: &Field) -> Result<Image, ApiError> {
+    let ImageBlock { source } = block.read()?;
+    let source = block.child("source", &source);
+    if type_of(&source)? != "base64" {
+        let message = "An image must be given as base64. The server fetches no URL and opens no file.";
+        return Err(refuse_type(&source, message));
+    }
+    images::from_base64(&source.get("data").path, &source.read::<DataSource>()?.data)
+}
+
+/// The text of a string, or of a list of blocks.
+fn content_text(content: &Field) -> Result<String, ApiError> {
+    if let Some(text) = content.value.as_str() {
+        return Ok(text.into());
+    }
+    let mut text = String::new();
+    for block in blocks(content)? {
+        append(&mut text, &block_text(&block)?);
+    }
+    Ok(text)
+}
+
+/// What the model reads in place of a block.
+fn block_text(block: &Field) -> Result<String, ApiError> {
+    let (headings, body) = match type_of(block)? {
+        "text" => return Ok(block.read::<TextBlock>()?.text),
+        "tool_reference" => return Ok(block.read::<ToolReferenceBlock>()?.tool_name),
+        "compaction" => return Ok(block.read::<CompactionBlock>()?.content.0),
+        "search_result" => {
+            let SearchResultBlock { title, source, content } = block.read()?;
+            ([title, source], content_text(&block.child("content", &content))?)
         }
-        Ok(())
-    }
-
-    fn source(&self) -> Self {
-        Block { value: &self.value["source"], field: format!("{}.source", self.field) }
-    }
-
-    fn image(&self) -> Result<Image, ApiError> {
-        let source = self.source();
-        match source.get("type")? {
-            "base64" => images::from_base64(&format!("{}.data", source.field), source.get("data")?),
-            _ => {
-                Err(source
-                    .refuse("type", "An image must be given as base64. The server fetches no URL and opens no file."))
-            }
+        "document" => {
+            let DocumentBlock { title, context, source } = block.read()?;
+            ([title, context], document_text(&block.child("source", &source))?)
         }
+        kind => return Err(refuse_type(block, format!("Blocks of type \"{kind:.60}\" are not supported here."))),
+    };
+    let mut text = String::new();
+    for heading in headings.iter().flatten() {
+        append(&mut text, heading);
     }
+    append(&mut text, &body);
+    Ok(text)
+}
 
-    /// The text of the string or blocks under `content`.
-    fn content(&self) -> Result<String, ApiError> {
-        let content = &self.value["content"];
-        if let Some(text) = content.as_str() {
-            return Ok(text.into());
-        }
-        let field = format!("{}.content", self.field);
-        let mut text = String::new();
-        for block in blocks(&field, content)? {
-            append(&mut text, &block.text()?);
-        }
-        Ok(text)
-    }
-
-    /// What the model reads in place of this block.
-    fn text(&self) -> Result<String, ApiError> {
-        let (headings, body) = match self.get("type")? {
-            "text" => return self.get("text"),
-            "tool_reference" => return self.get("tool_name"),
-            "compaction" => return Ok(history::text_of(&self.value["content"])),
-            "search_result" => (["title", "source"], self.content()?),
-            "document" => (["title", "context"], self.document()?),
-            kind => {
-                let message = format!("Blocks of type \"{kind:.60}\" are not supported here.");
-                return Err(self.refuse("type", message));
-            }
-        };
-        let mut text = String::new();
-        for heading in headings {
-            append(&mut text, self.get::<Option<&str>>(heading)?.unwrap_or(""));
-        }
-        append(&mut text, &body);
-        Ok(text)
-    }
-
-    fn document(&self) -> Result<String, ApiError> {
-        let source = self.source();
-        match source.get("type")? {
-            "text" => source.get("data"),
-            "content" => source.content(),
-            _ => {
-                Err(source.refuse("type", "A document must be given as text. Nothing is fetched, and no PDF is read."))
-            }
-        }
+fn document_text(source: &Field) -> Result<String, ApiError> {
+    match type_of(source)? {
+        "text" => Ok(source.read::<DataSource>()?.data),
+        "content" => content_text(&source.child("content", &source.read::<ContentSource>()?.content)),
+        _ => Err(refuse_type(source, "A document must be given as text. Nothing is fetched, and no PDF is read.")),
     }
 }

@@ -1,6 +1,8 @@
 //! Anthropic's Messages API.
 
+mod blocks;
 mod content;
+mod events;
 mod reply;
 mod request;
 
@@ -11,13 +13,45 @@ use axum::{
     routing::post,
 };
 use futures_util::{StreamExt, stream};
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use self::{reply::Writer, request::Request};
-use crate::{ApiError, AppState, Body, Dialect, Input, Job, Settings, sse};
+use self::{
+    events::{Message, MessageEvent},
+    reply::Writer,
+    request::Request,
+};
+use crate::{
+    ApiError, AppState, Body, Dialect, Input, Job, Settings,
+    error_body::AnthropicDetails,
+    openapi::{Document, Operation, all_of, schema},
+    sse,
+};
+
+#[derive(Deserialize, ToSchema)]
+struct TokenLimit {
+    /// The most tokens to generate. 0 only puts the prompt in the prefix cache.
+    #[schema(required, nullable = false)]
+    max_tokens: Option<i64>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct TokenCount {
+    input_tokens: usize,
+}
 
 pub fn routes() -> Router<AppState> {
     Router::new().route("/v1/messages", post(create)).route("/v1/messages/count_tokens", post(count_tokens))
+}
+
+pub fn describe(document: &mut Document) {
+    let create = Operation::new("Anthropic", "Answer a conversation")
+        .takes(all_of("MessageRequest", [schema::<Request>(), schema::<TokenLimit>(), schema::<Settings>()]))
+        .gives(schema::<Message>())
+        .streams(schema::<MessageEvent>());
+    document.add(&["/v1/messages"], create);
+    let count = Operation::new("Anthropic", "Count a conversation's tokens").takes(schema::<Request>());
+    document.add(&["/v1/messages/count_tokens"], count.gives(schema::<TokenCount>()));
 }
 
 async fn create(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
@@ -26,40 +60,44 @@ async fn create(State(state): State<AppState>, body: Body) -> Result<Response, A
     }
     let request: Request = body.read()?;
     let mut settings: Settings = body.read()?;
-    let limit = settings.max_tokens.ok_or_else(|| ApiError::invalid("max_tokens", "This field is required."))?;
+    let TokenLimit { max_tokens } = body.read()?;
+    let limit = max_tokens.ok_or_else(|| ApiError::invalid("max_tokens", "This field is required."))?;
     // A limit of 0 asks for the prompt to be cached, which takes one token that is never shown.
     settings.max_tokens = Some(if limit == 0 { 1 } else { limit });
-    if let Some(schema) = request.schema() {
+    if let Some(schema) = request.output_schema() {
         settings.json_schema = Some(schema);
         settings.schema_field = Some("output_config.format.schema");
     }
     settings.reasoning_budget_tokens = settings.reasoning_budget_tokens.or(request.thinking_budget().map(i64::from));
-    let job = Job::new(request.model.clone(), Input::Chat(request.conversation(&body)?), settings);
+    let job = Job::new(request.model.clone(), Input::Chat(request.conversation()?), settings);
     let mut writer = Writer::new(state.start(job).await?, request.omits_thinking(), limit == 0);
     if request.stream != Some(true) {
         while writer.next().await.transpose()?.is_some() {}
         return Ok(Json(writer.message()).into_response());
     }
     let events = stream::unfold(writer, async |mut writer| {
-        let events = writer.next().await?.unwrap_or_else(|error| vec![error.body(Dialect::Anthropic)]);
+        let events = match writer.next().await? {
+            Ok(events) => events.iter().map(sse::typed).collect(),
+            Err(error) => vec![sse::typed(&error.body(Dialect::Anthropic))],
+        };
         Some((stream::iter(events), writer))
     });
     // A client's watchdog may count only events, and omitted thinking makes none.
-    let ping = sse::typed(&json!({"type": "ping"}));
-    Ok(sse::respond_with_heartbeat(events.flatten().map(|event| sse::typed(&event)), ping))
+    let ping = sse::typed(&MessageEvent::Ping);
+    Ok(sse::respond_with_heartbeat(events.flatten(), ping))
 }
 
 /// Refuses a request's `thread`. On this error code, the official client's tool runner sends the whole
 /// conversation each time instead.
 fn refuse_thread() -> Response {
     let refusal = ApiError::invalid("thread", "This server stores no conversations. Send all of the messages.");
-    let mut body = refusal.body(Dialect::Anthropic);
-    body["error"]["details"] = json!({"error_code": "thread_unsupported_request"});
+    let mut body = refusal.anthropic_body();
+    body.error.details = Some(AnthropicDetails { error_code: "thread_unsupported_request" });
     (refusal.status, Json(body)).into_response()
 }
 
-async fn count_tokens(State(state): State<AppState>, body: Body) -> Result<Json<Value>, ApiError> {
+async fn count_tokens(State(state): State<AppState>, body: Body) -> Result<Json<TokenCount>, ApiError> {
     let request: Request = body.read()?;
-    let job = Job::new(request.model.clone(), Input::Chat(request.conversation(&body)?), Settings::default());
-    Ok(Json(json!({"input_tokens": state.prompts(job).await?[0].len()})))
+    let job = Job::new(request.model.clone(), Input::Chat(request.conversation()?), Settings::default());
+    Ok(Json(TokenCount { input_tokens: state.prompts(job).await?[0].len() }))
 }

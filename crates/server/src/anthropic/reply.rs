@@ -2,15 +2,21 @@
 
 use futures_util::StreamExt;
 use ingle::{Ending, Event};
-use serde_json::{Map, Value, json};
 
-use crate::{ApiError, Generation, openai::new_id, reasoning};
+use super::events::{BlockDelta, Message, MessageEvent, MessageStop, MessageUsage, OutputBlock, StopReason};
+use crate::{
+    ApiError, Generation,
+    literal::{AssistantRole, MessageType},
+    openai::new_id,
+    reasoning,
+};
 
 pub struct Writer {
     generation: Generation,
     blocks: Blocks,
-    /// The message's id. It is made at the first event, when it is known how much of the prompt was in the cache.
-    id: Option<String>,
+    id: String,
+    /// Whether `message_start` was sent. It waits for the first event, which tells how much of the prompt was cached.
+    has_started: bool,
     ending: Option<Ending>,
     /// The kind of block that reasoning goes into.
     thinking: Kind,
@@ -21,27 +27,34 @@ pub struct Writer {
 impl Writer {
     pub fn new(generation: Generation, omits_thinking: bool, is_silent: bool) -> Self {
         let thinking = if omits_thinking { Kind::OmittedThinking } else { Kind::Thinking };
-        Self { generation, blocks: Blocks::default(), id: None, ending: None, thinking, is_silent }
+        Self {
+            generation,
+            blocks: Blocks::default(),
+            id: new_id("msg_"),
+            has_started: false,
+            ending: None,
+            thinking,
+            is_silent,
+        }
     }
 
     /// The stream's next few events.
-    pub async fn next(&mut self) -> Option<Result<Vec<Value>, ApiError>> {
+    pub async fn next(&mut self) -> Option<Result<Vec<MessageEvent>, ApiError>> {
         Some(self.generation.next().await?.map(|(_, event)| self.write(event)))
     }
 
-    fn write(&mut self, event: Event) -> Vec<Value> {
+    fn write(&mut self, event: Event) -> Vec<MessageEvent> {
         let mut events = Vec::new();
-        if self.id.is_none() {
-            self.id = Some(new_id("msg_"));
-            events.extend([json!({"type": "message_start", "message": self.message()}), json!({"type": "ping"})]);
+        if !self.has_started {
+            self.has_started = true;
+            events.extend([MessageEvent::MessageStart { message: self.message() }, MessageEvent::Ping]);
         }
         match event {
             Event::End(ending) => {
                 self.ending = Some(if self.is_silent { Ending::MaxTokens } else { ending });
                 events.extend(self.blocks.stop());
-                let delta = json!({"stop_reason": self.stop_reason(), "stop_sequence": self.stop_sequence()});
-                events.push(json!({"type": "message_delta", "delta": delta, "usage": self.usage()}));
-                events.push(json!({"type": "message_stop"}));
+                events.push(MessageEvent::MessageDelta { delta: self.stop(), usage: self.usage() });
+                events.push(MessageEvent::MessageStop);
             }
             _ if self.is_silent => {}
             Event::Reasoning(text) => events.extend(self.blocks.add(self.thinking.clone(), &text)),
@@ -56,42 +69,41 @@ impl Writer {
     }
 
     /// The message so far.
-    pub fn message(&self) -> Value {
-        json!({
-            "id": self.id,
-            "type": "message",
-            "role": "assistant",
-            "model": self.generation.served.name,
-            "content": Vec::from_iter(self.blocks.0.iter().map(|(kind, text)| kind.block(text))),
-            "stop_reason": self.stop_reason(),
-            "stop_sequence": self.stop_sequence(),
-            "usage": self.usage(),
-        })
+    pub fn message(&self) -> Message {
+        Message {
+            id: self.id.clone(),
+            r#type: MessageType,
+            role: AssistantRole,
+            model: self.generation.served.name.clone(),
+            content: self.blocks.0.iter().map(|(kind, text)| kind.block(text)).collect(),
+            stop: self.stop(),
+            usage: self.usage(),
+        }
     }
 
-    fn stop_reason(&self) -> Option<&'static str> {
-        Some(match self.ending? {
-            Ending::MaxTokens => "max_tokens",
-            Ending::StopString => "stop_sequence",
-            Ending::ContextFull => "model_context_window_exceeded",
-            _ if self.blocks.0.iter().any(|(kind, _)| matches!(kind, Kind::Call { .. })) => "tool_use",
-            _ => "end_turn",
-        })
+    fn stop(&self) -> MessageStop {
+        let stop_reason = self.ending.map(|ending| match ending {
+            Ending::MaxTokens => StopReason::MaxTokens,
+            Ending::StopString => StopReason::StopSequence,
+            Ending::ContextFull => StopReason::ModelContextWindowExceeded,
+            _ if self.blocks.0.iter().any(|(kind, _)| matches!(kind, Kind::Call { .. })) => StopReason::ToolUse,
+            _ => StopReason::EndTurn,
+        });
+        let stop_sequence = match self.ending {
+            Some(Ending::StopString) => self.generation.replies()[0].stop_string().map(String::from),
+            _ => None,
+        };
+        MessageStop { stop_reason, stop_sequence }
     }
 
-    fn stop_sequence(&self) -> Option<&str> {
-        if self.ending == Some(Ending::StopString) { self.generation.replies()[0].stop_string() } else { None }
-    }
-
-    /// The three kinds of input add up to the prompt.
-    fn usage(&self) -> Value {
+    fn usage(&self) -> MessageUsage {
         let usage = self.generation.replies()[0].usage();
-        json!({
-            "input_tokens": usage.prompt_tokens.saturating_sub(usage.reused_tokens),
-            "cache_read_input_tokens": usage.reused_tokens,
-            "cache_creation_input_tokens": 0,
-            "output_tokens": if self.is_silent { 0 } else { usage.generated_tokens },
-        })
+        MessageUsage {
+            input_tokens: usage.prompt_tokens.saturating_sub(usage.reused_tokens),
+            cache_read_input_tokens: usage.reused_tokens,
+            cache_creation_input_tokens: 0,
+            output_tokens: if self.is_silent { 0 } else { usage.generated_tokens },
+        }
     }
 }
 
@@ -111,25 +123,27 @@ enum Kind {
 const SIGNATURE: &str = "unsigned";
 
 impl Kind {
-    fn block(&self, text: &str) -> Value {
+    fn block(&self, text: &str) -> OutputBlock {
         match self {
-            Self::OmittedThinking => json!({"type": "thinking", "thinking": "", "signature": reasoning::encode(text)}),
-            Self::Thinking => json!({"type": "thinking", "thinking": text, "signature": SIGNATURE}),
-            Self::Text => json!({"type": "text", "text": text}),
+            Self::OmittedThinking => {
+                OutputBlock::Thinking { thinking: String::new(), signature: reasoning::encode(text) }
+            }
+            Self::Thinking => OutputBlock::Thinking { thinking: text.into(), signature: SIGNATURE.into() },
+            Self::Text => OutputBlock::Text { text: text.into() },
             Self::Call { id, name } => {
                 // A call that was cut short has no input, and the stop reason says so.
-                let input: Map<_, _> = serde_json::from_str(text).unwrap_or_default();
-                json!({"type": "tool_use", "id": id, "name": name, "input": input})
+                let input = serde_json::from_str(text).unwrap_or_default();
+                OutputBlock::ToolUse { id: id.clone(), name: name.clone(), input }
             }
         }
     }
 
-    fn delta(&self, text: &str) -> Option<Value> {
+    fn delta(&self, text: &str) -> Option<BlockDelta> {
         match self {
             Self::OmittedThinking => None,
-            Self::Thinking => Some(json!({"type": "thinking_delta", "thinking": text})),
-            Self::Text => Some(json!({"type": "text_delta", "text": text})),
-            Self::Call { .. } => Some(json!({"type": "input_json_delta", "partial_json": text})),
+            Self::Thinking => Some(BlockDelta::Thinking { thinking: text.into() }),
+            Self::Text => Some(BlockDelta::Text { text: text.into() }),
+            Self::Call { .. } => Some(BlockDelta::InputJson { partial_json: text.into() }),
         }
     }
 }
@@ -140,22 +154,22 @@ struct Blocks(Vec<(Kind, String)>);
 
 impl Blocks {
     /// Adds to the open block if it is of this kind, and otherwise starts another.
-    fn add(&mut self, kind: Kind, text: &str) -> Vec<Value> {
+    fn add(&mut self, kind: Kind, text: &str) -> Vec<MessageEvent> {
         let mut events = Vec::new();
         if self.0.last().is_none_or(|(open, _)| *open != kind) {
             events = self.stop();
             let mut block = kind.block("");
-            if let Some(signature) = block.get_mut("signature") {
-                *signature = "".into();
+            if let OutputBlock::Thinking { signature, .. } = &mut block {
+                signature.clear();
             }
-            events.push(json!({"type": "content_block_start", "index": self.0.len(), "content_block": block}));
+            events.push(MessageEvent::ContentBlockStart { index: self.0.len(), content_block: block });
             self.0.push((kind, String::new()));
         }
         events.extend(self.extend(text));
         events
     }
 
-    fn extend(&mut self, more: &str) -> Option<Value> {
+    fn extend(&mut self, more: &str) -> Option<MessageEvent> {
         if more.is_empty() {
             return None;
         }
@@ -165,17 +179,17 @@ impl Blocks {
         Some(self.delta(delta))
     }
 
-    fn delta(&self, delta: Value) -> Value {
-        json!({"type": "content_block_delta", "index": self.0.len() - 1, "delta": delta})
+    fn delta(&self, delta: BlockDelta) -> MessageEvent {
+        MessageEvent::ContentBlockDelta { index: self.0.len() - 1, delta }
     }
 
-    fn stop(&self) -> Vec<Value> {
+    fn stop(&self) -> Vec<MessageEvent> {
         let Some((kind, text)) = self.0.last() else { return Vec::new() };
         let mut events = Vec::new();
-        if let Some(signature) = kind.block(text).get("signature") {
-            events.push(self.delta(json!({"type": "signature_delta", "signature": signature})));
+        if let OutputBlock::Thinking { signature, .. } = kind.block(text) {
+            events.push(self.delta(BlockDelta::Signature { signature }));
         }
-        events.push(json!({"type": "content_block_stop", "index": self.0.len() - 1}));
+        events.push(MessageEvent::ContentBlockStop { index: self.0.len() - 1 });
         events
     }
 }

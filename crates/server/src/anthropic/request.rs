@@ -3,38 +3,68 @@
 use ingle::{Conversation, ToolChoice};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use utoipa::{ToSchema, openapi::Object};
 
-use super::content::Transcript;
-use crate::{ApiError, Body, body::Field, history, tools::Toolbox};
+use super::{blocks::Content, content::Transcript};
+use crate::{
+    ApiError,
+    body::Field,
+    history,
+    openapi::{shapes, string_enum},
+    tools::Toolbox,
+};
 
-#[derive(Deserialize)]
+const ROLES: [&str; 3] = ["user", "assistant", "system"];
+
+#[derive(Deserialize, ToSchema)]
+#[schema(as = MessageConversation)]
 pub struct Request {
+    /// The model to use. With one model served, any name means it.
     pub model: Option<String>,
+    /// Asks for server-sent events.
     pub stream: Option<bool>,
+    #[schema(value_type = Option<Content>)]
     system: Option<Value>,
+    /// A last message from the assistant is continued.
     messages: Vec<Turn>,
+    #[serde(default)]
+    #[schema(value_type = Option<Vec<shapes::AnthropicTool>>)]
+    tools: Value,
     tool_choice: Option<Choice>,
     thinking: Option<Thinking>,
     output_config: Option<Output>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(expecting = "a message")]
+#[schema(as = InputMessage)]
 struct Turn {
+    #[schema(schema_with = roles)]
     role: String,
     #[serde(default)]
+    #[schema(value_type = Content, required)]
     content: Value,
 }
 
-#[derive(Deserialize)]
+fn roles() -> Object {
+    string_enum(&ROLES)
+}
+
+#[derive(Deserialize, ToSchema)]
 #[serde(expecting = "an object with a type")]
+#[schema(as = AnthropicToolChoice)]
 struct Choice {
     r#type: ChoiceKind,
+    /// The tool to call, if the type is `tool`.
+    name: Option<String>,
+    /// The namespace of the tool to call.
+    namespace: Option<String>,
     disable_parallel_tool_use: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[schema(as = AnthropicToolMode)]
 enum ChoiceKind {
     Auto,
     Any,
@@ -42,15 +72,20 @@ enum ChoiceKind {
     None,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(expecting = "an object with a type")]
 struct Thinking {
     r#type: ThinkingKind,
+    #[schema(schema_with = displays)]
     display: Option<String>,
     budget_tokens: Option<u32>,
 }
 
-#[derive(Deserialize, PartialEq)]
+fn displays() -> Object {
+    string_enum(&["summarized", "omitted"])
+}
+
+#[derive(Deserialize, PartialEq, ToSchema)]
 #[serde(rename_all = "snake_case")]
 enum ThinkingKind {
     Enabled,
@@ -59,30 +94,35 @@ enum ThinkingKind {
     Disabled,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(expecting = "an object")]
+#[schema(as = OutputConfig)]
 struct Output {
     format: Option<Format>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case", expecting = "an object with a type")]
+#[schema(as = OutputFormat)]
 enum Format {
-    JsonSchema { schema: Value },
+    JsonSchema {
+        #[schema(value_type = shapes::JsonSchema)]
+        schema: Value,
+    },
 }
 
 impl Request {
-    pub fn conversation(&self, body: &Body) -> Result<Conversation, ApiError> {
+    pub fn conversation(&self) -> Result<Conversation, ApiError> {
         if self.messages.is_empty() {
             return Err(ApiError::invalid("messages", "It is empty. Give at least one message."));
         }
-        let mut transcript = Transcript::new(toolbox(&Field::of(body, "tools"))?);
+        let mut transcript = Transcript::new(toolbox(&Field::new("tools", &self.tools))?);
         if let Some(system) = self.system.as_ref().filter(|system| **system != "") {
             transcript.add("system", "system", system, true)?;
         }
         let newest = history::newest(self.messages.iter().map(Turn::speaker));
         for (index, Turn { role, content }) in self.messages.iter().enumerate() {
-            if !["user", "assistant", "system"].contains(&role.as_str()) {
+            if !ROLES.contains(&role.as_str()) {
                 let message = format!("It is \"{role:.40}\", but must be user, assistant or system.");
                 return Err(ApiError::invalid(format!("messages[{index}].role"), message));
             }
@@ -98,7 +138,7 @@ impl Request {
                 ChoiceKind::Any => ToolChoice::Required,
                 ChoiceKind::None => ToolChoice::None,
                 ChoiceKind::Tool => {
-                    let name = toolbox.choose(&Field::of(body, "tool_choice"))?;
+                    let name = toolbox.choose("tool_choice", choice.namespace.as_deref(), choice.name.as_deref())?;
                     toolbox.set_shown(&name, true);
                     ToolChoice::Named(name)
                 }
@@ -113,7 +153,7 @@ impl Request {
     }
 
     /// The JSON Schema that the reply must match.
-    pub fn schema(&self) -> Option<Value> {
+    pub fn output_schema(&self) -> Option<Value> {
         self.output_config.as_ref()?.format.as_ref().map(|Format::JsonSchema { schema }| schema.clone())
     }
 

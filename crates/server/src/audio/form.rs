@@ -1,6 +1,6 @@
 //! Reads an upload: a form whose `file` goes to a temporary file, so that its size costs no memory.
 
-use std::{fs::File, io::Write, pin::pin, str::FromStr, sync::mpsc, task::Poll, time::Duration};
+use std::{fs::File, io::Write, pin::pin, sync::mpsc, task::Poll, time::Duration};
 
 use axum::{
     body::{Body, BodyDataStream, Bytes},
@@ -8,7 +8,9 @@ use axum::{
     http::{StatusCode, header::CONTENT_LENGTH},
 };
 use futures_util::{FutureExt, StreamExt, stream};
+use utoipa::ToSchema;
 
+use super::{fields::Fields, order::TranscriptionOptions};
 use crate::{ApiError, blocking, settings::at_most};
 
 pub const MAX_BYTES: usize = 1 << 30;
@@ -19,9 +21,15 @@ const MAX_FRAMING_BYTES: usize = 1 << 16;
 /// How long an upload may take.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// A form's texts, without any `[]` after their names. An empty one counts as absent.
-#[derive(Default)]
-pub struct Fields(Vec<(String, String)>);
+/// A recording, and the fields that came with it.
+#[derive(ToSchema)]
+pub struct AudioForm {
+    #[schema(value_type = String, content_media_type = "application/octet-stream")]
+    pub file: File,
+    #[serde(flatten)]
+    #[schema(value_type = TranscriptionOptions)]
+    pub fields: Fields,
+}
 
 /// Hands the body to the parser only as that runs out. Left to itself, it keeps all that has arrived.
 struct Feed {
@@ -70,7 +78,7 @@ impl Feed {
     }
 }
 
-pub async fn read(request: Request) -> Result<(File, Fields), ApiError> {
+pub async fn read(request: Request) -> Result<AudioForm, ApiError> {
     let stated = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
     if stated.is_some_and(|length| length > MAX_BYTES as u64) {
         return Err(too_large());
@@ -98,7 +106,7 @@ fn refusal(error: MultipartError) -> ApiError {
     }
 }
 
-async fn receive(mut form: Multipart, mut feed: Feed) -> Result<(File, Fields), ApiError> {
+async fn receive(mut form: Multipart, mut feed: Feed) -> Result<AudioForm, ApiError> {
     let unsaved = |error| ApiError::internal(format!("The upload cannot be saved to a temporary file: {error}."));
     let mut upload = None;
     let mut fields = Vec::new();
@@ -126,36 +134,8 @@ async fn receive(mut form: Multipart, mut feed: Feed) -> Result<(File, Fields), 
         text_bytes += bytes.len();
         fields.push((name, String::from_utf8(bytes).map_err(|_| ApiError::invalid(label, "It is not UTF-8."))?));
     }
-    Ok((upload.ok_or_else(|| ApiError::invalid("file", "This field is required."))?, Fields(fields)))
-}
-
-impl Fields {
-    /// Adds those of `defaults` that the form does not give.
-    pub fn fill_in(&mut self, defaults: &[(String, String)]) {
-        let absent = Vec::from_iter(defaults.iter().filter(|(name, _)| self.text(name).is_none()).cloned());
-        self.0.extend(absent);
-    }
-
-    pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
-        self.0.iter().filter(move |(found, text)| found == name && !text.is_empty()).map(|(_, text)| text.as_str())
-    }
-
-    pub fn text<'a>(&'a self, name: &'a str) -> Option<&'a str> {
-        self.all(name).last()
-    }
-
-    pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, ApiError> {
-        let wrong = |text| ApiError::invalid(name, format!("\"{text:.100}\" is not a number that it can take."));
-        self.text(name).map(|text| text.trim().parse().map_err(|_| wrong(text))).transpose()
-    }
-
-    pub fn switch(&self, name: &str) -> Result<bool, ApiError> {
-        match &*self.text(name).unwrap_or("false").trim().to_ascii_lowercase() {
-            "true" | "1" | "yes" | "y" => Ok(true),
-            "false" | "0" | "no" | "n" => Ok(false),
-            other => Err(ApiError::invalid(name, format!("It is \"{other:.100}\", but must be true or false."))),
-        }
-    }
+    let file = upload.ok_or_else(|| ApiError::invalid("file", "This field is required."))?;
+    Ok(AudioForm { file, fields: Fields(fields) })
 }
 
 #[cfg(test)]
@@ -176,7 +156,7 @@ mod tests {
     const CHUNK: usize = 1 << 18;
 
     /// Reads a body that has all arrived, with 32 chunks in its middle, and counts how many of those were taken.
-    async fn upload(start: &str, end: &str) -> (Result<(File, Fields), ApiError>, usize) {
+    async fn upload(start: &str, end: &str) -> (Result<AudioForm, ApiError>, usize) {
         let taken = Arc::new(AtomicUsize::new(0));
         let counter = taken.clone();
         let middle = iter::repeat_n(vec![b'x'; CHUNK], 32).inspect(move |_| _ = counter.fetch_add(1, Relaxed));
@@ -201,8 +181,9 @@ mod tests {
     #[tokio::test]
     async fn a_fast_upload_is_taken_whole_unless_it_breaks_off() {
         let end = "\r\n--edge\r\nContent-Disposition: form-data; name=\"language\"\r\n\r\nde\r\n--edge--\r\n";
-        let (file, fields) = upload(FILE, end).await.0.unwrap();
-        assert_eq!((file.metadata().unwrap().len(), fields.text("language")), (32 * CHUNK as u64, Some("de")));
+        let AudioForm { file, fields } = upload(FILE, end).await.0.unwrap();
+        assert_eq!(file.metadata().unwrap().len(), 32 * CHUNK as u64);
+        assert_eq!(fields.0, [("language".into(), "de".into())]);
         assert_eq!(upload(FILE, "").await.0.err().unwrap().status, StatusCode::BAD_REQUEST);
     }
 }

@@ -1,8 +1,10 @@
 //! The routes that transcribe: OpenAI's two, and whisper.cpp's.
 
+mod fields;
 mod form;
 mod order;
 mod reply;
+mod transcript;
 mod work;
 
 use axum::{
@@ -14,8 +16,17 @@ use axum::{
 use ingle::{ErrorKind, Recording, TranscribeOptions};
 
 pub use self::work::Speech;
-use self::{order::Order, work::Work};
-use crate::{ApiError, AppState, Models, blocking};
+use self::{
+    fields::Fields,
+    form::AudioForm,
+    order::{Order, TranscriptionOptions},
+    transcript::{Transcript, TranscriptEvent},
+    work::Work,
+};
+use crate::{
+    ApiError, AppState, Models, blocking,
+    openapi::{Document, Operation, schema},
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Route {
@@ -33,21 +44,34 @@ pub fn routes() -> Router<AppState> {
         .layer(DefaultBodyLimit::max(form::MAX_BYTES))
 }
 
+pub fn describe(document: &mut Document) {
+    let operation = |tag, summary| {
+        Operation::new(tag, summary)
+            .takes_form(schema::<AudioForm>())
+            .gives(schema::<Transcript>())
+            .streams(schema::<TranscriptEvent>())
+            .gives_text("text/plain")
+            .gives_text("application/x-subrip")
+            .gives_text("text/vtt")
+    };
+    document.add(&["/v1/audio/transcriptions"], operation("OpenAI", "Transcribe a recording"));
+    document.add(&["/v1/audio/translations"], operation("OpenAI", "Translate a recording into English text"));
+    document.add(&["/inference"], operation("whisper.cpp", "Transcribe or translate a recording"));
+}
+
 /// Refuses defaults with which every request would fail.
 pub fn check_defaults(defaults: &[(String, String)], models: &Models) -> Result<(), ApiError> {
-    let mut fields = form::Fields::default();
-    fields.fill_in(defaults);
-    let order = Order::read(Route::Inference, &fields)?;
+    let order = Order::new(Route::Inference, &Fields::default().read(defaults)?)?;
     models.loaded_speech().iter().try_for_each(|speech| Ok(speech.transcriber.check(&order.options)?))
 }
 
 async fn transcribe(route: Route, state: AppState, request: Request) -> Result<Response, ApiError> {
     // An upload has its place in the queue from the start, which bounds the disk that they all take.
     let permit = state.permit()?;
-    let (file, mut fields) = form::read(request).await?;
-    fields.fill_in(&state.form_defaults);
-    let order = Order::read(route, &fields)?;
-    let speech = state.models.speech(fields.text("model")).await?;
+    let AudioForm { file, fields } = form::read(request).await?;
+    let form: TranscriptionOptions = fields.read(&state.form_defaults)?;
+    let order = Order::new(route, &form)?;
+    let speech = state.models.speech(form.model.as_deref()).await?;
     let transcriber = speech.transcriber.clone();
     let options = order.options.clone();
     let transcription = blocking(move || {

@@ -8,14 +8,16 @@ use axum::{
 use futures_util::{StreamExt, stream};
 use ingle::{Segment, Word};
 use ingle_media::Layout;
-use serde_json::{Value, json};
 
 use super::{
     Route,
     order::{Format, Order},
+    transcript::{
+        Task, Transcript, TranscriptEvent, TranscriptLogprob, TranscriptSegment, TranscriptUsage, TranscriptWord,
+    },
     work::{Event, Summary, Work},
 };
-use crate::{ApiError, Dialect, blocking, sse};
+use crate::{ApiError, Dialect, blocking, literal::DurationType, sse};
 
 /// A float without the digits that widening it would add.
 fn rounded(number: impl Into<f64>) -> f64 {
@@ -27,14 +29,18 @@ fn text(segments: &[Segment]) -> String {
     String::from_iter(segments.iter().map(|segment| segment.text.as_str())).trim().into()
 }
 
-fn logprobs(segments: &[Segment]) -> Value {
+/// The tokens' log probabilities, if they were asked for.
+fn logprobs(order: &Order, segments: &[Segment]) -> Option<Vec<TranscriptLogprob>> {
+    if !order.logprobs {
+        return None;
+    }
     let tokens = segments.iter().flat_map(|segment| &segment.tokens);
-    let logprob = |probability: f32| rounded(probability.max(f32::MIN_POSITIVE).ln());
-    tokens
-        .map(
-            |token| json!({"token": token.text, "bytes": token.text.as_bytes(), "logprob": logprob(token.probability)}),
-        )
-        .collect()
+    let entries = tokens.map(|token| TranscriptLogprob {
+        token: token.text.clone(),
+        bytes: token.text.as_bytes().into(),
+        logprob: rounded(token.probability.max(f32::MIN_POSITIVE).ln()),
+    });
+    Some(entries.collect())
 }
 
 /// An event for each segment, and then one with the whole text.
@@ -44,26 +50,22 @@ pub fn stream(order: Order, work: Work) -> Response {
         let last = match work.next().await {
             Ok(Event::Segment(segment)) => {
                 let delta = if segments.is_empty() { segment.text.trim_start() } else { &segment.text };
-                let mut event = json!({"type": "transcript.text.delta", "delta": delta});
-                event["start"] = rounded(segment.start).into();
-                event["end"] = rounded(segment.end).into();
-                if order.logprobs {
-                    event["logprobs"] = logprobs(std::slice::from_ref(&segment));
-                }
+                let event = TranscriptEvent::Delta {
+                    delta: delta.into(),
+                    start: rounded(segment.start),
+                    end: rounded(segment.end),
+                    logprobs: logprobs(&order, std::slice::from_ref(&segment)),
+                };
                 segments.push(segment);
                 return Some((vec![sse::data(&event)], Some((order, work, segments))));
             }
             Ok(Event::End(summary)) => {
-                let mut event = plain(&order, &segments, &summary);
-                event["type"] = "transcript.text.done".into();
-                vec![sse::data(&event), sse::Event::default().data("[DONE]")]
+                let event = TranscriptEvent::Done(plain(&order, &segments, &summary));
+                vec![sse::data(&event), sse::done()]
             }
             Err(error) => {
-                vec![sse::data(&error.body(if order.route == Route::Inference {
-                    Dialect::Native
-                } else {
-                    Dialect::OpenAi
-                }))]
+                let dialect = if order.route == Route::Inference { Dialect::Native } else { Dialect::OpenAi };
+                vec![sse::data(&error.body(dialect))]
             }
         };
         Some((last, None))
@@ -97,8 +99,7 @@ fn spell(order: &Order, segments: &[Segment], summary: &Summary) -> Response {
     };
     let (kind, body) = match order.format {
         Format::Json => {
-            let mut reply = plain(order, segments, summary);
-            reply["usage"] = usage(summary);
+            let reply = Transcript { usage: Some(usage(summary)), ..plain(order, segments, summary) };
             return Json(reply).into_response();
         }
         Format::Verbose => return Json(verbose(order, segments, summary)).into_response(),
@@ -110,62 +111,69 @@ fn spell(order: &Order, segments: &[Segment], summary: &Summary) -> Response {
     ([(CONTENT_TYPE, kind)], body).into_response()
 }
 
-fn usage(summary: &Summary) -> Value {
-    json!({"type": "duration", "seconds": summary.duration.ceil() as u64})
+fn usage(summary: &Summary) -> TranscriptUsage {
+    TranscriptUsage { r#type: DurationType, seconds: summary.duration.ceil() as u64 }
 }
 
 /// What every JSON reply has.
-fn plain(order: &Order, segments: &[Segment], summary: &Summary) -> Value {
-    let mut reply = match order.route {
-        Route::Inference => json!({"text": String::from_iter(segments.iter().map(|part| format!("{}\n", part.text)))}),
-        _ => json!({"text": text(segments)}),
+fn plain(order: &Order, segments: &[Segment], summary: &Summary) -> Transcript {
+    let text = match order.route {
+        Route::Inference => segments.iter().flat_map(|segment| [&segment.text, "\n"]).collect(),
+        _ => text(segments),
     };
-    if order.logprobs {
-        reply["logprobs"] = logprobs(segments);
-    }
-    if let Some((language, probability)) =
-        summary.language.filter(|_| order.language_only || order.format == Format::Verbose)
+    let mut reply = Transcript {
+        text,
+        logprobs: logprobs(order, segments),
+        warnings: summary.warnings.clone(),
+        ..Transcript::default()
+    };
+    if let Some((language, probability)) = summary.language
+        && (order.language_only || order.format == Format::Verbose)
     {
-        reply["detected_language"] = language.name().into();
-        reply["detected_language_probability"] = rounded(probability).into();
-    }
-    if !summary.warnings.is_empty() {
-        reply["warnings"] = summary.warnings.clone().into();
+        reply.detected_language = Some(language.name());
+        reply.detected_language_probability = Some(rounded(probability));
     }
     reply
 }
 
-fn verbose(order: &Order, segments: &[Segment], summary: &Summary) -> Value {
-    let word = |word: &Word, text: &str| json!({"word": text, "start": rounded(word.start), "end": rounded(word.end), "probability": rounded(word.probability)});
-    let describe = |(id, segment): (usize, &Segment)| {
-        let mut entry = json!({
-            "id": id,
-            "seek": (segment.window_start * 100.0).round() as u64,
-            "start": rounded(segment.start),
-            "end": rounded(segment.end),
-            "text": segment.text,
-            "tokens": Vec::from_iter(segment.tokens.iter().map(|token| token.id)),
-            "temperature": rounded(segment.temperature),
-            "avg_logprob": rounded(segment.avg_logprob),
-            "compression_ratio": rounded(segment.compression_ratio),
-            "no_speech_prob": rounded(segment.no_speech_prob),
-        });
-        if order.route == Route::Inference {
-            entry["words"] = segment.words.iter().map(|each| word(each, &each.text)).collect();
-        }
-        entry
-    };
-    let spoken = summary.language.map_or("unknown", |(language, _)| language.name());
-    let mut reply = plain(order, segments, summary);
-    reply["task"] = if order.options.translate { "translate" } else { "transcribe" }.into();
-    // OpenAI names the language of a translation's text, and not of its speech.
-    reply["language"] = if order.route == Route::Translations { "english" } else { spoken }.into();
-    reply["duration"] = rounded(summary.duration).into();
-    reply["usage"] = usage(summary);
-    reply["segments"] = segments.iter().enumerate().map(describe).collect();
-    if order.words {
-        reply["words"] =
-            segments.iter().flat_map(|part| &part.words).map(|each| word(each, each.text.trim())).collect();
+fn timed_word(word: &Word, text: &str) -> TranscriptWord {
+    TranscriptWord {
+        word: text.into(),
+        start: rounded(word.start),
+        end: rounded(word.end),
+        probability: rounded(word.probability),
     }
-    reply
+}
+
+fn verbose_segment(order: &Order, id: usize, segment: &Segment) -> TranscriptSegment {
+    let words = segment.words.iter().map(|word| timed_word(word, &word.text));
+    TranscriptSegment {
+        id,
+        seek: (segment.window_start * 100.0).round() as u64,
+        start: rounded(segment.start),
+        end: rounded(segment.end),
+        text: segment.text.clone(),
+        tokens: segment.tokens.iter().map(|token| token.id).collect(),
+        temperature: rounded(segment.temperature),
+        avg_logprob: rounded(segment.avg_logprob),
+        compression_ratio: rounded(segment.compression_ratio),
+        no_speech_prob: rounded(segment.no_speech_prob),
+        words: if order.route == Route::Inference { Some(words.collect()) } else { None },
+    }
+}
+
+fn verbose(order: &Order, segments: &[Segment], summary: &Summary) -> Transcript {
+    let spoken = summary.language.map_or("unknown", |(language, _)| language.name());
+    let described = segments.iter().enumerate().map(|(id, segment)| verbose_segment(order, id, segment));
+    let words = segments.iter().flat_map(|segment| &segment.words).map(|word| timed_word(word, word.text.trim()));
+    Transcript {
+        task: Some(if order.options.translate { Task::Translate } else { Task::Transcribe }),
+        // OpenAI names the language of a translation's text, and not of its speech.
+        language: Some(if order.route == Route::Translations { "english" } else { spoken }),
+        duration: Some(rounded(summary.duration)),
+        usage: Some(usage(summary)),
+        segments: Some(described.collect()),
+        words: if order.words { Some(words.collect()) } else { None },
+        ..plain(order, segments, summary)
+    }
 }

@@ -1,14 +1,14 @@
 //! Writes a completion as llama-server does: in a stream, a chunk for each piece of text, and then a result.
 
-use std::{mem, time::Duration};
+use std::{collections::BTreeMap, mem, time::Duration};
 
 use futures_util::StreamExt;
 use ingle::{Ending, Event, Scored, Usage};
-use serde_json::{Map, Value, json};
 
 use super::{
     completion::{Plan, Request},
     cutoff::Cutoff,
+    reply::{Completion, CompletionOutcome, Sent, StopType},
 };
 use crate::{
     ApiError, Generation,
@@ -40,25 +40,25 @@ impl Writer {
         Self { generation, request, plan, choices }
     }
 
-    /// The unstreamed reply: one result, or a list if there are several.
-    pub async fn whole(&mut self) -> Result<Value, ApiError> {
-        let mut results = vec![Value::Null; self.choices.len()];
+    /// Waits for each choice's result.
+    pub async fn results(&mut self) -> Result<Vec<Sent>, ApiError> {
+        let mut results = BTreeMap::new();
         while let Some((index, event)) = self.generation.next().await.transpose()? {
             if let Some(ending) = self.take(index, event) {
-                results[index] = self.result(index, ending);
+                results.insert(index, self.result(index, ending));
             }
         }
-        Ok(if results.len() == 1 { results.remove(0) } else { results.into() })
+        Ok(results.into_values().collect())
     }
 
     /// The stream's next few chunks.
-    pub async fn next(&mut self) -> Option<Result<Vec<Value>, ApiError>> {
+    pub async fn next(&mut self) -> Option<Result<Vec<Sent>, ApiError>> {
         Some(self.generation.next().await?.map(|(index, event)| {
             let ending = self.take(index, event);
             let has_tokens = ending.is_some() && !self.unsent_tokens(index).is_empty();
             let mut chunks = Vec::new();
             if has_tokens || !self.choices[index].text.is_empty() {
-                chunks.push(self.chunk(index));
+                chunks.push(self.chunk(index).into());
             }
             if let Some(ending) = ending {
                 chunks.push(self.result(index, ending));
@@ -106,56 +106,56 @@ impl Writer {
         usage
     }
 
-    fn chunk(&mut self, index: usize) -> Value {
+    fn chunk(&mut self, index: usize) -> Completion {
         let usage = self.usage(index);
         let tokens = self.unsent_tokens(index).to_vec();
         let choice = &mut self.choices[index];
         choice.first_token += tokens.len();
         let wants_tokens = self.request.stream == Some(true) || self.request.return_tokens == Some(true);
-        let mut chunk = json!({
-            "index": index,
-            "content": mem::take(&mut choice.text),
-            "tokens": if wants_tokens { tokens } else { Vec::new() },
-            "stop": false,
-            "id_slot": -1,
-            "tokens_predicted": usage.generated_tokens,
-            "tokens_evaluated": usage.prompt_tokens,
-        });
+        let mut chunk = Completion {
+            index,
+            content: mem::take(&mut choice.text),
+            tokens: if wants_tokens { tokens } else { Vec::new() },
+            stop: false,
+            id_slot: -1,
+            tokens_predicted: usage.generated_tokens,
+            tokens_evaluated: usage.prompt_tokens,
+            completion_probabilities: None,
+            outcome: None,
+            timings: None,
+        };
         let scored = mem::take(&mut choice.scored);
         if self.request.n_probs > Some(0) && !scored.is_empty() {
             let tokenizer = self.generation.served.model.tokenizer();
-            chunk["completion_probabilities"] = scored.iter().map(|scored| probabilities(tokenizer, scored)).collect();
+            chunk.completion_probabilities =
+                Some(scored.iter().map(|scored| probabilities(tokenizer, scored)).collect());
         }
         if self.request.timings_per_token == Some(true) {
-            chunk["timings"] = timings(&usage);
+            chunk.timings = Some(timings(&usage));
         }
         chunk
     }
 
-    fn result(&mut self, index: usize, ending: Ending) -> Value {
-        let mut result = self.chunk(index);
+    fn result(&mut self, index: usize, ending: Ending) -> Sent {
+        let chunk = self.chunk(index);
         let usage = self.usage(index);
         let (stop_type, word) = match ending {
-            Ending::Finished => ("eos", None),
-            Ending::StopString => ("word", self.generation.replies()[index].stop_string()),
-            _ => ("limit", None),
+            Ending::Finished => (StopType::Eos, None),
+            Ending::StopString => (StopType::Word, self.generation.replies()[index].stop_string()),
+            _ => (StopType::Limit, None),
         };
-        result["stop"] = true.into();
-        result["model"] = self.generation.served.name.as_str().into();
-        result["generation_settings"] = self.plan.settings.clone();
-        result["prompt"] = self.plan.prompts[index / self.plan.n].as_str().into();
-        result["has_new_line"] = self.choices[index].cutoff.has_new_line.into();
-        result["truncated"] = (ending == Ending::ContextFull).into();
-        result["stop_type"] = stop_type.into();
-        result["stopping_word"] = word.unwrap_or("").into();
-        // The last token is never fed back.
-        result["tokens_cached"] = (usage.prompt_tokens + usage.generated_tokens.saturating_sub(1)).into();
-        result["timings"] = timings(&usage);
-
-        let Some(paths) = self.request.response_fields.as_ref().filter(|paths| !paths.is_empty()) else {
-            return result;
+        let outcome = CompletionOutcome {
+            model: self.generation.served.name.clone(),
+            generation_settings: self.plan.settings.clone(),
+            prompt: self.plan.prompts[index / self.plan.n].clone(),
+            has_new_line: self.choices[index].cutoff.has_new_line,
+            truncated: ending == Ending::ContextFull,
+            stop_type,
+            stopping_word: word.unwrap_or("").into(),
+            // The last token is never fed back.
+            tokens_cached: usage.prompt_tokens + usage.generated_tokens.saturating_sub(1),
         };
-        let pick = |path: &String| Some((path.clone(), result.pointer(&format!("/{path}"))?.clone()));
-        Map::from_iter(paths.iter().filter_map(pick)).into()
+        let result = Completion { stop: true, outcome: Some(outcome), timings: Some(timings(&usage)), ..chunk };
+        result.pick(self.request.response_fields.as_deref().unwrap_or_default())
     }
 }

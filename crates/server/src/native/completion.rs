@@ -9,36 +9,58 @@ use futures_util::{StreamExt, stream};
 use ingle::Tokenizer;
 use serde::Deserialize;
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use super::{
     chunks::Writer,
     infill::{FimTokens, InfillInput},
     prompt::Reader,
-    props,
+    props::{self, GenerationSettings},
 };
 use crate::{
     ApiError, AppState, Body, Dialect, Input, Job, Settings,
+    openapi::shapes,
     settings::{Texts, at_most},
     sse,
 };
 
 const MAX_RESPONSE_FIELDS: usize = 256;
 
-/// The fields beyond the prompt and the [`Settings`].
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
+pub struct CompletionPrompt {
+    #[schema(value_type = shapes::Prompts)]
+    prompt: Value,
+}
+
+/// A completion's fields beyond the prompt and the sampling settings.
+#[derive(Deserialize, ToSchema)]
+#[schema(as = CompletionOptions)]
 pub struct Request {
+    /// The model to use. With one model served, any name means it.
     model: Option<String>,
+    /// Asks for server-sent events.
     pub stream: Option<bool>,
+    /// The number of choices for each prompt.
+    #[schema(minimum = 1)]
     n_cmpl: Option<usize>,
+    /// Another name for `n_cmpl`.
+    #[schema(minimum = 1)]
     n: Option<usize>,
+    /// Asks for log probabilities, with this many alternatives.
     pub n_probs: Option<usize>,
+    /// A later line that is indented less than this ends the reply.
     pub n_indent: Option<usize>,
+    /// Ends the reply after this long, once it has a line break.
     pub t_max_predict_ms: Option<i64>,
     pub return_tokens: Option<bool>,
     pub timings_per_token: Option<bool>,
+    /// The result's fields to keep, such as `timings/prompt_n`.
     pub response_fields: Option<Vec<String>>,
+    #[schema(ignore)]
     post_sampling_probs: Option<bool>,
+    #[schema(ignore)]
     grammar_lazy: Option<bool>,
+    #[schema(ignore)]
     lora: Option<Vec<Value>>,
 }
 
@@ -51,7 +73,7 @@ pub struct Plan {
     /// Tokens that end a choice, beyond the model's own.
     pub ends: Vec<u32>,
     /// The reply's `generation_settings`.
-    pub settings: Value,
+    pub settings: GenerationSettings,
     /// Only the prompt is to be computed, for the cache.
     pub is_silent: bool,
 }
@@ -63,9 +85,8 @@ struct Prompts {
     ends: Vec<u32>,
 }
 
-pub async fn complete(State(state): State<AppState>, mut body: Body) -> Result<Response, ApiError> {
-    let prompt = body.0.get_mut("prompt").map(Value::take);
-    let prompt = prompt.ok_or_else(|| ApiError::invalid("prompt", "This field is required."))?;
+pub async fn complete(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
+    let CompletionPrompt { prompt } = body.read()?;
     generate(state, body, "prompt", move |tokenizer| {
         let reader = Reader { tokenizer, add_special: true, parse_special: true };
         Ok(Prompts { prompts: reader.prompts("prompt", &prompt)?, ends: Vec::new() })
@@ -135,13 +156,20 @@ async fn generate(
     });
     let mut writer = Writer::new(generation?, request, plan);
     if !is_streamed {
-        return Ok(Json(writer.whole().await?).into_response());
+        let results = writer.results().await?;
+        return Ok(match &results[..] {
+            [only] => Json(only).into_response(),
+            several => Json(several).into_response(),
+        });
     }
-    let chunks = stream::unfold(writer, async |mut writer| {
-        let chunks = writer.next().await?.unwrap_or_else(|error| vec![error.body(Dialect::Native)]);
-        Some((stream::iter(chunks), writer))
+    let events = stream::unfold(writer, async |mut writer| {
+        let events = match writer.next().await? {
+            Ok(chunks) => chunks.iter().map(sse::data).collect(),
+            Err(error) => vec![sse::data(&error.body(Dialect::Native))],
+        };
+        Some((stream::iter(events), writer))
     });
-    Ok(sse::respond(chunks.flatten().map(|chunk| sse::data(&chunk))))
+    Ok(sse::respond(events.flatten()))
 }
 
 impl Request {

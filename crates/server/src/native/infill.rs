@@ -3,9 +3,10 @@
 use ingle::Tokenizer;
 use serde::Deserialize;
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use super::prompt::Reader;
-use crate::ApiError;
+use crate::{ApiError, openapi::shapes};
 
 /// The tokens for prefix, suffix and middle, in each family of models.
 const FAMILIES: [[&str; 3]; 6] = [
@@ -20,17 +21,21 @@ const PADDING: [&str; 3] = ["<|fim_pad|>", "<fim_pad>", "<fim-pad>"];
 const REPOSITORY: [&str; 4] = ["<|repo_name|>", "<|fim_repo|>", "<repo_name>", "<reponame>"];
 const FILE: [&str; 3] = ["<|file_sep|>", "<|file_separator|>", "<file_sep>"];
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 pub struct InfillInput {
+    #[schema(value_type = shapes::Prompt)]
     input_prefix: Value,
+    #[schema(value_type = shapes::Prompt)]
     input_suffix: Value,
+    /// Other files to read first.
     input_extra: Option<Vec<File>>,
     /// The start of the line that is being typed, which ends the prefix.
     prompt: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(expecting = "an object with a text and a filename")]
+#[schema(as = InfillFile)]
 struct File {
     filename: Option<String>,
     text: String,

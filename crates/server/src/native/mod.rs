@@ -6,14 +6,26 @@ mod cutoff;
 mod infill;
 mod prompt;
 mod props;
+mod reply;
 mod tokens;
 
 use axum::{
     Router,
     routing::{get, post},
 };
+use utoipa::openapi::path::ParameterIn;
 
-use crate::AppState;
+use self::{
+    completion::{CompletionPrompt, Request},
+    infill::InfillInput,
+    props::Props,
+    reply::Completion,
+    tokens::{DetokenizeRequest, Detokenized, Rendered, TokenizeRequest, Tokens},
+};
+use crate::{
+    AppState, Settings, openai,
+    openapi::{Document, Operation, all_of, schema},
+};
 
 pub fn routes() -> Router<AppState> {
     Router::new()
@@ -24,4 +36,25 @@ pub fn routes() -> Router<AppState> {
         .route("/detokenize", post(tokens::detokenize))
         .route("/apply-template", post(tokens::apply_template))
         .route("/props", get(props::props))
+}
+
+pub fn describe(document: &mut Document) {
+    let operation = |summary| Operation::new("llama-server", summary);
+    let generate = |summary, name, prompt| {
+        let request = all_of(name, [prompt, schema::<Request>(), schema::<Settings>()]);
+        let completion = schema::<Completion>;
+        operation(summary).takes(request).gives(completion().or(completion().list())).streams(completion())
+    };
+    let complete = generate("Continue a text", "CompletionRequest", schema::<CompletionPrompt>());
+    document.add(&["/completion", "/completions"], complete);
+    document.add(&["/infill"], generate("Write between two texts", "InfillRequest", schema::<InfillInput>()));
+
+    let tokenize = operation("Turn text into tokens").takes(schema::<TokenizeRequest>());
+    document.add(&["/tokenize"], tokenize.gives(schema::<Tokens>()));
+    let detokenize = operation("Turn tokens into text").takes(schema::<DetokenizeRequest>());
+    document.add(&["/detokenize"], detokenize.gives(schema::<Detokenized>()));
+    let render = operation("Show a conversation's prompt").takes(openai::conversation_schema());
+    document.add(&["/apply-template"], render.gives(schema::<Rendered>()));
+    let props = operation("Describe a model and its default settings").parameter("model", ParameterIn::Query);
+    document.add(&["/props"], props.gives(schema::<Props>()));
 }

@@ -1,30 +1,57 @@
 //! The routes that turn text and conversations into prompts and back, and generate nothing.
 
 use axum::{Json, extract::State};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
 
 use super::prompt::{Reader, token};
 use crate::{
     ApiError, AppState, Body,
-    body::read_at,
+    body::ModelChoice,
     history, openai,
+    openapi::shapes,
     settings::{MAX_TOKENS, at_most},
 };
 
 const MAX_PIECES: usize = 1 << 18;
 
-#[derive(Deserialize)]
-struct Tokenize {
+#[derive(Deserialize, ToSchema)]
+pub struct TokenizeRequest {
+    /// The model to use. With one model served, any name means it.
     model: Option<String>,
+    #[schema(value_type = shapes::Prompt)]
     content: Value,
+    #[schema(default = false)]
     add_special: Option<bool>,
+    #[schema(default = true)]
     parse_special: Option<bool>,
+    #[schema(default = false)]
     with_pieces: Option<bool>,
 }
 
-pub async fn tokenize(State(state): State<AppState>, body: Body) -> Result<Json<Value>, ApiError> {
-    let Tokenize { model, content, add_special, parse_special, with_pieces } = body.read()?;
+#[derive(Serialize, ToSchema)]
+pub struct Tokens {
+    tokens: Vec<Token>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum Token {
+    Id(u32),
+    WithPiece { id: u32, piece: Piece },
+}
+
+/// A token's text, or its bytes if they are not whole characters.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum Piece {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+pub async fn tokenize(State(state): State<AppState>, body: Body) -> Result<Json<Tokens>, ApiError> {
+    let TokenizeRequest { model, content, add_special, parse_special, with_pieces } = body.read()?;
     let add_special = add_special.unwrap_or(false);
     let parse_special = parse_special.unwrap_or(true);
     state
@@ -34,24 +61,31 @@ pub async fn tokenize(State(state): State<AppState>, body: Body) -> Result<Json<
             let most = if with_pieces == Some(true) { MAX_PIECES } else { MAX_TOKENS };
             at_most("content", "tokens", tokens.len(), most)?;
             let describe = |&id: &u32| match (with_pieces, str::from_utf8(tokenizer.piece(id))) {
-                (Some(true), Ok(text)) => json!({"id": id, "piece": text}),
-                (Some(true), Err(_)) => json!({"id": id, "piece": tokenizer.piece(id)}),
-                _ => json!(id),
+                (Some(true), Ok(text)) => Token::WithPiece { id, piece: Piece::Text(text.into()) },
+                (Some(true), Err(_)) => Token::WithPiece { id, piece: Piece::Bytes(tokenizer.piece(id).into()) },
+                _ => Token::Id(id),
             };
-            Ok(Json(json!({"tokens": Vec::from_iter(tokens.iter().map(describe))})))
+            Ok(Json(Tokens { tokens: tokens.iter().map(describe).collect() }))
         })
         .await
 }
 
-#[derive(Deserialize)]
-struct Detokenize {
+#[derive(Deserialize, ToSchema)]
+pub struct DetokenizeRequest {
+    /// The model to use. With one model served, any name means it.
     model: Option<String>,
+    #[schema(value_type = Vec<u32>)]
     tokens: Vec<Value>,
 }
 
+#[derive(Serialize, ToSchema)]
+pub struct Detokenized {
+    content: String,
+}
+
 /// Joins the tokens' pieces as they are, so that the texts of neighbouring lists of tokens can be joined too.
-pub async fn detokenize(State(state): State<AppState>, body: Body) -> Result<Json<Value>, ApiError> {
-    let Detokenize { model, tokens } = body.read()?;
+pub async fn detokenize(State(state): State<AppState>, body: Body) -> Result<Json<Detokenized>, ApiError> {
+    let DetokenizeRequest { model, tokens } = body.read()?;
     state
         .with_model(model.as_deref(), move |served| {
             let tokenizer = served.model.tokenizer();
@@ -59,19 +93,24 @@ pub async fn detokenize(State(state): State<AppState>, body: Body) -> Result<Jso
             for (index, id) in tokens.iter().enumerate() {
                 bytes.extend_from_slice(tokenizer.piece(token(tokenizer, "tokens", index, id)?));
             }
-            Ok(Json(json!({"content": String::from_utf8_lossy(&bytes)})))
+            Ok(Json(Detokenized { content: String::from_utf8_lossy(&bytes).into() }))
         })
         .await
 }
 
+#[derive(Serialize, ToSchema)]
+pub struct Rendered {
+    prompt: String,
+}
+
 /// Renders the prompt for the body of a chat completion.
-pub async fn apply_template(State(state): State<AppState>, body: Body) -> Result<Json<Value>, ApiError> {
-    let model: Option<&str> = read_at("model", &body.0["model"])?;
+pub async fn apply_template(State(state): State<AppState>, body: Body) -> Result<Json<Rendered>, ApiError> {
+    let ModelChoice { model } = body.read()?;
     let (mut conversation, _) = openai::conversation(&body, state.models.chat)?;
     state
-        .with_model(model, move |served| {
+        .with_model(model.as_deref(), move |served| {
             history::omit_unsupported_images(&mut conversation, served.model.sees());
-            Ok(Json(json!({"prompt": served.model.render(&conversation)?.0})))
+            Ok(Json(Rendered { prompt: served.model.render(&conversation)?.0 }))
         })
         .await
 }

@@ -5,17 +5,25 @@ use std::sync::Arc;
 use axum::{extract::State, response::Response};
 use ingle::{Ending, Event};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
+use utoipa::ToSchema;
 
 use super::{
-    choices::{Envelope, Form, finish_reason},
-    conversation,
+    chat_reply::{
+        AssistantMessage, CallType, ChatChoice, ChatChunkChoice, ChatLogprobs, CustomCall, FunctionCall, MessageDelta,
+        ToolCall,
+    },
+    choices::{Envelope, FinishReason, Form, Reply, finish_reason},
+    conversation, conversation_schema,
     logprobs::Logprobs,
     new_id, refuse,
     steering::{self, Layout},
 };
 use crate::{
-    ApiError, AppState, Body, Choice, Input, Job,
+    ApiError, AppState, Body, Choice, Input, Job, Settings,
+    body::Field,
+    literal::AssistantRole,
+    openapi::{Document, Operation, all_of, instance, schema, shapes},
     tools::{InputReader, Kind, Toolbox},
 };
 
@@ -25,11 +33,25 @@ const UNSUPPORTED: [(&str, &str); 3] = [
     ("function_call", "Use tool_choice instead."),
 ];
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
+#[schema(as = ChatOptions)]
 struct Request {
     logprobs: Option<bool>,
     top_logprobs: Option<usize>,
+    /// Only `text` is supported.
     modalities: Option<Vec<String>>,
+    #[serde(default)]
+    #[schema(value_type = Option<shapes::ResponseFormat>)]
+    response_format: Value,
+}
+
+pub fn describe(document: &mut Document) {
+    let parts = [conversation_schema(), schema::<Request>(), schema::<Envelope>(), schema::<Settings>()];
+    let operation = Operation::new("OpenAI", "Answer a conversation")
+        .takes(all_of("ChatRequest", parts))
+        .gives(instance::<Reply<ChatChoice>, ChatChoice>("ChatCompletion"))
+        .streams(instance::<Reply<ChatChunkChoice>, ChatChunkChoice>("ChatCompletionChunk"));
+    document.add(&["/v1/chat/completions", "/chat/completions"], operation);
 }
 
 pub async fn create(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
@@ -44,7 +66,8 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
     if alternatives > 0 && !is_scored {
         return Err(ApiError::invalid("top_logprobs", "It needs logprobs to be true."));
     }
-    let mut settings = steering::settings(&body, Layout::Chat)?;
+    let mut settings =
+        steering::settings(&body, Field::new("response_format", &request.response_format), Layout::Chat)?;
     settings.logprobs = is_scored.then_some(alternatives);
     let (conversation, toolbox) = conversation(&body, state.models.chat)?;
     let echoed = steering::echoed(&body, &conversation, state.models.chat);
@@ -68,88 +91,91 @@ struct Message {
 }
 
 impl Message {
-    /// A choice that has `message` under `key`, and the log probabilities that have not been sent yet.
-    fn choice(&mut self, key: &str, message: Value, ending: Option<Ending>) -> Value {
-        let reason = ending.map(|ending| match finish_reason(ending) {
-            "stop" if self.has_calls => "tool_calls",
+    fn finish_reason(&self, ending: Ending) -> FinishReason {
+        match finish_reason(ending) {
+            FinishReason::Stop if self.has_calls => FinishReason::ToolCalls,
             reason => reason,
-        });
-        let mut choice = json!({key: message, "logprobs": null, "finish_reason": reason});
-        if let Some(logprobs) = &mut self.logprobs {
-            choice["logprobs"] = json!({"refusal": null});
-            choice["logprobs"]["content"] = logprobs.take().into();
         }
-        choice
+    }
+
+    /// The log probabilities that have not been sent yet, if they were asked for.
+    fn take_logprobs(&mut self) -> Option<ChatLogprobs> {
+        Some(ChatLogprobs { refusal: None, content: self.logprobs.as_mut()?.take() })
+    }
+
+    fn delta(&mut self, index: usize, delta: MessageDelta, finish_reason: Option<FinishReason>) -> ChatChunkChoice {
+        ChatChunkChoice { delta, logprobs: self.take_logprobs(), finish_reason, index }
     }
 
     /// Begins a call. This API has no field for a namespace, so the tool keeps the name that the model knows.
-    fn call(&mut self, name: &str, arguments: &str) -> Value {
-        let is_custom = self.toolbox.called(name.into()).kind == Kind::Custom;
-        self.input = is_custom.then(InputReader::default);
-        let kind = if is_custom { "custom" } else { "function" };
-        let mut call = self.arguments(arguments);
-        call[kind]["name"] = name.into();
-        call["id"] = new_id("call_").into();
-        call["type"] = kind.into();
-        call
+    fn call(&mut self, name: String, arguments: String) -> ToolCall {
+        let is_custom = self.toolbox.called(name.clone()).kind == Kind::Custom;
+        self.input = if is_custom { Some(InputReader::default()) } else { None };
+        let kind = if is_custom { CallType::Custom } else { CallType::Function };
+        ToolCall { id: Some(new_id("call_")), r#type: Some(kind), ..self.piece(Some(name), arguments) }
     }
 
     /// The fields of the latest call for a piece of its arguments.
-    fn arguments(&mut self, piece: &str) -> Value {
+    fn piece(&mut self, name: Option<String>, arguments: String) -> ToolCall {
+        let mut call = ToolCall::default();
         match &mut self.input {
-            Some(reader) => json!({"custom": {"input": reader.push(piece)}}),
-            None => json!({"function": {"arguments": piece}}),
+            Some(reader) => call.custom = Some(CustomCall { input: reader.push(&arguments), name }),
+            None => call.function = Some(FunctionCall { arguments, name }),
         }
+        call
     }
 }
 
 impl Form for Message {
+    type Whole = ChatChoice;
+    type Delta = ChatChunkChoice;
+
     const ID_PREFIX: &str = "chatcmpl-";
     const OBJECT: &str = "chat.completion";
     const CHUNK_OBJECT: &str = "chat.completion.chunk";
 
-    fn opening(&self) -> Option<Value> {
-        Some(self.clone().choice("delta", json!({"role": "assistant", "content": ""}), None))
+    fn opening(&self, index: usize) -> Option<ChatChunkChoice> {
+        let delta = MessageDelta { role: Some(AssistantRole), content: Some(String::new()), ..MessageDelta::default() };
+        Some(self.clone().delta(index, delta, None))
     }
 
-    fn chunk(&mut self, event: Event) -> Option<Value> {
-        let delta = match event {
-            Event::Text(text) => json!({"content": text}),
-            Event::Reasoning(text) => json!({"reasoning_content": text}),
-            Event::ToolCall { index, name, .. } => {
-                let mut call = self.call(&name, "");
-                call["index"] = index.into();
+    fn chunk(&mut self, index: usize, event: Event) -> Option<ChatChunkChoice> {
+        let mut delta = MessageDelta::default();
+        let mut reason = None;
+        match event {
+            Event::Text(text) => delta.content = Some(text),
+            Event::Reasoning(text) => delta.reasoning_content = Some(text),
+            Event::ToolCall { index: call, name, .. } => {
                 self.has_calls = true;
-                json!({"tool_calls": [call]})
+                delta.tool_calls.push(ToolCall { index: Some(call), ..self.call(name, String::new()) });
             }
-            Event::ToolArguments { index, text, .. } => {
-                let mut call = self.arguments(&text);
-                call["index"] = index.into();
-                json!({"tool_calls": [call]})
+            Event::ToolArguments { index: call, text, .. } => {
+                delta.tool_calls.push(ToolCall { index: Some(call), ..self.piece(None, text) });
             }
-            Event::End(ending) => return Some(self.choice("delta", json!({}), Some(ending))),
+            Event::End(ending) => reason = Some(self.finish_reason(ending)),
             Event::Token(scored) => {
                 self.logprobs.as_mut()?.push(scored);
                 return None;
             }
             _ => return None,
-        };
-        Some(self.choice("delta", delta, None))
+        }
+        Some(self.delta(index, delta, reason))
     }
 
-    fn whole(mut self, choice: Choice) -> Value {
+    fn whole(mut self, index: usize, choice: Choice) -> ChatChoice {
         self.has_calls = !choice.calls.is_empty();
-        let content = Some(choice.text).filter(|text| !(text.is_empty() && self.has_calls));
-        let mut message = json!({"role": "assistant", "content": content, "refusal": null});
-        if !choice.reasoning.is_empty() {
-            message["reasoning_content"] = choice.reasoning.into();
-        }
-        if self.has_calls {
-            message["tool_calls"] = choice.calls.iter().map(|call| self.call(&call.name, &call.arguments)).collect();
-        }
+        let message = AssistantMessage {
+            role: AssistantRole,
+            content: if choice.text.is_empty() && self.has_calls { None } else { Some(choice.text) },
+            refusal: None,
+            reasoning_content: choice.reasoning,
+            tool_calls: choice.calls.into_iter().map(|call| self.call(call.name, call.arguments)).collect(),
+        };
         if let Some(logprobs) = &mut self.logprobs {
-            choice.scored.into_iter().for_each(|scored| logprobs.push(scored));
+            for scored in choice.scored {
+                logprobs.push(scored);
+            }
         }
-        self.choice("message", message, Some(choice.ending))
+        ChatChoice { message, logprobs: self.take_logprobs(), finish_reason: self.finish_reason(choice.ending), index }
     }
 }

@@ -6,43 +6,85 @@ use axum::{
 };
 use futures_util::{StreamExt, stream};
 use ingle::{Ending, Event};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::{new_id, timings, unix_seconds, usage};
+use super::{
+    Timings, new_id, timings, unix_seconds,
+    usage::{self, Counts},
+};
 use crate::{ApiError, Choice, Dialect, Generation, blocking, sse};
 
-/// How a route spells one choice. The envelope adds its `index`.
+/// How a route spells one choice.
 pub trait Form: Send + 'static {
+    /// A choice of an unstreamed reply.
+    type Whole: Serialize;
+    /// A choice of a stream's chunk.
+    type Delta: Serialize;
+
     const ID_PREFIX: &str;
     const OBJECT: &str;
     const CHUNK_OBJECT: &str;
 
     /// The chunk that comes before any event's, if there is one.
-    fn opening(&self) -> Option<Value>;
+    fn opening(&self, index: usize) -> Option<Self::Delta>;
     /// The chunk that an event makes, if it makes one. [`Event::End`] does.
-    fn chunk(&mut self, event: Event) -> Option<Value>;
-    fn whole(self, choice: Choice) -> Value;
+    fn chunk(&mut self, index: usize, event: Event) -> Option<Self::Delta>;
+    fn whole(self, index: usize, choice: Choice) -> Self::Whole;
 }
 
-/// The fields that both routes have, other than settings.
-#[derive(Deserialize)]
+/// The fields that chat and text completions both have, other than settings.
+#[derive(Deserialize, ToSchema)]
+#[schema(as = Choices)]
 pub struct Envelope {
+    /// The model to use. With one model served, any name means it.
     pub model: Option<String>,
+    #[schema(minimum = 1)]
     n: Option<usize>,
+    /// Asks for server-sent events.
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
     timings_per_token: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(expecting = "an object")]
 struct StreamOptions {
     include_usage: Option<bool>,
 }
 
-pub fn finish_reason(ending: Ending) -> &'static str {
-    if matches!(ending, Ending::Finished | Ending::StopString) { "stop" } else { "length" }
+/// A chat or text completion, or a chunk of one.
+#[derive(Serialize, ToSchema)]
+pub struct Reply<C> {
+    #[serde(flatten)]
+    header: CompletionHeader,
+    choices: Vec<C>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    usage: Option<Counts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timings: Option<Timings>,
+}
+
+/// The fields that every chunk of a completion repeats.
+#[derive(Clone, Serialize, ToSchema)]
+struct CompletionHeader {
+    id: String,
+    object: &'static str,
+    created: u64,
+    model: String,
+    system_fingerprint: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FinishReason {
+    Stop,
+    Length,
+    ToolCalls,
+}
+
+pub fn finish_reason(ending: Ending) -> FinishReason {
+    if matches!(ending, Ending::Finished | Ending::StopString) { FinishReason::Stop } else { FinishReason::Length }
 }
 
 impl Envelope {
@@ -53,40 +95,32 @@ impl Envelope {
     /// Answers with a job that has begun. There is a form for each of its choices.
     pub async fn answer<F: Form>(self, mut generation: Generation, forms: Vec<F>) -> Result<Response, ApiError> {
         let is_streamed = self.stream == Some(true);
-        let mut reply = json!({
-            "id": new_id(F::ID_PREFIX),
-            "object": if is_streamed { F::CHUNK_OBJECT } else { F::OBJECT },
-            "created": unix_seconds(),
-            "model": generation.served.name,
-            "system_fingerprint": concat!("ingle-", env!("CARGO_PKG_VERSION")),
-            "choices": [],
-        });
+        let header = CompletionHeader {
+            id: new_id(F::ID_PREFIX),
+            object: if is_streamed { F::CHUNK_OBJECT } else { F::OBJECT },
+            created: unix_seconds(),
+            model: generation.served.name.clone(),
+            system_fingerprint: concat!("ingle-", env!("CARGO_PKG_VERSION")),
+        };
         if is_streamed {
-            return Ok(Chunks { envelope: self, blank: reply, open: forms.len(), forms, generation }.respond());
+            return Ok(Chunks { envelope: self, header, open: forms.len(), forms, generation }.respond());
         }
         let choices = generation.whole().await?;
         let total = usage::total(&generation, self.n());
-        reply["usage"] = usage::counts(total);
-        reply["timings"] = timings(&total);
         // With log probabilities, this can be megabytes.
         blocking(move || {
-            let choices = forms.into_iter().zip(choices).map(|(form, choice)| form.whole(choice));
-            reply["choices"] = choices.enumerate().map(|(index, choice)| indexed(index, choice)).collect();
+            let numbered = forms.into_iter().zip(choices).enumerate();
+            let choices = numbered.map(|(index, (form, choice))| form.whole(index, choice)).collect();
+            let reply = Reply { header, choices, usage: Some(usage::counts(total)), timings: Some(timings(&total)) };
             Ok(Json(reply).into_response())
         })
         .await
     }
 }
 
-fn indexed(index: usize, mut choice: Value) -> Value {
-    choice["index"] = index.into();
-    choice
-}
-
 struct Chunks<F> {
     envelope: Envelope,
-    /// A chunk without choices.
-    blank: Value,
+    header: CompletionHeader,
     forms: Vec<F>,
     /// How many choices have not ended.
     open: usize,
@@ -96,43 +130,38 @@ struct Chunks<F> {
 impl<F: Form> Chunks<F> {
     fn respond(self) -> Response {
         // Clients expect to meet the choices in the order of their indices, whichever has a token first.
-        let openings = self.forms.iter().enumerate().filter_map(|(index, form)| Some(self.of(index, form.opening()?)));
-        let openings = stream::iter(Vec::from_iter(openings));
+        let openings = self.forms.iter().enumerate().filter_map(|(index, form)| form.opening(index));
+        let openings = Vec::from_iter(openings.map(|choice| sse::data(&self.chunk(vec![choice]))));
         let rest = stream::unfold(self, |mut chunks| async move {
-            let event = chunks.generation.next().await?;
-            Some((stream::iter(chunks.on_event(event)), chunks))
+            let events = match chunks.generation.next().await? {
+                Ok((index, event)) => chunks.on_event(index, event).iter().map(sse::data).collect(),
+                Err(error) => vec![sse::data(&error.body(Dialect::OpenAi))],
+            };
+            Some((stream::iter(events), chunks))
         });
-        let done = stream::iter([sse::Event::default().data("[DONE]")]);
-        sse::respond(openings.chain(rest.flatten()).map(|chunk| sse::data(&chunk)).chain(done))
+        sse::respond(stream::iter(openings).chain(rest.flatten()).chain(stream::iter([sse::done()])))
     }
 
-    fn of(&self, index: usize, choice: Value) -> Value {
-        let mut chunk = self.blank.clone();
-        chunk["choices"] = vec![indexed(index, choice)].into();
-        chunk
+    fn chunk(&self, choices: Vec<F::Delta>) -> Reply<F::Delta> {
+        Reply { header: self.header.clone(), choices, usage: None, timings: None }
     }
 
-    fn on_event(&mut self, event: Result<(usize, Event), ApiError>) -> Vec<Value> {
-        let (index, event) = match event {
-            Ok(event) => event,
-            Err(error) => return vec![error.body(Dialect::OpenAi)],
-        };
+    /// The chunks that an event of choice `index` makes.
+    fn on_event(&mut self, index: usize, event: Event) -> Vec<Reply<F::Delta>> {
         self.open -= usize::from(matches!(event, Event::End(_)));
-        let Some(choice) = self.forms[index].chunk(event) else { return Vec::new() };
-        let mut chunk = self.of(index, choice);
+        let Some(choice) = self.forms[index].chunk(index, event) else { return Vec::new() };
+        let mut chunk = self.chunk(vec![choice]);
         if self.open > 0 && self.envelope.timings_per_token != Some(true) {
             return vec![chunk];
         }
         let total = usage::total(&self.generation, self.envelope.n());
-        chunk["timings"] = timings(&total);
-        if self.open > 0
-            || self.envelope.stream_options.as_ref().and_then(|options| options.include_usage) != Some(true)
-        {
+        chunk.timings = Some(timings(&total));
+        let include_usage = self.envelope.stream_options.as_ref().and_then(|options| options.include_usage);
+        if self.open > 0 || include_usage != Some(true) {
             return vec![chunk];
         }
-        let mut last = self.blank.clone();
-        last["usage"] = usage::counts(total);
-        last["timings"] = timings(&total);
+        let last =
+            Reply { usage: Some(usage::counts(total)), timings: Some(timings(&total)), ..self.chunk(Vec::new()) };
         vec![chunk, last]
     }
 }

@@ -5,28 +5,39 @@ use std::mem::take;
 use axum::{extract::State, response::Response};
 use ingle::{Ending, Event, Scored, Tokenizer};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
 use super::{
-    choices::{Envelope, Form, finish_reason},
+    choices::{Envelope, FinishReason, Form, Reply, finish_reason},
     refuse,
     steering::{self, Layout},
 };
-use crate::{ApiError, AppState, Body, Choice, Input, Job, blocking};
+use crate::{
+    ApiError, AppState, Body, Choice, Input, Job, Settings, blocking,
+    body::Field,
+    openapi::{BodySchema, Document, Operation, all_of, instance, schema, shapes},
+};
 
 /// What the specification gives a request that does not say.
 const DEFAULT_MAX_TOKENS: i64 = 16;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
+#[schema(as = TextOptions)]
 struct Request {
     prompt: Prompt,
     echo: Option<bool>,
     logprobs: Option<usize>,
+    /// It may not exceed `n`.
     best_of: Option<usize>,
+    #[serde(default)]
+    #[schema(value_type = Option<shapes::ResponseFormat>)]
+    response_format: Value,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(untagged, expecting = "expected a string, a list of tokens, or a list of either")]
+#[schema(as = TextPrompt)]
 pub enum Prompt {
     Text(String),
     Texts(Vec<String>),
@@ -45,6 +56,16 @@ impl Prompt {
     }
 }
 
+pub fn request_schema() -> BodySchema {
+    all_of("TextRequest", [schema::<Request>(), schema::<Envelope>(), schema::<Settings>()])
+}
+
+pub fn describe(document: &mut Document) {
+    let reply = instance::<Reply<TextChoice>, TextChoice>("TextCompletion");
+    let operation = Operation::new("OpenAI", "Continue a text").takes(request_schema());
+    document.add(&["/v1/completions"], operation.gives(reply.clone()).streams(reply));
+}
+
 pub async fn create(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
     refuse(&body, &[("suffix", "Use /infill to write between two texts.")])?;
     let request: Request = body.read()?;
@@ -57,7 +78,8 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
             "It may not exceed n. Ask for logprobs, and choose among the replies.",
         ));
     }
-    let mut settings = steering::settings(&body, Layout::Chat)?;
+    let mut settings =
+        steering::settings(&body, Field::new("response_format", &request.response_format), Layout::Chat)?;
     settings.max_tokens.get_or_insert(DEFAULT_MAX_TOKENS);
     settings.logprobs = request.logprobs;
     if echo {
@@ -70,6 +92,14 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
     let form = move |input| Completion::new(input, echo, request.logprobs.is_some(), &tokenizer);
     let forms = blocking(move || Ok(inputs.into_iter().flat_map(|input| vec![form(input); n]).collect())).await?;
     envelope.answer(generation, forms).await
+}
+
+#[derive(Serialize, ToSchema)]
+struct TextChoice {
+    text: String,
+    logprobs: Option<Columns>,
+    finish_reason: Option<FinishReason>,
+    index: usize,
 }
 
 /// The text and the tokens of a choice that have not been sent yet.
@@ -92,28 +122,31 @@ impl Completion {
         Self { text: if echo { prompt } else { String::new() }, scores }
     }
 
-    fn take(&mut self, ending: Option<Ending>) -> Value {
+    fn take(&mut self, index: usize, ending: Option<Ending>) -> TextChoice {
         let logprobs = self.scores.as_mut().map(|scores| take(&mut scores.columns));
-        json!({"text": take(&mut self.text), "logprobs": logprobs, "finish_reason": ending.map(finish_reason)})
+        TextChoice { text: take(&mut self.text), logprobs, finish_reason: ending.map(finish_reason), index }
     }
 }
 
 impl Form for Completion {
+    type Whole = TextChoice;
+    type Delta = TextChoice;
+
     const ID_PREFIX: &str = "cmpl-";
     const OBJECT: &str = "text_completion";
     const CHUNK_OBJECT: &str = "text_completion";
 
-    fn opening(&self) -> Option<Value> {
+    fn opening(&self, _: usize) -> Option<TextChoice> {
         None
     }
 
-    fn chunk(&mut self, event: Event) -> Option<Value> {
+    fn chunk(&mut self, index: usize, event: Event) -> Option<TextChoice> {
         match event {
             Event::Text(text) => {
                 self.text += &text;
-                Some(self.take(None))
+                Some(self.take(index, None))
             }
-            Event::End(ending) => Some(self.take(Some(ending))),
+            Event::End(ending) => Some(self.take(index, Some(ending))),
             Event::PromptToken(scored) | Event::Token(scored) => {
                 self.scores.as_mut()?.push(&scored);
                 None
@@ -122,22 +155,24 @@ impl Form for Completion {
         }
     }
 
-    fn whole(mut self, choice: Choice) -> Value {
+    fn whole(mut self, index: usize, choice: Choice) -> TextChoice {
         self.text += &choice.text;
         if let Some(scores) = &mut self.scores {
             choice.prompt_scored.iter().chain(&choice.scored).for_each(|scored| scores.push(scored));
         }
-        self.take(Some(choice.ending))
+        self.take(index, Some(choice.ending))
     }
 }
 
 /// A text completion's log probabilities.
 ///
 /// Every token has a row, even one that ends the text, because evaluation harnesses find theirs by counting.
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, ToSchema)]
+#[schema(as = TextLogprobs)]
 struct Columns {
     tokens: Vec<String>,
-    token_logprobs: Vec<Option<f32>>,
+    token_logprobs: Vec<Option<f64>>,
+    #[schema(value_type = Vec<Option<std::collections::BTreeMap<String, f64>>>)]
     top_logprobs: Vec<Option<Map<String, Value>>>,
     text_offset: Vec<isize>,
 }
@@ -180,7 +215,7 @@ impl Scores {
         self.position += characters(piece);
         self.columns.text_offset.push(start.max(0));
         self.columns.tokens.push(self.name(token));
-        self.columns.token_logprobs.push(logprob);
+        self.columns.token_logprobs.push(logprob.map(f64::from));
         self.columns.top_logprobs.push(top);
     }
 

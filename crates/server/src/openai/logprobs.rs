@@ -1,13 +1,31 @@
 //! Log probabilities, as chats, responses and llama-server's completions list them.
 
 use ingle::{Scored, Tokenizer};
-use serde_json::{Value, json};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+/// A token and its log probability.
+#[derive(Clone, Serialize, ToSchema)]
+struct Logprob {
+    id: u32,
+    token: String,
+    bytes: Vec<u8>,
+    logprob: f64,
+}
+
+/// A generated token, with its likeliest alternatives.
+#[derive(Clone, Serialize, ToSchema)]
+pub struct TokenLogprobs {
+    #[serde(flatten)]
+    sampled: Logprob,
+    top_logprobs: Vec<Logprob>,
+}
 
 /// Gathers tokens until there is something to send them with, since one may be part of a character or a stop string.
 #[derive(Clone)]
 pub struct Logprobs {
     tokenizer: Tokenizer,
-    entries: Vec<Value>,
+    entries: Vec<TokenLogprobs>,
 }
 
 impl Logprobs {
@@ -22,18 +40,19 @@ impl Logprobs {
         }
     }
 
-    pub fn take(&mut self) -> Vec<Value> {
+    pub fn take(&mut self) -> Vec<TokenLogprobs> {
         std::mem::take(&mut self.entries)
     }
 }
 
 /// A token's entry, with those of its alternatives.
-pub fn probabilities(tokenizer: &Tokenizer, scored: &Scored) -> Value {
+pub fn probabilities(tokenizer: &Tokenizer, scored: &Scored) -> TokenLogprobs {
     let describe = |&(id, logprob): &(u32, f32)| {
         let bytes = tokenizer.piece(id);
-        json!({"id": id, "token": String::from_utf8_lossy(bytes), "bytes": bytes, "logprob": logprob})
+        Logprob { id, token: String::from_utf8_lossy(bytes).into(), bytes: bytes.into(), logprob: logprob.into() }
     };
-    let mut entry = describe(&(scored.token, scored.logprob));
-    entry["top_logprobs"] = scored.top.iter().map(describe).collect();
-    entry
+    TokenLogprobs {
+        sampled: describe(&(scored.token, scored.logprob)),
+        top_logprobs: scored.top.iter().map(describe).collect(),
+    }
 }

@@ -1,6 +1,7 @@
 //! OpenAI's routes that generate: chat completions, text completions and responses.
 
 mod chat;
+mod chat_reply;
 mod choices;
 mod completions;
 mod logprobs;
@@ -20,8 +21,12 @@ use std::{
 use axum::{Router, routing::post};
 use serde_json::Value;
 
-pub use self::{logprobs::probabilities, messages::conversation, usage::timings};
-use crate::{ApiError, AppState, Body};
+pub use self::{
+    logprobs::{TokenLogprobs, probabilities},
+    messages::{conversation, conversation_schema},
+    usage::{Timings, timings},
+};
+use crate::{ApiError, AppState, Body, openapi::Document};
 
 pub fn routes() -> Router<AppState> {
     // `/completions` is not here, because llama-server gives that path to its own API.
@@ -34,6 +39,13 @@ pub fn routes() -> Router<AppState> {
         .route("/v1/chat/completions/render", post(render::chat))
         .route("/v1/completions/render", post(render::completion))
         .route("/v1/responses/render", post(render::response))
+}
+
+pub fn describe(document: &mut Document) {
+    chat::describe(document);
+    completions::describe(document);
+    responses::describe(document);
+    render::describe(document);
 }
 
 /// Fields that no route can honour, each with the reason.

@@ -6,17 +6,31 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::Serialize;
+use utoipa::ToSchema;
 
-use super::{completions::Prompt, conversation, responses, steering};
+use super::{
+    completions::{self, Prompt},
+    conversation, conversation_schema, responses, steering,
+};
 use crate::{
     ApiError, AppState, Body, Input, Job, Settings, blocking,
-    body::read_at,
+    body::{ModelChoice, read_at},
+    openapi::{Document, Operation, schema},
     settings::{MAX_TOKENS, at_most},
 };
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Tokenized {
     token_ids: Vec<u32>,
+}
+
+pub fn describe(document: &mut Document) {
+    let chat = Operation::new("vLLM", "Tokenize a chat's prompt").takes(conversation_schema());
+    document.add(&["/v1/chat/completions/render"], chat.gives(schema::<Tokenized>()));
+    let completion = Operation::new("vLLM", "Tokenize each prompt").takes(completions::request_schema());
+    document.add(&["/v1/completions/render"], completion.gives(schema::<Tokenized>().list()));
+    let response = Operation::new("vLLM", "Tokenize a response's prompt").takes(responses::request_schema());
+    document.add(&["/v1/responses/render"], response.gives(schema::<Tokenized>()));
 }
 
 pub async fn chat(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
@@ -33,7 +47,7 @@ pub async fn completion(State(state): State<AppState>, body: Body) -> Result<Res
 }
 
 async fn render(state: &AppState, body: &Body, inputs: Vec<Input>, field: &'static str) -> Result<Response, ApiError> {
-    let model = read_at("model", &body.0["model"])?;
+    let ModelChoice { model } = body.read()?;
     let job = Job { model, inputs, n: 1, settings: Settings::default(), input_field: field };
     let prompts = state.prompts(job).await.map_err(steering::rename)?;
     blocking(move || spell(prompts, field)).await

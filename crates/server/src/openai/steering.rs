@@ -5,10 +5,12 @@ use std::collections::HashSet;
 use ingle::{Conversation, Message, Tool, ToolChoice};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use utoipa::ToSchema;
 
 use crate::{
     ApiError, Body, ChatOptions, Settings,
     body::Field,
+    openapi::shapes,
     settings::at_most,
     tools::{Kind, TOOL_SEARCH, Toolbox},
 };
@@ -23,31 +25,34 @@ pub enum Layout {
     Responses,
 }
 
-#[derive(Deserialize)]
-struct Request {
+/// The fields that steer the template, in chats and responses alike.
+#[derive(Deserialize, ToSchema)]
+pub struct Steering {
+    #[serde(default)]
+    #[schema(value_type = Option<shapes::ToolChoice>)]
+    tool_choice: Value,
     parallel_tool_calls: Option<bool>,
+    /// More variables for the model's template.
+    #[schema(value_type = Option<Object>)]
     chat_template_kwargs: Option<Map<String, Value>>,
 }
 
 /// The conversation that these messages make with the rest of the body.
 pub fn conversation(
     body: &Body,
-    layout: Layout,
     messages: Vec<Message>,
     toolbox: &Toolbox,
+    reasoning_effort: Option<&str>,
 ) -> Result<Conversation, ApiError> {
-    let request: Request = body.read()?;
+    let request: Steering = body.read()?;
     let mut conversation = Conversation::new(messages);
     conversation.tools = toolbox.functions();
-    conversation.tool_choice = choose(Field::of(body, "tool_choice"), toolbox, &mut conversation.tools)?;
+    conversation.tool_choice =
+        choose(Field::new("tool_choice", &request.tool_choice), toolbox, &mut conversation.tools)?;
     conversation.parallel_calls = request.parallel_tool_calls.unwrap_or(true);
 
     let mut variables = request.chat_template_kwargs.unwrap_or_default();
-    let effort = match layout {
-        Layout::Chat => Field::of(body, "reasoning_effort"),
-        Layout::Responses => Field::of(body, "reasoning").get("effort"),
-    };
-    match effort.read::<Option<String>>()?.as_deref() {
+    match reasoning_effort {
         Some("none") => _ = variables.entry("enable_thinking").or_insert(false.into()),
         Some(effort) => _ = variables.entry("reasoning_effort").or_insert(effort.into()),
         None => {}
@@ -106,7 +111,10 @@ fn choose(choice: Field, toolbox: &Toolbox, tools: &mut Vec<Tool>) -> Result<Too
 fn flat_names(reference: &Field, toolbox: &Toolbox) -> Result<Vec<String>, ApiError> {
     let fields = reference.payload();
     Ok(match reference.get("type").read()? {
-        "function" | "custom" => vec![toolbox.choose(&fields)?],
+        "function" | "custom" => {
+            let name = fields.get("name").read()?;
+            vec![toolbox.choose(&fields.path, fields.get("namespace").read()?, name)?]
+        }
         "namespace" => toolbox.members(fields.get("name").read()?).collect(),
         TOOL_SEARCH if toolbox.called(TOOL_SEARCH.into()).kind == Kind::Search => vec![TOOL_SEARCH.into()],
         _ => Vec::new(),
@@ -122,12 +130,12 @@ pub fn rename(error: ApiError) -> ApiError {
     }
 }
 
-/// The body's settings, with the schema that its format asks for.
-pub fn settings(body: &Body, layout: Layout) -> Result<Settings, ApiError> {
+/// The body's settings, with the schema that its `format` asks for.
+pub fn settings(body: &Body, format: Field, layout: Layout) -> Result<Settings, ApiError> {
     let mut settings: Settings = body.read()?;
-    let (format, field) = match layout {
-        Layout::Chat => (Field::of(body, "response_format"), "response_format"),
-        Layout::Responses => (Field::of(body, "text").get("format"), "text.format"),
+    let field = match layout {
+        Layout::Chat => "response_format",
+        Layout::Responses => "text.format",
     };
     let described = match format.value["type"].as_str() {
         _ if format.value.is_null() => return Ok(settings),

@@ -1,150 +1,73 @@
-//! The OpenAPI document of every route. The bodies that the operations name are in `schemas.json`.
+//! The OpenAPI document. Each module describes its own routes, beside its router.
+
+mod builder;
+pub mod shapes;
 
 use axum::{Extension, Json, Router, routing::get};
-use serde_json::{Value, json};
+use serde_json::Value;
+use utoipa::openapi::{
+    InfoBuilder, OpenApiBuilder, SecurityRequirement, Type,
+    security::{ApiKey, ApiKeyValue, Http, HttpAuthScheme, SecurityScheme},
+};
 
-use crate::{AppState, Closed, Dialect};
+pub use self::builder::{BodySchema, Document, OPEN, Operation, all_of, instance, schema, string_enum};
+use crate::{AppState, Closed, anthropic, audio, native, openai, page, status, vectors};
 
 pub fn routes() -> Router<AppState> {
     Router::new().route("/openapi.json", get(async |Extension(closed)| Json(document(closed))))
 }
 
-enum Operation {
-    /// Gives JSON of this schema.
-    Get(&'static str),
-    /// Gives text of this media type.
-    File(&'static str),
-    /// The schemas of the request and the reply.
-    Post(&'static str, &'static str),
-    /// The same, and that of each event's data if the request asks for a stream.
-    Generate(&'static str, &'static str, &'static str),
-    /// Takes a form with a recording, and gives its transcript in any format.
-    Upload,
-}
-
-/// Each operation's tag, its paths with spaces between them, and its summary.
-#[rustfmt::skip]
-const OPERATIONS: [(&str, &str, &str, Operation); 28] = {
-    use Operation::{File, Generate, Get, Post, Upload};
-    [
-        ("OpenAI", "/v1/chat/completions /chat/completions", "Answer a conversation",
-            Generate("ChatRequest", "ChatCompletion", "ChatCompletion")),
-        ("OpenAI", "/v1/completions", "Continue a text", Generate("TextRequest", "TextCompletion", "TextCompletion")),
-        ("OpenAI", "/v1/responses /responses", "Answer a list of items",
-            Generate("ResponseRequest", "Response", "TypedEvent")),
-        ("OpenAI", "/v1/embeddings", "Embed texts", Post("EmbeddingRequest", "EmbeddingList")),
-        ("OpenAI", "/v1/audio/transcriptions", "Transcribe a recording", Upload),
-        ("OpenAI", "/v1/audio/translations", "Translate a recording into English text", Upload),
-        ("OpenAI", "/v1/models /models", "List the models", Get("ModelList")),
-        ("OpenAI", "/v1/models/{name}", "Describe a model", Get("Model")),
-        ("Anthropic", "/v1/messages", "Answer a conversation", Generate("MessageRequest", "Message", "TypedEvent")),
-        ("Anthropic", "/v1/messages/count_tokens", "Count a conversation's tokens",
-            Post("MessageConversation", "TokenCount")),
-        ("llama-server", "/completion /completions", "Continue a text",
-            Generate("CompletionRequest", "Completions", "Completion")),
-        ("llama-server", "/infill", "Write between two texts", Generate("InfillRequest", "Completions", "Completion")),
-        ("llama-server", "/tokenize", "Turn text into tokens", Post("TokenizeRequest", "Tokens")),
-        ("llama-server", "/detokenize", "Turn tokens into text", Post("DetokenizeRequest", "Detokenized")),
-        ("llama-server", "/apply-template", "Show a conversation's prompt", Post("ChatConversation", "Rendered")),
-        ("llama-server", "/embedding /embeddings", "Embed texts with any pooling", Post("EmbeddingRequest", "Vectors")),
-        ("llama-server", "/rerank /reranking /v1/rerank /v1/reranking /v2/rerank", "Rank documents for a query",
-            Post("RerankRequest", "Ranking")),
-        ("llama-server", "/props", "Describe a model and its default settings", Get("Props")),
-        ("llama-server", "/slots", "Show the replies that are running", Get("Slots")),
-        ("llama-server", "/metrics", "Give counters for Prometheus", File("application/openmetrics-text")),
-        ("vLLM", "/v1/chat/completions/render", "Tokenize a chat's prompt", Post("ChatConversation", "Tokenized")),
-        ("vLLM", "/v1/completions/render", "Tokenize each prompt", Post("TextRequest", "AllTokenized")),
-        ("vLLM", "/v1/responses/render", "Tokenize a response's prompt", Post("ResponseRequest", "Tokenized")),
-        ("whisper.cpp", "/inference", "Transcribe or translate a recording", Upload),
-        ("ingle", "/openapi.json", "Give this document", Get("OpenApi")),
-        (OPEN, "/health /v1/health", "Show that the server is up", Get("Health")),
-        (OPEN, "/", "Give the chat page", File("text/html")),
-        (OPEN, "/page/{file}", "Give a script, style or image of the chat page", File("*/*")),
-    ]
-};
-
-/// The tag of the operations that need no key.
-const OPEN: &str = "Without a key";
-
 fn document(closed: Closed) -> Value {
-    let is_served = |path: &&str| match *path {
-        "/" | "/page/{file}" => !closed.page,
-        "/slots" => !closed.slots,
-        "/metrics" => !closed.metrics,
-        _ => true,
-    };
-    let mut paths = json!({});
-    for (tag, names, summary, operation) in &OPERATIONS {
-        for path in names.split(' ').filter(is_served) {
-            let (method, mut described) = operation.describe(path);
-            described["tags"] = json!([tag]);
-            described["summary"] = json!(summary);
-            if *tag == OPEN {
-                described["security"] = json!([]);
-            }
-            paths[path][method] = described;
-        }
+    let mut document = Document::default();
+    openai::describe(&mut document);
+    anthropic::describe(&mut document);
+    native::describe(&mut document);
+    vectors::describe(&mut document);
+    audio::describe(&mut document);
+    status::describe(&mut document, closed);
+    if !closed.page {
+        page::describe(&mut document);
     }
-    let schemas: Value = serde_json::from_str(include_str!("schemas.json")).expect("a test reads it");
+    document
+        .add(&["/openapi.json"], Operation::new("ingle", "Give this document").gives(BodySchema::any(Type::Object)));
+
+    let (paths, mut components) = document.finish();
+    components.add_security_scheme("bearer", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    components.add_security_scheme("header", SecurityScheme::ApiKey(ApiKey::Header(ApiKeyValue::new("x-api-key"))));
+    let with_key = |scheme| SecurityRequirement::new(scheme, Vec::<String>::new());
+    let security = [with_key("bearer"), with_key("header"), SecurityRequirement::default()];
     let description = "A field that is null counts as absent. A key is needed only if the server has --api-key.";
-    json!({
-        "openapi": "3.1.0",
-        "info": {"title": "ingle", "version": env!("CARGO_PKG_VERSION"), "description": description},
-        "security": [{"bearer": []}, {"header": []}, {}],
-        "paths": paths,
-        "components": {
-            "securitySchemes": {
-                "bearer": {"type": "http", "scheme": "bearer"},
-                "header": {"type": "apiKey", "in": "header", "name": "x-api-key"},
-            },
-            "schemas": schemas,
-        },
-    })
+    let info = InfoBuilder::new().title("ingle").version(env!("CARGO_PKG_VERSION")).description(Some(description));
+    let document = OpenApiBuilder::new().info(info).security(Some(security)).paths(paths).components(Some(components));
+
+    let mut document = serde_json::to_value(document.build()).expect("its maps have only strings as keys");
+    let_variants_overlap(&mut document);
+    document
 }
 
-impl Operation {
-    /// Its method, and its Operation Object.
-    fn describe(&self, path: &str) -> (&'static str, Value) {
-        let of = |name: &str| json!({"schema": {"$ref": format!("#/components/schemas/{name}")}});
-        let (request, reply) = match *self {
-            Self::Get(reply) => (None, json!({"application/json": of(reply)})),
-            Self::File(kind) => (None, json!({kind: {"schema": {"type": "string"}}})),
-            Self::Post(request, reply) => (Some(request), json!({"application/json": of(reply)})),
-            Self::Generate(request, reply, event) => {
-                (Some(request), json!({"application/json": of(reply), "text/event-stream": of(event)}))
+/// Turns each `oneOf` into `anyOf`. utoipa writes an untagged enum as `oneOf`, which would reject a value that several
+/// variants take, such as an empty list.
+fn let_variants_overlap(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            if let Some(variants) = fields.shift_remove("oneOf") {
+                fields.insert("anyOf".into(), variants);
             }
-            Self::Upload => {
-                let mut reply = json!({"application/json": of("Transcript"), "text/event-stream": of("TypedEvent")});
-                for kind in ["text/plain", "application/x-subrip", "text/vtt"] {
-                    reply[kind] = json!({"schema": {"type": "string"}});
-                }
-                (Some("AudioForm"), reply)
-            }
-        };
-        let error = match Dialect::of(path) {
-            Dialect::OpenAi => "OpenAiError",
-            Dialect::Anthropic => "AnthropicError",
-            Dialect::Native => "NativeError",
-        };
-        let method = if request.is_some() { "post" } else { "get" };
-        let mut operation = json!({
-            "operationId": format!("{method}{}", path.replace(['{', '}'], "").replace(['/', '-', '.'], "_")),
-            "responses": {
-                "200": {"description": "The reply. A stream's schema is that of each event's data.", "content": reply},
-                "default": {"description": "A refusal or a failure.", "content": {"application/json": of(error)}},
-            },
-        });
-        if let Some(request) = request {
-            let kind = if matches!(self, Self::Upload) { "multipart/form-data" } else { "application/json" };
-            operation["requestBody"] = json!({"required": true, "content": {kind: of(request)}});
+            fields.values_mut().for_each(let_variants_overlap);
         }
-        let in_path = path.split(['{', '}']).nth(1).map(|name| (name, "path"));
-        if let Some((name, place)) = in_path.or((path == "/props").then_some(("model", "query"))) {
-            let schema = json!({"type": "string"});
-            operation["parameters"] =
-                json!([{"name": name, "in": place, "required": place == "path", "schema": schema}]);
-        }
-        (method, operation)
+        Value::Array(entries) => entries.iter_mut().for_each(let_variants_overlap),
+        _ => {}
+    }
+}
+
+#[test]
+fn every_reference_leads_to_a_schema() {
+    let document = document(Closed::default());
+    let text = document.to_string();
+    let references = Vec::from_iter(text.split("\"$ref\":\"#").skip(1).map(|rest| rest.split('"').next().unwrap()));
+    assert!(references.contains(&"/components/schemas/Settings"));
+    for reference in references {
+        assert!(document.pointer(reference).is_some(), "{reference}");
     }
 }
 

@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use ingle::Tool;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
 pub use self::custom::{InputReader, arguments as custom_arguments};
 use crate::{ApiError, body::Field, settings::at_most};
@@ -54,9 +55,11 @@ pub struct Toolbox {
     hidden: HashSet<String>,
 }
 
-#[derive(Deserialize)]
+/// What every tool's declaration has.
+#[derive(Deserialize, ToSchema)]
 #[serde(expecting = "a tool")]
-struct Heading {
+#[schema(as = ToolHeading)]
+pub struct Heading {
     name: String,
     description: Option<String>,
     strict: Option<bool>,
@@ -197,11 +200,9 @@ impl Toolbox {
         }
     }
 
-    /// The flat name of the tool that `reference` names. Its namespace may be left out if no other has the name.
-    pub fn choose(&self, reference: &Field) -> Result<String, ApiError> {
-        let name = reference.get("name").read::<Option<&str>>()?;
-        let name = name.ok_or_else(|| ApiError::invalid(reference.get("name").path, "This field is required."))?;
-        let namespace = reference.get("namespace").read::<Option<&str>>()?;
+    /// The flat name of the tool that is named at `path`. Its namespace may be left out if no other has the name.
+    pub fn choose(&self, path: &str, namespace: Option<&str>, name: Option<&str>) -> Result<String, ApiError> {
+        let name = name.ok_or_else(|| ApiError::invalid(format!("{path}.name"), "This field is required."))?;
         let flat_name = self.flat_name(namespace, name);
         if self.by_flat_name.contains_key(&flat_name) {
             return Ok(flat_name);

@@ -3,32 +3,79 @@
 use ingle::{Message, ToolCall};
 use serde::Deserialize;
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use crate::{
     ApiError,
     body::Field,
-    history,
-    openai::messages::{message, with_content},
+    history::{self, LenientText},
+    openai::messages::{ChatContent, ContentPart, message, with_content},
+    openapi::shapes,
     reasoning,
     tools::{self, TOOL_SEARCH, Toolbox},
 };
 
-#[derive(Deserialize)]
-#[serde(expecting = "an input item")]
-struct Item<'a> {
-    r#type: Option<&'a str>,
-    role: Option<&'a str>,
+/// A response's input: the user's text, or a list of items.
+#[derive(ToSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "`messages` reads it an item at a time")]
+pub enum ResponseInput {
+    Text(String),
+    Items(Vec<Item>),
 }
 
-impl<'a> Item<'a> {
-    fn kind(&self) -> &'a str {
-        self.r#type.unwrap_or("message")
+/// An input item. Its type says which other fields are read.
+#[derive(Deserialize, ToSchema)]
+#[serde(expecting = "an input item")]
+#[schema(as = InputItem)]
+pub struct Item {
+    /// `message`, `reasoning`, `additional_tools`, or a tool's call or output.
+    r#type: Option<String>,
+    role: Option<String>,
+    #[serde(default)]
+    #[schema(value_type = Option<ChatContent>)]
+    content: Value,
+    call_id: Option<LenientText>,
+    #[serde(default)]
+    name: LenientText,
+    #[serde(default)]
+    #[schema(value_type = Option<String>)]
+    namespace: Value,
+    #[serde(default)]
+    #[schema(value_type = Option<shapes::Arguments>)]
+    arguments: Value,
+    /// A custom tool's text.
+    #[serde(default)]
+    #[schema(value_type = Option<String>)]
+    input: Value,
+    /// The arguments of a call to one of OpenAI's own tools.
+    action: Option<Value>,
+    /// Another name for `action`.
+    #[serde(default)]
+    operation: Value,
+    #[serde(default)]
+    #[schema(value_type = Option<ChatContent>)]
+    output: Value,
+    #[serde(default)]
+    #[schema(value_type = Option<Vec<ContentPart>>)]
+    summary: Value,
+    #[serde(default)]
+    #[schema(value_type = Option<String>)]
+    encrypted_content: Value,
+    #[serde(default)]
+    #[schema(value_type = Option<Vec<shapes::Tool>>)]
+    tools: Value,
+}
+
+impl Item {
+    fn kind(&self) -> &str {
+        self.r#type.as_deref().unwrap_or("message")
     }
 
     /// The role of the message that the item becomes.
-    fn speaker(&self) -> &'a str {
+    fn speaker(&self) -> &str {
         let implied = if self.kind().ends_with("_output") { "tool" } else { "assistant" };
-        self.role.unwrap_or(implied)
+        self.role.as_deref().unwrap_or(implied)
     }
 }
 
@@ -53,19 +100,19 @@ pub fn messages(instructions: Option<&str>, input: &Field, toolbox: &mut Toolbox
 
 /// The message that an item becomes, or `None` if it has nothing for the model to read.
 fn read(item: &Item, fields: &Field, is_newest: bool, toolbox: &mut Toolbox) -> Result<Option<Message>, ApiError> {
-    let value = fields.value;
-    let result = |content: String| Message::tool_result(history::text_of(&value["call_id"]), content);
+    let call_id = item.call_id.as_ref().map_or("", |id| &id.0);
+    let result = |content: String| Message::tool_result(call_id, content);
     // The calls of hosted tools have no id, as no client answers them.
-    let has_call_id = !value["call_id"].is_null();
+    let has_call_id = item.call_id.is_some();
     Ok(match item.kind() {
         "message" => {
             let missing = || ApiError::invalid(fields.get("role").path, "This field is required.");
-            Some(message(fields, item.role.ok_or_else(missing)?, is_newest)?)
+            Some(message(&fields.path, item.role.as_deref().ok_or_else(missing)?, &item.content, is_newest)?)
         }
-        "reasoning" => Some(thought(fields)?),
+        "reasoning" => Some(thought(item, fields)?),
         "additional_tools" | "tool_search_output" => {
             let mut names = Vec::new();
-            for entry in fields.get("tools").entries()? {
+            for entry in fields.child("tools", &item.tools).entries()? {
                 names.extend(toolbox.declare(&entry)?);
             }
             if has_call_id { Some(result(format!("Tools found: {}", Value::from(names)))) } else { None }
@@ -76,36 +123,42 @@ fn read(item: &Item, fields: &Field, is_newest: bool, toolbox: &mut Toolbox) -> 
         }
         kind if kind == "function_call" || (kind.ends_with("_call") && has_call_id) => {
             let mut turn = Message::new("assistant", "");
-            turn.tool_calls.push(call(kind, value, toolbox));
+            turn.tool_calls.push(call(item, call_id, toolbox));
             Some(turn)
         }
-        kind if kind.ends_with("_output") => Some(with_content(result(String::new()), &fields.get("output"), false)?),
+        kind if kind.ends_with("_output") => {
+            Some(with_content(result(String::new()), &fields.child("output", &item.output), false)?)
+        }
         // Such as one agent's message to another.
-        _ if !value["content"].is_null() => Some(message(fields, "user", false)?),
+        _ if !item.content.is_null() => Some(message(&fields.path, "user", &item.content, false)?),
         _ => None,
     })
 }
 
-fn call(kind: &str, item: &Value, toolbox: &Toolbox) -> ToolCall {
-    let name = || toolbox.flat_name(item["namespace"].as_str(), &history::text_of(&item["name"]));
-    let (name, arguments) = match kind {
-        "function_call" => (name(), &item["arguments"]),
-        "custom_tool_call" => (name(), &tools::custom_arguments(&item["input"])),
-        "tool_search_call" => (TOOL_SEARCH.into(), &item["arguments"]),
+fn call(item: &Item, id: &str, toolbox: &Toolbox) -> ToolCall {
+    let name = || toolbox.flat_name(item.namespace.as_str(), &item.name.0);
+    let (name, arguments) = match item.kind() {
+        "function_call" => (name(), &item.arguments),
+        "custom_tool_call" => (name(), &tools::custom_arguments(&item.input)),
+        "tool_search_call" => (TOOL_SEARCH.into(), &item.arguments),
         // One of OpenAI's own tools, from a conversation that began there.
-        _ => (kind.trim_end_matches("_call").into(), item.get("action").unwrap_or(&item["operation"])),
+        kind => (kind.trim_end_matches("_call").into(), item.action.as_ref().unwrap_or(&item.operation)),
     };
-    history::call(&item["call_id"], name, arguments)
+    history::call(id, name, arguments)
 }
 
-fn thought(item: &Field) -> Result<Message, ApiError> {
-    let text = |key: &str| match item.get(key) {
-        parts if parts.value[0].is_null() => Ok(None),
-        parts => with_content(Message::new("assistant", ""), &parts, false).map(|message| Some(message.content)),
+fn thought(item: &Item, fields: &Field) -> Result<Message, ApiError> {
+    let text = |parts: Field| {
+        if parts.value[0].is_null() {
+            return Ok(None);
+        }
+        with_content(Message::new("assistant", ""), &parts, false).map(|message| Some(message.content))
     };
-    let carried = item.value["encrypted_content"].as_str().and_then(reasoning::decode);
+    let content = text(fields.child("content", &item.content))?;
+    let carried = item.encrypted_content.as_str().and_then(reasoning::decode);
+    let summary = text(fields.child("summary", &item.summary))?;
     let mut turn = Message::new("assistant", "");
-    turn.reasoning = text("content")?.or(carried).or(text("summary")?);
+    turn.reasoning = content.or(carried).or(summary);
     Ok(turn)
 }
 

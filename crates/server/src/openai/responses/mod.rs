@@ -2,6 +2,7 @@
 
 mod input;
 mod output;
+mod reply;
 
 use axum::{
     Json,
@@ -11,16 +12,26 @@ use axum::{
 use futures_util::{StreamExt, stream};
 use ingle::Conversation;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
+use utoipa::ToSchema;
 
-use self::output::Output;
+use self::{
+    input::ResponseInput,
+    output::Output,
+    reply::{EchoedOptions, ResponseEvent},
+};
 use super::{
     logprobs::Logprobs,
-    new_id, refuse,
-    steering::{self, Layout},
-    unix_seconds,
+    refuse,
+    steering::{self, Layout, Steering},
 };
-use crate::{ApiError, AppState, Body, ChatOptions, Input, Job, body::Field, sse, tools::Toolbox};
+use crate::{
+    ApiError, AppState, Body, ChatOptions, Input, Job, Settings,
+    body::Field,
+    openapi::{BodySchema, Document, Operation, all_of, schema, shapes},
+    sse,
+    tools::Toolbox,
+};
 
 const STATELESS: &str = "This server stores nothing. Send the whole conversation as input.";
 const UNSUPPORTED: [(&str, &str); 5] = [
@@ -31,31 +42,75 @@ const UNSUPPORTED: [(&str, &str); 5] = [
     ("background", "This server stores nothing. Wait for the response, or stream it."),
 ];
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
+#[schema(as = ResponseOptions)]
 struct Request {
+    /// The model to use. With one model served, any name means it.
     model: Option<String>,
-    instructions: Option<String>,
+    /// Asks for server-sent events.
     stream: Option<bool>,
     include: Option<Vec<String>>,
     top_logprobs: Option<usize>,
-    text: Option<Map<String, Value>>,
-    reasoning: Option<Map<String, Value>>,
+    text: Option<ResponseText>,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+struct ResponseText {
+    #[serde(default)]
+    #[schema(value_type = Option<shapes::ResponseFormat>)]
+    format: Value,
+}
+
+/// The fields of a response's request that make up its conversation.
+#[derive(Deserialize, ToSchema)]
+struct ResponseConversation {
+    #[serde(default)]
+    #[schema(value_type = ResponseInput, required)]
+    input: Value,
+    instructions: Option<String>,
+    #[serde(default)]
+    #[schema(value_type = Option<Vec<shapes::Tool>>)]
+    tools: Value,
+    reasoning: Option<ReasoningOptions>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(expecting = "an object")]
+struct ReasoningOptions {
+    effort: Option<String>,
+}
+
+pub fn request_schema() -> BodySchema {
+    let parts = [schema::<ResponseConversation>(), schema::<Steering>(), schema::<Request>(), schema::<Settings>()];
+    all_of("ResponseRequest", parts)
+}
+
+pub fn describe(document: &mut Document) {
+    let operation = Operation::new("OpenAI", "Answer a list of items")
+        .takes(request_schema())
+        .gives(schema::<reply::Response>())
+        .streams(schema::<ResponseEvent>());
+    document.add(&["/v1/responses", "/responses"], operation);
 }
 
 /// All that a response's body gives to the model's template, and its tools as the client knows them.
 pub fn conversation(body: &Body, options: ChatOptions) -> Result<(Conversation, Toolbox), ApiError> {
+    let ResponseConversation { input, instructions, tools, reasoning } = body.read()?;
     let mut toolbox = Toolbox::openai();
-    toolbox.declare_all(&Field::of(body, "tools"))?;
-    let messages = input::messages(Field::of(body, "instructions").read()?, &Field::of(body, "input"), &mut toolbox)?;
-    let mut conversation = steering::conversation(body, Layout::Responses, messages, &toolbox)?;
+    toolbox.declare_all(&Field::new("tools", &tools))?;
+    let messages = input::messages(instructions.as_deref(), &Field::new("input", &input), &mut toolbox)?;
+    let effort = reasoning.and_then(|reasoning| reasoning.effort);
+    let mut conversation = steering::conversation(body, messages, &toolbox, effort.as_deref())?;
     conversation.continue_last = options.prefill_assistant;
     Ok((conversation, toolbox))
 }
 
 pub async fn create(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
     refuse(&body, &UNSUPPORTED)?;
+    let options: EchoedOptions = body.read()?;
     let request: Request = body.read()?;
-    let mut settings = steering::settings(&body, Layout::Responses)?;
+    let format = request.text.unwrap_or_default().format;
+    let mut settings = steering::settings(&body, Field::new("text.format", &format), Layout::Responses)?;
     let includes = |wanted: &str| request.include.iter().flatten().any(|name| name == wanted);
     let is_scored = includes("message.output_text.logprobs");
     settings.logprobs = match request.top_logprobs {
@@ -72,7 +127,7 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
     }
 
     let served = &generation.served;
-    let response = unanswered(&body, &request, &served.name);
+    let response = reply::Response::new(served.name.clone(), options);
     let mut output = Output::new(response, Logprobs::new(served.model.tokenizer()), toolbox);
     output.encodes_reasoning = includes("reasoning.encrypted_content");
     if request.stream != Some(true) {
@@ -91,36 +146,4 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
         Some((stream::iter(output.take_events()), (generation, output)))
     });
     Ok(sse::respond(opening.chain(rest.flatten()).map(|event| sse::typed(&event))))
-}
-
-/// A response that has no output yet. It repeats what the request chose.
-fn unanswered(body: &Body, request: &Request, model: &str) -> Value {
-    let given =
-        |field: &str, default: Value| Some(&body.0[field]).filter(|value| !value.is_null()).cloned().unwrap_or(default);
-    let mut text = request.text.clone().unwrap_or_default();
-    text.entry("format").or_insert(json!({"type": "text"}));
-    json!({
-        "id": new_id("resp_"),
-        "object": "response",
-        "created_at": unix_seconds(),
-        "status": "in_progress",
-        "model": model,
-        "output": [],
-        "usage": null,
-        "error": null,
-        "incomplete_details": null,
-        "instructions": request.instructions,
-        "max_output_tokens": body.0["max_output_tokens"],
-        "temperature": body.0["temperature"],
-        "top_p": body.0["top_p"],
-        "reasoning": request.reasoning,
-        "text": text,
-        "tools": given("tools", json!([])),
-        "tool_choice": given("tool_choice", "auto".into()),
-        "parallel_tool_calls": given("parallel_tool_calls", true.into()),
-        "metadata": given("metadata", json!({})),
-        "previous_response_id": null,
-        "store": false,
-        "truncation": "disabled",
-    })
 }

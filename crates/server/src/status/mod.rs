@@ -1,5 +1,7 @@
 //! The routes that tell how the server is: health, models, slots and metrics.
 
+mod reply;
+
 use axum::{
     Json, Router,
     extract::{Path, State},
@@ -7,9 +9,15 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
-use serde_json::{Value, json};
+use utoipa::openapi::path::ParameterIn;
 
-use crate::{ApiError, AppState, Closed, models::Listed};
+use self::reply::{Health, InputModality, LoadState, Model, ModelList, ModelMeta, ModelStatus, Slot, SlotProgress};
+use crate::{
+    ApiError, AppState, Closed,
+    literal::{ListObject, ModelObject, OkStatus},
+    models::Listed,
+    openapi::{Document, OPEN, Operation, schema},
+};
 
 pub fn routes(closed: Closed) -> Router<AppState> {
     let unless = |is_closed, path, route| if is_closed { Router::new() } else { Router::new().route(path, route) };
@@ -26,9 +34,25 @@ pub fn health() -> Router<AppState> {
     Router::new().route("/health", get(check)).route("/v1/health", get(check))
 }
 
-async fn check(State(state): State<AppState>) -> Result<Json<Value>, ApiError> {
+pub fn describe(document: &mut Document, closed: Closed) {
+    document.add(&["/v1/models", "/models"], Operation::new("OpenAI", "List the models").gives(schema::<ModelList>()));
+    let model = Operation::new("OpenAI", "Describe a model").parameter("name", ParameterIn::Path);
+    document.add(&["/v1/models/{name}"], model.gives(schema::<Model>()));
+    if !closed.slots {
+        let slots = Operation::new("llama-server", "Show the replies that are running");
+        document.add(&["/slots"], slots.gives(schema::<Slot>().list()));
+    }
+    if !closed.metrics {
+        let metrics = Operation::new("llama-server", "Give counters for Prometheus");
+        document.add(&["/metrics"], metrics.gives_text("application/openmetrics-text"));
+    }
+    let health = Operation::new(OPEN, "Show that the server is up");
+    document.add(&["/health", "/v1/health"], health.gives(schema::<Health>()));
+}
+
+async fn check(State(state): State<AppState>) -> Result<Json<Health>, ApiError> {
     match state.models.loaded().iter().find(|served| !served.model.is_running()) {
-        None => Ok(Json(json!({"status": "ok"}))),
+        None => Ok(Json(Health { status: OkStatus })),
         Some(served) => {
             let message = format!("The thread of {} has stopped. Start the server again.", served.name);
             Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message))
@@ -41,58 +65,63 @@ fn is_anthropic(headers: &HeaderMap) -> bool {
     headers.contains_key("anthropic-version")
 }
 
-/// When a model was made is not known, for which both APIs take the epoch.
-fn describe(state: &AppState, Listed { name, is_speech }: &Listed, headers: &HeaderMap) -> Value {
+/// A model's entry. When it was made is not known, for which both APIs take the epoch.
+fn entry(state: &AppState, Listed { name, is_speech }: &Listed, headers: &HeaderMap) -> Model {
     if is_anthropic(headers) {
-        let epoch = "1970-01-01T00:00:00Z";
-        return json!({"id": name, "type": "model", "display_name": name, "created_at": epoch, "lifecycle": "active"});
+        return Model::Anthropic {
+            id: name.clone(),
+            r#type: ModelObject,
+            display_name: name.clone(),
+            created_at: "1970-01-01T00:00:00Z",
+            lifecycle: "active",
+        };
     }
     let served = state.models.loaded().into_iter().find(|served| served.name == *name);
     let is_loaded = served.is_some() || state.models.loaded_speech().iter().any(|speech| speech.name == *name);
-    json!({
-        "id": name,
-        "object": "model",
-        "created": 0,
-        "owned_by": "ingle",
-        "input": if *is_speech { "audio" } else { "text" },
-        "status": {"value": if is_loaded { "loaded" } else { "unloaded" }},
-        "meta": served.map(|served| json!({"n_ctx": served.model.context_size()})),
-    })
+    Model::OpenAi {
+        id: name.clone(),
+        object: ModelObject,
+        created: 0,
+        owned_by: "ingle",
+        input: if *is_speech { InputModality::Audio } else { InputModality::Text },
+        status: ModelStatus { value: if is_loaded { LoadState::Loaded } else { LoadState::Unloaded } },
+        meta: served.map(|served| ModelMeta { n_ctx: served.model.context_size() }),
+    }
 }
 
-async fn models(State(state): State<AppState>, headers: HeaderMap) -> Result<Json<Value>, ApiError> {
+async fn models(State(state): State<AppState>, headers: HeaderMap) -> Result<Json<ModelList>, ApiError> {
     let listed = state.models.list().await?;
-    let data = Vec::from_iter(listed.iter().map(|model| describe(&state, model, &headers)));
-    let [first, last] = [listed.first(), listed.last()].map(|model| model.map(|model| &model.name));
-    Ok(Json(match is_anthropic(&headers) {
-        true => json!({"data": data, "has_more": false, "first_id": first, "last_id": last}),
-        false => json!({"object": "list", "data": data}),
-    }))
+    let data = Vec::from_iter(listed.iter().map(|model| entry(&state, model, &headers)));
+    if !is_anthropic(&headers) {
+        return Ok(Json(ModelList::OpenAi { object: ListObject, data }));
+    }
+    let first_id = listed.first().map(|model| model.name.clone());
+    let last_id = listed.last().map(|model| model.name.clone());
+    Ok(Json(ModelList::Anthropic { data, has_more: false, first_id, last_id }))
 }
 
 async fn model(
     State(state): State<AppState>,
     name: Result<Path<String>, axum::extract::rejection::PathRejection>,
     headers: HeaderMap,
-) -> Result<Json<Value>, ApiError> {
+) -> Result<Json<Model>, ApiError> {
     let Path(name) = name.map_err(|error| ApiError::invalid("model", error.body_text()))?;
-    Ok(Json(describe(&state, &state.models.look_up(&name).await?, &headers)))
+    Ok(Json(entry(&state, &state.models.look_up(&name).await?, &headers)))
 }
 
-/// A slot is one of the `-np` places of a loaded model. It owns no memory, and shows nothing of anyone's text.
-async fn slots(State(state): State<AppState>) -> Json<Vec<Value>> {
+async fn slots(State(state): State<AppState>) -> Json<Vec<Slot>> {
     let mut slots = Vec::new();
     for served in state.models.loaded() {
         let running = served.model.activity().running;
         for usage in (0..state.parallel).map(|place| running.get(place)) {
-            let id = slots.len();
-            let context = served.model.context_size();
-            let mut slot = json!({"id": id, "model": served.name, "n_ctx": context, "is_processing": usage.is_some()});
-            if let Some(usage) = usage {
-                slot["n_prompt_tokens"] = usage.prompt_tokens.into();
-                slot["next_token"] = json!([{"n_decoded": usage.generated_tokens}]);
-            }
-            slots.push(slot);
+            slots.push(Slot {
+                id: slots.len(),
+                model: served.name.clone(),
+                n_ctx: served.model.context_size(),
+                is_processing: usage.is_some(),
+                n_prompt_tokens: usage.map(|usage| usage.prompt_tokens),
+                next_token: usage.map(|usage| vec![SlotProgress { n_decoded: usage.generated_tokens }]),
+            });
         }
     }
     Json(slots)
@@ -125,7 +154,8 @@ async fn health_is_503_once_a_models_thread_has_died() {
     let model = ingle::Model::load(ingle_testkit::Tiny::dense(64).write_folder(folder.path().join("tiny"))).unwrap();
     let served = crate::Served { name: "tiny".into(), model: model.clone(), defaults: model.reply_options() };
     let state = AppState::new(crate::Models::one(served), 1, 0, Vec::new());
-    assert_eq!(check(State(state.clone())).await.unwrap().0, json!({"status": "ok"}));
+    let health = check(State(state.clone())).await.unwrap().0;
+    assert_eq!(serde_json::to_string(&health).unwrap(), r#"{"status":"ok"}"#);
 
     let waker = Waker::from(Arc::new(Fatal(thread::current().id())));
     for _ in (0..6000).take_while(|_| model.is_running()) {
@@ -135,7 +165,7 @@ async fn health_is_503_once_a_models_thread_has_died() {
         }
         thread::sleep(Duration::from_millis(10));
     }
-    let error = check(State(state)).await.unwrap_err();
+    let error = check(State(state)).await.err().unwrap();
     assert_eq!(error.status, StatusCode::SERVICE_UNAVAILABLE);
     assert!(error.message.contains("tiny"), "{}", error.message);
 }

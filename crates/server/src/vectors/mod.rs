@@ -1,5 +1,8 @@
 //! The routes that embed and rerank.
 
+mod reply;
+mod truncation;
+
 use axum::{
     Router,
     extract::State,
@@ -9,15 +12,27 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ingle::{EmbedInput, EmbedOptions, ErrorKind, Model, Pooling};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::Value;
+use utoipa::ToSchema;
 
+use self::{
+    reply::{
+        DocumentText, Embedding, EmbeddingList, EmbeddingUsage, NativeEmbedding, RankedDocument, RankedText, Ranking,
+        Vector,
+    },
+    truncation::Truncation,
+};
 use crate::{
     ApiError, AppState, Body, blocking,
-    body::{Field, read_at},
-    history,
+    body::read_at,
+    literal::{EmbeddingObject, ListObject},
+    openapi::{Document, Operation, all_of, schema, shapes},
     settings::at_most,
 };
+
+const NATIVE_PATHS: [&str; 2] = ["/embedding", "/embeddings"];
+const RERANK_PATHS: [&str; 5] = ["/rerank", "/reranking", "/v1/rerank", "/v1/reranking", "/v2/rerank"];
 
 /// The most inputs or documents in a request.
 const MAX_INPUTS: usize = 2048;
@@ -31,9 +46,20 @@ const SEND_TEXT: &str = "Send text instead: with LangChain's OpenAIEmbeddings, s
 
 pub fn routes() -> Router<AppState> {
     let router = Router::new().route("/v1/embeddings", post(openai));
-    let router = ["/embedding", "/embeddings"].iter().fold(router, |router, path| router.route(path, post(native)));
-    let paths = ["/rerank", "/reranking", "/v1/rerank", "/v1/reranking", "/v2/rerank"];
-    paths.iter().fold(router, |router, path| router.route(path, post(rerank)))
+    let router = NATIVE_PATHS.iter().fold(router, |router, path| router.route(path, post(native)));
+    RERANK_PATHS.iter().fold(router, |router, path| router.route(path, post(rerank)))
+}
+
+pub fn describe(document: &mut Document) {
+    let request = all_of("EmbeddingRequest", [schema::<EmbeddingOptions>(), schema::<Truncation>()]);
+    let openai = Operation::new("OpenAI", "Embed texts").takes(request.clone());
+    document.add(&["/v1/embeddings"], openai.gives(schema::<EmbeddingList>()));
+    let native = Operation::new("llama-server", "Embed texts with any pooling").takes(request);
+    document.add(&NATIVE_PATHS, native.gives(schema::<NativeEmbedding>().list()));
+
+    let request = all_of("RerankRequest", [schema::<RerankOptions>(), schema::<Truncation>()]);
+    let rerank = Operation::new("llama-server", "Rank documents for a query").takes(request);
+    document.add(&RERANK_PATHS, rerank.gives(schema::<Ranking>().or(schema::<RankedText>().list())));
 }
 
 /// An [`EmbedInput`] that can go to another thread.
@@ -124,68 +150,43 @@ impl Work {
     }
 }
 
-/// The options that cut long inputs, which each API asks for in its own words.
-fn truncation(body: &Body) -> Result<EmbedOptions, ApiError> {
-    let mut options = EmbedOptions::default();
-    for key in ["truncate", "truncation"] {
-        let field = Field::of(body, key);
-        match history::text_of(field.value).to_lowercase().as_str() {
-            "" | "false" | "none" => continue,
-            "true" | "end" | "right" => {}
-            "start" | "left" => options.truncate_start = true,
-            _ => return Err(field.is_not("true, false, \"NONE\", \"START\" or \"END\"")),
-        }
-        options.truncate_to = Some(usize::MAX);
-    }
-    for key in ["truncation_direction", "truncation_side"] {
-        let field = Field::of(body, key);
-        match history::text_of(field.value).to_lowercase().as_str() {
-            "" => {}
-            side @ ("left" | "right") => options.truncate_start = side == "left",
-            _ => return Err(field.is_not("\"left\" or \"right\"")),
-        }
-    }
-    let limit = |key: &str| {
-        let field = Field::of(body, key);
-        match field.read::<Option<i64>>()? {
-            None => Ok(None),
-            Some(-1) => Ok(Some(usize::MAX)),
-            Some(limit @ 1..) => Ok(Some(usize::try_from(limit).unwrap_or(usize::MAX))),
-            Some(_) => Err(field.is_not("1 or more, or -1 for the context's size,")),
-        }
-    };
-    options.truncate_document_to = limit("max_tokens_per_doc")?;
-    if options.truncate_document_to.is_some() {
-        options.truncate_to = Some(usize::MAX);
-    }
-    options.truncate_to = limit("truncate_prompt_tokens")?.or(options.truncate_to);
-    Ok(options)
-}
-
-#[derive(Deserialize)]
-struct Embedding {
+#[derive(Deserialize, ToSchema)]
+struct EmbeddingOptions {
+    /// The model to use. With one model served, any name means it.
     model: Option<String>,
+    #[serde(default)]
+    #[schema(value_type = Option<shapes::EmbeddingInputs>)]
+    input: Value,
+    /// Another name for `input`.
+    #[serde(default)]
+    #[schema(value_type = Option<shapes::EmbeddingInputs>)]
+    content: Value,
+    #[schema(minimum = 1)]
     dimensions: Option<usize>,
     encoding_format: Option<Encoding>,
     embd_normalize: Option<i32>,
 }
 
-#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Deserialize, PartialEq, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum Encoding {
     Float,
     Base64,
 }
 
-impl Embedding {
+impl EmbeddingOptions {
     fn work(self, body: &Body, check: fn(&Model) -> Result<(), ingle::Error>) -> Result<Work, ApiError> {
-        let mut options = truncation(body)?;
+        let mut options = body.read::<Truncation>()?.options()?;
         options.dimensions = self.dimensions;
         if let Some(code) = self.embd_normalize {
             options.normalization = code.try_into().map_err(|error| ApiError::invalid("embd_normalize", error))?;
         }
-        let field = if body.0["input"].is_null() && !body.0["content"].is_null() { "content" } else { "input" };
-        let inputs = match &body.0[field] {
+        let (field, given) = if self.input.is_null() && !self.content.is_null() {
+            ("content", &self.content)
+        } else {
+            ("input", &self.input)
+        };
+        let inputs = match given {
             Value::Null => return Err(ApiError::invalid(field, "This field is required.")),
             Value::Array(list) if !list.first().is_some_and(Value::is_number) => {
                 let numbered = list.iter().enumerate().map(|(index, item)| input(&format!("{field}[{index}]"), item));
@@ -208,91 +209,90 @@ fn input(field: &str, value: &Value) -> Result<Input, ApiError> {
     }
 }
 
-/// The numbers stay `f32`s up to their text, which a [`Value`] would make twice as long.
-#[derive(Serialize)]
-struct Item<T> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    object: Option<&'static str>,
-    index: usize,
-    embedding: T,
-}
-
-#[derive(Serialize)]
-struct List<T> {
-    object: &'static str,
-    model: String,
-    data: Vec<Item<T>>,
-    usage: Value,
-}
-
 impl Done {
-    fn items<'a, T>(&'a self, object: Option<&'static str>, spell: impl Fn(&'a [f32]) -> T) -> Vec<Item<T>> {
-        self.vectors
-            .iter()
-            .enumerate()
-            .map(|(index, vector)| Item { object, index, embedding: spell(vector) })
-            .collect()
-    }
-
-    fn list<'a, T: Serialize>(&'a self, spell: impl Fn(&'a [f32]) -> T) -> serde_json::Result<String> {
-        let data = self.items(Some("embedding"), spell);
-        serde_json::to_string(&List { object: "list", model: self.model.clone(), data, usage: self.usage() })
-    }
-
-    fn usage(&self) -> Value {
-        json!({"prompt_tokens": self.tokens, "total_tokens": self.tokens})
+    fn usage(&self) -> EmbeddingUsage {
+        EmbeddingUsage { prompt_tokens: self.tokens, total_tokens: self.tokens }
     }
 }
 
 async fn openai(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
-    let request: Embedding = body.read()?;
+    let request: EmbeddingOptions = body.read()?;
     let in_base64 = request.encoding_format == Some(Encoding::Base64);
-    let base64 = |vector: &[f32]| BASE64_STANDARD.encode(Vec::from_iter(vector.iter().flat_map(|x| x.to_le_bytes())));
-    let spell = move |done: Done| if in_base64 { done.list(base64) } else { done.list(|vector| vector) };
+    let spell = move |done: Done| {
+        let mut data = Vec::new();
+        for (index, vector) in done.vectors.iter().enumerate() {
+            let embedding = if in_base64 {
+                let bytes = Vec::from_iter(vector.iter().flat_map(|element| element.to_le_bytes()));
+                Vector::Base64(BASE64_STANDARD.encode(bytes))
+            } else {
+                Vector::Floats(vector)
+            };
+            data.push(Embedding { object: EmbeddingObject, index, embedding });
+        }
+        serde_json::to_string(&EmbeddingList { object: ListObject, model: &done.model, data, usage: done.usage() })
+    };
     request.work(&body, Model::check_embeds)?.run(state, spell).await
 }
 
-/// Takes any pooling, so each input's `embedding` is a list of vectors.
 async fn native(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
-    let spell = |done: Done| serde_json::to_string(&done.items(None, |all| Vec::from_iter(all.chunks(done.width))));
-    body.read::<Embedding>()?.work(&body, |_| Ok(()))?.run(state, spell).await
+    let spell = |done: Done| {
+        let entries = done
+            .vectors
+            .iter()
+            .enumerate()
+            .map(|(index, rows)| NativeEmbedding { index, embedding: rows.chunks(done.width).collect() });
+        serde_json::to_string(&Vec::from_iter(entries))
+    };
+    body.read::<EmbeddingOptions>()?.work(&body, |_| Ok(()))?.run(state, spell).await
 }
 
-/// With `documents` it is Jina's and Cohere's form, and with `texts` that of Text Embeddings Inference.
-#[derive(Deserialize)]
-struct Rerank {
+/// A request to rerank. With `documents` it is Jina's and Cohere's form, and with `texts` that of Text Embeddings
+/// Inference.
+#[derive(Deserialize, ToSchema)]
+struct RerankOptions {
+    /// The model to use. With one model served, any name means it.
     model: Option<String>,
     query: String,
+    #[serde(default)]
+    #[schema(value_type = Option<Vec<shapes::RerankDocument>>)]
+    documents: Value,
+    /// In place of `documents`, asks for a bare list.
+    #[serde(default)]
+    #[schema(value_type = Option<Vec<String>>)]
+    texts: Value,
     top_n: Option<usize>,
     #[serde(alias = "return_text")]
     return_documents: Option<bool>,
 }
 
 async fn rerank(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
-    let Rerank { model, query, top_n, return_documents } = body.read()?;
+    let RerankOptions { model, query, documents, texts, top_n, return_documents } = body.read()?;
     at_most("query", "bytes", query.len(), MAX_QUERY_BYTES)?;
-    let field = if body.0["documents"].is_null() && !body.0["texts"].is_null() { "texts" } else { "documents" };
-    let list = body.0[field].as_array().ok_or_else(|| ApiError::invalid(field, "It must be a list of texts."))?;
+    let is_bare = documents.is_null() && !texts.is_null();
+    let (field, list) = if is_bare { ("texts", texts) } else { ("documents", documents) };
+    let list = list.as_array().ok_or_else(|| ApiError::invalid(field, "It must be a list of texts."))?;
     let text = |(index, item): (usize, &Value)| read_at(&format!("{field}[{index}]"), item.get("text").unwrap_or(item));
     let texts: Vec<String> = list.iter().enumerate().map(text).collect::<Result<_, _>>()?;
     let inputs = texts.iter().cloned().map(Input::Text).collect();
-    let options = truncation(&body)?;
+    let options = body.read::<Truncation>()?.options()?;
 
     let spell = move |done: Done| {
-        let mut ranked: Vec<_> = done.vectors.iter().map(|scores| scores[0]).zip(texts).enumerate().collect();
-        ranked.sort_by(|(_, left), (_, right)| right.0.total_cmp(&left.0));
-        let results = ranked.into_iter().take(top_n.unwrap_or(usize::MAX)).map(|(index, (score, text))| {
-            match (field, return_documents.unwrap_or(false)) {
-                ("texts", false) => json!({"index": index, "score": score}),
-                ("texts", true) => json!({"index": index, "score": score, "text": text}),
-                (_, false) => json!({"index": index, "relevance_score": score}),
-                (_, true) => json!({"index": index, "relevance_score": score, "document": {"text": text}}),
-            }
-        });
-        let results = Value::from_iter(results);
-        let listed =
-            |results| json!({"object": "list", "model": done.model, "results": results, "usage": done.usage()});
-        serde_json::to_string(&if field == "texts" { results } else { listed(results) })
+        let mut ranked = Vec::new();
+        for (index, (scores, text)) in done.vectors.iter().zip(&texts).enumerate() {
+            let text = if return_documents == Some(true) { Some(text.as_str()) } else { None };
+            ranked.push(RankedText { index, score: scores[0].into(), text });
+        }
+        ranked.sort_by(|left, right| right.score.total_cmp(&left.score));
+        ranked.truncate(top_n.unwrap_or(usize::MAX));
+        if is_bare {
+            return serde_json::to_string(&ranked);
+        }
+        let results = Vec::from_iter(ranked.into_iter().map(|RankedText { index, score, text }| RankedDocument {
+            index,
+            relevance_score: score,
+            document: text.map(|text| DocumentText { text }),
+        }));
+        serde_json::to_string(&Ranking { object: ListObject, model: &done.model, results, usage: done.usage() })
     };
     Work { model, check: Model::check_reranks, field, inputs, query: Some(query), options }.run(state, spell).await
 }
