@@ -2,7 +2,11 @@
 
 use std::{
     path::Path,
-    sync::{Arc, Mutex, OnceLock, mpsc},
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
     thread::{self, JoinHandle},
 };
 
@@ -51,6 +55,8 @@ pub(crate) struct Loaded {
     /// The vocabulary as grammars match it, which is built for the first constraint.
     grammar_vocabulary: OnceLock<Vocabulary>,
     activity: Arc<Mutex<Activity>>,
+    /// Set once a step has failed because a file of weights was changed.
+    pub has_lost_weights: AtomicBool,
     engine: Option<EngineThread>,
 }
 
@@ -139,6 +145,7 @@ impl Model {
             fingerprint,
             grammar_vocabulary: OnceLock::new(),
             activity,
+            has_lost_weights: AtomicBool::new(false),
             engine: Some(EngineThread { tasks, thread }),
         })))
     }
@@ -169,10 +176,11 @@ impl Model {
         lock(&self.0.activity).clone()
     }
 
-    /// Whether the engine's thread is alive.
+    /// Whether the engine's thread is alive, and has not found its weights changed.
     #[doc(hidden)]
     pub fn is_running(&self) -> bool {
         self.0.engine.as_ref().is_some_and(|engine| !engine.thread.is_finished())
+            && !self.0.has_lost_weights.load(Ordering::Relaxed)
     }
 
     /// The default options for this model's replies, with the sampling settings that it recommends, and else ingle's.

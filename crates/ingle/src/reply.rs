@@ -320,7 +320,13 @@ impl Reply<'_> {
                 };
                 self.enqueue_last(checked.map(|()| Event::End(ending)));
             }
-            Failed(error) => self.enqueue_last(Err(Error::new(error))),
+            Failed(error) => {
+                if matches!(&error, ingle_engine::Error::Device(cause) if matches!(**cause, ingle_graph::Error::File(_)))
+                {
+                    self.model.0.has_lost_weights.store(true, Ordering::Relaxed);
+                }
+                self.enqueue_last(Err(Error::new(error)));
+            }
         }
     }
 

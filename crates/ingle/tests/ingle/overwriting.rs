@@ -79,6 +79,7 @@ fn a_token_table_in_a_changed_file_gives_errors_and_a_replaced_file_the_same_tex
             assert_changed(complete(&changed, &greedy(2)).unwrap_err(), "large.gguf");
         }
         assert_eq!(complete(&replaced, &greedy(2)).unwrap(), text);
+        assert!(replaced.is_running() && !changed.is_running());
     }
 }
 
