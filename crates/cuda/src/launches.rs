@@ -6,37 +6,26 @@ use std::{collections::VecDeque, ffi::c_void, ptr::null_mut, sync::Arc};
 
 use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUfunc_st, CUgraphExec_st, CUresult, CUstream};
 use ingle_graph::Error;
+use ingle_lowering::Param;
 
 use crate::{
-    device::{Address, Device},
+    device::Device,
     driver::{self, DriverError, Handle, check},
 };
 
 /// The most launches in all the graphs that a program keeps.
 const KEPT_LAUNCHES: usize = 1 << 14;
 
-/// A kernel's one parameter, a C struct, which is put together field by field.
+/// The bytes of the struct that a kernel takes, followed by zeros. They are aligned for its pointers.
 #[derive(Clone, PartialEq)]
-#[repr(C, align(8))]
-pub struct Params {
-    words: [u32; 64],
-    len: usize,
-}
+pub struct PackedArgs([u64; 32]);
 
-impl Params {
-    pub fn new(addresses: &[Address]) -> Self {
-        Self { words: [0; 64], len: 0 }.addresses(addresses)
-    }
-
-    pub fn addresses(mut self, addresses: &[Address]) -> Self {
-        self.len = self.len.next_multiple_of(2);
-        self.words(bytemuck::cast_slice(addresses))
-    }
-
-    pub fn words(mut self, words: &[u32]) -> Self {
-        self.words[self.len..][..words.len()].copy_from_slice(words);
-        self.len += words.len();
-        self
+impl PackedArgs {
+    pub fn new<Args: Param>(args: &Args) -> Self {
+        const { assert!(size_of::<Args>() <= size_of::<Self>()) };
+        let mut packed = Self([0; 32]);
+        bytemuck::cast_slice_mut(&mut packed.0)[..size_of::<Args>()].copy_from_slice(bytemuck::bytes_of(args));
+        packed
     }
 }
 
@@ -44,7 +33,7 @@ pub struct Launch {
     pub function: Handle<CUfunc_st>,
     pub grid: [u32; 3],
     pub threads: u32,
-    pub params: Params,
+    pub args: PackedArgs,
 }
 
 impl PartialEq for Launch {
@@ -52,14 +41,14 @@ impl PartialEq for Launch {
         self.function.0 == other.function.0
             && self.grid == other.grid
             && self.threads == other.threads
-            && self.params == other.params
+            && self.args == other.args
     }
 }
 
 impl Launch {
     /// The kernel's parameter, as the driver takes it. The driver only reads it, and keeps a copy.
     fn argument(&self) -> *mut c_void {
-        self.params.words.as_ptr().cast_mut().cast()
+        self.args.0.as_ptr().cast_mut().cast()
     }
 
     /// # Safety

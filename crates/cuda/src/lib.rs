@@ -3,6 +3,7 @@
 //! A row's phase, prefill or decode, picks its kernels, and the size of a step never does. So on one GPU a row's bits
 //! depend neither on its batch nor on its neighbours.
 
+mod args;
 mod compiler;
 mod device;
 mod driver;
@@ -10,6 +11,7 @@ mod gpu;
 mod launches;
 mod nvrtc;
 mod ops;
+mod pointer;
 mod program;
 mod sources;
 mod stores;

@@ -1,15 +1,16 @@
-//! Puts each module's source together from the files in `kernels/`, and the sizes that they share with the host.
+//! Puts each module's source together from the files in `kernels/`, and the sizes and structs that they share with the
+//! host.
 //!
 //! Only a weight's format makes variants. All other sizes and options are a launch's parameters.
 
 use std::fmt;
 
 use ingle_graph::{Delta, PAGE_TOKENS};
-use ingle_lowering::{MAX_EXPERTS, MAX_HEAD_SIZE, MAX_STACKED, RECORD_WORDS};
+use ingle_lowering::{MAX_EXPERTS, MAX_HEAD_SIZE, MAX_STACKED, RECORD_WORDS, declare_in_cuda};
 use ingle_quant::{Format, codebooks};
 
 use crate::{
-    Unavailable,
+    Unavailable, args,
     compiler::Compiler,
     weights::{TILE_ROWS, block_len, piece_len},
 };
@@ -104,7 +105,7 @@ impl Module {
             }
         };
         let includes: String = files.iter().map(|file| format!("#include \"{file}.cu\"\n")).collect();
-        constants!(RECORD_WORDS, STRETCH, STRETCH_WARPS, BATCH_ITEMS) + &own + &includes
+        constants!(RECORD_WORDS, STRETCH, STRETCH_WARPS, BATCH_ITEMS) + &declare_in_cuda(&args::ALL) + &own + &includes
     }
 }
 

@@ -4,11 +4,12 @@ use std::{collections::HashMap, ffi::c_void, ops::Range, ptr::null_mut, slice, s
 
 use cudarc::driver::sys::{CUfunc_st, CUstream_flags, CUstream_st};
 use ingle_graph::Error;
+use ingle_lowering::Param;
 
 use crate::{
     device::{Buffer, Device, Kernel},
     driver::{self, Handle, check},
-    launches::{GraphCache, Launch, Params},
+    launches::{GraphCache, Launch, PackedArgs},
 };
 
 pub struct Stream {
@@ -43,8 +44,8 @@ impl Stream {
         })
     }
 
-    /// Queues a launch on a grid of blocks. `params` must be the kernel's, and its buffers must outlast a wait.
-    pub fn launch(&mut self, kernel: Kernel, grid: [usize; 3], threads: usize, params: Params) -> Result<(), Error> {
+    /// Queues a launch on a grid of blocks. `args` must be the kernel's, and its buffers must outlast a wait.
+    pub fn launch(&mut self, kernel: Kernel, grid: [usize; 3], threads: usize, args: &impl Param) -> Result<(), Error> {
         let function = match self.functions.get(&kernel) {
             Some(function) => function.0,
             None => self.functions.entry(kernel).or_insert(self.device.function(kernel)?).0,
@@ -52,7 +53,7 @@ impl Stream {
         let function = Handle(function);
         let grid = grid.map(|len| len as u32);
         let threads = threads as u32;
-        self.queued.push(Launch { function, grid, threads, params });
+        self.queued.push(Launch { function, grid, threads, args: PackedArgs::new(args) });
         Ok(())
     }
 

@@ -5,10 +5,10 @@
 //! neighbouring threads take a row each. No bit is interpreted on the way.
 
 use ingle_graph::{Error, Graph};
-use ingle_lowering::{StackedWeights, pack_on_threads, words};
+use ingle_lowering::{StackedWeights, pack_on_threads};
 use ingle_quant::Format;
 
-use crate::{device::Buffer, launches::Params, stream::Stream};
+use crate::{args::Weights, device::Buffer, stream::Stream};
 
 /// The rows in a tile: one for each lane of a warp.
 pub const TILE_ROWS: usize = 32;
@@ -68,9 +68,9 @@ impl PackedWeights {
         self.pieces * piece_len(self.format)
     }
 
-    /// Parameters that start with a `Weights`.
-    pub fn params(&self) -> Params {
-        Params::new(&[self.buffer.at(0)]).words(&words![self.rows, self.pieces])
+    /// The weights as a kernel takes them.
+    pub fn args(&self) -> Weights {
+        Weights { bytes: self.buffer.at(0).into(), rows: self.rows as u32, pieces: self.pieces as u32 }
     }
 
     /// Fills `out` with one tile. A matrix's last tile repeats its last row.

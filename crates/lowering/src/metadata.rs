@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use ingle_graph::{Attention, Graph, Index, Op, PAGE_TOKENS, Rope, RopeLayout, Rows, Step, Store};
+use ingle_graph::{Attention, Graph, Index, Op, PAGE_TOKENS, Rope, Rows, Step, Store};
 
 /// The words in a row's record: its four indices, then the fields below and those of its page tables.
 pub const RECORD_WORDS: usize = 9;
@@ -103,10 +103,10 @@ impl StepMetadata {
         if rows == Rows::Tokens { self.tokens.clone() } else { self.outputs.clone() }
     }
 
-    /// Where a RoPE's cosines and sines are, its pairs, and whether those are halves.
-    pub fn rope_params(&self, rope: Option<&Rope>) -> [usize; 3] {
-        let found = self.ropes.iter().find(|(other, _)| Some(other) == rope);
-        found.map_or([0; 3], |(rope, at)| [*at, rope.frequencies.len(), (rope.layout == RopeLayout::Halves).into()])
+    /// Where the cosines and sines of one of the graph's RoPEs start.
+    pub(crate) fn angles(&self, rope: &Rope) -> usize {
+        let (_, start) = self.ropes.iter().find(|(other, _)| other == rope).expect("`new` lists the graph's RoPEs");
+        *start
     }
 
     /// The positions that some rows attend to, counted in chunks of `chunk`.

@@ -2,9 +2,7 @@
 
 use std::{num::NonZero, ops::Range, thread};
 
-use ingle_graph::{Epilogue, Graph, MatMul, Projection, Value, WeightId};
-
-use crate::{params::function_params, words};
+use ingle_graph::{Epilogue, Graph, MatMul, Projection, WeightId};
 
 /// The most weights in a stack.
 pub const MAX_STACKED: usize = 4;
@@ -99,37 +97,6 @@ pub fn pack_on_threads<T: Send>(tiles: &mut [T], tile_len: usize, pack: impl Fn(
             pack(before, part);
         }
     });
-}
-
-/// The epilogue that a kernel applies to a stack's products.
-pub struct EpilogueParams {
-    /// The value that the products are added to.
-    pub residual: Option<Value>,
-    /// The kind of epilogue, the factor of an addition, and a gate's function and limit.
-    pub words: [u32; 4],
-}
-
-enum Kind {
-    Write,
-    Add,
-    GatedPairs,
-    /// A gate of another format is already in the output.
-    GatedByOutput,
-}
-
-impl EpilogueParams {
-    /// The epilogue of the stack that holds these `projections`.
-    pub fn of(matmul: &MatMul, projections: &Range<usize>) -> Self {
-        let (kind, residual, factor, (function, limit)) = match matmul.epilogue {
-            Epilogue::Add { left, scale } => (Kind::Add, Some(left), scale, (0, 0.0)),
-            Epilogue::Gated(gating) if projections.end == 2 => {
-                let kind = if projections.start == 0 { Kind::GatedPairs } else { Kind::GatedByOutput };
-                (kind, None, 0.0, function_params(gating))
-            }
-            Epilogue::Gated(_) | Epilogue::Separate => (Kind::Write, None, 0.0, (0, 0.0)),
-        };
-        Self { residual, words: words![kind as usize, factor, function, limit] }
-    }
 }
 
 /// How many batches of `size` some routed items may make. Each expert that has any may have one that is not full.

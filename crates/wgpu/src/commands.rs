@@ -137,7 +137,7 @@ impl Commands {
         metadata: View,
         reads: &[View],
         writes: &[View],
-        params: &[u32],
+        params: &[u8],
         grid: [usize; 3],
     ) {
         if grid.contains(&0) {
@@ -157,12 +157,12 @@ impl Commands {
             let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
             (pipeline.raw, self.device.raw.create_bind_group(&descriptor))
         });
-        let mut immediates = [0; IMMEDIATE_WORDS];
+        let mut immediates = [0; 4 * IMMEDIATE_WORDS];
         immediates[..params.len()].copy_from_slice(params);
         let pass = self.pass.as_mut().expect("it was just begun");
         pass.set_pipeline(pipeline);
         pass.set_bind_group(0, &*group, &[]);
-        pass.set_immediates(0, bytemuck::cast_slice(&immediates));
+        pass.set_immediates(0, &immediates);
         pass.dispatch_workgroups(grid[0] as u32, grid[1] as u32, grid[2] as u32);
     }
 

@@ -9,6 +9,7 @@ mod device;
 mod native;
 mod ops;
 mod pages;
+mod params;
 mod program;
 mod shaders;
 mod stores;

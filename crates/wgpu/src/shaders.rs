@@ -1,14 +1,20 @@
 //! Puts each kernel's source together from the files in `shaders/`.
 //!
-//! Only formats and optional features make variants. Sizes and options are passed to a dispatch as immediates.
+//! Only formats and optional features make variants. Sizes and options are a dispatch's `params`.
 
 use std::{fmt::Write, sync::LazyLock};
 
 use ingle_graph::PAGE_TOKENS;
-use ingle_lowering::{MAX_EXPERTS, MAX_HEAD_SIZE, RECORD_WORDS};
+use ingle_lowering::{
+    ElementwiseParams, FunctionKind, MAX_EXPERTS, MAX_HEAD_SIZE, Param, RECORD_WORDS, RouteParams, Type,
+    declare_in_wgsl,
+};
 use ingle_quant::{Format, codebooks};
 
-use crate::weights::{Blocks, TILE_ROWS};
+use crate::{
+    params::{AttentionParams, ConvolutionParams, DeltaParams, EmbedParams, GroupParams, MatMulParams, NormParams},
+    weights::{Blocks, TILE_ROWS},
+};
 
 /// The words of a kernel's parameters: what Vulkan promises for push constants.
 pub const IMMEDIATE_WORDS: usize = 32;
@@ -55,6 +61,34 @@ macro_rules! files {
 }
 
 impl Kernel {
+    /// The struct that the kernel takes as `params`, if it takes one.
+    pub fn params(self) -> Option<Type> {
+        Some(match self {
+            Self::Count => return None,
+            Self::Elementwise => ElementwiseParams::TYPE,
+            Self::Norm => NormParams::TYPE,
+            Self::Route => RouteParams::TYPE,
+            Self::Group => GroupParams::TYPE,
+            Self::Convolution => ConvolutionParams::TYPE,
+            Self::Delta => DeltaParams::TYPE,
+            Self::Embed(_) => EmbedParams::TYPE,
+            Self::Gemv(_) | Self::Gemm(_) => MatMulParams::TYPE,
+            Self::KvAppend(..) | Self::AttendPrefill(..) | Self::AttendDecode(..) | Self::Merge(_) => {
+                AttentionParams::TYPE
+            }
+        })
+    }
+
+    /// Declares `params`, and the kinds of function that `functions.wgsl` needs in every kernel.
+    fn declarations(self) -> String {
+        match self.params() {
+            Some(params @ Type::Struct { name, .. }) => {
+                declare_in_wgsl(&[FunctionKind::TYPE, params]) + &format!("var<immediate> params: {name};\n")
+            }
+            _ => declare_in_wgsl(&[FunctionKind::TYPE]),
+        }
+    }
+
     pub fn source(self, features: Features) -> String {
         let matmul = |format: Format, integer: &str, float: &str| {
             unpacking(format)
@@ -98,7 +132,7 @@ impl Kernel {
             ("MAX_HEAD_SIZE", MAX_HEAD_SIZE),
             ("MAX_EXPERTS", MAX_EXPERTS),
         ]);
-        sizes + files!("metadata", "functions") + &own
+        sizes + &self.declarations() + files!("metadata", "functions") + &own
     }
 }
 

@@ -19,13 +19,13 @@ struct AttendMemory {
     Planes keys, values;
 };
 
-INLINE unsigned planes_of(CacheType cached) { return cached.format == CacheType::F16 ? 1 : 2; }
+INLINE unsigned planes_of(CacheType cached) { return cached.format == CacheFormat::F16 ? 1 : 2; }
 
 INLINE float decoded(const unsigned char *head, unsigned column, CacheType cached) {
-    if (cached.format == CacheType::F16) {
+    if (cached.format == CacheFormat::F16) {
         return from_half(((const unsigned short *)head)[column]);
     }
-    const bool is_bytes = cached.format == CacheType::Q8_0;
+    const bool is_bytes = cached.format == CacheFormat::Q8_0;
     const unsigned char *block = head + column / 32 * (is_bytes ? 34 : 18);
     const unsigned byte = block[2 + column % (is_bytes ? 32 : 16)];
     const float code = is_bytes ? signed_byte(byte, 0) : (float)(byte >> column / 16 % 2 * 4 & 15) - 8.0f;
@@ -33,10 +33,10 @@ INLINE float decoded(const unsigned char *head, unsigned column, CacheType cache
 }
 
 // Loads this thread's part of a slab. A position that no item sees has no `line`: it may hold anything.
-INLINE void load_slab(const Attention &p, Planes &planes, CacheType cached, const unsigned char *line, unsigned start,
-                      unsigned slab) {
+INLINE void load_slab(const AttentionArgs &p, Planes &planes, CacheType cached, const unsigned char *line,
+                      unsigned start, unsigned slab) {
     const unsigned position = threadIdx.x / 4, first_unit = threadIdx.x % 4;
-    if (cached.format == CacheType::F16 && (p.head_size % 8 | position_bytes(p) % 16 | start % 16) == 0) {
+    if (cached.format == CacheFormat::F16 && (p.head_size % 8 | position_bytes(p) % 16 | start % 16) == 0) {
         Unit loaded[SLAB_UNITS / 4];
 #pragma unroll
         for (unsigned index = 0; index < SLAB_UNITS / 4; index++) {
@@ -91,7 +91,8 @@ INLINE void multiply_split(float (&first)[4], float (&second)[4], const Operand 
     multiply_halves(second, a.high, b[2], b[3]);
 }
 
-INLINE void add_scores(const Attention &p, Scores &scores, const Item (&items)[2], const Planes &keys, unsigned slab) {
+INLINE void add_scores(const AttentionArgs &p, Scores &scores, const Item (&items)[2], const Planes &keys,
+                       unsigned slab) {
     const unsigned units = min_of(SLAB, padded_size(p) - slab * SLAB) / 8;
 #pragma unroll 1
     for (unsigned plane = 0; plane < planes_of(p.keys); plane++) {
@@ -113,15 +114,15 @@ INLINE void add_scores(const Attention &p, Scores &scores, const Item (&items)[2
 
 // The online softmax: turns the products of one of a lane's items into unnormalized probabilities, and gives the factor
 // that rescales the item's earlier sums.
-INLINE float online_softmax(const Attention &p, Scores &scores, Item &item, unsigned which, unsigned first) {
+INLINE float online_softmax(const AttentionArgs &p, Scores &scores, Item &item, unsigned which, unsigned first) {
     float max_score = item.max_score;
 #pragma unroll
     for (unsigned index = 0; index < KV_TILE / 4; index++) {
         const unsigned position = first + index / 2 * 8 + 2 * fragment_place() + index % 2;
         float &score = scores[index / 2][2 * which + index % 2];
         score *= item.scale;
-        if (p.soft_cap != 0.0f) {
-            score = p.soft_cap * tanhf(score);
+        if (p.scoring.soft_cap != 0.0f) {
+            score = p.scoring.soft_cap * tanhf(score);
         }
         score = item.seen.holds(position) ? fmaf(-item.slope, fabsf((float)(int)(item.position - position)), score)
                                           : LOWEST;
@@ -141,7 +142,7 @@ INLINE float online_softmax(const Attention &p, Scores &scores, Item &item, unsi
 }
 
 // Tensor cores round towards zero, which would add up over a long context. So they sum only one KV tile.
-INLINE void add_values(const Attention &p, float (&sums)[SLAB_UNITS][4], const float (&rescale)[2],
+INLINE void add_values(const AttentionArgs &p, float (&sums)[SLAB_UNITS][4], const float (&rescale)[2],
                        const Scores &probabilities, const Planes &values, unsigned slab) {
     Operand operands[KV_TILE / 16];
 #pragma unroll
@@ -178,7 +179,7 @@ struct Items {
 };
 
 // Attends from a block's items to a range of positions, and writes their softmax partials to `slot`.
-INLINE void attend_range(const Attention &p, Items own_items, Positions range, unsigned slot) {
+INLINE void attend_range(const AttentionArgs &p, Items own_items, Positions range, unsigned slot) {
     AttendMemory &memory = shared_memory<AttendMemory>();
     const unsigned first_row = own_items.first_row, first_item = own_items.first, end_item = own_items.end;
     const unsigned group = p.heads / p.kv_heads, slabs = div_ceil(p.head_size, SLAB);
@@ -197,8 +198,8 @@ INLINE void attend_range(const Attention &p, Items own_items, Positions range, u
         item.query =
             (const Unit *)(p.queries + ((Offset)item.row * p.heads + item.head) * padded_size(p)) + fragment_place();
         const float temperature =
-            fmaf(p.temperature_beta, logf((float)(1 + item.position / p.temperature_period)), 1.0f);
-        item.scale = p.scale * temperature / (p.soft_cap != 0.0f ? p.soft_cap : 1.0f);
+            fmaf(p.scoring.temperature_beta, logf((float)(1 + item.position / p.scoring.temperature_period)), 1.0f);
+        item.scale = p.scoring.scale * temperature / (p.scoring.soft_cap != 0.0f ? p.scoring.soft_cap : 1.0f);
         item.slope = p.constants[2 * item.head];
         item.max_score = FLOOR;
         item.exp_sum = 0.0f;
@@ -263,7 +264,7 @@ INLINE void attend_range(const Attention &p, Items own_items, Positions range, u
 }
 
 // The grid runs over the list's entries and their blocks of items, then subsets of the chunks, then KV heads and slabs.
-extern "C" __global__ void __launch_bounds__(ATTEND_THREADS, 2) attend(const Attention p) {
+extern "C" __global__ void __launch_bounds__(ATTEND_THREADS, 2) attend(const AttentionArgs p) {
     const unsigned group = p.heads / p.kv_heads, blocks = div_ceil((p.slots ? 1 : PREFILL_ROWS) * group, ATTEND_ITEMS);
     const unsigned entry = blockIdx.x / blocks, first = blockIdx.x % blocks * ATTEND_ITEMS;
     const unsigned row = p.list[p.slots ? entry : 2 * entry], rows = p.slots ? 1 : p.list[2 * entry + 1] - row;

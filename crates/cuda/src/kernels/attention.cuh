@@ -1,4 +1,4 @@
-// The parameters and the KV cache layout that attention's kernels share.
+// The KV cache layout that attention's kernels share.
 //
 // A layer's page holds position after position, each as it is saved: all heads' keys, then their values. A softmax
 // *partial* is one head's result over some positions: the maximum score, the sum of the exponentials, and the sum of
@@ -7,39 +7,6 @@
 #pragma once
 
 #include "metadata.cuh"
-
-// How keys or values are cached, numbered as in `CacheTypes::FORMATS`.
-struct CacheType {
-    enum : unsigned { F16, Q8_0, Q4_0 } format;
-    unsigned head_bytes;
-};
-
-struct Attention {
-    const unsigned *metadata;
-    const float *query, *key, *value;
-    // Each head's ALiBi slope and attention sink.
-    const float *constants;
-    unsigned char *cache;
-    // Rotated and split, as `attend` loads them.
-    unsigned *queries;
-    float *partials, *output;
-    // The rows of this launch or, for `attend` in prefill, each query tile's first row and end.
-    const unsigned *list;
-    unsigned heads, kv_heads, head_size;
-    CacheType keys, values;
-    // The field of a row's record that says where its pages are listed, or zero if they are simply in order.
-    unsigned pages_field;
-    Rope rope;
-    // Partials that each decode row has slots for, one for each chunk. It is zero in prefill, where a row has one.
-    unsigned slots;
-    // The rest is `scoring_params`.
-    enum : unsigned { CAUSAL, BIDIRECTIONAL, CROSS } mask;
-    unsigned window, context;
-    float scale;
-    unsigned temperature_period;
-    float temperature_beta, soft_cap;
-    unsigned has_sinks;
-};
 
 // Probabilities are this much larger than in a softmax, which keeps small ones within an F16's reach.
 constexpr float PROBABILITY_SCALE = 4096.0f;
@@ -52,39 +19,42 @@ struct Positions {
     INLINE bool holds(unsigned position) const { return start <= position && position < end; }
 };
 
-INLINE Positions visible(const Attention &p, unsigned row) {
+INLINE Positions visible(const AttentionArgs &p, unsigned row) {
     const unsigned after = row_field(p.metadata, row, POSITION) + 1;
-    const unsigned own_end = row_field(p.metadata, row, p.mask == Attention::BIDIRECTIONAL ? SPAN_END : MASK_END);
-    return {after - min_of(after, p.window), p.mask == Attention::CROSS ? p.context : own_end};
+    const unsigned own_end =
+        row_field(p.metadata, row, p.scoring.mask == MaskKind::Bidirectional ? SPAN_END : MASK_END);
+    return {after - min_of(after, p.scoring.window), p.scoring.mask == MaskKind::Cross ? p.scoring.context : own_end};
 }
 
-INLINE unsigned position_bytes(const Attention &p) { return p.kv_heads * (p.keys.head_bytes + p.values.head_bytes); }
+INLINE unsigned position_bytes(const AttentionArgs &p) {
+    return p.kv_heads * (p.keys.head_bytes + p.values.head_bytes);
+}
 
 // Where one position of a row's sequence is cached.
-INLINE unsigned char *cached_at(const Attention &p, unsigned row, unsigned position) {
+INLINE unsigned char *cached_at(const AttentionArgs &p, unsigned row, unsigned position) {
     const unsigned place = position / PAGE_TOKENS;
     const Offset page = p.pages_field ? p.metadata[row_field(p.metadata, row, p.pages_field) + place] : place;
     return p.cache + (page * PAGE_TOKENS + position % PAGE_TOKENS) * position_bytes(p);
 }
 
 // Where a head's key starts within a cached position.
-INLINE unsigned key_start(const Attention &p, unsigned head) { return head * p.keys.head_bytes; }
+INLINE unsigned key_start(const AttentionArgs &p, unsigned head) { return head * p.keys.head_bytes; }
 
 // Where a head's value starts within a cached position.
-INLINE unsigned value_start(const Attention &p, unsigned head) {
+INLINE unsigned value_start(const AttentionArgs &p, unsigned head) {
     return key_start(p, p.kv_heads) + head * p.values.head_bytes;
 }
 
 // Tensor cores take a head's elements by sixteens.
-INLINE unsigned padded_size(const Attention &p) { return 16 * div_ceil(p.head_size, 16); }
+INLINE unsigned padded_size(const AttentionArgs &p) { return 16 * div_ceil(p.head_size, 16); }
 
 // How many partials a head of a row has.
-INLINE unsigned partial_count(const Attention &p, Positions seen) {
+INLINE unsigned partial_count(const AttentionArgs &p, Positions seen) {
     return p.slots ? div_ceil(seen.end, CHUNK) - seen.start / CHUNK : 1;
 }
 
 // The partial in one of a head's slots. `entry` is the row's place in the list.
-INLINE float *partial_of(const Attention &p, unsigned entry, unsigned row, unsigned head, unsigned slot) {
+INLINE float *partial_of(const AttentionArgs &p, unsigned entry, unsigned row, unsigned head, unsigned slot) {
     const Offset index = p.slots ? ((Offset)entry * p.heads + head) * p.slots + slot : (Offset)row * p.heads + head;
     return p.partials + index * (2 + padded_size(p));
 }
@@ -96,7 +66,7 @@ struct HeadMemory {
 // `ingle_graph`'s `hadamard`, to the bit. The whole block calls it, and may then read any of the elements.
 INLINE void hadamard(float *elements, unsigned len, CacheType cached) {
     sync_block();
-    if (cached.format == CacheType::F16) {
+    if (cached.format == CacheFormat::F16) {
         return;
     }
     const unsigned run = len & (0 - len);

@@ -3,21 +3,13 @@
 #include "formats.cuh"
 #include "metadata.cuh"
 
-struct Embedding {
-    Weights table;
-    const unsigned *metadata;
-    float *output;
-    // The field of a row's record that picks the table's row.
-    unsigned field, columns;
-};
-
-template <class Format> INLINE void embed_as(const Embedding &p) {
+template <class Format> INLINE void embed_as(const EmbedArgs &p) {
     const unsigned first = 16 * (blockIdx.y * blockDim.x + threadIdx.x);
     if (first >= p.columns) {
         return;
     }
     const unsigned row = min_of(row_field(p.metadata, blockIdx.x, p.field), p.table.rows - 1);
-    const Piece piece = load_piece(p.table.tile(0, row / TILE_ROWS), first / PIECE_LEN, row % TILE_ROWS);
+    const Piece piece = load_piece(tile_of(p.table, 0, row / TILE_ROWS), first / PIECE_LEN, row % TILE_ROWS);
     float *output = p.output + (Offset)blockIdx.x * p.columns + first;
     if constexpr (Format::IS_FLOAT) {
         for (unsigned index = 0; index < min_of(16u, p.columns - first); index++) {
@@ -32,4 +24,4 @@ template <class Format> INLINE void embed_as(const Embedding &p) {
     }
 }
 
-extern "C" __global__ void __launch_bounds__(128) embed(const Embedding p) { embed_as<FORMAT>(p); }
+extern "C" __global__ void __launch_bounds__(128) embed(const EmbedArgs p) { embed_as<FORMAT>(p); }

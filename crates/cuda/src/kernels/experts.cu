@@ -2,15 +2,6 @@
 
 #include "functions.cuh"
 
-struct Routing {
-    const float *scores;
-    // Each expert's bias and gain.
-    const float *constants;
-    float *output;
-    // The rest is `route_params`.
-    unsigned experts, top_k, sigmoid, unnormalized, by_probability, groups, kept, by_two;
-};
-
 struct RoutingMemory {
     float probabilities[MAX_EXPERTS];
     int ranks[MAX_EXPERTS], group_ranks[MAX_EXPERTS];
@@ -30,20 +21,20 @@ INLINE unsigned place_among(const int *ranks, unsigned count, unsigned own) {
     return place;
 }
 
-INLINE void drop_groups(const Routing &p, RoutingMemory &memory) {
-    const unsigned size = p.experts / p.groups;
-    for (unsigned group = threadIdx.x; group < p.groups; group += blockDim.x) {
+INLINE void drop_groups(const RouteArgs &p, RoutingMemory &memory) {
+    const unsigned size = p.op.experts / p.op.groups;
+    for (unsigned group = threadIdx.x; group < p.op.groups; group += blockDim.x) {
         int best = DROPPED, second = DROPPED;
         for (unsigned expert = group * size; expert < (group + 1) * size; expert++) {
             second = max_of(second, min_of(best, memory.ranks[expert]));
             best = max_of(best, memory.ranks[expert]);
         }
         const float sum = float_of(ordered(best)) + float_of(ordered(second));
-        memory.group_ranks[group] = p.by_two ? ordered(bits_of(sum)) : best;
+        memory.group_ranks[group] = p.op.by_two ? ordered(bits_of(sum)) : best;
     }
     sync_block();
-    for (unsigned expert = threadIdx.x; expert < p.experts; expert += blockDim.x) {
-        if (place_among(memory.group_ranks, p.groups, expert / size) >= p.kept) {
+    for (unsigned expert = threadIdx.x; expert < p.op.experts; expert += blockDim.x) {
+        if (place_among(memory.group_ranks, p.op.groups, expert / size) >= p.op.kept) {
             memory.ranks[expert] = DROPPED;
         }
     }
@@ -51,56 +42,46 @@ INLINE void drop_groups(const Routing &p, RoutingMemory &memory) {
 }
 
 // A block takes one row, and each expert finds its place by counting those before it.
-extern "C" __global__ void __launch_bounds__(256) route(const Routing p) {
+extern "C" __global__ void __launch_bounds__(256) route(const RouteArgs p) {
     RoutingMemory &memory = shared_memory<RoutingMemory>();
-    const float *scores = p.scores + (Offset)blockIdx.x * p.experts;
+    const float *scores = p.scores + (Offset)blockIdx.x * p.op.experts;
     float max_score = LOWEST, exp_sum = 0.0f;
-    for (unsigned expert = lane(); expert < p.experts; expert += 32) {
+    for (unsigned expert = lane(); expert < p.op.experts; expert += 32) {
         max_score = fmaxf(max_score, scores[expert]);
     }
     max_score = max_over<32>(max_score);
-    for (unsigned expert = lane(); expert < p.experts; expert += 32) {
+    for (unsigned expert = lane(); expert < p.op.experts; expert += 32) {
         exp_sum += expf(scores[expert] - max_score);
     }
     exp_sum = sum_over<32>(exp_sum);
 
-    for (unsigned expert = threadIdx.x; expert < p.experts; expert += blockDim.x) {
+    for (unsigned expert = threadIdx.x; expert < p.op.experts; expert += blockDim.x) {
         const float score = scores[expert],
-                    probability = p.sigmoid ? sigmoid(score) : expf(score - max_score) / exp_sum;
+                    probability = p.op.sigmoid ? sigmoid(score) : expf(score - max_score) / exp_sum;
         memory.probabilities[expert] = probability;
-        memory.ranks[expert] = ordered(bits_of(p.by_probability ? probability + p.constants[2 * expert] : score));
+        memory.ranks[expert] = ordered(bits_of(p.op.by_probability ? probability + p.constants[2 * expert] : score));
     }
     sync_block();
-    if (p.groups) {
+    if (p.op.groups) {
         drop_groups(p, memory);
     }
-    for (unsigned expert = threadIdx.x; expert < p.experts; expert += blockDim.x) {
-        memory.chosen[place_among(memory.ranks, p.experts, expert)] = expert;
+    for (unsigned expert = threadIdx.x; expert < p.op.experts; expert += blockDim.x) {
+        memory.chosen[place_among(memory.ranks, p.op.experts, expert)] = expert;
     }
     sync_block();
 
-    float *output = p.output + (Offset)blockIdx.x * 2 * p.top_k;
-    for (unsigned slot = threadIdx.x; slot < p.top_k; slot += blockDim.x) {
+    float *output = p.output + (Offset)blockIdx.x * 2 * p.op.top_k;
+    for (unsigned slot = threadIdx.x; slot < p.op.top_k; slot += blockDim.x) {
         float sum = 0.0f;
-        for (unsigned other = 0; other < p.top_k; other++) {
+        for (unsigned other = 0; other < p.op.top_k; other++) {
             sum += memory.probabilities[memory.chosen[other]];
         }
         const unsigned expert = memory.chosen[slot];
         output[slot] = (float)expert;
-        output[p.top_k + slot] =
-            memory.probabilities[expert] / (p.unnormalized ? 1.0f : sum + 1e-20f) * p.constants[2 * expert + 1];
+        output[p.op.top_k + slot] =
+            memory.probabilities[expert] / (p.op.unnormalized ? 1.0f : sum + 1e-20f) * p.constants[2 * expert + 1];
     }
 }
-
-struct Grouping {
-    // The prefill rows.
-    const unsigned *rows;
-    const float *routes;
-    // Each batch's expert, first item's place and count, and then the items.
-    unsigned *grouped;
-    // There are at least as many batches as there can be. The spare ones are empty.
-    unsigned items, experts, top_k, batches;
-};
 
 struct GroupingMemory {
     // Each expert's count at first, and then where its next item goes.
@@ -108,7 +89,7 @@ struct GroupingMemory {
 };
 
 // It runs as one block. The order within an expert is left to chance, which no item's product depends on.
-extern "C" __global__ void __launch_bounds__(256) group_by_expert(const Grouping p) {
+extern "C" __global__ void __launch_bounds__(256) group_by_expert(const GroupArgs p) {
     unsigned *places = shared_memory<GroupingMemory>().places;
     const auto take_places = [&](bool is_final) {
         for (unsigned index = threadIdx.x; index < p.items; index += blockDim.x) {

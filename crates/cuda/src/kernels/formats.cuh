@@ -29,13 +29,8 @@ template <class Format> INLINE float float_weight(const Piece &piece, unsigned i
 // Matmuls go through a piece in *steps*: two groups of quantized weights, or one of floats.
 constexpr unsigned STEP_LEN = FORMAT::IS_FLOAT ? 32 : 64, PIECE_STEPS = PIECE_LEN / STEP_LEN;
 
-// Matrices on the device.
-struct Weights {
-    const unsigned char *bytes;
-    // Rows in a matrix, and pieces in a row.
-    unsigned rows, pieces;
-
-    INLINE const unsigned char *tile(unsigned matrix, unsigned index) const {
-        return bytes + ((Offset)matrix * div_ceil(rows, TILE_ROWS) + index) * pieces * TILE_ROWS * PIECE_BYTES;
-    }
-};
+// Where one of a matrix's tiles starts.
+INLINE const unsigned char *tile_of(const Weights &weights, unsigned matrix, unsigned index) {
+    const Offset tile = (Offset)matrix * div_ceil(weights.rows, TILE_ROWS) + index;
+    return weights.bytes + tile * weights.pieces * TILE_ROWS * PIECE_BYTES;
+}

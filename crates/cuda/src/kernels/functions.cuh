@@ -4,33 +4,27 @@
 
 #include "arithmetic.cuh"
 
-// An activation or a gate, numbered as in `function_params`.
-struct Function {
-    enum : unsigned { GELU, GELU_TANH, SILU, SIGMOID, TANH, CLAMP, LIMITED } kind;
-    float limit;
-};
-
 INLINE float sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
 
-INLINE float activated(float x, Function function) {
+INLINE float activated(float x, FunctionParams function) {
     switch (function.kind) {
-    case Function::GELU:
+    case FunctionKind::Gelu:
         return 0.5f * x * (1.0f + erff(0.70710678f * x));
-    case Function::GELU_TANH:
+    case FunctionKind::GeluTanh:
         return x * sigmoid(1.59576912f * fmaf(0.044715f * x, x * x, x));
-    case Function::SILU:
+    case FunctionKind::Silu:
         return x * sigmoid(x);
-    case Function::SIGMOID:
+    case FunctionKind::Sigmoid:
         return sigmoid(x);
-    case Function::TANH:
+    case FunctionKind::Tanh:
         return tanhf(x);
     default:
         return clamped(x, function.limit);
     }
 }
 
-INLINE float gated(float gate, float up, Function function) {
-    if (function.kind != Function::LIMITED) {
+INLINE float gated(float gate, float up, FunctionParams function) {
+    if (function.kind != FunctionKind::Limited) {
         return activated(gate, function) * up;
     }
     const float limited = fminf(gate, function.limit);

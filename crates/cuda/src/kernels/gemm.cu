@@ -180,7 +180,7 @@ template <class Format> INLINE void add_floats(Sums &sums, Lines weights, Lines 
     }
 }
 
-template <class Format> INLINE void multiply_tiles(const MatMul &p) {
+template <class Format> INLINE void multiply_tiles(const MatMulArgs &p) {
     GemmMemory &memory = shared_memory<GemmMemory>();
     const unsigned *items = p.rows + blockIdx.x * BATCH_ITEMS;
     unsigned expert = 0, count = min_of(BATCH_ITEMS, p.count - blockIdx.x * BATCH_ITEMS);
@@ -196,9 +196,9 @@ template <class Format> INLINE void multiply_tiles(const MatMul &p) {
     // Threads beyond the last item or tile repeat it.
     const unsigned item = items[min_of(threadIdx.x / 2, count - 1)], section = threadIdx.x % 2;
     const unsigned own_tile = blockIdx.y * GEMM_WARPS + warp(), tiles = div_ceil(p.weights.rows, TILE_ROWS);
-    const unsigned char *tile = p.weights.tile(expert, min_of(own_tile, tiles - 1));
+    const unsigned char *tile = tile_of(p.weights, expert, min_of(own_tile, tiles - 1));
     const unsigned steps = p.weights.pieces * PIECE_STEPS;
-    const Unit *input = p.prepared + ((Offset)part_of(p, item) * steps * 2 + section) * SECTION_UNITS;
+    const Unit *input = (const Unit *)p.prepared + ((Offset)part_of(p, item) * steps * 2 + section) * SECTION_UNITS;
     if (section == 0) {
         memory.items[threadIdx.x / 2] = item;
     }
@@ -264,4 +264,4 @@ template <class Format> INLINE void multiply_tiles(const MatMul &p) {
     }
 }
 
-extern "C" __global__ void __launch_bounds__(GEMM_THREADS, 2) gemm(const MatMul p) { multiply_tiles<FORMAT>(p); }
+extern "C" __global__ void __launch_bounds__(GEMM_THREADS, 2) gemm(const MatMulArgs p) { multiply_tiles<FORMAT>(p); }

@@ -88,7 +88,7 @@ INLINE void store_stretch(const Eight &eight, Unit *inputs) {
 // A small piece leaves registers for a third block on each multiprocessor, and so for more loads under way.
 constexpr unsigned BLOCKS_PER_SM = !FORMAT::IS_FLOAT && PIECE_BYTES <= 144 ? 3 : 2;
 
-extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS, BLOCKS_PER_SM) gemv(const MatMul p) {
+extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS, BLOCKS_PER_SM) gemv(const MatMulArgs p) {
     GemvMemory &memory = shared_memory<GemvMemory>();
     // Routed items come one to a block, and are never prepared.
     const unsigned first = p.prepared ? blockIdx.x * GEMV_ITEMS : blockIdx.x / p.top_k, slot = blockIdx.x % p.top_k;
@@ -98,7 +98,7 @@ extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS, BLOCKS_PER_SM) 
     if (p.routing) {
         expert = min_of((unsigned)((const float *)p.routing)[2 * rows[0] * p.top_k + slot], p.experts - 1);
     }
-    const unsigned char *tile = p.weights.tile(expert, blockIdx.y);
+    const unsigned char *tile = tile_of(p.weights, expert, blockIdx.y);
 
     // Every warp has a first piece, which is on its way while the norm is worked out.
     unsigned index = warp() * STRETCH_PIECES;
@@ -128,7 +128,7 @@ extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS, BLOCKS_PER_SM) 
 #pragma unroll
                     for (unsigned item = 0; item < GEMV_ITEMS; item++) {
                         const Offset row = rows[min_of(item, count - 1)];
-                        memory.inputs[warp()][item][unit] = p.prepared[row * row_units + start + unit];
+                        memory.inputs[warp()][item][unit] = ((const Unit *)p.prepared)[row * row_units + start + unit];
                     }
                 }
             } else {

@@ -6,13 +6,6 @@
 
 #include "arithmetic.cuh"
 
-// Rows of `width` elements, each cut into parts of `columns`. With a gain, whole rows are normed first.
-struct Source {
-    const float *elements, *gain;
-    unsigned width, columns, centered;
-    float epsilon;
-};
-
 struct Eight {
     float elements[8];
 };

@@ -6,11 +6,11 @@
 // Two bytes of what `encode_cached` gives.
 INLINE unsigned encoded(const float *elements, unsigned index, CacheType cached) {
     const auto finite = [&](unsigned at) { return clamped(elements[at], LARGEST_HALF); };
-    if (cached.format == CacheType::F16) {
+    if (cached.format == CacheFormat::F16) {
         return to_half(finite(index));
     }
     // A block is its scale, and then pairs of bytes.
-    const bool is_bytes = cached.format == CacheType::Q8_0;
+    const bool is_bytes = cached.format == CacheFormat::Q8_0;
     const unsigned block_pairs = is_bytes ? 17 : 9, start = index / block_pairs * 32, pair = index % block_pairs;
     float furthest = 0.0f;
     for (unsigned at = start; at < start + 32; at++) {
@@ -29,14 +29,14 @@ INLINE unsigned encoded(const float *elements, unsigned index, CacheType cached)
     return byte(start + 2 * pair - 2) | byte(start + 2 * pair - 1) << 8;
 }
 
-extern "C" __global__ void __launch_bounds__(128) kv_append(const Attention p) {
+extern "C" __global__ void __launch_bounds__(128) kv_append(const AttentionArgs p) {
     float *elements = shared_memory<HeadMemory>().elements;
     const unsigned row = blockIdx.x;
     const bool is_query = blockIdx.y < p.heads, is_value = blockIdx.y >= p.heads + p.kv_heads;
     const unsigned head = is_query ? blockIdx.y : (blockIdx.y - p.heads) % p.kv_heads;
     const Offset index = (Offset)row * (is_query ? p.heads : p.kv_heads) + head;
     const float *input = (is_query ? p.query : is_value ? p.value : p.key) + index * p.head_size;
-    const Rope rope{p.rope.angles, is_value ? 0 : p.rope.pairs, p.rope.halves};
+    const RopeParams rope{p.rope.angles, is_value ? 0 : p.rope.pairs, p.rope.halves};
     const CacheType cached{is_value ? p.values.format : p.keys.format,
                            is_value ? p.values.head_bytes : p.keys.head_bytes};
     for (unsigned column = threadIdx.x; column < padded_size(p); column += blockDim.x) {

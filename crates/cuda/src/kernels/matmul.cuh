@@ -1,5 +1,4 @@
-// The parameters and the epilogue that GEMV and GEMM share. An *item* is one token's product with one matrix:
-// `row × top_k + slot`.
+// The epilogue of GEMV and GEMM. An *item* is one token's product with one matrix: `row × top_k + slot`.
 
 #pragma once
 
@@ -7,36 +6,14 @@
 #include "functions.cuh"
 #include "inputs.cuh"
 
-struct MatMul {
-    Weights weights;
-    Source source;
-    // What `prepare` made of the source, if it ran.
-    const Unit *prepared;
-    // The step's rows that this kernel takes.
-    const unsigned *rows;
-    // In decode the rows' routes, and in prefill what `group_by_expert` made of those.
-    const void *routing;
-    // One element for each row of the weights, if there is any.
-    const float *bias;
-    const float *residual;
-    // The weights of a stack: each one's output, and where its rows end.
-    float *outputs[MAX_STACKED];
-    unsigned ends[MAX_STACKED];
-    unsigned count, experts, top_k;
-    // The epilogue, as `EpilogueParams` numbers them.
-    enum : unsigned { WRITE, ADD, GATED_PAIRS, GATED_BY_OUTPUT } epilogue;
-    float factor;
-    Function function;
-};
-
 // The input has a part for each item, or one for each token.
-INLINE unsigned part_of(const MatMul &p, unsigned item) {
+INLINE unsigned part_of(const MatMulArgs &p, unsigned item) {
     return p.source.width == p.source.columns ? item / p.top_k : item;
 }
 
 // Applies the epilogue to an item's product with one row, and writes it. A warp calls it together, for a tile's rows.
-INLINE void apply_epilogue(const MatMul &p, unsigned item, unsigned row, float sum) {
-    const bool is_inside = row < p.weights.rows, is_paired = p.epilogue == MatMul::GATED_PAIRS;
+INLINE void apply_epilogue(const MatMulArgs &p, unsigned item, unsigned row, float sum) {
+    const bool is_inside = row < p.weights.rows, is_paired = p.epilogue.kind == EpilogueKind::GatedPairs;
     if (p.bias && is_inside) {
         sum += p.bias[row];
     }
@@ -56,10 +33,10 @@ INLINE void apply_epilogue(const MatMul &p, unsigned item, unsigned row, float s
         }
     }
     const Offset place = (Offset)item * (end - start) + column - start;
-    if (p.epilogue >= MatMul::GATED_PAIRS) {
-        sum = gated(is_paired ? sum : output[place], up, p.function);
-    } else if (p.epilogue == MatMul::ADD) {
-        sum = fmaf(sum, p.factor, p.residual[place]);
+    if (p.epilogue.kind >= EpilogueKind::GatedPairs) {
+        sum = gated(is_paired ? sum : output[place], up, p.epilogue.function);
+    } else if (p.epilogue.kind == EpilogueKind::Add) {
+        sum = fmaf(sum, p.epilogue.factor, p.residual[place]);
     }
     output[place] = sum;
 }

@@ -2,12 +2,12 @@
 
 #include "attention.cuh"
 
-extern "C" __global__ void __launch_bounds__(128) merge(const Attention p) {
+extern "C" __global__ void __launch_bounds__(128) merge(const AttentionArgs p) {
     float *elements = shared_memory<HeadMemory>().elements;
     const unsigned row = p.list[blockIdx.x], head = blockIdx.y, stride = 2 + padded_size(p);
     const unsigned count = partial_count(p, visible(p, row));
     const float *partials = partial_of(p, blockIdx.x, row, head, 0);
-    const float sink = p.has_sinks ? p.constants[2 * head + 1] : LOWEST;
+    const float sink = p.scoring.has_sinks ? p.constants[2 * head + 1] : LOWEST;
     float max_score = fmaxf(sink, FLOOR);
     for (unsigned slot = lane(); slot < count; slot += 32) {
         max_score = fmaxf(max_score, partials[slot * stride]);

@@ -12,13 +12,8 @@ INLINE unsigned row_field(const unsigned *metadata, unsigned row, unsigned field
     return metadata[RECORD_WORDS * row + field];
 }
 
-// RoPE (Su et al., 2021). The host works out the cosines and sines, which start at `angles` in the metadata.
-struct Rope {
-    unsigned angles, pairs, halves;
-};
-
-// One element of a head after RoPE, in one of the step's rows.
-INLINE float rotated(const unsigned *metadata, Rope rope, unsigned row, const float *head, unsigned column) {
+// One element of a head after RoPE (Su et al., 2021), in one of the step's rows.
+INLINE float rotated(const unsigned *metadata, RopeParams rope, unsigned row, const float *head, unsigned column) {
     if (column >= 2 * rope.pairs) {
         return head[column];
     }

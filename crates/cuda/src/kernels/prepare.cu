@@ -2,29 +2,20 @@
 
 #include "inputs.cuh"
 
-struct Preparation {
-    Source source;
-    void *output;
-    // A part is padded to this many elements with zeros.
-    unsigned padded;
-    // As `Form` in `ops/matmul.rs` numbers them.
-    enum : unsigned { FLOATS, INT8, SPLIT } form;
-};
-
 struct PreparationMemory {
     float sums[STRETCH_WARPS];
 };
 
-extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS) prepare(const Preparation p) {
+extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS) prepare(const PrepareArgs p) {
     const unsigned part = blockIdx.x, row = part / (p.source.width / p.source.columns);
     const Statistics found = statistics(p.source, row, shared_memory<PreparationMemory>().sums);
     for (unsigned stretch = warp(); stretch * STRETCH < p.padded; stretch += blockDim.x / 32) {
         const Eight eight = load_normed(p.source, found, part, stretch);
         const Offset start = (Offset)part * p.padded + stretch * STRETCH;
         const unsigned left = p.padded - stretch * STRETCH;
-        if (p.form == Preparation::INT8) {
+        if (p.form == Form::Int8) {
             store_int8(eight, (Int8Group *)p.output + start / 32, left / 32);
-        } else if (p.form == Preparation::SPLIT) {
+        } else if (p.form == Form::Split) {
             store_split(eight, (SplitGroup *)p.output + start / 32, left / 32);
         } else {
 #pragma unroll

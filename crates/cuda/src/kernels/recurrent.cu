@@ -8,20 +8,9 @@ struct Span {
     unsigned first_row, end_row, state_after, state_before;
 };
 
-struct Convolution {
-    const unsigned *metadata;
-    const Span *spans;
-    const float *input;
-    // Eight for each column, oldest first, of which the leading ones may be zero.
-    const float *taps;
-    float *states, *output;
-    // Elements in a row, and rows in a state.
-    unsigned width, kept;
-};
-
 // A causal depthwise convolution. A thread takes one column through a span's rows, with the last eight in registers.
-extern "C" __global__ void __launch_bounds__(128) convolve(const Convolution p) {
-    const Span span = p.spans[blockIdx.x];
+extern "C" __global__ void __launch_bounds__(128) convolve(const ConvolutionArgs p) {
+    const Span span = ((const Span *)p.spans)[blockIdx.x];
     const unsigned column = blockIdx.y * blockDim.x + threadIdx.x;
     if (column >= p.width) {
         return;
@@ -54,20 +43,11 @@ extern "C" __global__ void __launch_bounds__(128) convolve(const Convolution p) 
     }
 }
 
-struct Delta {
-    const unsigned *metadata;
-    const Span *spans;
-    const float *heads, *decay, *beta, *rates;
-    float *states, *output;
-    unsigned key_heads, key_size, value_heads, value_size;
-    float epsilon;
-};
-
 // The gated delta rule (Yang et al., 2024). `DELTA_LANES` neighbouring lanes keep one column of a head's state in their
 // registers.
-extern "C" __global__ void __launch_bounds__(128) delta(const Delta p) {
+extern "C" __global__ void __launch_bounds__(128) delta(const DeltaArgs p) {
     constexpr unsigned PER_LANE = MAX_KEY_SIZE / DELTA_LANES;
-    const Span span = p.spans[blockIdx.x];
+    const Span span = ((const Span *)p.spans)[blockIdx.x];
     const unsigned head = blockIdx.y, slice = threadIdx.x % DELTA_LANES;
     const unsigned own_column = (blockIdx.z * blockDim.x + threadIdx.x) / DELTA_LANES;
     const bool is_inside = own_column < p.value_size, has_past = row_field(p.metadata, span.first_row, POSITION) != 0;

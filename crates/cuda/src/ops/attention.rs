@@ -1,15 +1,15 @@
 //! Attention: appends the step's keys and values to the KV cache, computes each phase's softmax partials, and merges
 //! those.
 
-use ingle_graph::{Attention, CacheShape, CacheTypes, Error, Graph, Value};
-use ingle_lowering::{List, Phases, pages_field, scoring_params, words};
+use ingle_graph::{Attention, CacheShape, Error, Graph, Value};
+use ingle_lowering::{List, Phases, RopeParams, ScoringParams, pages_field};
 use ingle_quant::Format;
 
 use super::{Run, threads};
 use crate::{
     Module,
+    args::{AttentionArgs, CacheFormat, CacheType},
     device::Address,
-    launches::Params,
     sources::{ATTEND_ITEMS, CHUNK, PREFILL_ROWS, SLAB},
 };
 
@@ -23,6 +23,17 @@ const BLOCKS: usize = 4096;
 pub fn partial_bytes(graph: &Graph, op: &Attention) -> usize {
     let head_size = graph.caches[op.cache].head_size;
     size_of::<f32>() * graph.width(op.query) / head_size * (2 + head_size.next_multiple_of(16))
+}
+
+fn cache_type(format: Format, head_size: usize) -> CacheType {
+    let head_bytes = format.row_bytes(head_size) as u32;
+    let format = match format {
+        Format::F16 => CacheFormat::F16,
+        Format::Q8_0 => CacheFormat::Q8_0,
+        Format::Q4_0 => CacheFormat::Q4_0,
+        _ => unreachable!("a KV cache has one of `CacheTypes::FORMATS`"),
+    };
+    CacheType { format, head_bytes }
 }
 
 /// One node's attention.
@@ -40,8 +51,8 @@ impl Run<'_> {
         let layer = Layer { op, shape, heads: self.graph.width(output) / shape.head_size, constants, output };
         let appended_heads = if op.new_kv.is_some() { 2 * shape.heads } else { 0 };
         let grid = [self.rows(output), layer.heads + appended_heads, 1];
-        let params = self.params(&layer, &(0..0), 0);
-        self.stream.launch((Module::Attention, c"kv_append"), grid, threads(shape.head_size, 128), params)?;
+        let args = self.attention_args(&layer, &(0..0), 0);
+        self.stream.launch((Module::Attention, c"kv_append"), grid, threads(shape.head_size, 128), &args)?;
 
         let Phases { prefill, decode } = self.metadata.phases(self.graph.values[output.0].rows);
         if !prefill.is_empty() {
@@ -68,33 +79,36 @@ impl Run<'_> {
         let blocks = entries * (entry_rows * layer.heads / kv_heads).div_ceil(ATTEND_ITEMS);
         let slabs = kv_heads * head_size.div_ceil(SLAB);
         let grid = [blocks, slots.min(BLOCKS / (blocks * slabs)).max(1), slabs];
-        let params = self.params(layer, list, slots);
-        self.stream.launch((Module::Attention, c"attend"), grid, 2 * ATTEND_ITEMS, params)?;
+        let args = self.attention_args(layer, list, slots);
+        self.stream.launch((Module::Attention, c"attend"), grid, 2 * ATTEND_ITEMS, &args)?;
         let grid = [rows.len(), layer.heads, 1];
-        let params = self.params(layer, rows, slots);
-        self.stream.launch((Module::Attention, c"merge"), grid, threads(head_size, 128), params)
+        let args = self.attention_args(layer, rows, slots);
+        self.stream.launch((Module::Attention, c"merge"), grid, threads(head_size, 128), &args)
     }
 
-    fn params(&self, &Layer { op, shape, heads, constants, output }: &Layer, list: &List, slots: usize) -> Params {
-        let [key, value] = op.new_kv.map_or([0; 2], |fresh| fresh.map(|value| self.value(value)));
-        let cached = |format: Format| {
-            let number = CacheTypes::FORMATS.iter().position(|&own| own == format).expect("a cache has one of them");
-            words![number, format.row_bytes(shape.head_size)]
-        };
-        let [angles, pairs, halves] = self.metadata.rope_params(op.rope.as_ref());
-        Params::new(&[
-            self.device_metadata.at(0),
-            self.value(op.query),
-            key,
-            value,
-            constants,
-            self.stores.cache(op.cache),
-        ])
-        .addresses(&[self.scratch.prepared.at(0), self.scratch.partials.at(0), self.value(output), self.list(list)])
-        .words(&words![heads, shape.heads, shape.head_size])
-        .words(&cached(shape.types.keys))
-        .words(&cached(shape.types.values))
-        .words(&words![pages_field(shape.store), angles, pairs, halves, slots])
-        .words(&scoring_params(op, self.step))
+    fn attention_args(&self, layer: &Layer, list: &List, slots: usize) -> AttentionArgs {
+        let Layer { op, shape, heads, constants, output } = *layer;
+        let [key, value] = op.new_kv.map_or([0; 2], |new_kv| new_kv.map(|value| self.value(value)));
+        AttentionArgs {
+            metadata: self.device_metadata.at(0).into(),
+            query: self.value(op.query).into(),
+            key: key.into(),
+            value: value.into(),
+            constants: constants.into(),
+            cache: self.stores.cache(op.cache).into(),
+            queries: self.scratch.prepared.at(0).into(),
+            partials: self.scratch.partials.at(0).into(),
+            output: self.value(output).into(),
+            list: self.list(list).into(),
+            heads: heads as u32,
+            kv_heads: shape.heads as u32,
+            head_size: shape.head_size as u32,
+            keys: cache_type(shape.types.keys, shape.head_size),
+            values: cache_type(shape.types.values, shape.head_size),
+            pages_field: pages_field(shape.store) as u32,
+            rope: RopeParams::of(op.rope.as_ref(), self.metadata),
+            slots: slots as u32,
+            scoring: ScoringParams::of(op, self.step),
+        }
     }
 }

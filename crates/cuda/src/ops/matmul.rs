@@ -2,25 +2,17 @@
 //! GEMV in decode.
 
 use ingle_graph::{Epilogue, Error, Graph, MatMul, Norm, Projection, Value};
-use ingle_lowering::{EpilogueParams, List, MAX_STACKED, Phases, StackedMatMul, max_batches, words};
+use ingle_lowering::{EpilogueParams, List, MAX_STACKED, Phases, StackedMatMul, max_batches, residual};
 use ingle_quant::Format;
 
 use super::{Run, address_of, threads};
 use crate::{
     Module,
+    args::{Form, GroupArgs, MatMulArgs, PrepareArgs, Source},
     device::{Address, Buffer},
-    launches::Params,
     sources::{BATCH_ITEMS, GEMM_WARPS, GEMV_ITEMS, STRETCH, STRETCH_WARPS},
     weights::{PackedWeights, TILE_ROWS, piece_len},
 };
-
-/// The form in which `prepare.cu` writes activations.
-#[derive(Clone, Copy, PartialEq)]
-enum Form {
-    Floats,
-    Int8,
-    Split,
-}
 
 impl Form {
     /// The form that a phase's kernel takes with such weights.
@@ -31,16 +23,6 @@ impl Form {
             (true, true) => Self::Split,
         }
     }
-}
-
-/// A `Source` of `inputs.cuh`.
-#[derive(Clone, Copy)]
-struct Source<'a> {
-    value: Value,
-    norm: Option<&'a Norm>,
-    gain: Address,
-    width: usize,
-    columns: usize,
 }
 
 /// The most bytes that a row of a matmul's input is prepared as.
@@ -67,22 +49,32 @@ fn stretch_threads(columns: usize) -> usize {
 }
 
 impl Run<'_> {
-    fn with_source(&self, params: Params, Source { value, norm, gain, width, columns }: Source) -> Params {
-        let (centered, epsilon) = norm.map_or((false, 0.0), |norm| (norm.centered, norm.epsilon));
-        params.addresses(&[self.value(value), gain]).words(&words![width, columns, centered, epsilon])
+    /// A value as rows of `width`, in parts of `columns`.
+    fn source(&self, value: Value, norm: Option<&Norm>, gain: Address, width: usize, columns: usize) -> Source {
+        Source {
+            elements: self.value(value).into(),
+            gain: gain.into(),
+            width: width as u32,
+            columns: columns as u32,
+            centered: norm.is_some_and(|norm| norm.centered).into(),
+            epsilon: norm.map_or(0.0, |norm| norm.epsilon),
+        }
     }
 
-    fn prepare(&mut self, source: Source, form: Form, padded: usize, output: Address) -> Result<(), Error> {
-        let params =
-            self.with_source(Params::new(&[]), source).addresses(&[output]).words(&words![padded, form as usize]);
-        let parts = self.rows(source.value) * self.graph.width(source.value) / source.columns;
-        self.stream.launch((Module::Rows, c"prepare"), [parts, 1, 1], stretch_threads(padded), params)
+    fn prepare(&mut self, value: Value, args: &PrepareArgs) -> Result<(), Error> {
+        let parts = self.rows(value) * self.graph.width(value) / args.source.columns as usize;
+        self.stream.launch((Module::Rows, c"prepare"), [parts, 1, 1], stretch_threads(args.padded as usize), args)
     }
 
     pub(super) fn norm(&mut self, value: Value, norm: &Norm, gain: Address, output: Value) -> Result<(), Error> {
         let len = norm.gain.len();
-        let source = Source { value, norm: Some(norm), gain, width: len, columns: len };
-        self.prepare(source, Form::Floats, len, self.value(output))
+        let args = PrepareArgs {
+            source: self.source(value, Some(norm), gain, len, len),
+            output: self.value(output).into(),
+            padded: len as u32,
+            form: Form::Floats,
+        };
+        self.prepare(value, &args)
     }
 
     pub(super) fn matmul(
@@ -101,51 +93,59 @@ impl Run<'_> {
         for (rows, is_prefill) in [(prefill, true), (decode, false)].into_iter().filter(|(rows, _)| !rows.is_empty()) {
             for stacked in matmuls {
                 let stack = &self.resident.stacks[stacked.stack];
-                let source = Source { value, norm, gain, width, columns: stack.columns };
+                let source = self.source(value, norm, gain, width, stack.columns);
                 let tiles = stack.rows.div_ceil(TILE_ROWS);
                 // A block that has one item prepares that itself.
                 let is_prepared = is_prefill || (matmul.routes.is_none() && rows.len() > 1);
                 let prepared = if is_prepared { self.scratch.prepared.at(0) } else { 0 };
-                let wanted = (Form::of(stack.format, is_prefill), stack.columns, stack.padded());
+                let wanted = PrepareArgs {
+                    source,
+                    output: prepared.into(),
+                    padded: stack.padded() as u32,
+                    form: Form::of(stack.format, is_prefill),
+                };
                 if is_prepared && last_prepared.replace(wanted) != Some(wanted) {
-                    self.prepare(source, wanted.0, stack.padded(), prepared)?;
+                    self.prepare(value, &wanted)?;
                 }
                 let (routing, batches) = match matmul.routes {
                     Some(routes) if is_prefill => self.group(routes, &rows, stack)?,
                     Some(routes) => (self.value(routes), rows.len() * top_k),
                     None => (0, rows.len().div_ceil(if is_prefill { BATCH_ITEMS } else { GEMV_ITEMS })),
                 };
-                let EpilogueParams { residual, words: epilogue } = EpilogueParams::of(matmul, &stacked.projections);
-                let bias = address_of(stacked.bias.as_ref());
-                let residual = residual.map_or(0, |value| self.value(value));
                 let outputs =
                     if matmul.epilogue == Epilogue::Separate { &outputs[stacked.projections.clone()] } else { outputs };
-                let params = self.with_source(stack.params(), source);
-                let params = params.addresses(&[prepared, self.list(&rows), routing, bias, residual]);
-                let params = self.with_outputs(params, outputs, top_k);
-                let params = params.words(&words![rows.len(), stack.matrices, top_k]).words(&epilogue);
+                let mut args = MatMulArgs {
+                    weights: stack.args(),
+                    source,
+                    prepared: prepared.into(),
+                    rows: self.list(&rows).into(),
+                    routing: routing.into(),
+                    bias: address_of(stacked.bias.as_ref()).into(),
+                    residual: residual(matmul).map_or(0, |value| self.value(value)).into(),
+                    outputs: [0.into(); MAX_STACKED],
+                    ends: [u32::MAX; MAX_STACKED],
+                    count: rows.len() as u32,
+                    experts: stack.matrices as u32,
+                    top_k: top_k as u32,
+                    epilogue: EpilogueParams::of(matmul, stacked),
+                    padding: 0,
+                };
+                let mut end = 0;
+                for (index, &output) in outputs.iter().enumerate() {
+                    end += self.graph.width(output) / top_k;
+                    args.outputs[index] = self.value(output).into();
+                    args.ends[index] = end as u32;
+                }
                 let (name, blocks, threads) = if is_prefill {
                     (c"gemm", tiles.div_ceil(GEMM_WARPS), 32 * GEMM_WARPS)
                 } else {
                     (c"gemv", tiles, stretch_threads(stack.padded()))
                 };
                 // Blocks that read the same weights are neighbours, and so find them in the cache.
-                self.stream.launch((Module::Weights(stack.format), name), [batches, blocks, 1], threads, params)?;
+                self.stream.launch((Module::Weights(stack.format), name), [batches, blocks, 1], threads, &args)?;
             }
         }
         Ok(())
-    }
-
-    fn with_outputs(&self, params: Params, outputs: &[Value], top_k: usize) -> Params {
-        let mut addresses = [0; MAX_STACKED];
-        let mut ends = [u32::MAX; MAX_STACKED];
-        let mut end = 0;
-        for (index, &output) in outputs.iter().enumerate() {
-            end += self.graph.width(output) / top_k;
-            addresses[index] = self.value(output);
-            ends[index] = end as u32;
-        }
-        params.addresses(&addresses).words(&ends)
     }
 
     /// Sorts prefill items by expert. Gives their address, and how many batches they may make.
@@ -156,9 +156,16 @@ impl Run<'_> {
         let experts = stack.matrices;
         let batches = max_batches(items, experts, BATCH_ITEMS);
         if self.grouped.replace((routes, experts)) != Some((routes, experts)) {
-            let params = Params::new(&[self.list(rows), self.value(routes), grouped]);
-            let params = params.words(&words![items, experts, top_k, batches]);
-            self.stream.launch((Module::Rows, c"group_by_expert"), [1; 3], threads(items, 256), params)?;
+            let args = GroupArgs {
+                rows: self.list(rows).into(),
+                routes: self.value(routes).into(),
+                grouped: grouped.into(),
+                items: items as u32,
+                experts: experts as u32,
+                top_k: top_k as u32,
+                batches: batches as u32,
+            };
+            self.stream.launch((Module::Rows, c"group_by_expert"), [1; 3], threads(items, 256), &args)?;
         }
         Ok((grouped, batches))
     }

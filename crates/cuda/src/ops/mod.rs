@@ -1,4 +1,4 @@
-//! Turns nodes into launches. Each kernel's parameters are given in the order of its struct's fields.
+//! Turns nodes into launches.
 
 mod attention;
 mod matmul;

@@ -8,12 +8,13 @@
 use std::ops::Range;
 
 use ingle_graph::{Attention, CacheShape, CacheTypes, Error, Graph, PAGE_TOKENS, Span, Value};
-use ingle_lowering::{List, Visible, pages_field, scoring_params, words};
+use ingle_lowering::{List, RopeParams, ScoringParams, Visible, pages_field};
 
 use super::{Run, ScratchSizes};
 use crate::{
     device::{Device, View},
     pages,
+    params::AttentionParams,
     shaders::{CHUNK, Kernel},
 };
 
@@ -46,7 +47,7 @@ struct Layer<'a> {
     output: View<'a>,
 }
 
-/// The fields of `Params` in `shape.wgsl` that change from one dispatch to the next.
+/// The fields of [`AttentionParams`] that change from one dispatch to the next.
 #[derive(Clone, Default)]
 struct Pass {
     pages_field: usize,
@@ -89,18 +90,28 @@ impl<'a> Run<'a> {
         place(span.rows.start)..place(span.rows.end)
     }
 
-    fn params(&self, layer: &Layer, pass: &Pass) -> Vec<u32> {
+    fn params(&self, layer: &Layer, pass: &Pass) -> AttentionParams {
         let Layer { op, shape, heads, .. } = *layer;
         let pages::LineUnits { key_units, value_units } = pages::line_units(shape);
-        let hadamard_scale = 1.0 / ((1_usize << shape.head_size.trailing_zeros()) as f32).sqrt();
-        let [angles, pairs, halves] = self.metadata.rope_params(op.rope.as_ref());
-        let sizes = words![heads, shape.heads, shape.head_size, key_units, value_units, hadamard_scale];
-        #[rustfmt::skip]
-        let rest = words![
-            angles, pairs, halves, pass.pages_field, pass.pages.start, pass.pages.len(),
-            pass.list, pass.chunks.start, pass.chunks.end, pass.slots, pass.is_first, pass.is_last,
-        ];
-        [&sizes[..], &scoring_params(op, self.step), &rest].concat()
+        AttentionParams {
+            heads: heads as u32,
+            kv_heads: shape.heads as u32,
+            head_size: shape.head_size as u32,
+            key_units: key_units as u32,
+            value_units: value_units as u32,
+            hadamard_scale: 1.0 / ((1_usize << shape.head_size.trailing_zeros()) as f32).sqrt(),
+            scoring: ScoringParams::of(op, self.step),
+            rope: RopeParams::of(op.rope.as_ref(), self.metadata),
+            pages_field: pass.pages_field as u32,
+            first_page: pass.pages.start as u32,
+            pages: pass.pages.len() as u32,
+            list: pass.list as u32,
+            first_chunk: pass.chunks.start as u32,
+            end_chunk: pass.chunks.end as u32,
+            slots: pass.slots as u32,
+            is_first: pass.is_first.into(),
+            is_last: pass.is_last.into(),
+        }
     }
 
     fn kv_append(&mut self, layer: &Layer) {
@@ -191,22 +202,17 @@ impl<'a> Run<'a> {
         for first in rows.clone().step_by(together) {
             let rows = first..rows.end.min(first + together);
             let Visible { positions: seen, max_chunks } = self.metadata.seen(self.step, layer.op, &rows, CHUNK);
-            self.passes(
-                layer,
-                seen,
-                if max_chunks <= capacity { usize::MAX } else { capacity },
-                span,
-                |run, pass, cache| {
-                    let pass = Pass { list: rows.start, slots: pass.chunks.len().min(max_chunks), ..pass };
-                    run.reserve(rows.len(), pass.slots * 2 * CHUNK * layer.heads * head_size)?;
-                    let grid = [pass.slots, kv_heads * (layer.heads / kv_heads).div_ceil(4), rows.len()];
-                    let reads = [run.resident.prepared.all(), cache, layer.constants];
-                    let params = run.params(layer, &pass);
-                    run.dispatch(Kernel::AttendDecode(types.keys, types.values), &reads, &[partials], &params, grid);
-                    run.merge(layer, &rows, pass);
-                    Ok(())
-                },
-            )?;
+            let length = if max_chunks <= capacity { usize::MAX } else { capacity };
+            self.passes(layer, seen, length, span, |run, pass, cache| {
+                let pass = Pass { list: rows.start, slots: pass.chunks.len().min(max_chunks), ..pass };
+                run.reserve(rows.len(), pass.slots * 2 * CHUNK * layer.heads * head_size)?;
+                let grid = [pass.slots, kv_heads * (layer.heads / kv_heads).div_ceil(4), rows.len()];
+                let reads = [run.resident.prepared.all(), cache, layer.constants];
+                let params = run.params(layer, &pass);
+                run.dispatch(Kernel::AttendDecode(types.keys, types.values), &reads, &[partials], &params, grid);
+                run.merge(layer, &rows, pass);
+                Ok(())
+            })?;
         }
         Ok(())
     }

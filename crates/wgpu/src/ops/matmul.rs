@@ -2,11 +2,12 @@
 //! decode.
 
 use ingle_graph::{Epilogue, Error, Graph, MatMul, Value};
-use ingle_lowering::{EpilogueParams, List, MAX_STACKED, Phases, StackedMatMul, max_batches, words};
+use ingle_lowering::{EpilogueParams, List, MAX_STACKED, Phases, StackedMatMul, max_batches, residual};
 
 use super::{Run, ScratchSizes, rows::Preparation};
 use crate::{
     device::{Buffer, Device, View},
+    params::{GroupParams, MatMulParams},
     shaders::Kernel,
     weights::{PackedWeights, TILE_ROWS},
 };
@@ -70,17 +71,15 @@ impl<'a> Run<'a> {
         let stack = &self.resident.stacks[stacked.stack];
         let top_k = self.graph.experts_used(matmul);
         let experts = if matmul.routes.is_some() { stack.matrices } else { 0 };
-        let EpilogueParams { residual, words: [epilogue, factor, function, limit] } =
-            EpilogueParams::of(matmul, &stacked.projections);
         let output = self.resident.values.of_all(outputs);
-        let residual = residual.map(|value| self.value(value));
-        let mut ends = [usize::MAX; MAX_STACKED];
+        let residual = residual(matmul).map(|value| self.value(value));
+        let mut ends = [u32::MAX; MAX_STACKED];
         let mut starts = [0; MAX_STACKED];
         let mut end = 0;
         for (index, &value) in outputs.iter().enumerate() {
             end += self.graph.width(value) / top_k;
-            ends[index] = end;
-            starts[index] = (self.value(value).start - output.start) / 4;
+            ends[index] = end as u32;
+            starts[index] = ((self.value(value).start - output.start) / 4) as u32;
         }
         let has_parts = self.graph.width(matmul.input) != stack.columns;
         let residual = self.or_nothing(residual);
@@ -104,12 +103,21 @@ impl<'a> Run<'a> {
                     let count = most.min(list.end - first);
                     let batches = if matmul.routes.is_some() { batches } else { count.div_ceil(together) };
                     self.reserve(count * top_k, work)?;
-                    #[rustfmt::skip]
-                    let params = words![
-                        ends[0], ends[1], ends[2], ends[3], starts[0], starts[1], starts[2], starts[3],
-                        first, count, shard.rows.start, rows, stack.row_words, stack.columns.div_ceil(32),
-                        experts, top_k, has_parts, stacked.bias.is_some(), epilogue, factor, function, limit,
-                    ];
+                    let params = MatMulParams {
+                        ends,
+                        outputs: starts,
+                        list: first as u32,
+                        count: count as u32,
+                        first_row: shard.rows.start as u32,
+                        rows: rows as u32,
+                        row_words: stack.row_words as u32,
+                        groups: stack.columns.div_ceil(32) as u32,
+                        experts: experts as u32,
+                        top_k: top_k as u32,
+                        has_parts: has_parts.into(),
+                        has_bias: stacked.bias.is_some().into(),
+                        epilogue: EpilogueParams::of(matmul, stacked),
+                    };
                     let (kernel, grid) = if is_prefill {
                         (Kernel::Gemm(stack.format), [batches, rows.div_ceil(TILE), 1])
                     } else {
@@ -129,7 +137,13 @@ impl<'a> Run<'a> {
         let grouped = self.resident.grouped.all();
         let batches = max_batches(list.len() * top_k, stack.matrices, TILE);
         if self.grouped.replace((routes, stack.matrices)) != Some((routes, stack.matrices)) {
-            let params = words![list.start, list.len(), stack.matrices, top_k, batches];
+            let params = GroupParams {
+                list: list.start as u32,
+                count: list.len() as u32,
+                experts: stack.matrices as u32,
+                top_k: top_k as u32,
+                batches: batches as u32,
+            };
             self.dispatch(Kernel::Group, &[self.value(routes)], &[grouped], &params, [1; 3]);
         }
         (grouped, batches)

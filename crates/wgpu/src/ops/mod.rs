@@ -7,7 +7,7 @@ mod resident;
 mod rows;
 
 use ingle_graph::{Error, Graph, Op, Step, Value};
-use ingle_lowering::StepMetadata;
+use ingle_lowering::{Param, StepMetadata};
 pub use resident::{Resident, ScratchSizes};
 
 use crate::{commands::Commands, device::View, shaders::Kernel, stores::Stores};
@@ -62,8 +62,9 @@ impl<'a> Run<'a> {
         view.unwrap_or(self.resident.codebooks.all())
     }
 
-    fn dispatch(&mut self, kernel: Kernel, reads: &[View], writes: &[View], params: &[u32], grid: [usize; 3]) {
-        self.commands.dispatch(kernel, self.device_metadata, reads, writes, params, grid);
+    fn dispatch<P: Param>(&mut self, kernel: Kernel, reads: &[View], writes: &[View], params: &P, grid: [usize; 3]) {
+        debug_assert_eq!(kernel.params(), Some(P::TYPE));
+        self.commands.dispatch(kernel, self.device_metadata, reads, writes, bytemuck::bytes_of(params), grid);
     }
 
     /// Counts heavy work against the submission's budget, before its dispatch. A single token is always one submission.

@@ -1,10 +1,14 @@
 //! The ops that carry a state. Kernels change one where it lies, so a span that moves on to another entry copies first.
 
 use ingle_graph::{Convolution, Delta, Value};
-use ingle_lowering::words;
 
 use super::Run;
-use crate::{device::View, shaders::Kernel, stores::LayerStore};
+use crate::{
+    device::View,
+    params::{ConvolutionParams, DeltaParams},
+    shaders::Kernel,
+    stores::LayerStore,
+};
 
 /// The most rows of a span that one dispatch of the delta rule takes.
 const DELTA_ROWS: usize = 512;
@@ -14,8 +18,13 @@ impl<'a> Run<'a> {
         let width = self.graph.width(output);
         let spans = self.step.spans().len();
         for (entries, states) in self.moved_states(op.state).segments() {
-            let params =
-                words![self.metadata.spans.start, entries.start, entries.len(), width, op.taps.len() / width - 1];
+            let params = ConvolutionParams {
+                spans: self.metadata.spans.start as u32,
+                first_state: entries.start as u32,
+                states: entries.len() as u32,
+                width: width as u32,
+                kept: (op.taps.len() / width - 1) as u32,
+            };
             let reads = [self.value(op.input), taps];
             let writes = [states, self.value(output)];
             self.dispatch(Kernel::Convolution, &reads, &writes, &params, [width.div_ceil(64), spans, 1]);
@@ -29,11 +38,18 @@ impl<'a> Run<'a> {
         let reads = [self.value(op.heads), self.value(op.decay), self.value(op.beta), rates];
         for (entries, states) in self.moved_states(op.state).segments() {
             for skipped in (0..longest).step_by(DELTA_ROWS) {
-                #[rustfmt::skip]
-                let params = words![
-                    self.metadata.spans.start, entries.start, entries.len(), skipped, DELTA_ROWS,
-                    op.key_heads, op.key_size, heads, op.value_size, Delta::EPSILON,
-                ];
+                let params = DeltaParams {
+                    spans: self.metadata.spans.start as u32,
+                    first_state: entries.start as u32,
+                    states: entries.len() as u32,
+                    skipped: skipped as u32,
+                    taken: DELTA_ROWS as u32,
+                    key_heads: op.key_heads as u32,
+                    key_size: op.key_size as u32,
+                    value_heads: heads as u32,
+                    value_size: op.value_size as u32,
+                    epsilon: Delta::EPSILON,
+                };
                 let grid = [op.value_size.div_ceil(16), heads, spans.len()];
                 self.dispatch(Kernel::Delta, &reads, &[states, self.value(output)], &params, grid);
             }

@@ -1,15 +1,5 @@
 // A causal depthwise convolution. A thread takes one column through a span's rows, with the last eight in registers.
 
-struct Params {
-    spans: u32,
-    first_state: u32,
-    states: u32,
-    width: u32,
-    // Rows in a state.
-    kept: u32,
-}
-
-var<immediate> params: Params;
 @group(0) @binding(1) var<storage> input: array<f32>;
 // Eight for each column, oldest first, of which the leading ones may be zero.
 @group(0) @binding(2) var<storage> taps: array<vec4f>;

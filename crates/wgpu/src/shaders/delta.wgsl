@@ -1,21 +1,6 @@
 // The gated delta rule (Yang et al., 2024). A workgroup takes 16 columns of a head's state through some of a span's
 // rows. Each thread keeps every sixteenth element of one column in registers.
 
-struct Params {
-    spans: u32,
-    first_state: u32,
-    states: u32,
-    // Which of each span's rows this dispatch takes.
-    skipped: u32,
-    taken: u32,
-    key_heads: u32,
-    key_size: u32,
-    value_heads: u32,
-    value_size: u32,
-    epsilon: f32,
-}
-
-var<immediate> params: Params;
 @group(0) @binding(1) var<storage> heads: array<f32>;
 @group(0) @binding(2) var<storage> decay: array<f32>;
 @group(0) @binding(3) var<storage> beta: array<f32>;

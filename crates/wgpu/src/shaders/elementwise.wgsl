@@ -1,21 +1,5 @@
 // The element-wise ops. A thread makes one element.
 
-struct Params {
-    // The kind of `ElementwiseOp`.
-    op: u32,
-    width: u32,
-    left_width: u32,
-    right_width: u32,
-    factor: f32,
-    function: u32,
-    limit: f32,
-    head_size: u32,
-    angles: u32,
-    pairs: u32,
-    halves: u32,
-}
-
-var<immediate> params: Params;
 @group(0) @binding(1) var<storage> left: array<f32>;
 @group(0) @binding(2) var<storage> right: array<f32>;
 @group(0) @binding(3) var<storage> constants: array<u32>;
@@ -27,27 +11,29 @@ fn element(row: u32, column: u32) -> f32 {
     let own = left[left_row + min(column, params.left_width - 1u)];
     // With routes on the right: how many experts a token has.
     let top_k = max(params.right_width / 2u, 1u);
-    switch params.op {
-        case 0u: { return left[row_field(row, SELECTED) * params.width + column]; }
-        case 1u: { return own * params.factor; }
-        case 2u: { return own + bitcast<f32>(constants[column]); }
-        case 3u: {
+    switch params.kind {
+        case ElementwiseKind_Select: { return left[row_field(row, SELECTED) * params.width + column]; }
+        case ElementwiseKind_Scale: { return own * params.factor; }
+        case ElementwiseKind_Bias: { return own + bitcast<f32>(constants[column]); }
+        case ElementwiseKind_ExpertBias: {
             let part = params.width / top_k;
             return own + bitcast<f32>(constants[u32(right[right_row + column / part]) * part + column % part]);
         }
-        case 4u: { return fma(right[right_row + column], params.factor, own); }
-        case 5u: { return own * right[right_row + column / (params.width / params.right_width)]; }
-        case 6u: { return left[left_row + constants[column]]; }
-        case 7u: {
+        case ElementwiseKind_Add: { return fma(right[right_row + column], params.factor, own); }
+        case ElementwiseKind_Multiply: { return own * right[right_row + column / (params.width / params.right_width)]; }
+        case ElementwiseKind_Slice: { return left[left_row + constants[column]]; }
+        case ElementwiseKind_Concat: {
             if column < params.left_width {
                 return own;
             }
             return right[right_row + column - params.left_width];
         }
-        case 8u: { return gated(own, right[right_row + column], params.function, params.limit); }
-        case 9u: { return activated(own, params.function, params.limit); }
-        case 10u: {
-            let rope = Rope(params.angles, params.pairs, params.halves);
+        case ElementwiseKind_Gated: {
+            return gated(own, right[right_row + column], params.function_kind, params.function_limit);
+        }
+        case ElementwiseKind_Activate: { return activated(own, params.function_kind, params.function_limit); }
+        case ElementwiseKind_Rope: {
+            let rope = Rope(params.rope_angles, params.rope_pairs, params.rope_halves);
             let place = column % params.head_size;
             return rotated(rope, row, place, own, left[left_row + column - place + partner(rope, place)]);
         }

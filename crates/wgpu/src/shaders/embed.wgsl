@@ -1,15 +1,5 @@
 // Looks up each token's row of a table, if it is in the bound shard. A thread unpacks 16 elements.
 
-struct Params {
-    // The field of a row's record that picks the table's row.
-    by: u32,
-    first_row: u32,
-    rows: u32,
-    row_words: u32,
-    width: u32,
-}
-
-var<immediate> params: Params;
 @group(0) @binding(3) var<storage, read_write> output: array<f32>;
 
 @compute @workgroup_size(64)

@@ -19,20 +19,19 @@ fn normal_cdf(x: f32) -> f32 {
     return select(1.0 - tail, tail, x < 0.0);
 }
 
-// An activation, whose kind is numbered as in `function_params`.
 fn activated(x: f32, kind: u32, limit: f32) -> f32 {
     switch kind {
-        case 0u: { return x * normal_cdf(x); }
-        case 1u: { return x * sigmoid(1.59576912 * fma(0.044715 * x, x * x, x)); }
-        case 2u: { return x * sigmoid(x); }
-        case 3u: { return sigmoid(x); }
-        case 4u: { return bounded_tanh(x); }
+        case FunctionKind_Gelu: { return x * normal_cdf(x); }
+        case FunctionKind_GeluTanh: { return x * sigmoid(1.59576912 * fma(0.044715 * x, x * x, x)); }
+        case FunctionKind_Silu: { return x * sigmoid(x); }
+        case FunctionKind_Sigmoid: { return sigmoid(x); }
+        case FunctionKind_Tanh: { return bounded_tanh(x); }
         default: { return clamp(x, -limit, limit); }
     }
 }
 
 fn gated(gate: f32, up: f32, kind: u32, limit: f32) -> f32 {
-    if kind == 6u {
+    if kind == FunctionKind_Limited {
         let limited = min(gate, limit);
         return limited * sigmoid(1.702 * limited) * (clamp(up, -limit, limit) + 1.0);
     }

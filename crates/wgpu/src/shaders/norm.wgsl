@@ -4,20 +4,6 @@
 // A workgroup writes 1024 elements of one part of a row. As int8, 32 elements are 12 words: eight of codes, their
 // scale, and the sums of their first half, their second half and both.
 
-struct Params {
-    // Elements in a part, and parts in a row.
-    len: u32,
-    parts: u32,
-    // Each run of `columns` is padded to `padded` with zeros.
-    columns: u32,
-    padded: u32,
-    normed: u32,
-    centered: u32,
-    epsilon: f32,
-    quantized: u32,
-}
-
-var<immediate> params: Params;
 @group(0) @binding(1) var<storage> input: array<f32>;
 @group(0) @binding(2) var<storage> gain: array<f32>;
 @group(0) @binding(3) var<storage, read_write> output: array<u32>;

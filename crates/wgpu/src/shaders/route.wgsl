@@ -1,18 +1,6 @@
 // Mixture-of-experts routing: chooses a token's top k experts. A workgroup takes one row, and each expert finds its
 // place by counting those before it.
 
-struct Params {
-    experts: u32,
-    top_k: u32,
-    sigmoid: u32,
-    unnormalized: u32,
-    by_probability: u32,
-    groups: u32,
-    kept: u32,
-    by_two: u32,
-}
-
-var<immediate> params: Params;
 @group(0) @binding(1) var<storage> scores: array<f32>;
 // Each expert's bias and gain.
 @group(0) @binding(2) var<storage> constants: array<vec2f>;

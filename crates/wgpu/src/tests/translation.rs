@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use ingle_graph::CacheTypes;
+use ingle_lowering::Type;
 use ingle_quant::Format;
 use naga::{
-    AddressSpace,
+    AddressSpace, TypeInner,
     back::{hlsl, msl},
     valid::{ValidationFlags, Validator},
 };
@@ -48,6 +49,24 @@ fn translate(source: &str, shader_model: hlsl::ShaderModel) -> Result<(), String
     let direct = hlsl::Writer::new(String::new(), &options, &Default::default()).write(&module, &info, None);
     direct.map_err(|error| error.to_string())?.entry_point_names[0].as_ref().map_err(ToString::to_string)?;
     Ok(())
+}
+
+#[test]
+fn every_kernels_params_are_laid_out_as_in_rust() {
+    for kernel in kernels() {
+        let Some(Type::Struct { bytes, .. }) = kernel.params() else { continue };
+        let source = kernel.source(Features { subgroups: false, integer_dots: false });
+        let module = naga::front::wgsl::parse_str(&source).unwrap();
+        let (_, params) = module.global_variables.iter().find(|(_, own)| own.space == AddressSpace::Immediate).unwrap();
+        let TypeInner::Struct { members, .. } = &module.types[params.ty].inner else { panic!("{kernel:?}") };
+        // Rust's structs have no padding.
+        let mut end = 0;
+        for member in members {
+            assert_eq!(member.offset, end, "{kernel:?} has padding before {:?}", member.name);
+            end += module.types[member.ty].inner.size(module.to_ctx());
+        }
+        assert_eq!(end as usize, bytes, "{kernel:?}");
+    }
 }
 
 #[test]

@@ -98,7 +98,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     let kind = u32(id.x >= params.heads) + u32(id.x >= params.heads + params.kv_heads);
     let head = id.x - vec3(0u, params.heads, params.heads + params.kv_heads)[kind];
     let start = (row * select(params.kv_heads, params.heads, kind == QUERY) + head) * params.head_size;
-    let rope = Rope(params.angles, select(params.pairs, 0u, kind == VALUE), params.halves);
+    let rope = Rope(params.rope_angles, select(params.rope_pairs, 0u, kind == VALUE), params.rope_halves);
     for (var column = thread; column < 4u * quads(); column += 64u) {
         var x = 0.0;
         if column < params.head_size {

@@ -33,7 +33,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
         if quad == 0u {
             partials[partial + quads()] = vec4(max_score, exp_sum, 0.0, 0.0);
         }
-        if params.has_sinks != 0u {
+        if params.scoring_has_sinks != 0u {
             exp_sum += exp(min(constants[head].y - max_score, 80.0));
         }
         let result = sums / max(exp_sum, 1e-30);

@@ -55,16 +55,17 @@ fn query_quads(starts: vec4u, quad: u32) -> mat4x4f {
 }
 
 fn scales_at(positions: vec4u) -> vec4f {
-    let periods = positions / params.temperature_period;
+    let periods = positions / params.scoring_temperature_period;
     let temperature = select(log(vec4f(periods + 1u)), vec4(0.0), periods == vec4(0u));
-    return params.scale * fma(vec4(params.temperature_beta), temperature, vec4(1.0));
+    return params.scoring_scale * fma(vec4(params.scoring_temperature_beta), temperature, vec4(1.0));
 }
 
 fn scored(products: vec4f, scales: vec4f, slopes: vec4f, positions: vec4u, other: u32) -> vec4f {
     var scores = products * scales;
-    if params.soft_cap != 0.0 {
-        let x = scores / params.soft_cap;
-        scores = params.soft_cap * vec4(bounded_tanh(x.x), bounded_tanh(x.y), bounded_tanh(x.z), bounded_tanh(x.w));
+    if params.scoring_soft_cap != 0.0 {
+        let x = scores / params.scoring_soft_cap;
+        let bounded = vec4(bounded_tanh(x.x), bounded_tanh(x.y), bounded_tanh(x.z), bounded_tanh(x.w));
+        scores = params.scoring_soft_cap * bounded;
     }
     return fma(-slopes, abs(vec4f(positions) - f32(other)), scores);
 }

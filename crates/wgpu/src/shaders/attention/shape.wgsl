@@ -1,45 +1,7 @@
-// The parameters that attention's kernels share, and the layout of a page, which `pages.rs` describes.
+// The mask that attention's kernels share, and the layout of a page, which `pages.rs` describes.
 //
 // Positions are taken in fixed chunks. A softmax *partial* is a head's output so far, not yet divided, in runs of four
 // elements, and one more run that starts with the maximum score and the sum of the exponentials.
-
-struct Params {
-    heads: u32,
-    kv_heads: u32,
-    head_size: u32,
-    // The size of a cached key and of a value, in units of eight bytes.
-    key_units: u32,
-    value_units: u32,
-    // The root of the length of a Hadamard run, inverted.
-    hadamard_scale: f32,
-    // Causal, bidirectional or cross, in that order.
-    mask: u32,
-    window: u32,
-    context: u32,
-    scale: f32,
-    temperature_period: u32,
-    temperature_beta: f32,
-    soft_cap: f32,
-    has_sinks: u32,
-    angles: u32,
-    pairs: u32,
-    halves: u32,
-    // The field of a row's record that says where its pages are listed, or zero if they are simply in order.
-    pages_field: u32,
-    // The pages that are bound.
-    first_page: u32,
-    pages: u32,
-    // The rows or tiles, and the chunks, of this pass.
-    list: u32,
-    first_chunk: u32,
-    end_chunk: u32,
-    // Partials that each row has slots for.
-    slots: u32,
-    is_first: u32,
-    is_last: u32,
-}
-
-var<immediate> params: Params;
 
 const F16 = 0u;
 const Q8_0 = 1u;
@@ -56,8 +18,9 @@ fn partial_at(index: u32, head: u32) -> u32 {
 // The first position that a row sees, and the one after its last.
 fn visible(row: u32) -> vec2u {
     let after = row_field(row, POSITION) + 1u;
-    let ends = vec3(row_field(row, MASK_END), row_field(row, SPAN_END), params.context);
-    return vec2(after - min(after, params.window), ends[params.mask]);
+    let own_end = row_field(row, select(MASK_END, SPAN_END, params.scoring_mask == MaskKind_Bidirectional));
+    let end = select(own_end, params.scoring_context, params.scoring_mask == MaskKind_Cross);
+    return vec2(after - min(after, params.scoring_window), end);
 }
 
 // The chunks of this pass that hold some of the `seen` positions.

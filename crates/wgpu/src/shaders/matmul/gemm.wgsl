@@ -43,7 +43,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     var sums = tile_sums(thread, start, input_start(item_of(batch, thread / 4u)), first_item < batch.count);
 
     let first_row = 64u * id.y + thread % 16u * 4u;
-    let stride = select(1u, 2u, params.epilogue == GATED_PAIRS);
+    let stride = select(1u, 2u, params.epilogue_kind == EpilogueKind_GatedPairs);
     for (var index = first_item; index < min(first_item + 4u, batch.count); index++) {
         let item = item_of(batch, index);
         let own = sums[index % 4u];

@@ -42,7 +42,7 @@ fn main(@builtin(workgroup_id) id: vec3u, invocation: Invocation) {
 
     let own = thread / TILE_ROWS;
     let own_row = thread % TILE_ROWS;
-    let is_up = params.epilogue == GATED_PAIRS && own_row % 2u == 1u;
+    let is_up = params.epilogue_kind == EpilogueKind_GatedPairs && own_row % 2u == 1u;
     if own >= count || is_up || id.y * TILE_ROWS + own_row >= params.rows {
         return;
     }

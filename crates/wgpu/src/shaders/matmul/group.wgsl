@@ -3,16 +3,6 @@
 // The result is each batch's expert, first item's place and count, and then the items. Their order within an expert
 // is left to chance, which no item's product depends on.
 
-struct Params {
-    list: u32,
-    count: u32,
-    experts: u32,
-    top_k: u32,
-    // At least as many as there can be. The spare ones are empty.
-    batches: u32,
-}
-
-var<immediate> params: Params;
 @group(0) @binding(1) var<storage> routes: array<f32>;
 @group(0) @binding(2) var<storage, read_write> grouped: array<u32>;
 

@@ -1,36 +1,7 @@
-// The parameters and the epilogue that GEMV and GEMM share. An item is one token's product with one matrix:
-// `row × top_k + slot`.
+// The operands and the epilogue that GEMV and GEMM share.
+//
+// An item is one token's product with one matrix: `row × top_k + slot`.
 
-struct Params {
-    // The weights of a stack: where each one's rows end, and where its output starts.
-    ends: vec4u,
-    outputs: vec4u,
-    // The step's rows that this kernel takes.
-    list: u32,
-    count: u32,
-    // The stack's rows that are in the bound shard.
-    first_row: u32,
-    rows: u32,
-    row_words: u32,
-    groups: u32,
-    // Zero if the matmul is not routed.
-    experts: u32,
-    top_k: u32,
-    // Whether the input has a part for each item, or one for each token.
-    has_parts: u32,
-    has_bias: u32,
-    epilogue: u32,
-    factor: f32,
-    function: u32,
-    limit: f32,
-}
-
-// The kinds of `EpilogueParams`.
-const ADD = 1u;
-const GATED_PAIRS = 2u;
-const GATED_BY_OUTPUT = 3u;
-
-var<immediate> params: Params;
 // Floats, or int8 as `norm.wgsl` writes it.
 @group(0) @binding(3) var<storage> input: array<vec4u>;
 @group(0) @binding(5) var<storage> residual: array<f32>;
@@ -55,7 +26,7 @@ fn apply_epilogue(item: u32, shard_row: u32, sums: vec2f) {
     if params.has_bias != 0u {
         result += vec2(bias[row], bias[row | 1u]);
     }
-    if params.epilogue == GATED_PAIRS {
+    if params.epilogue_kind == EpilogueKind_GatedPairs {
         row /= 2u;
     }
     let is_past = vec4u(vec4(row) >= params.ends);
@@ -63,13 +34,13 @@ fn apply_epilogue(item: u32, shard_row: u32, sums: vec2f) {
     let start = vec4(0u, params.ends.xyz)[weight];
     let place = item * (params.ends[weight] - start) + row - start;
     let at = params.outputs[weight] + place;
-    if params.epilogue == GATED_BY_OUTPUT {
+    if params.epilogue_kind == EpilogueKind_GatedByOutput {
         result = vec2(output[at], result.x);
     }
-    if params.epilogue >= GATED_PAIRS {
-        result.x = gated(result.x, result.y, params.function, params.limit);
-    } else if params.epilogue == ADD {
-        result.x = fma(result.x, params.factor, residual[place]);
+    if params.epilogue_kind >= EpilogueKind_GatedPairs {
+        result.x = gated(result.x, result.y, params.epilogue_function_kind, params.epilogue_function_limit);
+    } else if params.epilogue_kind == EpilogueKind_Add {
+        result.x = fma(result.x, params.epilogue_factor, residual[place]);
     }
     output[at] = result.x;
 }
