@@ -6,9 +6,9 @@ use ingle_text::{Token, Tokenizer};
 
 use crate::{
     Error, Scored,
-    choice::{Choices, Rules},
+    detokenizer::Detokenizer,
+    logits_processor::{LogitsProcessor, Scratch},
     logprobs::{likeliest, normalize},
-    text::Text,
 };
 
 /// How the likeliest reply is searched for.
@@ -29,12 +29,12 @@ impl Default for Beams {
 
 #[derive(Clone)]
 struct Beam {
-    /// Its tokens after the stem.
+    /// The beam's tokens after the stem.
     branch: Vec<Scored>,
-    /// The log probability of all that it generated.
+    /// The log probability of all that the beam generated.
     logprob: f32,
-    rules: Rules,
-    text: Text,
+    processor: LogitsProcessor,
+    detokenizer: Detokenizer,
 }
 
 struct Candidate {
@@ -43,27 +43,36 @@ struct Candidate {
     logprob: f32,
 }
 
-pub struct Search {
+/// One request's beam search.
+pub struct BeamSearch {
     settings: Beams,
     /// The prompt, and then the tokens that all replies still in question agree on.
     stem: Vec<Token>,
-    /// How many tokens each beam has generated, and how many it may.
+    /// How many tokens each beam has generated.
     length: usize,
     max_length: usize,
-    /// Likeliest first.
+    /// The live beams, likeliest first.
     running: Vec<Beam>,
-    heard: usize,
+    /// How many beams' logits this step has had.
+    processed: usize,
     candidates: Vec<Candidate>,
     /// The scores of the best finished replies, best first, and the branch of the very best.
     finished: Vec<f32>,
     best: Option<Vec<Scored>>,
 }
 
-impl Search {
-    pub fn new(settings: Beams, prompt: Vec<Token>, max_length: usize, rules: Rules, text: Text) -> Self {
-        let running = vec![Beam { branch: Vec::new(), logprob: 0.0, rules, text }];
-        let (candidates, finished) = (Vec::new(), Vec::new());
-        Self { settings, stem: prompt, length: 0, max_length, running, heard: 0, candidates, finished, best: None }
+impl BeamSearch {
+    pub fn new(
+        settings: Beams,
+        prompt: Vec<Token>,
+        max_length: usize,
+        processor: LogitsProcessor,
+        detokenizer: Detokenizer,
+    ) -> Self {
+        let running = vec![Beam { branch: Vec::new(), logprob: 0.0, processor, detokenizer }];
+        let candidates = Vec::new();
+        let finished = Vec::new();
+        Self { settings, stem: prompt, length: 0, max_length, running, processed: 0, candidates, finished, best: None }
     }
 
     pub fn stem(&self) -> &[Token] {
@@ -76,33 +85,43 @@ impl Search {
         branches.map(|branch| self.stem.iter().copied().chain(branch).collect())
     }
 
-    /// Takes one beam's logits, and says whether every beam has now been heard.
-    pub fn hear(&mut self, parent: usize, row: &[f32], top: usize, choices: &mut Choices) -> Result<bool, Error> {
+    /// Takes one beam's logits, and says whether every beam's have now come.
+    pub fn process_logits(
+        &mut self,
+        parent: usize,
+        row: &[f32],
+        top: usize,
+        scratch: &mut Scratch,
+    ) -> Result<bool, Error> {
         let beam = &mut self.running[parent];
-        choices.load(row);
-        normalize(&mut choices.logits)?;
-        let top = likeliest(&choices.logits, top);
-        beam.rules.restrict(choices)?;
+        scratch.load(row);
+        normalize(&mut scratch.logits)?;
+        let top = likeliest(&scratch.logits, top);
+        beam.processor.process(scratch)?;
         // There are enough to fill every beam from this one, even if some of them end the reply.
-        for (token, logprob) in likeliest(&choices.logits, 2 * self.settings.count + choices.end_tokens.len()) {
-            let last = Scored::new(token, logprob, top.clone(), &choices.tokenizer);
+        for (token, logprob) in likeliest(&scratch.logits, 2 * self.settings.count + scratch.end_tokens.len()) {
+            let last = Scored::new(token, logprob, top.clone(), &scratch.tokenizer);
             self.candidates.push(Candidate { parent, last, logprob: beam.logprob + logprob });
         }
-        self.heard += 1;
-        Ok(self.heard == self.running.len())
+        self.processed += 1;
+        Ok(self.processed == self.running.len())
     }
 
     /// Chooses the next beams, and gives the tokens that are now certain. At the end, that is the rest of the reply.
     pub fn advance(&mut self, tokenizer: &Tokenizer) -> Result<Vec<Scored>, Error> {
-        let (parents, mut candidates, count) =
-            (take(&mut self.running), take(&mut self.candidates), self.settings.count);
-        (self.heard, self.length) = (0, self.length + 1);
+        let parents = take(&mut self.running);
+        let mut candidates = take(&mut self.candidates);
+        let count = self.settings.count;
+        self.processed = 0;
+        self.length = self.length + 1;
         let divisor = libm::powf(self.length as f32, self.settings.length_penalty);
         candidates.sort_by(|left, right| right.logprob.total_cmp(&left.logprob).then(left.parent.cmp(&right.parent)));
         for (rank, Candidate { parent, last, logprob }) in candidates.into_iter().enumerate() {
-            let (parent, token) = (&parents[parent], last.token);
-            let mut text = parent.text.clone();
-            let ends = text.push(token, tokenizer, None).1.is_some() || self.length == self.max_length;
+            let parent = &parents[parent];
+            let token = last.token;
+            let mut detokenizer = parent.detokenizer.clone();
+            let (_, ending) = detokenizer.push(token, tokenizer, None);
+            let ends = ending.is_some() || self.length == self.max_length;
             let branch = || parent.branch.iter().cloned().chain([last]).collect();
             if ends && rank < count {
                 let place = self.finished.partition_point(|&score| score >= logprob / divisor);
@@ -112,9 +131,9 @@ impl Search {
                     self.best = Some(branch());
                 }
             } else if !ends && self.running.len() < count {
-                let mut rules = parent.rules.clone();
-                rules.accept(token)?;
-                self.running.push(Beam { branch: branch(), logprob, rules, text });
+                let mut processor = parent.processor.clone();
+                processor.accept(token)?;
+                self.running.push(Beam { branch: branch(), logprob, processor, detokenizer });
             }
         }
         // It is over when the likeliest beam, if it ended now, would not be among the best.

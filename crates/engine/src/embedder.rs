@@ -14,7 +14,7 @@ use ingle_text::Token;
 
 use crate::{
     Compiled, Error,
-    cache::{Cache, Held},
+    cache::{Cache, PageTable},
 };
 
 /// The most tokens in a step while replies are under way, each of which pauses for it.
@@ -26,34 +26,34 @@ const STATES: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pooling {
-    /// They are all kept, one after another.
+    /// The tokens' vectors are all kept, one after another.
     None,
-    /// Their mean.
+    /// The mean of the tokens' vectors.
     Mean,
-    /// The first token's.
+    /// The first token's vector.
     Cls,
-    /// The last token's.
+    /// The last token's vector.
     Last,
-    /// The scores that the model's classifier gives the first token's.
+    /// The scores that the model's classifier gives the first token's vector.
     Rank,
 }
 
 /// One text, or a pair of them. It has at least one token, and no more than the context.
 pub struct Passage {
-    /// Of both texts.
+    /// The tokens of both texts.
     pub tokens: Vec<Token>,
-    /// How many of them belong to the second.
+    /// How many of the tokens belong to the second text.
     pub second: usize,
 }
 
-/// Hears each passage's vector in order. An error may be the last that it hears.
+/// Receives each passage's vector in order, or an error, after which nothing more may come.
 type Listener = Box<dyn FnMut(Result<Vec<f32>, Error>) + Send>;
 
 /// Passages to embed. All requests to one engine have the same `pooling`, `value` and `whole`.
 pub struct EmbedRequest {
-    /// Those that are not done.
+    /// The passages that are not done.
     pub passages: VecDeque<Passage>,
-    /// What becomes of their rows.
+    /// How a passage's rows become its vector.
     pub pooling: Pooling,
     /// The value of the graph whose rows are pooled.
     pub value: Value,
@@ -61,7 +61,7 @@ pub struct EmbedRequest {
     pub whole: bool,
     /// Once this is set, the request is dropped without a word.
     pub cancelled: Arc<AtomicBool>,
-    /// Called on the engine's thread.
+    /// Receives the vectors, on the engine's thread.
     pub listener: Listener,
 }
 
@@ -69,20 +69,27 @@ pub struct EmbedRequest {
 struct Job {
     request: EmbedRequest,
     computed: usize,
-    /// Never published, so that nothing takes it for a prefix.
-    held: Held,
+    /// The first passage's pages. They are never published, so that nothing takes them for a prefix.
+    page_table: PageTable,
     pooled: Vec<f32>,
     /// The tokens and the wanted rows that its passages have in the planned step.
-    planned: Vec<(usize, usize)>,
+    planned: Vec<Planned>,
 }
 
+/// One passage's part of a step.
+struct Planned {
+    tokens: usize,
+    output_rows: usize,
+}
+
+/// Batches the passages of all embedding requests.
 #[derive(Default)]
 pub struct Embedder {
-    /// They take turns to fill a step first.
+    /// The requests, which take turns to fill a step first.
     jobs: VecDeque<Job>,
     step: Step,
-    /// What the passages that end in the planned step hold.
-    spent: Vec<Held>,
+    /// The page tables of the passages that end in the planned step.
+    spent: Vec<PageTable>,
 }
 
 impl Embedder {
@@ -90,7 +97,7 @@ impl Embedder {
         self.jobs.push_back(Job {
             request,
             computed: 0,
-            held: Held::default(),
+            page_table: PageTable::default(),
             pooled: Vec::new(),
             planned: Vec::new(),
         });
@@ -105,37 +112,40 @@ impl Embedder {
         self.jobs.drain(..).for_each(|mut job| (job.request.listener)(Err(error.clone())));
     }
 
-    /// Runs a step within `room`, on pages borrowed from `cache`. While those are all in use, it does nothing.
-    pub fn step(&mut self, model: &mut Compiled, cache: &mut Cache, mut room: Limits, is_alone: bool) {
-        room.tokens = if is_alone { room.tokens } else { room.tokens.min(BESIDE_REPLIES) };
+    /// Runs a step within `budget`, on pages borrowed from `cache`. While those are all in use, it does nothing.
+    pub fn step(&mut self, model: &mut Compiled, cache: &mut Cache, mut budget: Limits, is_alone: bool) {
+        if !is_alone {
+            budget.tokens = budget.tokens.min(BESIDE_REPLIES);
+        }
         self.sweep(cache, |job| job.request.cancelled.load(Ordering::Relaxed));
         self.step.clear();
         for job in &mut self.jobs {
-            job.plan(&mut self.step, &mut room, cache, &mut self.spent);
+            job.plan(&mut self.step, &mut budget, cache, &mut self.spent);
         }
         let Some(wanted) = self.jobs.front().map(|job| job.request.value) else { return };
         if self.step.tokens().is_empty() {
             return;
         }
-        let (written, program) = (model.write_images(&self.step, &[]), &mut model.program);
+        let written = model.write_images(&self.step, &[]);
+        let program = &mut model.program;
         // Whatever follows the wanted value, such as logits, leaves nothing in the cache.
         let nodes = &program.graph().nodes;
         let end = 1 + nodes.iter().position(|node| node.outputs.contains(&wanted)).expect("fusion spared the value");
         let width = program.graph().width(wanted);
         let ran = written.and_then(|()| program.run_nodes(&self.step, 0..end));
         let rows = ran.and_then(|()| program.read(&self.step, wanted));
-        self.spent.drain(..).for_each(|held| cache.release(held));
+        self.spent.drain(..).for_each(|page_table| cache.release(page_table));
         let mut rows = match rows {
             Ok(rows) => rows.chunks(width),
             Err(error) => {
-                self.jobs.iter_mut().for_each(|job| cache.release(take(&mut job.held)));
+                self.jobs.iter_mut().for_each(|job| cache.release(take(&mut job.page_table)));
                 return self.fail(&error.into());
             }
         };
         for job in &mut self.jobs {
             job.advance(&mut rows);
-            cache.pools.settle(&mut job.held.carry, true);
-            cache.pools.trim(&mut job.held.carry, job.computed);
+            cache.pools.settle(&mut job.page_table.hybrid, true);
+            cache.pools.trim(&mut job.page_table.hybrid, job.computed);
         }
         self.jobs.rotate_left(1);
         self.sweep(cache, |job| job.request.passages.is_empty());
@@ -144,35 +154,39 @@ impl Embedder {
     fn sweep(&mut self, cache: &mut Cache, is_over: impl Fn(&Job) -> bool) {
         self.jobs.retain_mut(|job| {
             let is_over = is_over(job);
-            cache.release(if is_over { take(&mut job.held) } else { Held::default() });
+            if is_over {
+                cache.release(take(&mut job.page_table));
+            }
             !is_over
         });
     }
 }
 
 impl Job {
-    /// Adds passages to `step` while there are pages and room. The last may be cut, unless it must be whole.
-    fn plan(&mut self, step: &mut Step, room: &mut Limits, cache: &mut Cache, spent: &mut Vec<Held>) {
+    /// Adds passages to `step` while there are pages and `budget`. The last may be cut, unless it must be whole.
+    fn plan(&mut self, step: &mut Step, budget: &mut Limits, cache: &mut Cache, spent: &mut Vec<PageTable>) {
         let EmbedRequest { passages, pooling, whole, .. } = &self.request;
-        let (mut start, wants_all) = (self.computed, *pooling != Pooling::Last);
+        let mut start = self.computed;
+        let wants_all = *pooling != Pooling::Last;
         for Passage { tokens, second } in passages {
             let left = tokens.len() - start;
-            let count = left.min(if wants_all { room.tokens.min(room.outputs) } else { room.tokens });
-            let fits = count > 0 && room.outputs > 0 && (count == left || !whole);
+            let count = left.min(if wants_all { budget.tokens.min(budget.outputs) } else { budget.tokens });
+            let fits = count > 0 && budget.outputs > 0 && (count == left || !whole);
             let has_state = !cache.pools.layers.is_recurrent() || step.spans().len() < STATES;
-            if !fits || !has_state || !cache.table.reserve(&mut self.held.pages, tokens.len()) {
+            if !fits || !has_state || !cache.allocator.reserve(&mut self.page_table.pages, tokens.len()) {
                 return;
             }
             let wanted = if wants_all { count } else { usize::from(count == left) };
-            step.push(&tokens[start..][..count], start, &self.held.pages, wanted);
-            cache.pools.plan(&mut self.held.carry, start + count, false, step);
+            step.push(&tokens[start..][..count], start, &self.page_table.pages, wanted);
+            cache.pools.plan(&mut self.page_table.hybrid, start + count, false, step);
             step.mark_second_segment(second.saturating_sub(left - count).min(count));
-            (room.tokens, room.outputs) = (room.tokens - count, room.outputs - wanted);
-            self.planned.push((count, wanted));
+            budget.tokens = budget.tokens - count;
+            budget.outputs = budget.outputs - wanted;
+            self.planned.push(Planned { tokens: count, output_rows: wanted });
             if count < left {
                 return;
             }
-            spent.push(take(&mut self.held));
+            spent.push(take(&mut self.page_table));
             start = 0;
         }
     }
@@ -180,21 +194,23 @@ impl Job {
     /// Takes its rows of the step that has run. They are added in the order of their positions, whatever the steps.
     fn advance<'a>(&mut self, rows: &mut impl Iterator<Item = &'a [f32]>) {
         let EmbedRequest { passages, pooling, listener, .. } = &mut self.request;
-        for (count, wanted) in self.planned.drain(..) {
-            for row in rows.by_ref().take(wanted) {
+        for Planned { tokens, output_rows } in self.planned.drain(..) {
+            for row in rows.by_ref().take(output_rows) {
                 if self.pooled.is_empty() || *pooling == Pooling::None {
                     self.pooled.extend(row);
                 } else if *pooling == Pooling::Mean {
-                    self.pooled.iter_mut().zip(row).for_each(|(sum, number)| *sum += number);
+                    self.pooled.iter_mut().zip(row).for_each(|(sum, element)| *sum += element);
                 }
             }
-            self.computed += count;
+            self.computed += tokens;
             if passages.pop_front_if(|passage| passage.tokens.len() == self.computed).is_some() {
-                let (length, mut vector) = (take(&mut self.computed), take(&mut self.pooled));
+                let length = take(&mut self.computed);
+                let mut vector = take(&mut self.pooled);
                 if *pooling == Pooling::Mean {
                     vector.iter_mut().for_each(|sum| *sum /= length as f32);
                 }
-                listener(vector.iter().all(|number| number.is_finite()).then_some(vector).ok_or(Error::NotANumber));
+                let is_finite = vector.iter().all(|element| element.is_finite());
+                listener(if is_finite { Ok(vector) } else { Err(Error::NotANumber) });
             }
         }
     }

@@ -9,45 +9,46 @@ use ingle_text::{Token, Tokenizer};
 
 use crate::{
     Activity, Capacity, Compiled, EmbedRequest, Ending, Event, Request, Usage,
-    choice::Choices,
     embedder::Embedder,
-    generation::{Generation, Seat},
-    pace::Pace,
+    encoder_cache::EncoderCache,
+    generation::{Generation, SequenceId},
+    logits_processor::Scratch,
+    prefill_budget::PrefillBudget,
     runner::Runner,
-    speculation::{Costs, Drafter, Means},
-    viewer::Viewer,
+    speculation::{Costs, DraftModel, Speculator},
 };
 
 /// A model's program and everything that is running on it.
 pub struct Engine {
-    runner: Runner<Seat>,
+    runner: Runner<SequenceId>,
     capacity: Capacity,
-    choices: Choices,
-    means: Means,
-    pace: Pace,
+    scratch: Scratch,
+    speculator: Speculator,
+    prefill_budget: PrefillBudget,
     embedder: Embedder,
-    viewer: Viewer,
+    encoder_cache: EncoderCache,
     generations: BTreeMap<u64, Generation>,
     submitted: u64,
 }
 
 impl Engine {
-    /// `draft` is a smaller model with the same tokens, which guesses ahead.
+    /// `draft` is a smaller model with the same tokens, for speculative decoding.
     pub fn new(model: Compiled, draft: Option<Compiled>, tokenizer: Arc<Tokenizer>, capacity: Capacity) -> Self {
         let mut runner = Runner::new(model, capacity);
-        runner.scheduler.controls =
+        runner.scheduler.control_tokens =
             (0..tokenizer.len() as Token).filter(|&token| tokenizer.is_control(token)).collect();
-        let drafter = draft.map(|draft| Drafter::new(draft, capacity, runner.scheduler.controls.clone()));
-        let means = Means { costs: Costs::new(runner.scheduler.cache.pools.layers.is_recurrent()), drafter };
-        let choices = Choices::new(tokenizer, runner.model.vocabulary);
+        let draft_model = draft.map(|draft| DraftModel::new(draft, capacity, runner.scheduler.control_tokens.clone()));
+        let speculator =
+            Speculator { costs: Costs::new(runner.scheduler.cache.pools.layers.is_recurrent()), draft_model };
+        let scratch = Scratch::new(tokenizer, runner.model.vocabulary);
         Self {
             runner,
             capacity,
-            choices,
-            means,
-            pace: Pace::default(),
+            scratch,
+            speculator,
+            prefill_budget: PrefillBudget::default(),
             embedder: Embedder::default(),
-            viewer: Viewer::default(),
+            encoder_cache: EncoderCache::default(),
             generations: BTreeMap::new(),
             submitted: 0,
         }
@@ -55,9 +56,9 @@ impl Engine {
 
     /// Keeps later requests from generating any of `tokens`, whatever their biases and constraints.
     pub fn suppress(&mut self, mut tokens: Vec<Token>) {
-        tokens.retain(|&token| (token as usize) < self.choices.logits.len());
+        tokens.retain(|&token| (token as usize) < self.scratch.logits.len());
         tokens.sort_unstable();
-        self.choices.suppressed = tokens.into();
+        self.scratch.suppressed = tokens.into();
     }
 
     /// Runs at most this many sequences at once, though a step has rows for more.
@@ -68,7 +69,9 @@ impl Engine {
     /// Keeps this many checkpoints of a windowed or recurrent model, in place of as many as suit their size.
     pub fn limit_checkpoints(&mut self, most: usize) {
         self.runner.scheduler.limit_checkpoints(most);
-        self.means.drafter.iter_mut().for_each(|drafter| drafter.runner.scheduler.limit_checkpoints(most));
+        if let Some(draft_model) = &mut self.speculator.draft_model {
+            draft_model.runner.scheduler.limit_checkpoints(most);
+        }
     }
 
     /// What is running and waiting.
@@ -80,11 +83,11 @@ impl Engine {
             waiting: self.generations.len() - running.len(),
             running,
             cache_bytes: self.runner.scheduler.cache.bytes(),
-            pages_in_use: self.runner.scheduler.cache.table.in_use(),
+            pages_in_use: self.runner.scheduler.cache.allocator.in_use(),
         }
     }
 
-    /// Queues a request. One that fails [`Request::check`] hears that at once.
+    /// Queues a request. One that fails [`Request::check`] gets its failure at once.
     pub fn submit(&mut self, mut request: Request) {
         if let Err(error) = request.check(self.capacity.context, self.runner.model.vocabulary) {
             return (request.listener)(Event::Failed(error));
@@ -94,9 +97,11 @@ impl Engine {
         }
         self.submitted += 1;
         let (mut generation, mut sequence) =
-            Generation::new(request, self.submitted, self.capacity.context, &self.choices);
+            Generation::new(request, self.submitted, self.capacity.context, &self.scratch);
         let request = &mut generation.output.request;
-        if let Some(Err(error)) = request.saved.as_mut().map(|saved| saved.restore(&mut sequence, &mut self.runner)) {
+        if let Some(saved) = &mut request.saved
+            && let Err(error) = saved.restore(&mut sequence, &mut self.runner)
+        {
             return (request.listener)(Event::Failed(error));
         }
         self.runner.scheduler.add(sequence);
@@ -121,47 +126,51 @@ impl Engine {
             }
         }
         self.settle();
-        self.encode();
-        let (Runner { model, scheduler, .. }, is_alone) = (&mut self.runner, self.generations.is_empty());
+        self.encode_images();
+        let Runner { model, scheduler, .. } = &mut self.runner;
+        let is_alone = self.generations.is_empty();
         self.embedder.step(model, &mut scheduler.cache, self.capacity.limits(), is_alone);
         if is_alone {
             return;
         }
-        self.guess();
-        self.runner.scheduler.chunk = self.pace.chunk();
+        self.propose();
+        self.runner.scheduler.prefill_budget = self.prefill_budget.chunk();
         self.runner.plan();
         if self.runner.plan.step.tokens().is_empty() && self.runner.plan.copies.is_empty() {
             // The embedder has the pages that are needed, or an image is not ready.
             return;
         }
-        let Self { runner, generations, choices, means, pace, .. } = self;
+        let Self { runner, generations, scratch, speculator, prefill_budget, .. } = self;
         for sequence in runner.scheduler.running() {
             let usage = &mut owner(generations, &sequence.owner).output.usage;
-            usage.drafted_tokens += sequence.guess.len();
+            usage.drafted_tokens += sequence.draft.len();
             usage.computed_tokens += sequence.scheduled();
         }
-        let ran = runner.run(|row, logits| owner(generations, row.owner).hear(row, logits, choices));
-        let step = &runner.plan.step;
-        if let Ok(time) = ran {
-            pace.learn(step.tokens().len() - runner.plan.prompted, runner.plan.prompted, time);
-        }
+        let ran = runner.run(|row, logits| owner(generations, row.owner).process_logits(row, logits, scratch));
         match ran {
-            Ok(time) if step.spans().len() == 1 && step.outputs().len() == step.tokens().len() => {
-                means.costs.learn(step.tokens().len(), time);
+            Ok(time) => {
+                let step = &runner.plan.step;
+                let tokens = step.tokens().len();
+                prefill_budget.learn(tokens - runner.plan.prefill_tokens, runner.plan.prefill_tokens, time);
+                if step.spans().len() == 1 && step.outputs().len() == tokens {
+                    speculator.costs.learn(tokens, time);
+                }
             }
-            Ok(_) => {}
             Err(error) => {
                 self.embedder.fail(&error);
-                generations.values_mut().for_each(|generation| generation.outcome = Some(Err(error.clone())));
+                for generation in generations.values_mut() {
+                    generation.outcome = Some(Err(error.clone()));
+                }
             }
         }
         self.settle();
     }
 
     /// Works a little on an image that a running sequence needs. A failure ends the requests that need it.
-    fn encode(&mut self) {
+    fn encode_images(&mut self) {
         let running = &*self.runner.scheduler.running();
-        let Err((key, error)) = self.viewer.work(running.iter().flat_map(|sequence| sequence.images_left())) else {
+        let Err((key, error)) = self.encoder_cache.work(running.iter().flat_map(|sequence| sequence.images_left()))
+        else {
             return;
         };
         for sequence in running.iter().filter(|sequence| sequence.images_left().any(|image| image.key == key)) {
@@ -170,15 +179,15 @@ impl Engine {
         self.settle();
     }
 
-    /// Gives each decoding sequence its guess.
-    fn guess(&mut self) {
+    /// Gives each decoding sequence its draft.
+    fn propose(&mut self) {
         let running = self.runner.scheduler.running();
-        let mut base = running.iter().map(|sequence| sequence.left()).sum();
-        for sequence in running.iter_mut().filter(|sequence| sequence.left() == 1) {
+        let mut base = running.iter().map(|sequence| sequence.uncomputed()).sum();
+        for sequence in running.iter_mut().filter(|sequence| sequence.uncomputed() == 1) {
             if base < self.capacity.batch {
                 let generation = owner(&mut self.generations, &sequence.owner);
-                sequence.guess = generation.guess(sequence, base, &mut self.means, &mut self.choices);
-                base += sequence.guess.len();
+                sequence.draft = generation.draft(sequence, base, &mut self.speculator, &mut self.scratch);
+                base += sequence.draft.len();
             }
         }
     }
@@ -188,32 +197,38 @@ impl Engine {
         let Runner { scheduler, model, .. } = &mut self.runner;
         let (running, cache) = scheduler.cached();
         for sequence in running {
-            let Generation { output, outcome, has_started, .. } = owner(&mut self.generations, &sequence.owner);
-            let Some(saved) = output.request.saved.as_mut().filter(|_| *has_started) else { continue };
+            let Generation { output, outcome, is_prefilled, .. } = owner(&mut self.generations, &sequence.owner);
+            let Some(saved) = &mut output.request.saved else { continue };
+            let (tokens, page_table) = sequence.cached();
             let is_over = matches!(outcome, Some(Ok(_)));
-            if !matches!(outcome, Some(Err(_)))
-                && let Err(error) = saved.save_if_due(sequence.cached(), cache, is_over, &mut *model.program)
+            if *is_prefilled
+                && !matches!(outcome, Some(Err(_)))
+                && let Err(error) = saved.save_if_due(tokens, page_table, cache, is_over, &mut *model.program)
             {
                 *outcome = Some(Err(error));
             }
         }
-        scheduler.sweep(|seat| self.generations[&seat.request].outcome.is_some());
+        scheduler.sweep(|id| self.generations[&id.request].outcome.is_some());
         self.generations.retain(|&request, Generation { output, successors, outcome, .. }| {
             match outcome.take() {
                 Some(Ok(ending)) => (output.request.listener)(Event::End(ending, output.usage)),
                 Some(Err(error)) => (output.request.listener)(Event::Failed(error)),
                 None => {
-                    successors.drain(..).rev().for_each(|sequence| scheduler.add_first(sequence));
+                    for sequence in successors.drain(..).rev() {
+                        scheduler.add_first(sequence);
+                    }
                     return true;
                 }
             }
-            scheduler.cache.end_lineage(request);
-            self.means.drafter.iter_mut().for_each(|drafter| drafter.runner.scheduler.cache.end_lineage(request));
+            scheduler.cache.end_group(request);
+            if let Some(draft_model) = &mut self.speculator.draft_model {
+                draft_model.runner.scheduler.cache.end_group(request);
+            }
             false
         });
     }
 }
 
-fn owner<'a>(generations: &'a mut BTreeMap<u64, Generation>, seat: &Seat) -> &'a mut Generation {
-    generations.get_mut(&seat.request).expect("a request outlives its sequences")
+fn owner<'a>(generations: &'a mut BTreeMap<u64, Generation>, id: &SequenceId) -> &'a mut Generation {
+    generations.get_mut(&id.request).expect("a request outlives its sequences")
 }

@@ -1,4 +1,4 @@
-//! What a request's listener hears.
+//! What a request's listener is sent.
 
 use std::time::Duration;
 
@@ -28,21 +28,21 @@ pub enum Ending {
 pub struct Usage {
     /// Tokens in the prompt.
     pub prompt_tokens: usize,
-    /// How many of those were found in the cache.
+    /// How many of the prompt's tokens were found in the KV cache.
     pub reused_tokens: usize,
     /// Tokens generated, an end-of-turn token included.
     pub generated_tokens: usize,
-    /// Tokens that were computed ahead, because they were guessed or because a constraint forced them.
+    /// Draft tokens that were verified, those that a constraint forced included.
     pub drafted_tokens: usize,
-    /// How many of those were right. Each saved a step.
+    /// How many of the draft tokens were accepted. Each saved a step.
     pub accepted_tokens: usize,
-    /// Tokens that went through the model: of the prompt, the reply, guesses and beams, and any that went again.
+    /// Tokens that went through the model: of the prompt, the reply, drafts and beams, and any that went again.
     pub computed_tokens: usize,
     /// Tokens that were dropped from a full context.
     pub dropped_tokens: usize,
-    /// From the request to the first token.
+    /// The time from the request to the first token.
     pub prompt_time: Duration,
-    /// From the first token to the latest.
+    /// The time from the first token to the latest.
     pub generation_time: Duration,
 }
 
@@ -54,9 +54,9 @@ pub struct Activity {
     pub running: Vec<Usage>,
     /// How many more wait for their turn, or for pages.
     pub waiting: usize,
-    /// The size of its keys, values and recurrent states, those that are kept for later requests included.
+    /// The size of the KV cache and recurrent states, those that are kept for later requests included.
     pub cache_bytes: usize,
-    /// How many pages of the cache they hold. Those that are only kept for later requests do not count.
+    /// How many pages the running replies hold. Those that are only kept for later requests do not count.
     pub pages_in_use: usize,
 }
 
@@ -72,17 +72,17 @@ pub enum Event {
     Prompt(Scored),
     /// A token was generated.
     Token {
-        /// Its id.
+        /// The token's id.
         token: Token,
-        /// Its log probability, if that was asked for.
+        /// The token's log probability, if that was asked for.
         scored: Option<Scored>,
-        /// Whatever it made whole and safe to show, which may be nothing.
+        /// The text that the token made whole and safe to show, which may be nothing.
         text: String,
-        /// Up to this token.
+        /// The reply's usage, up to this token.
         usage: Usage,
     },
-    /// Nothing more will come.
+    /// The reply ended, and nothing more will come.
     End(Ending, Usage),
-    /// Nothing more will come.
+    /// The request failed, and nothing more will come.
     Failed(Error),
 }

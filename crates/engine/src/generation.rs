@@ -10,141 +10,162 @@ use ingle_text::Token;
 
 use crate::{
     Ending, Error, Event, Request, Scored, Usage,
-    beams::Search,
-    choice::{Choices, Chooser, Rules},
+    beams::BeamSearch,
+    detokenizer::Detokenizer,
+    logits_processor::{LogitsProcessor, Scratch},
     sampler::Sampler,
     scheduler::{Next, Row, Sequence},
-    speculation::{Guesser, Means},
-    text::Text,
+    sequence_sampler::SequenceSampler,
+    speculation::{Proposer, Speculator},
 };
 
-/// Whose a sequence is.
+/// Names a sequence by its request, and by its beam if the request is a beam search.
 #[derive(Clone, Copy)]
-pub struct Seat {
+pub struct SequenceId {
     pub request: u64,
     pub beam: usize,
 }
 
+/// How a request's tokens are decoded.
 enum Method {
-    Sampling(Box<(Chooser, Guesser)>),
-    Searching(Box<Search>),
+    Sampling {
+        sampler: Box<SequenceSampler>,
+        proposer: Box<Proposer>,
+    },
+    Searching(Box<BeamSearch>),
     /// The search has found its reply, whose pages are now wanted for a file.
     Recomputing(Ending),
 }
 
+/// A request that has been submitted, and is not over.
 pub struct Generation {
     pub output: Output,
     method: Method,
     /// Sequences for the scheduler to take up.
-    pub successors: Vec<Sequence<Seat>>,
-    /// Set when it is over.
+    pub successors: Vec<Sequence<SequenceId>>,
+    /// How the request ended, once it has.
     pub outcome: Option<Result<Ending, Error>>,
-    /// Whether the whole prompt has been computed.
-    pub has_started: bool,
+    /// Whether prefill is complete.
+    pub is_prefilled: bool,
 }
 
 /// What becomes of a token, however it was chosen.
 pub struct Output {
     pub request: Request,
     pub usage: Usage,
-    text: Text,
+    text: Detokenizer,
     context: usize,
     submitted: Instant,
 }
 
 impl Generation {
-    /// Also gives the request's first sequence.
-    pub fn new(mut request: Request, id: u64, context: usize, choices: &Choices) -> (Self, Sequence<Seat>) {
-        let (submitted, prompt, text) =
-            (Instant::now(), take(&mut request.prompt), Text::new(take(&mut request.stops)));
+    /// Starts a request, and gives its first sequence.
+    pub fn new(mut request: Request, id: u64, context: usize, scratch: &Scratch) -> (Self, Sequence<SequenceId>) {
+        let submitted = Instant::now();
+        let prompt = take(&mut request.prompt);
+        let text = Detokenizer::new(take(&mut request.stops));
         let usage = Usage { prompt_tokens: prompt.len(), ..Usage::default() };
-        let rules = Rules {
+        let processor = LogitsProcessor {
             matcher: request.matcher.take(),
             ignore_end: request.ignore_end,
-            suppressed: choices.suppressed.clone(),
+            suppressed: scratch.suppressed.clone(),
         };
         let method = if request.beams.count > 1 {
             request.shorten = None;
             let longest = request.max_tokens.unwrap_or(usize::MAX).min(context + 1 - prompt.len());
-            Method::Searching(Box::new(Search::new(request.beams, prompt.clone(), longest, rules, text.clone())))
+            Method::Searching(Box::new(BeamSearch::new(
+                request.beams,
+                prompt.clone(),
+                longest,
+                processor,
+                text.clone(),
+            )))
         } else {
-            let sampler = Sampler::new(request.sampling.clone(), &choices.tokenizer);
-            Method::Sampling(Box::new((Chooser::new(sampler, rules), Guesser::new(request.speculation))))
+            let sampler = Sampler::new(request.sampling.clone(), &scratch.tokenizer);
+            Method::Sampling {
+                sampler: Box::new(SequenceSampler::new(sampler, processor)),
+                proposer: Box::new(Proposer::new(request.speculation)),
+            }
         };
-        let sequence = Sequence::new(prompt, Seat { request: id, beam: 0 }).with_images(&request.images);
-        let sequence = if request.prompt_logprobs.is_some() { sequence.heard_whole() } else { sequence };
-        let sequence = if request.beams.count > 1 { sequence.in_lineage(id) } else { sequence };
+        let mut sequence = Sequence::new(prompt, SequenceId { request: id, beam: 0 }).with_images(&request.images);
+        if request.prompt_logprobs.is_some() {
+            sequence = sequence.with_all_logits();
+        }
+        if request.beams.count > 1 {
+            sequence = sequence.in_group(id);
+        }
         let output = Output { request, usage, text, context, submitted };
-        (Self { output, method, successors: Vec::new(), outcome: None, has_started: false }, sequence)
+        (Self { output, method, successors: Vec::new(), outcome: None, is_prefilled: false }, sequence)
     }
 
     /// Tokens that may follow `sequence`, for a step that would otherwise have `base`.
-    pub fn guess(
+    pub fn draft(
         &mut self,
-        sequence: &Sequence<Seat>,
+        sequence: &Sequence<SequenceId>,
         base: usize,
-        means: &mut Means,
-        choices: &mut Choices,
+        speculator: &mut Speculator,
+        scratch: &mut Scratch,
     ) -> Vec<Token> {
-        let (Method::Sampling(parts), Output { request, usage, context, .. }) = (&mut self.method, &self.output) else {
-            return Vec::new();
-        };
+        let Method::Sampling { sampler, proposer } = &mut self.method else { return Vec::new() };
+        let Output { request, usage, context, .. } = &self.output;
         // The last token needs no step after it.
         let left = request.max_tokens.map_or(usize::MAX, |most| most.saturating_sub(usage.generated_tokens + 1));
-        parts.1.guess(sequence, &parts.0, [left.min(context - sequence.tokens().len()), base], means, choices)
+        proposer.draft(sequence, sampler, left.min(context - sequence.tokens().len()), base, speculator, scratch)
     }
 
-    pub fn hear(&mut self, row: Row<Seat>, logits: &[f32], choices: &mut Choices) -> Next {
+    /// Processes a row of logits of one of the request's sequences, and says how that sequence goes on.
+    pub fn process_logits(&mut self, row: Row<SequenceId>, logits: &[f32], scratch: &mut Scratch) -> Next {
         if self.outcome.is_some() {
             return Next::Stop;
         }
         // Whatever a panic leaves half done is this request's own, or is scratch space.
-        let next = catch_unwind(AssertUnwindSafe(|| self.follow(row, logits, choices)));
+        let next = catch_unwind(AssertUnwindSafe(|| self.follow(row, logits, scratch)));
         next.unwrap_or(Err(Error::Panicked)).unwrap_or_else(|error| {
             self.outcome = Some(Err(error));
             Next::Stop
         })
     }
 
-    fn follow(&mut self, row: Row<Seat>, logits: &[f32], choices: &mut Choices) -> Result<Next, Error> {
+    fn follow(&mut self, row: Row<SequenceId>, logits: &[f32], scratch: &mut Scratch) -> Result<Next, Error> {
         let output = &mut self.output;
         if let Some(token) = row.known {
-            let scored = choices.score(logits, token, output.request.prompt_logprobs.unwrap_or(0))?;
+            let scored = scratch.score(logits, token, output.request.prompt_logprobs.unwrap_or(0))?;
             (output.request.listener)(Event::Prompt(scored));
             return Ok(Next::Token(token));
         }
-        if !std::mem::replace(&mut self.has_started, true) {
-            (output.usage.prompt_time, output.usage.reused_tokens) = (output.submitted.elapsed(), row.reused);
+        if !std::mem::replace(&mut self.is_prefilled, true) {
+            output.usage.prompt_time = output.submitted.elapsed();
+            output.usage.reused_tokens = row.reused;
         }
         let top = output.request.logprobs;
         let ending = match &mut self.method {
             _ if output.request.max_tokens == Some(0) => Ending::MaxTokens,
-            Method::Sampling(parts) => {
-                let (chooser, guesser) = &mut **parts;
-                let token = chooser.choose(logits, row.history, choices)?;
-                guesser.learn(row.history, row.guessed, token);
-                output.usage.accepted_tokens += usize::from(row.guessed == Some(token));
-                let scored = top.map(|top| choices.score(logits, token, top)).transpose()?;
-                match output.emit(row.history, token, scored, choices) {
+            Method::Sampling { sampler, proposer } => {
+                let token = sampler.sample(logits, row.history, scratch)?;
+                proposer.learn(row.history, row.drafted, token);
+                output.usage.accepted_tokens += usize::from(row.drafted == Some(token));
+                let scored = top.map(|top| scratch.score(logits, token, top)).transpose()?;
+                match output.emit(row.history, token, scored, scratch) {
                     Ok(next) => return Ok(next),
                     Err(ending) => ending,
                 }
             }
             Method::Searching(search) => {
-                if !search.hear(row.owner.beam, logits, top.unwrap_or(0), choices)? {
+                if !search.process_logits(row.owner.beam, logits, top.unwrap_or(0), scratch)? {
                     return Ok(Next::Stop);
                 }
-                let (start, prompt) = (search.stem().len(), output.usage.prompt_tokens);
+                let start = search.stem().len();
+                let prompt = output.usage.prompt_tokens;
                 let images = output.request.images.clone();
                 let successor = |beam, tokens| {
-                    Sequence::new(tokens, Seat { beam, ..*row.owner }).with_prompt(prompt).with_images(&images)
+                    Sequence::new(tokens, SequenceId { beam, ..*row.owner }).with_prompt(prompt).with_images(&images)
                 };
                 let mut ending = None;
-                for (length, scored) in (start..).zip(search.advance(&choices.tokenizer)?) {
-                    ending = output.emit(&search.stem()[..length], scored.token, top.and(Some(scored)), choices).err();
+                for (length, scored) in (start..).zip(search.advance(&scratch.tokenizer)?) {
+                    ending = output.emit(&search.stem()[..length], scored.token, top.and(Some(scored)), scratch).err();
                 }
                 let beams = search.beams().enumerate();
-                self.successors.extend(beams.map(|(beam, all)| successor(beam, all).in_lineage(row.owner.request)));
+                self.successors.extend(beams.map(|(beam, all)| successor(beam, all).in_group(row.owner.request)));
                 let Some(ending) = ending else { return Ok(Next::Stop) };
                 if output.request.saved.as_ref().is_some_and(|saved| saved.wants_reply()) {
                     let reply = search.stem()[..search.stem().len() - 1].to_vec();
@@ -168,7 +189,7 @@ impl Output {
         history: &[Token],
         token: Token,
         scored: Option<Scored>,
-        choices: &Choices,
+        scratch: &Scratch,
     ) -> Result<Next, Ending> {
         let Self { request, usage, text, context, submitted } = self;
         usage.generated_tokens += 1;
@@ -178,13 +199,18 @@ impl Output {
         let mut next = Ok(Next::Token(token));
         if request.max_tokens == Some(usage.generated_tokens) {
             next = Err(Ending::MaxTokens);
-        } else if history.len() >= *context && text.clone().push(token, &choices.tokenizer, None).1.is_none() {
+        } else if history.len() >= *context && !text.would_end(token, &scratch.tokenizer) {
             let shorter = request.shorten.as_mut().and_then(|shorten| shorten(&[history, &[token]].concat()));
             let shorter = shorter.filter(|tokens| (1..=*context).contains(&tokens.len()));
-            usage.dropped_tokens += shorter.as_ref().map_or(0, |tokens| history.len() + 1 - tokens.len());
-            next = shorter.map(Next::Restart).ok_or(Ending::ContextFull);
+            next = match shorter {
+                Some(tokens) => {
+                    usage.dropped_tokens += history.len() + 1 - tokens.len();
+                    Ok(Next::Restart(tokens))
+                }
+                None => Err(Ending::ContextFull),
+            };
         }
-        let (text, ending) = text.push(token, &choices.tokenizer, next.as_ref().err().copied());
+        let (text, ending) = text.push(token, &scratch.tokenizer, next.as_ref().err().copied());
         (request.listener)(Event::Token { token, scored, text, usage: *usage });
         ending.map_or(next, Err)
     }

@@ -2,26 +2,27 @@
 
 mod beams;
 mod cache;
-mod choice;
+mod detokenizer;
 mod embedder;
+mod encoder_cache;
 mod engine;
 mod error;
 mod events;
 mod generation;
 mod images;
+mod logits_processor;
 mod logprobs;
-mod pace;
+mod prefill_budget;
 mod prompt_cache;
 mod random;
 mod request;
 mod runner;
 pub mod sampler;
 mod scheduler;
+mod sequence_sampler;
 mod speculation;
 pub mod speech;
 mod stops;
-mod text;
-mod viewer;
 
 pub use beams::Beams;
 pub use cache::Layers;

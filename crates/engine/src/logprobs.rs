@@ -8,9 +8,9 @@ use crate::{Error, sampler::log_softmax};
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Scored {
-    /// Its id.
+    /// The token's id.
     pub token: u32,
-    /// Its own text. Part of a character shows as U+FFFD, and the tokenizer has the exact bytes.
+    /// The token's own text. Part of a character shows as U+FFFD, and the tokenizer has the exact bytes.
     pub text: String,
     /// The natural logarithm of its probability.
     pub logprob: f32,
@@ -26,14 +26,16 @@ impl Scored {
 
 /// Turns logits into log probabilities.
 pub fn normalize(logits: &mut [f32]) -> Result<(), Error> {
-    check_numbers(logits)?;
+    check_finite(logits)?;
     log_softmax(logits);
     Ok(())
 }
 
-/// A model's own logits are all finite.
-pub fn check_numbers(logits: &[f32]) -> Result<(), Error> {
-    logits.iter().fold(true, |all, logit| all & logit.is_finite()).then_some(()).ok_or(Error::NotANumber)
+/// Checks that a model's own logits are all finite.
+pub fn check_finite(logits: &[f32]) -> Result<(), Error> {
+    // A fold has no early exit, and so is vectorised.
+    let is_finite = logits.iter().fold(true, |all, logit| all & logit.is_finite());
+    if is_finite { Ok(()) } else { Err(Error::NotANumber) }
 }
 
 /// At most `count` of the possible tokens, likeliest first, and the lower id first in a tie.

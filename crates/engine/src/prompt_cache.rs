@@ -12,7 +12,7 @@ pub use self::file::Identity;
 use self::file::{CHECKPOINTS, Entries, Index};
 use crate::{
     Error,
-    cache::{Cache, Carry, Held, common_prefix},
+    cache::{Cache, HybridState, PageTable, common_prefix},
     runner::Runner,
     scheduler::Sequence,
 };
@@ -21,7 +21,7 @@ use crate::{
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PromptCache {
-    /// It need not exist yet.
+    /// The file, which need not exist yet.
     pub path: PathBuf,
     /// Whether the reply is saved as well, when it ends.
     pub with_reply: bool,
@@ -46,9 +46,9 @@ pub struct SavedPrompt {
     identity: Identity,
     /// What the file holds.
     index: Index,
-    /// Until they are restored.
+    /// The file's entries, until they are restored.
     entries: Option<Entries>,
-    /// Known once it has run.
+    /// The request's prompt, once it has been prefilled.
     prompt: Option<Vec<Token>>,
 }
 
@@ -59,12 +59,15 @@ impl SavedPrompt {
             Ok(found) => found.is_file() && found.len() == 0,
             Err(error) => error.kind() == io::ErrorKind::NotFound && !settings.read_only,
         };
-        let (mut index, mut entries) = (Index::default(), None);
+        let mut index = Index::default();
+        let mut entries = None;
         if !is_new {
             let bytes = Bytes::map(&settings.path)?;
-            let contents = file::parse(&bytes, &identity).map_err(|problem| settings.error(problem))?;
+            let (found_index, found_entries) =
+                file::parse(&bytes, &identity).map_err(|problem| settings.error(problem))?;
             bytes.check_unchanged()?;
-            (index, entries) = (contents.0, Some(contents.1));
+            index = found_index;
+            entries = Some(found_entries);
         }
         if !settings.read_only {
             OutputFile::create(&settings.path)?;
@@ -78,9 +81,10 @@ impl SavedPrompt {
 
     /// Puts as much of a new sequence as the file has into the cache, short of its last token.
     pub(crate) fn restore<T>(&mut self, sequence: &mut Sequence<T>, runner: &mut Runner<T>) -> Result<(), Error> {
-        let (Some(entries), layers) = (self.entries.take(), self.identity.layers) else { return Ok(()) };
-        sequence.parting = common_prefix(&self.index.tokens, &sequence.tokens()[..sequence.prompt() - 1]);
-        let lengths = self.index.lengths(layers, sequence.parting);
+        let Some(entries) = self.entries.take() else { return Ok(()) };
+        let layers = self.identity.layers;
+        sequence.divergence = common_prefix(&self.index.tokens, &sequence.tokens()[..sequence.prompt() - 1]);
+        let lengths = self.index.lengths(layers, sequence.divergence);
         let load = |store, place, entry| {
             let Some(saved) = entries.get(store, place).filter(|saved| !saved.is_empty()) else { return Ok(()) };
             match layers.bytes(store) - saved.len() {
@@ -93,15 +97,17 @@ impl SavedPrompt {
         runner.scheduler.cache.restore(tokens, &lengths, load)
     }
 
-    /// The first call saves the prompt, and the one at the end may save the reply.
+    /// Writes the file if it is due: the first call saves the prompt, and the one at the end may save the reply.
     pub(crate) fn save_if_due(
         &mut self,
-        (tokens, held): (&[Token], &Held),
+        tokens: &[Token],
+        page_table: &PageTable,
         cache: &Cache,
         is_over: bool,
         program: &mut dyn Program,
     ) -> Result<(), Error> {
-        // A text that was shortened to fit the context no longer starts with the prompt, and is of no use to the next run.
+        // A text that was shortened to fit the context no longer starts with the prompt, and is of no use to the next
+        // run.
         let is_due =
             self.prompt.as_ref().is_none_or(|prompt| is_over && self.settings.with_reply && tokens.starts_with(prompt));
         self.prompt.get_or_insert_with(|| tokens.into());
@@ -109,8 +115,8 @@ impl SavedPrompt {
             return Ok(());
         }
         let mut file = OutputFile::create(&self.settings.path)?;
-        let checkpoints = worth_saving(tokens, &held.carry, cache);
-        let written = file::write(&mut file, &self.identity, (tokens, &held.pages), &checkpoints, program);
+        let checkpoints = worth_saving(tokens, &page_table.hybrid, cache);
+        let written = file::write(&mut file, &self.identity, tokens, &page_table.pages, &checkpoints, program);
         self.index = written.map_err(|error| self.settings.error(format!("cannot be written: {error}.")))?;
         Ok(file.commit()?)
     }
@@ -123,8 +129,8 @@ impl SavedPrompt {
 }
 
 /// Checkpoints on the way to `tokens`, with their lengths, shortest first: the last few, then ever further apart.
-fn worth_saving<'a>(tokens: &'a [Token], own: &'a Carry, cache: &'a Cache) -> Vec<(usize, &'a Carry)> {
-    let mut all = Vec::from_iter(cache.checkpoints.before(tokens).map(|kept| (kept.tokens.len(), &kept.carry)));
+fn worth_saving<'a>(tokens: &'a [Token], own: &'a HybridState, cache: &'a Cache) -> Vec<(usize, &'a HybridState)> {
+    let mut all = Vec::from_iter(cache.checkpoints.before(tokens).map(|kept| (kept.tokens.len(), &kept.hybrid)));
     // The end itself is not worth a state if it spares a single token.
     if all.last().is_none_or(|&(length, _)| length + 1 < tokens.len()) {
         all.push((tokens.len(), own));
@@ -132,7 +138,8 @@ fn worth_saving<'a>(tokens: &'a [Token], own: &'a Carry, cache: &'a Cache) -> Ve
     all.dedup_by_key(|&mut (length, _)| length);
     while all.len() > CHECKPOINTS {
         let worth = |index: usize| {
-            let (length, before) = (all[index].0, index.checked_sub(1).map_or(0, |before| all[before].0));
+            let length = all[index].0;
+            let before = index.checked_sub(1).map_or(0, |before| all[before].0);
             (length - before) as f32 / (tokens.len() - length) as f32
         };
         let least = (0..all.len() - CHECKPOINTS / 2).min_by(|&left, &right| worth(left).total_cmp(&worth(right)));

@@ -7,7 +7,7 @@ use ingle_text::Token;
 
 use crate::{
     Beams, Error, Event, Image, Sampling, SavedPrompt, Speculation,
-    images::{Places, is_row},
+    images::{Placeholders, is_image_token},
 };
 
 const MAX_BEAMS: usize = 64;
@@ -34,9 +34,9 @@ pub struct Request {
     pub images: Vec<Arc<Image>>,
     /// How to choose tokens, unless there are several beams.
     pub sampling: Sampling,
-    /// How to search instead.
+    /// The settings of beam search.
     pub beams: Beams,
-    /// How to guess ahead.
+    /// The settings of speculative decoding.
     pub speculation: Speculation,
     /// What the text must match.
     pub matcher: Option<Matcher>,
@@ -48,7 +48,7 @@ pub struct Request {
     pub ignore_end: bool,
     /// Asks for the log probability of each generated token, and of this many of the likeliest in its place.
     pub logprobs: Option<usize>,
-    /// The same, for each token of the prompt but the first.
+    /// Asks for the log probability of each prompt token but the first, and of this many of the likeliest in its place.
     pub prompt_logprobs: Option<usize>,
     /// A file to take computed tokens from, and to leave them in.
     pub saved: Option<SavedPrompt>,
@@ -56,19 +56,19 @@ pub struct Request {
     pub shorten: Option<Shorten>,
     /// Ends the request before the next step, once it is set.
     pub cancelled: Arc<AtomicBool>,
-    /// Hears the events.
+    /// Receives the request's events.
     pub listener: Box<dyn FnMut(Event) + Send>,
 }
 
 impl Request {
     /// Checks that an engine with this context and vocabulary can take the request.
     pub fn check(&self, context: usize, vocabulary: usize) -> Result<(), Error> {
-        let unknown = self.prompt.iter().copied().find(|&token| token as usize >= vocabulary && !is_row(token));
-        if let Some(token) = unknown.or_else(|| Places::find(&self.prompt, &self.images).err()) {
+        let unknown = self.prompt.iter().copied().find(|&token| token as usize >= vocabulary && !is_image_token(token));
+        if let Some(token) = unknown.or_else(|| Placeholders::find(&self.prompt, &self.images).err()) {
             return Err(Error::UnknownToken { token, vocabulary });
         } else if !self.images.iter().all(|image| image.is_distinct()) {
             return Err(Error::WithImages("needs at least 4 tokens for each. Raise the tokens for an image"));
-        } else if self.prompt.last().copied().is_some_and(is_row) {
+        } else if self.prompt.last().copied().is_some_and(is_image_token) {
             return Err(Error::WithImages("must end with text"));
         } else if self.prompt_logprobs.is_some() && !self.images.is_empty() {
             return Err(Error::WithImages("has no log probabilities of its own. Ask only for the reply's"));

@@ -6,35 +6,39 @@ use ingle_graph::{Program, Step, Value};
 
 use crate::{
     Capacity, Error, Layers,
-    images::Stretch,
+    images::ImageRows,
     scheduler::{Next, Plan, Row, Scheduler},
 };
 
 /// A model on a device.
 pub struct Compiled {
-    /// Compiled for [`Capacity::limits`].
+    /// The model's program, compiled for [`Capacity::limits`].
     pub program: Box<dyn Program>,
-    /// How many logits it gives for a token.
+    /// How many logits the model gives for a token.
     pub vocabulary: usize,
-    /// The inputs of a model that sees: one that is 1 for a token and 0 for an image's row, and one for those rows.
+    /// The inputs of a vision model: one that is 1 for a token and 0 for an image's row, and one for those rows.
     pub image_inputs: Option<[Value; 2]>,
 }
 
 impl Compiled {
-    /// Comes before each step, even one without images.
-    pub(crate) fn write_images(&mut self, step: &Step, stretches: &[Stretch]) -> Result<(), ingle_graph::Error> {
+    /// Writes the image inputs. Call it before each step, even one without images.
+    pub(crate) fn write_images(&mut self, step: &Step, image_rows: &[ImageRows]) -> Result<(), ingle_graph::Error> {
         let Some([mask_input, row_input]) = self.image_inputs else { return Ok(()) };
-        let (count, width) = (step.tokens().len(), self.program.graph().width(row_input));
-        let (mut mask, mut all) = (vec![1.0; count], vec![0.0; count * width]);
-        for Stretch { rows, numbers, first } in stretches {
+        let count = step.tokens().len();
+        let width = self.program.graph().width(row_input);
+        let mut mask = vec![1.0; count];
+        let mut all = vec![0.0; count * width];
+        for ImageRows { rows, embeddings, first } in image_rows {
             mask[rows.clone()].fill(0.0);
-            all[rows.start * width..rows.end * width].copy_from_slice(&numbers[first * width..][..rows.len() * width]);
+            all[rows.start * width..rows.end * width]
+                .copy_from_slice(&embeddings[first * width..][..rows.len() * width]);
         }
         self.program.write(mask_input, &mask)?;
         self.program.write(row_input, &all)
     }
 }
 
+/// A model with its scheduler, and the step that was last planned.
 pub struct Runner<T> {
     pub model: Compiled,
     pub scheduler: Scheduler<T>,
@@ -51,10 +55,12 @@ impl<T> Runner<T> {
         self.scheduler.plan(&mut self.plan);
     }
 
-    /// Runs the plan, has each row heard, and gives the time that the device took. A failure ends every sequence.
-    pub fn run(&mut self, mut hear: impl FnMut(Row<T>, &[f32]) -> Next) -> Result<Duration, Error> {
-        let (Plan { copies, step, stretches, .. }, vocabulary, start) =
-            (&self.plan, self.model.vocabulary, Instant::now());
+    /// Runs the plan, processes each row of logits, and gives the time that the device took.
+    /// A failure ends every sequence.
+    pub fn run(&mut self, mut process_logits: impl FnMut(Row<T>, &[f32]) -> Next) -> Result<Duration, Error> {
+        let Plan { copies, step, image_rows, .. } = &self.plan;
+        let vocabulary = self.model.vocabulary;
+        let start = Instant::now();
         // Pages name prefixes even where every layer has a window, but then they hold nothing.
         let layers = self.scheduler.cache.pools.layers;
         let mut copies = copies.iter().filter(|copy| layers.bytes(copy.store) > 0);
@@ -62,7 +68,7 @@ impl<T> Runner<T> {
         let ran = match copied {
             // A sequence that waits for an image has its copies made all the same.
             Ok(()) if step.tokens().is_empty() => Ok(&[][..]),
-            Ok(()) => self.model.write_images(step, stretches).and_then(|()| self.model.program.run(step)),
+            Ok(()) => self.model.write_images(step, image_rows).and_then(|()| self.model.program.run(step)),
             Err(error) => Err(error),
         };
         match ran {
@@ -70,7 +76,7 @@ impl<T> Runner<T> {
                 let time = start.elapsed();
                 self.scheduler.advance(|row| {
                     let logits = &logits[row.index * vocabulary..][..vocabulary];
-                    hear(row, logits)
+                    process_logits(row, logits)
                 });
                 Ok(time)
             }

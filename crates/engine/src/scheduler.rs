@@ -1,6 +1,6 @@
 //! Decides which tokens go into each step. It knows nothing of models or tensors.
 
-mod marks;
+mod checkpoint_lengths;
 mod sequence;
 #[cfg(test)]
 mod tests;
@@ -13,17 +13,17 @@ use ingle_text::Token;
 pub use self::sequence::{Next, Row, Sequence};
 use crate::{
     cache::{Cache, Layers, PageCopy, common_prefix},
-    images::Stretch,
+    images::ImageRows,
 };
 
 /// How much an engine takes on. Each is at least 1.
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
-    /// Tokens in the cache, which all sequences share, and so the most in any one.
+    /// The tokens in the KV cache, which all sequences share, and so the most in any one.
     pub context: usize,
-    /// Tokens in a step.
+    /// The token budget of a step.
     pub batch: usize,
-    /// Sequences that run at once, and rows of logits in a step.
+    /// The most sequences that run at once, and rows of logits in a step.
     pub sequences: usize,
 }
 
@@ -37,29 +37,38 @@ impl Capacity {
 /// What a device has to do next.
 #[derive(Default)]
 pub struct Plan {
-    /// To be made in this order, before the step.
+    /// The page copies to make before the step, in order.
     pub copies: Vec<PageCopy>,
     pub step: Step,
-    /// Those of its rows that are images'.
-    pub stretches: Vec<Stretch>,
-    /// How many of the step's tokens are chunks of prompts.
-    pub prompted: usize,
+    /// The rows of the step that images fill.
+    pub image_rows: Vec<ImageRows>,
+    /// How many of the step's tokens are prefill.
+    pub prefill_tokens: usize,
 }
 
+/// What a step being planned may still take.
+struct Budget {
+    /// The tokens left, besides one that is reserved for each decoding sequence.
+    tokens: usize,
+    /// The rows of logits left, besides one that is reserved for each running sequence.
+    logit_rows: usize,
+}
+
+/// Continuous batching with chunked prefill over a paged KV cache. `T` names each sequence's owner.
 pub struct Scheduler<T> {
     /// The most sequences that run at once, if the capacity allows that many.
     pub parallel: usize,
-    /// The most prompt tokens in a step in which some sequence decodes.
-    pub chunk: usize,
+    /// The chunked-prefill budget: the most prefill tokens in a step in which some sequence decodes.
+    pub prefill_budget: usize,
     /// The control tokens in order, which tell where a prompt's messages lie.
-    pub controls: Vec<Token>,
-    /// The most sequences outside lineages that have run at once, unless the number of checkpoints is fixed. Each
-    /// after the first makes room for one more.
+    pub control_tokens: Vec<Token>,
+    /// The most sequences outside sequence groups that have run at once, unless the number of checkpoints is fixed.
+    /// Each after the first adds one to that number.
     busiest: usize,
     capacity: Capacity,
-    /// It may be borrowed from between steps, until [`Self::clear`].
+    /// The KV cache. Its pages may be borrowed between steps, until [`Self::clear`].
     pub cache: Cache,
-    /// Oldest first. Each has pages for all its tokens once a step is planned.
+    /// The admitted sequences, oldest first. Each has pages for all its tokens once a step is planned.
     running: Vec<Sequence<T>>,
     waiting: VecDeque<Sequence<T>>,
 }
@@ -68,8 +77,8 @@ impl<T> Scheduler<T> {
     pub fn new(capacity: Capacity, layers: Layers) -> Self {
         Self {
             parallel: usize::MAX,
-            chunk: usize::MAX,
-            controls: Vec::new(),
+            prefill_budget: usize::MAX,
+            control_tokens: Vec::new(),
             busiest: 1,
             capacity,
             cache: Cache::new(layers, capacity.context),
@@ -78,9 +87,10 @@ impl<T> Scheduler<T> {
         }
     }
 
-    /// Keeps this many checkpoints, however many sequences run. It comes before the first of them.
+    /// Keeps this many checkpoints, however many sequences run. Call it before any is added.
     pub fn limit_checkpoints(&mut self, most: usize) {
-        (self.cache.checkpoints.most, self.busiest) = (most, usize::MAX);
+        self.cache.checkpoints.most = most;
+        self.busiest = usize::MAX;
     }
 
     pub fn is_idle(&self) -> bool {
@@ -114,83 +124,109 @@ impl<T> Scheduler<T> {
         self.waiting.clear();
     }
 
-    /// Plans a token of every sequence that is decoding, and guesses and prompt chunks for the rest of the budget.
+    /// Plans the next step: a token of every decoding sequence, and drafts and prefill chunks for the rest of the
+    /// budget.
     pub fn plan(&mut self, plan: &mut Plan) {
+        self.preempt();
+        self.admit();
+        self.grow_cache_limits();
+        self.allocate(plan);
+    }
+
+    /// Reserves pages for every running sequence's tokens, and preempts the newest sequences while there are too few.
+    /// A preempted sequence waits, and recomputes whatever of it has been evicted by then.
+    fn preempt(&mut self) {
         let mut next = 0;
         while let Some(sequence) = self.running.get_mut(next) {
-            if self.cache.table.reserve(&mut sequence.held.pages, sequence.tokens.len()) {
+            if self.cache.allocator.reserve(&mut sequence.page_table.pages, sequence.tokens.len()) {
                 next += 1;
             } else if let Some(mut newest) = self.running.pop() {
-                newest.retire(&mut self.cache);
+                newest.free(&mut self.cache);
                 self.waiting.push_front(newest);
-            }
-        }
-        let (Limits { tokens, outputs }, layers) = (self.capacity.limits(), self.cache.pools.layers);
-        let mut place = 0;
-        while let Some(sequence) = self.waiting.get(place).filter(|_| self.running.len() < outputs.min(self.parallel)) {
-            if self.running.iter_mut().any(|running| running.will_serve(sequence, layers.is_plain())) {
-                place += 1;
-            } else if !self.admit(place) {
-                break;
-            }
-        }
-        self.make_room();
-        plan.copies.clear();
-        plan.copies.append(&mut self.cache.copies);
-        plan.step.clear();
-        plan.stretches.clear();
-
-        let decoding = self.running.iter().filter(|sequence| sequence.decodes()).count();
-        let (mut spare_tokens, mut spare_rows) = (tokens - decoding, outputs - self.running.len());
-        let budget = if decoding > 0 { self.chunk.min(spare_tokens) } else { spare_tokens };
-        // Older prompts leave up to half of the budget to the shortest, which so never waits for a long one to end.
-        let prompts = self.running.iter().enumerate().filter(|(_, sequence)| !sequence.decodes());
-        let lefts = prompts.map(|(place, sequence)| (place, sequence.left()));
-        let (shortest, kept) = lefts.min_by_key(|&(_, left)| left).unwrap_or_default();
-        plan.prompted = 0;
-        for (place, sequence) in self.running.iter_mut().enumerate() {
-            let (length, left) = (sequence.tokens.len(), sequence.left());
-            spare_tokens += usize::from(sequence.decodes());
-            let unheard = sequence.wanted - sequence.computed;
-            // Only the state at the end of a span is kept.
-            let end = sequence.marks.first().filter(|_| layers.is_recurrent()).unwrap_or(&self.capacity.context);
-            let mut room = spare_tokens.min(unheard + 1 + spare_rows).min(end - sequence.computed);
-            if !sequence.decodes() {
-                let kept = if place < shortest { kept.min(budget / 2) } else { 0 };
-                room = room.min(budget.saturating_sub(kept + plan.prompted));
-                room = sequence.places.fit(sequence.computed, room, spare_tokens);
-                plan.prompted += room.min(left);
-            }
-            sequence.guess.truncate(room.saturating_sub(left));
-            while !self.cache.table.reserve(&mut sequence.held.pages, length + sequence.guess.len()) {
-                sequence.guess.pop();
-            }
-            sequence.scheduled = room.min(left + sequence.guess.len());
-            let rows = sequence.scheduled.saturating_sub(unheard);
-            spare_tokens -= sequence.scheduled;
-            spare_rows -= rows.saturating_sub(1);
-            if sequence.scheduled > 0 {
-                sequence.push(rows, &mut self.cache, plan);
             }
         }
     }
 
-    /// Starts the sequence that waits at `place`, if there are pages for all its tokens.
-    fn admit(&mut self, place: usize) -> bool {
-        let waiting = &self.waiting[place];
-        let Some(found) = self.cache.resume(waiting.reusable(&self.cache), waiting.tokens.len()) else { return false };
-        let mut sequence = self.waiting.remove(place).expect("it is there");
-        (sequence.held, sequence.computed) = found;
+    /// Starts waiting sequences in order, while there are pages for them. One is passed over if a running sequence is
+    /// about to compute a prefix that it could reuse.
+    fn admit(&mut self) {
+        let max_running = self.capacity.limits().outputs.min(self.parallel);
+        let is_full_attention = self.cache.pools.layers.is_full_attention();
+        let mut index = 0;
+        while self.running.len() < max_running
+            && let Some(sequence) = self.waiting.get(index)
+        {
+            if self.running.iter_mut().any(|running| running.will_serve(sequence, is_full_attention)) {
+                index += 1;
+            } else if !self.try_start(index) {
+                break;
+            }
+        }
+    }
+
+    /// Divides the step's token budget among the running sequences, oldest first, and writes the step into `plan`.
+    fn allocate(&mut self, plan: &mut Plan) {
+        plan.copies.clear();
+        plan.copies.append(&mut self.cache.copies);
+        plan.step.clear();
+        plan.image_rows.clear();
+        plan.prefill_tokens = 0;
+
+        let limits = self.capacity.limits();
+        let decoding = self.running.iter().filter(|sequence| sequence.is_decoding()).count();
+        let mut budget = Budget { tokens: limits.tokens - decoding, logit_rows: limits.outputs - self.running.len() };
+        let prefill_budget = if decoding > 0 { self.prefill_budget.min(budget.tokens) } else { budget.tokens };
+        // Older prefills leave up to half of the budget to the shortest, which so never waits for a long one to end.
+        let prefills = self.running.iter().enumerate().filter(|(_, sequence)| !sequence.is_decoding());
+        let lengths = prefills.map(|(index, sequence)| (index, sequence.uncomputed()));
+        let (shortest, shortest_length) = lengths.min_by_key(|&(_, length)| length).unwrap_or_default();
+
+        for (index, sequence) in self.running.iter_mut().enumerate() {
+            budget.tokens += usize::from(sequence.is_decoding());
+            let without_logits = sequence.next_logits - sequence.computed;
+            // Only the recurrent state at the end of a span is kept, so a span ends where a checkpoint is due.
+            let end = match sequence.checkpoint_lengths.first() {
+                Some(&length) if self.cache.pools.layers.is_recurrent() => length,
+                _ => self.capacity.context,
+            };
+            let mut max_tokens = budget.tokens.min(without_logits + 1 + budget.logit_rows).min(end - sequence.computed);
+            if !sequence.is_decoding() {
+                let reserved = if index < shortest { shortest_length.min(prefill_budget / 2) } else { 0 };
+                max_tokens = max_tokens.min(prefill_budget.saturating_sub(reserved + plan.prefill_tokens));
+                max_tokens = sequence.placeholders.fit(sequence.computed, max_tokens, budget.tokens);
+                plan.prefill_tokens += max_tokens.min(sequence.uncomputed());
+            }
+            sequence.schedule(max_tokens, &mut self.cache);
+            let logit_rows = sequence.scheduled.saturating_sub(without_logits);
+            budget.tokens -= sequence.scheduled;
+            budget.logit_rows -= logit_rows.saturating_sub(1);
+            if sequence.scheduled > 0 {
+                sequence.push(logit_rows, &mut self.cache, plan);
+            }
+        }
+    }
+
+    /// Starts the sequence that waits at `index`, if there are pages for all its tokens.
+    fn try_start(&mut self, index: usize) -> bool {
+        let waiting = &self.waiting[index];
+        let Some((page_table, computed)) = self.cache.resume(waiting.reusable(&self.cache), waiting.tokens.len())
+        else {
+            return false;
+        };
+        let mut sequence = self.waiting.remove(index).expect("it is there");
+        sequence.page_table = page_table;
+        sequence.computed = computed;
         sequence.reused.get_or_insert(sequence.computed);
-        if !self.cache.pools.layers.is_plain() {
+        if !self.cache.pools.layers.is_full_attention() {
             let prompt = &sequence.tokens[..sequence.prompt];
             let running = self.running.iter().map(|other| common_prefix(&other.tokens, prompt));
-            let partings = [sequence.parting, running.fold(self.cache.checkpoints.agreement(prompt), usize::max)];
-            sequence.marks = marks::marks(prompt, sequence.computed, &partings, &self.controls);
-            sequence.marks.retain(|&mark| sequence.places.resumable(mark) == mark);
-            if let Some(lineage) = sequence.lineage {
-                sequence.marks.push(sequence.tokens.len());
-                self.cache.pass(lineage, sequence.tokens.len());
+            let divergences = [sequence.divergence, running.fold(self.cache.checkpoints.agreement(prompt), usize::max)];
+            sequence.checkpoint_lengths =
+                checkpoint_lengths::checkpoint_lengths(prompt, sequence.computed, &divergences, &self.control_tokens);
+            sequence.checkpoint_lengths.retain(|&length| sequence.placeholders.resumable(length) == length);
+            if let Some(group) = sequence.group {
+                sequence.checkpoint_lengths.push(sequence.tokens.len());
+                self.cache.pass(group, sequence.tokens.len());
             }
         }
         self.running.push(sequence);
@@ -198,31 +234,33 @@ impl<T> Scheduler<T> {
     }
 
     /// Lets the cache remember more, as more sequences run at once.
-    fn make_room(&mut self) {
-        let Cache { table, checkpoints, .. } = &mut self.cache;
+    fn grow_cache_limits(&mut self) {
+        let Cache { allocator, checkpoints, .. } = &mut self.cache;
         // Each beam of a search leaves a tail, which its successors need.
-        table.most_tails = table.most_tails.max(self.running.len() + 2);
-        let busy = self.running.iter().filter(|sequence| sequence.lineage.is_none()).count();
+        allocator.max_tails = allocator.max_tails.max(self.running.len() + 2);
+        let busy = self.running.iter().filter(|sequence| sequence.group.is_none()).count();
         checkpoints.most += busy.saturating_sub(self.busiest);
         self.busiest = self.busiest.max(busy);
     }
 
-    /// Records that the planned step has run, and has its rows heard in order. The rows after a wrong guess are not.
-    pub fn advance(&mut self, mut hear: impl FnMut(Row<T>) -> Next) {
+    /// Records that the planned step has run, and calls `process_logits` for its rows in order. Those after a rejected
+    /// draft token are skipped.
+    pub fn advance(&mut self, mut process_logits: impl FnMut(Row<T>) -> Next) {
         let mut first_row = 0;
         for sequence in self.running.iter_mut().filter(|sequence| sequence.scheduled > 0) {
-            first_row += sequence.advance(first_row, &mut self.cache, &mut hear);
+            first_row += sequence.advance(first_row, &mut self.cache, &mut process_logits);
         }
     }
 
-    /// Follows each [`Self::advance`]. It takes out the sequences that stopped and those whose owners `is_over` picks,
-    /// and queues those that restart. Their pages stay to be found again.
+    /// Frees the sequences that stopped and those whose owners `is_over` picks, and queues those that restart. Their
+    /// pages stay in the prefix cache. Call it after each [`Self::advance`].
     pub fn sweep(&mut self, is_over: impl Fn(&T) -> bool) {
-        for mut sequence in self.running.extract_if(.., |sequence| sequence.fate.is_some() || is_over(&sequence.owner))
+        for mut sequence in
+            self.running.extract_if(.., |sequence| sequence.outcome.is_some() || is_over(&sequence.owner))
         {
-            sequence.retire(&mut self.cache);
-            if let Some(Next::Restart(tokens)) = sequence.fate {
-                let images = Vec::from_iter(sequence.places.images(0).cloned());
+            sequence.free(&mut self.cache);
+            if let Some(Next::Restart(tokens)) = sequence.outcome {
+                let images = Vec::from_iter(sequence.placeholders.images(0).cloned());
                 self.waiting.push_front(Sequence::new(tokens, sequence.owner).with_images(&images));
             }
         }

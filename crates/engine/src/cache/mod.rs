@@ -1,21 +1,21 @@
-//! Keeps account of all that a program stores, and finds it again by its tokens. It knows nothing of tensors.
+//! The KV cache's bookkeeping, with prefix caching. It knows nothing of tensors.
 
-mod carry;
 mod checkpoints;
+mod hybrid;
 mod pages;
 
 use ingle_graph::{PAGE_TOKENS, Store};
 use ingle_text::Token;
 
-use self::{
-    carry::Pools,
-    checkpoints::{Checkpoints, Start},
-    pages::PageTable,
-};
 pub use self::{
-    carry::{Carry, Layers},
-    checkpoints::Lineage,
+    checkpoints::GroupId,
+    hybrid::{HybridState, Layers, PoolSizes},
     pages::{PageId, common_prefix},
+};
+use self::{
+    checkpoints::{Checkpoints, Start},
+    hybrid::HybridPools,
+    pages::PageAllocator,
 };
 
 /// A page that a device must copy.
@@ -26,106 +26,122 @@ pub struct PageCopy {
     pub to: PageId,
 }
 
-/// One sequence's part of the cache.
+/// A sequence's page table: the KV pages that hold its tokens, and its windowed and recurrent layers' state.
 #[derive(Default)]
-pub struct Held {
+pub struct PageTable {
     pub pages: Vec<PageId>,
-    pub carry: Carry,
+    pub hybrid: HybridState,
 }
 
+/// Accounts for all that a program stores between steps, and finds it again by its tokens.
 pub struct Cache {
-    pub table: PageTable,
-    pub pools: Pools,
-    /// A plain model has none.
+    pub allocator: PageAllocator,
+    pub pools: HybridPools,
+    /// Where a windowed or recurrent model can resume. A full-attention model needs none.
     pub checkpoints: Checkpoints,
-    /// To be made in this order, before the next step.
+    /// The page copies to make before the next step, in order.
     pub copies: Vec<PageCopy>,
 }
 
 impl Cache {
     pub fn new(layers: Layers, context: usize) -> Self {
-        let (table, checkpoints) = (PageTable::new(context.div_ceil(PAGE_TOKENS)), Checkpoints::new(layers, context));
-        Self { table, pools: Pools::new(layers), checkpoints, copies: Vec::new() }
+        let allocator = PageAllocator::new(context.div_ceil(PAGE_TOKENS));
+        let checkpoints = Checkpoints::new(layers, context);
+        Self { allocator, pools: HybridPools::new(layers), checkpoints, copies: Vec::new() }
     }
 
     /// The size of all the entries that have been handed out. They are reused, but never freed.
     pub fn bytes(&self) -> usize {
-        let (layers, [window_pages, states]) = (self.pools.layers, self.pools.sizes());
-        self.table.size() * layers.page_bytes + window_pages * layers.window_page_bytes + states * layers.state_bytes
+        let layers = self.pools.layers;
+        let PoolSizes { window_pages, states } = self.pools.sizes();
+        self.allocator.size() * layers.page_bytes
+            + window_pages * layers.window_page_bytes
+            + states * layers.state_bytes
     }
 
     /// Takes pages for `length` tokens, if there are that many, and says how many of the first are `known` already.
-    pub fn resume(&mut self, known: &[Token], length: usize) -> Option<(Held, usize)> {
-        let mut held = Held { pages: self.table.share_prefix(known), carry: Carry::default() };
-        let start = self.find(known, &held.pages);
+    pub fn resume(&mut self, known: &[Token], length: usize) -> Option<(PageTable, usize)> {
+        let mut page_table = PageTable { pages: self.allocator.share_prefix(known), hybrid: HybridState::default() };
+        let start = self.find(known, &page_table.pages);
         let full = start.length / PAGE_TOKENS;
-        self.table.release(&held.pages.split_off(full));
-        if !self.table.reserve(&mut held.pages, length) {
-            self.release(held);
+        self.allocator.release(&page_table.pages.split_off(full));
+        if !self.allocator.reserve(&mut page_table.pages, length) {
+            self.release(page_table);
             return None;
         }
         // Even if `reserve` has just handed the tail's page out, nothing is written to it before this copy.
-        let copy = start.tail.map(|from| PageCopy { store: Store::Pages, from, to: held.pages[full] });
-        self.copies.extend(copy.filter(|copy| copy.from != copy.to));
+        if let Some(from) = start.tail
+            && from != page_table.pages[full]
+        {
+            self.copies.push(PageCopy { store: Store::Pages, from, to: page_table.pages[full] });
+        }
         if let Some(index) = start.checkpoint {
-            self.follow(index, start.length, &mut held);
+            self.follow(index, start.length, &mut page_table);
         }
         self.tidy();
-        Some((held, start.length))
+        Some((page_table, start.length))
     }
 
     /// How many of `known` [`Self::resume`] would find.
     pub fn reach(&self, known: &[Token]) -> usize {
-        self.find(known, &self.table.find_prefix(known)).length
+        self.find(known, &self.allocator.find_prefix(known)).length
     }
 
     /// Where `tokens` can start, given their full pages.
     fn find(&self, tokens: &[Token], pages: &[PageId]) -> Start {
-        if !self.pools.layers.is_plain() {
+        if !self.pools.layers.is_full_attention() {
             return self.find_checkpoint(tokens, pages.len());
         }
         let full = pages.len() * PAGE_TOKENS;
-        let (tail, count) = self.table.find_tail(pages, &tokens[full..]).unzip();
+        let (tail, count) = self.allocator.find_tail(pages, &tokens[full..]).unzip();
         Start { length: full + count.unwrap_or(0), tail, checkpoint: None }
     }
 
-    /// Takes back what a sequence held. Its checkpoints, or a plain model's `tokens`, stay to be found again.
-    pub fn retire(&mut self, held: Held, tokens: &[Token]) {
-        if self.pools.layers.is_plain() { self.table.retire(held.pages, tokens) } else { self.release(held) }
+    /// Frees a sequence's pages. Its checkpoints, or a full-attention model's `tokens`, stay in the prefix cache.
+    pub fn free(&mut self, page_table: PageTable, tokens: &[Token]) {
+        if self.pools.layers.is_full_attention() {
+            self.allocator.free(page_table.pages, tokens)
+        } else {
+            self.release(page_table)
+        }
     }
 
-    pub fn release(&mut self, held: Held) {
-        self.table.release(&held.pages);
-        self.pools.release(held.carry);
+    /// Drops a page table's references, and keeps no partly filled page.
+    pub fn release(&mut self, page_table: PageTable) {
+        self.allocator.release(&page_table.pages);
+        self.pools.release(page_table.hybrid);
     }
 
-    /// Makes `tokens` findable, if there is room, with a checkpoint at each of the ascending `lengths`, the last of
-    /// which is theirs. `load` fills each missing entry, given the place of a page or the length before a state.
+    /// Makes `tokens` findable, if there are pages, with a checkpoint at each of the ascending `lengths`, the last
+    /// of which is theirs. `load` fills each missing entry, given the index of a page or the length before a state.
     pub fn restore<E>(
         &mut self,
         tokens: &[Token],
         lengths: &[usize],
         mut load: impl FnMut(Store, usize, u32) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut held = Held { pages: self.table.share_prefix(tokens), carry: Carry::default() };
-        let shared = held.pages.len();
-        if self.find(tokens, &held.pages).length == tokens.len() || !self.table.reserve(&mut held.pages, tokens.len()) {
-            self.release(held);
+        let mut page_table = PageTable { pages: self.allocator.share_prefix(tokens), hybrid: HybridState::default() };
+        let shared = page_table.pages.len();
+        if self.find(tokens, &page_table.pages).length == tokens.len()
+            || !self.allocator.reserve(&mut page_table.pages, tokens.len())
+        {
+            self.release(page_table);
             return Ok(());
         }
         let mut fill = || {
-            (shared..held.pages.len()).try_for_each(|place| load(Store::Pages, place, held.pages[place]))?;
+            (shared..page_table.pages.len())
+                .try_for_each(|place| load(Store::Pages, place, page_table.pages[place]))?;
             for place in shared..tokens.len() / PAGE_TOKENS {
-                self.table.publish(&mut held.pages[..=place], tokens);
+                self.allocator.publish(&mut page_table.pages[..=place], tokens);
             }
             for &length in lengths {
-                self.pools.load(&mut held.carry, length, &mut load)?;
-                self.checkpoint(&tokens[..length], &held, None);
+                self.pools.load(&mut page_table.hybrid, length, &mut load)?;
+                self.checkpoint(&tokens[..length], &page_table, None);
             }
             Ok(())
         };
         let filled = fill();
-        self.retire(held, if filled.is_ok() { tokens } else { &[] });
+        self.free(page_table, if filled.is_ok() { tokens } else { &[] });
         filled
     }
 }

@@ -1,31 +1,32 @@
-//! Hands out the cache's pages, and finds them again by the tokens that led up to them.
+//! Allocates the KV cache's pages, and finds them again by the tokens that led up to them.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use ingle_graph::PAGE_TOKENS;
 use ingle_text::Token;
 
-use crate::images::{KEY_ROWS, is_row};
+use crate::images::{KEY_ROWS, is_image_token};
 
 pub type PageId = u32;
 
 /// With this many idle pages, the oldest is reused before the cache grows.
 const IDLE_PAGES: usize = 4096 / PAGE_TOKENS;
 
-/// The serial number of the page before, or 0, and a page's own tokens. It is compared whole, so nothing collides.
+/// A full page's key: the serial number of the page before, or 0, and its own tokens. It is compared whole, so
+/// nothing collides.
 ///
 /// A page may hold too few of an image's rows to tell which image it is, so the rows that go on past it count too.
 type Key = (u64, [Token; PAGE_TOKENS + KEY_ROWS - 1]);
 
 #[derive(Default)]
 struct Page {
-    users: usize,
-    /// Set once the page is full and can be shared.
+    ref_count: usize,
+    /// The page's key, once it is full and can be shared.
     key: Option<Key>,
-    /// Stands for the page's contents and all before them. Never used twice.
+    /// A number that stands for the page's contents and all before them. Never used twice.
     serial: u64,
     idle_since: u64,
-    /// When it was handed out.
+    /// When the page was allocated.
     born: u64,
     claims: usize,
 }
@@ -46,11 +47,12 @@ struct Tail {
     idle_since: u64,
 }
 
+/// Allocates reference-counted KV pages, as in PagedAttention (Kwon et al., 2023), and is the prefix cache over them.
 #[derive(Default)]
-pub struct PageTable {
+pub struct PageAllocator {
     /// How many tails are kept.
-    pub most_tails: usize,
-    /// Oldest first.
+    pub max_tails: usize,
+    /// The tails that are kept, oldest first.
     tails: VecDeque<Tail>,
     capacity: usize,
     pages: Vec<Page>,
@@ -61,9 +63,9 @@ pub struct PageTable {
     clock: u64,
 }
 
-impl PageTable {
+impl PageAllocator {
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, most_tails: 4, ..Self::default() }
+        Self { capacity, max_tails: 4, ..Self::default() }
     }
 
     /// How many pages have ever been in use.
@@ -93,11 +95,13 @@ impl PageTable {
                 return self.pages.len() as PageId - 1;
             }
             let oldest = self.idle.first_key_value().map_or(u64::MAX, |(&since, _)| since);
-            let tail = self.tails.pop_front_if(|tail| tail.idle_since < oldest);
-            tail.map_or_else(|| self.idle.pop_first().expect("`reserve` counted it").1, |tail| tail.page)
+            match self.tails.pop_front_if(|tail| tail.idle_since < oldest) {
+                Some(tail) => tail.page,
+                None => self.idle.pop_first().expect("`reserve` counted it").1,
+            }
         });
         self.clock += 1;
-        let fresh = Page { users: 1, born: self.clock, ..Page::default() };
+        let fresh = Page { ref_count: 1, born: self.clock, ..Page::default() };
         if let Some(key) = std::mem::replace(&mut self.pages[id as usize], fresh).key {
             self.full.remove(&key);
         }
@@ -108,12 +112,12 @@ impl PageTable {
     pub fn release(&mut self, pages: &[PageId]) {
         for &id in pages.iter().rev() {
             let page = &mut self.pages[id as usize];
-            page.users -= 1;
-            if page.users == 0 && (page.key.is_some() || page.claims > 0) {
+            page.ref_count -= 1;
+            if page.ref_count == 0 && (page.key.is_some() || page.claims > 0) {
                 self.clock += 1;
                 page.idle_since = self.clock;
                 self.idle.insert(self.clock, id);
-            } else if page.users == 0 {
+            } else if page.ref_count == 0 {
                 self.empty.push(id);
             }
         }
@@ -126,7 +130,7 @@ impl PageTable {
         Claim { page: id, born: page.born }
     }
 
-    /// The page, unless it has been reused.
+    /// The claimed page, unless it has been reused.
     pub fn claimed(&self, claim: Claim) -> Option<PageId> {
         (self.pages[claim.page as usize].born == claim.born).then_some(claim.page)
     }
@@ -135,19 +139,20 @@ impl PageTable {
         let Some(id) = self.claimed(claim) else { return };
         let page = &mut self.pages[id as usize];
         page.claims -= 1;
-        if page.claims == 0 && page.users == 0 && page.key.is_none() {
+        if page.claims == 0 && page.ref_count == 0 && page.key.is_none() {
             self.empty.extend(self.idle.remove(&page.idle_since));
         }
     }
 
-    /// Gives back all of a sequence's pages, which hold `tokens`, and remembers its tail.
-    pub fn retire(&mut self, mut pages: Vec<PageId>, tokens: &[Token]) {
+    /// Frees all of a sequence's pages, which hold `tokens`, and remembers its tail.
+    pub fn free(&mut self, mut pages: Vec<PageId>, tokens: &[Token]) {
         let (full, rest) = tokens.as_chunks::<PAGE_TOKENS>();
         if !rest.is_empty() {
             self.clock += 1;
-            let (before, page) = (self.serial(&pages[..full.len()]), pages.remove(full.len()));
+            let before = self.serial(&pages[..full.len()]);
+            let page = pages.remove(full.len());
             self.tails.push_back(Tail { before, tokens: rest.into(), page, idle_since: self.clock });
-            if self.tails.len() > self.most_tails {
+            if self.tails.len() > self.max_tails {
                 pages.extend(self.tails.pop_front().map(|tail| tail.page));
             }
         }
@@ -171,30 +176,32 @@ impl PageTable {
         pages
     }
 
-    /// Takes a share of those pages.
+    /// Takes a reference to each full page that `tokens` start with.
     pub fn share_prefix(&mut self, tokens: &[Token]) -> Vec<PageId> {
-        self.find_prefix(tokens).into_iter().map(|id| self.share(id)).collect()
+        self.find_prefix(tokens).into_iter().map(|id| self.add_ref(id)).collect()
     }
 
-    /// Offers the last of `pages`, now full of its part of `tokens`, to others. If it has a twin, that takes its place.
+    /// Adds the last of `pages`, now full of its part of `tokens`, to the prefix cache. A twin there takes its place.
     pub fn publish(&mut self, pages: &mut [PageId], tokens: &[Token]) {
         let (last, before) = pages.split_last_mut().expect("there is a page to publish");
         let key = self.key(before, tokens);
         if let Some(&twin) = self.full.get(&key) {
-            self.share(twin);
+            self.add_ref(twin);
             return self.release(&[std::mem::replace(last, twin)]);
         }
         self.clock += 1;
         self.full.insert(key, *last);
         let page = &mut self.pages[*last as usize];
-        (page.key, page.serial) = (Some(key), self.clock);
+        page.key = Some(key);
+        page.serial = self.clock;
     }
 
-    /// Of the page of `tokens` that follows those `before`.
+    /// The key of the page of `tokens` that follows those `before`.
     fn key(&self, before: &[PageId], tokens: &[Token]) -> Key {
         let tokens = &tokens[before.len() * PAGE_TOKENS..];
-        let rows = tokens[PAGE_TOKENS - 1..].iter().take(KEY_ROWS).take_while(|&&token| is_row(token)).count();
-        let (length, mut key) = (PAGE_TOKENS + rows.saturating_sub(1), [0; PAGE_TOKENS + KEY_ROWS - 1]);
+        let rows = tokens[PAGE_TOKENS - 1..].iter().take(KEY_ROWS).take_while(|&&token| is_image_token(token)).count();
+        let length = PAGE_TOKENS + rows.saturating_sub(1);
+        let mut key = [0; PAGE_TOKENS + KEY_ROWS - 1];
         key[..length].copy_from_slice(&tokens[..length]);
         (self.serial(before), key)
     }
@@ -203,12 +210,12 @@ impl PageTable {
         pages.last().map_or(0, |&id| self.pages[id as usize].serial)
     }
 
-    fn share(&mut self, id: PageId) -> PageId {
+    fn add_ref(&mut self, id: PageId) -> PageId {
         let page = &mut self.pages[id as usize];
-        if page.users == 0 {
+        if page.ref_count == 0 {
             self.idle.remove(&page.idle_since);
         }
-        page.users += 1;
+        page.ref_count += 1;
         id
     }
 }
@@ -224,13 +231,13 @@ pub fn common_prefix(left: &[Token], right: &[Token]) -> usize {
 
 #[test]
 fn unrelated_requests_do_not_fill_a_large_context() {
-    let mut table = PageTable::new(100 * IDLE_PAGES);
+    let mut allocator = PageAllocator::new(100 * IDLE_PAGES);
     for token in 0..10 * IDLE_PAGES as Token {
         let mut pages = Vec::new();
-        assert!(table.reserve(&mut pages, PAGE_TOKENS));
-        table.publish(&mut pages, &[token; PAGE_TOKENS]);
-        assert_eq!(table.in_use(), 1);
-        table.release(&pages);
+        assert!(allocator.reserve(&mut pages, PAGE_TOKENS));
+        allocator.publish(&mut pages, &[token; PAGE_TOKENS]);
+        assert_eq!(allocator.in_use(), 1);
+        allocator.release(&pages);
     }
-    assert_eq!(table.pages.len(), IDLE_PAGES);
+    assert_eq!(allocator.pages.len(), IDLE_PAGES);
 }

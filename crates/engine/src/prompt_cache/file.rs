@@ -12,10 +12,10 @@ use ingle_graph::{PAGE_TOKENS, Program, Store};
 use ingle_text::Token;
 use twox_hash::XxHash3_64;
 
-use crate::cache::{Carry, Layers, PageId};
+use crate::cache::{HybridState, Layers, PageId};
 
 const MAGIC: &[u8; 8] = b"INGLEKV\n";
-/// Version 2 adds checkpoints. A plain model needs none, and keeps to version 1.
+/// Version 2 adds checkpoints. A full-attention model needs none, and keeps to version 1.
 const VERSIONS: [u64; 2] = [1, 2];
 /// The header is this many fields of eight bytes.
 const FIELDS: usize = 8;
@@ -45,7 +45,7 @@ impl Identity {
         [*MAGIC, version, model, adapters, keys, values, token_bytes, tokens]
     }
 
-    /// Version 1 has every position of windowed layers as well.
+    /// The bytes that a token takes in the file. Version 1 has every position of windowed layers as well.
     fn token_bytes(&self, version: u64) -> usize {
         (self.layers.page_bytes + if version == 1 { self.layers.window_page_bytes } else { 0 }) / PAGE_TOKENS
     }
@@ -62,7 +62,7 @@ pub struct Index {
 impl Index {
     /// The lengths, up to `most`, from which its tokens can be continued, ascending.
     pub fn lengths(&self, layers: Layers, most: usize) -> Vec<usize> {
-        if layers.is_plain() {
+        if layers.is_full_attention() {
             return vec![most];
         }
         let serves = |kept: &&Range<usize>| layers.serves(kept.end, kept.start / PAGE_TOKENS, kept.end.min(most));
@@ -85,11 +85,13 @@ impl Entries {
 pub fn write(
     file: &mut impl Write,
     identity: &Identity,
-    (tokens, pages): (&[Token], &[PageId]),
-    checkpoints: &[(usize, &Carry)],
+    tokens: &[Token],
+    pages: &[PageId],
+    checkpoints: &[(usize, &HybridState)],
     program: &mut dyn Program,
 ) -> io::Result<Index> {
-    let (layers, mut checksum) = (identity.layers, XxHash3_64::new());
+    let layers = identity.layers;
+    let mut checksum = XxHash3_64::new();
     let mut put = |bytes: &[u8]| {
         checksum.write(bytes);
         file.write_all(bytes)
@@ -104,20 +106,20 @@ pub fn write(
     // The rest of a page may be another request's.
     let filled = |page: &[u8], tokens: usize| page.len() / PAGE_TOKENS * tokens.min(PAGE_TOKENS);
 
-    put(identity.header(VERSIONS[usize::from(!layers.is_plain())], tokens.len()).as_flattened())?;
+    put(identity.header(VERSIONS[usize::from(!layers.is_full_attention())], tokens.len()).as_flattened())?;
     put(&tokens.iter().flat_map(|token| token.to_le_bytes()).collect::<Vec<_>>())?;
     for (tokens, &page) in tokens.chunks(PAGE_TOKENS).zip(pages) {
         let bytes = save(Store::Pages, page)?;
         put(&bytes[..filled(&bytes, tokens.len())])?;
     }
-    let ranges = Vec::from_iter(checkpoints.iter().map(|&(length, carry)| carry.first_page * PAGE_TOKENS..length));
-    if !layers.is_plain() {
+    let ranges = Vec::from_iter(checkpoints.iter().map(|&(length, hybrid)| hybrid.first_page * PAGE_TOKENS..length));
+    if !layers.is_full_attention() {
         let mut numbers = std::iter::once(ranges.len()).chain(ranges.iter().flat_map(|range| [range.start, range.end]));
         numbers.try_for_each(|number| put(&(number as u64).to_le_bytes()))?;
         // Where checkpoints have a page in common, the longest has filled the most of it.
         let mut window = BTreeMap::new();
-        for &(length, carry) in checkpoints {
-            window.extend(layers.in_sight(length).map(|place| (place, (carry.window[place], length))));
+        for &(length, hybrid) in checkpoints {
+            window.extend(layers.pages_in_window(length).map(|place| (place, (hybrid.window[place], length))));
         }
         for (place, (page, length)) in window {
             let mut bytes = save(Store::WindowPages, page)?;
@@ -125,7 +127,7 @@ pub fn write(
             bytes[end..].fill(0);
             put(&bytes)?;
         }
-        for state in checkpoints.iter().filter_map(|(_, carry)| carry.state) {
+        for state in checkpoints.iter().filter_map(|(_, hybrid)| hybrid.state) {
             put(&save(Store::States, state)?)?;
         }
     }
@@ -161,37 +163,46 @@ pub fn parse(bytes: &Bytes, identity: &Identity) -> Result<(Index, Entries), Str
     }
 }
 
-/// What follows the header.
+/// Reads what follows the header.
 fn contents(mut reader: Reader, layers: Layers, version: u64, count: usize) -> Option<(Index, Entries)> {
     let tokens = reader.take(4 * count)?.as_chunks().0.iter().map(|&token| Token::from_le_bytes(token)).collect();
-    let (mut checkpoints, mut entries) = (Vec::<Range<usize>>::new(), Vec::new());
+    let mut checkpoints = Vec::<Range<usize>>::new();
+    let mut entries = Vec::new();
     // Version 1 has one kind of layer. If that is windowed, it is one checkpoint that reaches back to the start.
     let is_all_windowed = version == 1 && layers.page_bytes == 0 && !layers.is_recurrent();
     let store = if is_all_windowed { Store::WindowPages } else { Store::Pages };
     let filled = |place: usize| (count - place * PAGE_TOKENS).min(PAGE_TOKENS) * (layers.bytes(store) / PAGE_TOKENS);
     entries.push((store, reader.entries(0..count.div_ceil(PAGE_TOKENS), filled)?));
-    checkpoints.extend(is_all_windowed.then_some(0..count));
+    if is_all_windowed {
+        checkpoints.push(0..count);
+    }
 
     if version > 1 {
         for _ in 0..reader.number().filter(|&number| number <= CHECKPOINTS)? {
-            let (start, length) = (reader.number()?, reader.number()?);
+            let start = reader.number()?;
+            let length = reader.number()?;
             let is_next = checkpoints.last().map_or(0, |last| last.end) < length && length <= count;
-            checkpoints
-                .push((is_next && start == layers.in_sight(length).start * PAGE_TOKENS).then_some(start..length)?);
+            if !is_next || start != layers.pages_in_window(length).start * PAGE_TOKENS {
+                return None;
+            }
+            checkpoints.push(start..length);
         }
-        let window = BTreeSet::from_iter(checkpoints.iter().flat_map(|kept| layers.in_sight(kept.end)));
+        let window = BTreeSet::from_iter(checkpoints.iter().flat_map(|kept| layers.pages_in_window(kept.end)));
         entries.push((Store::WindowPages, reader.entries(window, |_| layers.window_page_bytes)?));
         entries.push((Store::States, reader.entries(checkpoints.iter().map(|kept| kept.end), |_| layers.state_bytes)?));
     }
     reader.0.is_empty().then_some((Index { tokens, checkpoints }, Entries(entries)))
 }
 
-/// The bytes that are left.
+/// Reads a file from front to back, and holds the bytes that are left.
 struct Reader(Bytes);
 
 impl Reader {
     fn take(&mut self, count: usize) -> Option<Bytes> {
-        let taken = (count <= self.0.len()).then(|| self.0.slice(0..count))?;
+        if count > self.0.len() {
+            return None;
+        }
+        let taken = self.0.slice(0..count);
         self.0 = self.0.slice(count..self.0.len());
         Some(taken)
     }
@@ -202,9 +213,9 @@ impl Reader {
 
     fn entries(
         &mut self,
-        places: impl IntoIterator<Item = usize>,
+        placeholders: impl IntoIterator<Item = usize>,
         size: impl Fn(usize) -> usize,
     ) -> Option<BTreeMap<usize, Bytes>> {
-        places.into_iter().map(|place| Some((place, self.take(size(place))?))).collect()
+        placeholders.into_iter().map(|place| Some((place, self.take(size(place))?))).collect()
     }
 }

@@ -25,10 +25,13 @@ pub struct Candidates<'a> {
 }
 
 impl<'a> Candidates<'a> {
-    /// `None` if a logit is NaN or +∞, or all are −∞.
+    /// Makes every token a candidate. Gives `None` if a logit is NaN or +∞, or all are −∞.
     pub fn new(logits: &'a mut [f32]) -> Option<Self> {
         let is_broken = logits.iter().fold(false, |any, &logit| any | logit.is_nan() | (logit == f32::INFINITY));
-        (!is_broken && logits.iter().any(|logit| logit.is_finite())).then_some(Self { logits, tokens: None })
+        if is_broken || !logits.iter().any(|logit| logit.is_finite()) {
+            return None;
+        }
+        Some(Self { logits, tokens: None })
     }
 
     pub fn token(&self, place: usize) -> Token {
@@ -39,7 +42,7 @@ impl<'a> Candidates<'a> {
         softmax::peak(self.logits)
     }
 
-    /// How many have not been ruled out.
+    /// How many candidates have not been ruled out.
     pub fn count(&self) -> usize {
         self.logits.iter().filter(|&&logit| logit > f32::NEG_INFINITY).count()
     }
@@ -60,7 +63,7 @@ impl<'a> Candidates<'a> {
         self.logits = &mut std::mem::take(&mut self.logits)[..kept.len()];
     }
 
-    /// Those whose logit is `floor` or more, in token order.
+    /// The candidates whose logit is `floor` or more, in token order.
     pub fn at_least(&self, floor: f32) -> Vec<Ranked> {
         let mut found = Vec::new();
         for (run, first) in self.logits.chunks(RUN).zip((0..).step_by(RUN)) {
@@ -74,9 +77,10 @@ impl<'a> Candidates<'a> {
         self.keep(self.at_least(floor.min(self.peak())));
     }
 
-    /// The `count` likeliest, in no order. Of equals, the lower token wins.
-    pub fn likeliest(&self, count: usize) -> Vec<Ranked> {
-        let (mut best, mut floor) = (Vec::new(), f32::MIN);
+    /// The `count` likeliest candidates, in no order. Of equals, the lower token wins.
+    pub fn top_k(&self, count: usize) -> Vec<Ranked> {
+        let mut best = Vec::new();
+        let mut floor = f32::MIN;
         let prune = |best: &mut Vec<Ranked>| {
             let least = best.select_nth_unstable_by(count - 1, best_first).1.0;
             best.truncate(count);
@@ -94,9 +98,9 @@ impl<'a> Candidates<'a> {
         best
     }
 
-    pub fn keep_likeliest(&mut self, count: usize) {
+    pub fn keep_top_k(&mut self, count: usize) {
         if count < self.logits.len() {
-            self.keep(self.likeliest(count));
+            self.keep(self.top_k(count));
         }
     }
 
@@ -108,7 +112,9 @@ impl<'a> Candidates<'a> {
         let mut ranked = self.at_least(f32::MIN);
         ranked.iter_mut().for_each(|(logit, _)| *logit = score(*logit));
         // The last one to keep lies in `start..end`, and those before `start` leave `missing` to be found.
-        let (mut start, mut end, mut missing) = (0, ranked.len(), units(mass));
+        let mut start = 0;
+        let mut end = ranked.len();
+        let mut missing = units(mass);
         while end - start > 1 {
             let half = (end - start) / 2;
             let (better, ..) = ranked[start..end].select_nth_unstable_by(half, best_first);
@@ -116,14 +122,15 @@ impl<'a> Candidates<'a> {
             if found >= missing {
                 end = start + half;
             } else {
-                (start, missing) = (start + half, missing - found);
+                start = start + half;
+                missing = missing - found;
             }
         }
         ranked.truncate(end);
         self.keep(ranked);
     }
 
-    /// The place of one that is drawn by its probability. Without a choice, no random number is used.
+    /// The index of a candidate that is drawn by its probability. Without a choice, no random number is used.
     pub fn draw(&self, random: &mut Random) -> usize {
         let peak = self.peak();
         let first = || self.logits.iter().position(|&logit| logit == peak).unwrap_or(0);

@@ -1,4 +1,4 @@
-//! DRY, "don't repeat yourself" (Weidmann, 2024): fines a token by the length of the repeat that it would extend.
+//! DRY, "don't repeat yourself" (Weidmann, 2024): penalizes a token by the length of the repeat that it would extend.
 
 use std::{cmp::Reverse, sync::Arc};
 
@@ -47,7 +47,8 @@ impl Dry {
 
 /// For each place but the first, how many tokens from there on equal those from the start: Gusfield's Z algorithm.
 fn matches_with_start(tokens: &[Token]) -> Vec<usize> {
-    let (mut lengths, mut furthest) = (vec![0; tokens.len()], 0..0);
+    let mut lengths = vec![0; tokens.len()];
+    let mut furthest = 0..0;
     for place in 1..tokens.len() {
         let known = if place < furthest.end { lengths[place - furthest.start].min(furthest.end - place) } else { 0 };
         let more = tokens[known..].iter().zip(&tokens[place + known..]).take_while(|(left, right)| left == right);

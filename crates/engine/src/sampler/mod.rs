@@ -32,7 +32,7 @@ pub struct Sampler {
     dry: Option<Dry>,
     random: Random,
     /// The most bits of surprise that Mirostat allows the next token.
-    most_surprise: f64,
+    max_surprise: f64,
 }
 
 impl Sampler {
@@ -41,24 +41,24 @@ impl Sampler {
         self.settings.logit_bias.contains(&(token, f32::NEG_INFINITY))
     }
 
-    /// `settings` have passed [`Sampling::check`].
+    /// Makes a sampler from `settings` that have passed [`Sampling::check`].
     pub fn new(settings: Sampling, tokenizer: &Arc<Tokenizer>) -> Self {
         Self {
-            dry: (settings.dry_multiplier > 0.0).then(|| Dry(tokenizer.clone())),
+            dry: if settings.dry_multiplier > 0.0 { Some(Dry(tokenizer.clone())) } else { None },
             random: Random::new(settings.seed.unwrap_or_else(|| RandomState::new().hash_one(0))),
-            most_surprise: 2.0 * f64::from(settings.mirostat_tau),
+            max_surprise: 2.0 * f64::from(settings.mirostat_tau),
             settings: Arc::new(settings),
         }
     }
 
-    /// Uses `logits` as scratch. Gives `None` if one is NaN, or they leave nothing to choose from.
+    /// Samples a token, with `logits` as scratch. Gives `None` if one is NaN, or they leave nothing to choose from.
     pub fn sample(&mut self, logits: &mut [f32], history: &[Token]) -> Option<Token> {
         let candidates = self.narrow(logits, history)?;
         let place = candidates.draw(&mut self.random);
         if self.settings.mirostat > 0 {
             let surprise = f64::from(log_sum_exp(candidates.logits) - candidates.logits[place]) / LN_2;
             let error = surprise - f64::from(self.settings.mirostat_tau);
-            self.most_surprise -= f64::from(self.settings.mirostat_eta) * error;
+            self.max_surprise -= f64::from(self.settings.mirostat_eta) * error;
         }
         Some(candidates.token(place))
     }
@@ -75,25 +75,29 @@ impl Sampler {
         for stage in &settings.order {
             match stage {
                 Stage::Penalties => candidates.penalize(settings, history),
-                Stage::Dry => self.dry.iter().for_each(|dry| dry.penalize(&mut candidates, settings, history)),
+                Stage::Dry => {
+                    if let Some(dry) = &self.dry {
+                        dry.penalize(&mut candidates, settings, history);
+                    }
+                }
                 _ if settings.mirostat > 0 => {}
                 Stage::TopNSigma if settings.top_n_sigma > 0.0 => candidates.top_n_sigma(settings.top_n_sigma),
-                Stage::TopK if settings.top_k > 0 => candidates.keep_likeliest(settings.top_k),
+                Stage::TopK if settings.top_k > 0 => candidates.keep_top_k(settings.top_k),
                 Stage::Typical if settings.typical_p < 1.0 => candidates.typical(settings.typical_p),
                 Stage::TopP if settings.top_p < 1.0 => candidates.top_p(settings.top_p),
                 Stage::MinP if settings.min_p > 0.0 => candidates.min_p(settings.min_p),
                 Stage::Xtc if settings.xtc_probability > 0.0 => {
                     candidates.exclude_top_choices(settings.xtc_probability, settings.xtc_threshold, &mut self.random)
                 }
-                Stage::Temperature => candidates.temper(candidates.dynamic_temperature(settings)),
+                Stage::Temperature => candidates.apply_temperature(candidates.dynamic_temperature(settings)),
                 _ => {}
             }
         }
         if settings.mirostat > 0 {
-            candidates.temper(settings.temperature);
+            candidates.apply_temperature(settings.temperature);
             match settings.mirostat {
-                1 => candidates.keep_likeliest(candidates.mirostat_count(self.most_surprise)),
-                _ => candidates.keep_at_least(log_sum_exp(candidates.logits) - (self.most_surprise * LN_2) as f32),
+                1 => candidates.keep_top_k(candidates.mirostat_count(self.max_surprise)),
+                _ => candidates.keep_at_least(log_sum_exp(candidates.logits) - (self.max_surprise * LN_2) as f32),
             }
         }
         Some(candidates)

@@ -16,9 +16,9 @@ pub enum Stage {
     TopK,
     /// Keeps the tokens whose surprise is nearest to the expected.
     Typical,
-    /// Keeps the likeliest tokens, up to a share of the probability.
+    /// Keeps the likeliest tokens, up to a cumulative probability.
     TopP,
-    /// Keeps the tokens that are at least some share as likely as the best.
+    /// Keeps the tokens that have at least some fraction of the best one's probability.
     MinP,
     /// Now and then drops all but the last of the likely tokens.
     Xtc,

@@ -20,7 +20,7 @@ pub struct Sampling {
     pub top_k: usize,
     /// Keeps the fewest tokens whose probabilities add up to this much.
     pub top_p: f32,
-    /// Drops tokens whose probability is below this share of the likeliest one's.
+    /// Drops tokens whose probability is below this fraction of the likeliest one's.
     pub min_p: f32,
     /// Keeps the tokens whose surprise is nearest the entropy, until their probabilities add up to this much.
     pub typical_p: f32,
@@ -32,15 +32,15 @@ pub struct Sampling {
     pub xtc_threshold: f32,
     /// Divides the positive logits of recent tokens, and multiplies the negative ones.
     pub repeat_penalty: f32,
-    /// Is taken from a token's logit for each of its recent uses.
+    /// The amount taken from a token's logit for each of its recent uses.
     pub frequency_penalty: f32,
-    /// Is taken once from the logit of each recent token.
+    /// The amount taken once from the logit of each recent token.
     pub presence_penalty: f32,
     /// How many tokens count as recent.
     pub repeat_last_n: usize,
-    /// Is taken from the logit of a token that would extend a repeat of the allowed length; 0 turns DRY off.
+    /// DRY's penalty for a token that would extend a repeat of the allowed length; 0 turns DRY off.
     pub dry_multiplier: f32,
-    /// Multiplies that penalty for each further token in the repeat.
+    /// Multiplies DRY's penalty for each further token in the repeat.
     pub dry_base: f32,
     /// The longest repeat that is free, in tokens.
     pub dry_allowed_length: usize,
@@ -55,7 +55,7 @@ pub struct Sampling {
     pub mirostat_tau: f32,
     /// Mirostat's learning rate.
     pub mirostat_eta: f32,
-    /// Is added to these tokens' logits before any stage. −∞ bans a token.
+    /// Amounts added to these tokens' logits before any stage. −∞ bans a token.
     pub logit_bias: Vec<(Token, f32)>,
     /// The stages that run.
     pub order: Vec<Stage>,
@@ -119,9 +119,11 @@ impl Sampling {
         let mut sampling = Self::default();
         let ignore = |key: &str, error| tracing::warn!("The model's {key} is ignored. {error}");
         for (name, set) in KEYS {
-            let (key, mut changed) = (format!("general.sampling.{name}"), sampling.clone());
+            let key = format!("general.sampling.{name}");
+            let mut changed = sampling.clone();
             match metadata.optional(&key) {
-                Ok(value) => value.into_iter().for_each(|value| set(&mut changed, value)),
+                Ok(Some(value)) => set(&mut changed, value),
+                Ok(None) => {}
                 Err(error) => ignore(&key, error.to_string()),
             }
             match changed.check() {
@@ -142,19 +144,19 @@ impl Sampling {
     #[doc(hidden)]
     pub fn check(&self) -> Result<(), Error> {
         let finite = (f32::MIN..=f32::MAX, "a finite number");
-        let share = (0.0..=1.0, "from 0 to 1");
+        let probability = (0.0..=1.0, "from 0 to 1");
         let not_negative = (0.0..=f32::MAX, "0 or more");
         let any = (f32::NEG_INFINITY..=f32::INFINITY, "a number");
         let checks = [
             ("temperature", self.temperature, &finite),
             ("dynamic temperature's range", self.dynatemp_range, &not_negative),
             ("dynamic temperature's exponent", self.dynatemp_exponent, &not_negative),
-            ("top-p", self.top_p, &share),
-            ("min-p", self.min_p, &share),
-            ("typical-p", self.typical_p, &share),
+            ("top-p", self.top_p, &probability),
+            ("min-p", self.min_p, &probability),
+            ("typical-p", self.typical_p, &probability),
             ("top-n-sigma", self.top_n_sigma, &finite),
-            ("XTC probability", self.xtc_probability, &share),
-            ("XTC threshold", self.xtc_threshold, &share),
+            ("XTC probability", self.xtc_probability, &probability),
+            ("XTC threshold", self.xtc_threshold, &probability),
             ("repeat penalty", self.repeat_penalty, &(f32::MIN_POSITIVE..=f32::MAX, "above 0")),
             ("frequency penalty", self.frequency_penalty, &finite),
             ("presence penalty", self.presence_penalty, &finite),

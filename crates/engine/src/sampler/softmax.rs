@@ -22,10 +22,11 @@ pub fn exp(x: f32) -> f32 {
     taylor * if x < LEAST_EXPONENT { 0.0 } else { scale }
 }
 
-/// The sum of `term` over pairs of numbers.
+/// The sum of `term` over pairs of elements.
 #[inline(always)]
 pub fn sum<T: Into<f64>>(left: &[f32], right: &[f32], term: impl Fn(f32, f32) -> T) -> f64 {
-    let ((left, left_rest), (right, right_rest)) = (left.as_chunks::<LANES>(), right.as_chunks::<LANES>());
+    let (left, left_rest) = left.as_chunks::<LANES>();
+    let (right, right_rest) = right.as_chunks::<LANES>();
     let mut sums = [0.0; LANES];
     for (left, right) in left.iter().zip(right) {
         for lane in 0..LANES {
@@ -48,8 +49,8 @@ pub fn peak(logits: &[f32]) -> f32 {
     peaks.iter().chain(rest).copied().fold(f32::NEG_INFINITY, higher)
 }
 
-/// What turns logits into log probabilities when it is taken from them. It is not finite if one is NaN or +∞, or if
-/// all are −∞.
+/// The log-sum-exp of `logits`, which turns them into log probabilities when it is subtracted. It is not finite if one
+/// is NaN or +∞, or if all are −∞.
 pub fn log_sum_exp(logits: &[f32]) -> f32 {
     let peak = peak(logits);
     (f64::from(peak) + libm::log(sum(logits, logits, |logit, _| exp(logit - peak)))) as f32
@@ -80,7 +81,7 @@ mod tests {
     }
 
     #[test]
-    fn log_softmax_gives_the_logs_of_shares_of_the_total() {
+    fn log_softmax_gives_the_logs_of_probabilities() {
         let mut logits: Vec<f32> = (0..=100).map(|weight| (weight as f32).ln() + 20.0).collect();
         log_softmax(&mut logits);
         assert_eq!(logits[0], f32::NEG_INFINITY);

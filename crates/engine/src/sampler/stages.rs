@@ -20,12 +20,12 @@ impl Candidates<'_> {
         let mut recent = history[history.len().saturating_sub(settings.repeat_last_n)..].to_vec();
         recent.sort_unstable();
         for uses in recent.chunk_by(Token::eq) {
-            let fine = uses.len() as f64 * frequency + presence;
-            self.adjust(uses[0], |logit| if logit > 0.0 { logit / repeat } else { logit * repeat } - fine);
+            let penalty = uses.len() as f64 * frequency + presence;
+            self.adjust(uses[0], |logit| if logit > 0.0 { logit / repeat } else { logit * repeat } - penalty);
         }
     }
 
-    /// Tang et al., 2024: keeps the logits within `sigmas` standard deviations of the highest.
+    /// Top-nσ (Tang et al., 2024): keeps the logits within `sigmas` standard deviations of the highest.
     pub fn top_n_sigma(&mut self, sigmas: f32) {
         let count = self.count() as f64;
         let mean = sum(self.logits, self.logits, |logit, _| if logit.is_finite() { logit } else { 0.0 }) / count;
@@ -36,27 +36,27 @@ impl Candidates<'_> {
         self.keep_at_least(self.peak() - sigmas * (squares / count).sqrt() as f32);
     }
 
-    /// Meister et al., 2022: keeps the tokens whose surprise is nearest the entropy.
+    /// Locally typical sampling (Meister et al., 2022): keeps the tokens whose surprise is nearest the entropy.
     pub fn typical(&mut self, mass: f32) {
         let shift = log_sum_exp(self.logits);
         let most_typical = shift - entropy(self.logits);
         self.keep_mass(mass, shift, |logit| -(logit - most_typical).abs());
     }
 
-    /// Holtzman et al., 2019.
+    /// Nucleus sampling (Holtzman et al., 2019): keeps the fewest tokens whose probabilities add up to `mass`.
     pub fn top_p(&mut self, mass: f32) {
         let shift = log_sum_exp(self.logits);
-        // All the tokens below this share have less than `1 - mass` between them.
+        // All the tokens below this probability have less than `1 - mass` between them.
         self.keep_at_least(shift + libm::logf((1.0 - mass) / self.logits.len() as f32 / 2.0));
         self.keep_mass(mass, shift, |logit| logit);
     }
 
-    /// Nguyen et al., 2024.
-    pub fn min_p(&mut self, share: f32) {
-        self.keep_at_least(self.peak() + libm::logf(share));
+    /// Min-p (Nguyen et al., 2024): keeps the tokens that have at least `ratio` of the best one's probability.
+    pub fn min_p(&mut self, ratio: f32) {
+        self.keep_at_least(self.peak() + libm::logf(ratio));
     }
 
-    /// Weidmann, 2024: at times drops every token that reaches `threshold`, except the least likely of them.
+    /// XTC (Weidmann, 2024): at times drops every token that reaches `threshold`, except the least likely of them.
     pub fn exclude_top_choices(&mut self, probability: f32, threshold: f32, random: &mut Random) {
         let top = self.at_least(log_sum_exp(self.logits) + libm::logf(threshold));
         if top.len() > 1 && random.unit() < f64::from(probability) {
@@ -67,36 +67,41 @@ impl Candidates<'_> {
         }
     }
 
-    /// Rises through its range with the entropy, taken as a share of the most that so many tokens can have.
+    /// The dynamic temperature, which rises through its range with the normalized entropy.
     pub fn dynamic_temperature(&self, settings: &Sampling) -> f32 {
         let &Sampling { temperature, dynatemp_range: range, dynatemp_exponent: exponent, .. } = settings;
         if range == 0.0 || self.count() == 1 {
             return temperature;
         }
-        let (lowest, highest) = ((temperature - range).max(0.0), (temperature + range).min(f32::MAX));
-        let doubt = (entropy(self.logits) / libm::logf(self.count() as f32)).clamp(0.0, 1.0);
-        lowest + (highest - lowest) * libm::powf(doubt, exponent)
+        let lowest = (temperature - range).max(0.0);
+        let highest = (temperature + range).min(f32::MAX);
+        let normalized_entropy = (entropy(self.logits) / libm::logf(self.count() as f32)).clamp(0.0, 1.0);
+        lowest + (highest - lowest) * libm::powf(normalized_entropy, exponent)
     }
 
-    pub fn temper(&mut self, temperature: f32) {
+    pub fn apply_temperature(&mut self, temperature: f32) {
         if temperature > 0.0 && (self.peak() / temperature).is_finite() {
             self.logits.iter_mut().for_each(|logit| *logit /= temperature);
         } else {
-            self.keep_likeliest(1);
+            self.keep_top_k(1);
         }
     }
 
-    /// Basu et al., 2021, algorithm 1: the top-k for at most `surprise` bits, if the tokens follow Zipf's law.
+    /// Mirostat (Basu et al., 2021, algorithm 1): the top-k for at most `surprise` bits, if the tokens follow Zipf's
+    /// law.
     pub fn mirostat_count(&self, surprise: f64) -> usize {
         const FITTED_TOKENS: usize = 100;
-        let mut top: Vec<f64> = self.likeliest(FITTED_TOKENS).iter().map(|&(logit, _)| logit.into()).collect();
+        let mut top: Vec<f64> = self.top_k(FITTED_TOKENS).iter().map(|&(logit, _)| logit.into()).collect();
         top.sort_unstable_by(|left, right| right.total_cmp(left));
-        let (mut products, mut squares) = (0.0, 0.0);
+        let mut products = 0.0;
+        let mut squares = 0.0;
         for (pair, rank) in top.windows(2).zip(1..) {
             let step = libm::log1p(1.0 / f64::from(rank));
-            (products, squares) = (products + step * (pair[0] - pair[1]), squares + step * step);
+            products = products + step * (pair[0] - pair[1]);
+            squares = squares + step * step;
         }
-        let (exponent, log_tokens) = (products / squares, libm::log(self.logits.len() as f64));
+        let exponent = products / squares;
+        let log_tokens = libm::log(self.logits.len() as f64);
         let excess = exponent - 1.0;
         let scale = if excess == 0.0 { 1.0 / log_tokens } else { excess / -libm::expm1(-excess * log_tokens) };
         (libm::pow(scale * libm::exp2(surprise), 1.0 / exponent) as usize).max(1)

@@ -29,41 +29,42 @@ fn narrowed(settings: Sampling, logits: &[f32], history: &[Token]) -> (Vec<Token
 
 /// Draws from probabilities of 0.2, 0.4, 0.1 and 0.3, beside a token that a grammar ruled out.
 #[track_caller]
-fn assert_shares(settings: Sampling, expected: [f32; 4]) {
-    let (mut sampler, mut counts) = (sampler(settings), [0.0; 4]);
+fn assert_probabilities(settings: Sampling, expected: [f32; 4]) {
+    let mut sampler = sampler(settings);
+    let mut counts = [0.0; 4];
     for _ in 0..40_000 {
         counts[sampler.sample(&mut [0.2, 0.4, 0.1, 0.3, 0.0].map(f32::ln), &[]).unwrap() as usize] += 1.0 / 40_000.0;
     }
-    for (share, weight) in counts.iter().zip(expected) {
+    for (probability, weight) in counts.iter().zip(expected) {
         let expected = weight / expected.iter().sum::<f32>();
-        assert!((share - expected).abs() < 0.01 && (*share == 0.0) == (expected == 0.0), "{counts:?}");
+        assert!((probability - expected).abs() < 0.01 && (*probability == 0.0) == (expected == 0.0), "{counts:?}");
     }
 }
 
 #[test]
 fn each_setting_gives_the_distribution_that_defines_it() {
-    assert_shares(plain(), [2.0, 4.0, 1.0, 3.0]);
-    assert_shares(Sampling { temperature: 0.5, ..plain() }, [4.0, 16.0, 1.0, 9.0]);
-    assert_shares(Sampling { temperature: 0.0, ..plain() }, [0.0, 1.0, 0.0, 0.0]);
-    assert_shares(Sampling { top_k: 2, ..plain() }, [0.0, 4.0, 0.0, 3.0]);
-    assert_shares(Sampling { top_p: 0.75, ..plain() }, [2.0, 4.0, 0.0, 3.0]);
-    assert_shares(Sampling { top_p: 0.0, ..plain() }, [0.0, 1.0, 0.0, 0.0]);
-    assert_shares(Sampling { min_p: 0.6, ..plain() }, [0.0, 4.0, 0.0, 3.0]);
+    assert_probabilities(plain(), [2.0, 4.0, 1.0, 3.0]);
+    assert_probabilities(Sampling { temperature: 0.5, ..plain() }, [4.0, 16.0, 1.0, 9.0]);
+    assert_probabilities(Sampling { temperature: 0.0, ..plain() }, [0.0, 1.0, 0.0, 0.0]);
+    assert_probabilities(Sampling { top_k: 2, ..plain() }, [0.0, 4.0, 0.0, 3.0]);
+    assert_probabilities(Sampling { top_p: 0.75, ..plain() }, [2.0, 4.0, 0.0, 3.0]);
+    assert_probabilities(Sampling { top_p: 0.0, ..plain() }, [0.0, 1.0, 0.0, 0.0]);
+    assert_probabilities(Sampling { min_p: 0.6, ..plain() }, [0.0, 4.0, 0.0, 3.0]);
     // The entropy is 1.28 nats, and the surprises are 1.61, 0.92, 2.30 and 1.20.
-    assert_shares(Sampling { typical_p: 0.45, ..plain() }, [2.0, 0.0, 0.0, 3.0]);
+    assert_probabilities(Sampling { typical_p: 0.45, ..plain() }, [2.0, 0.0, 0.0, 3.0]);
     // The logits' standard deviation is 0.52, and they lie 0.69, 0, 1.39 and 0.29 below the highest.
-    assert_shares(Sampling { top_n_sigma: 1.3, ..plain() }, [0.0, 4.0, 0.0, 3.0]);
-    assert_shares(Sampling { top_n_sigma: 1.4, ..plain() }, [2.0, 4.0, 0.0, 3.0]);
+    assert_probabilities(Sampling { top_n_sigma: 1.3, ..plain() }, [0.0, 4.0, 0.0, 3.0]);
+    assert_probabilities(Sampling { top_n_sigma: 1.4, ..plain() }, [2.0, 4.0, 0.0, 3.0]);
     let logit_bias = vec![(2, 5_f32.ln()), (1, f32::NEG_INFINITY), (4, f32::INFINITY)];
-    assert_shares(Sampling { logit_bias, ..plain() }, [2.0, 0.0, 5.0, 3.0]);
+    assert_probabilities(Sampling { logit_bias, ..plain() }, [2.0, 0.0, 5.0, 3.0]);
 }
 
 #[test]
 fn xtc_at_times_keeps_only_the_least_of_the_top_choices() {
     let xtc = |xtc_probability, xtc_threshold| Sampling { xtc_probability, xtc_threshold, ..plain() };
-    assert_shares(xtc(1.0, 0.15), [2.0, 0.0, 1.0, 0.0]);
-    assert_shares(xtc(1.0, 0.35), [2.0, 4.0, 1.0, 3.0]);
-    assert_shares(xtc(0.25, 0.25), [0.15 + 2.0 / 24.0, 0.3, 0.075 + 1.0 / 24.0, 0.225 + 3.0 / 24.0]);
+    assert_probabilities(xtc(1.0, 0.15), [2.0, 0.0, 1.0, 0.0]);
+    assert_probabilities(xtc(1.0, 0.35), [2.0, 4.0, 1.0, 3.0]);
+    assert_probabilities(xtc(0.25, 0.25), [0.15 + 2.0 / 24.0, 0.3, 0.075 + 1.0 / 24.0, 0.225 + 3.0 / 24.0]);
 }
 
 #[test]
@@ -78,20 +79,21 @@ fn dynamic_temperature_follows_the_entropy_through_its_range() {
 
 #[test]
 fn stages_run_in_their_order_and_only_if_listed() {
-    assert_shares(Sampling { top_k: 3, top_p: 0.75, ..plain() }, [0.0, 4.0, 0.0, 3.0]);
+    assert_probabilities(Sampling { top_k: 3, top_p: 0.75, ..plain() }, [0.0, 4.0, 0.0, 3.0]);
     let settings = Sampling { temperature: 0.5, top_p: 0.75, ..plain() };
     let ordered = |names| Sampling { order: Stage::list(names).unwrap(), ..settings.clone() };
-    assert_shares(ordered("nucleus;temp"), [4.0, 16.0, 0.0, 9.0]);
-    assert_shares(ordered("Temperature, top-p"), [0.0, 16.0, 0.0, 9.0]);
-    assert_shares(ordered("p"), [2.0, 4.0, 0.0, 3.0]);
-    assert_shares(settings, [4.0, 16.0, 0.0, 9.0]);
+    assert_probabilities(ordered("nucleus;temp"), [4.0, 16.0, 0.0, 9.0]);
+    assert_probabilities(ordered("Temperature, top-p"), [0.0, 16.0, 0.0, 9.0]);
+    assert_probabilities(ordered("p"), [2.0, 4.0, 0.0, 3.0]);
+    assert_probabilities(settings, [4.0, 16.0, 0.0, 9.0]);
     assert_eq!(Stage::list("e;d;s;k;y;p;m;x;t").unwrap(), Sampling::default().order);
     assert!(Stage::list("top_k;tfs_z").unwrap_err().starts_with("\"tfs_z\" is not a sampler"));
 }
 
 #[test]
 fn penalties_fall_on_recent_tokens_by_their_counts() {
-    let (logits, history) = ([4.0, -1.0, 3.0, 2.5], [2, 0, 0, 1]);
+    let logits = [4.0, -1.0, 3.0, 2.5];
+    let history = [2, 0, 0, 1];
     let repeat = Sampling { repeat_penalty: 2.0, repeat_last_n: 3, ..plain() };
     assert_eq!(narrowed(repeat.clone(), &logits, &history).1, [2.0, -2.0, 3.0, 2.5]);
     let all = Sampling { frequency_penalty: 0.25, presence_penalty: 1.0, ..repeat };
@@ -135,11 +137,12 @@ fn dry_penalties(settings: Sampling, history: &[Token]) -> Vec<f32> {
 }
 
 #[test]
-fn dry_fines_each_token_by_the_longest_repeat_that_it_would_extend() {
+fn dry_penalizes_each_token_by_the_longest_repeat_that_it_would_extend() {
     let mut random = Random::new(5);
     for _ in 0..500 {
         let history: Vec<Token> = (0..random.below(60)).map(|_| [0, 0, 0, 0, 1, 1, 2, 5][random.below(8)]).collect();
-        let (dry_allowed_length, dry_last_n) = (1 + random.below(3), random.below(70));
+        let dry_allowed_length = 1 + random.below(3);
+        let dry_last_n = random.below(70);
         let recent = &history[history.len().saturating_sub(dry_last_n)..];
         let mut expected = [0.0_f32; PIECES.len()];
         for (place, &next) in recent.iter().enumerate().filter(|&(_, &next)| next != 5) {
@@ -186,7 +189,8 @@ fn mirostat_starts_by_cutting_at_twice_its_target() {
 fn mirostat_holds_the_mean_surprise_at_its_target() {
     for (mirostat, mirostat_tau) in [(1, 3.0), (1, 5.0), (2, 3.0), (2, 5.0)] {
         let mut sampler = sampler(Sampling { mirostat, mirostat_tau, ..plain() });
-        let (logits, mut total) = (zipf(1.1), 0.0);
+        let logits = zipf(1.1);
+        let mut total = 0.0;
         for _ in 0..1000 {
             let kept: f32 = sampler.narrow(&mut logits.clone(), &[]).unwrap().logits.iter().map(|x| x.exp()).sum();
             total += (kept / logits[sampler.sample(&mut logits.clone(), &[]).unwrap() as usize].exp()).log2();
@@ -207,7 +211,8 @@ fn extreme_settings_in_any_order_still_give_an_allowed_token() {
     let mut random = Random::new(7);
     for _ in 0..5000 {
         let order = (0..6).map(|_| order::STAGES[random.below(9)].0).collect();
-        let (mirostat, top_k) = ([0, 0, 1, 2][random.below(4)], [0, 1, 3, usize::MAX][random.below(4)]);
+        let mirostat = [0, 0, 1, 2][random.below(4)];
+        let top_k = [0, 1, 3, usize::MAX][random.below(4)];
         let [top_p, min_p, typical_p, xtc_probability, xtc_threshold] =
             [(); 5].map(|()| [0.0, 1e-30, 0.5, 1.0][random.below(4)]);
         let mut size = || [0.0, 1e-38, 1.0, f32::MAX][random.below(4)];

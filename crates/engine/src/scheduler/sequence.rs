@@ -7,8 +7,8 @@ use ingle_text::Token;
 
 use super::Plan;
 use crate::{
-    cache::{Cache, Held, Lineage, common_prefix},
-    images::{Image, Places, is_row},
+    cache::{Cache, GroupId, PageTable, common_prefix},
+    images::{Image, Placeholders, is_image_token},
 };
 
 /// A long reply has a checkpoint after about every so many tokens.
@@ -17,41 +17,41 @@ const REPLY_INTERVAL: usize = 1024;
 /// Some tokens, and how far the model has got with them.
 pub struct Sequence<T> {
     pub owner: T,
-    /// Tokens that may come next. The next plan takes as many as it has room for, and drops the rest.
-    pub guess: Vec<Token>,
-    /// How many of its first tokens another prompt is known to start with.
-    pub parting: usize,
+    /// The draft tokens to verify. The next plan takes as many as its budget allows, and drops the rest.
+    pub draft: Vec<Token>,
+    /// The length at which another prompt is known to diverge from this one.
+    pub divergence: usize,
     pub(super) tokens: Vec<Token>,
-    pub(super) places: Places,
+    pub(super) placeholders: Placeholders,
     /// How many of the tokens were not generated.
     pub(super) prompt: usize,
-    pub(super) lineage: Option<Lineage>,
+    pub(super) group: Option<GroupId>,
     /// How many tokens were found in the cache when it first ran.
     pub(super) reused: Option<usize>,
-    /// The first position whose logits are yet to be heard. It is never before `computed`.
-    pub(super) wanted: usize,
+    /// The first position whose logits are yet to be processed. It is never before `computed`.
+    pub(super) next_logits: usize,
     pub(super) computed: usize,
     pub(super) scheduled: usize,
-    pub(super) held: Held,
-    /// The lengths after `computed` at which it will make checkpoints, ascending.
-    pub(super) marks: Vec<usize>,
-    /// Whether it is catching up, after a wrong guess took its state back.
+    pub(super) page_table: PageTable,
+    /// The lengths after `computed` at which the sequence will make checkpoints, ascending.
+    pub(super) checkpoint_lengths: Vec<usize>,
+    /// Whether the sequence is recomputing accepted tokens, after a rejected draft rolled its recurrent state back.
     replays: bool,
     /// What [`Scheduler::sweep`](super::Scheduler::sweep) is to do.
-    pub(super) fate: Option<Next>,
+    pub(super) outcome: Option<Next>,
 }
 
 /// One row of a step's logits.
 pub struct Row<'a, T> {
-    /// Its place among the step's outputs.
+    /// The row's index among the step's outputs.
     pub index: usize,
     pub owner: &'a T,
-    /// The tokens that led to it.
+    /// The tokens that led to the row.
     pub history: &'a [Token],
     /// The token that follows, if the sequence has it already.
     pub known: Option<Token>,
-    /// The token that was guessed to follow, and computed in this step.
-    pub guessed: Option<Token>,
+    /// The draft token that follows, if this step verifies one.
+    pub drafted: Option<Token>,
     /// How many of the sequence's tokens came from the cache.
     pub reused: usize,
 }
@@ -66,24 +66,24 @@ pub enum Next {
 }
 
 impl<T> Sequence<T> {
-    /// `tokens` are a prompt: at least one, and no more than the context. Only the last one's logits are heard.
+    /// `tokens` are a prompt: at least one, and no more than the context. Only the last one's logits are processed.
     pub fn new(tokens: Vec<Token>, owner: T) -> Self {
         Self {
             owner,
-            guess: Vec::new(),
-            parting: 0,
+            draft: Vec::new(),
+            divergence: 0,
             prompt: tokens.len(),
-            wanted: tokens.len() - 1,
+            next_logits: tokens.len() - 1,
             tokens,
-            places: Places::default(),
-            lineage: None,
+            placeholders: Placeholders::default(),
+            group: None,
             reused: None,
             computed: 0,
             scheduled: 0,
-            held: Held::default(),
-            marks: Vec::new(),
+            page_table: PageTable::default(),
+            checkpoint_lengths: Vec::new(),
             replays: false,
-            fate: None,
+            outcome: None,
         }
     }
 
@@ -92,47 +92,47 @@ impl<T> Sequence<T> {
         Self { prompt: length.clamp(1, self.tokens.len()), ..self }
     }
 
-    /// Gives it the images that are among its tokens, each whole and none at their end.
+    /// Gives the sequence the images that are among its tokens, each whole and none at their end.
     pub fn with_images(self, images: &[Arc<Image>]) -> Self {
-        Self { places: Places::find(&self.tokens, images).expect("the prompt was checked"), ..self }
+        Self { placeholders: Placeholders::find(&self.tokens, images).expect("the prompt was checked"), ..self }
     }
 
-    /// Says that later sequences of `lineage` will go on from its present tokens. The checkpoint there is safe until
-    /// they have, or until [`Cache::end_lineage`].
-    pub fn in_lineage(self, lineage: Lineage) -> Self {
-        Self { lineage: Some(lineage), ..self }
+    /// Says that later sequences of `group` will go on from its present tokens. The checkpoint there is safe until
+    /// they have, or until [`Cache::end_group`].
+    pub fn in_group(self, group: GroupId) -> Self {
+        Self { group: Some(group), ..self }
     }
 
     /// Asks for the logits of every token, so none is taken from the cache.
-    pub fn heard_whole(self) -> Self {
-        Self { wanted: 0, ..self }
+    pub fn with_all_logits(self) -> Self {
+        Self { next_logits: 0, ..self }
     }
 
     pub fn tokens(&self) -> &[Token] {
         &self.tokens
     }
 
-    /// How many of its tokens are a prompt.
+    /// How many of the sequence's tokens are its prompt.
     pub fn prompt(&self) -> usize {
         self.prompt
     }
 
     /// How many tokens are yet to be computed.
-    pub fn left(&self) -> usize {
+    pub fn uncomputed(&self) -> usize {
         self.tokens.len() - self.computed
     }
 
     /// The images that have rows yet to be computed.
     pub fn images_left(&self) -> impl Iterator<Item = &Arc<Image>> {
-        self.places.images(self.computed)
+        self.placeholders.images(self.computed)
     }
 
     /// The tokens to look for in `cache`. One whose logits are wanted is always computed, because logits are not kept.
     pub(super) fn reusable(&self, cache: &Cache) -> &[Token] {
-        let mut known = &self.tokens[..self.wanted];
-        while self.places.images(0).next().is_some() {
+        let mut known = &self.tokens[..self.next_logits];
+        while self.placeholders.images(0).next().is_some() {
             let reach = cache.reach(known);
-            match self.places.resumable(reach) {
+            match self.placeholders.resumable(reach) {
                 earlier if earlier < reach => known = &known[..earlier],
                 _ => break,
             }
@@ -140,112 +140,134 @@ impl<T> Sequence<T> {
         known
     }
 
-    /// How many tokens it has in the planned step.
+    /// How many tokens the sequence has in the planned step.
     pub fn scheduled(&self) -> usize {
         self.scheduled
     }
 
     /// The tokens that have been computed, and where they lie.
-    pub fn cached(&self) -> (&[Token], &Held) {
-        (&self.tokens[..self.computed], &self.held)
+    pub fn cached(&self) -> (&[Token], &PageTable) {
+        (&self.tokens[..self.computed], &self.page_table)
     }
 
-    /// Whether it has only a token or a guess's worth to compute, and so does not wait behind prompts.
-    pub(super) fn decodes(&self) -> bool {
-        self.left() == 1 || self.replays
+    /// Whether the sequence is in the decode phase, with only a token or a draft's worth to compute.
+    pub(super) fn is_decoding(&self) -> bool {
+        self.uncomputed() == 1 || self.replays
     }
 
-    /// Whether its prompt is about to reach a place from which `other` could start, rather than compute as well. If
-    /// that takes a checkpoint, it will make one.
-    pub(super) fn will_serve(&mut self, other: &Self, is_plain: bool) -> bool {
-        if self.decodes() {
+    /// Whether the sequence's prefill is about to reach a prefix that `other` could reuse, rather than compute as well.
+    /// If that takes a checkpoint, it will make one.
+    pub(super) fn will_serve(&mut self, other: &Self, is_full_attention: bool) -> bool {
+        if self.is_decoding() {
             return false;
         }
-        let shared = self.places.resumable(common_prefix(&self.tokens, &other.tokens[..other.wanted]));
+        let shared = self.placeholders.resumable(common_prefix(&self.tokens, &other.tokens[..other.next_logits]));
         let fills_page = shared / PAGE_TOKENS > self.computed / PAGE_TOKENS;
-        if let (true, Err(place)) = (fills_page && !is_plain, self.marks.binary_search(&shared)) {
-            self.marks.insert(place, shared);
+        if fills_page
+            && !is_full_attention
+            && let Err(index) = self.checkpoint_lengths.binary_search(&shared)
+        {
+            self.checkpoint_lengths.insert(index, shared);
         }
-        fills_page || self.marks.first().is_some_and(|&mark| mark <= shared)
+        fills_page || self.checkpoint_lengths.first().is_some_and(|&length| length <= shared)
     }
 
-    /// Adds its scheduled tokens to the step, and asks for the logits of the last `rows`.
-    pub(super) fn push(&mut self, rows: usize, cache: &mut Cache, Plan { step, stretches, .. }: &mut Plan) {
-        let (length, end) = (self.tokens.len(), self.computed + self.scheduled);
-        let tokens = self.tokens[self.computed..].iter().chain(&self.guess).take(self.scheduled);
+    /// Schedules up to `max_tokens` for the next step, and cuts the draft to what fits in those and in the free pages.
+    pub(super) fn schedule(&mut self, max_tokens: usize, cache: &mut Cache) {
+        self.draft.truncate(max_tokens.saturating_sub(self.uncomputed()));
+        while !cache.allocator.reserve(&mut self.page_table.pages, self.tokens.len() + self.draft.len()) {
+            self.draft.pop();
+        }
+        self.scheduled = max_tokens.min(self.uncomputed() + self.draft.len());
+    }
+
+    /// Adds the scheduled tokens to the step, and asks for the logits of the last `rows`.
+    pub(super) fn push(&mut self, rows: usize, cache: &mut Cache, Plan { step, image_rows, .. }: &mut Plan) {
+        let length = self.tokens.len();
+        let end = self.computed + self.scheduled;
+        let tokens = self.tokens[self.computed..].iter().chain(&self.draft).take(self.scheduled);
         // An image's row takes the place of whatever its token embeds.
-        let tokens = Vec::from_iter(tokens.map(|&token| if is_row(token) { 0 } else { token }));
-        step.push(&tokens, self.computed, &self.held.pages, rows);
-        self.places.show(self.computed..end, step, stretches);
+        let tokens = Vec::from_iter(tokens.map(|&token| if is_image_token(token) { 0 } else { token }));
+        step.push(&tokens, self.computed, &self.page_table.pages, rows);
+        self.placeholders.add_to_step(self.computed..end, step, image_rows);
         step.mark_generated(end.saturating_sub(self.prompt).min(self.scheduled));
-        cache.pools.plan(&mut self.held.carry, end, end > length, step);
+        cache.pools.plan(&mut self.page_table.hybrid, end, end > length, step);
     }
 
-    /// Has its rows of the step heard, which start at `first_row`, and says how many it had.
+    /// Processes the sequence's rows of logits, which start at `first_row`, and says how many it had. This verifies its
+    /// draft: a draft token is accepted only if it is exactly the token that was sampled in its place.
     pub(super) fn advance(
         &mut self,
         first_row: usize,
         cache: &mut Cache,
-        mut hear: impl FnMut(Row<T>) -> Next,
+        mut process_logits: impl FnMut(Row<T>) -> Next,
     ) -> usize {
-        let (before, end) = (self.computed, self.computed + take(&mut self.scheduled));
-        let (positions, mut guess) = (self.wanted..end, take(&mut self.guess).into_iter());
+        let before = self.computed;
+        let end = self.computed + take(&mut self.scheduled);
+        let positions = self.next_logits..end;
+        let mut draft = take(&mut self.draft).into_iter();
         self.computed = end.min(self.tokens.len());
         for (index, position) in (first_row..).zip(positions.clone()) {
-            let (history, known) = (&self.tokens[..=position], self.tokens.get(position + 1).copied());
-            let (guessed, reused) = (known.map_or_else(|| guess.next(), |_| None), self.reused.unwrap_or(0));
-            self.wanted += 1;
-            match hear(Row { index, owner: &self.owner, history, known, guessed, reused }) {
+            let history = &self.tokens[..=position];
+            let known = self.tokens.get(position + 1).copied();
+            let drafted = if known.is_none() { draft.next() } else { None };
+            let reused = self.reused.unwrap_or(0);
+            self.next_logits += 1;
+            match process_logits(Row { index, owner: &self.owner, history, known, drafted, reused }) {
                 Next::Token(_) if known.is_some() => {}
                 Next::Token(token) => {
                     self.tokens.push(token);
-                    if guessed != Some(token) {
+                    if drafted != Some(token) {
                         break;
                     }
                     self.computed += 1;
                 }
-                fate => {
-                    self.fate = Some(fate);
+                outcome => {
+                    self.outcome = Some(outcome);
                     break;
                 }
             }
         }
-        // A state cannot shed the wrong part of a guess, so the right part goes again, from the state before both.
-        let goes_back = self.computed < end && cache.pools.layers.is_recurrent();
-        self.computed = if goes_back { before } else { self.computed };
-        self.replays = (goes_back || self.replays) && self.left() > 1;
-        cache.pools.settle(&mut self.held.carry, !goes_back);
+        // A recurrent state cannot shed rejected tokens, so the accepted ones are recomputed from the state before
+        // both.
+        let rolls_back = self.computed < end && cache.pools.layers.is_recurrent();
+        if rolls_back {
+            self.computed = before;
+        }
+        self.replays = (rolls_back || self.replays) && self.uncomputed() > 1;
+        cache.pools.settle(&mut self.page_table.hybrid, !rolls_back);
         self.publish(before, cache);
         positions.len()
     }
 
-    /// Offers others what it has computed since `before`, and frees what it no longer needs.
+    /// Adds what was computed since `before` to the prefix cache, and frees what it no longer needs.
     fn publish(&mut self, before: usize, cache: &mut Cache) {
-        let Self { tokens, held, marks, .. } = self;
+        let Self { tokens, page_table, checkpoint_lengths, .. } = self;
         for page in before / PAGE_TOKENS..self.computed / PAGE_TOKENS {
-            cache.table.publish(&mut held.pages[..=page], tokens);
+            cache.allocator.publish(&mut page_table.pages[..=page], tokens);
         }
-        while marks.first().is_some_and(|&mark| mark <= self.computed) {
-            let mark = marks.remove(0);
-            cache.checkpoint(&tokens[..mark], held, self.lineage.filter(|_| marks.is_empty()));
+        while checkpoint_lengths.first().is_some_and(|&length| length <= self.computed) {
+            let length = checkpoint_lengths.remove(0);
+            let group = if checkpoint_lengths.is_empty() { self.group } else { None };
+            cache.checkpoint(&tokens[..length], page_table, group);
         }
         let interval = |length: usize| length.saturating_sub(self.prompt) / REPLY_INTERVAL;
-        if interval(self.computed) > interval(before) && self.lineage.is_none() {
-            cache.checkpoint(&tokens[..self.computed], held, None);
+        if interval(self.computed) > interval(before) && self.group.is_none() {
+            cache.checkpoint(&tokens[..self.computed], page_table, None);
         }
-        let needed = tokens.len().div_ceil(PAGE_TOKENS).min(held.pages.len());
-        cache.table.release(&held.pages.split_off(needed));
-        cache.pools.trim(&mut held.carry, self.computed);
+        let needed = tokens.len().div_ceil(PAGE_TOKENS).min(page_table.pages.len());
+        cache.allocator.release(&page_table.pages.split_off(needed));
+        cache.pools.trim(&mut page_table.hybrid, self.computed);
     }
 
-    /// Gives up its part of the cache, where what it has computed stays to be found again.
-    pub(super) fn retire(&mut self, cache: &mut Cache) {
+    /// Frees the sequence's pages. What it has computed stays in the prefix cache.
+    pub(super) fn free(&mut self, cache: &mut Cache) {
         let tokens = &self.tokens[..take(&mut self.computed)];
-        if self.lineage.is_none() {
-            cache.checkpoint(tokens, &self.held, None);
+        if self.group.is_none() {
+            cache.checkpoint(tokens, &self.page_table, None);
         }
-        cache.retire(take(&mut self.held), tokens);
-        self.guess.clear();
+        cache.free(take(&mut self.page_table), tokens);
+        self.draft.clear();
         self.replays = false;
     }
 }

@@ -8,6 +8,7 @@ mod random;
 
 use self::bench::Bench;
 use super::*;
+use crate::cache::PoolSizes;
 
 fn counting(length: Token) -> Vec<Token> {
     (0..length).collect()
@@ -21,7 +22,7 @@ fn a_long_prompt_goes_in_chunks_beside_a_decoding_sequence() {
 #[test]
 fn a_prompt_keeps_to_the_chunk_only_while_another_sequence_decodes() {
     let mut bench = Bench::new(256, 64, 4);
-    bench.scheduler.chunk = 5;
+    bench.scheduler.prefill_budget = 5;
     assert_eq!(bench.add(&[2], 3).add(&[1; 100], 1).drain(), [6, 6, 6, 64, 21]);
 }
 
@@ -29,7 +30,7 @@ fn a_prompt_keeps_to_the_chunk_only_while_another_sequence_decodes() {
 fn a_short_prompt_does_not_wait_for_a_long_one_to_end() {
     let mut bench = Bench::new(256, 32, 4);
     bench.add(&[1; 200], 1).add(&[2; 10], 1).drain();
-    assert_eq!(bench.heard, [10, 200]);
+    assert_eq!(bench.processed, [10, 200]);
 }
 
 #[test]
@@ -44,7 +45,8 @@ fn more_copies_of_a_prompt_than_may_run_compute_its_full_pages_once() {
 
 #[test]
 fn a_later_request_computes_only_what_follows_the_shared_pages() {
-    let (mut bench, prompt) = (Bench::new(256, 64, 4), counting(48));
+    let mut bench = Bench::new(256, 64, 4);
+    let prompt = counting(48);
     for (tokens, computed) in [(prompt.clone(), 48), ([&prompt[..40], &[7; 3]].concat(), 11), (prompt.clone(), 8)] {
         assert_eq!(bench.add(&tokens, 1).drain(), [computed]);
     }
@@ -53,7 +55,8 @@ fn a_later_request_computes_only_what_follows_the_shared_pages() {
 
 #[test]
 fn branches_of_a_sequence_share_its_pages_and_compute_one_token_each() {
-    let (mut bench, mut branches) = (Bench::new(1024, 64, 8), vec![counting(100)]);
+    let mut bench = Bench::new(1024, 64, 8);
+    let mut branches = vec![counting(100)];
     bench.add(&branches[0], 1).drain();
     for _ in 0..40 {
         branches =
@@ -61,26 +64,26 @@ fn branches_of_a_sequence_share_its_pages_and_compute_one_token_each() {
         branches.iter().for_each(|tokens| _ = bench.add(tokens, 1));
         assert_eq!(bench.drain(), [6]);
     }
-    let pages = bench.scheduler.cache.table.size();
+    let pages = bench.scheduler.cache.allocator.size();
     assert!(pages < 40, "six branches of nine pages each took {pages}");
 }
 
 #[test]
-fn a_guess_is_kept_as_far_as_it_is_right() {
+fn a_draft_is_accepted_as_far_as_it_is_right() {
     let mut bench = Bench::new(256, 64, 8);
-    bench.guesses = 4;
+    bench.draft_length = 4;
     // The steps reach the lengths 2, 7, 8, 13 and 15.
     assert_eq!(bench.add(&[1], 15).drain(), [1, 5, 5, 5, 5, 5]);
-    assert_eq!(bench.heard, Vec::from_iter(1..=15));
+    assert_eq!(bench.processed, Vec::from_iter(1..=15));
 }
 
 #[test]
-fn a_sequence_heard_whole_takes_nothing_from_the_cache_and_keeps_to_the_rows() {
+fn a_sequence_with_all_logits_takes_nothing_from_the_cache_and_keeps_to_the_rows() {
     let mut bench = Bench::new(256, 64, 16);
     bench.add(&counting(40), 1).drain();
-    bench.scheduler.add(Sequence::new(counting(40), 1).heard_whole());
+    bench.scheduler.add(Sequence::new(counting(40), 1).with_all_logits());
     assert_eq!(bench.drain(), [16, 16, 8]);
-    assert_eq!(bench.heard[1..], Vec::from_iter(1..=40));
+    assert_eq!(bench.processed[1..], Vec::from_iter(1..=40));
 }
 
 #[test]

@@ -1,13 +1,13 @@
-//! What a step of several tokens costs, and so how long a guess should be.
+//! What a step of several tokens costs, and so how long a draft should be.
 
 use std::time::Duration;
 
-/// A guess must promise to be this much faster than none.
+/// A draft must promise to be this much faster than none.
 const MARGIN: f32 = 1.04;
 
-/// A length to guess, and the tokens that it is expected to give for the time of a one-token step.
+/// A length to draft, and the tokens that it is expected to give for the time of a one-token step.
 #[derive(Clone, Copy, Debug)]
-pub struct Offer {
+pub struct DraftEstimate {
     pub tokens: usize,
     pub speed: f32,
 }
@@ -17,9 +17,9 @@ pub struct Offer {
 pub struct Costs {
     /// Of a step of one token.
     seconds: Option<f32>,
-    /// The share by which steps take longer than the curve says, for 2 tokens, up to 4, up to 8, and more.
+    /// The fraction by which steps take longer than the curve says, for 2 tokens, up to 4, up to 8, and more.
     excess: [f32; 4],
-    /// Whether the right part of a wrong guess is computed again in the next step, as a recurrent model's is.
+    /// Whether the right part of a rejected draft is computed again in the next step, as a recurrent model's is.
     replays: bool,
 }
 
@@ -66,12 +66,21 @@ impl Costs {
         }
     }
 
-    /// The best guess to add to a step of `base` tokens, if one pays or `least` demands one.
+    /// The best draft to add to a step of `base` tokens, if one pays or `least` demands one.
     ///
-    /// Each guessed token has a chance of being right if those before it are, and takes `price` steps to come up with.
-    pub fn best(&self, base: usize, least: usize, price: f32, chances: impl Iterator<Item = f32>) -> Option<Offer> {
-        let (mut gain, mut all_right, mut replay) = (base as f32, 1.0, 0.0);
-        let (mut best, mut to_beat) = (None, MARGIN * gain / self.of(base));
+    /// Each drafted token has a chance of being right if those before it are, and takes `price` steps to come up with.
+    pub fn best(
+        &self,
+        base: usize,
+        least: usize,
+        price: f32,
+        chances: impl Iterator<Item = f32>,
+    ) -> Option<DraftEstimate> {
+        let mut gain = base as f32;
+        let mut all_right = 1.0;
+        let mut replay = 0.0;
+        let mut best = None;
+        let mut to_beat = MARGIN * gain / self.of(base);
         for (tokens, chance) in (1..).zip(chances) {
             if self.replays {
                 replay += all_right * (1.0 - chance) * (self.of(base + tokens) - self.of(base)).max(0.0);
@@ -80,7 +89,8 @@ impl Costs {
             gain += all_right;
             let speed = gain / (self.of(base + tokens) + price * tokens as f32 + replay);
             if speed > to_beat || tokens <= least {
-                (best, to_beat) = (Some(Offer { tokens, speed }), speed);
+                best = Some(DraftEstimate { tokens, speed });
+                to_beat = speed;
             }
         }
         best
@@ -92,27 +102,27 @@ mod tests {
     use super::*;
 
     fn length(costs: &Costs, base: usize, least: usize, price: f32, chance: f32) -> usize {
-        costs.best(base, least, price, [chance; 16].into_iter()).map_or(0, |offer| offer.tokens)
+        costs.best(base, least, price, [chance; 16].into_iter()).map_or(0, |estimate| estimate.tokens)
     }
 
     #[test]
-    fn a_guess_is_as_long_as_pays() {
+    fn a_draft_is_as_long_as_pays() {
         let costs = Costs::default();
         let lengths = [0.05, 0.4, 0.99].map(|chance| length(&costs, 1, 0, 0.0, chance));
         assert!(lengths[0] == 0 && (1..4).contains(&lengths[1]) && lengths[2] >= 7, "{lengths:?}");
-        assert_eq!(length(&costs, 32, 0, 0.0, 0.9), 0, "a busy step has no room to spare");
+        assert_eq!(length(&costs, 32, 0, 0.0, 0.9), 0, "a busy step has no tokens to spare");
         assert_eq!(length(&costs, 1, 0, 1.0, 0.9), 0, "a draft model as slow as the model gains nothing");
-        assert_eq!(length(&costs, 32, 5, 1.0, 0.05), 5, "the shortest guess is made regardless");
+        assert_eq!(length(&costs, 32, 5, 1.0, 0.05), 5, "the shortest draft is made regardless");
     }
 
     #[test]
-    fn a_doubtful_guess_is_shorter_where_its_right_part_may_go_again() {
+    fn a_doubtful_draft_is_shorter_where_its_right_part_may_go_again() {
         let lengths = [false, true].map(|replays| length(&Costs::new(replays), 1, 0, 0.0, 0.15));
         assert_eq!(lengths, [1, 0]);
     }
 
     #[test]
-    fn guessing_stops_where_each_token_costs_a_whole_step() {
+    fn drafting_stops_where_each_token_costs_a_whole_step() {
         let mut costs = Costs::default();
         for tokens in [1, 2, 4, 8, 12].repeat(50) {
             costs.learn(tokens, Duration::from_millis(10) * tokens as u32);

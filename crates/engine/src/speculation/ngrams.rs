@@ -1,4 +1,4 @@
-//! Guesses that the text goes on as it did after the longest earlier match of its end.
+//! Drafts by n-gram lookup: what followed the longest earlier match of the text's end.
 
 use ingle_text::Token;
 
@@ -30,7 +30,7 @@ impl Repeat {
     }
 }
 
-/// What one sequence's repeats have been like. It learns from every token, guessed or not.
+/// What one sequence's repeats have been like. It learns from every token, drafted or not.
 pub struct Ngrams {
     /// How often a repeat has gone on for one more token, by whether it resumes and by the class of its length.
     chances: [[f32; 8]; 2],
@@ -52,7 +52,8 @@ fn class(length: usize) -> usize {
 impl Ngrams {
     /// The most promising repeat, and the latest of equals. It is a plain scan, which costs far less than attention.
     pub fn find(&self, history: &[Token]) -> Option<Repeat> {
-        let (last, mut best) = (history.last()?, None::<Repeat>);
+        let last = history.last()?;
+        let mut best = None::<Repeat>;
         for next in (1..history.len()).rev().filter(|next| history[next - 1] == *last) {
             let pairs = history[..next].iter().rev().zip(history.iter().rev());
             let length = pairs.take(LONGEST).take_while(|(earlier, later)| earlier == later).count();
@@ -74,7 +75,8 @@ impl Ngrams {
     /// Learns that `token` followed `history`.
     pub fn learn(&mut self, history: &[Token], token: Token) {
         let Some(Repeat { next, length, resumes }) = self.find(history) else { return };
-        let (chance, is_right) = (&mut self.chances[usize::from(resumes)][class(length)], history[next] == token);
+        let chance = &mut self.chances[usize::from(resumes)][class(length)];
+        let is_right = history[next] == token;
         *chance += (f32::from(is_right) - *chance) / 16.0;
         if is_right && (length >= COPYING || (resumes && length > 1)) {
             self.copied = Some(next);
@@ -86,7 +88,7 @@ impl Ngrams {
 mod tests {
     use super::*;
 
-    fn guess(text: &str) -> Option<String> {
+    fn draft(text: &str) -> Option<String> {
         let (history, mut ngrams): (Vec<_>, _) = (text.bytes().map(Token::from).collect(), Ngrams::default());
         (0..history.len()).for_each(|length| ngrams.learn(&history[..length], history[length]));
         ngrams.find(&history).map(|repeat| repeat.tokens(&history).take(5).map(|token| token as u8 as char).collect())
@@ -94,20 +96,21 @@ mod tests {
 
     #[test]
     fn the_longest_match_is_continued_and_the_latest_of_equals() {
-        assert_eq!(guess("abc12345 bc67890 abc").unwrap(), "12345");
-        assert_eq!(guess("xc12345 yc67890 zc").unwrap(), "67890");
-        assert_eq!(guess("xabab").unwrap(), "ababa");
-        assert_eq!(guess("abc"), None);
+        assert_eq!(draft("abc12345 bc67890 abc").unwrap(), "12345");
+        assert_eq!(draft("xc12345 yc67890 zc").unwrap(), "67890");
+        assert_eq!(draft("xabab").unwrap(), "ababa");
+        assert_eq!(draft("abc"), None);
     }
 
     #[test]
     fn copying_resumes_after_an_edit() {
-        assert_eq!(guess("abcdefgh-i12345, and much later, i67890: abcdefgh++i").unwrap(), "12345");
+        assert_eq!(draft("abcdefgh-i12345, and much later, i67890: abcdefgh++i").unwrap(), "12345");
     }
 
     #[test]
     fn trust_falls_while_repeats_break_off_and_rises_while_they_go_on() {
-        let (mut ngrams, history) = (Ngrams::default(), [1, 2, 3, 4, 9, 1, 2, 3, 4]);
+        let mut ngrams = Ngrams::default();
+        let history = [1, 2, 3, 4, 9, 1, 2, 3, 4];
         for (token, expected) in [(8, 0.0..0.1), (9, 0.9..1.0)] {
             (0..50).for_each(|_| ngrams.learn(&history, token));
             assert!(expected.contains(&ngrams.chances(ngrams.find(&history).unwrap()).next().unwrap()));

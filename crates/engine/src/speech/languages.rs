@@ -48,12 +48,12 @@ impl Language {
         LANGUAGES.iter().position(|&(code, english)| code == name || english == name).map(Self)
     }
 
-    /// Such as `de`.
+    /// The language's code, such as `de`.
     pub fn code(self) -> &'static str {
         LANGUAGES[self.0].0
     }
 
-    /// Such as `german`.
+    /// The language's English name, such as `german`.
     pub fn name(self) -> &'static str {
         LANGUAGES[self.0].1
     }

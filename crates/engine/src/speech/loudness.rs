@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{POSITION, SECOND};
 
-/// The power below which nothing can be heard: −80 dB, or three steps of a 16-bit sample.
+/// The power below which nothing is audible: −80 dB, or three steps of a 16-bit sample.
 const SILENT: f32 = 1e-8;
 /// The most power that steady noise may have and be taken for silence: −40 dB.
 const FAINT: f32 = 1e-4;
@@ -19,10 +19,10 @@ fn mean(powers: &[f32]) -> f32 {
     powers.iter().sum::<f32>() / powers.len().max(1) as f32
 }
 
-/// The number that a `share` of the others lie below.
-fn quantile(mut numbers: Vec<f32>, share: f32) -> f32 {
-    numbers.sort_unstable_by(f32::total_cmp);
-    numbers.get((numbers.len() as f32 * share) as usize).copied().unwrap_or(0.0)
+/// The value that a `fraction` of the others lie below.
+fn quantile(mut values: Vec<f32>, fraction: f32) -> f32 {
+    values.sort_unstable_by(f32::total_cmp);
+    values.get((values.len() as f32 * fraction) as usize).copied().unwrap_or(0.0)
 }
 
 impl Loudness {
@@ -42,9 +42,12 @@ impl Loudness {
         self.0.truncate(positions);
     }
 
-    /// From the first sound to the last, unless there is only silence, or a faint noise that never changes.
+    /// The positions from the first sound to the last, unless there is only silence, or a faint steady noise.
     pub fn sound(&self) -> Option<Range<usize>> {
-        self.above(SILENT, 0..self.0.len()).filter(|_| self.steady().is_none_or(|power| power >= FAINT))
+        if self.steady().is_some_and(|power| power < FAINT) {
+            return None;
+        }
+        self.above(SILENT, 0..self.0.len())
     }
 
     /// The power of a sound that lasts a second or more and never swells, as any speech would.
@@ -82,7 +85,8 @@ impl Loudness {
     /// A place in the last quarter that is surely within no word. A long pause goes before a short one, as it is the
     /// likelier to end a sentence.
     pub fn late_pause(&self) -> Option<usize> {
-        let (length, most) = (self.0.len(), mean(&self.0) / 30.0);
+        let length = self.0.len();
+        let most = mean(&self.0) / 30.0;
         [2 * PAUSE, PAUSE, PAUSE / 2].into_iter().find_map(|reach| {
             let place = self.quietest(length - length / 4..length.saturating_sub(reach), reach)?;
             // What counts is the speech nearby, which may be a quieter speaker's.

@@ -5,7 +5,7 @@ use ingle_graph::{
 };
 use ingle_text::Token;
 
-use super::{Error, SpeechModel, TranscriptionHandle, alignment::Fit, options::MAX_BEAMS};
+use super::{Error, SpeechModel, TranscriptionHandle, alignment::Alignment, options::MAX_BEAMS};
 use crate::{
     Capacity, Compiled,
     runner::Runner,
@@ -14,7 +14,7 @@ use crate::{
 
 /// The frames that a position of the encoder is given.
 const FRAMES: usize = 5;
-/// How many positions cross the bridge at a time.
+/// How many positions are projected to cross-attention keys and values at a time.
 const PIECE: usize = 8 * PAGE_TOKENS;
 /// How many of the encoder's nodes run between two looks at whether it is cancelled. A layer has about ten.
 const NODES: usize = 20;
@@ -38,17 +38,18 @@ pub struct Network {
     spectrogram: Spectrogram,
     encoder: Box<dyn Program>,
     bridge: Box<dyn Program>,
-    /// Each sequence runs for one step, and finds the pages of what led to it in the cache.
+    /// The text decoder. Each sequence runs for one step, and finds the pages of what led to it in the cache.
     decoder: Runner<usize>,
     positions: usize,
     alignment_heads: Vec<[usize; 2]>,
-    /// Those heads' keys, each with a row of positions for each of its numbers.
+    /// Each alignment head's keys, with a row of positions for each of its elements.
     keys: Vec<Vec<f32>>,
 }
 
 /// A step of one sequence that has the cache to itself.
 fn whole(tokens: &[Token], context: usize) -> Step {
-    let (mut step, pages) = (Step::default(), Vec::from_iter(0..tokens.len().div_ceil(PAGE_TOKENS) as u32));
+    let mut step = Step::default();
+    let pages = Vec::from_iter(0..tokens.len().div_ceil(PAGE_TOKENS) as u32);
     step.push(tokens, 0, &pages, 0);
     step.set_context(context);
     step
@@ -85,13 +86,17 @@ impl Network {
         4 * text_positions + 2 * MAX_BEAMS * PAGE_TOKENS
     }
 
-    /// Loads the decoder's context for the `states` of the positions from `first` on.
+    /// Fills the decoder's cross-attention cache from the `states` of the positions from `first` on.
     fn cross(&mut self, first: usize, states: &[f32], bytes: &mut Vec<u8>) -> Result<(), Error> {
-        let (decoder, bridge) = (&mut self.decoder.model.program, &mut *self.bridge);
-        let (source, nodes) = (input(bridge, 0), &bridge.graph().nodes);
+        let decoder = &mut self.decoder.model.program;
+        let bridge = &mut *self.bridge;
+        let source = input(bridge, 0);
+        let nodes = &bridge.graph().nodes;
         let output = |op: &Op| if let Op::Output { input } = op { Some(*input) } else { None };
-        let (outputs, all) = (nodes.iter().filter_map(|node| output(&node.op)).collect::<Vec<_>>(), nodes.len());
-        let (width, page) = (bridge.graph().width(source), decoder.graph().stored_bytes(Store::Context));
+        let outputs = nodes.iter().filter_map(|node| output(&node.op)).collect::<Vec<_>>();
+        let all = nodes.len();
+        let width = bridge.graph().width(source);
+        let page = decoder.graph().stored_bytes(Store::Context);
         let step = whole(&vec![0; states.len() / width], 0);
         bridge.write(source, states)?;
         bridge.run_nodes(&step, 0..all - outputs.len())?;
@@ -99,15 +104,16 @@ impl Network {
         bytes.resize(step.tokens().len().div_ceil(PAGE_TOKENS) * page, 0);
         let shapes = decoder.graph().caches.iter().filter(|shape| shape.store == Store::Context);
         let parts = shapes.flat_map(|shape| [shape.types.keys, shape.types.values].map(|kind| (kind, shape.head_size)));
-        let (mut offset, mut numbers) = (0, vec![0.0; width]);
+        let mut offset = 0;
+        let mut elements = vec![0.0; width];
         for (index, (&value, (format, head_size))) in outputs.iter().zip(parts).enumerate() {
             let rows = bridge.read(&step, value)?;
-            // Floats are encoded number by number, so a whole row may go at once.
+            // Floats are encoded element by element, so a whole row may go at once.
             let run = if format.is_float() { width } else { head_size };
             for (row, position) in rows.chunks(width).zip(bytes.chunks_mut(page / PAGE_TOKENS)) {
-                numbers.copy_from_slice(row);
+                elements.copy_from_slice(row);
                 let encoded = position[offset..].chunks_mut(format.row_bytes(run));
-                numbers.chunks_mut(run).zip(encoded).for_each(|(run, out)| encode_cached(format, run, out));
+                elements.chunks_mut(run).zip(encoded).for_each(|(run, out)| encode_cached(format, run, out));
             }
             offset += format.row_bytes(width);
             for ([_, head], keys) in
@@ -130,7 +136,8 @@ impl Network {
 
 impl SpeechModel for Network {
     fn encode(&mut self, samples: &[f32], handle: &TranscriptionHandle) -> Result<Vec<f32>, Error> {
-        let (encoder, step) = (&mut *self.encoder, whole(&vec![0; self.positions], 0));
+        let encoder = &mut *self.encoder;
+        let step = whole(&vec![0; self.positions], 0);
         let frames = (self.spectrogram)(samples, 2 * self.positions);
         let bands = frames.len() / (2 * self.positions);
         let edge = vec![0.0; FRAMES / 2 * bands];
@@ -139,7 +146,8 @@ impl SpeechModel for Network {
         let has_before: Vec<_> = (0..self.positions).map(|position| f32::from(position > 0)).collect();
         encoder.write(input(encoder, 0), &rows.concat())?;
         encoder.write(input(encoder, 1), &has_before)?;
-        let (all, output) = (encoder.graph().nodes.len(), encoder.graph().output);
+        let all = encoder.graph().nodes.len();
+        let output = encoder.graph().output;
         for first in (0..all).step_by(NODES) {
             handle.check()?;
             encoder.run_nodes(&step, first..all.min(first + NODES))?;
@@ -150,9 +158,11 @@ impl SpeechModel for Network {
     fn attend(&mut self, states: &[f32], aligning: bool) -> Result<(), Error> {
         // What is cached was computed with another window in view.
         self.decoder.scheduler.clear();
-        let (heads, len) = (if aligning { self.alignment_heads.len() } else { 0 }, self.head_size() * self.positions);
+        let heads = if aligning { self.alignment_heads.len() } else { 0 };
+        let len = self.head_size() * self.positions;
         self.keys.resize_with(heads, || vec![0.0; len]);
-        let (mut pieces, mut bytes) = (states.chunks(PIECE * states.len() / self.positions).enumerate(), Vec::new());
+        let mut pieces = states.chunks(PIECE * states.len() / self.positions).enumerate();
+        let mut bytes = Vec::new();
         pieces.try_for_each(|(index, states)| self.cross(index * PIECE, states, &mut bytes))
     }
 
@@ -160,7 +170,7 @@ impl SpeechModel for Network {
         &mut self,
         prompt: &[Token],
         branches: &[&[Token]],
-        hear: &mut dyn FnMut(usize, &[f32]),
+        process_logits: &mut dyn FnMut(usize, &[f32]),
     ) -> Result<(), Error> {
         let decoder = &mut self.decoder;
         for (index, branch) in branches.iter().enumerate() {
@@ -170,7 +180,7 @@ impl SpeechModel for Network {
         while !decoder.scheduler.is_idle() {
             decoder.plan();
             decoder.run(|row, logits| {
-                hear(*row.owner, logits);
+                process_logits(*row.owner, logits);
                 Next::Stop
             })?;
             decoder.scheduler.sweep(|_| false);
@@ -181,8 +191,11 @@ impl SpeechModel for Network {
     fn align(&mut self, tokens: &[Token], count: usize, positions: usize) -> Result<Vec<usize>, Error> {
         // This step takes pages that the scheduler thinks are its own.
         self.decoder.scheduler.clear();
-        let (head_size, step) = (self.head_size(), whole(tokens, self.positions));
-        let (decoder, mut fit, mut done) = (&mut *self.decoder.model.program, Fit::new(count, positions), 0);
+        let head_size = self.head_size();
+        let step = whole(tokens, self.positions);
+        let decoder = &mut *self.decoder.model.program;
+        let mut alignment = Alignment::new(count, positions);
+        let mut done = 0;
         let nodes = decoder.graph().nodes.iter().enumerate();
         let crossing = nodes.filter_map(|(place, node)| match node.op {
             Op::Attention(Attention { mask: Mask::Cross, query, .. }) => Some((place, query)),
@@ -191,13 +204,14 @@ impl SpeechModel for Network {
         for (layer, (place, query)) in crossing.collect::<Vec<_>>().into_iter().enumerate() {
             decoder.run_nodes(&step, done..place)?;
             done = place;
-            let (width, rows) = (decoder.graph().width(query), decoder.read(&step, query)?);
+            let width = decoder.graph().width(query);
+            let rows = decoder.read(&step, query)?;
             for ([_, head], keys) in self.alignment_heads.iter().zip(&self.keys).filter(|(at, _)| at[0] == layer) {
                 let queries = rows.chunks(width).skip(tokens.len() - count);
-                fit.add(queries.map(|row| &row[head * head_size..][..head_size]), keys);
+                alignment.add(queries.map(|row| &row[head * head_size..][..head_size]), keys);
             }
         }
         decoder.run_nodes(&step, done..decoder.graph().nodes.len())?;
-        Ok(fit.starts())
+        Ok(alignment.starts())
     }
 }

@@ -17,19 +17,19 @@ pub struct TranscribeOptions {
     pub prompt: String,
     /// Puts the prompt before every window, and does not let the transcript push it out.
     pub carry_prompt: bool,
-    /// The most tokens of earlier text that a window is told. The model takes up to 223.
+    /// The most tokens of earlier text that a window is conditioned on. The model takes up to 223.
     pub max_context: Option<usize>,
     /// How many transcripts are followed at once at a temperature of 0. By default, 5; 1 is greedy.
     pub beams: usize,
-    /// How many are sampled at any other temperature. By default, 5.
+    /// How many transcripts are sampled at a temperature above 0. By default, 5.
     pub best_of: usize,
-    /// That of a window's first attempt. By default, 0.
+    /// The temperature of a window's first attempt. By default, 0.
     pub temperature: f32,
-    /// Added for each further attempt, up to 1. By default, 0.2; with 0 there are none.
+    /// What the temperature rises by for each further attempt, up to 1. By default, 0.2; with 0 there are none.
     pub temperature_increment: f32,
     /// An attempt whose last 32 tokens have less entropy than this, in nats, is repeating itself. By default, 2.4.
     pub entropy_threshold: f32,
-    /// One whose tokens' mean log probability is lower than this is unsure. By default, −1.
+    /// An attempt whose tokens' mean log probability is lower than this is unsure. By default, −1.
     pub logprob_threshold: f32,
     /// An unsure window that is likelier than this to have no speech gives no text. By default, 0.6.
     pub no_speech_threshold: f32,
@@ -69,7 +69,8 @@ impl Default for TranscribeOptions {
 impl TranscribeOptions {
     /// The temperature of each attempt.
     pub(super) fn temperatures(&self) -> impl Iterator<Item = f32> + use<> {
-        let (first, increment) = (self.temperature, self.temperature_increment);
+        let first = self.temperature;
+        let increment = self.temperature_increment;
         let more = if increment > 0.0 { ((1.0 - first) / increment + 1e-3) as usize } else { 0 };
         (0..=more).map(move |index| first + index as f32 * increment)
     }

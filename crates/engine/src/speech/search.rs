@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use ingle_text::Token;
 
-use super::{Error, SpeechModel, TranscribeOptions, TranscriptionHandle, rules::Rules};
+use super::{Error, SpeechModel, TranscribeOptions, TranscriptionHandle, logits_processor::TimestampProcessor};
 use crate::{
     Random,
     logprobs::likeliest,
@@ -20,9 +20,9 @@ pub struct Hypothesis {
     pub tokens: Vec<Token>,
     pub logprobs: Vec<f32>,
     total: f32,
-    /// Whether it ended by itself, and not for lack of room.
+    /// Whether the hypothesis ended by itself, and not for lack of context.
     pub has_ended: bool,
-    /// Whether it is caught in a loop.
+    /// Whether the hypothesis is caught in a loop.
     pub repeats: bool,
 }
 
@@ -35,12 +35,12 @@ impl Hypothesis {
         (!self.repeats, self.mean_logprob()) > (!other.repeats, other.mean_logprob())
     }
 
-    /// A short loop leaves the last tokens little entropy. A long one fills the room with the same few pairs.
+    /// Sets `repeats`. A short loop leaves the last tokens little entropy, and a long one has few distinct bigrams.
     fn judged(self, least_entropy: f32) -> Self {
         let is_short_loop = self.tokens.len() > LOOP_TOKENS && {
             let last = &self.tokens[self.tokens.len() - LOOP_TOKENS..];
-            let share = |token| last.iter().filter(|&other| other == token).count() as f32 / LOOP_TOKENS as f32;
-            -last.iter().map(|token| libm::logf(share(token))).sum::<f32>() / (LOOP_TOKENS as f32) < least_entropy
+            let frequency = |token| last.iter().filter(|&other| other == token).count() as f32 / LOOP_TOKENS as f32;
+            -last.iter().map(|token| libm::logf(frequency(token))).sum::<f32>() / (LOOP_TOKENS as f32) < least_entropy
         };
         let pairs = || self.tokens.windows(2).collect::<HashSet<_>>().len();
         Self { repeats: is_short_loop || (!self.has_ended && 5 * pairs() < 2 * self.tokens.len()), ..self }
@@ -48,7 +48,7 @@ impl Hypothesis {
 }
 
 pub struct Search<'a> {
-    pub rules: &'a Rules<'a>,
+    pub processor: &'a TimestampProcessor<'a>,
     pub options: &'a TranscribeOptions,
     pub handle: &'a TranscriptionHandle,
     pub prompt: &'a [Token],
@@ -57,14 +57,18 @@ pub struct Search<'a> {
 
 impl Search<'_> {
     pub fn run(&self, model: &mut dyn SpeechModel) -> Result<Hypothesis, Error> {
-        let (context, samples) = (self.rules.vocabulary.context, self.temperature > 0.0);
+        let context = self.processor.vocabulary.context;
+        let samples = self.temperature > 0.0;
         let width = if samples { self.options.best_of } else { self.options.beams };
-        let (mut running, mut finished) = (vec![Hypothesis::default()], Vec::new());
+        let mut running = vec![Hypothesis::default()];
+        let mut finished = Vec::new();
         for _ in 0..(context / 2).min(context - self.prompt.len()) {
             self.handle.check()?;
             let mut successors = self.successors(model, &running, width)?.into_iter();
             running.clear();
-            while let Some(next) = successors.next().filter(|_| running.len() < width) {
+            while running.len() < width
+                && let Some(next) = successors.next()
+            {
                 if next.has_ended { finished.push(next) } else { running.push(next) }
             }
             let is_beaten = |leader: &Hypothesis| finished.iter().any(|other| !leader.is_better_than(other));
@@ -85,26 +89,31 @@ impl Search<'_> {
         running: &[Hypothesis],
         width: usize,
     ) -> Result<Vec<Hypothesis>, Error> {
-        let (mut successors, mut logits, mut is_sound) = (vec![Vec::new(); running.len()], Vec::new(), true);
+        let mut successors = vec![Vec::new(); running.len()];
+        let mut logits = Vec::new();
+        let mut is_sound = true;
         let branches: Vec<_> = running.iter().map(|parent| &parent.tokens[..]).collect();
         model.predict(self.prompt, &branches, &mut |index, row| {
             let parent = &running[index];
-            let shift = self.rules.apply(row, &parent.tokens, &mut logits);
+            let shift = self.processor.apply(row, &parent.tokens, &mut logits);
             is_sound &= shift.is_finite();
             let chosen: Vec<_> = if self.temperature > 0.0 {
                 // The seed is the draw's own, so the same window always gets the same text.
                 let seed = u64::from(self.temperature.to_bits()) << 32 | (parent.tokens.len() * width + index) as u64;
-                let (mut random, draws) = (Random::new(seed), if parent.tokens.is_empty() { width } else { 1 });
+                let mut random = Random::new(seed);
+                let draws = if parent.tokens.is_empty() { width } else { 1 };
                 (0..draws).filter_map(|_| draw(&logits, self.temperature, random.unit())).collect()
             } else {
                 // One more than the beams, in case that one of them ends.
                 likeliest(&logits, width + 1).into_iter().map(|(token, _)| token).collect()
             };
             for token in chosen {
-                let (mut next, logprob) = (parent.clone(), logits[token as usize] - shift);
+                let mut next = parent.clone();
+                let logprob = logits[token as usize] - shift;
                 next.tokens.push(token);
                 next.logprobs.push(logprob);
-                (next.total, next.has_ended) = (next.total + logprob, self.rules.are_over(&next.tokens));
+                next.total = next.total + logprob;
+                next.has_ended = self.processor.are_over(&next.tokens);
                 successors[index].push(next);
             }
         })?;
@@ -142,7 +151,9 @@ fn spend(left: &mut f64, weights: impl Iterator<Item = f64>) -> Option<usize> {
 #[test]
 fn each_token_is_drawn_by_its_probability_at_the_temperature() {
     let mut logits = vec![f32::NEG_INFINITY; 1000];
-    (logits[3], logits[700], logits[701]) = (0.0, 2_f32.ln(), 0.0);
+    logits[3] = 0.0;
+    logits[700] = 2_f32.ln();
+    logits[701] = 0.0;
     // At a half, the weights are 1, 4 and 1.
     let drawn = [0.0, 0.16, 0.17, 0.83, 0.84, 0.999].map(|place| draw(&logits, 0.5, place).unwrap());
     assert_eq!(drawn, [3, 3, 700, 700, 701, 701]);

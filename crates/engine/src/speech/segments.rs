@@ -13,15 +13,15 @@ use super::{Language, Vocabulary, search::Hypothesis};
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Segment {
-    /// It is never before the end of the segment before.
+    /// When the segment starts, which is never before the end of the segment before.
     pub start: f64,
-    /// It is never past the end of the recording.
+    /// When the segment ends, which is never past the end of the recording.
     pub end: f64,
-    /// With the space that parts it from the segment before.
+    /// The text, with the space that parts it from the segment before.
     pub text: String,
-    /// If they were asked for. Together they make the text.
+    /// The words, if they were asked for. Together they make the text.
     pub words: Vec<Word>,
-    /// Together they make the text.
+    /// The tokens, which together make the text.
     pub tokens: Vec<SpokenToken>,
     /// The mean log probability of its window's tokens.
     pub avg_logprob: f32,
@@ -29,7 +29,7 @@ pub struct Segment {
     pub no_speech_prob: f32,
     /// How many times smaller zlib makes its window's text. Above about 2.4, that text repeats itself.
     pub compression_ratio: f32,
-    /// That of the attempt that was kept.
+    /// The temperature of the attempt that was kept.
     pub temperature: f32,
     /// Where its window starts.
     pub window_start: f64,
@@ -39,13 +39,13 @@ pub struct Segment {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Word {
-    /// In a language without spaces, a character or a few.
+    /// The word's text. In a language without spaces, a character or a few.
     pub text: String,
-    /// In seconds from the start of the recording.
+    /// When the word starts, in seconds from the start of the recording.
     pub start: f64,
-    /// In seconds from the start of the recording.
+    /// When the word ends, in seconds from the start of the recording.
     pub end: f64,
-    /// The mean of its tokens'.
+    /// The mean probability of the word's tokens.
     pub probability: f32,
 }
 
@@ -53,11 +53,11 @@ pub struct Word {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct SpokenToken {
-    /// Its index in the vocabulary.
+    /// The token's index in the vocabulary.
     pub id: u32,
-    /// The characters that it completes, if any.
+    /// The characters that the token completes, if any.
     pub text: String,
-    /// How likely the model found it.
+    /// How likely the model found the token.
     pub probability: f32,
 }
 
@@ -72,10 +72,11 @@ pub fn text(tokens: &[SpokenToken]) -> String {
     tokens.iter().map(|token| token.text.as_str()).collect()
 }
 
-/// As zlib does, this takes the fixed codes where they are shorter, which they are for a short text.
+/// How many times smaller zlib makes `text`. Like zlib, it takes the fixed codes where they are shorter.
 pub fn compression_ratio(text: &str) -> f32 {
     let size = |strategy: CompressionStrategy| {
-        let (flags, mut size) = (create_comp_flags_from_zip_params(6, 15, strategy as i32), 0);
+        let flags = create_comp_flags_from_zip_params(6, 15, strategy as i32);
+        let mut size = 0;
         compress_to_output(&mut CompressorOxide::new(flags), text.as_bytes(), TDEFLFlush::Finish, |bytes| {
             size += bytes.len();
             true
@@ -87,11 +88,14 @@ pub fn compression_ratio(text: &str) -> f32 {
 
 /// The phrases that a timestamp closes, and the one that was opened after them, which may have no tokens yet.
 pub fn split(found: &Hypothesis, vocabulary: &Vocabulary) -> (Vec<Phrase>, Option<Phrase>) {
-    let (mut closed, mut open, mut stream) = (Vec::new(), None::<Phrase>, TextStream::default());
+    let mut closed = Vec::new();
+    let mut open = None::<Phrase>;
+    let mut stream = TextStream::default();
     for (&id, &logprob) in found.tokens.iter().zip(&found.logprobs).filter(|(id, _)| **id != vocabulary.end) {
         match (vocabulary.time(id), &mut open) {
             (None, open) => {
-                let (text, probability) = (stream.push(vocabulary.tokenizer.piece(id)), libm::expf(logprob));
+                let text = stream.push(vocabulary.tokenizer.piece(id));
+                let probability = libm::expf(logprob);
                 open.get_or_insert_default().tokens.push(SpokenToken { id, text, probability });
             }
             // A timestamp within a character counts for nothing.
@@ -127,7 +131,9 @@ impl Phrase {
 
     /// The tokens of each word.
     pub fn words(&self, language: Language) -> Vec<Range<usize>> {
-        let (mut words, mut start, mut has_letters) = (Vec::<Range<usize>>::new(), 0, false);
+        let mut words = Vec::<Range<usize>>::new();
+        let mut start = 0;
+        let mut has_letters = false;
         // A token that completes no character goes with those after it.
         for (index, token) in self.tokens.iter().enumerate().filter(|(_, token)| !token.text.is_empty()) {
             let is_letters = token.text.contains(char::is_alphanumeric);
@@ -138,7 +144,8 @@ impl Phrase {
             let parts = || token.text.starts_with(' ') || (!language.has_spaces() && is_letters && !continues_latin());
             match words.last_mut() {
                 Some(word) if !(has_letters && parts()) => {
-                    (word.end, has_letters) = (index + 1, has_letters || is_letters);
+                    word.end = index + 1;
+                    has_letters = has_letters || is_letters;
                 }
                 _ => {
                     words.push(start..index + 1);

@@ -5,38 +5,41 @@ use std::{ops::Range, sync::Arc};
 use ingle_text::{EncodeOptions, Token};
 
 use super::{
-    Error, Language, POSITION, RATE, SECOND, Segment, SpeechModel, TranscribeOptions, TranscriptionHandle, Vocabulary,
-    Word,
+    Error, Language, POSITION, SAMPLE_RATE, SECOND, Segment, SpeechModel, TranscribeOptions, TranscriptionHandle,
+    Vocabulary, Word,
+    logits_processor::TimestampProcessor,
     loudness::Loudness,
-    rules::Rules,
     search::{Hypothesis, Search},
     segments::{Phrase, compression_ratio, split, text},
 };
 use crate::sampler::softmax::{exp, log_sum_exp};
 
 /// From this temperature on, the earlier text is left out, as it may be what misleads the model.
-const FORGETFUL: f32 = 0.5;
+const PROMPT_RESET_TEMPERATURE: f32 = 0.5;
 /// The silence that is left before a window's first sound, and how far a timestamp may be moved to a quieter place.
 const MARGIN: usize = SECOND / 5;
 /// This many loud positions after a window's last segment are speech that the model passed over.
-const UNHEARD: usize = 4 * SECOND / 5;
+const MISSED_SPEECH: usize = 4 * SECOND / 5;
 /// A shorter window is not halved, since no speech is that fast.
 const DIVISIBLE: usize = 4 * SECOND;
 
-/// The start of the samples at hand, which the model hears next.
+/// The start of the samples at hand, which the model transcribes next.
 struct Window {
     samples: usize,
     loudness: Loudness,
     /// Whether it may end within a word. Otherwise it ends in a pause, or with the recording.
     is_cut: bool,
-    /// The encoder's, once it has run.
+    /// The encoder's output, once it has run.
     states: Option<Vec<f32>>,
 }
 
 impl Window {
-    /// Its start, up to the quietest place near its middle.
+    /// The window's start, up to the quietest place near its middle.
     fn halved(&self) -> Option<Self> {
-        let length = Some(self.loudness.positions()).filter(|&length| length >= DIVISIBLE)?;
+        let length = self.loudness.positions();
+        if length < DIVISIBLE {
+            return None;
+        }
         let end = self.loudness.quietest(length * 3 / 8..length * 5 / 8, MARGIN / 2)?;
         let mut loudness = self.loudness.clone();
         loudness.truncate(end);
@@ -45,37 +48,38 @@ impl Window {
 }
 
 /// The attempt that was kept.
-struct Heard {
+struct Attempt {
     found: Hypothesis,
     temperature: f32,
     no_speech: f32,
 }
 
-/// The state of one transcription. [`Session::prepare`] and [`Session::hear`] take turns.
+/// The state of one transcription. [`Session::prepare`] and [`Session::transcribe_window`] take turns.
 pub struct Session {
     vocabulary: Arc<Vocabulary>,
     options: TranscribeOptions,
     handle: TranscriptionHandle,
     suppressed: Vec<Token>,
-    /// A window's worth and little more.
+    /// The samples at hand: a window's worth and little more.
     samples: Vec<f32>,
-    /// The place of the first of them in the recording.
+    /// The index of the first of `samples` in the recording.
     start: u64,
-    /// How many have been read in all.
+    /// How many samples have been read in all.
     read: u64,
     window: Option<Window>,
     language: Option<(Language, f32)>,
     /// A language that was detected without any speech is detected again.
     is_language_settled: bool,
-    /// What comes before every window, and then the latest text.
+    /// The prompt that comes before every window.
     carried: Vec<Token>,
+    /// The latest text, on which the next window is conditioned.
     history: Vec<Token>,
     /// Where the last segment ended, in seconds.
     reached: f64,
 }
 
 impl Session {
-    /// Refuses options that the model cannot follow.
+    /// Starts a transcription, and refuses options that the model cannot follow.
     pub fn new(vocabulary: Arc<Vocabulary>, options: &TranscribeOptions) -> Result<Self, Error> {
         let language = vocabulary.check(options)?;
         let prompt = match options.prompt.trim() {
@@ -85,12 +89,12 @@ impl Session {
         let prompt = prompt.into_iter().filter(|&token| token < vocabulary.end).collect();
         let (carried, history) = if options.carry_prompt { (prompt, Vec::new()) } else { (Vec::new(), prompt) };
         Ok(Self {
-            suppressed: if options.suppress_non_speech { vocabulary.annotating() } else { Vec::new() },
+            suppressed: if options.suppress_non_speech { vocabulary.non_speech_tokens() } else { Vec::new() },
             vocabulary,
             options: options.clone(),
             handle: TranscriptionHandle::default(),
             samples: Vec::new(),
-            start: (options.offset * RATE as f64).round() as u64,
+            start: (options.offset * SAMPLE_RATE as f64).round() as u64,
             read: 0,
             window: None,
             language: language.map(|language| (language, 1.0)),
@@ -101,7 +105,7 @@ impl Session {
         })
     }
 
-    /// What follows and stops it.
+    /// The handle that follows and stops the transcription.
     pub fn handle(&self) -> &TranscriptionHandle {
         &self.handle
     }
@@ -113,7 +117,10 @@ impl Session {
 
     /// Why the model may not do as the options ask.
     pub fn warning(&self) -> Option<&'static str> {
-        (self.options.translate && !self.vocabulary.translates).then_some(
+        if !self.options.translate || self.vocabulary.translates {
+            return None;
+        }
+        Some(
             "Turbo and distilled models were not trained to translate, so the text may stay in its own language. \
              Take large-v3, or a model from tiny to medium.",
         )
@@ -121,7 +128,8 @@ impl Session {
 
     /// Reads on to the next window with any sound, and says whether there is one. It needs no model.
     pub fn prepare<E>(&mut self, audio: &mut impl Iterator<Item = Result<Vec<f32>, E>>) -> Result<bool, E> {
-        let (positions, full) = (self.vocabulary.positions, self.vocabulary.positions * POSITION);
+        let positions = self.vocabulary.positions;
+        let full = self.vocabulary.positions * POSITION;
         while self.window.is_none() {
             self.fill(audio, full + 1)?;
             if self.samples.is_empty() || self.handle.is_cancelled() {
@@ -135,7 +143,7 @@ impl Session {
                 Some(_) => {
                     let goes_on = self.samples.len() > full;
                     let mut end = if goes_on { loudness.late_pause() } else { Some(positions) };
-                    if !self.vocabulary.is_timed {
+                    if !self.vocabulary.has_timestamps {
                         end = end.or_else(|| loudness.quietest(positions - positions / 4..positions, MARGIN / 2));
                     }
                     loudness.truncate(end.unwrap_or(positions));
@@ -153,7 +161,7 @@ impl Session {
 
     fn fill<E>(&mut self, audio: &mut impl Iterator<Item = Result<Vec<f32>, E>>, wanted: usize) -> Result<(), E> {
         let seconds = self.options.offset + self.options.duration.unwrap_or(f64::INFINITY);
-        let end = (seconds * RATE as f64).round() as u64;
+        let end = (seconds * SAMPLE_RATE as f64).round() as u64;
         while self.samples.len() < wanted && self.read < end && !self.handle.is_cancelled() {
             let Some(chunk) = audio.next().transpose()? else { break };
             let [first, last] = [self.start, end].map(|at| at.saturating_sub(self.read).min(chunk.len() as u64));
@@ -173,7 +181,7 @@ impl Session {
         if self.language.is_none() { self.attend(model, false) } else { Ok(()) }
     }
 
-    /// Turns the model to the prepared window, and sees that there is a language.
+    /// Encodes the prepared window for cross-attention, and detects the language if that is not settled.
     fn attend(&mut self, model: &mut dyn SpeechModel, aligning: bool) -> Result<(), Error> {
         let Some(Window { samples, states, .. }) = &mut self.window else { return Ok(()) };
         let states = match states {
@@ -196,20 +204,20 @@ impl Session {
     pub fn transcribe_window(&mut self, model: &mut dyn SpeechModel) -> Result<Vec<Segment>, Error> {
         self.attend(model, self.options.words)?;
         let Some(window) = self.window.take() else { return Ok(Vec::new()) };
-        let heard = self.attempts(model, &window)?;
-        if self.overflows(&heard.found)
+        let attempt = self.attempts(model, &window)?;
+        if self.overflows(&attempt.found)
             && let Some(half) = window.halved()
         {
             self.window = Some(half);
             return Ok(Vec::new());
         }
-        let (mut phrases, next) = self.settle(&heard, &window);
+        let (mut phrases, next) = self.settle(&attempt, &window);
         phrases.retain(|phrase| !phrase.is_silence());
         self.is_language_settled |= phrases.iter().any(Phrase::has_speech);
-        self.remember(&heard, &phrases);
+        self.remember(&attempt, &phrases);
 
         let seconds =
-            |position: usize| (self.start + window.samples.min(position * POSITION) as u64) as f64 / RATE as f64;
+            |position: usize| (self.start + window.samples.min(position * POSITION) as u64) as f64 / SAMPLE_RATE as f64;
         let mut words = self.words(model, &phrases, &window.loudness, next, &seconds)?.into_iter();
         let all: String = phrases.iter().map(|phrase| text(&phrase.tokens)).collect();
         let compression_ratio = compression_ratio(all.trim());
@@ -217,7 +225,8 @@ impl Session {
         for Phrase { time, tokens } in phrases {
             let mut words = words.next().unwrap_or_default();
             for word in &mut words {
-                (word.start, word.end) = (word.start.max(self.reached), word.end.max(self.reached));
+                word.start = word.start.max(self.reached);
+                word.end = word.end.max(self.reached);
             }
             let start = words.first().map_or(seconds(time.start), |word| word.start).max(self.reached);
             self.reached = words.last().map_or(seconds(time.end), |word| word.end).max(start);
@@ -227,81 +236,94 @@ impl Session {
                 text: text(&tokens),
                 words,
                 tokens,
-                avg_logprob: heard.found.mean_logprob(),
-                no_speech_prob: heard.no_speech,
+                avg_logprob: attempt.found.mean_logprob(),
+                no_speech_prob: attempt.no_speech,
                 compression_ratio,
-                temperature: heard.temperature,
+                temperature: attempt.temperature,
                 window_start: seconds(0),
             });
         }
-        let (count, from, to) = (segments.len(), seconds(0), seconds(next));
-        tracing::info!("Heard {count} segments from {from:.2} s to {to:.2} s at temperature {:.1}.", heard.temperature);
+        let count = segments.len();
+        let from = seconds(0);
+        let to = seconds(next);
+        tracing::info!(
+            "Heard {count} segments from {from:.2} s to {to:.2} s at temperature {:.1}.",
+            attempt.temperature
+        );
         self.advance(next);
         Ok(segments)
     }
 
-    /// What says that a transcript starts, in which language, and whether it is a translation.
-    fn opening(&self) -> Vec<Token> {
-        let (vocabulary, mut tokens) = (&self.vocabulary, vec![self.vocabulary.start()]);
-        if let Some((language, _)) = self.language.filter(|_| vocabulary.is_multilingual()) {
+    /// The start-of-transcript sequence: the start token, then the language and the task.
+    fn sot_sequence(&self) -> Vec<Token> {
+        let vocabulary = &self.vocabulary;
+        let mut tokens = vec![self.vocabulary.start()];
+        if vocabulary.is_multilingual()
+            && let Some((language, _)) = self.language
+        {
             tokens.extend([vocabulary.language(language), vocabulary.task(self.options.translate)]);
         }
         tokens
     }
 
-    /// The text before the window, as far as there is room for it.
+    /// The text before the window, as far as the context allows.
     fn earlier(&self, window: &Window) -> Vec<Token> {
-        let room = (self.vocabulary.context / 2 - 1).min(self.options.max_context.unwrap_or(usize::MAX));
-        let carried = &self.carried[self.carried.len().saturating_sub(room)..];
+        let budget = (self.vocabulary.context / 2 - 1).min(self.options.max_context.unwrap_or(usize::MAX));
+        let carried = &self.carried[self.carried.len().saturating_sub(budget)..];
         // After a long text, the model tends to fill a short last window with more of the same.
-        let is_stub = self.reached > 0.0 && window.samples == self.samples.len() && window.samples < 5 * RATE;
-        let room = if is_stub { 0 } else { room - carried.len() };
-        let history = &self.history[self.history.len().saturating_sub(room)..];
+        let is_stub = self.reached > 0.0 && window.samples == self.samples.len() && window.samples < 5 * SAMPLE_RATE;
+        let budget = if is_stub { 0 } else { budget - carried.len() };
+        let history = &self.history[self.history.len().saturating_sub(budget)..];
         let is_empty = carried.is_empty() && history.is_empty();
         if is_empty { Vec::new() } else { [&[self.vocabulary.previous()], carried, history].concat() }
     }
 
-    /// Tries each temperature until the text neither repeats itself nor is unsure. Failing that, it keeps the best.
-    fn attempts(&self, model: &mut dyn SpeechModel, window: &Window) -> Result<Heard, Error> {
-        let (vocabulary, options, earlier) = (&*self.vocabulary, &self.options, self.earlier(window));
+    /// Temperature fallback: tries each until the text neither repeats itself nor is unsure, or else keeps the best.
+    fn attempts(&self, model: &mut dyn SpeechModel, window: &Window) -> Result<Attempt, Error> {
+        let vocabulary = &*self.vocabulary;
+        let options = &self.options;
+        let earlier = self.earlier(window);
         let mut no_speech = 0.0;
         model.predict(&[&earlier[..], &[vocabulary.start()]].concat(), &[&[]], &mut |_, row| {
             no_speech = exp(row[vocabulary.no_speech() as usize] - log_sum_exp(row));
         })?;
         // The model is sure of the words that it makes up for a loud hiss, so a slighter doubt is enough there.
         if window.loudness.steady().is_some() && no_speech > options.no_speech_threshold / 2.0 {
-            return Ok(Heard { found: Hypothesis::default(), temperature: options.temperature, no_speech });
+            return Ok(Attempt { found: Hypothesis::default(), temperature: options.temperature, no_speech });
         }
-        let sound = window.loudness.sound().filter(|_| !window.is_cut);
+        let sound = if window.is_cut { None } else { window.loudness.sound() };
         let last = sound.map(|sound| sound.end.saturating_sub(MARGIN / 2));
-        let rules = &Rules { vocabulary, suppressed: &self.suppressed, last };
-        let mut best: Option<Heard> = None;
+        let processor = &TimestampProcessor { vocabulary, suppressed: &self.suppressed, last };
+        let mut best: Option<Attempt> = None;
         for temperature in options.temperatures() {
-            let is_told = temperature < FORGETFUL || best.is_none();
-            let mut prompt = [if is_told { &earlier[..] } else { &[] }, &self.opening()].concat();
-            prompt.extend((!vocabulary.is_timed).then(|| vocabulary.no_timestamps()));
-            let found = Search { rules, options, handle: &self.handle, prompt: &prompt, temperature }.run(model)?;
+            let is_conditioned = temperature < PROMPT_RESET_TEMPERATURE || best.is_none();
+            let mut prompt = [if is_conditioned { &earlier[..] } else { &[] }, &self.sot_sequence()].concat();
+            if !vocabulary.has_timestamps {
+                prompt.push(vocabulary.no_timestamps());
+            }
+            let found = Search { processor, options, handle: &self.handle, prompt: &prompt, temperature }.run(model)?;
             let is_sure = found.mean_logprob() >= options.logprob_threshold;
             if !is_sure && no_speech > options.no_speech_threshold {
-                return Ok(Heard { found: Hypothesis::default(), temperature, no_speech });
+                return Ok(Attempt { found: Hypothesis::default(), temperature, no_speech });
             } else if is_sure && !found.repeats {
-                return Ok(Heard { found, temperature, no_speech });
+                return Ok(Attempt { found, temperature, no_speech });
             } else if best.as_ref().is_none_or(|best| found.is_better_than(&best.found)) {
-                best = Some(Heard { found, temperature, no_speech });
+                best = Some(Attempt { found, temperature, no_speech });
             }
         }
         Ok(best.expect("there is a first temperature"))
     }
 
-    /// Whether the room ran out within the first phrase, so that no timestamp tells how far it got.
+    /// Whether the token budget ran out within the first phrase, so that no timestamp tells how far it got.
     fn overflows(&self, found: &Hypothesis) -> bool {
         let (closed, open) = split(found, &self.vocabulary);
         !found.has_ended && !found.repeats && closed.is_empty() && open.is_some()
     }
 
     /// The phrases to keep, and where the next window starts: at the first sound that they may not cover.
-    fn settle(&self, Heard { found, .. }: &Heard, window: &Window) -> (Vec<Phrase>, usize) {
-        let (Window { loudness, is_cut, .. }, length) = (window, window.loudness.positions());
+    fn settle(&self, Attempt { found, .. }: &Attempt, window: &Window) -> (Vec<Phrase>, usize) {
+        let Window { loudness, is_cut, .. } = window;
+        let length = window.loudness.positions();
         let (mut phrases, open) = split(found, &self.vocabulary);
         let is_open = open.is_some();
         let dropped = match open {
@@ -318,12 +340,12 @@ impl Session {
         let is_unfinished = !found.has_ended || dropped.is_some_and(|rest| rest.tokens.is_empty() || rest.has_speech());
         // A word may have begun at the edge.
         let latest = if *is_cut && !has_speech { length - length / 16 } else { length };
-        // A note often ends long before its music does, and going on from each would hear that many times over.
+        // A note often ends long before its music does, and going on from each would decode that many times over.
         let end = phrases.last().map(|last| last.time.end);
         let Some(end) = end.filter(|&end| has_speech || is_unfinished || 2 * end >= length) else {
             return (phrases, latest);
         };
-        if !is_cut && loudness.speech_from(end) < if is_open { MARGIN } else { UNHEARD } {
+        if !is_cut && loudness.speech_from(end) < if is_open { MARGIN } else { MISSED_SPEECH } {
             return (phrases, length);
         }
         let next = loudness.quietest(end.saturating_sub(MARGIN)..end + MARGIN + 1, 3).unwrap_or(length);
@@ -331,14 +353,20 @@ impl Session {
     }
 
     /// Keeps the text for the next window, unless it is doubtful.
-    fn remember(&mut self, heard: &Heard, phrases: &[Phrase]) {
-        let stamp =
-            |time: usize| self.vocabulary.is_timed.then(|| (self.vocabulary.timestamps().start + time) as Token);
+    fn remember(&mut self, attempt: &Attempt, phrases: &[Phrase]) {
+        let has_timestamps = self.vocabulary.has_timestamps;
+        let stamp = |time: usize| (self.vocabulary.timestamps().start + time) as Token;
         for Phrase { time, tokens } in phrases.iter().filter(|phrase| phrase.has_speech()) {
-            let text = tokens.iter().map(|token| token.id);
-            self.history.extend(stamp(time.start).into_iter().chain(text).chain(stamp(time.end)));
+            if has_timestamps {
+                self.history.push(stamp(time.start));
+            }
+            self.history.extend(tokens.iter().map(|token| token.id));
+            if has_timestamps {
+                self.history.push(stamp(time.end));
+            }
         }
-        let is_doubtful = heard.found.repeats || heard.temperature > FORGETFUL.max(self.options.temperature);
+        let is_doubtful =
+            attempt.found.repeats || attempt.temperature > PROMPT_RESET_TEMPERATURE.max(self.options.temperature);
         let kept = if is_doubtful { 0 } else { self.vocabulary.context };
         self.history.drain(..self.history.len().saturating_sub(kept));
     }
@@ -356,9 +384,12 @@ impl Session {
             return Ok(Vec::new());
         }
         let spoken: Vec<_> = phrases.iter().flat_map(|phrase| &phrase.tokens).map(|token| token.id).collect();
-        let tokens = [&self.opening()[..], &[self.vocabulary.no_timestamps()], &spoken].concat();
+        let tokens = [&self.sot_sequence()[..], &[self.vocabulary.no_timestamps()], &spoken].concat();
         let starts = model.align(&tokens, spoken.len() + 1, end.min(loudness.positions()))?;
-        let written = self.language.filter(|_| !self.options.translate).map_or(Language::ENGLISH, |(known, _)| known);
+        let written = match self.language {
+            Some((language, _)) if !self.options.translate => language,
+            _ => Language::ENGLISH,
+        };
         let mut starts = &starts[..];
         let words = |phrase: &Phrase| {
             let word = |range: Range<usize>| {

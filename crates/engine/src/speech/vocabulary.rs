@@ -1,4 +1,5 @@
-//! Whisper's tokens: text, then the end, the start, the languages, six more marks, and a timestamp for each position.
+//! Whisper's tokens: text, then the end, the start, the languages, six special tokens, and a timestamp for each
+//! position.
 
 use std::{ops::Range, sync::Arc};
 
@@ -9,13 +10,13 @@ use super::Language;
 /// The size of the English-only models' vocabulary. The others have one more token of text, and large-v3 one more
 /// language as well.
 const ENGLISH_ONLY: usize = 51_864;
-/// Where its text ends.
+/// Where the English-only vocabulary's text tokens end.
 const ENGLISH_END: usize = 50_256;
-/// The marks between the languages and the timestamps.
-const MARKS: usize = 6;
+/// The special tokens between the languages and the timestamps.
+const SPECIALS: usize = 6;
 
 /// Characters that mark speakers, sounds and music in subtitles.
-const ANNOTATING: &str = "\"#()*+/:;<=>@[\\]^_`{|}~「」『』♩♪♫♬♭♮♯";
+const NON_SPEECH: &str = "\"#()*+/:;<=>@[\\]^_`{|}~「」『』♩♪♫♬♭♮♯";
 
 /// A model's tokens, and what its layout says about the model.
 pub struct Vocabulary {
@@ -24,18 +25,18 @@ pub struct Vocabulary {
     pub(super) end: Token,
     pub(super) languages: usize,
     is_multilingual: bool,
-    /// In a window.
+    /// The encoder's positions in a window.
     pub(super) positions: usize,
     /// The most tokens that the decoder takes.
     pub(super) context: usize,
     /// Whether the model can be trusted with timestamps.
-    pub(super) is_timed: bool,
+    pub(super) has_timestamps: bool,
     /// Whether it was trained to translate.
     pub(super) translates: bool,
 }
 
 impl Vocabulary {
-    /// For a model with `size` tokens. Gives `None` if they cannot be Whisper's.
+    /// Lays out the vocabulary of a model with `size` tokens. Gives `None` if they cannot be Whisper's.
     pub fn new(
         tokenizer: Arc<Tokenizer>,
         size: usize,
@@ -43,15 +44,18 @@ impl Vocabulary {
         decoder_layers: usize,
     ) -> Option<Self> {
         let languages = if size > ENGLISH_ONLY + 1 { 100 } else { 99 };
-        let special = 2 + languages + MARKS + positions + 1;
+        let special = 2 + languages + SPECIALS + positions + 1;
         let end = size.checked_sub(special)?.min(ENGLISH_END + usize::from(size != ENGLISH_ONLY));
         // The distilled models before large-v3 have two layers, and learned little of timestamps.
-        let is_timed = decoder_layers != 2 || !(ENGLISH_ONLY..=ENGLISH_ONLY + 1).contains(&size);
+        let has_timestamps = decoder_layers != 2 || !(ENGLISH_ONLY..=ENGLISH_ONLY + 1).contains(&size);
         let is_multilingual = size != ENGLISH_ONLY;
         // Turbo and the distilled models cut large-v3's decoder to four layers or two, and then only transcribed.
         let translates = size != ENGLISH_ONLY + 2 || decoder_layers > 4;
-        let (fits, end) = ((1..=tokenizer.len()).contains(&end), end as Token);
-        fits.then_some(Self { tokenizer, end, languages, is_multilingual, positions, context, is_timed, translates })
+        if !(1..=tokenizer.len()).contains(&end) {
+            return None;
+        }
+        let end = end as Token;
+        Some(Self { tokenizer, end, languages, is_multilingual, positions, context, has_timestamps, translates })
     }
 
     /// Whether it knows more than English.
@@ -67,29 +71,29 @@ impl Vocabulary {
         self.start() + 1 + language.0 as Token
     }
 
-    fn mark(&self, index: usize) -> Token {
+    fn special(&self, index: usize) -> Token {
         self.language(Language(self.languages + index))
     }
 
     pub(super) fn task(&self, translate: bool) -> Token {
-        self.mark(if translate { 0 } else { 1 })
+        self.special(if translate { 0 } else { 1 })
     }
 
     /// Opens the text that came before a window.
     pub(super) fn previous(&self) -> Token {
-        self.mark(3)
+        self.special(3)
     }
 
     pub(super) fn no_speech(&self) -> Token {
-        self.mark(4)
+        self.special(4)
     }
 
     pub(super) fn no_timestamps(&self) -> Token {
-        self.mark(5)
+        self.special(5)
     }
 
     pub(super) fn timestamps(&self) -> Range<usize> {
-        let first = self.mark(MARKS) as usize;
+        let first = self.special(SPECIALS) as usize;
         first..first + self.positions + 1
     }
 
@@ -99,14 +103,14 @@ impl Vocabulary {
     }
 
     /// The tokens that open a note such as `[Music]` or a speaker's name, and that nobody says.
-    pub(super) fn annotating(&self) -> Vec<Token> {
-        let is_annotating = |piece: &[u8]| match piece.strip_prefix(b" ").unwrap_or(piece) {
+    pub(super) fn non_speech_tokens(&self) -> Vec<Token> {
+        let is_non_speech = |piece: &[u8]| match piece.strip_prefix(b" ").unwrap_or(piece) {
             // A dash or a quote may stand within a word. The two bytes begin each sign of music.
             b"-" | b"'" => piece[0] == b' ',
             b"--" | b"---" | b"-(" | b"-[" | b"('" | b"\xe2\x99" => true,
             b"" => false,
-            rest => str::from_utf8(rest).is_ok_and(|text| text.chars().all(|sign| ANNOTATING.contains(sign))),
+            rest => str::from_utf8(rest).is_ok_and(|text| text.chars().all(|sign| NON_SPEECH.contains(sign))),
         };
-        (0..self.end).filter(|&token| is_annotating(self.tokenizer.piece(token))).collect()
+        (0..self.end).filter(|&token| is_non_speech(self.tokenizer.piece(token))).collect()
     }
 }

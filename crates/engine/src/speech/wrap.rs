@@ -10,10 +10,13 @@ impl Segment {
         if self.words.is_empty() {
             return vec![self];
         }
-        let (words, mut tokens) = (std::mem::take(&mut self.words), std::mem::take(&mut self.tokens).into_iter());
+        let words = std::mem::take(&mut self.words);
+        let mut tokens = std::mem::take(&mut self.tokens).into_iter();
         self.text.clear();
-        let (mut parts, mut part) = (Vec::new(), self.clone());
-        let (mut word_bytes, mut token_bytes) = (0, 0);
+        let mut parts = Vec::new();
+        let mut part = self.clone();
+        let mut word_bytes = 0;
+        let mut token_bytes = 0;
         for word in words {
             let length = part.text.trim_start().chars().count() + word.text.chars().count();
             if length > characters && !part.text.trim().is_empty() {

@@ -20,10 +20,10 @@ pub fn layers(window: Option<usize>, is_recurrent: bool) -> Layers {
 pub struct Bench {
     pub scheduler: Scheduler<usize>,
     pub device: Device,
-    /// How many tokens a decoding sequence guesses. The guess is all ones.
-    pub guesses: usize,
-    /// The length of the history of each row that was heard.
-    pub heard: Vec<usize>,
+    /// How many tokens a decoding sequence drafts. The draft is all ones.
+    pub draft_length: usize,
+    /// The length of the history of each row that was processed.
+    pub processed: Vec<usize>,
     /// The history with which each sequence stopped.
     pub finished: Vec<Vec<Token>>,
 }
@@ -34,8 +34,8 @@ impl Bench {
     }
 
     pub fn with(capacity: Capacity, layers: Layers) -> Self {
-        let scheduler = Scheduler { controls: vec![CONTROL], ..Scheduler::new(capacity, layers) };
-        Self { scheduler, device: Device::new(layers), guesses: 0, heard: Vec::new(), finished: Vec::new() }
+        let scheduler = Scheduler { control_tokens: vec![CONTROL], ..Scheduler::new(capacity, layers) };
+        Self { scheduler, device: Device::new(layers), draft_length: 0, processed: Vec::new(), finished: Vec::new() }
     }
 
     pub fn add(&mut self, tokens: &[Token], length: usize) -> &mut Self {
@@ -45,31 +45,35 @@ impl Bench {
 
     /// Runs a step, and gives its size. Then the sequences that are to stop at the length `cancelled` are taken out.
     pub fn step(&mut self, cancelled: usize) -> usize {
-        let (mut plan, capacity) = (Plan::default(), self.scheduler.capacity);
-        for sequence in self.scheduler.running().iter_mut().filter(|sequence| sequence.left() == 1) {
-            sequence.guess = vec![1; self.guesses];
+        let mut plan = Plan::default();
+        let capacity = self.scheduler.capacity;
+        for sequence in self.scheduler.running().iter_mut().filter(|sequence| sequence.uncomputed() == 1) {
+            sequence.draft = vec![1; self.draft_length];
         }
         self.scheduler.plan(&mut plan);
         let step = &plan.step;
         assert!((1..=capacity.batch).contains(&step.tokens().len()));
         assert!(step.outputs().len() <= capacity.limits().outputs);
         assert!(step.positions().iter().all(|&position| position < capacity.context));
-        assert!(self.scheduler.cache.table.size() <= capacity.context.div_ceil(PAGE_TOKENS));
+        assert!(self.scheduler.cache.allocator.size() <= capacity.context.div_ceil(PAGE_TOKENS));
 
-        let (mut histories, mut rows) = (Vec::new(), Vec::new());
+        let mut histories = Vec::new();
+        let mut rows = Vec::new();
         let planned = self.scheduler.running.iter().filter(|sequence| sequence.scheduled > 0);
         for (sequence, span) in planned.zip(step.spans()) {
-            let history = [&sequence.tokens[..], &sequence.guess].concat();
+            let history = [&sequence.tokens[..], &sequence.draft].concat();
             for (row, position) in span.rows.clone().zip(sequence.computed..) {
                 assert_eq!((step.positions()[row], step.generated()[row]), (position, position >= sequence.prompt));
-                rows.extend(step.outputs().contains(&row).then(|| history[..=position].to_vec()));
+                if step.outputs().contains(&row) {
+                    rows.push(history[..=position].to_vec());
+                }
             }
             histories.push(history[..sequence.computed + sequence.scheduled].to_vec());
         }
         self.device.run(&plan, &histories);
         self.scheduler.advance(|row| {
             assert_eq!(rows[row.index], row.history);
-            self.heard.push(row.history.len());
+            self.processed.push(row.history.len());
             match row.known {
                 Some(token) => Next::Token(token),
                 None if row.history.len() >= *row.owner => {
@@ -85,7 +89,11 @@ impl Bench {
 
     /// Runs every sequence to its end, and gives the size of each step.
     pub fn drain(&mut self) -> Vec<usize> {
-        std::iter::from_fn(|| (!self.scheduler.is_idle()).then(|| self.step(usize::MAX))).collect()
+        let mut sizes = Vec::new();
+        while !self.scheduler.is_idle() {
+            sizes.push(self.step(usize::MAX));
+        }
+        sizes
     }
 
     /// Runs every sequence to its end, and says how many tokens that took.
@@ -98,7 +106,7 @@ impl Bench {
         let branch = |beam: usize| [&parents[beam % 2 % parents.len()][..], &[beam as Token]].concat();
         let beams = Vec::from_iter((0..count).map(branch));
         for beam in &beams {
-            self.scheduler.add_first(Sequence::new(beam.clone(), 0).with_prompt(prompt).in_lineage(1));
+            self.scheduler.add_first(Sequence::new(beam.clone(), 0).with_prompt(prompt).in_group(1));
         }
         beams
     }

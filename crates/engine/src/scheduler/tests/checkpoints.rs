@@ -91,15 +91,15 @@ fn beams_compute_a_token_each_however_few_run_at_once_and_leave_other_checkpoint
         bench.scheduler.limit_checkpoints(4);
         bench.add(&[4; 90], 1).work();
         let mut beams = vec![counting(100)];
-        bench.scheduler.add(Sequence::new(counting(100), 0).in_lineage(1));
+        bench.scheduler.add(Sequence::new(counting(100), 0).in_group(1));
         bench.work();
         for _ in 0..60 {
             beams = bench.branch(&beams, 6, 100);
             assert_eq!(bench.work(), 6);
         }
-        bench.scheduler.cache.end_lineage(1);
+        bench.scheduler.cache.end_group(1);
         assert_eq!(bench.add(&[4; 95], 1).work(), 5);
-        let [window_pages, states] = bench.scheduler.cache.pools.sizes();
+        let PoolSizes { window_pages, states } = bench.scheduler.cache.pools.sizes();
         assert!(window_pages <= 32 && states <= 4 + 2 * 6, "{window_pages} window pages and {states} states");
     }
 }
@@ -110,27 +110,27 @@ fn a_draft_computes_only_the_tokens_since_its_requests_last_however_few_checkpoi
         bench.scheduler.limit_checkpoints(1);
         let mut histories = [2, 3, 4].map(|text| message(text, 100));
         for round in 0..40 {
-            for (lineage, history) in (0..).zip(&mut histories) {
+            for (group, history) in (0..).zip(&mut histories) {
                 let draft = Sequence::new(history.clone(), history.len() + 4);
-                bench.scheduler.add(draft.with_prompt(100).in_lineage(lineage));
+                bench.scheduler.add(draft.with_prompt(100).in_group(group));
                 assert_eq!(bench.work(), 4 + if round == 0 { 100 } else { 3 });
                 history.extend([5, 5, 5]);
             }
         }
-        assert!(bench.scheduler.cache.pools.sizes()[1] <= 1 + 3 + 2);
+        assert!(bench.scheduler.cache.pools.sizes().states <= 1 + 3 + 2);
     }
 }
 
 #[test]
-fn a_wrong_guess_costs_a_state_only_the_right_part_again() {
+fn a_rejected_draft_makes_a_recurrent_model_recompute_only_the_accepted_part() {
     let [mut windowed, recurrent, both] = benches();
-    windowed.guesses = 4;
+    windowed.draft_length = 4;
     assert_eq!(windowed.add(&[1], 15).drain(), [1, 5, 5, 5, 5, 5]);
     for mut bench in [recurrent, both] {
-        bench.guesses = 4;
+        bench.draft_length = 4;
         // The steps reach the lengths 2, 7, 8 (going back to 6), 9, 14, and 15 (going back to 13).
         assert_eq!(bench.add(&[1], 15).drain(), [1, 5, 5, 2, 5, 5, 2]);
-        assert_eq!(bench.heard, Vec::from_iter(1..=15));
+        assert_eq!(bench.processed, Vec::from_iter(1..=15));
     }
 }
 
@@ -138,9 +138,9 @@ fn a_wrong_guess_costs_a_state_only_the_right_part_again() {
 fn memory_for_windows_and_states_does_not_grow_with_the_sequence() {
     for mut bench in benches() {
         bench.scheduler.limit_checkpoints(2);
-        bench.guesses = 6;
+        bench.draft_length = 6;
         bench.add(&counting(1500), 2600).work();
-        let [window_pages, states] = bench.scheduler.cache.pools.sizes();
+        let PoolSizes { window_pages, states } = bench.scheduler.cache.pools.sizes();
         let pages = |tokens: usize| tokens.div_ceil(PAGE_TOKENS) + 1;
         assert!(window_pages <= pages(WINDOW + BATCH) + 2 * pages(WINDOW) && states <= 4, "{window_pages}, {states}");
     }

@@ -53,7 +53,9 @@ impl Device {
             assert!(slots[start..].iter().map(|slot| &slot.0).eq(&step.tokens()[span.rows.clone()]));
         }
         self.attend(step, &spans, Store::Pages, usize::MAX);
-        self.layers.window.into_iter().for_each(|window| self.attend(step, &spans, Store::WindowPages, window));
+        if let Some(window) = self.layers.window {
+            self.attend(step, &spans, Store::WindowPages, window);
+        }
         if self.layers.is_recurrent() {
             spans.iter().for_each(|(span, slots)| self.recur(step, span, slots));
         }

@@ -19,7 +19,8 @@ fn prompt(text: usize, key: ImageKey, rows: usize) -> (Vec<Token>, Vec<Arc<Image
 fn run(scheduler: &mut Scheduler<()>, text: usize, key: ImageKey) -> (usize, usize) {
     let (tokens, images) = prompt(text, key, 40);
     scheduler.add(Sequence::new(tokens, ()).with_images(&images));
-    let (mut plan, mut reused) = (Plan::default(), 0);
+    let mut plan = Plan::default();
+    let mut reused = 0;
     while !scheduler.is_idle() {
         scheduler.plan(&mut plan);
         scheduler.advance(|row| {

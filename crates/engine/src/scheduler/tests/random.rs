@@ -46,19 +46,20 @@ fn request() -> impl Strategy<Value = Request> {
         .prop_map(|(kind, earlier, shared, own, length, steps)| Request { kind, earlier, shared, own, length, steps })
 }
 
-/// Runs until the sequences of the lineage are over.
-fn finish_lineage(bench: &mut Bench) {
-    while bench.scheduler.running.iter().chain(&bench.scheduler.waiting).any(|sequence| sequence.lineage.is_some()) {
+/// Runs until the sequences of the sequence group are over.
+fn finish_group(bench: &mut Bench) {
+    while bench.scheduler.running.iter().chain(&bench.scheduler.waiting).any(|sequence| sequence.group.is_some()) {
         bench.step(usize::MAX);
     }
 }
 
-/// Starts a request with this prompt. A lineage also runs to its end.
+/// Starts a request with this prompt. A sequence group also runs to its end.
 fn start(bench: &mut Bench, Request { kind, length, .. }: &Request, prompt: Vec<Token>) {
-    let (sequence, context) = (Sequence::new(prompt.clone(), *length), bench.scheduler.capacity.context);
+    let sequence = Sequence::new(prompt.clone(), *length);
+    let context = bench.scheduler.capacity.context;
     match kind {
         Kind::Reply => bench.scheduler.add(sequence),
-        Kind::Scored => bench.scheduler.add(sequence.heard_whole()),
+        Kind::Scored => bench.scheduler.add(sequence.with_all_logits()),
         Kind::Cancelled => bench.scheduler.add(Sequence::new(prompt, context)),
         Kind::Restored(first) => {
             let mut lengths = vec![first.index(prompt.len()) + 1, prompt.len()];
@@ -69,24 +70,24 @@ fn start(bench: &mut Bench, Request { kind, length, .. }: &Request, prompt: Vec<
         }
         Kind::Beams(count) => {
             let mut beams = vec![prompt.clone()];
-            bench.scheduler.add(Sequence::new(prompt.clone(), 0).in_lineage(1));
+            bench.scheduler.add(Sequence::new(prompt.clone(), 0).in_group(1));
             for _ in 0..length % 20 {
-                finish_lineage(bench);
+                finish_group(bench);
                 beams = bench.branch(&beams, *count, prompt.len());
             }
         }
         Kind::Drafts => {
             let mut history = prompt.clone();
             for round in 0..length % 6 {
-                finish_lineage(bench);
+                finish_group(bench);
                 let draft = Sequence::new(history.clone(), history.len() + 3);
-                bench.scheduler.add(draft.with_prompt(prompt.len()).in_lineage(1));
+                bench.scheduler.add(draft.with_prompt(prompt.len()).in_group(1));
                 history.extend(vec![round as Token % 2; 1 + round % 3]);
             }
         }
     }
-    finish_lineage(bench);
-    bench.scheduler.cache.end_lineage(1);
+    finish_group(bench);
+    bench.scheduler.cache.end_group(1);
 }
 
 proptest! {
@@ -98,20 +99,22 @@ proptest! {
         is_recurrent in any::<bool>(),
         context in prop_oneof![Just(150_usize), 150..600_usize],
         (batch, sequences, chunk) in (1..40_usize, 1..8_usize, 1..50_usize),
-        (guesses, checkpoints) in (0..20_usize, 1..10_usize),
+        (draft_length, checkpoints) in (0..20_usize, 1..10_usize),
         requests in vec(request(), 1..12),
     ) {
         let mut bench = Bench::with(Capacity { context, batch, sequences }, layers(window, is_recurrent));
-        (bench.guesses, bench.scheduler.chunk) = (guesses, chunk);
+        bench.draft_length = draft_length;
+        bench.scheduler.prefill_budget = chunk;
         bench.scheduler.limit_checkpoints(checkpoints);
-        let (mut prompts, mut replies) = (vec![vec![1; 90]], Vec::new());
+        let mut prompts = vec![vec![1; 90]];
+        let mut replies = Vec::new();
         for request in &requests {
             let texts = [&prompts[..], &bench.finished].concat();
             let earlier = request.earlier.get(&texts);
             let prompt = [&earlier[..request.shared.min(earlier.len()).min(90)], &request.own].concat();
             start(&mut bench, request, prompt.clone());
             for _ in 0..request.steps {
-                _ = (!bench.scheduler.is_idle()).then(|| bench.step(usize::MAX));
+                if !bench.scheduler.is_idle() { bench.step(usize::MAX); }
             }
             bench.scheduler.sweep(|&length| length == context);
             if matches!(request.kind, Kind::Reply | Kind::Scored) {
@@ -125,13 +128,14 @@ proptest! {
         }
 
         // One more checkpoint is made before one goes, and a restored one is on its way.
-        let (cache, kept) = (&mut bench.scheduler.cache, checkpoints + 2 + 2 * MOST_BEAMS);
+        let cache = &mut bench.scheduler.cache;
+        let kept = checkpoints + 2 + 2 * MOST_BEAMS;
         let pages = window.map_or(0, |window| window.div_ceil(PAGE_TOKENS) + 1);
-        let [window_pages, states] = cache.pools.sizes();
+        let PoolSizes { window_pages, states } = cache.pools.sizes();
         prop_assert!(window_pages <= (kept + sequences) * pages + batch.div_ceil(PAGE_TOKENS) + sequences);
         prop_assert!(states <= kept + 2 * sequences);
         cache.drop_checkpoints(|_| true);
         prop_assert!(cache.pools.is_all_free(), "a window page or a state was never given back");
-        prop_assert!(cache.table.reserve(&mut Vec::new(), context), "a page was never given back");
+        prop_assert!(cache.allocator.reserve(&mut Vec::new(), context), "a page was never given back");
     }
 }

@@ -4,7 +4,7 @@ mod scripted;
 
 use scripted::*;
 
-use super::{rules::Rules, segments::Phrase, *};
+use super::{logits_processor::TimestampProcessor, segments::Phrase, *};
 
 fn texts(segments: &[Segment]) -> Vec<&str> {
     segments.iter().map(|segment| segment.text.as_str()).collect()
@@ -37,7 +37,7 @@ fn long_recordings_lose_and_repeat_no_words() {
         for period in [35, 37, 41] {
             let words = speech(130, period);
             let samples = recording(130 * period, background, &words);
-            let segments = Scripted::listening(most, late).transcribe(&samples, &with(|options| options.beams = 1));
+            let segments = Scripted::transcribing(most, late).transcribe(&samples, &with(|options| options.beams = 1));
             assert_eq!(texts(&segments).concat(), spelled(&words), "{background} {most} {late} {period}");
             assert!(segments.windows(2).all(|pair| pair[0].start < pair[0].end && pair[0].end <= pair[1].start));
         }
@@ -49,14 +49,14 @@ fn a_model_without_timestamps_gets_windows_that_end_between_words() {
     let words = speech(100, 37);
     let mut model = Scripted::new(|words, _| vec![(bytes(spelled(words)), 1.0)]);
     let mut vocabulary = vocabulary();
-    vocabulary.is_timed = false;
+    vocabulary.has_timestamps = false;
     let session = Session::new(vocabulary.into(), &with(|options| options.beams = 1)).unwrap();
     assert_eq!(texts(&model.run(session, &recording(3700, 0.15, &words))).concat(), spelled(&words));
     assert!(model.prompts.iter().all(|prompt| prompt.last() == Some(&NO_TIMESTAMPS)));
 }
 
 #[test]
-fn speech_that_follows_only_a_note_is_heard() {
+fn speech_that_follows_only_a_note_is_transcribed() {
     // The model closes its phrase at the edge, leaves it open, only opens it, or stops before it.
     for (start, kept) in [(500, usize::MAX), (500, 3), (500, 1), (1200, 0)] {
         let mut words = speech(40, 35);
@@ -76,22 +76,22 @@ fn speech_that_follows_only_a_note_is_heard() {
 }
 
 #[test]
-fn a_phrase_too_long_for_its_window_is_heard_in_parts() {
+fn a_phrase_too_long_for_its_window_is_transcribed_in_parts() {
     fn lengthy(words: &[Spoken]) -> String {
         let word = |letter: u8| (0..14).map(move |index| char::from(b'a' + (letter % 26 + index * index) % 26));
         words.iter().flat_map(|&(letter, _)| [' '].into_iter().chain(word(letter))).collect()
     }
-    for (is_timed, background) in [(true, 0.0), (true, 0.15), (false, 0.15)] {
+    for (has_timestamps, background) in [(true, 0.0), (true, 0.15), (false, 0.15)] {
         let words = speech(60, 37);
         let mut model = Scripted::new(move |words, _| {
             let time = words[0].1.start..words[words.len() - 1].1.end;
-            vec![(if is_timed { phrase(time, lengthy(words)) } else { bytes(lengthy(words)) }, 1.0)]
+            vec![(if has_timestamps { phrase(time, lengthy(words)) } else { bytes(lengthy(words)) }, 1.0)]
         });
         let mut vocabulary = vocabulary();
-        vocabulary.is_timed = is_timed;
+        vocabulary.has_timestamps = has_timestamps;
         let session = Session::new(vocabulary.into(), &with(|options| options.beams = 1)).unwrap();
         let segments = model.run(session, &recording(60 * 37, background, &words));
-        assert_eq!(texts(&segments).concat(), lengthy(&words), "{is_timed} {background}");
+        assert_eq!(texts(&segments).concat(), lengthy(&words), "{has_timestamps} {background}");
     }
 }
 
@@ -99,7 +99,7 @@ fn a_phrase_too_long_for_its_window_is_heard_in_parts() {
 fn words_have_their_own_times_in_every_window() {
     let words = speech(70, 41);
     let options = with(|options| (options.words, options.beams) = (true, 1));
-    let segments = Scripted::listening(99, 5).transcribe(&recording(2900, 0.001, &words), &options);
+    let segments = Scripted::transcribing(99, 5).transcribe(&recording(2900, 0.001, &words), &options);
     let found: Vec<_> = segments.iter().flat_map(|segment| &segment.words).collect();
     let times = |word: &&Word| {
         (word.text.as_bytes()[1], (word.start * 50.0).round() as usize..(word.end * 50.0).round() as usize)
@@ -116,7 +116,7 @@ fn silence_and_faint_steady_noise_never_reach_the_model() {
     }
     assert_eq!(model.encoded, 0);
 
-    let mut model = Scripted::listening(99, 0);
+    let mut model = Scripted::transcribing(99, 0);
     let samples = recording(9000, 0.0, &[(b'a', 4000..4020), (b'b', 8000..8020)]);
     let segments = model.transcribe(&samples, &TranscribeOptions::default());
     let found: Vec<_> = segments.iter().map(|segment| (segment.text.as_str(), segment.start, segment.end)).collect();
@@ -125,7 +125,8 @@ fn silence_and_faint_steady_noise_never_reach_the_model() {
 
 #[test]
 fn a_loud_steady_noise_gives_no_words_if_the_model_has_any_doubt() {
-    let (mut model, noise) = (Scripted::saying(phrase(0..50, " Thanks.")), recording(150, 0.1, &[]));
+    let mut model = Scripted::saying(phrase(0..50, " Thanks."));
+    let noise = recording(150, 0.1, &[]);
     assert_eq!(texts(&model.transcribe(&noise, &TranscribeOptions::default())), [" Thanks."]);
     model.first_logits.push((NO_TIMESTAMPS - 1, 0.0));
     assert_eq!(model.transcribe(&noise, &TranscribeOptions::default()), []);
@@ -142,7 +143,7 @@ fn nothing_is_made_up_after_the_sound_ends_and_a_note_of_silence_is_no_text() {
 }
 
 #[test]
-fn a_clip_of_a_twentieth_of_a_second_is_heard_and_no_time_lies_past_its_end() {
+fn a_clip_of_a_twentieth_of_a_second_is_transcribed_and_no_time_lies_past_its_end() {
     let samples = &recording(3, 0.0, &[(b'a', 0..3)])[..800];
     let segments = Scripted::saying(phrase(0..100, " Hi.")).transcribe(samples, &TranscribeOptions::default());
     assert_eq!((texts(&segments), segments[0].end), (vec![" Hi."], 0.05));
@@ -162,11 +163,11 @@ fn a_character_is_never_split_between_segments() {
 fn beams_find_the_likelier_transcript_that_greedy_passes_over() {
     let scripts = [(" ax", 0.3), (" ay", 0.29), (" bz", 0.41)].map(|(text, weight)| (phrase(0..30, text), weight));
     let mut model = Scripted::new(move |_, _| scripts.to_vec());
-    for (beams, expected, share) in [(1, " ax", 0.3_f32), (2, " bz", 0.41), (5, " bz", 0.41)] {
+    for (beams, expected, probability) in [(1, " ax", 0.3_f32), (2, " bz", 0.41), (5, " bz", 0.41)] {
         let segments = model.transcribe(&clip(), &with(|options| options.beams = beams));
         assert_eq!(texts(&segments), [expected]);
         // Two timestamps, three bytes and the end.
-        assert!((segments[0].avg_logprob - share.ln() / 6.0).abs() < 1e-5);
+        assert!((segments[0].avg_logprob - probability.ln() / 6.0).abs() < 1e-5);
     }
 }
 
@@ -179,7 +180,8 @@ fn a_loop_is_tried_again_at_higher_temperatures_and_at_last_without_the_earlier_
         let mut options = with(|options| (options.prompt, options.best_of) = ("Before".into(), 1));
         let segments = model.transcribe(&clip(), &options);
         assert_eq!((texts(&segments), segments[0].temperature), (vec![" Free."], 0.6));
-        (options.temperature_increment, options.beams) = (0.0, 1);
+        options.temperature_increment = 0.0;
+        options.beams = 1;
         let kept = &model.transcribe(&clip(), &options)[0];
         assert!(kept.compression_ratio > 2.4, "{} for {:?}", kept.compression_ratio, kept.text);
     }
@@ -199,7 +201,8 @@ fn an_unsure_window_is_tried_at_each_temperature_unless_it_has_no_speech() {
 
 #[test]
 fn the_detected_language_and_the_task_open_the_window_which_is_encoded_once() {
-    let (mut model, samples) = (Scripted::saying(phrase(0..30, " Hi.")), clip());
+    let mut model = Scripted::saying(phrase(0..30, " Hi."));
+    let samples = clip();
     model.first_logits.push((START + 3, 3_f32.ln()));
     let options = with(|options| (options.translate, options.prompt) = (true, "<|de|>".into()));
     let mut session = Session::new(vocabulary().into(), &options).unwrap();
@@ -213,12 +216,12 @@ fn the_detected_language_and_the_task_open_the_window_which_is_encoded_once() {
 }
 
 #[test]
-fn later_windows_are_told_the_latest_text_and_a_carried_prompt() {
+fn later_windows_are_conditioned_on_the_latest_text_and_a_carried_prompt() {
     let samples = recording(2400, 0.0, &speech(60, 40));
     let mut options = with(|options| (options.prompt, options.max_context, options.beams) = ("P".into(), Some(5), 1));
     let mut told = |carry_prompt| {
         options.carry_prompt = carry_prompt;
-        let mut model = Scripted::listening(99, 0);
+        let mut model = Scripted::transcribing(99, 0);
         let first = model.transcribe(&samples, &options).into_iter().take_while(|segment| segment.window_start == 0.0);
         let last = first.last().unwrap();
         let ending = [bytes(&last.text), vec![at((last.end * 50.0).round() as usize)]].concat();
@@ -231,18 +234,20 @@ fn later_windows_are_told_the_latest_text_and_a_carried_prompt() {
 
 #[test]
 fn an_offset_and_a_duration_choose_the_part_and_times_stay_the_recordings() {
-    let (words, options) = (speech(20, 50), with(|options| (options.offset, options.duration) = (5.0, Some(3.0))));
-    let segments = Scripted::listening(99, 0).transcribe(&recording(1000, 0.0, &words), &options);
+    let words = speech(20, 50);
+    let options = with(|options| (options.offset, options.duration) = (5.0, Some(3.0)));
+    let segments = Scripted::transcribing(99, 0).transcribe(&recording(1000, 0.0, &words), &options);
     assert_eq!((texts(&segments), segments[0].start), (vec![&*spelled(&words[5..8])], 5.06));
 }
 
 #[test]
 fn timestamps_come_in_pairs_and_never_go_back() {
-    let (vocabulary, mut row) = (vocabulary(), vec![0.0; at(1501) as usize]);
-    let rules = Rules { vocabulary: &vocabulary, suppressed: &[9], last: None };
+    let vocabulary = vocabulary();
+    let mut row = vec![0.0; at(1501) as usize];
+    let processor = TimestampProcessor { vocabulary: &vocabulary, suppressed: &[9], last: None };
     let allowed = |row: &[f32], tokens: &[Token]| {
         let mut logits = Vec::new();
-        rules.apply(row, tokens, &mut logits);
+        processor.apply(row, tokens, &mut logits);
         Vec::from_iter((0..).zip(logits).filter(|(_, logit)| logit.is_finite()).map(|(token, _)| token))
     };
     // Each timestamp is no likelier than a word, but together they are.
@@ -260,11 +265,11 @@ fn timestamps_come_in_pairs_and_never_go_back() {
 fn the_published_vocabularies_have_their_published_tokens() {
     let tokenizer = tokenizer(51_866);
     let of = |size, layers| Vocabulary::new(tokenizer.clone(), size, [1500, 448], layers).unwrap();
-    let marks = |known: Vocabulary| [known.end, known.task(false), known.no_timestamps(), known.previous()];
-    assert_eq!(marks(of(51_864, 4)), [50_256, 50_358, 50_362, 50_360]);
-    assert_eq!(marks(of(51_865, 4)), [50_257, 50_359, 50_363, 50_361]);
-    assert_eq!(marks(of(51_866, 4)), [50_257, 50_360, 50_364, 50_362]);
-    assert_eq!([of(51_865, 2).is_timed, of(51_866, 2).is_timed], [false, true]);
+    let specials = |known: Vocabulary| [known.end, known.task(false), known.no_timestamps(), known.previous()];
+    assert_eq!(specials(of(51_864, 4)), [50_256, 50_358, 50_362, 50_360]);
+    assert_eq!(specials(of(51_865, 4)), [50_257, 50_359, 50_363, 50_361]);
+    assert_eq!(specials(of(51_866, 4)), [50_257, 50_360, 50_364, 50_362]);
+    assert_eq!([of(51_865, 2).has_timestamps, of(51_866, 2).has_timestamps], [false, true]);
     let warns = |(size, layers, translate)| {
         let options = with(|options| options.translate = translate);
         Session::new(of(size, layers).into(), &options).unwrap().warning().is_some()

@@ -1,4 +1,4 @@
-//! A model that follows scripts, and recordings that it can hear: each word is a tone whose height is a letter.
+//! A model that follows scripts, and recordings that it can transcribe: each word is a tone whose height is a letter.
 
 use std::{convert::Infallible, ops::Range, sync::Arc};
 
@@ -54,13 +54,15 @@ pub struct Scripted {
     /// The logits of the languages and of there being no speech, right after the start.
     pub first_logits: Vec<(Token, f32)>,
     pub encoded: usize,
-    /// That of each attempt.
+    /// The prompt of each attempt.
     pub prompts: Vec<Vec<Token>>,
 }
 
 impl Scripted {
     pub fn new(scripts: impl Fn(&[Spoken], &[Token]) -> Vec<(Vec<Token>, f32)> + 'static) -> Self {
-        let (words, first_logits, prompts) = (Vec::new(), vec![(START + 1, 0.0)], Vec::new());
+        let words = Vec::new();
+        let first_logits = vec![(START + 1, 0.0)];
+        let prompts = Vec::new();
         Self { scripts: Box::new(scripts), words, first_logits, encoded: 0, prompts }
     }
 
@@ -68,8 +70,8 @@ impl Scripted {
         Self::new(move |_, _| vec![(tokens.clone(), 1.0)])
     }
 
-    /// Writes up to `most` phrases of four words. It mishears a word that is cut, and its times are a little `late`.
-    pub fn listening(most: usize, late: usize) -> Self {
+    /// Writes up to `most` phrases of four words. It garbles a word that is cut, and its times are a little `late`.
+    pub fn transcribing(most: usize, late: usize) -> Self {
         let letter = |(letter, time): &Spoken| [b' ', if time.len() == 20 { *letter } else { b'?' }];
         let line = move |words: &[Spoken]| {
             let time = words[0].1.start..(words[words.len() - 1].1.end + late).min(1500);
@@ -79,7 +81,8 @@ impl Scripted {
     }
 
     pub fn run(&mut self, mut session: Session, samples: &[f32]) -> Vec<Segment> {
-        let (mut audio, mut segments) = (chunks(samples), Vec::new());
+        let mut audio = chunks(samples);
+        let mut segments = Vec::new();
         while session.prepare(&mut audio).unwrap() {
             segments.extend(session.transcribe_window(self).unwrap());
         }
@@ -115,7 +118,7 @@ impl SpeechModel for Scripted {
         &mut self,
         prompt: &[Token],
         branches: &[&[Token]],
-        hear: &mut dyn FnMut(usize, &[f32]),
+        process_logits: &mut dyn FnMut(usize, &[f32]),
     ) -> Result<(), Error> {
         let scripts = (self.scripts)(&self.words, prompt);
         for (index, branch) in branches.iter().enumerate() {
@@ -123,14 +126,16 @@ impl SpeechModel for Scripted {
             if prompt.last() == Some(&START) {
                 self.first_logits.iter().for_each(|&(token, logit)| logits[token as usize] = logit);
             } else {
-                self.prompts.extend(branch.is_empty().then(|| prompt.to_vec()));
+                if branch.is_empty() {
+                    self.prompts.push(prompt.to_vec());
+                }
                 logits[END as usize] = -50.0;
                 for (script, weight) in scripts.iter().filter(|(script, _)| script.starts_with(branch)) {
                     let logit = &mut logits[*script.get(branch.len()).unwrap_or(&END) as usize];
                     *logit = (logit.exp() + weight).ln();
                 }
             }
-            hear(index, &logits);
+            process_logits(index, &logits);
         }
         Ok(())
     }

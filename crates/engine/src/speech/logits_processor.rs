@@ -1,4 +1,4 @@
-//! Which tokens may come next in a window, by the rules of OpenAI's decoder.
+//! Whisper's logits processor: token suppression and the timestamp rules, by the rules of OpenAI's decoder.
 
 use ingle_text::Token;
 
@@ -7,18 +7,19 @@ use crate::sampler::softmax::{log_sum_exp, peak};
 
 const NEVER: f32 = f32::NEG_INFINITY;
 
-pub struct Rules<'a> {
+/// Masks the tokens that may not come next in a window.
+pub struct TimestampProcessor<'a> {
     pub vocabulary: &'a Vocabulary,
     pub suppressed: &'a [Token],
     /// A segment that ends here or later is the last, since the sound ends there.
     pub last: Option<usize>,
 }
 
-impl Rules<'_> {
-    /// Fills `logits` with those of `row` that may follow `tokens`, and gives what makes log probabilities when it is
-    /// taken from them.
+impl TimestampProcessor<'_> {
+    /// Fills `logits` with those of `row` that may follow `tokens`, and gives their log-sum-exp.
     pub fn apply(&self, row: &[f32], tokens: &[Token], logits: &mut Vec<f32>) -> f32 {
-        let (vocabulary, end) = (self.vocabulary, self.vocabulary.end as usize);
+        let vocabulary = self.vocabulary;
+        let end = self.vocabulary.end as usize;
         logits.clear();
         logits.extend(&row[..vocabulary.timestamps().end]);
         self.suppressed.iter().for_each(|&token| logits[token as usize] = NEVER);
@@ -26,7 +27,7 @@ impl Rules<'_> {
         others[end + 1..].fill(NEVER);
         let latest = tokens.iter().rev().find_map(|&token| vocabulary.time(token)).unwrap_or(0);
         match tokens {
-            _ if !vocabulary.is_timed => times.fill(NEVER),
+            _ if !vocabulary.has_timestamps => times.fill(NEVER),
             [] => {
                 others.fill(NEVER);
                 times.iter_mut().skip(SECOND + 1).for_each(|logit| *logit = NEVER);

@@ -4,15 +4,22 @@ use ingle_text::{TextStream, Token, Tokenizer};
 
 use crate::{Ending, stops::Stops};
 
+/// An incremental detokenizer that watches for stop strings.
 #[derive(Clone)]
-pub struct Text {
+pub struct Detokenizer {
     stream: TextStream,
     stops: Stops,
 }
 
-impl Text {
+impl Detokenizer {
     pub fn new(stops: Vec<String>) -> Self {
         Self { stream: TextStream::default(), stops: Stops::new(stops) }
+    }
+
+    /// Whether `token` would end the reply, as an end token or by completing a stop string.
+    pub fn would_end(&self, token: Token, tokenizer: &Tokenizer) -> bool {
+        let (_, ending) = self.clone().push(token, tokenizer, None);
+        ending.is_some()
     }
 
     /// What `token` makes safe to show, and the ending that it brings. Without one of its own, it brings `limit`.

@@ -10,41 +10,52 @@ const OPENING: usize = 16;
 /// A long prompt has a checkpoint this far from its end, and each one before that is four times as far.
 const FIRST_INTERVAL: usize = 256;
 
-/// The lengths after `start` at which to make checkpoints of `prompt`, ascending. `partings` are where it parts from
-/// other prompts, and `controls` are the control tokens in order.
+/// The lengths after `start` at which to make checkpoints of `prompt`, ascending. `divergences` are where it diverges
+/// from other prompts, and `control_tokens` are the control tokens in order.
 ///
 /// Control tokens tell where messages lie, whatever the template. The first among the last few tokens ends the last
 /// message, and the next turn may have other tokens from there on. The one before it starts that message, which may be
 /// edited. The last token is left out, since its logits are wanted again by every reply to this prompt.
-pub fn marks(prompt: &[Token], start: usize, partings: &[usize], controls: &[Token]) -> Vec<usize> {
+pub fn checkpoint_lengths(
+    prompt: &[Token],
+    start: usize,
+    divergences: &[usize],
+    control_tokens: &[Token],
+) -> Vec<usize> {
     let last = prompt.len() - 1;
     if last <= start {
         return Vec::new();
     }
-    let is_control = |&position: &usize| controls.binary_search(&prompt[position]).is_ok();
+    let is_control = |&position: &usize| control_tokens.binary_search(&prompt[position]).is_ok();
     let opening = (prompt.len().saturating_sub(OPENING)..last).find(is_control);
     let message = (start..opening.unwrap_or(last)).rfind(is_control).map(|position| position + 1);
     let distances = std::iter::successors(Some(FIRST_INTERVAL), |distance| Some(4 * distance));
     let intervals = distances.take_while(|distance| start + distance + distance / 2 <= last);
 
-    let mut marks = Vec::from_iter(intervals.map(|distance| last - distance));
-    marks.extend(partings.iter().copied().chain(opening).chain(message));
-    marks.sort_unstable();
+    let mut checkpoint_lengths = Vec::from_iter(intervals.map(|distance| last - distance));
+    checkpoint_lengths.extend(divergences.iter().copied().chain(opening).chain(message));
+    checkpoint_lengths.sort_unstable();
     let mut previous = start;
-    marks.retain(|&mark| {
-        let is_kept = (previous + NEAR..last).contains(&mark);
-        previous = if is_kept { mark } else { previous };
+    checkpoint_lengths.retain(|&length| {
+        let is_kept = (previous + NEAR..last).contains(&length);
+        if is_kept {
+            previous = length;
+        }
         is_kept
     });
-    marks.push(last);
-    marks
+    checkpoint_lengths.push(last);
+    checkpoint_lengths
 }
 
 #[test]
-fn marks_lie_around_the_last_message_where_prompts_part_and_ever_closer_towards_the_end() {
+fn checkpoints_lie_around_the_last_message_where_prompts_part_and_ever_closer_towards_the_end() {
     let mut prompt = vec![0; 10_001];
     [100, 9_900, 9_902, 9_990, 9_992].into_iter().for_each(|position| prompt[position] = 7);
-    assert_eq!(marks(&prompt, 0, &[500], &[7]), [500, 5_904, 8_976, 9_744, 9_903, 9_990, 10_000]);
-    assert_eq!(marks(&prompt, 9_900, &[9_900], &[7]), [9_990, 10_000], "the message starts just after a checkpoint");
-    assert!(marks(&prompt, 10_000, &[], &[7]).is_empty());
+    assert_eq!(checkpoint_lengths(&prompt, 0, &[500], &[7]), [500, 5_904, 8_976, 9_744, 9_903, 9_990, 10_000]);
+    assert_eq!(
+        checkpoint_lengths(&prompt, 9_900, &[9_900], &[7]),
+        [9_990, 10_000],
+        "the message starts just after a checkpoint"
+    );
+    assert!(checkpoint_lengths(&prompt, 10_000, &[], &[7]).is_empty());
 }

@@ -1,4 +1,4 @@
-//! Encodes the images that sequences wait for, a little between each two steps.
+//! The encoder cache: encodes the images that sequences wait for, a little between each two steps.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -11,15 +11,16 @@ use crate::{
 /// so the second needs those again.
 const KEPT_BYTES: usize = 128 << 20;
 
+/// The vision encoder's latest outputs, and the image that it is working on.
 #[derive(Default)]
-pub struct Viewer {
+pub struct EncoderCache {
     started: Option<ImageKey>,
-    /// Oldest first.
+    /// Each image's embeddings, least recently used first.
     kept: VecDeque<(ImageKey, Arc<[f32]>)>,
 }
 
-impl Viewer {
-    /// Gives the `needed` images the rows that are at hand, and works on one of the others. A failure names that one.
+impl EncoderCache {
+    /// Gives the `needed` images their cached embeddings, and works on one of the others. A failure names it.
     pub fn work<'a>(&mut self, needed: impl Iterator<Item = &'a Arc<Image>>) -> Result<(), (ImageKey, Error)> {
         let missing = Vec::from_iter(needed.filter(|image| image.rows.get().is_none() && !self.recall(image)));
         let unfinished = self.started.take().and_then(|key| missing.iter().find(|image| image.key == key));
@@ -28,7 +29,9 @@ impl Viewer {
             None => self.started = Some(image.key),
             Some(rows) => {
                 self.kept.push_back((image.key, rows.into()));
-                missing.iter().for_each(|image| _ = self.recall(image));
+                for image in &missing {
+                    self.recall(image);
+                }
                 while self.kept.iter().map(|(_, rows)| size_of_val(&**rows)).sum::<usize>() > KEPT_BYTES {
                     self.kept.pop_front();
                 }
@@ -37,6 +40,7 @@ impl Viewer {
         Ok(())
     }
 
+    /// Gives `image` its embeddings, and says whether they were cached.
     fn recall(&mut self, image: &Image) -> bool {
         let found = self.kept.iter().position(|(key, _)| *key == image.key).and_then(|place| self.kept.remove(place));
         let Some((key, rows)) = found else { return false };

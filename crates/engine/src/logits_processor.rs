@@ -1,4 +1,4 @@
-//! Which tokens may come next, and which one does.
+//! Masks the logits of the tokens that may not come next.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -7,12 +7,12 @@ use ingle_text::{Token, Tokenizer};
 
 use crate::{
     Error, Scored,
-    logprobs::{check_numbers, likeliest, normalize},
+    logprobs::{likeliest, normalize},
     sampler::Sampler,
 };
 
-/// The tokens that a model chooses among, and room for their logits.
-pub struct Choices {
+/// The tokens that a model samples among, and a scratch buffer for their logits.
+pub struct Scratch {
     pub tokenizer: Arc<Tokenizer>,
     pub end_tokens: Vec<Token>,
     /// The tokens that the model must never generate, in order.
@@ -20,7 +20,7 @@ pub struct Choices {
     pub logits: Vec<f32>,
 }
 
-impl Choices {
+impl Scratch {
     pub fn new(tokenizer: Arc<Tokenizer>, vocabulary: usize) -> Self {
         // Rows past the tokenizer's last token are padding, and are never chosen.
         let count = vocabulary.min(tokenizer.len());
@@ -44,18 +44,18 @@ impl Choices {
     }
 }
 
-/// What one sequence may say.
+/// One sequence's logits processor: its grammar, and the tokens that it must not generate.
 #[derive(Clone)]
-pub struct Rules {
+pub struct LogitsProcessor {
     pub matcher: Option<Matcher>,
     pub ignore_end: bool,
-    /// [`Choices::suppressed`].
+    /// The tokens that the model must never generate, in order.
     pub suppressed: Arc<[Token]>,
 }
 
-impl Rules {
+impl LogitsProcessor {
     /// Sets the logits of forbidden tokens to minus infinity.
-    pub fn restrict(&mut self, Choices { tokenizer, end_tokens, logits, .. }: &mut Choices) -> Result<(), Error> {
+    pub fn process(&mut self, Scratch { tokenizer, end_tokens, logits, .. }: &mut Scratch) -> Result<(), Error> {
         if let Some(matcher) = &mut self.matcher {
             matcher.restrict(logits)?;
         }
@@ -69,49 +69,19 @@ impl Rules {
 
     /// Moves past a token that does not end the reply.
     pub fn accept(&mut self, token: Token) -> Result<(), Error> {
-        Ok(self.matcher.as_mut().map_or(Ok(()), |matcher| matcher.accept(token))?)
+        if let Some(matcher) = &mut self.matcher {
+            matcher.accept(token)?;
+        }
+        Ok(())
     }
 
-    /// Up to a banned or suppressed token, in whose place the sampler spells the text another way.
-    fn forced(&mut self, sampler: &Sampler) -> VecDeque<Token> {
+    /// The tokens that the grammar forces, up to a banned or suppressed one, in whose place the sampler spells the text
+    /// another way.
+    pub fn forced(&mut self, sampler: &Sampler) -> VecDeque<Token> {
         let forced = self.matcher.as_mut().map(Matcher::forced).unwrap_or_default();
         forced
             .into_iter()
             .take_while(|&token| !sampler.bans(token) && self.suppressed.binary_search(&token).is_err())
             .collect()
-    }
-}
-
-/// Chooses one sequence's tokens. It sees each position once and in order, so guesses cannot change its choices.
-#[derive(Clone)]
-pub struct Chooser {
-    sampler: Sampler,
-    rules: Rules,
-    /// The next tokens, where the constraint leaves no choice.
-    pub forced: VecDeque<Token>,
-}
-
-impl Chooser {
-    pub fn new(sampler: Sampler, mut rules: Rules) -> Self {
-        Self { forced: rules.forced(&sampler), sampler, rules }
-    }
-
-    pub fn choose(&mut self, row: &[f32], history: &[Token], choices: &mut Choices) -> Result<Token, Error> {
-        let token = match self.forced.pop_front() {
-            Some(token) => token,
-            None => {
-                choices.load(row);
-                self.rules.restrict(choices)?;
-                let token = self.sampler.sample(&mut choices.logits, history);
-                token.ok_or_else(|| check_numbers(row).err().unwrap_or(Error::NothingAllowed))?
-            }
-        };
-        if !choices.tokenizer.ends_generation(token) {
-            self.rules.accept(token)?;
-            if self.forced.is_empty() {
-                self.forced = self.rules.forced(&self.sampler);
-            }
-        }
-        Ok(token)
     }
 }
