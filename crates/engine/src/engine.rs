@@ -15,7 +15,8 @@ use crate::{
     logits_processor::Scratch,
     prefill_budget::PrefillBudget,
     runner::Runner,
-    speculation::{Costs, DraftModel, Speculator},
+    scheduler::Next,
+    speculation::{DraftModel, NgramProposer, Proposer, Sampled, Speculator},
 };
 
 /// A model's program and everything that is running on it.
@@ -32,14 +33,16 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// `draft` is a smaller model with the same tokens, for speculative decoding.
+    /// Starts an engine on `model`. `draft` is a smaller model with the same tokens, for speculative decoding.
     pub fn new(model: Compiled, draft: Option<Compiled>, tokenizer: Arc<Tokenizer>, capacity: Capacity) -> Self {
         let mut runner = Runner::new(model, capacity);
         runner.scheduler.control_tokens =
             (0..tokenizer.len() as Token).filter(|&token| tokenizer.is_control(token)).collect();
-        let draft_model = draft.map(|draft| DraftModel::new(draft, capacity, runner.scheduler.control_tokens.clone()));
-        let speculator =
-            Speculator { costs: Costs::new(runner.scheduler.cache.pools.layers.is_recurrent()), draft_model };
+        let mut proposers: Vec<Box<dyn Proposer>> = vec![Box::new(NgramProposer::default())];
+        if let Some(draft) = draft {
+            proposers.push(Box::new(DraftModel::new(draft, capacity, runner.scheduler.control_tokens.clone())));
+        }
+        let speculator = Speculator::new(proposers, runner.scheduler.cache.pools.layers.is_recurrent());
         let scratch = Scratch::new(tokenizer, runner.model.vocabulary);
         Self {
             runner,
@@ -69,9 +72,7 @@ impl Engine {
     /// Keeps this many checkpoints of a windowed or recurrent model, in place of as many as suit their size.
     pub fn limit_checkpoints(&mut self, most: usize) {
         self.runner.scheduler.limit_checkpoints(most);
-        if let Some(draft_model) = &mut self.speculator.draft_model {
-            draft_model.runner.scheduler.limit_checkpoints(most);
-        }
+        self.speculator.limit_checkpoints(most);
     }
 
     /// What is running and waiting.
@@ -104,6 +105,7 @@ impl Engine {
         {
             return (request.listener)(Event::Failed(error));
         }
+        self.speculator.start(self.submitted, &request.speculation);
         self.runner.scheduler.add(sequence);
         self.generations.insert(self.submitted, generation);
     }
@@ -146,14 +148,22 @@ impl Engine {
             usage.drafted_tokens += sequence.draft.len();
             usage.computed_tokens += sequence.scheduled();
         }
-        let ran = runner.run(|row, logits| owner(generations, row.owner).process_logits(row, logits, scratch));
+        let ran = runner.run(|row, logits| {
+            let next = owner(generations, row.owner).process_logits(&row, logits, scratch);
+            if let Next::Token(token) = next
+                && row.known.is_none()
+            {
+                speculator.observe(&Sampled { request: row.owner.request, history: row.history, token }, row.drafted);
+            }
+            next
+        });
         match ran {
             Ok(time) => {
                 let step = &runner.plan.step;
                 let tokens = step.tokens().len();
                 prefill_budget.learn(tokens - runner.plan.prefill_tokens, runner.plan.prefill_tokens, time);
                 if step.spans().len() == 1 && step.outputs().len() == tokens {
-                    speculator.costs.learn(tokens, time);
+                    speculator.learn_cost(tokens, time);
                 }
             }
             Err(error) => {
@@ -182,13 +192,21 @@ impl Engine {
     /// Gives each decoding sequence its draft.
     fn propose(&mut self) {
         let running = self.runner.scheduler.running();
-        let mut base = running.iter().map(|sequence| sequence.uncomputed()).sum();
-        for sequence in running.iter_mut().filter(|sequence| sequence.uncomputed() == 1) {
-            if base < self.capacity.batch {
-                let generation = owner(&mut self.generations, &sequence.owner);
-                sequence.draft = generation.draft(sequence, base, &mut self.speculator, &mut self.scratch);
-                base += sequence.draft.len();
+        let mut indices = Vec::new();
+        let mut batch = Vec::new();
+        for (index, sequence) in running.iter().enumerate() {
+            if let Some(decoding) = self.generations[&sequence.owner.request].decoding(sequence) {
+                indices.push(index);
+                batch.push(decoding);
             }
+        }
+        if batch.is_empty() {
+            return;
+        }
+        let step_tokens = running.iter().map(|sequence| sequence.uncomputed()).sum();
+        let drafts = self.speculator.propose(&batch, step_tokens, self.capacity.batch, &mut self.scratch);
+        for (index, draft) in indices.into_iter().zip(drafts) {
+            running[index].draft = draft;
         }
     }
 
@@ -221,9 +239,7 @@ impl Engine {
                 }
             }
             scheduler.cache.end_group(request);
-            if let Some(draft_model) = &mut self.speculator.draft_model {
-                draft_model.runner.scheduler.cache.end_group(request);
-            }
+            self.speculator.finish(request);
             false
         });
     }

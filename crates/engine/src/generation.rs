@@ -16,7 +16,7 @@ use crate::{
     sampler::Sampler,
     scheduler::{Next, Row, Sequence},
     sequence_sampler::SequenceSampler,
-    speculation::{Proposer, Speculator},
+    speculation::Decoding,
 };
 
 /// Names a sequence by its request, and by its beam if the request is a beam search.
@@ -28,10 +28,7 @@ pub struct SequenceId {
 
 /// How a request's tokens are decoded.
 enum Method {
-    Sampling {
-        sampler: Box<SequenceSampler>,
-        proposer: Box<Proposer>,
-    },
+    Sampling(Box<SequenceSampler>),
     Searching(Box<BeamSearch>),
     /// The search has found its reply, whose pages are now wanted for a file.
     Recomputing(Ending),
@@ -82,10 +79,7 @@ impl Generation {
             )))
         } else {
             let sampler = Sampler::new(request.sampling.clone(), &scratch.tokenizer);
-            Method::Sampling {
-                sampler: Box::new(SequenceSampler::new(sampler, processor)),
-                proposer: Box::new(Proposer::new(request.speculation)),
-            }
+            Method::Sampling(Box::new(SequenceSampler::new(sampler, processor)))
         };
         let mut sequence = Sequence::new(prompt, SequenceId { request: id, beam: 0 }).with_images(&request.images);
         if request.prompt_logprobs.is_some() {
@@ -98,23 +92,27 @@ impl Generation {
         (Self { output, method, successors: Vec::new(), outcome: None, is_prefilled: false }, sequence)
     }
 
-    /// Tokens that may follow `sequence`, for a step that would otherwise have `base`.
-    pub fn draft(
-        &mut self,
-        sequence: &Sequence<SequenceId>,
-        base: usize,
-        speculator: &mut Speculator,
-        scratch: &mut Scratch,
-    ) -> Vec<Token> {
-        let Method::Sampling { sampler, proposer } = &mut self.method else { return Vec::new() };
+    /// What proposers need to know of the request's `sequence`, if it is decoding a token that is sampled.
+    pub fn decoding<'a>(&'a self, sequence: &'a Sequence<SequenceId>) -> Option<Decoding<'a>> {
+        let Method::Sampling(sampler) = &self.method else { return None };
+        if sequence.uncomputed() != 1 {
+            return None;
+        }
         let Output { request, usage, context, .. } = &self.output;
         // The last token needs no step after it.
         let left = request.max_tokens.map_or(usize::MAX, |most| most.saturating_sub(usage.generated_tokens + 1));
-        proposer.draft(sequence, sampler, left.min(context - sequence.tokens().len()), base, speculator, scratch)
+        Some(Decoding {
+            request: sequence.owner.request,
+            tokens: sequence.tokens(),
+            prompt: sequence.prompt(),
+            sampler,
+            settings: request.speculation,
+            tokens_left: left.min(context - sequence.tokens().len()),
+        })
     }
 
     /// Processes a row of logits of one of the request's sequences, and says how that sequence goes on.
-    pub fn process_logits(&mut self, row: Row<SequenceId>, logits: &[f32], scratch: &mut Scratch) -> Next {
+    pub fn process_logits(&mut self, row: &Row<SequenceId>, logits: &[f32], scratch: &mut Scratch) -> Next {
         if self.outcome.is_some() {
             return Next::Stop;
         }
@@ -126,7 +124,7 @@ impl Generation {
         })
     }
 
-    fn follow(&mut self, row: Row<SequenceId>, logits: &[f32], scratch: &mut Scratch) -> Result<Next, Error> {
+    fn follow(&mut self, row: &Row<SequenceId>, logits: &[f32], scratch: &mut Scratch) -> Result<Next, Error> {
         let output = &mut self.output;
         if let Some(token) = row.known {
             let scored = scratch.score(logits, token, output.request.prompt_logprobs.unwrap_or(0))?;
@@ -140,9 +138,8 @@ impl Generation {
         let top = output.request.logprobs;
         let ending = match &mut self.method {
             _ if output.request.max_tokens == Some(0) => Ending::MaxTokens,
-            Method::Sampling { sampler, proposer } => {
+            Method::Sampling(sampler) => {
                 let token = sampler.sample(logits, row.history, scratch)?;
-                proposer.learn(row.history, row.drafted, token);
                 output.usage.accepted_tokens += usize::from(row.drafted == Some(token));
                 let scored = top.map(|top| scratch.score(logits, token, top)).transpose()?;
                 match output.emit(row.history, token, scored, scratch) {

@@ -1,116 +1,146 @@
-//! Drafts a sequence's next tokens, so that one step can confirm several. A draft changes the speed and nothing else.
+//! Speculative decoding (Leviathan et al., 2023): proposers draft the next tokens, so that one step can verify several.
+//!
+//! A draft token is accepted only if it is exactly the token that the request samples in its place. So a draft changes
+//! the speed and nothing else.
 
 mod costs;
 mod draft_model;
 mod ngrams;
+mod proposer;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, time::Duration};
 
 use ingle_text::Token;
 
-use self::{costs::DraftEstimate, ngrams::Ngrams};
 pub use self::{
-    costs::{Costs, curve},
+    costs::curve,
     draft_model::DraftModel,
+    ngrams::NgramProposer,
+    proposer::{Decoding, Proposer, Sampled},
+    settings::Speculation,
 };
-use crate::{
-    generation::SequenceId, images::is_image_token, logits_processor::Scratch, scheduler::Sequence,
-    sequence_sampler::SequenceSampler,
+use self::{
+    costs::{Costs, DraftEstimate},
+    proposer::DraftOrder,
 };
+use crate::logits_processor::Scratch;
 
-/// The settings of speculative decoding. The reply is the same whatever these are.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Speculation {
-    /// Whether to draft by n-gram lookup in the text so far. On by default.
-    pub ngrams: bool,
-    /// Whether to ask the draft model, if one is loaded. On by default.
-    pub draft_model: bool,
-    /// The longest draft: 16 by default, and 0 turns drafting off.
-    pub max_tokens: usize,
-    /// The shortest draft. At 0, the default, none is made unless it is likely to pay.
-    pub min_tokens: usize,
-}
-
-impl Default for Speculation {
-    fn default() -> Self {
-        Self { ngrams: true, draft_model: true, max_tokens: 16, min_tokens: 0 }
-    }
-}
-
-/// A draft model is at first trusted to be right this often.
-const DRAFT_CHANCE: f32 = 0.8;
-
-/// What drafts are made with, and shared by all requests.
+/// Decides, before each step, which proposer drafts for each sequence and how far.
 pub struct Speculator {
-    pub costs: Costs,
-    pub draft_model: Option<DraftModel>,
+    costs: Costs,
+    /// Of two that promise the same, the earlier drafts.
+    proposers: Vec<Box<dyn Proposer>>,
+    /// The index of the proposer that made each request's latest draft.
+    authors: BTreeMap<u64, usize>,
 }
 
-/// One request's drafts, and how well they have done.
-pub struct Proposer {
-    settings: Speculation,
-    ngrams: Ngrams,
-    draft_chance: f32,
-    /// Whether the latest draft was the draft model's.
-    drafted: bool,
-}
-
-impl Proposer {
-    pub fn new(mut settings: Speculation) -> Self {
-        settings.ngrams &= settings.max_tokens > 0;
-        Self { settings, ngrams: Ngrams::default(), draft_chance: DRAFT_CHANCE, drafted: false }
+impl Speculator {
+    /// Speculates for a target model, which recomputes the accepted part of a rejected draft if it `is_recurrent`.
+    pub fn new(proposers: Vec<Box<dyn Proposer>>, is_recurrent: bool) -> Self {
+        Self { costs: Costs::new(is_recurrent), proposers, authors: BTreeMap::new() }
     }
 
-    /// At most `budget` tokens to follow `sequence`: those that are forced, or else the draft that promises most.
+    /// Offers a new request to the proposers.
+    pub fn start(&mut self, request: u64, settings: &Speculation) {
+        if settings.max_tokens > 0 {
+            for proposer in &mut self.proposers {
+                proposer.start(request, settings);
+            }
+        }
+    }
+
+    /// Gives a draft, which may be empty, for each sequence of `batch`: the tokens that its grammar forces, or else
+    /// those of the proposer that promises most. Each proposer is asked once, for all of its sequences.
     ///
-    /// Without them, the step would have `base` tokens.
-    pub fn draft(
+    /// Without drafts the step would have `step_tokens`, and sequences get none once it has `token_budget`.
+    pub fn propose(
         &mut self,
-        sequence: &Sequence<SequenceId>,
-        sampler: &SequenceSampler,
-        budget: usize,
-        base: usize,
-        Speculator { costs, draft_model }: &mut Speculator,
+        batch: &[Decoding],
+        mut step_tokens: usize,
+        token_budget: usize,
         scratch: &mut Scratch,
-    ) -> Vec<Token> {
-        self.drafted = false;
-        if !sampler.forced.is_empty() {
-            return sampler.forced.iter().copied().take(budget).collect();
+    ) -> Vec<Vec<Token>> {
+        self.authors.clear();
+        let mut drafts = vec![Vec::new(); batch.len()];
+        let mut orders = vec![Vec::new(); self.proposers.len()];
+        for (sequence, draft) in batch.iter().zip(&mut drafts) {
+            if step_tokens >= token_budget {
+                break;
+            }
+            if !sequence.sampler.forced.is_empty() {
+                draft.extend(sequence.sampler.forced.iter().take(sequence.tokens_left));
+                step_tokens += draft.len();
+            } else if let Some((author, estimate)) = self.best_proposer(sequence, step_tokens, &orders) {
+                let min_tokens = sequence.settings.min_tokens;
+                orders[author].push(DraftOrder { sequence, min_tokens, max_tokens: estimate.tokens });
+                self.authors.insert(sequence.request, author);
+                step_tokens += estimate.tokens;
+            }
         }
-        let history = sequence.tokens();
-        let least = self.settings.min_tokens;
-        let most = self.settings.max_tokens.min(budget);
-        let repeat = self.settings.ngrams.then(|| self.ngrams.find(history)).flatten();
-        let by_ngrams = repeat.and_then(|repeat| costs.best(base, least, 0.0, self.ngrams.chances(repeat).take(most)));
-        let mut draft_model = draft_model.as_mut().filter(|_| self.settings.draft_model);
-        let by_model = draft_model.as_ref().and_then(|draft_model| {
-            costs.best(
-                base,
-                least,
-                costs.in_steps(draft_model.token_time),
-                std::iter::repeat_n(self.draft_chance, most),
-            )
-        });
-        let speed = |estimate: Option<DraftEstimate>| estimate.map_or(0.0, |estimate| estimate.speed);
-        if let Some((draft_model, estimate)) =
-            draft_model.as_mut().zip(by_model).filter(|_| speed(by_model) > speed(by_ngrams))
-        {
-            self.drafted = true;
-            return draft_model.draft(sequence, sampler.clone(), least..estimate.tokens, scratch);
+        for (author, (proposer, orders)) in self.proposers.iter_mut().zip(&orders).enumerate() {
+            let is_own = |sequence: &Decoding| self.authors.get(&sequence.request) == Some(&author);
+            let slots = batch.iter().zip(&mut drafts).filter(|(sequence, _)| is_own(sequence));
+            for ((_, slot), draft) in slots.zip(proposer.propose(orders, scratch)) {
+                *slot = draft;
+            }
         }
-        // A draft model is judged only while it is asked, so doubts about its aim and its speed fade.
-        draft_model.iter_mut().for_each(|draft_model| draft_model.token_time -= draft_model.token_time / 256);
-        self.draft_chance += (DRAFT_CHANCE - self.draft_chance).max(0.0) / 64.0;
-        let repeated = repeat.zip(by_ngrams).map(|(repeat, estimate)| repeat.tokens(history).take(estimate.tokens));
-        repeated.into_iter().flatten().take_while(|&token| !is_image_token(token)).collect()
+        drafts
     }
 
-    /// Learns that `token` followed `history`.
-    pub fn learn(&mut self, history: &[Token], drafted: Option<Token>, token: Token) {
-        if self.settings.ngrams {
-            self.ngrams.learn(history, token);
+    /// The index of the proposer whose draft for `sequence` promises most, if any pays. Each has its `orders` so far.
+    fn best_proposer(
+        &self,
+        sequence: &Decoding,
+        step_tokens: usize,
+        orders: &[Vec<DraftOrder>],
+    ) -> Option<(usize, DraftEstimate)> {
+        let min_tokens = sequence.settings.min_tokens;
+        let max_tokens = sequence.settings.max_tokens.min(sequence.tokens_left);
+        let mut best: Option<(usize, DraftEstimate)> = None;
+        for (index, proposer) in self.proposers.iter().enumerate() {
+            let acceptance = proposer.acceptance(sequence, max_tokens);
+            let price = self.costs.in_steps(proposer.token_time(orders[index].len() + 1));
+            if let Some(estimate) = self.costs.best(step_tokens, min_tokens, price, acceptance.into_iter())
+                && best.is_none_or(|(_, best)| estimate.speed > best.speed)
+            {
+                best = Some((index, estimate));
+            }
         }
-        if let Some(drafted) = drafted.filter(|_| self.drafted) {
-            self.draft_chance += (f32::from(drafted == token) - self.draft_chance) / 16.0;
+        best
+    }
+
+    /// Tells the proposers of a sampled token, and the author of the token `drafted` in its place whether it was
+    /// accepted.
+    pub fn observe(&mut self, sampled: &Sampled, drafted: Option<Token>) {
+        for proposer in &mut self.proposers {
+            proposer.observe(sampled);
+        }
+        if let Some(drafted) = drafted
+            && let Some(&author) = self.authors.get(&sampled.request)
+        {
+            self.proposers[author].verified(sampled.request, drafted == sampled.token);
+        }
+    }
+
+    /// Learns how long the target model took to verify `tokens` of a single sequence.
+    pub fn learn_cost(&mut self, tokens: usize, time: Duration) {
+        self.costs.learn(tokens, time);
+    }
+
+    /// Has the proposers forget a request that is over.
+    pub fn finish(&mut self, request: u64) {
+        for proposer in &mut self.proposers {
+            proposer.finish(request);
+        }
+    }
+
+    /// Has each proposer with a cache of its own keep this many checkpoints.
+    pub fn limit_checkpoints(&mut self, most: usize) {
+        for proposer in &mut self.proposers {
+            proposer.limit_checkpoints(most);
         }
     }
 }

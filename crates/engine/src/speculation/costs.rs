@@ -15,16 +15,16 @@ pub struct DraftEstimate {
 /// A fixed curve, corrected by the times of this model's steps on this device.
 #[derive(Default)]
 pub struct Costs {
-    /// Of a step of one token.
+    /// The time of a step of one token.
     seconds: Option<f32>,
     /// The fraction by which steps take longer than the curve says, for 2 tokens, up to 4, up to 8, and more.
     excess: [f32; 4],
-    /// Whether the right part of a rejected draft is computed again in the next step, as a recurrent model's is.
+    /// Whether the accepted part of a rejected draft is computed again in the next step, as a recurrent model's is.
     replays: bool,
 }
 
-/// For a dense model on a CPU, in steps of one token. A second token rides on the reading of the weights, and more
-/// are computed in fours.
+/// The time of a step of `tokens` for a dense model on a CPU, in steps of one token. A second token rides on the
+/// reading of the weights, and more are computed in fours.
 pub fn curve(tokens: usize) -> f32 {
     match tokens {
         ..=1 => 1.0,
@@ -68,20 +68,21 @@ impl Costs {
 
     /// The best draft to add to a step of `base` tokens, if one pays or `least` demands one.
     ///
-    /// Each drafted token has a chance of being right if those before it are, and takes `price` steps to come up with.
+    /// `acceptance` gives each draft token's probability of being accepted if those before it are. Each takes `price`
+    /// steps to draft.
     pub fn best(
         &self,
         base: usize,
         least: usize,
         price: f32,
-        chances: impl Iterator<Item = f32>,
+        acceptance: impl Iterator<Item = f32>,
     ) -> Option<DraftEstimate> {
         let mut gain = base as f32;
         let mut all_right = 1.0;
         let mut replay = 0.0;
         let mut best = None;
         let mut to_beat = MARGIN * gain / self.of(base);
-        for (tokens, chance) in (1..).zip(chances) {
+        for (tokens, chance) in (1..).zip(acceptance) {
             if self.replays {
                 replay += all_right * (1.0 - chance) * (self.of(base + tokens) - self.of(base)).max(0.0);
             }
@@ -116,7 +117,7 @@ mod tests {
     }
 
     #[test]
-    fn a_doubtful_draft_is_shorter_where_its_right_part_may_go_again() {
+    fn a_doubtful_draft_is_shorter_where_its_accepted_part_may_be_recomputed() {
         let lengths = [false, true].map(|replays| length(&Costs::new(replays), 1, 0, 0.0, 0.15));
         assert_eq!(lengths, [1, 0]);
     }

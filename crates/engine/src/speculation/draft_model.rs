@@ -1,12 +1,16 @@
-//! Drafts with a smaller model. It finds each request's tokens again in its own cache.
+//! Drafts with a smaller model, for all requests in shared steps. It finds their tokens again in its own prefix cache.
 
-use std::{ops::Range, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use ingle_text::Token;
 
+use super::{
+    costs::curve,
+    proposer::{Decoding, DraftOrder, Proposer},
+    settings::Speculation,
+};
 use crate::{
     Capacity, Compiled,
-    generation::SequenceId,
     images::is_image_token,
     logits_processor::Scratch,
     logprobs::normalize,
@@ -16,63 +20,136 @@ use crate::{
 };
 
 /// A draft ends at a token that the draft model itself finds less likely than this.
-const CONFIDENT: f32 = 0.3;
+const MIN_CONFIDENCE: f32 = 0.3;
+/// The acceptance rate that a request is expected to have, until it has shown its own.
+const INITIAL_ACCEPTANCE: f32 = 0.8;
 
+/// The proposer that runs a smaller model with the target model's tokens.
 pub struct DraftModel {
-    pub runner: Runner<()>,
-    /// Of a step of one token, lately.
-    pub token_time: Duration,
+    /// Runs one short sequence for each draft. Its owner is the index of its order.
+    runner: Runner<usize>,
+    /// The recent time of a step of one token.
+    step_time: Duration,
+    /// The recent acceptance rate of each request that was taken on.
+    acceptance: BTreeMap<u64, f32>,
+}
+
+/// One sequence's draft while it is being made.
+struct Draft<'a> {
+    order: &'a DraftOrder<'a>,
+    /// A copy of the request's sampler. It draws the same random numbers, so it tends to choose alike.
+    sampler: SequenceSampler,
+    tokens: Vec<Token>,
+}
+
+impl Draft<'_> {
+    /// Samples the next draft token from the draft model's `logits`, and says whether the draft goes on.
+    fn extend(&mut self, logits: &[f32], history: &[Token], scratch: &mut Scratch) -> Next {
+        let Ok(token) = self.sampler.sample(logits, history, scratch) else { return Next::Stop };
+        if token as usize >= logits.len() || scratch.tokenizer.ends_generation(token) {
+            return Next::Stop;
+        }
+        self.tokens.push(token);
+        let length = self.tokens.len();
+        let goes_on = length < self.order.max_tokens && (length < self.order.min_tokens || is_confident(logits, token));
+        if goes_on { Next::Token(token) } else { Next::Stop }
+    }
+}
+
+fn is_confident(logits: &[f32], token: Token) -> bool {
+    let mut logprobs = logits.to_vec();
+    normalize(&mut logprobs).is_ok() && libm::expf(logprobs[token as usize]) >= MIN_CONFIDENCE
 }
 
 impl DraftModel {
     pub fn new(model: Compiled, capacity: Capacity, control_tokens: Vec<Token>) -> Self {
         let mut runner = Runner::new(model, capacity);
         runner.scheduler.control_tokens = control_tokens;
-        Self { runner, token_time: Duration::ZERO }
+        Self { runner, step_time: Duration::ZERO, acceptance: BTreeMap::new() }
     }
 
-    /// Goes on from `sequence` for at most `lengths.end` tokens, and is not put off before `lengths.start`.
-    ///
-    /// `sampler` is a copy of the request's. It draws the same random numbers, so it tends to choose alike.
-    pub fn draft(
-        &mut self,
-        sequence: &Sequence<SequenceId>,
-        mut sampler: SequenceSampler,
-        lengths: Range<usize>,
-        scratch: &mut Scratch,
-    ) -> Vec<Token> {
-        // An image, or a control token that the draft model lacks, can only make its draft worse.
-        let last = self.runner.model.vocabulary as Token - 1;
-        let text = Vec::from_iter(
-            sequence.tokens().iter().filter(|&&token| !is_image_token(token)).map(|&token| token.min(last)),
-        );
-        let prompt = sequence.prompt() - (sequence.tokens().len() - text.len());
-        self.runner.scheduler.add(Sequence::new(text, ()).with_prompt(prompt).in_group(sequence.owner.request));
-        let mut draft = Vec::new();
+    /// Queues the text of `sequence`. An image, or a control token that the draft model lacks, can only make its draft
+    /// worse.
+    fn enqueue(&mut self, sequence: &Decoding, index: usize) {
+        let last_token = self.runner.model.vocabulary as Token - 1;
+        let text = sequence.tokens.iter().filter(|&&token| !is_image_token(token));
+        let text = Vec::from_iter(text.map(|&token| token.min(last_token)));
+        let prompt = sequence.prompt - (sequence.tokens.len() - text.len());
+        self.runner.scheduler.add(Sequence::new(text, index).with_prompt(prompt).in_group(sequence.request));
+    }
+
+    /// Learns from the step that has just run, unless it was a prefill. No single step moves the estimate far.
+    fn learn_step_time(&mut self, time: Duration) {
+        let step = &self.runner.plan.step;
+        // After a draft that was accepted whole, a sequence has two tokens to catch up on.
+        if step.tokens().len() <= 2 * step.spans().len() {
+            let time = time.div_f32(curve(step.tokens().len()));
+            let before = if self.step_time.is_zero() { time } else { self.step_time };
+            self.step_time = (before * 7 + time.min(before * 2)) / 8;
+        }
+    }
+
+    /// Lets doubts about the draft model's speed and aim fade where it has no order, as it is judged only while it has.
+    fn forgive(&mut self, orders: &[DraftOrder]) {
+        if orders.is_empty() {
+            self.step_time -= self.step_time / 256;
+        }
+        for (&request, rate) in &mut self.acceptance {
+            if orders.iter().all(|order| order.sequence.request != request) {
+                *rate += (INITIAL_ACCEPTANCE - *rate).max(0.0) / 64.0;
+            }
+        }
+    }
+}
+
+impl Proposer for DraftModel {
+    fn start(&mut self, request: u64, settings: &Speculation) {
+        if settings.draft_model {
+            self.acceptance.insert(request, INITIAL_ACCEPTANCE);
+        }
+    }
+
+    fn acceptance(&self, sequence: &Decoding, max_tokens: usize) -> Vec<f32> {
+        match self.acceptance.get(&sequence.request) {
+            Some(&rate) => vec![rate; max_tokens],
+            None => Vec::new(),
+        }
+    }
+
+    fn token_time(&self, batch_size: usize) -> Duration {
+        self.step_time.mul_f32(curve(batch_size) / batch_size as f32)
+    }
+
+    fn propose(&mut self, orders: &[DraftOrder], scratch: &mut Scratch) -> Vec<Vec<Token>> {
+        self.forgive(orders);
+        let mut drafts = Vec::new();
+        for (index, order) in orders.iter().enumerate() {
+            self.enqueue(order.sequence, index);
+            drafts.push(Draft { order, sampler: order.sequence.sampler.clone(), tokens: Vec::new() });
+        }
         while !self.runner.scheduler.is_idle() {
             self.runner.plan();
-            let time = self.runner.run(|row, logits| {
-                let Ok(token) = sampler.sample(logits, row.history, scratch) else { return Next::Stop };
-                if token > last || scratch.tokenizer.ends_generation(token) {
-                    return Next::Stop;
-                }
-                draft.push(token);
-                let is_confident = || {
-                    let mut logprobs = logits.to_vec();
-                    normalize(&mut logprobs).is_ok() && libm::expf(logprobs[token as usize]) >= CONFIDENT
-                };
-                let goes_on = draft.len() < lengths.end && (draft.len() < lengths.start || is_confident());
-                if goes_on { Next::Token(token) } else { Next::Stop }
-            });
-            // A failed step only cuts the draft short.
-            if let Ok(time) = time
-                && self.runner.plan.step.tokens().len() <= 2
-            {
-                let before = if self.token_time.is_zero() { time } else { self.token_time };
-                self.token_time = (before * 7 + time.min(before * 2)) / 8;
+            // A failed step only cuts the drafts short.
+            if let Ok(time) = self.runner.run(|row, logits| drafts[*row.owner].extend(logits, row.history, scratch)) {
+                self.learn_step_time(time);
             }
-            self.runner.scheduler.sweep(|()| false);
+            self.runner.scheduler.sweep(|_| false);
         }
-        draft
+        drafts.into_iter().map(|draft| draft.tokens).collect()
+    }
+
+    fn verified(&mut self, request: u64, is_accepted: bool) {
+        if let Some(rate) = self.acceptance.get_mut(&request) {
+            *rate += (f32::from(is_accepted) - *rate) / 16.0;
+        }
+    }
+
+    fn finish(&mut self, request: u64) {
+        self.acceptance.remove(&request);
+        self.runner.scheduler.cache.end_group(request);
+    }
+
+    fn limit_checkpoints(&mut self, most: usize) {
+        self.runner.scheduler.limit_checkpoints(most);
     }
 }

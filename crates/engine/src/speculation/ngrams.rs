@@ -1,6 +1,14 @@
 //! Drafts by n-gram lookup: what followed the longest earlier match of the text's end.
 
+use std::collections::BTreeMap;
+
 use ingle_text::Token;
+
+use super::{
+    proposer::{Decoding, DraftOrder, Proposer, Sampled},
+    settings::Speculation,
+};
+use crate::{images::is_image_token, logits_processor::Scratch};
 
 /// Matches are compared up to this length.
 const LONGEST: usize = 32;
@@ -9,9 +17,47 @@ const COPYING: usize = 6;
 /// After an edit, copying is expected to resume within this many tokens of where it broke off.
 const NEARBY: usize = 16;
 
+/// The proposer that looks each sequence's end up in its own text, as prompt lookup decoding does.
+#[derive(Default)]
+pub struct NgramProposer {
+    requests: BTreeMap<u64, Ngrams>,
+}
+
+impl Proposer for NgramProposer {
+    fn start(&mut self, request: u64, settings: &Speculation) {
+        if settings.ngrams {
+            self.requests.insert(request, Ngrams::default());
+        }
+    }
+
+    fn acceptance(&self, sequence: &Decoding, max_tokens: usize) -> Vec<f32> {
+        let Some(ngrams) = self.requests.get(&sequence.request) else { return Vec::new() };
+        let Some(repeat) = ngrams.find(sequence.tokens) else { return Vec::new() };
+        ngrams.acceptance(repeat).take(max_tokens).collect()
+    }
+
+    fn propose(&mut self, orders: &[DraftOrder], _: &mut Scratch) -> Vec<Vec<Token>> {
+        let draft = |&DraftOrder { sequence, max_tokens, .. }: &DraftOrder| {
+            let Some(repeat) = self.requests[&sequence.request].find(sequence.tokens) else { return Vec::new() };
+            repeat.tokens(sequence.tokens).take(max_tokens).take_while(|&token| !is_image_token(token)).collect()
+        };
+        orders.iter().map(draft).collect()
+    }
+
+    fn observe(&mut self, sampled: &Sampled) {
+        if let Some(ngrams) = self.requests.get_mut(&sampled.request) {
+            ngrams.learn(sampled.history, sampled.token);
+        }
+    }
+
+    fn finish(&mut self, request: u64) {
+        self.requests.remove(&request);
+    }
+}
+
 /// An earlier passage that ends as the text does.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Repeat {
+struct Repeat {
     /// Where its continuation starts.
     next: usize,
     length: usize,
@@ -21,7 +67,7 @@ pub struct Repeat {
 
 impl Repeat {
     /// The continuation, which starts over when it reaches the end of the text.
-    pub fn tokens(self, history: &[Token]) -> impl Iterator<Item = Token> {
+    fn tokens(self, history: &[Token]) -> impl Iterator<Item = Token> {
         history[self.next..].iter().copied().cycle()
     }
 
@@ -31,7 +77,7 @@ impl Repeat {
 }
 
 /// What one sequence's repeats have been like. It learns from every token, drafted or not.
-pub struct Ngrams {
+struct Ngrams {
     /// How often a repeat has gone on for one more token, by whether it resumes and by the class of its length.
     chances: [[f32; 8]; 2],
     /// The position of the token that was last copied.
@@ -51,7 +97,7 @@ fn class(length: usize) -> usize {
 
 impl Ngrams {
     /// The most promising repeat, and the latest of equals. It is a plain scan, which costs far less than attention.
-    pub fn find(&self, history: &[Token]) -> Option<Repeat> {
+    fn find(&self, history: &[Token]) -> Option<Repeat> {
         let last = history.last()?;
         let mut best = None::<Repeat>;
         for next in (1..history.len()).rev().filter(|next| history[next - 1] == *last) {
@@ -66,14 +112,14 @@ impl Ngrams {
         best
     }
 
-    /// For each token of a repeat's continuation, the chance that it is right if those before it are.
-    pub fn chances(&self, repeat: Repeat) -> impl Iterator<Item = f32> {
+    /// For each token of a repeat's continuation, the probability that it is accepted if those before it are.
+    fn acceptance(&self, repeat: Repeat) -> impl Iterator<Item = f32> {
         let resumes = move |length| repeat.resumes || length > COPYING.max(repeat.length);
         (repeat.length..).map(move |length| self.chances[usize::from(resumes(length))][class(length)])
     }
 
     /// Learns that `token` followed `history`.
-    pub fn learn(&mut self, history: &[Token], token: Token) {
+    fn learn(&mut self, history: &[Token], token: Token) {
         let Some(Repeat { next, length, resumes }) = self.find(history) else { return };
         let chance = &mut self.chances[usize::from(resumes)][class(length)];
         let is_right = history[next] == token;
@@ -113,7 +159,7 @@ mod tests {
         let history = [1, 2, 3, 4, 9, 1, 2, 3, 4];
         for (token, expected) in [(8, 0.0..0.1), (9, 0.9..1.0)] {
             (0..50).for_each(|_| ngrams.learn(&history, token));
-            assert!(expected.contains(&ngrams.chances(ngrams.find(&history).unwrap()).next().unwrap()));
+            assert!(expected.contains(&ngrams.acceptance(ngrams.find(&history).unwrap()).next().unwrap()));
         }
     }
 }

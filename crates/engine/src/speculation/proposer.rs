@@ -1,0 +1,72 @@
+//! What a source of draft tokens must do.
+
+use std::time::Duration;
+
+use ingle_text::Token;
+
+use super::settings::Speculation;
+use crate::{logits_processor::Scratch, sequence_sampler::SequenceSampler};
+
+/// A sequence in the decode phase, for which a draft may be made.
+pub struct Decoding<'a> {
+    pub request: u64,
+    /// The prompt and all that was generated. The target model has computed all but the last.
+    pub tokens: &'a [Token],
+    /// How many of `tokens` are the prompt.
+    pub prompt: usize,
+    /// The request's sampler, about to sample the token that a draft starts with.
+    pub sampler: &'a SequenceSampler,
+    pub settings: Speculation,
+    /// The most draft tokens that the context and the request's limit leave space for.
+    pub tokens_left: usize,
+}
+
+/// Asks a proposer for one sequence's draft.
+#[derive(Clone, Copy)]
+pub struct DraftOrder<'a> {
+    pub sequence: &'a Decoding<'a>,
+    /// The length before which the proposer does not stop for lack of confidence.
+    pub min_tokens: usize,
+    /// The longest draft that is wanted, which is at least 1.
+    pub max_tokens: usize,
+}
+
+/// A token that a request sampled from the target model's logits.
+pub struct Sampled<'a> {
+    pub request: u64,
+    /// The tokens before `token`.
+    pub history: &'a [Token],
+    pub token: Token,
+}
+
+/// A source of draft tokens for a whole batch. It keeps whatever it knows of each request, and of all together.
+///
+/// It only proposes. The scheduler verifies, so nothing that a proposer does can change a reply.
+pub trait Proposer: Send {
+    /// Takes on a request, if its `settings` ask for this proposer.
+    fn start(&mut self, request: u64, settings: &Speculation);
+
+    /// For each of up to `max_tokens` that it would draft for `sequence`, the probability that the token is accepted if
+    /// those before it are. It is empty if the proposer has no draft, or has not taken the request on.
+    fn acceptance(&self, sequence: &Decoding, max_tokens: usize) -> Vec<f32>;
+
+    /// Each sequence's part of the time that it takes to draft a token for `batch_size` sequences.
+    fn token_time(&self, _batch_size: usize) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Gives a draft for each of `orders`. It is called once before each step that decodes, even with no orders.
+    fn propose(&mut self, orders: &[DraftOrder], scratch: &mut Scratch) -> Vec<Vec<Token>>;
+
+    /// Learns from a token of any request, whoever drafted it, if anyone.
+    fn observe(&mut self, _sampled: &Sampled) {}
+
+    /// Learns whether a token of its own latest draft for `request` was accepted.
+    fn verified(&mut self, _request: u64, _is_accepted: bool) {}
+
+    /// Forgets a request that is over, which it may not have taken on.
+    fn finish(&mut self, request: u64);
+
+    /// Keeps this many checkpoints, if it has a cache of its own.
+    fn limit_checkpoints(&mut self, _most: usize) {}
+}
