@@ -1,20 +1,21 @@
 //! Decides which tokens go into each step. It knows nothing of models or tensors.
 
 mod checkpoint_lengths;
+mod plan;
 mod sequence;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
 
-use ingle_graph::{Limits, Step};
+use ingle_graph::Limits;
 use ingle_text::Token;
 
-pub use self::sequence::{Next, Row, Sequence};
-use crate::{
-    cache::{Cache, Layers, PageCopy, common_prefix},
-    images::ImageRows,
+pub use self::{
+    plan::Plan,
+    sequence::{Next, Row, Sequence},
 };
+use crate::cache::{Cache, Layers, common_prefix};
 
 /// How much an engine takes on. Each is at least 1.
 #[derive(Clone, Copy, Debug)]
@@ -32,18 +33,6 @@ impl Capacity {
     pub fn limits(self) -> Limits {
         Limits { tokens: self.batch, outputs: self.sequences.min(self.batch) }
     }
-}
-
-/// What a device has to do next.
-#[derive(Default)]
-pub struct Plan {
-    /// The page copies to make before the step, in order.
-    pub copies: Vec<PageCopy>,
-    pub step: Step,
-    /// The rows of the step that images fill.
-    pub image_rows: Vec<ImageRows>,
-    /// How many of the step's tokens are prefill.
-    pub prefill_tokens: usize,
 }
 
 /// What a step being planned may still take.
@@ -226,7 +215,7 @@ impl<T> Scheduler<T> {
             sequence.checkpoint_lengths.retain(|&length| sequence.placeholders.resumable(length) == length);
             if let Some(group) = sequence.group {
                 sequence.checkpoint_lengths.push(sequence.tokens.len());
-                self.cache.pass(group, sequence.tokens.len());
+                self.cache.advance_group(group, sequence.tokens.len());
             }
         }
         self.running.push(sequence);

@@ -3,7 +3,11 @@
 use ingle_graph::PAGE_TOKENS;
 use ingle_text::Token;
 
-use super::{Cache, HybridState, Layers, PageId, PageTable, common_prefix, pages::Claim};
+use super::{
+    hybrid::{HybridPools, HybridState, Layers},
+    page_table::PageTable,
+    pages::{Claim, PageAllocator, PageCopy, PageId, common_prefix},
+};
 
 /// By default there are as many checkpoints as fit in this many bytes, within the two bounds below.
 const BUDGET: usize = 512 << 20;
@@ -26,12 +30,28 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
+    fn release(self, allocator: &mut PageAllocator, pools: &mut HybridPools) {
+        allocator.disclaim(self.last_page);
+        pools.release(self.hybrid);
+    }
+
     fn starts(&self, tokens: &[Token]) -> bool {
         // The last token tells most apart at once, however long they start alike.
         tokens.get(self.tokens.len() - 1) == self.tokens.last() && tokens.starts_with(&self.tokens)
     }
 }
 
+/// Where a sequence can start.
+#[derive(Clone, Copy, Default)]
+pub struct Start {
+    /// How many tokens need not be computed.
+    pub length: usize,
+    /// The page that holds the reused tokens after the full pages.
+    pub tail: Option<PageId>,
+    pub checkpoint: Option<usize>,
+}
+
+/// A cache's checkpoints. They hold claims on the allocator's pages, and references into the pools.
 pub struct Checkpoints {
     /// Every checkpoint, shortest first.
     list: Vec<Checkpoint>,
@@ -67,77 +87,79 @@ impl Checkpoints {
     pub fn agreement(&self, tokens: &[Token]) -> usize {
         self.list.iter().map(|checkpoint| common_prefix(&checkpoint.tokens, tokens)).max().unwrap_or(0)
     }
-}
 
-/// Where a sequence can start.
-#[derive(Clone, Copy, Default)]
-pub struct Start {
-    /// How many tokens need not be computed.
-    pub length: usize,
-    /// The page that holds the reused tokens after the full pages.
-    pub tail: Option<PageId>,
-    pub checkpoint: Option<usize>,
-}
-
-impl Cache {
     /// The checkpoint that covers the most of `tokens`, of which `shared` full pages are at hand.
-    pub(super) fn find_checkpoint(&self, tokens: &[Token], shared: usize) -> Start {
-        let starts = self.checkpoints.list.iter().enumerate().filter_map(|(index, checkpoint)| {
+    pub fn find(&self, tokens: &[Token], shared: usize, allocator: &PageAllocator, layers: Layers) -> Start {
+        let starts = self.list.iter().enumerate().filter_map(|(index, checkpoint)| {
             let common = common_prefix(&checkpoint.tokens, tokens);
             let kept = checkpoint.tokens.len();
             let full = shared.min(common / PAGE_TOKENS);
             let has_tail = full == kept / PAGE_TOKENS && common > full * PAGE_TOKENS;
-            let tail = if has_tail { self.allocator.claimed(checkpoint.last_page) } else { None };
+            let tail = if has_tail { allocator.claimed(checkpoint.last_page) } else { None };
             let length = if tail.is_some() { common } else { full * PAGE_TOKENS };
-            let serves = length > 0 && self.pools.layers.serves(kept, checkpoint.hybrid.first_page, length);
+            let serves = length > 0 && layers.serves(kept, checkpoint.hybrid.first_page, length);
             serves.then_some(Start { length, tail, checkpoint: Some(index) })
         });
         starts.max_by_key(|start| start.length).unwrap_or_default()
     }
 
     /// Gives `page_table`, which has its pages, the rest of what it takes to go on from a checkpoint.
-    pub(super) fn follow(&mut self, index: usize, length: usize, page_table: &mut PageTable) {
-        let checkpoint = &mut self.checkpoints.list[index];
-        page_table.hybrid = self.pools.fork(&checkpoint.hybrid, length, &mut self.copies);
-        checkpoint.used = self.checkpoints.made;
+    pub fn follow(
+        &mut self,
+        index: usize,
+        length: usize,
+        page_table: &mut PageTable,
+        copies: &mut Vec<PageCopy>,
+        allocator: &mut PageAllocator,
+        pools: &mut HybridPools,
+    ) {
+        let checkpoint = &mut self.list[index];
+        page_table.hybrid = pools.fork(&checkpoint.hybrid, length, copies);
+        checkpoint.used = self.made;
         if length == checkpoint.tokens.len() {
             // The follower's page will last longer.
-            let claim = self.allocator.claim(page_table.pages[(length - 1) / PAGE_TOKENS]);
-            self.allocator.disclaim(std::mem::replace(&mut checkpoint.last_page, claim));
+            let claim = allocator.claim(page_table.pages[(length - 1) / PAGE_TOKENS]);
+            allocator.disclaim(std::mem::replace(&mut checkpoint.last_page, claim));
         }
     }
 
     /// Remembers the place after `tokens`, which `page_table` has reached. Nothing is copied.
-    pub fn checkpoint(&mut self, tokens: &[Token], page_table: &PageTable, group: Option<GroupId>) {
-        if !tokens.is_empty() && !self.pools.layers.is_full_attention() {
-            let hybrid = self.pools.share(&page_table.hybrid, tokens.len());
-            let last_page = self.allocator.claim(page_table.pages[(tokens.len() - 1) / PAGE_TOKENS]);
-            self.insert(Checkpoint { tokens: tokens.into(), hybrid, last_page, group, used: 0 });
+    pub fn add(
+        &mut self,
+        tokens: &[Token],
+        page_table: &PageTable,
+        group: Option<GroupId>,
+        allocator: &mut PageAllocator,
+        pools: &mut HybridPools,
+    ) {
+        if !tokens.is_empty() && !pools.layers.is_full_attention() {
+            let hybrid = pools.share(&page_table.hybrid, tokens.len());
+            let last_page = allocator.claim(page_table.pages[(tokens.len() - 1) / PAGE_TOKENS]);
+            self.insert(Checkpoint { tokens: tokens.into(), hybrid, last_page, group, used: 0 }, allocator, pools);
         }
     }
 
-    fn insert(&mut self, mut new: Checkpoint) {
-        self.tidy();
+    fn insert(&mut self, mut new: Checkpoint, allocator: &mut PageAllocator, pools: &mut HybridPools) {
+        self.tidy(allocator, pools);
         // A window that still reaches the start serves every place before it.
-        let serves_all = !self.pools.layers.is_recurrent() && new.hybrid.first_page == 0;
-        self.drop_checkpoints(|old| {
+        let serves_all = !pools.layers.is_recurrent() && new.hybrid.first_page == 0;
+        self.remove(allocator, pools, |old| {
             old.group == new.group && (serves_all || old.tokens.len() == new.tokens.len()) && old.starts(&new.tokens)
         });
-        let Checkpoints { list, most, made } = &mut self.checkpoints;
+        let Self { list, most, made } = self;
         *made += u64::from(new.group.is_none());
         new.used = *made;
         list.insert(list.partition_point(|old| old.tokens.len() <= new.tokens.len()), new);
         if list.iter().filter(|checkpoint| checkpoint.group.is_none()).count() > *most {
             let index = self.least_worth();
-            let evicted = self.checkpoints.list.remove(index);
-            self.discard(evicted);
+            let evicted = self.list.remove(index);
+            evicted.release(allocator, pools);
         }
     }
 
     /// Drops the checkpoints whose pages have been reused, unless a window still serves where the rest of them end.
-    pub(super) fn tidy(&mut self) {
-        let Self { allocator, pools, checkpoints, .. } = self;
-        for checkpoint in &mut checkpoints.list {
+    pub fn tidy(&mut self, allocator: &mut PageAllocator, pools: &mut HybridPools) {
+        for checkpoint in &mut self.list {
             if allocator.claimed(checkpoint.last_page).is_some() {
                 continue;
             }
@@ -152,17 +174,17 @@ impl Cache {
                 checkpoint.last_page = allocator.claim(last);
             }
         }
-        let lost = checkpoints.list.extract_if(.., |checkpoint| allocator.claimed(checkpoint.last_page).is_none());
+        let lost = self.list.extract_if(.., |checkpoint| allocator.claimed(checkpoint.last_page).is_none());
         for checkpoint in lost {
             pools.release(checkpoint.hybrid);
         }
-        checkpoints.list.sort_by_key(|checkpoint| checkpoint.tokens.len());
+        self.list.sort_by_key(|checkpoint| checkpoint.tokens.len());
     }
 
     /// A checkpoint is worth the tokens back to the one before it, divided by its age. So the older a stretch of a
     /// conversation is, the further apart its checkpoints come to lie.
     fn least_worth(&self) -> usize {
-        let Checkpoints { list, made, .. } = &self.checkpoints;
+        let Self { list, made, .. } = self;
         let worth = |index: usize| {
             let Checkpoint { tokens, used, .. } = &list[index];
             let before = list[..index].iter().rfind(|other| other.group.is_none() && other.starts(tokens));
@@ -175,30 +197,38 @@ impl Cache {
 
     /// Drops the checkpoints that a group has outgrown, now that a sequence of it has started with `length` tokens.
     /// Others of that length may be yet to start, or over.
-    pub fn pass(&mut self, group: GroupId, length: usize) {
-        self.drop_checkpoints(|old| old.group == Some(group) && !(length - 1..=length).contains(&old.tokens.len()));
+    pub fn advance_group(
+        &mut self,
+        group: GroupId,
+        length: usize,
+        allocator: &mut PageAllocator,
+        pools: &mut HybridPools,
+    ) {
+        self.remove(allocator, pools, |old| {
+            old.group == Some(group) && !(length - 1..=length).contains(&old.tokens.len())
+        });
     }
 
     /// Drops a sequence group's checkpoints but for the first of its longest, which becomes one like any other.
-    pub fn end_group(&mut self, group: GroupId) {
-        let mut own = Vec::from_iter(self.checkpoints.list.extract_if(.., |old| old.group == Some(group)));
+    pub fn end_group(&mut self, group: GroupId, allocator: &mut PageAllocator, pools: &mut HybridPools) {
+        let mut own = Vec::from_iter(self.list.extract_if(.., |old| old.group == Some(group)));
         let longest = own.last().map_or(0, |last| last.tokens.len());
         if let Some(first) = own.iter().position(|checkpoint| checkpoint.tokens.len() == longest) {
-            self.insert(Checkpoint { group: None, ..own.swap_remove(first) });
+            self.insert(Checkpoint { group: None, ..own.swap_remove(first) }, allocator, pools);
         }
         for checkpoint in own {
-            self.discard(checkpoint);
+            checkpoint.release(allocator, pools);
         }
     }
 
-    pub fn drop_checkpoints(&mut self, is_dropped: impl Fn(&Checkpoint) -> bool) {
-        for checkpoint in Vec::from_iter(self.checkpoints.list.extract_if(.., |checkpoint| is_dropped(checkpoint))) {
-            self.discard(checkpoint);
+    pub fn remove(
+        &mut self,
+        allocator: &mut PageAllocator,
+        pools: &mut HybridPools,
+        is_dropped: impl Fn(&Checkpoint) -> bool,
+    ) {
+        for checkpoint in Vec::from_iter(self.list.extract_if(.., |checkpoint| is_dropped(checkpoint))) {
+            checkpoint.release(allocator, pools);
         }
-    }
-
-    fn discard(&mut self, checkpoint: Checkpoint) {
-        self.allocator.disclaim(checkpoint.last_page);
-        self.pools.release(checkpoint.hybrid);
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ingle_graph::{Graph, PAGE_TOKENS, Step, Store};
 
-use super::{PageCopy, PageId};
+use super::pages::{PageCopy, PageId};
 
 /// All that the engine knows of a model's layers.
 #[derive(Clone, Copy, Debug, Default)]

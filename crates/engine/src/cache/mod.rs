@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod hybrid;
+mod page_table;
 mod pages;
 
 use ingle_graph::{PAGE_TOKENS, Store};
@@ -10,28 +11,14 @@ use ingle_text::Token;
 pub use self::{
     checkpoints::GroupId,
     hybrid::{HybridState, Layers, PoolSizes},
-    pages::{PageId, common_prefix},
+    page_table::PageTable,
+    pages::{PageCopy, PageId, common_prefix},
 };
 use self::{
     checkpoints::{Checkpoints, Start},
     hybrid::HybridPools,
     pages::PageAllocator,
 };
-
-/// A page that a device must copy.
-#[derive(Clone, Copy)]
-pub struct PageCopy {
-    pub store: Store,
-    pub from: PageId,
-    pub to: PageId,
-}
-
-/// A sequence's page table: the KV pages that hold its tokens, and its windowed and recurrent layers' state.
-#[derive(Default)]
-pub struct PageTable {
-    pub pages: Vec<PageId>,
-    pub hybrid: HybridState,
-}
 
 /// Accounts for all that a program stores between steps, and finds it again by its tokens.
 pub struct Cache {
@@ -76,9 +63,16 @@ impl Cache {
             self.copies.push(PageCopy { store: Store::Pages, from, to: page_table.pages[full] });
         }
         if let Some(index) = start.checkpoint {
-            self.follow(index, start.length, &mut page_table);
+            self.checkpoints.follow(
+                index,
+                start.length,
+                &mut page_table,
+                &mut self.copies,
+                &mut self.allocator,
+                &mut self.pools,
+            );
         }
-        self.tidy();
+        self.checkpoints.tidy(&mut self.allocator, &mut self.pools);
         Some((page_table, start.length))
     }
 
@@ -90,11 +84,26 @@ impl Cache {
     /// Where `tokens` can start, given their full pages.
     fn find(&self, tokens: &[Token], pages: &[PageId]) -> Start {
         if !self.pools.layers.is_full_attention() {
-            return self.find_checkpoint(tokens, pages.len());
+            return self.checkpoints.find(tokens, pages.len(), &self.allocator, self.pools.layers);
         }
         let full = pages.len() * PAGE_TOKENS;
         let (tail, count) = self.allocator.find_tail(pages, &tokens[full..]).unzip();
         Start { length: full + count.unwrap_or(0), tail, checkpoint: None }
+    }
+
+    /// Makes a checkpoint after `tokens`, which `page_table` has reached, if the model needs any.
+    pub fn checkpoint(&mut self, tokens: &[Token], page_table: &PageTable, group: Option<GroupId>) {
+        self.checkpoints.add(tokens, page_table, group, &mut self.allocator, &mut self.pools);
+    }
+
+    /// Drops the checkpoints that `group` has outgrown, now that a sequence of it has started with `length` tokens.
+    pub fn advance_group(&mut self, group: GroupId, length: usize) {
+        self.checkpoints.advance_group(group, length, &mut self.allocator, &mut self.pools);
+    }
+
+    /// Ends a sequence group, of whose checkpoints one stays as an ordinary one.
+    pub fn end_group(&mut self, group: GroupId) {
+        self.checkpoints.end_group(group, &mut self.allocator, &mut self.pools);
     }
 
     /// Frees a sequence's pages. Its checkpoints, or a full-attention model's `tokens`, stay in the prefix cache.

@@ -2,12 +2,20 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use ingle_graph::PAGE_TOKENS;
+use ingle_graph::{PAGE_TOKENS, Store};
 use ingle_text::Token;
 
 use crate::images::{KEY_ROWS, is_image_token};
 
 pub type PageId = u32;
+
+/// A page that a device must copy.
+#[derive(Clone, Copy)]
+pub struct PageCopy {
+    pub store: Store,
+    pub from: PageId,
+    pub to: PageId,
+}
 
 /// With this many idle pages, the oldest is reused before the cache grows.
 const IDLE_PAGES: usize = 4096 / PAGE_TOKENS;

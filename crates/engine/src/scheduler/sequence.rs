@@ -5,7 +5,7 @@ use std::{mem::take, sync::Arc};
 use ingle_graph::PAGE_TOKENS;
 use ingle_text::Token;
 
-use super::Plan;
+use super::plan::Plan;
 use crate::{
     cache::{Cache, GroupId, PageTable, common_prefix},
     images::{Image, Placeholders, is_image_token},

@@ -2,7 +2,7 @@
 
 use ingle_text::Token;
 
-use super::{SECOND, Vocabulary};
+use super::{Vocabulary, units::SECOND};
 use crate::sampler::softmax::{log_sum_exp, peak};
 
 const NEVER: f32 = f32::NEG_INFINITY;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{POSITION, SECOND};
+use super::units::{POSITION, SECOND};
 
 /// The power below which nothing is audible: −80 dB, or three steps of a 16-bit sample.
 const SILENT: f32 = 1e-8;

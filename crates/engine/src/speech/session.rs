@@ -5,12 +5,12 @@ use std::{ops::Range, sync::Arc};
 use ingle_text::{EncodeOptions, Token};
 
 use super::{
-    Error, Language, POSITION, SAMPLE_RATE, SECOND, Segment, SpeechModel, TranscribeOptions, TranscriptionHandle,
-    Vocabulary, Word,
+    Error, Language, Segment, SpeechModel, TranscribeOptions, TranscriptionHandle, Vocabulary, Word,
     logits_processor::TimestampProcessor,
     loudness::Loudness,
     search::{Hypothesis, Search},
     segments::{Phrase, compression_ratio, split, text},
+    units::{POSITION, SAMPLE_RATE, SECOND},
 };
 use crate::sampler::softmax::{exp, log_sum_exp};
 

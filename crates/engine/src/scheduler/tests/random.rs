@@ -134,7 +134,7 @@ proptest! {
         let PoolSizes { window_pages, states } = cache.pools.sizes();
         prop_assert!(window_pages <= (kept + sequences) * pages + batch.div_ceil(PAGE_TOKENS) + sequences);
         prop_assert!(states <= kept + 2 * sequences);
-        cache.drop_checkpoints(|_| true);
+        cache.checkpoints.remove(&mut cache.allocator, &mut cache.pools, |_| true);
         prop_assert!(cache.pools.is_all_free(), "a window page or a state was never given back");
         prop_assert!(cache.allocator.reserve(&mut Vec::new(), context), "a page was never given back");
     }

@@ -2,9 +2,10 @@
 
 mod scripted;
 
+use ingle_text::Token;
 use scripted::*;
 
-use super::{logits_processor::TimestampProcessor, segments::Phrase, *};
+use super::{logits_processor::TimestampProcessor, segments::Phrase, units::SECOND, *};
 
 fn texts(segments: &[Segment]) -> Vec<&str> {
     segments.iter().map(|segment| segment.text.as_str()).collect()

@@ -5,7 +5,7 @@ use std::{convert::Infallible, ops::Range, sync::Arc};
 use ingle_text::{Token, Tokenizer, ranked_metadata};
 
 use crate::speech::{
-    Error, POSITION, Segment, Session, SpeechModel, TranscribeOptions, TranscriptionHandle, Vocabulary,
+    Error, Segment, Session, SpeechModel, TranscribeOptions, TranscriptionHandle, Vocabulary, units::POSITION,
 };
 
 pub const END: Token = 256;
