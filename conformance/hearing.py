@@ -93,7 +93,7 @@ def edges(programs: Programs, audio: Path) -> None:
             runs = [gain for gain, *_ in gains if abs(gain) > 2]
             print(f"{name}, noise {noise}: {distance(said, found) / len(said):.1%} of {len(said)} words wrong")
             print(f"  runs of three or more words added (+) or lost (-): {runs}")
-            if counts := [int(count) for count in re.findall(r"Heard (\d+) segments", result.stderr)]:
+            if counts := [int(count) for count in re.findall(r"Transcribed (\d+) segments", result.stderr)]:
                 seams = {len(words(" ".join(lines[:count]))) for count in itertools.accumulate(counts[:-1])}
                 near = [gain for gain, start, end in gains if gain and any(start <= seam <= end for seam in seams)]
                 print(f"  words added or lost at its {len(seams)} window edges: {near}")

@@ -137,7 +137,7 @@ def test_a_damaged_image_is_refused_when_it_is_sent_and_left_out_later(tmp_path)
     run(INGLE.parent / "examples/tiny_models", tmp_path)
     api = Chat()
     damaged = [api.image(png()[:200])]
-    with serve(tmp_path / "seer") as url:
+    with serve(tmp_path / "vision") as url:
         assert call(url, "/v1/chat/completions", {"messages": [said("user", damaged)]}).status == 400
         post(url, "/v1/chat/completions", {"messages": [GO, api.call({}), api.result(damaged)], "max_tokens": 1})
 

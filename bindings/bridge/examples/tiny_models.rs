@@ -25,7 +25,7 @@ fn main() {
     for (name, model) in models {
         model.write_gguf(folder.join(format!("{name}.gguf")), Format::F16);
     }
-    Tiny::seeing("smolvlm").write_folder(folder.join("seer"));
+    Tiny::vision("smolvlm").write_folder(folder.join("vision"));
 
     let pixels = test_image(16, 16);
     let header = [54 + pixels.len() as i32, 0, 54, 40, 16, 16, 24 << 16 | 1, 0, 0, 0, 0, 0, 0].map(i32::to_le_bytes);

@@ -61,7 +61,7 @@ static void an_image_from_memory_gives_what_its_file_does(void) {
     FILE *file = fopen("image.bmp", "rb");
     size_t size = file ? fread(image, 1, sizeof image, file) : 0;
     CHECK(file && fclose(file) == 0);
-    ingle_model *model = load("seer");
+    ingle_model *model = load("vision");
     enum { FROM_FILE, FROM_MEMORY, NO_IMAGE };
     for (int way = FROM_FILE; way <= NO_IMAGE; way++) {
         ingle_conversation *conversation;

@@ -94,7 +94,7 @@ def test_a_tool_is_called_and_its_result_is_read(endless):
 
 def test_an_image_is_a_path_or_bytes_and_changes_the_reply():
     image = MODELS / "image.bmp"
-    with ingle.Model(MODELS / "seer", threads=1) as model:
+    with ingle.Model(MODELS / "vision", threads=1) as model:
 
         def scores(image):
             message = {"role": "user", "content": "What?", "images": [image]}

@@ -99,7 +99,7 @@ class GeneratingTest < IngleTest
   end
 
   def test_an_image_is_a_path_or_an_io
-    vision = keep(Ingle::Model.new(Pathname('seer'), threads: 1))
+    vision = keep(Ingle::Model.new(Pathname('vision'), threads: 1))
     image = File.binread('image.bmp')
     forms = [[], ['image.bmp'], [Pathname('image.bmp')], [StringIO.new(image)], [{ base64: [image].pack('m') }]]
     without_image, *with_image = forms.map do |images|

@@ -2,7 +2,7 @@
 
 use clap::{ArgAction, Args};
 use ingle::{GpuLayers, LoadOptions};
-use ingle_devices::{Choice, Devices};
+use ingle_devices::{DeviceOptions, Devices};
 
 #[derive(Args)]
 #[command(next_help_heading = "Devices")]
@@ -128,20 +128,20 @@ impl TensorPlacementFlags {
 }
 
 impl PlacementFlags {
-    fn choice(&self) -> Choice {
-        Choice {
+    fn choice(&self) -> DeviceOptions {
+        DeviceOptions {
             names: self.device.clone().unwrap_or_default(),
             layers: self.n_gpu_layers,
             shares: self.tensor_split.clone().unwrap_or_default(),
-            cpu_experts: if self.cpu_moe { usize::MAX } else { self.n_cpu_moe },
+            cpu_moe_layers: if self.cpu_moe { usize::MAX } else { self.n_cpu_moe },
         }
     }
 
     pub fn apply(&self, options: &mut LoadOptions) {
-        let Choice { names, layers, shares, cpu_experts } = self.choice();
+        let DeviceOptions { names, layers, shares, cpu_moe_layers } = self.choice();
         options.devices = names;
         options.gpu_layers = layers;
         options.tensor_split = shares;
-        options.cpu_moe_layers = cpu_experts;
+        options.cpu_moe_layers = cpu_moe_layers;
     }
 }

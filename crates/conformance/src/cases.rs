@@ -98,7 +98,7 @@ fn row_ops(width: usize) -> Vec<Case> {
     ];
     let activated = activations.map(|by| op(&format!("{by:?}"), &|inputs, [left, _]| inputs.graph.activate(left, by)));
     let gated =
-        [Gating::By(Activation::GeluTanh), Gating::By(Activation::Sigmoid), Gating::Limited(7.0)].map(|gating| {
+        [Gating::By(Activation::GeluTanh), Gating::By(Activation::Sigmoid), Gating::ClampedSwiGlu(7.0)].map(|gating| {
             op(&format!("products gated {gating:?}"), &|inputs, [_, right]| {
                 let [gate, up] = [(); 2].map(|()| product(inputs, right, Format::F32, 19));
                 inputs.graph.gated_by(gate, up, gating)
@@ -205,7 +205,7 @@ fn routings() -> Vec<Case> {
             inputs.graph.route_by(scores, 6, routing)
         })
     };
-    let groups = |by_two: bool| Some(ExpertGroups { count: 8, kept: 3, by_two });
+    let groups = |by_top_two: bool| Some(ExpertGroups { count: 8, kept: 3, by_top_two });
     let by_parts = |format: Format| {
         case(format!("a matrix for each of 19 parts in {format}"), 11, EXACT, |inputs| {
             let input = inputs.whole_numbers(19 * 64);
@@ -249,7 +249,7 @@ fn largest() -> [Case; 4] {
         case("10 of 512 experts in groups", 5, EXACT, |inputs| {
             let input = inputs.floats(8, 1.0);
             let scores = inputs.floats(512, 3.0);
-            let groups = Some(ExpertGroups { count: 8, kept: 4, by_two: true });
+            let groups = Some(ExpertGroups { count: 8, kept: 4, by_top_two: true });
             let routes = inputs.graph.route_by(scores, 10, Routing { sigmoid: true, groups, ..Routing::default() });
             let experts = inputs.weight(Format::F32, [512, 3, 8]);
             inputs.graph.matmul(input, experts, Some(routes))

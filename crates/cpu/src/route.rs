@@ -41,10 +41,10 @@ pub fn route<S: Simd>(s: S, scores: &[f32], routing: &Routing, scratch: &mut [f3
 }
 
 /// Ranks the experts of all but the best groups last.
-fn drop_groups(ExpertGroups { count, kept, by_two }: ExpertGroups, ranks: &mut [f32], sums: &mut [f32]) {
+fn drop_groups(ExpertGroups { count, kept, by_top_two }: ExpertGroups, ranks: &mut [f32], sums: &mut [f32]) {
     let size = ranks.len() / count;
     for (group, sum) in ranks.chunks(size).zip(&mut *sums) {
-        let highest = &mut [0.0; 2][..1 + usize::from(by_two)];
+        let highest = &mut [0.0; 2][..1 + usize::from(by_top_two)];
         top_k(group, &mut [0.0; 2], highest);
         *sum = highest.iter().sum();
     }

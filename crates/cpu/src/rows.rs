@@ -61,7 +61,7 @@ pub fn activate<S: Simd>(s: S, input: &[f32], activation: Activation, out: &mut 
 pub fn gated<S: Simd>(s: S, gate: S::F, up: S::F, gating: Gating) -> S::F {
     match gating {
         Gating::By(activation) => s.mul(activated(s, gate, activation), up),
-        Gating::Limited(limit) => {
+        Gating::ClampedSwiGlu(limit) => {
             let gate = s.min(s.splat(limit), gate);
             let up = activated(s, up, Activation::Clamp(limit));
             s.mul(s.times_sigmoid(gate, s.mul(gate, s.splat(1.702))), s.add(up, s.splat(1.0)))

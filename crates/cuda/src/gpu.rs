@@ -14,7 +14,7 @@ use crate::{
 
 /// A GPU that the driver lists.
 #[derive(Clone, Debug)]
-pub struct Card {
+pub struct GpuInfo {
     /// The device's name: `cuda` and its number.
     pub name: String,
     /// The maker's name for the GPU.
@@ -41,7 +41,7 @@ pub struct Options {
 }
 
 /// Every GPU, of which there is at least one. It loads the driver, but makes no context and does not load NVRTC.
-pub fn cards() -> Result<Vec<Card>, Unavailable> {
+pub fn gpus() -> Result<Vec<GpuInfo>, Unavailable> {
     let version = DRIVER.clone()?;
     let mut count = 0;
     // SAFETY: it writes one integer.
@@ -49,10 +49,10 @@ pub fn cards() -> Result<Vec<Card>, Unavailable> {
     if count == 0 {
         return Err(Unavailable::NoGpu);
     }
-    (0..count).map(|number| Ok(Card::new(number, version)?)).collect()
+    (0..count).map(|number| Ok(GpuInfo::new(number, version)?)).collect()
 }
 
-impl Card {
+impl GpuInfo {
     fn new(number: i32, driver_version: Version) -> Result<Self, DriverError> {
         use CUdevice_attribute::*;
         let mut raw = 0;

@@ -21,7 +21,7 @@ mod weights;
 
 use std::sync::Arc;
 
-pub use gpu::{Card, Options, cards};
+pub use gpu::{GpuInfo, Options, gpus};
 use ingle_graph::{Backend, Error, Graph, Limits, Node, Program};
 use ingle_lowering::{too_many, unsupported_op};
 pub use sources::Module;

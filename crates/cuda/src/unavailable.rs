@@ -23,7 +23,7 @@ pub enum Unavailable {
         version: String,
     },
     /// The driver finds nothing to drive.
-    #[error("NVIDIA's driver finds no card. Check that `nvidia-smi` lists one, and CUDA_VISIBLE_DEVICES if it is set.")]
+    #[error("NVIDIA's driver finds no GPU. Check that `nvidia-smi` lists one, and CUDA_VISIBLE_DEVICES if it is set.")]
     NoGpu,
     /// The GPU is from before Turing.
     #[error(

@@ -219,7 +219,7 @@ Result cuInit(unsigned) {
     auto call = enter();
     if (int refusal = std::stoi(setting("STAND_IN_REFUSAL", "0"))) return Result(refusal);
     if (!gpus.empty()) return SUCCESS;
-    std::stringstream listed(setting("STAND_IN_CARDS", "90:200 75:200"));
+    std::stringstream listed(setting("STAND_IN_GPUS", "90:200 75:200"));
     int capability;
     for (double megabytes; (listed >> capability).ignore() >> megabytes;) {
         gpus.push_back({int(gpus.size()), capability, Size(megabytes * 1e6)});

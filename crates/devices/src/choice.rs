@@ -1,12 +1,12 @@
 //! Picks devices by name or by merit.
 
-use crate::{Choice, DeviceInfo, Error, GpuLayers, Kind, Search, Unavailable};
+use crate::{DeviceInfo, DeviceOptions, Error, GpuLayers, Kind, Search, Unavailable};
 
 /// A way to find devices: [`find`](crate::find), or a test's made-up list.
 pub type Find<'a> = &'a dyn Fn(Search) -> Vec<Result<DeviceInfo, Unavailable>>;
 
 /// The devices to open, each with its share of the tensor split, which is 0 if no split is given.
-pub fn choose(find: Find, choice: &Choice) -> Result<Vec<(DeviceInfo, f32)>, Error> {
+pub fn choose(find: Find, choice: &DeviceOptions) -> Result<Vec<(DeviceInfo, f32)>, Error> {
     if let Some(&share) = choice.shares.iter().find(|share| !share.is_finite() || **share < 0.0) {
         return Err(Error::BadShare(share));
     }

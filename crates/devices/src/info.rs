@@ -110,7 +110,7 @@ fn adapter(adapter: ingle_wgpu::Adapter) -> DeviceInfo {
 fn cuda_gpus(only: Option<&str>) -> Vec<Result<DeviceInfo, Unavailable>> {
     let unavailable =
         |name: &str, cause: ingle_cuda::Unavailable| Unavailable { name: name.into(), advice: cause.to_string() };
-    let info = |gpu: ingle_cuda::Card| {
+    let info = |gpu: ingle_cuda::GpuInfo| {
         let free = gpu.check().and_then(|()| gpu.free_bytes()).map_err(|cause| unavailable(&gpu.name, cause))?;
         Ok(DeviceInfo {
             name: gpu.name.clone(),
@@ -127,8 +127,8 @@ fn cuda_gpus(only: Option<&str>) -> Vec<Result<DeviceInfo, Unavailable>> {
             }),
         })
     };
-    let is_wanted = |gpu: &ingle_cuda::Card| only.is_none_or(|name| gpu.name.eq_ignore_ascii_case(name));
-    match ingle_cuda::cards() {
+    let is_wanted = |gpu: &ingle_cuda::GpuInfo| only.is_none_or(|name| gpu.name.eq_ignore_ascii_case(name));
+    match ingle_cuda::gpus() {
         Ok(gpus) => gpus.into_iter().filter(is_wanted).map(info).collect(),
         Err(cause) => vec![Err(unavailable(CUDA, cause))],
     }

@@ -21,9 +21,9 @@ use trust::CheckedDevices;
 pub use crate::choice::named;
 
 /// The context length that a device reserves KV cache for, unless it is told otherwise.
-pub const USUAL_CONTEXT: usize = 8192;
+pub const DEFAULT_CONTEXT: usize = 8192;
 /// The number of parallel sequences that a device reserves memory for, unless it is told otherwise.
-pub const USUAL_PARALLEL: usize = 4;
+pub const DEFAULT_PARALLEL: usize = 4;
 
 /// Why the devices that were asked for cannot be had.
 #[derive(Debug, thiserror::Error)]
@@ -77,7 +77,7 @@ pub enum Error {
 
 /// What the user asks for. The default is the best real GPU, with as many layers as fit.
 #[derive(Clone, Debug, Default)]
-pub struct Choice {
+pub struct DeviceOptions {
     /// The devices' names; if empty, those that `INGLE_DEVICE` lists. One name twice makes two logical devices.
     pub names: Vec<String>,
     /// How many layers are offloaded to GPUs.
@@ -85,7 +85,7 @@ pub struct Choice {
     /// The tensor split: each device's share of the offloaded layers.
     pub shares: Vec<f32>,
     /// The experts of this many first layers stay on the CPU.
-    pub cpu_experts: usize,
+    pub cpu_moe_layers: usize,
 }
 
 /// The path of a file or folder among ingle's caches, if the user has a place for those.
@@ -99,7 +99,7 @@ pub struct Devices(Placer<Cpu>);
 
 impl Devices {
     /// Opens the chosen devices. One that cannot be opened, or that fails its first check, is left out with a warning.
-    pub fn open(threads: Option<usize>, choice: &Choice) -> Result<Self, Error> {
+    pub fn open(threads: Option<usize>, choice: &DeviceOptions) -> Result<Self, Error> {
         let mut choice = choice.clone();
         if choice.names.is_empty() {
             let listed = env::var_os("INGLE_DEVICE").unwrap_or_default();
@@ -109,7 +109,7 @@ impl Devices {
     }
 
     /// Opens the chosen among the devices that `find` gives. No driver is loaded unless `find` is called.
-    fn among(find: Find, checked: &CheckedDevices, cpu: Cpu, choice: &Choice) -> Result<Self, Error> {
+    fn among(find: Find, checked: &CheckedDevices, cpu: Cpu, choice: &DeviceOptions) -> Result<Self, Error> {
         let chosen = choice::choose(find, choice)?;
         let mut devices = Vec::new();
         let mut shares = Vec::new();
@@ -126,12 +126,12 @@ impl Devices {
             devices.push(Device { name: info.name.clone(), backend, free: info.free.map(|free| free / twins) });
             shares.push(*share);
         }
-        let &Choice { layers, cpu_experts, .. } = choice;
+        let &DeviceOptions { layers, cpu_moe_layers, .. } = choice;
         let options = PlacementOptions {
             layers,
             shares,
-            cpu_experts,
-            context: USUAL_CONTEXT,
+            cpu_moe_layers,
+            context: DEFAULT_CONTEXT,
             sequences: 1,
             ..PlacementOptions::default()
         };

@@ -1,4 +1,4 @@
-//! Choice and trust, among made-up devices.
+//! DeviceOptions and trust, among made-up devices.
 
 use std::{
     fs,
@@ -44,12 +44,16 @@ fn machine() -> Vec<DeviceInfo> {
     kinds.into_iter().zip(0..).map(device).collect()
 }
 
-fn choice_of(names: &str, shares: &[f32]) -> Choice {
-    Choice { names: names.split(',').map(String::from).collect(), shares: shares.into(), ..Choice::default() }
+fn choice_of(names: &str, shares: &[f32]) -> DeviceOptions {
+    DeviceOptions {
+        names: names.split(',').map(String::from).collect(),
+        shares: shares.into(),
+        ..DeviceOptions::default()
+    }
 }
 
 /// The names of the chosen, or the refusal.
-fn chosen(devices: &[DeviceInfo], choice: &Choice) -> String {
+fn chosen(devices: &[DeviceInfo], choice: &DeviceOptions) -> String {
     match choice::choose(&|_| devices.iter().cloned().map(Ok).collect(), choice) {
         Ok(chosen) => chosen.iter().map(|(device, _)| &device.name[..]).collect::<Vec<_>>().join(" "),
         Err(error) => error.to_string(),
@@ -65,7 +69,7 @@ fn opened(devices: &[DeviceInfo], record: &CheckedDevices, names: &str) -> Strin
 #[test]
 fn the_default_is_the_best_real_gpu_and_never_software() {
     for (count, expected) in [(4, "vulkan3"), (3, "vulkan2"), (2, "vulkan1"), (1, ""), (0, "")] {
-        assert_eq!(chosen(&machine()[..count], &Choice::default()), expected);
+        assert_eq!(chosen(&machine()[..count], &DeviceOptions::default()), expected);
         assert_eq!(chosen(&machine()[..count], &choice_of("Auto", &[])), expected);
     }
 }
@@ -88,7 +92,7 @@ fn names_and_shares_pick_devices() {
 fn a_gpu_with_two_apis_is_taken_once() {
     let devices =
         ["vulkan0", "vulkan1", "directx0"].map(|name| device(name, Kind::Discrete, 8, |_| (), &Arc::default()));
-    assert_eq!(chosen(&devices, &Choice::default()), "vulkan0");
+    assert_eq!(chosen(&devices, &DeviceOptions::default()), "vulkan0");
     assert!(chosen(&devices, &choice_of("", &[1.0; 3])).contains("the GPUs are: vulkan0, vulkan1."));
 }
 
@@ -108,9 +112,11 @@ fn a_refusal_says_what_there_is() {
 
 #[test]
 fn no_driver_is_loaded_when_only_the_cpu_is_wanted() {
-    for choice in
-        [choice_of("cpu", &[]), choice_of("NONE", &[1.0]), Choice { layers: GpuLayers::Last(0), ..Choice::default() }]
-    {
+    for choice in [
+        choice_of("cpu", &[]),
+        choice_of("NONE", &[1.0]),
+        DeviceOptions { layers: GpuLayers::Last(0), ..DeviceOptions::default() },
+    ] {
         assert!(choice::choose(&|_| panic!("{choice:?} looked for devices"), &choice).unwrap().is_empty());
     }
 }

@@ -62,7 +62,7 @@ pub struct EmbedRequest {
     /// Once this is set, the request is dropped without a word.
     pub cancelled: Arc<AtomicBool>,
     /// Receives the vectors, on the engine's thread.
-    pub listener: Listener,
+    pub on_event: Listener,
 }
 
 /// A request, and how far its first passage has got.
@@ -109,7 +109,7 @@ impl Embedder {
 
     /// Ends every request. Their pages are not given back.
     pub fn fail(&mut self, error: &Error) {
-        self.jobs.drain(..).for_each(|mut job| (job.request.listener)(Err(error.clone())));
+        self.jobs.drain(..).for_each(|mut job| (job.request.on_event)(Err(error.clone())));
     }
 
     /// Runs a step within `budget`, on pages borrowed from `cache`. While those are all in use, it does nothing.
@@ -193,7 +193,7 @@ impl Job {
 
     /// Takes its rows of the step that has run. They are added in the order of their positions, whatever the steps.
     fn advance<'a>(&mut self, rows: &mut impl Iterator<Item = &'a [f32]>) {
-        let EmbedRequest { passages, pooling, listener, .. } = &mut self.request;
+        let EmbedRequest { passages, pooling, on_event, .. } = &mut self.request;
         for Planned { tokens, output_rows } in self.planned.drain(..) {
             for row in rows.by_ref().take(output_rows) {
                 if self.pooled.is_empty() || *pooling == Pooling::None {
@@ -210,7 +210,7 @@ impl Job {
                     vector.iter_mut().for_each(|sum| *sum /= length as f32);
                 }
                 let is_finite = vector.iter().all(|element| element.is_finite());
-                listener(if is_finite { Ok(vector) } else { Err(Error::NotANumber) });
+                on_event(if is_finite { Ok(vector) } else { Err(Error::NotANumber) });
             }
         }
     }

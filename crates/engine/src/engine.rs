@@ -91,10 +91,10 @@ impl Engine {
     /// Queues a request. One that fails [`Request::check`] gets its failure at once.
     pub fn submit(&mut self, mut request: Request) {
         if let Err(error) = request.check(self.capacity.context, self.runner.model.vocabulary) {
-            return (request.listener)(Event::Failed(error));
+            return (request.on_event)(Event::Failed(error));
         } else if request.max_tokens == Some(0) && request.prompt_logprobs.is_none() && request.saved.is_none() {
             let usage = Usage { prompt_tokens: request.prompt.len(), ..Usage::default() };
-            return (request.listener)(Event::End(Ending::MaxTokens, usage));
+            return (request.on_event)(Event::End(Ending::MaxTokens, usage));
         }
         self.submitted += 1;
         let (mut generation, mut sequence) =
@@ -103,7 +103,7 @@ impl Engine {
         if let Some(saved) = &mut request.saved
             && let Err(error) = saved.restore(&mut sequence, &mut self.runner)
         {
-            return (request.listener)(Event::Failed(error));
+            return (request.on_event)(Event::Failed(error));
         }
         self.speculator.start(self.submitted, &request.speculation);
         self.runner.scheduler.add(sequence);
@@ -229,8 +229,8 @@ impl Engine {
         scheduler.sweep(|id| self.generations[&id.request].outcome.is_some());
         self.generations.retain(|&request, Generation { output, successors, outcome, .. }| {
             match outcome.take() {
-                Some(Ok(ending)) => (output.request.listener)(Event::End(ending, output.usage)),
-                Some(Err(error)) => (output.request.listener)(Event::Failed(error)),
+                Some(Ok(ending)) => (output.request.on_event)(Event::End(ending, output.usage)),
+                Some(Err(error)) => (output.request.on_event)(Event::Failed(error)),
                 None => {
                     for sequence in successors.drain(..).rev() {
                         scheduler.add_first(sequence);

@@ -1,4 +1,4 @@
-//! What a request's listener is sent.
+//! What a request's `on_event` is called with.
 
 use std::time::Duration;
 

@@ -64,11 +64,11 @@ impl Generation {
         let usage = Usage { prompt_tokens: prompt.len(), ..Usage::default() };
         let processor = LogitsProcessor {
             matcher: request.matcher.take(),
-            ignore_end: request.ignore_end,
+            ignore_eos: request.ignore_eos,
             suppressed: scratch.suppressed.clone(),
         };
         let method = if request.beams.count > 1 {
-            request.shorten = None;
+            request.context_shift = None;
             let longest = request.max_tokens.unwrap_or(usize::MAX).min(context + 1 - prompt.len());
             Method::Searching(Box::new(BeamSearch::new(
                 request.beams,
@@ -128,7 +128,7 @@ impl Generation {
         let output = &mut self.output;
         if let Some(token) = row.known {
             let scored = scratch.score(logits, token, output.request.prompt_logprobs.unwrap_or(0))?;
-            (output.request.listener)(Event::Prompt(scored));
+            (output.request.on_event)(Event::Prompt(scored));
             return Ok(Next::Token(token));
         }
         if !std::mem::replace(&mut self.is_prefilled, true) {
@@ -180,7 +180,7 @@ impl Generation {
 }
 
 impl Output {
-    /// Tells the listener that `token` follows `history`. Gives how the sequence goes on, or why it does not.
+    /// Tells the request's `on_event` that `token` follows `history`. Gives how the sequence goes on, or why it does not.
     fn emit(
         &mut self,
         history: &[Token],
@@ -197,7 +197,8 @@ impl Output {
         if request.max_tokens == Some(usage.generated_tokens) {
             next = Err(Ending::MaxTokens);
         } else if history.len() >= *context && !text.would_end(token, &scratch.tokenizer) {
-            let shorter = request.shorten.as_mut().and_then(|shorten| shorten(&[history, &[token]].concat()));
+            let shorter =
+                request.context_shift.as_mut().and_then(|context_shift| context_shift(&[history, &[token]].concat()));
             let shorter = shorter.filter(|tokens| (1..=*context).contains(&tokens.len()));
             next = match shorter {
                 Some(tokens) => {
@@ -208,7 +209,7 @@ impl Output {
             };
         }
         let (text, ending) = text.push(token, &scratch.tokenizer, next.as_ref().err().copied());
-        (request.listener)(Event::Token { token, scored, text, usage: *usage });
+        (request.on_event)(Event::Token { token, scored, text, usage: *usage });
         ending.map_or(next, Err)
     }
 }

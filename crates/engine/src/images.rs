@@ -21,7 +21,7 @@ pub const KEY_ROWS: usize = 8;
 const LEAST_ROWS: usize = 4;
 
 /// The ids of a run of `count` rows of an image.
-pub fn row_ids(key: &ImageKey, count: usize) -> impl Iterator<Item = Token> {
+pub fn placeholder_ids(key: &ImageKey, count: usize) -> impl Iterator<Item = Token> {
     key.as_chunks().0.iter().map(|&word| Token::from_le_bytes(word) | ROW).cycle().take(count)
 }
 
@@ -37,7 +37,7 @@ pub struct Run {
     /// How far the rotary position advances over the rows.
     pub advance: usize,
     /// Whether the rows attend to one another bidirectionally, and so must be in one step.
-    pub open: bool,
+    pub bidirectional: bool,
 }
 
 /// An image of a prompt, in which its runs come in order.
@@ -110,7 +110,7 @@ impl Placeholders {
         };
         let has = |start: usize, image: &Image, run: &Run| {
             let count = run.coordinates.len();
-            tokens[start..].iter().copied().take(count).eq(row_ids(&image.key, count))
+            tokens[start..].iter().copied().take(count).eq(placeholder_ids(&image.key, count))
         };
         while let Some(opening) = next(&placeholders) {
             let image = images.iter().find(|image| has(opening, image, &image.runs[0])).ok_or(tokens[opening])?;
@@ -140,7 +140,7 @@ impl Placeholders {
     pub fn resumable(&self, length: usize) -> usize {
         let Some(placeholder) = self.after(length).first() else { return length };
         let start = placeholder.positions.start;
-        if start < length && (placeholder.run().open || placeholder.first + length - start < KEY_ROWS) {
+        if start < length && (placeholder.run().bidirectional || placeholder.first + length - start < KEY_ROWS) {
             start
         } else {
             length
@@ -158,7 +158,7 @@ impl Placeholders {
             let before = placeholder.positions.start.saturating_sub(start);
             if placeholder.image.rows.get().is_none() {
                 return before;
-            } else if placeholder.run().open && placeholder.positions.end > start + budget {
+            } else if placeholder.run().bidirectional && placeholder.positions.end > start + budget {
                 return if before == 0 && placeholder.positions.len() <= most {
                     placeholder.positions.len()
                 } else {
@@ -185,7 +185,7 @@ impl Placeholders {
         {
             let start = placeholder.positions.start.max(positions.start);
             let end = placeholder.positions.end.min(positions.end);
-            if placeholder.run().open {
+            if placeholder.run().bidirectional {
                 step.bidirectional_rows(row(start)..row(end));
             }
             let embeddings = placeholder.image.rows.get().expect("the span fits").clone();

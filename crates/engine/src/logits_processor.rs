@@ -48,7 +48,7 @@ impl Scratch {
 #[derive(Clone)]
 pub struct LogitsProcessor {
     pub matcher: Option<Matcher>,
-    pub ignore_end: bool,
+    pub ignore_eos: bool,
     /// The tokens that the model must never generate, in order.
     pub suppressed: Arc<[Token]>,
 }
@@ -61,7 +61,7 @@ impl LogitsProcessor {
         }
         self.suppressed.iter().for_each(|&token| logits[token as usize] = f32::NEG_INFINITY);
         let goes_on = |(token, logit): (Token, &f32)| logit.is_finite() && !tokenizer.ends_generation(token);
-        if self.ignore_end && (0..).zip(&*logits).any(goes_on) {
+        if self.ignore_eos && (0..).zip(&*logits).any(goes_on) {
             end_tokens.iter().for_each(|&token| logits[token as usize] = f32::NEG_INFINITY);
         }
         Ok(())

@@ -16,10 +16,10 @@ const MAX_DRAFT: usize = 1024;
 
 /// Given all of a sequence's tokens when they outgrow the context, gives fewer to go on from, or nothing to stop.
 /// It keeps or drops each image whole.
-pub type Shorten = Box<dyn FnMut(&[Token]) -> Option<Vec<Token>> + Send>;
+pub type ContextShift = Box<dyn FnMut(&[Token]) -> Option<Vec<Token>> + Send>;
 
 /// Keeps the first `keep` tokens, short of the last four, and drops the older half of the rest.
-pub fn keeping(keep: usize) -> Shorten {
+pub fn keep_first(keep: usize) -> ContextShift {
     Box::new(move |tokens| {
         let keep = keep.min(tokens.len().saturating_sub(4));
         Some([&tokens[..keep], &tokens[keep + (tokens.len() - keep) / 2..]].concat())
@@ -30,7 +30,7 @@ pub fn keeping(keep: usize) -> Shorten {
 pub struct Request {
     /// What to continue.
     pub prompt: Vec<Token>,
-    /// The images whose [ids](crate::row_ids) are in the prompt.
+    /// The images whose [ids](crate::placeholder_ids) are in the prompt.
     pub images: Vec<Arc<Image>>,
     /// How to choose tokens, unless there are several beams.
     pub sampling: Sampling,
@@ -45,7 +45,7 @@ pub struct Request {
     /// Texts that end the reply.
     pub stops: Vec<String>,
     /// Whether end-of-turn tokens are chosen only when nothing else is allowed.
-    pub ignore_end: bool,
+    pub ignore_eos: bool,
     /// Asks for the log probability of each generated token, and of this many of the likeliest in its place.
     pub logprobs: Option<usize>,
     /// Asks for the log probability of each prompt token but the first, and of this many of the likeliest in its place.
@@ -53,11 +53,11 @@ pub struct Request {
     /// A file to take computed tokens from, and to leave them in.
     pub saved: Option<SavedPrompt>,
     /// Makes room in a full context, unless there are several beams.
-    pub shorten: Option<Shorten>,
+    pub context_shift: Option<ContextShift>,
     /// Ends the request before the next step, once it is set.
     pub cancelled: Arc<AtomicBool>,
     /// Receives the request's events.
-    pub listener: Box<dyn FnMut(Event) + Send>,
+    pub on_event: Box<dyn FnMut(Event) + Send>,
 }
 
 impl Request {

@@ -117,7 +117,7 @@ impl Error {
     }
 
     /// What a file that failed to parse holds in place of its content, if it is one of the usual failed downloads.
-    pub fn mishap(file: &[u8]) -> Option<Self> {
+    pub fn failed_download(file: &[u8]) -> Option<Self> {
         match file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file).trim_ascii_start() {
             _ if file.is_empty() => Some(Self::Empty),
             text if text.starts_with(b"version https://git-lfs") => Some(Self::LfsPointer),

@@ -62,7 +62,7 @@ fn check_magic(file: &[u8]) -> Result<(), Error> {
         b"lmgg" | b"fmgg" | b"tjgg" | b"algg" => Error::Ggml,
         // A 64-bit length, then JSON.
         _ if matches!(file, [_, _, _, _, 0, 0, 0, 0, b'{', ..]) => Error::Safetensors,
-        _ => Error::mishap(file).unwrap_or_else(|| Error::NotGguf { start: start.to_vec() }),
+        _ => Error::failed_download(file).unwrap_or_else(|| Error::NotGguf { start: start.to_vec() }),
     })
 }
 

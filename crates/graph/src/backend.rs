@@ -28,7 +28,7 @@ pub enum Error {
     NoSuchCache(Format),
     /// A block of the KV cache's format would span two heads.
     #[error("A {format} cache needs heads whose size is a multiple of {}, but this model's is {head_size}. Use F16.", format.block_len())]
-    CacheMisfit {
+    CacheHeadSize {
         /// The type that was asked for.
         format: Format,
         /// Elements in one of the model's heads.

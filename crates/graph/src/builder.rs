@@ -156,7 +156,7 @@ impl Builder {
         assert!([&routing.bias, &routing.gains].into_iter().flatten().all(|vector| vector.len() == experts));
         if let Some(groups) = routing.groups {
             assert!(experts.is_multiple_of(groups.count) && groups.kept <= groups.count);
-            assert!(experts / groups.count > groups.by_two.into() && used <= groups.kept * experts / groups.count);
+            assert!(experts / groups.count > groups.by_top_two.into() && used <= groups.kept * experts / groups.count);
         }
         self.push("route", 2 * used, Op::Route { scores, used, routing })
     }

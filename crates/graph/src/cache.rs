@@ -72,7 +72,7 @@ impl Graph {
                 if !CacheTypes::FORMATS.contains(&format) {
                     return Err(Error::NoSuchCache(format));
                 } else if !shape.head_size.is_multiple_of(format.block_len()) {
-                    return Err(Error::CacheMisfit { format, head_size: shape.head_size });
+                    return Err(Error::CacheHeadSize { format, head_size: shape.head_size });
                 }
             }
             shape.types = types;

@@ -83,7 +83,7 @@ pub enum Gating {
     By(Activation),
     /// gpt-oss's clamped SwiGLU: `gate × sigmoid(1.702 × gate) × (up + 1)`, with `gate` at most this and `up` within
     /// this of zero.
-    Limited(f32),
+    ClampedSwiGlu(f32),
 }
 
 /// How an MoE router chooses and weights experts. The default is a softmax over the top k.
@@ -109,7 +109,7 @@ pub struct ExpertGroups {
     /// How many groups are kept: the best, and the lowest on a tie.
     pub kept: usize,
     /// Whether a group is ranked by the sum of its best two experts, or by its best alone.
-    pub by_two: bool,
+    pub by_top_two: bool,
 }
 
 /// Which two elements of a head RoPE rotates together.

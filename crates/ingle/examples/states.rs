@@ -11,10 +11,10 @@ use ingle_models::{Source, Speech, SpeechSizes};
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args_os().skip(1).map(PathBuf::from).collect();
     let [model, recording] = &arguments[..] else { return Err("Name a model and a recording.".into()) };
-    let Speech { sizes, encoder, bridge, decoder, alignment_heads } = Speech::build(&Source::open(model)?)?;
+    let Speech { sizes, encoder, cross_kv, decoder, alignment_heads } = Speech::build(&Source::open(model)?)?;
     let SpeechSizes { audio_positions, text_positions, .. } = sizes;
     let mel = Mel::new(sizes.bands);
-    let graphs = Graphs { encoder, bridge, decoder, audio_positions, text_positions, alignment_heads };
+    let graphs = Graphs { encoder, cross_kv, decoder, audio_positions, text_positions, alignment_heads };
     let spectrogram = Box::new(move |samples: &[f32], frames| mel.spectrogram(samples, frames));
     let mut network = Network::new(&ingle_cpu::Cpu::new(None)?, graphs, spectrogram)?;
     let samples = Audio::open(recording)?.collect::<Result<Vec<_>, _>>()?.concat();

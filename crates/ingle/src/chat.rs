@@ -144,7 +144,7 @@ impl Chat {
             }
         };
         report(dropped);
-        request.shorten = Some(Box::new(move |tokens| {
+        request.context_shift = Some(Box::new(move |tokens| {
             let generated = &tokens[prompt_len..];
             let (RenderedPrompt { prompt, .. }, dropped) = builder.fit(generated.len()).ok()?;
             report(dropped);

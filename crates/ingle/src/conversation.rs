@@ -124,7 +124,7 @@ fn parser_and_constraint(
     let must_call = matches!(tool_choice, ToolChoice::Required | ToolChoice::Named(_));
     let is_free = !must_call && answer.is_none();
     // To a model that has never thought, the tag would only be a way around the constraint.
-    let thinking = if prompt.is_thinker || is_free { prompt.thinking } else { None };
+    let thinking = if prompt.is_reasoning_model || is_free { prompt.thinking } else { None };
     let parser = ReplyParser::new(thinking);
     if tools.is_empty() {
         return Ok((parser, after_thinking(answer, thinking, options.reasoning_budget)));

@@ -1,6 +1,6 @@
 //! The machine's devices, and the back end that a [`LoadOptions`] asks for.
 
-use ingle_devices::Choice;
+use ingle_devices::DeviceOptions;
 pub use ingle_devices::Devices;
 
 use crate::{Error, LoadOptions};
@@ -32,7 +32,7 @@ pub fn devices() -> Vec<Device> {
 pub fn open(options: &LoadOptions) -> Result<Devices, Error> {
     let names = options.devices.clone();
     let shares = options.tensor_split.clone();
-    let choice = Choice { names, layers: options.gpu_layers, shares, cpu_experts: options.cpu_moe_layers };
+    let choice = DeviceOptions { names, layers: options.gpu_layers, shares, cpu_moe_layers: options.cpu_moe_layers };
     let mut devices = Devices::open(options.threads, &choice).map_err(Error::new)?;
     devices.keep_on_cpu(&options.cpu_tensors).map_err(Error::new)?;
     Ok(devices)

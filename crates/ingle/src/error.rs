@@ -95,7 +95,7 @@ fn kind_of(cause: &Cause) -> ErrorKind {
     {
         return ErrorKind::Setting;
     }
-    if let Some(Graph::NoSuchCache(_) | Graph::CacheMisfit { .. }) = cause.downcast_ref() {
+    if let Some(Graph::NoSuchCache(_) | Graph::CacheHeadSize { .. }) = cause.downcast_ref() {
         return ErrorKind::Setting;
     }
     if let Some(Text::TemplateRender(_) | Text::Conversation { .. }) = cause.downcast_ref() {

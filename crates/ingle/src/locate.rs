@@ -143,7 +143,7 @@ fn fetch(name: &Name, refresh: bool, options: &LoadOptions, progress: &dyn Fn(Pr
 /// Fails as loading `model` with `projector` would. Only their headers matter.
 fn check_projector(model: &Path, options: &LoadOptions, projector: &Path) -> Result<(), AnyError> {
     let projector = Projector::open(projector)?;
-    Model::build_seeing(&overrides::open(model, options)?, &[], None, Some(&projector))?;
+    Model::build_with_projector(&overrides::open(model, options)?, &[], None, Some(&projector))?;
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use ingle_devices::{USUAL_CONTEXT, USUAL_PARALLEL};
+use ingle_devices::{DEFAULT_CONTEXT, DEFAULT_PARALLEL};
 use ingle_engine::{Activity, Compiled, Engine, Request, Sampling, SavedPrompt};
 use ingle_grammar::{Matcher, Vocabulary};
 use ingle_graph::{Backend, Graph};
@@ -103,7 +103,7 @@ impl Model {
             tracing::warn!("The model was trained on {} tokens, and may do badly past that many.", model.context);
         }
         tracing::info!("Running {} on {devices}.", source.path.display());
-        devices.set_context(context.min(options.context.unwrap_or(USUAL_CONTEXT)));
+        devices.set_context(context.min(options.context.unwrap_or(DEFAULT_CONTEXT)));
         let parallel = within("number of parallel replies", options.parallel.unwrap_or(SEQUENCES), MAX_SEQUENCES)?;
         // An image's rows under a bidirectional mask share a step with a token of every other reply.
         let bidirectional_rows = projector.as_ref().map_or(0, vision::bidirectional_rows);
@@ -112,8 +112,12 @@ impl Model {
         let types = options.cache_types();
         let graph = model.graph.with_cache(types).map_err(Error::new)?;
         let fingerprint = Fingerprint::new(&source, projector.as_ref(), &options.adapters, &graph, types)?;
-        let replies = options.parallel.unwrap_or(USUAL_PARALLEL);
-        devices.set_sequences(ingle_engine::Layers::of(&graph).carried(context, replies, options.checkpoints));
+        let replies = options.parallel.unwrap_or(DEFAULT_PARALLEL);
+        devices.set_sequences(ingle_engine::Layers::of(&graph).max_hybrid_states(
+            context,
+            replies,
+            options.checkpoints,
+        ));
         let compile = |graph: Graph, image_inputs| {
             let vocabulary = graph.width(graph.output);
             let program = devices.compile(&graph, capacity.limits()).map_err(Error::new)?;
@@ -217,14 +221,14 @@ impl Model {
         let bos_len = usize::from(bos.is_some() && tokens.first() == bos.as_ref());
         let prompt_len = tokens.len();
         let (reply, mut pending) = Reply::new(self, tokens, options);
-        pending.shorten = options.keep.map(|keep| ingle_engine::keeping(keep.clamp(bos_len, prompt_len)));
+        pending.context_shift = options.keep.map(|keep| ingle_engine::keep_first(keep.clamp(bos_len, prompt_len)));
         self.submit(pending)?;
         Ok(reply)
     }
 
     /// Hands a request to the engine. Whatever is slow or may be refused happens here, on the caller's thread.
     pub(crate) fn submit(&self, pending: PendingRequest) -> Result<(), Error> {
-        let PendingRequest { prompt, images, options, shorten, cancelled, on_event } = pending;
+        let PendingRequest { prompt, images, options, context_shift, cancelled, on_event } = pending;
         if self.is_encoder() {
             let message = "This model is an encoder or has no output layer. It can embed or rank, but not generate.";
             return Err(Error::of_kind(ErrorKind::Input, message));
@@ -249,13 +253,13 @@ impl Model {
             matcher: matcher.transpose().map_err(Error::new)?,
             max_tokens: options.max_tokens,
             stops: options.stop,
-            ignore_end: options.ignore_eos,
+            ignore_eos: options.ignore_eos,
             logprobs: options.logprobs,
             prompt_logprobs: options.prompt_logprobs,
             saved: options.prompt_cache.map(open).transpose()?,
-            shorten,
+            context_shift,
             cancelled,
-            listener: on_event,
+            on_event: on_event,
         };
         request.check(*context, *vocabulary).map_err(Error::new)?;
         self.send(|engine| engine.submit(request))

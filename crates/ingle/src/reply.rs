@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ingle_engine::{Ending, Scored, Shorten, Usage};
+use ingle_engine::{ContextShift, Ending, Scored, Usage};
 use ingle_text::{Piece, ReplyReader};
 
 use crate::{
@@ -87,7 +87,7 @@ pub(crate) struct PendingRequest {
     pub prompt: Vec<u32>,
     pub images: Vec<PromptImage>,
     pub options: ReplyOptions,
-    pub shorten: Option<Shorten>,
+    pub context_shift: Option<ContextShift>,
     pub cancelled: Arc<AtomicBool>,
     pub on_event: Box<dyn FnMut(ingle_engine::Event) + Send>,
 }
@@ -198,7 +198,14 @@ impl Reply<'_> {
         let on_event = Box::new(move |event| forwarder.forward(event));
         (
             reply,
-            PendingRequest { prompt, images: Vec::new(), options: options.clone(), shorten: None, cancelled, on_event },
+            PendingRequest {
+                prompt,
+                images: Vec::new(),
+                options: options.clone(),
+                context_shift: None,
+                cancelled,
+                on_event,
+            },
         )
     }
 

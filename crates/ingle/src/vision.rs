@@ -5,10 +5,10 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use ingle_engine::{ImageKey, Run, row_ids};
+use ingle_engine::{ImageKey, Run, placeholder_ids};
 use ingle_media::{ImageError, RgbImage};
-use ingle_models::{Adapter, ImageEncoder, ImagePart, ImageRun, Model, Prepared, Projector, Source};
-use ingle_text::{ChatTemplate, Conversation, Image, ImagePiece, Prompt, Shown};
+use ingle_models::{Adapter, ImageEncoder, ImagePart, ImageRun, Model, ProcessedImage, Projector, Source};
+use ingle_text::{ChatTemplate, Conversation, Image, ImagePiece, Prompt, PromptImages};
 use ring::digest::{Context, SHA256};
 
 use crate::{Error, ErrorKind, LoadOptions, Tokenizer, devices::Devices, lock};
@@ -26,13 +26,14 @@ pub fn build(
     adapters: &[Adapter],
     options: &LoadOptions,
 ) -> Result<(Model, Option<Projector>), Error> {
-    let build = |projector: Option<&Projector>| Model::build_seeing(source, adapters, options.context, projector);
+    let build =
+        |projector: Option<&Projector>| Model::build_with_projector(source, adapters, options.context, projector);
     let path =
         if options.text_only { None } else { options.projector.clone().or_else(|| Projector::beside(&source.path)) };
     let Some(path) = path else { return Ok((build(None).map_err(Error::new)?, None)) };
     let with_vision = Projector::open(&path).and_then(|mut projector| {
         if let Some(most) = options.image_max_tokens {
-            projector.limit_rows(most);
+            projector.limit_tokens(most);
         }
         Ok((build(Some(&projector))?, Some(projector)))
     });
@@ -48,11 +49,11 @@ pub fn build(
 
 /// The most rows under one bidirectional mask, which must go into one step together.
 pub fn bidirectional_rows(projector: &Projector) -> usize {
-    runs(&projector.layout(1, 1)).filter(|run| run.open).map(|run| run.count).max().unwrap_or(0)
+    runs(&projector.layout(1, 1)).filter(|run| run.bidirectional).map(|run| run.count).max().unwrap_or(0)
 }
 
 fn runs(layout: &[ImagePart]) -> impl Iterator<Item = &ImageRun> {
-    layout.iter().filter_map(|part| if let ImagePart::Rows(run) = part { Some(run) } else { None })
+    layout.iter().filter_map(|part| if let ImagePart::Tokens(run) = part { Some(run) } else { None })
 }
 
 /// A model's image processor and encoder.
@@ -62,7 +63,7 @@ pub struct Vision {
     /// The devices, and the encoder, which is compiled for them at the first image.
     encoder: Arc<Mutex<(Devices, Option<ImageEncoder>)>>,
     /// The latest preprocessed images, oldest first.
-    prepared: Mutex<VecDeque<(ImageKey, Arc<Prepared>)>>,
+    prepared: Mutex<VecDeque<(ImageKey, Arc<ProcessedImage>)>>,
 }
 
 /// Where an image is in a conversation.
@@ -114,8 +115,8 @@ pub fn prompt(
         }
     };
     let pieces = Vec::from_iter(prompt_images.iter().map(PromptImage::pieces));
-    let shown = vision.map(|vision| Shown { placeholder: vision.projector.placeholder(), images: &pieces });
-    let prompt = template.prompt_showing(tokenizer, conversation, shown);
+    let shown = vision.map(|vision| PromptImages { placeholder: vision.projector.placeholder(), images: &pieces });
+    let prompt = template.prompt_with_images(tokenizer, conversation, shown);
     let prompt = prompt.map_err(|error| Error::of_kind(ErrorKind::Input, error))?;
     Ok(RenderedPrompt { prompt, images: prompt_images })
 }
@@ -130,7 +131,7 @@ impl PromptImage {
     fn pieces(&self) -> Vec<ImagePiece> {
         let piece = |part: &ImagePart| match part {
             ImagePart::Text(text) => ImagePiece::Text(text.clone()),
-            ImagePart::Rows(run) => ImagePiece::Tokens(row_ids(&self.key, run.count).collect()),
+            ImagePart::Tokens(run) => ImagePiece::Tokens(placeholder_ids(&self.key, run.count).collect()),
         };
         self.layout.iter().map(piece).collect()
     }
@@ -176,13 +177,13 @@ impl Vision {
         let run = |run: &ImageRun| Run {
             coordinates: (0..run.count).map(|index| run.coordinates(index, 0)).collect(),
             advance: run.advance(),
-            open: run.open,
+            bidirectional: run.bidirectional,
         };
         let runs = runs(&image.layout).map(run).collect();
         Ok(Arc::new(ingle_engine::Image::new(image.key, runs, Box::new(encode))))
     }
 
-    fn preprocess(&self, PromptImage { image, index, key, .. }: &PromptImage) -> Result<Arc<Prepared>, Error> {
+    fn preprocess(&self, PromptImage { image, index, key, .. }: &PromptImage) -> Result<Arc<ProcessedImage>, Error> {
         // Holding the lock keeps a crowd of requests from having more than one image in memory at its full size.
         let mut cache = lock(&self.prepared);
         let pixels = match cache.iter().position(|(other, _)| other == key).and_then(|index| cache.remove(index)) {

@@ -9,7 +9,7 @@ use ingle_testkit::{Format, REPO, Tiny, encoded};
 /// A family's projector as a GGUF file, with `kind` as its type if that is given.
 fn projector(family: &str, kind: Option<&str>) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
-    Tiny::seeing(family).write_folder(folder.path());
+    Tiny::vision(family).write_folder(folder.path());
     let mut source = Projector::open(folder.path()).unwrap().source().clone();
     if let Some(kind) = kind {
         source.metadata.set("clip.projector_type", kind);
@@ -37,7 +37,7 @@ fn only_a_projector_that_the_model_can_use_is_downloaded() {
         ("llava", projector("llava", None), true),
     ];
     for (index, (family, projector, is_usable)) in cases.into_iter().enumerate() {
-        let model = fs::read(Tiny::seeing(family).write_gguf(folder.path().join("model.gguf"), Format::F32)).unwrap();
+        let model = fs::read(Tiny::vision(family).write_gguf(folder.path().join("model.gguf"), Format::F32)).unwrap();
         server.state().commit = index.to_string().repeat(40);
         server.state().files = vec![("m-Q8_0.gguf".into(), model), ("mmproj-F16.gguf".into(), projector)];
         let path = ingle::pull(REPO, &|_| {}).unwrap();

@@ -21,8 +21,8 @@ kernel_types! {
         Tanh,
         /// A clamp to the limit, on both sides of zero.
         Clamp,
-        /// [`Gating::Limited`].
-        Limited,
+        /// [`Gating::ClampedSwiGlu`].
+        ClampedSwiGlu,
     }
 
     /// An activation function or a gate, with its option.
@@ -109,7 +109,7 @@ kernel_types! {
         /// The best groups, whose experts may be chosen.
         pub kept: u32,
         /// Whether a group is ranked by its best two experts, or by its best one.
-        pub by_two: u32,
+        pub by_top_two: u32,
     }
 
     /// Where the positions that a row attends to end.
@@ -177,7 +177,7 @@ impl FunctionParams {
             Gating::By(Activation::Sigmoid) => (FunctionKind::Sigmoid, 0.0),
             Gating::By(Activation::Tanh) => (FunctionKind::Tanh, 0.0),
             Gating::By(Activation::Clamp(limit)) => (FunctionKind::Clamp, limit),
-            Gating::Limited(limit) => (FunctionKind::Limited, limit),
+            Gating::ClampedSwiGlu(limit) => (FunctionKind::ClampedSwiGlu, limit),
         };
         Self { kind, limit }
     }
@@ -259,7 +259,7 @@ impl RouteParams {
             by_probability: (routing.bias.is_some() || groups.is_some()).into(),
             groups: groups.map_or(0, |groups| groups.count as u32),
             kept: groups.map_or(0, |groups| groups.kept as u32),
-            by_two: groups.is_some_and(|groups| groups.by_two).into(),
+            by_top_two: groups.is_some_and(|groups| groups.by_top_two).into(),
         }
     }
 }

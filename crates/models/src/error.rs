@@ -42,7 +42,7 @@ pub enum ModelError {
     Rearranged(String),
     #[error("it is a speech model, which turns recordings into text. Use it with `ingle transcribe`.")]
     IsSpeech,
-    #[error("it is a {0} model, which cannot hear speech. Name a Whisper, such as openai/whisper-base.")]
+    #[error("it is a {0} model, which cannot transcribe speech. Name a Whisper, such as openai/whisper-base.")]
     NotSpeech(String),
     #[error("it holds a vocabulary but no weights, so it can tokenize and nothing else.")]
     NoWeights,

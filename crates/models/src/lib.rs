@@ -23,4 +23,4 @@ pub use model::Model;
 pub use rope::{RopeOverrides, RopeScaling};
 pub use source::{Source, Stored};
 pub use speech::{Speech, SpeechSizes, is_speech};
-pub use vision::{ImageEncoder, ImageInputs, ImagePart, ImageRun, Prepared, Projector};
+pub use vision::{ImageEncoder, ImageInputs, ImagePart, ImageRun, ProcessedImage, Projector};

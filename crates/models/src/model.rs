@@ -40,11 +40,11 @@ impl Model {
 
     /// Builds the model with the updates of `adapters` added up, for sequences of up to `context` tokens.
     pub fn build_with(source: &Source, adapters: &[Adapter], context: Option<usize>) -> Result<Self, Error> {
-        Self::build_seeing(source, adapters, context, None)
+        Self::build_with_projector(source, adapters, context, None)
     }
 
     /// Builds the model as [`Model::build_with`] does, with inputs for the image embeddings that `projector` makes.
-    pub fn build_seeing(
+    pub fn build_with_projector(
         source: &Source,
         adapters: &[Adapter],
         context: Option<usize>,

@@ -202,7 +202,7 @@ fn pinned_to_cpu(graph: &Graph, layers: &Layers, options: &PlacementOptions) -> 
     for ((node, among), &layer) in graph.nodes.iter().zip(among_experts(graph)).zip(&layers.of_node) {
         let weights = weights(node);
         let follows = weights.is_empty() && node.op.inputs().iter().any(|input| from_pinned_expert[input.0]);
-        let is_pinned = weights.iter().any(is_named) || among && (follows || layer < options.cpu_experts);
+        let is_pinned = weights.iter().any(is_named) || among && (follows || layer < options.cpu_moe_layers);
         for output in &node.outputs {
             from_pinned_expert[output.0] = among && is_pinned;
         }

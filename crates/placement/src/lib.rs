@@ -52,7 +52,7 @@ pub struct PlacementOptions {
     /// The tensor split: each device's share of the offloaded layers. Unless one is above zero, they go by free memory.
     pub shares: Vec<f32>,
     /// The experts of this many first layers stay on the CPU.
-    pub cpu_experts: usize,
+    pub cpu_moe_layers: usize,
     /// A node stays on the CPU if one of these is found in the name of any of its weights.
     pub cpu_tensors: Vec<Regex>,
     /// The context length to reserve KV cache for.

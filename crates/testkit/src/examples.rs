@@ -17,7 +17,7 @@ pub fn example_files(names: &[&str]) -> TempDir {
             "embedder.gguf" => _ = Tiny::encoder(0).write_gguf(name, Format::F16),
             "reranker.gguf" => _ = Tiny::encoder(1).write_gguf(name, Format::F16),
             "folder" => _ = Tiny::dense(64).write_folder(name),
-            "vision" => _ = Tiny::seeing("smolvlm").write_folder(name),
+            "vision" => _ = Tiny::vision("smolvlm").write_folder(name),
             "whisper" => _ = Tiny::speech(" Hi!").write_folder(name),
             "photo.bmp" => fs::write(name, bitmap(&test_image(40, 24), 40)).unwrap(),
             _ => panic!("there is no example file {name}"),

@@ -28,7 +28,7 @@ pub fn bitmap(pixels: &[u8], width: usize) -> Vec<u8> {
 
 impl Tiny {
     /// One of the [`vision_cases`], such as `smolvlm`, `llava`, `gemma3` or `qwen3vl`. Its tiles have 16 × 16 pixels.
-    pub fn seeing(name: &str) -> Self {
+    pub fn vision(name: &str) -> Self {
         let case = vision_cases().into_iter().find(|case| case["name"] == name).unwrap_or_else(|| panic!("no {name}"));
         let shapes = case["shapes"].as_object().unwrap().clone().into_iter();
         Self::new(case["config"].clone(), shapes.map(|(name, shape)| (name, from_value(shape).unwrap())))

@@ -18,7 +18,9 @@ mod stream;
 mod tokenizer;
 mod vocabulary;
 
-pub use chat::{ChatTemplate, Conversation, Image, ImagePiece, Message, Prompt, Shown, Tool, ToolCall, ToolChoice};
+pub use chat::{
+    ChatTemplate, Conversation, Image, ImagePiece, Message, Prompt, PromptImages, Tool, ToolCall, ToolChoice,
+};
 pub use error::Error;
 pub use folder::folder_metadata;
 pub use ranked::ranked_metadata;

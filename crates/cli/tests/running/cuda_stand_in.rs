@@ -123,7 +123,7 @@ fn the_newest_nvrtc_that_the_driver_takes_is_used_even_for_a_gpu_that_it_does_no
         ("STAND_IN_DRIVER=12080", "sm_90 kernels from NVRTC 12.4"),
         ("STAND_IN_DRIVER=13000", "sm_90 kernels from NVRTC 13.0"),
         (&format!("STAND_IN_DRIVER=13000 {toolkit}"), "sm_90 kernels from NVRTC 13.0"),
-        ("STAND_IN_DRIVER=12080 STAND_IN_CARDS=120:200", "compute_90 kernels from NVRTC 12.4"),
+        ("STAND_IN_DRIVER=12080 STAND_IN_GPUS=120:200", "compute_90 kernels from NVRTC 12.4"),
     ] {
         let [text, said] = sandbox.exits(0, &format!("{variables} {COMPLETE} -v --device cuda0"));
         assert_eq!(text, expected, "{variables}");
@@ -145,12 +145,12 @@ fn whatever_is_missing_is_named_alike_by_devices_and_by_a_run() {
         // The toolkit has a library that links as the driver, and is none.
         ("STAND_IN_REFUSAL=34", "cuda", ["driver, which was not found", "Install"]),
         ("STAND_IN_DRIVER=11080", "cuda", ["11.8", "525"]),
-        ("STAND_IN_CARDS=", "cuda", ["no card", "CUDA_VISIBLE_DEVICES"]),
-        ("STAND_IN_CARDS=61:200", "cuda0", ["sm_61", "sm_75"]),
+        ("STAND_IN_GPUS=", "cuda", ["no GPU", "CUDA_VISIBLE_DEVICES"]),
+        ("STAND_IN_GPUS=61:200", "cuda0", ["sm_61", "sm_75"]),
         (&format!("LD_LIBRARY_PATH={}/driver", stand_in()), "cuda0", ["NVRTC", "nvidia-cuda-nvrtc-cu12"]),
         ("STAND_IN_NVRTC=11.8", "cuda0", ["NVRTC 11.8 is too old", "Install"]),
         ("STAND_IN_NVRTC=13.0", "cuda0", ["NVRTC 13.0 is too new", "Update the driver"]),
-        ("STAND_IN_NVRTC=12.6 STAND_IN_CARDS=120:200", "cuda0", ["NVRTC 12.6 is too new", "Update the driver"]),
+        ("STAND_IN_NVRTC=12.6 STAND_IN_GPUS=120:200", "cuda0", ["NVRTC 12.6 is too new", "Update the driver"]),
     ] {
         let [listed, stderr] = sandbox.exits(0, &format!("{variables} devices"));
         let advice = listed.lines().find_map(|line| line.strip_prefix(&format!("{name}: not available. ")));
@@ -167,7 +167,7 @@ fn whatever_is_missing_is_named_alike_by_devices_and_by_a_run() {
 fn a_model_that_is_too_large_is_told_what_would_fit_and_that_does() {
     let sandbox = sandbox(&Tiny::dense(256), Format::F32);
     let expected = sandbox.output(COMPLETE);
-    let small = format!("STAND_IN_CARDS=90:4 {COMPLETE} -c 64 --device cuda0");
+    let small = format!("STAND_IN_GPUS=90:4 {COMPLETE} -c 64 --device cuda0");
     sandbox.refuses(&format!("{small} -ngl all"), &["cuda0 has no memory for", "2 of the 3 layers would fit"]);
     for flags in ["-ngl 2", "-ngl auto"] {
         let [text, said] = sandbox.exits(0, &format!("{small} {flags} -v"));

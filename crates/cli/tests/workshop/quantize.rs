@@ -146,7 +146,7 @@ fn what_would_give_a_bad_model_is_refused() {
 
 #[test]
 fn a_projector_is_converted_on_request_and_with_a_repo_and_is_found_beside_its_model() {
-    let mut sandbox = workshop(&Tiny::seeing("gemma3"));
+    let mut sandbox = workshop(&Tiny::vision("gemma3"));
     sandbox.output("convert tiny --mmproj --outtype q8_0");
     let names = ["v.blk.0.attn_q", "v.blk.0.ffn_down", "v.patch_embd", "v.position_embd", "mm.input_projection"];
     assert_eq!(formats(&sandbox, "mmproj-tiny-Q8_0.gguf", names), ["Q8_0", "F16", "F32", "F32", "F16"]);

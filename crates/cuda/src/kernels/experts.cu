@@ -30,7 +30,7 @@ INLINE void drop_groups(const RouteArgs &p, RoutingMemory &memory) {
             best = max_of(best, memory.ranks[expert]);
         }
         const float sum = float_of(ordered(best)) + float_of(ordered(second));
-        memory.group_ranks[group] = p.op.by_two ? ordered(bits_of(sum)) : best;
+        memory.group_ranks[group] = p.op.by_top_two ? ordered(bits_of(sum)) : best;
     }
     sync_block();
     for (unsigned expert = threadIdx.x; expert < p.op.experts; expert += blockDim.x) {

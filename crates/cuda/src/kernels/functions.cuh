@@ -24,7 +24,7 @@ INLINE float activated(float x, FunctionParams function) {
 }
 
 INLINE float gated(float gate, float up, FunctionParams function) {
-    if (function.kind != FunctionKind::Limited) {
+    if (function.kind != FunctionKind::ClampedSwiGlu) {
         return activated(gate, function) * up;
     }
     const float limited = fminf(gate, function.limit);

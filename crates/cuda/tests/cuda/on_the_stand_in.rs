@@ -7,7 +7,7 @@ use std::{
 };
 
 use ingle_conformance::agreement;
-use ingle_cuda::{Cuda, Options, cards};
+use ingle_cuda::{Cuda, Options, gpus};
 use ingle_graph::{Backend, Builder, Error, Graph, Limits, PAGE_TOKENS, Reference, Step, Store, Weight};
 use ingle_models::{Model, Source};
 use ingle_testkit::{Fixture, Format, Tiny};
@@ -23,7 +23,7 @@ fn open(capability: u32) -> (MutexGuard<'static, ()>, Cuda) {
     static EXCLUSIVE: Mutex<()> = Mutex::new(());
     is_there();
     let guard = EXCLUSIVE.lock().unwrap_or_else(PoisonError::into_inner);
-    let gpu = cards().unwrap().into_iter().find(|gpu| gpu.capability == capability).unwrap();
+    let gpu = gpus().unwrap().into_iter().find(|gpu| gpu.capability == capability).unwrap();
     (guard, gpu.open(Options::default()).unwrap())
 }
 
@@ -115,7 +115,7 @@ fn rows_read_from_one_gpu_can_be_written_straight_to_another() {
     let graph = graph.finish(sum);
     let step = decode_step(0, &[0]);
     let (_guard, first) = open(90);
-    let second = cards().unwrap()[1].open(Options::default()).unwrap();
+    let second = gpus().unwrap()[1].open(Options::default()).unwrap();
     let [mut first, mut second] = [first, second].map(|cuda| cuda.compile(&graph, LIMITS).unwrap());
     for (input, element) in inputs.into_iter().zip([1.0, 10.0]) {
         inputs.iter().for_each(|&own| first.write(own, &[element]).unwrap());

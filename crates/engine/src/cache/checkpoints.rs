@@ -67,7 +67,7 @@ impl Layers {
     }
 
     /// The most states, or windows, that `parallel` replies and all `checkpoints` hold. A draft takes a second one.
-    pub fn carried(self, context: usize, parallel: usize, checkpoints: Option<usize>) -> usize {
+    pub fn max_hybrid_states(self, context: usize, parallel: usize, checkpoints: Option<usize>) -> usize {
         // Each checkpoint ends at a position of its own.
         2 * parallel + checkpoints.unwrap_or(self.usual_checkpoints(context) + parallel - 1).min(context)
     }

@@ -88,13 +88,13 @@ fn request(prompt: Vec<Token>, speculation: Speculation, reply: Arc<Mutex<Reply>
         matcher: None,
         max_tokens: Some(REPLY_TOKENS),
         stops: Vec::new(),
-        ignore_end: false,
+        ignore_eos: false,
         logprobs: None,
         prompt_logprobs: None,
         saved: None,
-        shorten: None,
+        context_shift: None,
         cancelled: Arc::default(),
-        listener: Box::new(move |event| match event {
+        on_event: Box::new(move |event| match event {
             Event::Token { token, .. } => reply.lock().unwrap().tokens.push(token),
             Event::End(_, usage) => reply.lock().unwrap().usage = usage,
             other => panic!("{other:?}"),

@@ -26,7 +26,7 @@ type Spectrogram = Box<dyn Fn(&[f32], usize) -> Vec<f32> + Send>;
 #[expect(missing_docs, reason = "it does so there")]
 pub struct Graphs {
     pub encoder: Graph,
-    pub bridge: Graph,
+    pub cross_kv: Graph,
     pub decoder: Graph,
     pub audio_positions: usize,
     pub text_positions: usize,
@@ -37,7 +37,7 @@ pub struct Graphs {
 pub struct Network {
     spectrogram: Spectrogram,
     encoder: Box<dyn Program>,
-    bridge: Box<dyn Program>,
+    cross_kv: Box<dyn Program>,
     /// The text decoder. Each sequence runs for one step, and finds the pages of what led to it in the cache.
     decoder: Runner<usize>,
     positions: usize,
@@ -63,14 +63,14 @@ fn input(program: &dyn Program, index: usize) -> Value {
 impl Network {
     /// Compiles the graphs.
     pub fn new(backend: &dyn Backend, graphs: Graphs, spectrogram: Spectrogram) -> Result<Self, Error> {
-        let Graphs { encoder, bridge, decoder, audio_positions: positions, text_positions, alignment_heads } = graphs;
+        let Graphs { encoder, cross_kv, decoder, audio_positions: positions, text_positions, alignment_heads } = graphs;
         let capacity = Capacity { context: Self::cached(text_positions), batch: text_positions, sequences: MAX_BEAMS };
         let compile = |graph: Graph, limits| backend.compile(&graph.fused(), limits);
         let vocabulary = decoder.width(decoder.output);
         Ok(Self {
             spectrogram,
             encoder: compile(encoder, Limits { tokens: positions, outputs: 1 })?,
-            bridge: compile(bridge, Limits { tokens: PIECE, outputs: 1 })?,
+            cross_kv: compile(cross_kv, Limits { tokens: PIECE, outputs: 1 })?,
             decoder: Runner::new(
                 Compiled { program: compile(decoder, capacity.limits())?, vocabulary, image_inputs: None },
                 capacity,
@@ -89,17 +89,17 @@ impl Network {
     /// Fills the decoder's cross-attention cache from the `states` of the positions from `first` on.
     fn cross(&mut self, first: usize, states: &[f32], bytes: &mut Vec<u8>) -> Result<(), Error> {
         let decoder = &mut self.decoder.model.program;
-        let bridge = &mut *self.bridge;
-        let source = input(bridge, 0);
-        let nodes = &bridge.graph().nodes;
+        let cross_kv = &mut *self.cross_kv;
+        let source = input(cross_kv, 0);
+        let nodes = &cross_kv.graph().nodes;
         let output = |op: &Op| if let Op::Output { input } = op { Some(*input) } else { None };
         let outputs = nodes.iter().filter_map(|node| output(&node.op)).collect::<Vec<_>>();
         let all = nodes.len();
-        let width = bridge.graph().width(source);
+        let width = cross_kv.graph().width(source);
         let page = decoder.graph().stored_bytes(Store::Context);
         let step = whole(&vec![0; states.len() / width], 0);
-        bridge.write(source, states)?;
-        bridge.run_nodes(&step, 0..all - outputs.len())?;
+        cross_kv.write(source, states)?;
+        cross_kv.run_nodes(&step, 0..all - outputs.len())?;
 
         bytes.resize(step.tokens().len().div_ceil(PAGE_TOKENS) * page, 0);
         let shapes = decoder.graph().caches.iter().filter(|shape| shape.store == Store::Context);
@@ -107,7 +107,7 @@ impl Network {
         let mut offset = 0;
         let mut elements = vec![0.0; width];
         for (index, (&value, (format, head_size))) in outputs.iter().zip(parts).enumerate() {
-            let rows = bridge.read(&step, value)?;
+            let rows = cross_kv.read(&step, value)?;
             // Floats are encoded element by element, so a whole row may go at once.
             let run = if format.is_float() { width } else { head_size };
             for (row, position) in rows.chunks(width).zip(bytes.chunks_mut(page / PAGE_TOKENS)) {
@@ -124,7 +124,7 @@ impl Network {
                 }
             }
         }
-        bridge.run_nodes(&step, all - outputs.len()..all)?;
+        cross_kv.run_nodes(&step, all - outputs.len()..all)?;
         let mut pages = ((first / PAGE_TOKENS) as u32..).zip(bytes.chunks(page));
         Ok(pages.try_for_each(|(entry, bytes)| decoder.load(Store::Context, entry, bytes))?)
     }

@@ -247,7 +247,7 @@ impl Session {
         let from = seconds(0);
         let to = seconds(next);
         tracing::info!(
-            "Heard {count} segments from {from:.2} s to {to:.2} s at temperature {:.1}.",
+            "Transcribed {count} segments from {from:.2} s to {to:.2} s at temperature {:.1}.",
             attempt.temperature
         );
         self.advance(next);

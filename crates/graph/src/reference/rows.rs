@@ -25,7 +25,7 @@ pub fn weighted_sum<'a>(weights: &[f32], rows: impl Iterator<Item = &'a [f32]>) 
 pub fn gated(gate: &[f32], up: &[f32], gating: Gating) -> Row {
     let gated = |gate: f32, up: f32| match gating {
         Gating::By(activation) => activated(gate, activation) * up,
-        Gating::Limited(limit) => {
+        Gating::ClampedSwiGlu(limit) => {
             let gate = gate.min(limit);
             let up = up.clamp(-limit, limit);
             gate * sigmoid(1.702 * f64::from(gate)) as f32 * (up + 1.0)
@@ -100,9 +100,9 @@ pub fn route(scores: &[f32], used: usize, routing: &Routing) -> Row {
         (None, Some(_)) => weights.clone(),
         (None, None) => scores.to_vec(),
     };
-    if let Some(ExpertGroups { count, kept, by_two }) = routing.groups {
+    if let Some(ExpertGroups { count, kept, by_top_two }) = routing.groups {
         let size = ranks.len() / count;
-        let best = |group: &[f32]| ranked(group)[..1 + usize::from(by_two)].iter().map(|&index| group[index]).sum();
+        let best = |group: &[f32]| ranked(group)[..1 + usize::from(by_top_two)].iter().map(|&index| group[index]).sum();
         for &group in &ranked(&ranks.chunks(size).map(best).collect::<Row>())[kept..] {
             ranks[group * size..][..size].fill(f32::NEG_INFINITY);
         }

@@ -99,7 +99,7 @@ impl Model {
             value: embed_config.value,
             whole: embed_config.is_encoder,
             cancelled,
-            listener: Box::new(move |vector| _ = sender.send(vector)),
+            on_event: Box::new(move |vector| _ = sender.send(vector)),
         };
         self.send(|engine| engine.embed(request))?;
         Ok(vectors)

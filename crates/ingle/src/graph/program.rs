@@ -1,6 +1,6 @@
 //! Compiles a graph for its devices, and runs it a batch of rows at a time.
 
-use ingle_devices::USUAL_CONTEXT;
+use ingle_devices::DEFAULT_CONTEXT;
 use ingle_graph::{self as inner, Backend, Index, Limits, Mask, Node, Op, PAGE_TOKENS, Step};
 
 use super::{Graph, Value};
@@ -39,7 +39,7 @@ impl Graph {
         let graph = graph.with_cache(options.cache_types()).map_err(Error::new)?.fused();
 
         let mut devices = devices::open(options)?;
-        devices.set_context(options.context.unwrap_or(USUAL_CONTEXT).min(MAX_CONTEXT));
+        devices.set_context(options.context.unwrap_or(DEFAULT_CONTEXT).min(MAX_CONTEXT));
         tracing::info!("Running a graph on {devices}.");
         let shortest_table = |wanted: Index| {
             let rows = graph.nodes.iter().filter_map(|node| match node.op {

@@ -59,10 +59,11 @@ impl Transcriber {
             tracing::warn!("Overrides of keys and of RoPE have no effect on a speech model.");
         }
         let source = Source::open(&locate_text(name.as_ref(), &|_| {})?).map_err(Error::new)?;
-        let Speech { sizes, encoder, bridge, decoder, alignment_heads } = Speech::build(&source).map_err(Error::new)?;
+        let Speech { sizes, encoder, cross_kv, decoder, alignment_heads } =
+            Speech::build(&source).map_err(Error::new)?;
         let SpeechSizes { audio_positions, text_positions, .. } = sizes;
         let decoder = decoder.with_cache(options.cache_types()).map_err(Error::new)?;
-        let graphs = Graphs { encoder, bridge, decoder, audio_positions, text_positions, alignment_heads };
+        let graphs = Graphs { encoder, cross_kv, decoder, audio_positions, text_positions, alignment_heads };
 
         let mut devices = devices::open(options)?;
         devices.set_context(Network::cached(text_positions).max(audio_positions));

@@ -27,7 +27,7 @@ fn image(shade: u8) -> Image {
 
 fn folder(family: &str) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
-    Tiny::seeing(family).write_folder(folder.path());
+    Tiny::vision(family).write_folder(folder.path());
     folder
 }
 
@@ -64,9 +64,10 @@ fn answer(model: &Model, conversation: &Conversation, options: &ReplyOptions) ->
 /// The logits of the last `wanted` of `tokens`, from one step of the plain interpreter.
 fn in_one_step(folder: &Path, tokens: &[u32], shades: &[u8], wanted: usize) -> Vec<f32> {
     let projector = Projector::open(folder).unwrap();
-    let model = ingle_models::Model::build_seeing(&Source::open(folder).unwrap(), &[], None, Some(&projector)).unwrap();
+    let model =
+        ingle_models::Model::build_with_projector(&Source::open(folder).unwrap(), &[], None, Some(&projector)).unwrap();
     let mut encoder = projector.compile(&Reference).unwrap();
-    let width = projector.row_width();
+    let width = projector.embedding_width();
     let mut step = Step::default();
     let known = Vec::from_iter(tokens.iter().map(|&token| token.min(259)));
     step.push(&known, 0, &Vec::from_iter(0..tokens.len() as u32), wanted);
@@ -75,7 +76,7 @@ fn in_one_step(folder: &Path, tokens: &[u32], shades: &[u8], wanted: usize) -> V
     let mut elements = shades.iter().flat_map(encode);
     let layout = projector.layout(SIZE[0], SIZE[1]);
     let mut runs =
-        layout.iter().filter_map(|part| if let ImagePart::Rows(run) = part { Some(run) } else { None }).cycle();
+        layout.iter().filter_map(|part| if let ImagePart::Tokens(run) = part { Some(run) } else { None }).cycle();
     let mut mask = Vec::new();
     let mut rows = Vec::new();
     let mut coordinate = 0;
@@ -90,7 +91,7 @@ fn in_one_step(folder: &Path, tokens: &[u32], shades: &[u8], wanted: usize) -> V
         }
         let run = runs.next().unwrap();
         (0..run.count).for_each(|index| step.set_coordinates(start + index, run.coordinates(index, coordinate)));
-        if run.open {
+        if run.bidirectional {
             step.bidirectional_rows(start..start + run.count);
         }
         mask.resize(start + run.count, 0.0);

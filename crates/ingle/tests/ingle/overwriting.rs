@@ -127,7 +127,7 @@ fn an_image_encoder_is_not_loaded_from_a_changed_file() {
     let asking = Conversation::new(vec![Message::new("user", "What is it?").with_image(image)]);
     for change in CHANGES {
         let folder = tempfile::tempdir().unwrap();
-        let weights = Tiny::seeing("smolvlm").write_folder(folder.path()).join("model.safetensors");
+        let weights = Tiny::vision("smolvlm").write_folder(folder.path()).join("model.safetensors");
         aged(&weights);
         let [unused, used] = [(); 2].map(|()| Model::load_with(folder.path(), &on_cpu()).unwrap());
         let answer = |model: &Model| model.respond(&asking, &greedy(6))?.text();

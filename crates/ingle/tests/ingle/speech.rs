@@ -210,7 +210,9 @@ fn each_kind_of_model_is_sent_to_its_own_command_and_bad_options_are_refused_at_
     let chat = Tiny::dense(64).write_folder(folder.path().join("chat"));
     assert!(is_speech_model(&speech) && !is_speech_model(&chat));
     assert!(Model::load(&speech).err().unwrap().to_string().contains("ingle transcribe"));
-    assert!(Transcriber::load(&chat).err().unwrap().to_string().contains("a llama model, which cannot hear speech"));
+    assert!(
+        Transcriber::load(&chat).err().unwrap().to_string().contains("a llama model, which cannot transcribe speech")
+    );
 
     let transcriber = load(&speech, 1);
     let mistakes: [fn(&mut TranscribeOptions); 6] = [

@@ -21,7 +21,7 @@ pub fn build(net: &mut Net) -> Result<Value, ModelError> {
     rotary.truncated = false;
     let rope = rotary.scaled(net)?;
     let mut attention = SelfAttention::load(net, Some(&rope))?;
-    let gating = Gating::Limited(net.factor(SWIGLU_LIMIT)?.unwrap_or(7.0));
+    let gating = Gating::ClampedSwiGlu(net.factor(SWIGLU_LIMIT)?.unwrap_or(7.0));
 
     let mut decoder = Decoder::embed(net, NormKind::RmsNorm)?;
     while let Some(layer) = decoder.next_layer(net) {

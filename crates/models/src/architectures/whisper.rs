@@ -58,8 +58,8 @@ pub fn encoder(net: &mut Net, sizes: &SpeechSizes) -> Result<Graph, ModelError> 
     Ok(with_one_kv_cache(net.finish(output)))
 }
 
-/// Builds the graph [`Speech::bridge`](crate::Speech::bridge), which projects the cross-attention keys and values.
-pub fn bridge(net: &mut Net, sizes: &SpeechSizes) -> Result<Graph, ModelError> {
+/// Builds the graph [`Speech::cross_kv`](crate::Speech::cross_kv), which projects the cross-attention keys and values.
+pub fn cross_kv(net: &mut Net, sizes: &SpeechSizes) -> Result<Graph, ModelError> {
     let states = net.input(sizes.width);
     let mut outputs = Vec::new();
     for layer in 0..sizes.text_layers {

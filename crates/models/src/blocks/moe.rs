@@ -131,17 +131,17 @@ impl Moe {
 }
 
 /// The expert groups of DeepSeek's group-limited routing, or `None` if every group is kept.
-fn groups(net: &Net, experts: usize, top_k: usize, by_two: bool) -> Result<Option<ExpertGroups>, ModelError> {
+fn groups(net: &Net, experts: usize, top_k: usize, by_top_two: bool) -> Result<Option<ExpertGroups>, ModelError> {
     let count = net.optional_size("expert_group_count")?.unwrap_or(1);
     let kept = net.optional_size("expert_group_used_count")?.unwrap_or(count);
     if kept == count {
         Ok(None)
-    } else if !experts.is_multiple_of(count) || experts / count <= by_two.into() {
+    } else if !experts.is_multiple_of(count) || experts / count <= by_top_two.into() {
         Err(net.bad_value("expert_group_count", count, format!("a number of equal groups of the {experts} experts")))
     } else if kept > count || top_k > kept * (experts / count) {
         let expected = format!("at most {count}, and enough to hold the {top_k} experts that are used");
         Err(net.bad_value("expert_group_used_count", kept, expected))
     } else {
-        Ok(Some(ExpertGroups { count, kept, by_two }))
+        Ok(Some(ExpertGroups { count, kept, by_top_two }))
     }
 }

@@ -70,5 +70,5 @@ pub fn read_some(folder: &Path, rename: fn(&str) -> Option<&str>) -> Result<Vec<
 
 /// The error for a file that failed to parse. `otherwise` describes one that is none of the usual mishaps.
 fn damaged(path: &Path, bytes: &[u8], otherwise: String) -> Error {
-    ingle_gguf::Error::mishap(bytes).map_or(ModelError::Damaged(otherwise), ModelError::Metadata).at(path)
+    ingle_gguf::Error::failed_download(bytes).map_or(ModelError::Damaged(otherwise), ModelError::Metadata).at(path)
 }

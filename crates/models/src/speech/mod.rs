@@ -39,8 +39,8 @@ pub struct Speech {
     pub encoder: Graph,
     /// The cross-attention projections. They take any rows of the encoder's states, and have an `Output` for the keys
     /// and then the values of each decoder layer.
-    pub bridge: Graph,
-    /// The decoder, which gives logits and cross-attends to the bridge's keys and values.
+    pub cross_kv: Graph,
+    /// The decoder, which gives logits and cross-attends to the keys and values of `cross_kv`.
     pub decoder: Graph,
     /// The `[layer, head]` of each cross-attention head that follows the audio in time, in order.
     pub alignment_heads: Vec<[usize; 2]>,
@@ -73,10 +73,10 @@ impl Speech {
             text_layers: net.size("block_count")?,
         };
         let encoder = whisper::encoder(net, &sizes)?;
-        let bridge = whisper::bridge(net, &sizes)?;
+        let cross_kv = whisper::cross_kv(net, &sizes)?;
         let decoder = whisper::decoder(net, &sizes)?;
         net.check_all_used()?;
-        Ok(Self { sizes, encoder, bridge, decoder, alignment_heads: heads::load(net, &sizes)? })
+        Ok(Self { sizes, encoder, cross_kv, decoder, alignment_heads: heads::load(net, &sizes)? })
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ingle_graph::{Backend, Error, Graph, Limits, Node, Op, PAGE_TOKENS, Program, Step};
 
-use super::{Prepared, VisionModel, patches::PatchPosition};
+use super::{ProcessedImage, VisionModel, patches::PatchPosition};
 
 /// A call of [`ImageEncoder::advance`] ends with the node that brings it to this many multiplications.
 const MULTIPLICATIONS_PER_CALL: usize = 5_000_000_000;
@@ -18,7 +18,7 @@ pub struct ImageEncoder {
 }
 
 struct Job {
-    image: Arc<Prepared>,
+    image: Arc<ProcessedImage>,
     tile: usize,
     /// The tower's next node.
     node: usize,
@@ -36,7 +36,7 @@ impl ImageEncoder {
     }
 
     /// Starts on an image that the same projector has prepared, and drops any that is unfinished.
-    pub fn start(&mut self, image: Arc<Prepared>) {
+    pub fn start(&mut self, image: Arc<ProcessedImage>) {
         self.job = Some(Job { image, tile: 0, node: 0, rows: Vec::new() });
     }
 
@@ -60,7 +60,7 @@ impl ImageEncoder {
             job.tile = job.tile + 1;
             job.node = 0;
         }
-        let Prepared { projector, size, tiles } = &*job.image;
+        let ProcessedImage { projector, size, tiles } = &*job.image;
         if job.tile == tiles.len() {
             return Ok(Some(projector.model.image_processor.arrange(job.rows, *size, projector.max_tokens)));
         }
@@ -69,7 +69,7 @@ impl ImageEncoder {
     }
 
     /// Encodes a whole image at once, and returns the embeddings of all its tokens.
-    pub fn encode(&mut self, image: impl Into<Arc<Prepared>>) -> Result<Vec<f32>, Error> {
+    pub fn encode(&mut self, image: impl Into<Arc<ProcessedImage>>) -> Result<Vec<f32>, Error> {
         self.start(image.into());
         loop {
             if let Some(rows) = self.advance()? {
@@ -79,7 +79,7 @@ impl ImageEncoder {
     }
 
     /// Writes a tile to the tower's inputs. A class token goes last, where it is easy to leave out.
-    fn write_tile(&mut self, image: &Prepared, tile: usize) -> Result<(), Error> {
+    fn write_tile(&mut self, image: &ProcessedImage, tile: usize) -> Result<(), Error> {
         let VisionModel { patches, tower, .. } = &*image.projector.model;
         let size = image.tiles[tile].size;
         let [pixel_input, offset_input] = [0, 1].map(|node| tower.nodes[node].outputs[0]);

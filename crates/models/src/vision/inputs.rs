@@ -10,7 +10,7 @@ use crate::{ModelError, net::Net};
 pub struct ImageInputs {
     /// One element for each row: 1 for a text token, and 0 for an image token.
     pub mask: Value,
-    /// The image embeddings: [`Projector::row_width`] elements for each row, which are 0 for a text token.
+    /// The image embeddings: [`Projector::embedding_width`] elements for each row, which are 0 for a text token.
     pub rows: Value,
 }
 
@@ -21,7 +21,7 @@ impl ImageInputs {
         let name = net.architecture.name;
         let other = |reason: String| Err(ModelError::OtherProjector { path: projector.path().into(), reason });
         let width = net.size("embedding_length")?;
-        let given = projector.row_width() / (1 + model.deepstack_layers);
+        let given = projector.embedding_width() / (1 + model.deepstack_layers);
         let deepstack_layers = net.optional_size("n_deepstack_layers")?.unwrap_or(0);
         if !model.kind.architectures.contains(&name) {
             return other(format!("it is of the type {}, which no {name} model takes", model.kind.name));
@@ -35,7 +35,7 @@ impl ImageInputs {
         } else if deepstack_layers >= net.size("block_count")? {
             return Err(net.bad_value("n_deepstack_layers", deepstack_layers, "fewer than the layers"));
         }
-        Ok(Self { mask: net.input(1), rows: net.input(projector.row_width()) })
+        Ok(Self { mask: net.input(1), rows: net.input(projector.embedding_width()) })
     }
 
     /// The hidden state that `layer` starts from. An image embedding's first part replaces the token embedding, and

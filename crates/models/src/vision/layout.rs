@@ -6,7 +6,7 @@ pub enum ImagePart {
     /// Markers, with control tokens by name. They are tokenized together with the text around them.
     Text(String),
     /// The image's next tokens.
-    Rows(ImageRun),
+    Tokens(ImageRun),
 }
 
 /// Consecutive image tokens: positions that take image embeddings in place of token embeddings.
@@ -17,13 +17,13 @@ pub struct ImageRun {
     /// The rows and columns of the run's tokens, if M-RoPE goes by those.
     pub grid: Option<[usize; 2]>,
     /// Whether the run's tokens attend to one another bidirectionally, and so must be in one step.
-    pub open: bool,
+    pub bidirectional: bool,
 }
 
 impl ImageRun {
     /// A run that the text model treats as it does text.
     pub(super) fn plain(count: usize) -> Self {
-        Self { count, grid: None, open: false }
+        Self { count, grid: None, bidirectional: false }
     }
 
     /// The M-RoPE time, height and width of the run's token `index`, where a text token in the first one's place would

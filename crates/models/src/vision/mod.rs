@@ -50,7 +50,7 @@ struct VisionModel {
 }
 
 /// An image that has been resized and cut up for its projector.
-pub struct Prepared {
+pub struct ProcessedImage {
     projector: Projector,
     size: Size,
     tiles: Vec<Raster>,
@@ -85,12 +85,12 @@ impl Projector {
     }
 
     /// Gives an image at most `max_tokens` tokens, where its processor has a choice, and never fewer than one tile's.
-    pub fn limit_rows(&mut self, max_tokens: usize) {
+    pub fn limit_tokens(&mut self, max_tokens: usize) {
         self.max_tokens = Some(max_tokens.max(1));
     }
 
     /// The number of elements in an image token's embedding, with its DeepStack parts.
-    pub fn row_width(&self) -> usize {
+    pub fn embedding_width(&self) -> usize {
         self.model.head.width(self.model.head.output)
     }
 
@@ -110,10 +110,10 @@ impl Projector {
     }
 
     /// Resizes and cuts up an image that has at least one pixel, and three bytes for each.
-    pub fn prepare(&self, width: usize, height: usize, rgb: &[u8]) -> Prepared {
+    pub fn prepare(&self, width: usize, height: usize, rgb: &[u8]) -> ProcessedImage {
         let image = Raster::new(Size { width, height }, rgb.to_vec());
         let tiles = self.model.image_processor.tiles(&image, self.max_tokens);
-        Prepared { projector: self.clone(), size: Size { width, height }, tiles }
+        ProcessedImage { projector: self.clone(), size: Size { width, height }, tiles }
     }
 
     /// Takes the weights onto a device.
@@ -138,7 +138,7 @@ impl VisionModel {
     }
 }
 
-impl Prepared {
+impl ProcessedImage {
     /// How many tiles the image was cut into.
     pub fn tiles(&self) -> usize {
         self.tiles.len()

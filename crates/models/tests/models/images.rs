@@ -22,7 +22,7 @@ fn written(source: &Source) -> Result<Projector, ingle_models::Error> {
 }
 
 fn runs(projector: &Projector, [width, height]: [usize; 2]) -> Vec<ImageRun> {
-    let run = |part| if let ImagePart::Rows(run) = part { Some(run) } else { None };
+    let run = |part| if let ImagePart::Tokens(run) = part { Some(run) } else { None };
     projector.layout(width, height).into_iter().filter_map(run).collect()
 }
 
@@ -35,7 +35,7 @@ fn encode(projector: &Projector, sizes: &[[usize; 2]], backend: &dyn Backend) ->
     let mut encoder = projector.compile(backend).unwrap();
     let rows = |&[width, height]: &[usize; 2]| {
         let rows = encoder.encode(projector.prepare(width, height, &test_image(width, height))).unwrap();
-        assert_eq!(rows.len(), count(projector, [width, height]) * projector.row_width());
+        assert_eq!(rows.len(), count(projector, [width, height]) * projector.embedding_width());
         rows
     };
     sizes.iter().map(rows).collect()
@@ -49,7 +49,7 @@ fn logits(
     images: &[Vec<f32>],
     backend: &dyn Backend,
 ) -> Vec<f32> {
-    let model = Model::build_seeing(source, &[], None, Some(projector)).unwrap();
+    let model = Model::build_with_projector(source, &[], None, Some(projector)).unwrap();
     let mut tokens = vec![];
     let mut mask = vec![];
     let mut rows = vec![];
@@ -61,11 +61,11 @@ fn logits(
         next += text.len();
         tokens.extend(text);
         mask.resize(tokens.len(), 1.0);
-        rows.resize(tokens.len() * projector.row_width(), 0.0);
+        rows.resize(tokens.len() * projector.embedding_width(), 0.0);
         if index < 2 {
             rows.extend(&images[index]);
             for run in runs(projector, sizes[index]) {
-                open.extend(run.open.then_some(tokens.len()..tokens.len() + run.count));
+                open.extend(run.bidirectional.then_some(tokens.len()..tokens.len() + run.count));
                 coordinates.extend((0..run.count).map(|row| run.coordinates(row, next)));
                 tokens.resize(tokens.len() + run.count, 1);
                 next += run.advance();
@@ -97,7 +97,7 @@ fn largest_difference(found: &[f32], sample: &Value) -> f32 {
 fn images_of_every_shape_have_the_processors_pixel_values_and_count_of_tokens() {
     for case in vision_cases() {
         let name = case["name"].as_str().unwrap();
-        let projector = projector(&Tiny::seeing(name)).unwrap();
+        let projector = projector(&Tiny::vision(name)).unwrap();
         for (index, [width, height]) in
             from_value::<Vec<[usize; 2]>>(case["sizes"].clone()).unwrap().into_iter().enumerate()
         {
@@ -121,7 +121,7 @@ fn embeddings_and_logits_match_transformers_from_folders_and_from_gguf_files() {
     for case in vision_cases() {
         let name = case["name"].as_str().unwrap();
         let sizes = from_value::<Vec<_>>(case["sizes"].clone()).unwrap();
-        let model = Tiny::seeing(name);
+        let model = Tiny::vision(name);
         let original = projector(&model).unwrap();
         let ways: [(_, _, &dyn Backend); 2] = [
             (converted(&model), written(original.source()).unwrap(), &cpu),
@@ -130,7 +130,8 @@ fn embeddings_and_logits_match_transformers_from_folders_and_from_gguf_files() {
         for (source, projector, backend) in ways {
             let images = encode(&projector, &sizes, backend);
             let all = images.concat();
-            let embeddings: Vec<_> = all.chunks(projector.row_width()).flat_map(|row| &row[..64]).copied().collect();
+            let embeddings: Vec<_> =
+                all.chunks(projector.embedding_width()).flat_map(|row| &row[..64]).copied().collect();
             let in_rows = largest_difference(&embeddings, &case["embeddings"]);
             let in_logits = largest_difference(&logits(&source, &projector, &sizes, &images, backend), &case["logits"]);
             println!("{name}: rows are off by {in_rows}, and logits by {in_logits}");
@@ -143,7 +144,7 @@ fn embeddings_and_logits_match_transformers_from_folders_and_from_gguf_files() {
 /// It names no layer to stop at, ends in a spare one, and has the FFN matrices under each other's names.
 #[test]
 fn a_file_in_moondreams_form_gives_the_embeddings_of_the_same_weights_as_a_llava() {
-    let llava = projector(&Tiny::seeing("llava-siglip")).unwrap();
+    let llava = projector(&Tiny::vision("llava-siglip")).unwrap();
     let cpu = Cpu::new(Some(1)).unwrap();
     let mut source = llava.source().clone();
     source.metadata.remove("clip.vision.feature_layer");
@@ -169,19 +170,19 @@ fn a_limit_on_image_tokens_holds_for_every_shape() {
     for (name, most) in
         [("smolvlm", 20), ("smolvlm", 4), ("llava-next", 60), ("llava-next", 16), ("qwen3vl", 7), ("qwen3vl", 1)]
     {
-        let mut projector = projector(&Tiny::seeing(name)).unwrap();
+        let mut projector = projector(&Tiny::vision(name)).unwrap();
         assert!(count(&projector, [200, 170]) > most);
-        projector.limit_rows(most);
+        projector.limit_tokens(most);
         let sizes = [[200, 170], [1, 1], [1, 30_000], [30_000, 1], [17, 16]];
         for rows in encode(&projector, &sizes, &cpu) {
-            assert!((1..=most).contains(&(rows.len() / projector.row_width())), "{name}");
+            assert!((1..=most).contains(&(rows.len() / projector.embedding_width())), "{name}");
         }
     }
 }
 
 #[test]
 fn an_image_that_is_dropped_halfway_leaves_no_trace() {
-    let projector = projector(&Tiny::seeing("smolvlm")).unwrap();
+    let projector = projector(&Tiny::vision("smolvlm")).unwrap();
     let cpu = Cpu::new(Some(1)).unwrap();
     let mut encoder = projector.compile(&cpu).unwrap();
     encoder.start(Arc::new(projector.prepare(90, 90, &test_image(90, 90))));
@@ -197,15 +198,19 @@ fn a_projector_of_another_model_is_refused() {
     let cases = [
         (Tiny::dense(128), "smolvlm", "its embeddings have 64 elements, and the model's have 128"),
         (Tiny::dense(64), "gemma3", "no llama model takes"),
-        (Tiny::seeing("qwen3vl"), "qwen35", "it feeds 0 further layers, and the model expects 2"),
+        (Tiny::vision("qwen3vl"), "qwen35", "it feeds 0 further layers, and the model expects 2"),
     ];
     for (model, name, expected) in cases {
-        let built =
-            Model::build_seeing(&folder(&model).unwrap(), &[], None, projector(&Tiny::seeing(name)).ok().as_ref());
+        let built = Model::build_with_projector(
+            &folder(&model).unwrap(),
+            &[],
+            None,
+            projector(&Tiny::vision(name)).ok().as_ref(),
+        );
         assert!(built.err().unwrap().to_string().contains(expected), "{expected}");
     }
     let text = converted(&Tiny::dense(64));
-    let smol = projector(&Tiny::seeing("smolvlm")).unwrap();
+    let smol = projector(&Tiny::vision("smolvlm")).unwrap();
     assert!(written(&text).err().unwrap().to_string().contains("not an image projector"));
     assert!(Model::build(smol.source()).err().unwrap().to_string().contains("give this with --mmproj"));
     assert!(projector(&Tiny::dense(64)).err().unwrap().to_string().contains("has no image encoder"));
@@ -226,7 +231,7 @@ fn a_setting_that_is_not_implemented_is_refused_by_name() {
         ("qwen3vl", "vision_config.deepstack_visual_indexes", json!([0, 3])),
     ];
     for (name, setting, value) in cases {
-        let message = projector(&Tiny::seeing(name).with(setting, value)).err().unwrap().to_string();
+        let message = projector(&Tiny::vision(name).with(setting, value)).err().unwrap().to_string();
         assert!(message.contains(setting.rsplit('.').next().unwrap()), "{setting}: {message}");
     }
 }
@@ -235,7 +240,7 @@ fn a_setting_that_is_not_implemented_is_refused_by_name() {
 fn no_value_of_any_key_and_no_lost_matrix_makes_a_panic() {
     let cpu = Cpu::new(Some(1)).unwrap();
     for name in ["smolvlm", "llava-next", "gemma3", "qwen3vl"] {
-        let source = projector(&Tiny::seeing(name)).unwrap().source().clone();
+        let source = projector(&Tiny::vision(name)).unwrap().source().clone();
         for (key, value) in
             source.metadata.iter().flat_map(|(key, _)| [0, 1, 3, 64, u32::MAX].map(|value| (key, value)))
         {
@@ -287,7 +292,7 @@ fn the_projector_beside_a_model_is_the_one_named_after_it() {
 
 #[test]
 fn files_without_a_chat_template_get_their_familys() {
-    let model = Tiny::seeing("llava-siglip");
+    let model = Tiny::vision("llava-siglip");
     let llava = projector(&model).unwrap();
     let scratch = tempfile::tempdir().unwrap();
     let mut source = llava.source().clone();

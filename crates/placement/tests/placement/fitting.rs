@@ -171,7 +171,7 @@ fn each_owner_has_only_its_own_weights_caches_and_states() {
 
 #[test]
 fn the_first_layers_experts_stay_on_the_cpu_with_what_lies_between_them() {
-    let parts = Machine::of(&Spy::default(), &[None], PlacementOptions { cpu_experts: 2, ..last(7) })
+    let parts = Machine::of(&Spy::default(), &[None], PlacementOptions { cpu_moe_layers: 2, ..last(7) })
         .parts(&Design::default().graph());
     let cpu = parts[0].as_ref().unwrap();
     let names: Vec<_> = cpu.weights.iter().map(|weight| weight.name.replace("_exps", "").replace("blk.", "")).collect();
@@ -195,8 +195,8 @@ fn matrices_that_match_a_pattern_stay_on_the_cpu() {
         (names.join(" "), cpu.nodes.len())
     };
     let matching = |pattern: &str| on_cpu(PlacementOptions { cpu_tensors: vec![pattern.parse().unwrap()], ..last(7) });
-    assert_eq!(matching("exps"), on_cpu(PlacementOptions { cpu_experts: usize::MAX, ..last(7) }));
-    assert_eq!(matching(r"blk\.[01]\..*_exps"), on_cpu(PlacementOptions { cpu_experts: 2, ..last(7) }));
+    assert_eq!(matching("exps"), on_cpu(PlacementOptions { cpu_moe_layers: usize::MAX, ..last(7) }));
+    assert_eq!(matching(r"blk\.[01]\..*_exps"), on_cpu(PlacementOptions { cpu_moe_layers: 2, ..last(7) }));
     assert_eq!(matching(r"blk\.(3|4)\.down_exps|^head").0, "table 3.down_exps 4.down_exps head");
 }
 

@@ -111,14 +111,18 @@ fn every_value_and_saved_entry_is_the_whole_graphs() {
         for observed in [false, true] {
             let expected = history(&Reference, &graph, observed);
             assert!(expected.0.iter().flat_map(|(_, rows)| rows).all(|element| element.is_finite()));
-            for (devices, layers, cpu_experts) in [(1, 1, 0), (1, 4, 0), (1, 7, 6), (2, 7, 0), (2, 6, 4), (3, 7, 6)] {
+            for (devices, layers, cpu_moe_layers) in [(1, 1, 0), (1, 4, 0), (1, 7, 6), (2, 7, 0), (2, 6, 4), (3, 7, 6)]
+            {
                 let device = |_| Device { name: "strict".into(), backend: Box::new(Strict), free: None };
                 let placer = Placer::new(
                     Strict,
                     (0..devices).map(device).collect(),
-                    PlacementOptions { cpu_experts, ..last(layers) },
+                    PlacementOptions { cpu_moe_layers, ..last(layers) },
                 );
-                assert!(history(&placer, &graph, observed) == expected, "{devices} {layers} {cpu_experts} {observed}");
+                assert!(
+                    history(&placer, &graph, observed) == expected,
+                    "{devices} {layers} {cpu_moe_layers} {observed}"
+                );
             }
             for pattern in ["up_exps", "down_exps"] {
                 let device = Device { name: "strict".into(), backend: Box::new(Strict), free: None };

@@ -54,7 +54,7 @@ async fn check(State(state): State<AppState>) -> Result<Json<Health>, ApiError> 
     match state.models.loaded().iter().find(|served| !served.model.is_running()) {
         None => Ok(Json(Health { status: OkStatus })),
         Some(served) => {
-            let message = format!("The thread of {} has stopped. Start the server again.", served.name);
+            let message = format!("{} has stopped, or its file was changed. Start the server again.", served.name);
             Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message))
         }
     }

@@ -20,7 +20,7 @@ pub enum ImagePiece {
 
 /// How a conversation's images stand in the prompt of a vision-language model.
 #[derive(Clone, Copy, Debug)]
-pub struct Shown<'a> {
+pub struct PromptImages<'a> {
     /// What the model's chat template writes for an image.
     pub placeholder: &'a str,
     /// What replaces the placeholder, for each image in order.
@@ -29,7 +29,7 @@ pub struct Shown<'a> {
 
 /// The private-use characters that track a conversation's images through a template.
 pub struct Marks<'a> {
-    shown: Shown<'a>,
+    shown: PromptImages<'a>,
     /// A mark for each of the images that are shown.
     images: Vec<char>,
     /// The mark for a placeholder that the user typed, which must stay text.
@@ -41,7 +41,11 @@ pub struct Marks<'a> {
 impl<'a> Marks<'a> {
     /// Chooses marks that none of the template's inputs, `variables`, has. `render` returns `None` where the template
     /// fails.
-    pub fn new(shown: Shown<'a>, variables: &Value, render: impl Fn(&Value) -> Option<String>) -> Result<Self, Error> {
+    pub fn new(
+        shown: PromptImages<'a>,
+        variables: &Value,
+        render: impl Fn(&Value) -> Option<String>,
+    ) -> Result<Self, Error> {
         let mut images = unused_stand_ins(variables.to_string().chars(), 1 + shown.images.len())?;
         let typed = images.remove(0);
         let probe = json!({"messages": [{"role": "user", "content": [{"type": "image"}, text_part("Hi")]}]});
@@ -97,7 +101,7 @@ impl<'a> Marks<'a> {
     /// Puts each image's pieces in place of its placeholder, and the typed ones back as text. The images go in the
     /// order of their marks in `laid_out`, where tools' results may have changed places.
     pub fn expand(&self, rendering: &Rendering, laid_out: &Value) -> Result<Rendering, Error> {
-        let Shown { placeholder, images } = self.shown;
+        let PromptImages { placeholder, images } = self.shown;
         let written = rendering.text.matches(placeholder).count();
         let given = images.len();
         if written != given {

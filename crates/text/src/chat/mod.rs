@@ -24,7 +24,7 @@ use self::capabilities::Capabilities;
 pub use self::conversation::{Conversation, Image, Message, Tool, ToolCall, ToolChoice};
 use self::escape::Escaper;
 use self::images::text_part;
-pub use self::images::{ImagePiece, Shown};
+pub use self::images::{ImagePiece, PromptImages};
 use self::jinja::Jinja;
 pub use self::prompt::Prompt;
 use crate::{Error, Token, Tokenizer, folder, keys};

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::capabilities::Capabilities;
-use super::images::{Marks, Shown};
+use super::images::{Marks, PromptImages};
 use super::{ChatTemplate, Conversation, Message, Rendering, check, history, layout};
 use crate::{CallForm, Error, Thinking, Token, Tokenizer};
 
@@ -19,22 +19,22 @@ pub struct Prompt {
     /// The tags around the model's reasoning, unless the prompt has gone past that.
     pub thinking: Option<Thinking>,
     /// Whether the template or the vocabulary shows that this is a reasoning model.
-    pub is_thinker: bool,
+    pub is_reasoning_model: bool,
 }
 
 impl ChatTemplate {
     /// The prompt that asks for the assistant's next turn, or for the rest of its last.
     pub fn prompt(&self, tokenizer: &Tokenizer, conversation: &Conversation) -> Result<Prompt, Error> {
-        self.prompt_showing(tokenizer, conversation, None)
+        self.prompt_with_images(tokenizer, conversation, None)
     }
 
     /// Makes the prompt as [`ChatTemplate::prompt`] does, for a vision-language model. Without `shown`, images are left
     /// out.
-    pub fn prompt_showing(
+    pub fn prompt_with_images(
         &self,
         tokenizer: &Tokenizer,
         conversation: &Conversation,
-        shown: Option<Shown>,
+        shown: Option<PromptImages>,
     ) -> Result<Prompt, Error> {
         check::messages(conversation)?;
         let tools = check::tools(conversation)?;
@@ -103,9 +103,9 @@ impl ChatTemplate {
         if let Some(message) = prefilled {
             thinking = rendering.resume(message, thinking);
         }
-        let is_thinker = known.is_some() || thinking.is_some_and(|thinking| thinking.is_open);
+        let is_reasoning_model = known.is_some() || thinking.is_some_and(|thinking| thinking.is_open);
         let tokens = template.tokens(tokenizer, &rendering);
-        Ok(Prompt { text: rendering.text, tokens, form: capabilities.form, thinking, is_thinker })
+        Ok(Prompt { text: rendering.text, tokens, form: capabilities.form, thinking, is_reasoning_model })
     }
 }
 

@@ -33,8 +33,8 @@ pub fn read_settings(path: &Path) -> Result<Value, Error> {
 }
 
 pub fn parse<'a, T: Deserialize<'a>>(path: &Path, json: &'a str) -> Result<T, Error> {
-    serde_json::from_str(json).map_err(|error| match ingle_gguf::Error::mishap(json.as_bytes()) {
-        Some(mishap) => mishap.in_file(path).into(),
+    serde_json::from_str(json).map_err(|error| match ingle_gguf::Error::failed_download(json.as_bytes()) {
+        Some(failed_download) => failed_download.in_file(path).into(),
         None => malformed(path, error),
     })
 }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use ingle_text::{
-    CallForm, ChatTemplate, Conversation, Image, ImagePiece, Message, Prompt, Shown, Tokenizer, Tool, ToolCall,
+    CallForm, ChatTemplate, Conversation, Image, ImagePiece, Message, Prompt, PromptImages, Tokenizer, Tool, ToolCall,
     ToolChoice,
 };
 use proptest::prelude::*;
@@ -89,8 +89,8 @@ fn each_image_stays_with_its_message_when_results_change_places() {
     let images = ["(1)", "(2)", "(of B)", "(of A)"].map(|name| vec![ImagePiece::Text(name.into())]);
     for call in [parallel, &single] {
         let template = ChatTemplate::new(&calling(call)).unwrap();
-        let shown = Shown { placeholder: "@", images: &images };
-        let text = template.prompt_showing(&TOKENIZER, &conversation, Some(shown)).unwrap().text;
+        let shown = PromptImages { placeholder: "@", images: &images };
+        let text = template.prompt_with_images(&TOKENIZER, &conversation, Some(shown)).unwrap().text;
         for turn in ["user:(1)\nGo(2)\n</s>", "tool:(of B)\nB</s>", "tool:A(of A)\n</s>"] {
             assert!(text.contains(turn), "{text}");
         }

@@ -31,7 +31,7 @@ fn activated(x: f32, kind: u32, limit: f32) -> f32 {
 }
 
 fn gated(gate: f32, up: f32, kind: u32, limit: f32) -> f32 {
-    if kind == FunctionKind_Limited {
+    if kind == FunctionKind_ClampedSwiGlu {
         let limited = min(gate, limit);
         return limited * sigmoid(1.702 * limited) * (clamp(up, -limit, limit) + 1.0);
     }

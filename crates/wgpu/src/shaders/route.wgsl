@@ -35,7 +35,7 @@ fn drop_groups(thread: u32) {
             best = max(best, vec2(ranks[expert], min(ranks[expert], best.x)));
         }
         let sum = bitcast<f32>(ordered(best.x)) + bitcast<f32>(ordered(best.y));
-        ranks[MAX_EXPERTS + group] = select(best.x, ordered(bitcast<i32>(sum)), params.by_two != 0u);
+        ranks[MAX_EXPERTS + group] = select(best.x, ordered(bitcast<i32>(sum)), params.by_top_two != 0u);
     }
     workgroupBarrier();
     for (var expert = thread; expert < params.experts; expert += 256u) {

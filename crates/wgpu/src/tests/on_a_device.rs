@@ -178,7 +178,7 @@ fn the_counts_of_the_largest_models_agree_with_the_reference() {
     let matrices = graph.weight(weight(Format::F32, [128, 3, 8], 1.0));
     let [recalled, each, parts, scores] = [recalled, each, parts, scores].map(|value| graph.select(value));
     let by_part = graph.matmul(parts, matrices, Some(each));
-    let groups = Some(ExpertGroups { count: 8, kept: 4, by_two: true });
+    let groups = Some(ExpertGroups { count: 8, kept: 4, by_top_two: true });
     let routes = graph.route_by(scores, 10, Routing { sigmoid: true, groups, ..Routing::default() });
     let experts = graph.weight(weight(Format::F32, [512, 3, 8], 1.0));
     let input = graph.scale(recalled, 10.0);

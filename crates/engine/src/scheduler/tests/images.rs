@@ -5,14 +5,14 @@ use std::sync::Arc;
 use ingle_graph::{PAGE_TOKENS, Store};
 
 use super::{bench::layers, *};
-use crate::{Error, Image, ImageKey, Request, Run, row_ids};
+use crate::{Error, Image, ImageKey, Request, Run, placeholder_ids};
 
 /// So many tokens of text, an encoded image and a last token.
 fn prompt(text: usize, key: ImageKey, rows: usize) -> (Vec<Token>, Vec<Arc<Image>>) {
-    let run = Run { coordinates: vec![[0; 3]; rows], advance: 1, open: false };
+    let run = Run { coordinates: vec![[0; 3]; rows], advance: 1, bidirectional: false };
     let image = Image::new(key, vec![run], Box::new(|_| Ok(None)));
     image.rows.get_or_init(|| vec![0.0; rows].into());
-    (std::iter::repeat_n(1, text).chain(row_ids(&key, rows)).chain([2]).collect(), vec![Arc::new(image)])
+    (std::iter::repeat_n(1, text).chain(placeholder_ids(&key, rows)).chain([2]).collect(), vec![Arc::new(image)])
 }
 
 /// Gives how many tokens were reused, and the first page that the last token saw.
@@ -57,13 +57,13 @@ fn an_image_of_too_few_rows_to_be_told_from_another_is_refused() {
             matcher: None,
             max_tokens: None,
             stops: Vec::new(),
-            ignore_end: false,
+            ignore_eos: false,
             logprobs: None,
             prompt_logprobs: None,
             saved: None,
-            shorten: None,
+            context_shift: None,
             cancelled: Arc::default(),
-            listener: Box::new(drop),
+            on_event: Box::new(drop),
         };
         request.check(256, 8)
     };

@@ -61,7 +61,7 @@ impl ImageProcessor for Gemma3 {
     fn layout(&self, _: Size, _: Option<usize>) -> Vec<ImagePart> {
         vec![
             ImagePart::Text("\n\n<start_of_image>".into()),
-            ImagePart::Rows(ImageRun { open: true, ..ImageRun::plain(self.tokens) }),
+            ImagePart::Tokens(ImageRun { bidirectional: true, ..ImageRun::plain(self.tokens) }),
             ImagePart::Text("<end_of_image>\n\n".into()),
         ]
     }

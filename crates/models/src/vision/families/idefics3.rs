@@ -94,7 +94,7 @@ impl ImageProcessor for Idefics3 {
         let Size { width: columns, height: rows } = self.plan(size, max_tokens).grid;
         let mut parts = Vec::new();
         let mut add =
-            |text: String| parts.extend([ImagePart::Text(text), ImagePart::Rows(ImageRun::plain(self.tile_tokens))]);
+            |text: String| parts.extend([ImagePart::Text(text), ImagePart::Tokens(ImageRun::plain(self.tile_tokens))]);
         let tiles = if columns * rows > 1 { columns * rows } else { 0 };
         for (row, column) in (0..tiles).map(|tile| (tile / columns + 1, tile % columns + 1)) {
             add(format!("{}{FENCE}<row_{row}_col_{column}>", if row > 1 && column == 1 { "\n" } else { "" }));

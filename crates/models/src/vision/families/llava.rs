@@ -71,7 +71,7 @@ fn load(net: &mut Net, patches: &Patches, states: Value, _: &[usize]) -> Result<
 
 impl ImageProcessor for Llava {
     fn layout(&self, _: Size, _: Option<usize>) -> Vec<ImagePart> {
-        vec![ImagePart::Rows(ImageRun::plain(self.tokens))]
+        vec![ImagePart::Tokens(ImageRun::plain(self.tokens))]
     }
 
     fn tiles(&self, image: &Raster, _: Option<usize>) -> Vec<Raster> {

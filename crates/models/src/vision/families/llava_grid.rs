@@ -110,7 +110,7 @@ impl Grids {
 
 impl ImageProcessor for Grids {
     fn layout(&self, size: Size, max_tokens: Option<usize>) -> Vec<ImagePart> {
-        vec![ImagePart::Rows(ImageRun::plain(self.count(size, self.choose(size, max_tokens))))]
+        vec![ImagePart::Tokens(ImageRun::plain(self.count(size, self.choose(size, max_tokens))))]
     }
 
     fn tiles(&self, image: &Raster, max_tokens: Option<usize>) -> Vec<Raster> {

@@ -104,7 +104,7 @@ impl ImageProcessor for Qwen3Vl {
         let Size { width: columns, height: lines } = self.grid(size, max_tokens);
         vec![
             ImagePart::Text("<|vision_start|>".into()),
-            ImagePart::Rows(ImageRun { grid: Some([lines, columns]), ..ImageRun::plain(lines * columns) }),
+            ImagePart::Tokens(ImageRun { grid: Some([lines, columns]), ..ImageRun::plain(lines * columns) }),
             ImagePart::Text("<|vision_end|>".into()),
         ]
     }

@@ -1,4 +1,4 @@
-//! `see PROJECTOR WIDTH HEIGHT FOLDER` reads an image's bytes from FOLDER/rgb. It prints the image's layout, with a
+//! `encode_image PROJECTOR WIDTH HEIGHT FOLDER` reads an image's bytes from FOLDER/rgb. It prints the image's layout, with a
 //! `#` for each row, and writes FOLDER/pixels and FOLDER/rows as little-endian `f32`.
 
 use std::{env, error::Error, fs, path::Path};
@@ -17,7 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for part in projector.layout(width, height) {
         match part {
             ImagePart::Text(text) => print!("{text}"),
-            ImagePart::Rows(run) => print!("{}", "#".repeat(run.count)),
+            ImagePart::Tokens(run) => print!("{}", "#".repeat(run.count)),
         }
     }
     let write = |name: &str, elements: Vec<f32>| {
