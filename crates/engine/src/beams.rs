@@ -113,7 +113,7 @@ impl BeamSearch {
         let mut candidates = take(&mut self.candidates);
         let count = self.settings.count;
         self.processed = 0;
-        self.length = self.length + 1;
+        self.length += 1;
         let divisor = libm::powf(self.length as f32, self.settings.length_penalty);
         candidates.sort_by(|left, right| right.logprob.total_cmp(&left.logprob).then(left.parent.cmp(&right.parent)));
         for (rank, Candidate { parent, last, logprob }) in candidates.into_iter().enumerate() {

@@ -180,8 +180,8 @@ impl Job {
             step.push(&tokens[start..][..count], start, &self.page_table.pages, wanted);
             cache.pools.plan(&mut self.page_table.hybrid, start + count, false, step);
             step.mark_second_segment(second.saturating_sub(left - count).min(count));
-            budget.tokens = budget.tokens - count;
-            budget.outputs = budget.outputs - wanted;
+            budget.tokens -= count;
+            budget.outputs -= wanted;
             self.planned.push(Planned { tokens: count, output_rows: wanted });
             if count < left {
                 return;

@@ -259,7 +259,7 @@ impl Model {
             saved: options.prompt_cache.map(open).transpose()?,
             context_shift,
             cancelled,
-            on_event: on_event,
+            on_event,
         };
         request.check(*context, *vocabulary).map_err(Error::new)?;
         self.send(|engine| engine.submit(request))

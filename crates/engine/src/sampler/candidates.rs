@@ -122,8 +122,8 @@ impl<'a> Candidates<'a> {
             if found >= missing {
                 end = start + half;
             } else {
-                start = start + half;
-                missing = missing - found;
+                start += half;
+                missing -= found;
             }
         }
         ranked.truncate(end);

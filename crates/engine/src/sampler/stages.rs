@@ -97,8 +97,8 @@ impl Candidates<'_> {
         let mut squares = 0.0;
         for (pair, rank) in top.windows(2).zip(1..) {
             let step = libm::log1p(1.0 / f64::from(rank));
-            products = products + step * (pair[0] - pair[1]);
-            squares = squares + step * step;
+            products += step * (pair[0] - pair[1]);
+            squares += step * step;
         }
         let exponent = products / squares;
         let log_tokens = libm::log(self.logits.len() as f64);

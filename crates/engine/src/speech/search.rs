@@ -112,7 +112,7 @@ impl Search<'_> {
                 let logprob = logits[token as usize] - shift;
                 next.tokens.push(token);
                 next.logprobs.push(logprob);
-                next.total = next.total + logprob;
+                next.total += logprob;
                 next.has_ended = self.processor.are_over(&next.tokens);
                 successors[index].push(next);
             }

@@ -61,8 +61,8 @@ fn text_and_log_probabilities_are_the_same_with_accepted_and_rejected_drafts() {
                 let (events, usage) = run(model, &options);
                 assert!(events == expected, "settings {index}, drafts of {least}");
                 if options.constraint.is_none() {
-                    right = right + usage.accepted_tokens;
-                    all = all + usage.drafted_tokens;
+                    right += usage.accepted_tokens;
+                    all += usage.drafted_tokens;
                 }
             }
         }

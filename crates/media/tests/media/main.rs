@@ -63,8 +63,8 @@ fn fidelity(samples: &[f32]) -> f64 {
     let mut noise = 0.0;
     for (index, &sample) in samples.iter().enumerate().take(samples.len().min(LENGTH) - 400).skip(400) {
         let expected = sweep(index as f64 / 16_000.0);
-        signal = signal + expected.powi(2);
-        noise = noise + (expected - f64::from(sample)).powi(2);
+        signal += expected.powi(2);
+        noise += (expected - f64::from(sample)).powi(2);
     }
     10.0 * (signal / noise).log10()
 }

@@ -57,7 +57,7 @@ impl ImageEncoder {
         self.tower.run_nodes(&self.step, first..job.node)?;
         if is_last {
             self.project(&mut job)?;
-            job.tile = job.tile + 1;
+            job.tile += 1;
             job.node = 0;
         }
         let ProcessedImage { projector, size, tiles } = &*job.image;

@@ -37,7 +37,7 @@ impl ReplyReader {
         while let Some((offset, marker)) = self.waiting.pop_front_if(|(offset, _)| *offset <= self.shown + text.len()) {
             let (before, after) = text.split_at(text.floor_char_boundary(offset - self.shown));
             whole.extend([before, marker]);
-            self.shown = self.shown + before.len();
+            self.shown += before.len();
             text = after;
         }
         self.shown += text.len();
