@@ -150,7 +150,7 @@ impl<'a> Tile<'a> {
         let lines = self.shape.lines();
         let strips = self.shape.columns / 32;
         let tail = self.shape.strides()[PLANES];
-        let ahead = (lines * 3 / 2).max(5);
+        let ahead = (lines * 3 / 2).max(5) + S::EXTRA_PREFETCH_LINES;
         let each = lines / strips;
         self.prefetch(s, ahead + lines % strips + strip * each, each);
         if strip == 0 {

@@ -46,6 +46,8 @@ impl Simd for Avx512 {
     type I = I;
     const DOT: Dot = Dot::Unsigned;
     const MANY_REGISTERS: bool = true;
+    // On Zen 5, 10 and 40 are both slower.
+    const EXTRA_PREFETCH_LINES: usize = 20;
 
     instructions! {
         splat(value: f32) -> F = _mm512_set1_ps(value);

@@ -68,6 +68,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const DOT: Dot;
     /// Whether the registers hold 32 such vectors rather than 8.
     const MANY_REGISTERS: bool;
+    /// How many more lines of each plane GEMV prefetches ahead. A core that streams more bytes a second must have more
+    /// of them under way.
+    const EXTRA_PREFETCH_LINES: usize = 0;
 
     /// Calls `body` with this instruction set enabled. See [`vectorized`].
     fn enter<R>(self, body: impl FnOnce() -> R) -> R;
