@@ -26,7 +26,8 @@ def test_prompt_pixels_rows_and_greedy_answer_match_transformers(tmp_path: Path)
     answer = theirs.generate(**inputs, do_sample=False, max_new_tokens=16)[0, inputs["input_ids"].shape[1] :]
 
     (tmp_path / "rgb").write_bytes(picture.tobytes())
-    layout = run(INGLE.parent / "examples/encode_image", model, *picture.size, tmp_path).decode().replace("#", "<image>")
+    printed = run(INGLE.parent / "examples/encode_image", model, *picture.size, tmp_path).decode()
+    layout = printed.replace("#", "<image>")
     assert prompt.replace("<image>", layout) == processor.decode(inputs["input_ids"][0])
     # Squares of 4 x 4 patches, of 16 x 16 pixels each.
     pixels = inputs["pixel_values"].reshape(-1, 3, 8, 4, 16, 8, 4, 16).permute(0, 2, 5, 3, 6, 1, 4, 7)
