@@ -43,7 +43,9 @@ impl<'a> Solver<'_, 'a> {
                 }
                 number.excluded_steps.push(Decimal::integer(1));
             }
-            (Assertion::MultipleOf(step), Kind::Number(number)) => number.excluded_steps.push(step.clone()),
+            (Assertion::MultipleOf(step), Kind::Number(number)) if number.has_room_for_step() => {
+                number.excluded_steps.push(step.clone());
+            }
             (Assertion::Types(_), _) => {}
             (Assertion::Among(values), _) => {
                 let differing = |shapes: Shapes<'a>, value| {

@@ -171,6 +171,11 @@ impl Number {
         !self.steps.is_empty() || !self.excluded_steps.is_empty()
     }
 
+    /// Each step multiplies the states of the number's automaton, so only three are enforced.
+    pub fn has_room_for_step(&self) -> bool {
+        self.steps.len() + self.excluded_steps.len() < 3
+    }
+
     pub fn at_least(&mut self, lower: &Decimal) {
         self.lower = self.lower.take().max(Some(lower.clone()));
     }

@@ -231,7 +231,10 @@ impl<'d, 'a> Solver<'d, 'a> {
             (Assertion::Types(_), _) => return None,
             (Assertion::Lower(bound), Kind::Number(number)) => number.at_least(&bound.inside),
             (Assertion::Upper(bound), Kind::Number(number)) => number.at_most(&bound.inside),
-            (Assertion::MultipleOf(step), Kind::Number(number)) => number.steps.push(step.clone()),
+            (Assertion::MultipleOf(step), Kind::Number(number)) if number.steps.contains(step) => {}
+            (Assertion::MultipleOf(step), Kind::Number(number)) if number.has_room_for_step() => {
+                number.steps.push(step.clone());
+            }
             (&Assertion::MinCount(min), Kind::Object(object)) => object.at_least(min, keyword.gap.schema),
             (&Assertion::MinCount(min), _) => shape.count()?.at_least(min),
             (&Assertion::MaxCount(max), _) => shape.count()?.at_most(max),

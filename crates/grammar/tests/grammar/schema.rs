@@ -200,6 +200,16 @@ fn negations_and_conditions_are_enforced() {
 }
 
 #[test]
+fn a_fourth_step_of_a_number_is_left_to_the_check() {
+    let steps = [2, 3, 2, 5, 7].map(|step| json!({"multipleOf": step}));
+    let schema = json!({"type": "integer", "allOf": steps}).to_string();
+    refused(Constraint::json_schema(&schema), r#""multipleOf" at #/allOf/4"#);
+    let constraint = Constraint::relaxed_json_schema(&schema).unwrap();
+    check(&constraint, &["210", "30"], &["42"]);
+    refused(constraint.check("30"), "multiple of 7");
+}
+
+#[test]
 fn a_relaxed_schema_enforces_what_it_can_and_checks_the_rest() {
     let schema = json!({"type": "array", "uniqueItems": true, "items": {"type": "string", "pattern": r"^(.)\1$"}});
     let constraint = Constraint::relaxed_json_schema(&schema.to_string()).unwrap();
