@@ -21,7 +21,8 @@ fn auto(form: &'static CallForm) -> (Constraint, ReplyParser) {
 #[test]
 fn a_call_in_open_thinking_counts_only_if_the_reply_ends_there() {
     for (form, call) in FORMS {
-        let (family, (constraint, parser)) = (Family::new(form.markers), auto(form));
+        let family = Family::new(form.markers);
+        let (constraint, parser) = auto(form);
         let [first, second, invalid] =
             [("n", "1"), ("n", "2"), ("m", "1")].map(|entry| call.replace('@', &arguments(form, &[entry])));
         let read = |reply: String| {
