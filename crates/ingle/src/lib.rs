@@ -88,7 +88,6 @@ pub use embed::{EmbedInput, EmbedOptions, Normalization, Vectors};
 pub use error::{Error, ErrorKind};
 pub use format::Format;
 pub use ingle_devices::GpuLayers;
-pub use ingle_engine::speech::{Language, Segment, SpokenToken, TranscribeOptions, TranscriptionHandle, Word};
 pub use ingle_engine::{Beams, Ending, Pooling, PromptCache, Sampling, Scored, Speculation, Stage, Usage};
 pub use ingle_models::{RopeOverrides, RopeScaling};
 pub use ingle_text::{Conversation, Image, Message, Tool, ToolCall, ToolChoice};
@@ -100,7 +99,9 @@ pub use quantize::{QuantizeOptions, quantize};
 pub use reply::{Canceller, Event, Reply};
 pub use tokenizer::Tokenizer;
 pub use trace::{Node, trace};
-pub use transcribe::{Recording, Transcriber, Transcription};
+pub use transcribe::{
+    Language, Recording, Segment, SpokenToken, TranscribeOptions, Transcriber, Transcription, TranscriptionHandle, Word,
+};
 // Hidden items are for the command line and the server, and may change in any release.
 #[doc(hidden)]
 pub use {ingle_engine::Activity, overrides::open_subject, quantize::plan_quantizing, transcribe::is_speech_model};

@@ -7,7 +7,8 @@ mod transcription;
 use std::{path::Path, sync::Arc};
 
 use fair_mutex::FairMutex;
-use ingle_engine::speech::{self, Graphs, Network, Session, TranscribeOptions, Vocabulary};
+use ingle_engine::speech::{self, Graphs, Network, Session, Vocabulary};
+pub use ingle_engine::speech::{Language, Segment, SpokenToken, TranscribeOptions, TranscriptionHandle, Word};
 use ingle_media::Mel;
 use ingle_models::{Source, Speech, SpeechSizes};
 pub use recording::Recording;
