@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Rope, Span, Step, Store, Value, Vector};
+use crate::{Rope, Span, Step, Value, Vector};
 
 /// Attention within each sequence. The step's keys and values are cached first, then all are read as cached.
 #[derive(Clone, Debug)]
@@ -11,28 +11,85 @@ pub struct Attention {
     /// (Ainslie et al., 2023).
     pub query: Value,
     /// This step's keys and values, unless the cache is an earlier layer's or an encoder's.
-    pub new_kv: Option<[Value; 2]>,
+    pub new_kv: Option<NewKv>,
     /// RoPE, applied to the query and the new keys first.
     pub rope: Option<Rope>,
     /// An index into [`Graph::caches`](crate::Graph::caches).
     pub cache: usize,
     /// How the scores that go into the softmax are computed.
     pub scoring: Scoring,
-    /// The sliding window: how many positions a token attends to, its own included.
-    pub window: Option<usize>,
-    /// The attention mask, which says where the visible positions end.
+    /// Which positions each token attends to.
     pub mask: Mask,
 }
 
-/// What a token attends to.
+/// A step's keys and values, on their way into a KV cache.
+#[derive(Clone, Copy, Debug)]
+pub struct NewKv {
+    /// The key heads.
+    pub key: Value,
+    /// The value heads, unless the cache has [`CacheShape::values_in_keys`](crate::CacheShape::values_in_keys).
+    pub value: Option<Value>,
+}
+
+impl NewKv {
+    /// The keys, and then the values if there are any.
+    pub fn inputs(self) -> impl Iterator<Item = Value> {
+        [self.key].into_iter().chain(self.value)
+    }
+}
+
+/// Caches keys and values at the step's positions without attending, as an encoder does for cross-attention.
+#[derive(Clone, Copy, Debug)]
+pub struct KvAppend {
+    /// The keys and values.
+    pub new_kv: NewKv,
+    /// An index into [`Graph::caches`](crate::Graph::caches).
+    pub cache: usize,
+}
+
+/// Which positions a token attends to. Kernels see only the ranges that [`Mask::visible`] gives, so a new mask needs no
+/// new kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mask {
-    /// Each token attends to those before its entry of [`Step::mask_ends`]: usually itself and its past.
+    /// The token itself and its past, and the rest of its block if it is among [`Step::bidirectional_rows`].
     Causal,
-    /// Each token attends to its sequence's past and to all of its span.
+    /// Causal, within a sliding window of so many positions, the token's own included.
+    Sliding(usize),
+    /// Causal, within the token's chunk of so many positions.
+    Chunked(usize),
+    /// The sequence's past, and all of the token's span.
     Bidirectional,
-    /// Cross-attention: each token attends to all of [`Store::Context`].
+    /// Bidirectional, up to so many positions to either side.
+    Local(usize),
+    /// Cross-attention: all of the span's [context](Step::set_context).
     Cross,
+}
+
+impl Mask {
+    /// The positions that one of a span's rows attends to. The range is never empty, and neither of its ends moves back
+    /// from one row of the span to the next.
+    #[inline]
+    pub fn visible(self, step: &Step, span: &Span, row: usize) -> Range<usize> {
+        let position = step.positions()[row];
+        let causal_end = step.mask_ends()[row];
+        let span_end = step.positions()[span.rows.end - 1] + 1;
+        match self {
+            Self::Causal => 0..causal_end,
+            Self::Sliding(window) => (position + 1).saturating_sub(window)..causal_end,
+            Self::Chunked(chunk) => position / chunk * chunk..causal_end,
+            Self::Bidirectional => 0..span_end,
+            Self::Local(reach) => position.saturating_sub(reach)..span_end.min(position + reach + 1),
+            Self::Cross => 0..span.context,
+        }
+    }
+
+    /// How many of a sequence's latest positions a causal mask can need, if it forgets the others.
+    pub fn window(self) -> Option<usize> {
+        match self {
+            Self::Sliding(window) | Self::Chunked(window) => Some(window),
+            Self::Causal | Self::Bidirectional | Self::Local(_) | Self::Cross => None,
+        }
+    }
 }
 
 /// How the product of a query and a key becomes an attention score. The fields apply in this order.
@@ -73,26 +130,14 @@ impl Scoring {
     }
 }
 
-impl Attention {
-    /// The store that holds this layer's KV cache.
-    #[inline]
-    pub fn store(&self) -> Store {
-        match (self.mask, self.window) {
-            (Mask::Cross, _) => Store::Context,
-            (_, Some(_)) => Store::WindowPages,
-            (_, None) => Store::Pages,
-        }
-    }
-
-    /// The positions that one of a span's rows attends to.
-    #[inline]
-    pub fn visible(&self, step: &Step, span: &Span, row: usize) -> Range<usize> {
-        let after = |row: usize| step.positions()[row] + 1;
-        let end = match self.mask {
-            Mask::Causal => step.mask_ends()[row],
-            Mask::Bidirectional => after(span.rows.end - 1),
-            Mask::Cross => step.context(),
-        };
-        self.window.map_or(0, |window| after(row).saturating_sub(window))..end
-    }
+#[test]
+fn each_mask_gives_the_positions_of_its_definition() {
+    let mut step = Step::default();
+    step.push(&[0; 6], 3, &[0], 0);
+    step.set_context(&[0, 1], 20);
+    step.bidirectional_rows(0..2);
+    let masks = [Mask::Causal, Mask::Sliding(2), Mask::Chunked(4), Mask::Bidirectional, Mask::Local(2), Mask::Cross];
+    let visible = |row| masks.map(|mask| mask.visible(&step, &step.spans()[0], row));
+    assert_eq!(visible(0), [0..5, 2..5, 0..5, 0..9, 1..6, 0..20]);
+    assert_eq!(visible(4), [0..8, 6..8, 4..8, 0..9, 5..9, 0..20]);
 }

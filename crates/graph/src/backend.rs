@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ingle_quant::Format;
 
-use crate::{Graph, Node, Step, Store, Value};
+use crate::{Graph, Limits, Node, Ranked, Step, Store, Value, top_k};
 
 /// Why a device could not compile or run a graph.
 #[derive(Debug, thiserror::Error)]
@@ -36,43 +36,45 @@ pub enum Error {
     },
 }
 
-/// The largest step that a program must take.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// Tokens in a step.
-    pub tokens: usize,
-    /// Tokens in a step whose results are wanted.
-    pub outputs: usize,
-}
-
-/// A callback that is shown each value, row after row, as soon as it is computed.
-pub type Observer<'a> = dyn FnMut(Value, &[f32]) + 'a;
-
 /// A device that runs graphs, fused or not.
 pub trait Backend {
-    /// Takes the weights onto the device and plans its memory.
+    /// Takes the weights onto the device and plans its memory. `limits` hold for entry points without their own.
     fn compile(&self, graph: &Graph, limits: Limits) -> Result<Box<dyn Program>, Error>;
 
-    /// Why the device cannot run one of a graph's nodes, if it cannot.
+    /// Why the device cannot run one of a graph's nodes within its entry point's `limits`, if it cannot.
     fn unsupported_op(&self, _graph: &Graph, _node: &Node, _limits: Limits) -> Option<String> {
         None
     }
 }
 
-/// A compiled graph, with its stores. Each grows to the highest entry that is named.
+/// A compiled graph, with its stores. Each grows to the highest entry that a step names, if the step's entry point
+/// [uses](Graph::stores) it.
 pub trait Program: Send {
     /// The graph that was compiled. Its weights may be left out.
     fn graph(&self) -> &Graph;
 
-    /// Runs some of a step's nodes. A step goes through all of them in order, from 0, in any number of calls.
-    fn run_nodes(&mut self, step: &Step, nodes: Range<usize>) -> Result<(), Error>;
+    /// Starts one or more nodes of an entry point, and need not wait for them. A step goes through all of its entry
+    /// point's nodes in order, in any number of calls, unless it is abandoned. Other entry points may run in between.
+    fn submit(&mut self, step: &Step, nodes: Range<usize>) -> Result<(), Error>;
 
-    /// Sets the rows of an [`Op::Input`](crate::Op::Input), when only other inputs are to run before it.
+    /// Sets the rows of an [`Op::Input`](crate::Op::Input), when only other inputs are to run before it in its entry
+    /// point.
     fn write(&mut self, value: Value, rows: &[f32]) -> Result<(), Error>;
 
-    /// The rows of a value that the last node wrote, or that is still to be used. An [`Op::Output`](crate::Op::Output)
-    /// is a use, and the graph's output is always to be used.
+    /// Waits for the rows of a value that its entry point's latest node wrote, or that is still to be used. An
+    /// [`Op::Keep`](crate::Op::Keep) is a use, and an entry point's outputs are always to be used.
     fn read(&mut self, step: &Step, value: Value) -> Result<&[f32], Error>;
+
+    /// Waits as [`Program::read`] does, and sets `out` to the [`top_k`] of each row, which spares a GPU the transfer of
+    /// the rest. `k` is at most [`Ranked::MAX_K`].
+    fn read_top_k(&mut self, step: &Step, value: Value, k: usize, out: &mut Vec<Ranked>) -> Result<(), Error> {
+        let width = self.graph().width(value);
+        out.clear();
+        for row in self.read(step, value)?.chunks(width) {
+            top_k(row, k, out);
+        }
+        Ok(())
+    }
 
     /// Makes one entry a copy of another.
     fn copy(&mut self, store: Store, from: u32, to: u32) -> Result<(), Error>;
@@ -83,22 +85,9 @@ pub trait Program: Send {
     /// Sets an entry to what [`Program::save`] gave.
     fn load(&mut self, store: Store, entry: u32, bytes: &[u8]) -> Result<(), Error>;
 
-    /// Runs a whole step, and gives the rows of the graph's output.
+    /// Runs a whole step of [`Graph::main`], and gives the rows of [`Graph::output`].
     fn run(&mut self, step: &Step) -> Result<&[f32], Error> {
-        self.run_nodes(step, 0..self.graph().nodes.len())?;
-        self.read(step, self.graph().output)
-    }
-
-    /// Runs a whole step like [`Program::run`], but one node at a time if there is an `observer`.
-    fn run_observed(&mut self, step: &Step, observer: Option<&mut Observer>) -> Result<&[f32], Error> {
-        let Some(observer) = observer else { return self.run(step) };
-        for node in 0..self.graph().nodes.len() {
-            self.run_nodes(step, node..node + 1)?;
-            for index in 0..self.graph().nodes[node].outputs.len() {
-                let value = self.graph().nodes[node].outputs[index];
-                observer(value, self.read(step, value)?);
-            }
-        }
-        self.read(step, self.graph().output)
+        self.submit(step, self.graph().main().nodes.clone())?;
+        self.read(step, self.graph().output())
     }
 }

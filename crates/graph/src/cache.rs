@@ -3,7 +3,7 @@
 use half::f16;
 use ingle_quant::Format;
 
-use crate::{Error, Graph, Op, PAGE_TOKENS};
+use crate::{EntryPoint, Error, Graph, Op, PAGE_TOKENS};
 
 /// A kind of thing that a program keeps, in numbered entries of one size. Each kind is numbered apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -12,16 +12,18 @@ pub enum Store {
     Pages,
     /// KV cache pages of the layers with sliding-window attention.
     WindowPages,
-    /// Cross-attention pages of an encoder's keys and values, which are only ever loaded. Page `n` holds the `n`th
-    /// run of positions.
+    /// Cross-attention pages, of the keys and values that an encoder made for a sequence.
     Context,
+    /// The pages of an encoder's self-attention, which hold nothing once a layer has attended. So layers share them,
+    /// and a step numbers them by itself.
+    Scratch,
     /// All the recurrent layers' states for one sequence, after some token.
     States,
 }
 
 impl Store {
     /// Every store, the paged ones first.
-    pub const ALL: [Self; 4] = [Self::Pages, Self::WindowPages, Self::Context, Self::States];
+    pub const ALL: [Self; 5] = [Self::Pages, Self::WindowPages, Self::Context, Self::Scratch, Self::States];
 }
 
 /// The formats of the KV cache. Each is one of [`CacheTypes::FORMATS`].
@@ -49,8 +51,13 @@ impl Default for CacheTypes {
 pub struct CacheShape {
     /// The number of KV heads.
     pub heads: usize,
-    /// Elements in a head.
-    pub head_size: usize,
+    /// Elements in a query or key head.
+    pub key_size: usize,
+    /// Elements in a value head.
+    pub value_size: usize,
+    /// Whether a value head is the start of its key head as that is cached, and so is not stored, as in MLA. It then has
+    /// the keys' format, and is a whole number of the runs that a quantized key is rotated in.
+    pub values_in_keys: bool,
     /// The formats of the keys and values.
     pub types: CacheTypes,
     /// The store whose pages hold them.
@@ -58,32 +65,76 @@ pub struct CacheShape {
 }
 
 impl CacheShape {
+    /// The bytes of one token's keys.
+    pub fn key_bytes(self) -> usize {
+        self.heads * self.types.keys.row_bytes(self.key_size)
+    }
+
+    /// The bytes that one token's values take beside its keys.
+    pub fn value_bytes(self) -> usize {
+        if self.values_in_keys { 0 } else { self.heads * self.types.values.row_bytes(self.value_size) }
+    }
+
     /// The bytes of one token's keys and values.
     pub fn token_bytes(self) -> usize {
-        self.heads * (self.types.keys.row_bytes(self.head_size) + self.types.values.row_bytes(self.head_size))
+        self.key_bytes() + self.value_bytes()
     }
+
+    /// The run length of the [`hadamard`] transform of keys and queries.
+    #[inline]
+    pub fn key_rotation(self) -> usize {
+        rotation(self.types.keys, self.key_size)
+    }
+
+    /// The run length of the [`hadamard`] transform of values and outputs.
+    #[inline]
+    pub fn value_rotation(self) -> usize {
+        if self.values_in_keys { self.key_rotation() } else { rotation(self.types.values, self.value_size) }
+    }
+}
+
+/// The longest run that is a power of two and divides a head, or 1 if floats need no rotation.
+#[inline]
+fn rotation(format: Format, head_size: usize) -> usize {
+    if format.is_float() { 1 } else { 1 << head_size.trailing_zeros() }
 }
 
 impl Graph {
     /// This graph with its KV cache in other formats.
     pub fn with_cache(mut self, types: CacheTypes) -> Result<Self, Error> {
-        for shape in &mut self.caches {
-            for format in [types.keys, types.values] {
-                if !CacheTypes::FORMATS.contains(&format) {
-                    return Err(Error::NoSuchCache(format));
-                } else if !shape.head_size.is_multiple_of(format.block_len()) {
-                    return Err(Error::CacheHeadSize { format, head_size: shape.head_size });
-                }
+        let check = |format: Format, head_size: usize| {
+            if !CacheTypes::FORMATS.contains(&format) {
+                Err(Error::NoSuchCache(format))
+            } else if !head_size.is_multiple_of(format.block_len()) {
+                Err(Error::CacheHeadSize { format, head_size })
+            } else {
+                Ok(())
             }
-            shape.types = types;
+        };
+        for shape in &mut self.caches {
+            let values = if shape.values_in_keys { types.keys } else { types.values };
+            check(types.keys, shape.key_size)?;
+            check(values, shape.value_size)?;
+            shape.types = CacheTypes { keys: types.keys, values };
         }
         Ok(self)
     }
 
-    /// The size of a saved entry, whose layout is the same on every device and in every release.
+    /// The stores that an entry point's nodes use.
+    pub fn stores(&self, entry_point: &EntryPoint) -> Vec<Store> {
+        let nodes = &self.nodes[entry_point.nodes.clone()];
+        let uses = |op: &Op, store: Store| match store {
+            Store::States => op.state().is_some(),
+            _ => op.cache().is_some_and(|cache| self.caches[cache].store == store),
+        };
+        Store::ALL.into_iter().filter(|&store| nodes.iter().any(|node| uses(&node.op, store))).collect()
+    }
+
+    /// The size of a saved entry, whose layout is the same on every device.
     ///
     /// A page holds position after position; a position, the store's layers in order; a layer, all heads' keys and then
-    /// their values, each as [`encode_cached`] gives it. A state is layer after layer, in little-endian `f32`s.
+    /// any values of their own, each as [`encode_cached`] gives it. A state is layer after layer, in little-endian
+    /// `f32`s.
     pub fn stored_bytes(&self, store: Store) -> usize {
         let caches = self.caches.iter().filter(|shape| shape.store == store);
         match store {
@@ -94,19 +145,21 @@ impl Graph {
 
     /// The longest window of the layers in [`Store::WindowPages`].
     pub fn window(&self) -> Option<usize> {
-        self.nodes.iter().filter_map(|node| if let Op::Attention(op) = &node.op { op.window } else { None }).max()
+        self.nodes
+            .iter()
+            .filter_map(|node| if let Op::Attention(op) = &node.op { op.mask.window() } else { None })
+            .max()
     }
 }
 
-/// Spreads a head's outliers over all its elements, if `format` is quantized, so that they do not take all of a
-/// block's range (QuaRot, Ashkboos et al., 2024). It is a Hadamard transform of the longest runs that are a power of
-/// two: it keeps dot products, and undoes itself. Queries go through it with keys, and outputs with values.
+/// Spreads a head's outliers over each `run` of its elements, so that they do not take all of a quantized block's range
+/// (QuaRot, Ashkboos et al., 2024). A Hadamard transform keeps dot products, and undoes itself. Queries go through it
+/// with keys, and outputs with values.
 #[inline(always)]
-pub fn hadamard(format: Format, head: &mut [f32]) {
-    if format.is_float() {
+pub fn hadamard(run: usize, head: &mut [f32]) {
+    if run == 1 {
         return;
     }
-    let run = 1_usize << head.len().trailing_zeros();
     for apart in (0..run.ilog2()).map(|power| 1 << power) {
         for pairs in head.chunks_exact_mut(2 * apart) {
             let (first, second) = pairs.split_at_mut(apart);
@@ -120,7 +173,7 @@ pub fn hadamard(format: Format, head: &mut [f32]) {
 /// Encodes one key or value, changing `head` on the way. What is stored is always finite.
 #[inline(always)]
 pub fn encode_cached(format: Format, head: &mut [f32], out: &mut [u8]) {
-    hadamard(format, head);
+    hadamard(rotation(format, head.len()), head);
     let limit = f16::MAX.to_f32_const();
     head.iter_mut().for_each(|element| *element = if *element > -limit { element.min(limit) } else { -limit });
     if format != Format::Q4_0 {
@@ -146,7 +199,7 @@ mod tests {
         for column in [0, 5, 31, 77] {
             let mut head = [0.0; 96];
             head[column] = 32_f32.sqrt();
-            hadamard(Format::Q8_0, &mut head);
+            hadamard(rotation(Format::Q8_0, 96), &mut head);
             for (row, found) in head.into_iter().enumerate() {
                 let sign = if (row & column & 31).count_ones() % 2 == 0 { 1.0 } else { -1.0 };
                 assert!((found - if row / 32 == column / 32 { sign } else { 0.0 }).abs() < 1e-6);
@@ -161,7 +214,7 @@ mod tests {
                 let mut bytes = vec![0; format.row_bytes(64)];
                 encode_cached(format, &mut head, &mut bytes);
                 format.decode(&bytes, &mut head);
-                hadamard(format, &mut head);
+                hadamard(rotation(format, 64), &mut head);
                 head
             };
             let head: [f32; 64] = std::array::from_fn(|index| ((index * index) as f32).sin());

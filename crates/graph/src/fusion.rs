@@ -1,6 +1,6 @@
-//! Folds small ops into the matmul or attention beside them. No rule changes a bit of the result.
+//! Folds small ops into the matmul, attention or element-wise op beside them. No rule changes a bit of the result.
 
-use crate::{Epilogue, Graph, MatMul, Node, Op, Value};
+use crate::{Elementwise, Epilogue, Graph, MatMul, Matrices, NewKv, Node, Op, Operand, Stage, Value};
 
 impl Graph {
     /// This graph with its ops fused: the same computation in fewer nodes.
@@ -15,13 +15,18 @@ impl Graph {
                 .iter()
                 .map(|weight| StackShape { matrices: weight.matrices.len(), columns: weight.columns })
                 .collect(),
-            output: self.output,
+            outputs: self.entry_points.iter().flat_map(|entry| &entry.outputs).map(|port| port.value).collect(),
         };
-        for rule in [Nodes::bias, Nodes::residual, Nodes::siblings, Nodes::gate, Nodes::norm, Nodes::rope] {
+        for rule in [Nodes::bias, Nodes::residual, Nodes::siblings, Nodes::gate, Nodes::norm, Nodes::rope, Nodes::chain]
+        {
             nodes.index();
             for node in 0..nodes.nodes.len() {
                 _ = rule(&mut nodes, node);
             }
+        }
+        let kept_before = |place: usize| nodes.nodes[..place].iter().flatten().count();
+        for entry_point in &mut self.entry_points {
+            entry_point.nodes = kept_before(entry_point.nodes.start)..kept_before(entry_point.nodes.end);
         }
         self.nodes = nodes.nodes.into_iter().flatten().collect();
         self
@@ -42,7 +47,7 @@ struct Nodes {
     readers: Vec<Vec<usize>>,
     widths: Vec<usize>,
     stacks: Vec<StackShape>,
-    output: Value,
+    outputs: Vec<Value>,
 }
 
 impl Nodes {
@@ -59,6 +64,13 @@ impl Nodes {
         Some(&self.nodes[place].as_ref()?.op)
     }
 
+    /// The input and the stage of an element-wise node that has only one.
+    fn single_stage(&self, place: usize) -> Option<(Value, Stage)> {
+        let Op::Elementwise(Elementwise { input, stages }) = self.op(place)? else { return None };
+        let [stage] = &stages[..] else { return None };
+        Some((*input, stage.clone()))
+    }
+
     fn matmul(&mut self, place: usize) -> Option<&mut MatMul> {
         if let Op::MatMul(matmul) = &mut self.nodes[place].as_mut()?.op { Some(matmul) } else { None }
     }
@@ -66,7 +78,7 @@ impl Nodes {
     /// The place of the node that writes exactly `values`, if each has only one use.
     fn private_writer(&self, values: &[Value]) -> Option<usize> {
         let place = self.writers[values[0].0];
-        let private = values.iter().all(|&value| self.readers[value.0].len() == 1 && value != self.output);
+        let private = values.iter().all(|&value| self.readers[value.0].len() == 1 && !self.outputs.contains(&value));
         (private && self.nodes[place].as_ref()?.outputs == values).then_some(place)
     }
 
@@ -82,9 +94,11 @@ impl Nodes {
     }
 
     fn bias(&mut self, place: usize) -> Option<()> {
-        let Op::Bias { input, bias, routes: None } = self.op(place)?.clone() else { return None };
+        let (input, Stage::Add { scale: 1.0, operand: Operand::Vector(bias) }) = self.single_stage(place)? else {
+            return None;
+        };
         self.absorb(place, &[input], |matmul| {
-            let free = matmul.routes.is_none() && matmul.projections[0].bias.is_none();
+            let free = matmul.matrices == Matrices::One && matmul.projections[0].bias.is_none();
             if free {
                 matmul.projections[0].bias = Some(bias);
             }
@@ -93,12 +107,17 @@ impl Nodes {
     }
 
     fn residual(&mut self, place: usize) -> Option<()> {
-        let &Op::Add { left, right, scale } = self.op(place)? else { return None };
-        self.epilogue(place, &[right], Epilogue::Add { left, scale })
+        let (input, Stage::Add { scale, operand: Operand::Value(residual) }) = self.single_stage(place)? else {
+            return None;
+        };
+        if self.widths[residual.0] != self.widths[input.0] {
+            return None;
+        }
+        self.epilogue(place, &[input], Epilogue::Add { residual, scale })
     }
 
     fn gate(&mut self, place: usize) -> Option<()> {
-        let &Op::Gated { gate, up, gating } = self.op(place)? else { return None };
+        let (gate, Stage::Gate { gating, up }) = self.single_stage(place)? else { return None };
         self.epilogue(place, &[gate, up], Epilogue::Gated(gating))
     }
 
@@ -109,16 +128,20 @@ impl Nodes {
         })
     }
 
-    /// Joins a matmul to the first one with the same input, which it cuts into the same parts for the same experts.
+    /// Joins a matmul to its layer's first one with the same input, which it cuts into the same parts for the same
+    /// matrices.
     fn siblings(&mut self, place: usize) -> Option<()> {
         let key = |op: &Op| match op {
-            Op::MatMul(MatMul { input, norm: None, routes, projections, epilogue: Epilogue::Separate }) => {
-                Some((*input, *routes, self.stacks[projections[0].weight.0]))
+            Op::MatMul(MatMul { input, norm: None, matrices, projections, epilogue: Epilogue::Separate }) => {
+                Some((*input, *matrices, self.stacks[projections[0].weight.0]))
             }
             _ => None,
         };
         let own = key(self.op(place)?)?;
-        let is_sibling = |&&other: &&usize| other < place && self.op(other).and_then(key) == Some(own);
+        let layer = |place: usize| self.nodes[place].as_ref().map(|node| node.layer);
+        let is_sibling = |&&other: &&usize| {
+            other < place && layer(other) == layer(place) && self.op(other).and_then(key) == Some(own)
+        };
         let first = *self.readers[own.0.0].iter().find(is_sibling)?;
         let projections = std::mem::take(&mut self.matmul(place)?.projections);
         let outputs = self.nodes[place].take()?.outputs;
@@ -129,14 +152,14 @@ impl Nodes {
 
     /// Moves a norm into its readers, if all are matmuls that multiply it.
     fn norm(&mut self, place: usize) -> Option<()> {
-        let Node { op: Op::Norm { input, norm }, outputs } = self.nodes[place].clone()? else { return None };
+        let Node { op: Op::Norm { input, norm }, outputs, .. } = self.nodes[place].clone()? else { return None };
         let normed = outputs[0];
         let readers = self.readers[outputs[0].0].clone();
         let takes_it = |&reader: &usize| match self.op(reader) {
             Some(op @ Op::MatMul(MatMul { norm: None, .. })) => !op.inputs()[1..].contains(&normed),
             _ => false,
         };
-        if normed == self.output || norm.gain.len() != self.widths[input.0] || !readers.iter().all(takes_it) {
+        if self.outputs.contains(&normed) || norm.gain.len() != self.widths[input.0] || !readers.iter().all(takes_it) {
             return None;
         }
         for reader in readers {
@@ -150,7 +173,7 @@ impl Nodes {
 
     fn rope(&mut self, place: usize) -> Option<()> {
         let Op::Attention(mut attention) = self.op(place)?.clone() else { return None };
-        let [key, value] = attention.new_kv?;
+        let NewKv { key, value } = attention.new_kv?;
         let writers = [self.private_writer(&[attention.query])?, self.private_writer(&[key])?];
         let (Op::Rope { input: query, rope }, Op::Rope { input: key, rope: other }) =
             (self.op(writers[0])?, self.op(writers[1])?)
@@ -161,10 +184,24 @@ impl Nodes {
             return None;
         }
         attention.query = *query;
-        attention.new_kv = Some([*key, value]);
+        attention.new_kv = Some(NewKv { key: *key, value });
         attention.rope = Some(rope.clone());
         self.nodes[place].as_mut()?.op = Op::Attention(attention);
         writers.iter().for_each(|&writer| self.nodes[writer] = None);
+        Some(())
+    }
+
+    /// Puts an element-wise node's stages before those of its only reader.
+    fn chain(&mut self, place: usize) -> Option<()> {
+        let Op::Elementwise(later) = self.op(place)? else { return None };
+        let writer = self.private_writer(&[later.input])?;
+        let Op::Elementwise(earlier) = self.op(writer)? else { return None };
+        let stages = [&earlier.stages[..], &later.stages].concat();
+        if stages.len() > Elementwise::MAX_STAGES {
+            return None;
+        }
+        self.nodes[place].as_mut()?.op = Op::Elementwise(Elementwise { input: earlier.input, stages });
+        self.nodes[writer] = None;
         Some(())
     }
 }
@@ -173,8 +210,8 @@ impl Nodes {
 fn products_that_cut_their_input_differently_stay_apart() {
     let nodes = |columns: [usize; 2]| {
         let mut graph = crate::Builder::default();
-        let input = graph.input(16);
-        let routes = graph.input(4);
+        let input = graph.input("input", 16);
+        let routes = graph.input("routes", 4);
         let zeros = vec![0; 512].into();
         let [left, right] = columns.map(|columns| {
             let weight = graph.weight(crate::Weight::new("", ingle_quant::Format::F32, [2, 4, columns], &zeros));
@@ -184,4 +221,21 @@ fn products_that_cut_their_input_differently_stay_apart() {
         graph.finish(output).fused().nodes.iter().filter(|node| matches!(node.op, Op::MatMul(_))).count()
     };
     assert_eq!([[16, 16], [8, 8], [16, 8]].map(nodes), [1, 1, 2]);
+}
+
+#[test]
+fn element_wise_nodes_become_chains_up_to_an_output_and_within_their_entry_point() {
+    let mut graph = crate::Builder::default();
+    for name in ["first", "second"] {
+        let input = graph.input("input", 4);
+        let kept = [2.0; 2].into_iter().fold(input, |value, factor| graph.scale(value, factor));
+        let last = [2.0; 5].into_iter().fold(kept, |value, factor| graph.scale(value, factor));
+        graph.output("kept", kept);
+        graph.output("last", last);
+        graph.end_entry_point(name, None);
+    }
+    let graph = graph.into_graph().fused();
+    let stages = |node: &Node| if let Op::Elementwise(op) = &node.op { op.stages.len() } else { 0 };
+    assert_eq!(Vec::from_iter(graph.nodes.iter().map(stages)), [0, 2, 4, 1, 0, 2, 4, 1]);
+    assert_eq!(graph.entry_points[1].nodes, 4..8);
 }

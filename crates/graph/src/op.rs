@@ -1,39 +1,8 @@
-//! The graph and its ops. [`Builder`](crate::Builder) leaves every option of an op empty; fusion fills them in.
+//! The ops. [`Builder`](crate::Builder) leaves every option of an op empty; fusion fills them in.
 
 use std::{ops::Range, sync::Arc};
 
-use crate::{Attention, CacheShape, Convolution, Delta, Step, Weight};
-
-/// An index into [`Graph::values`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Value(pub usize);
-
-/// An index into [`Graph::weights`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct WeightId(pub usize);
-
-/// A norm's gain or a bias.
-pub type Vector = Arc<[f32]>;
-
-/// Which of a step's tokens a value has rows for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rows {
-    /// Every token of the step.
-    Tokens,
-    /// Only the tokens whose result is wanted.
-    Outputs,
-}
-
-/// A value's name and shape.
-#[derive(Clone, Debug)]
-pub struct ValueInfo {
-    /// The value's name in traces and profiles.
-    pub name: String,
-    /// The dynamic dimension.
-    pub rows: Rows,
-    /// Elements in a row.
-    pub width: usize,
-}
+use crate::{Attention, Convolution, Delta, Elementwise, Gating, KvAppend, Selection, Step, Value, Vector, WeightId};
 
 /// RMSNorm (Zhang and Sennrich, 2019) or LayerNorm (Ba et al., 2016) of each part of a row that is as long as the gain.
 #[derive(Clone, Debug)]
@@ -57,33 +26,6 @@ pub enum Index {
     Segment,
     /// Every token takes the first row.
     Constant,
-}
-
-/// An element-wise function.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Activation {
-    /// GELU (Hendrycks and Gimpel, 2016): `x` times the standard normal CDF at `x`.
-    Gelu,
-    /// The tanh approximation of [`Activation::Gelu`]: `x × sigmoid(√(8/π) × (x + 0.044715 x³))`.
-    GeluTanh,
-    /// SiLU: `x × sigmoid(x)`.
-    Silu,
-    /// `1 / (1 + e^-x)`.
-    Sigmoid,
-    /// The hyperbolic tangent.
-    Tanh,
-    /// `x`, clamped to within this much of zero.
-    Clamp(f32),
-}
-
-/// The kind of a gated linear unit (Shazeer, 2020).
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Gating {
-    /// `activation(gate) × up`: SwiGLU with SiLU, and GeGLU with GELU.
-    By(Activation),
-    /// gpt-oss's clamped SwiGLU: `gate × sigmoid(1.702 × gate) × (up + 1)`, with `gate` at most this and `up` within
-    /// this of zero.
-    ClampedSwiGlu(f32),
 }
 
 /// How an MoE router chooses and weights experts. The default is a softmax over the top k.
@@ -167,26 +109,45 @@ pub struct Projection {
 pub enum Epilogue {
     /// Each product is an output.
     Separate,
-    /// The two products go through [`Op::Gated`].
+    /// The two products are the gate and `up` of a [`Stage::Gate`](crate::Stage::Gate).
     Gated(Gating),
-    /// The one product is the `right` of an [`Op::Add`].
+    /// The one product is scaled and added to a residual, as by [`Stage::Add`](crate::Stage::Add).
     Add {
         /// The residual.
-        left: Value,
+        residual: Value,
         /// Multiplies the product.
         scale: f32,
     },
 }
 
+/// Which of a weight's matrices a row is multiplied by. A product's row has a part for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Matrices {
+    /// The weight's only matrix.
+    One,
+    /// The experts that an [`Op::Route`], whose output this is, chose for the row.
+    Routed(Value),
+    /// All of so many matrices, in order: a batched matmul, such as one within each head.
+    Batched(usize),
+}
+
+impl Matrices {
+    /// The router's output, if the matrices are experts.
+    #[inline]
+    pub fn routes(self) -> Option<Value> {
+        if let Self::Routed(routes) = self { Some(routes) } else { None }
+    }
+}
+
 /// Products of one input with one or more weights.
 #[derive(Clone, Debug)]
 pub struct MatMul {
-    /// With `routes`, a row is either shared by the token's experts or has one part for each.
+    /// A row is either shared by all the matrices that it goes through, or has a part for each.
     pub input: Value,
     /// A norm that is applied to the input first. Its gain is as long as a whole row.
     pub norm: Option<Norm>,
-    /// The output of an [`Op::Route`]. A product's row then has one part for each chosen expert.
-    pub routes: Option<Value>,
+    /// Which of each weight's matrices a row goes through.
+    pub matrices: Matrices,
     /// The weights.
     pub projections: Vec<Projection>,
     /// The epilogue, which is applied to the products.
@@ -200,27 +161,17 @@ pub enum Op {
     /// Rows that come from outside, by [`Program::write`](crate::Program::write).
     Input,
     /// Keeps `input` readable up to here, for [`Program::read`](crate::Program::read). It has no outputs.
-    Output { input: Value },
+    Keep { input: Value },
     /// Each token's row of `table`.
     Embed { table: WeightId, by: Index },
-    /// The rows of `input` whose result is wanted.
-    Select { input: Value },
-    /// `input × factor`.
-    Scale { input: Value, factor: f32 },
-    /// `input + bias`. With `routes`, `bias` has a part for each expert, and `input` one for each that was chosen.
-    Bias { input: Value, bias: Vector, routes: Option<Value> },
-    /// `left + right × scale`.
-    Add { left: Value, right: Value, scale: f32 },
-    /// `left × right`. If `right` is narrower, each of its elements multiplies an equal run of `left`'s.
-    Multiply { left: Value, right: Value },
+    /// The rows of `input` that `selection` lists.
+    Gather { input: Value, selection: Selection },
     /// These `runs` of the columns of `input`, one after another.
     Slice { input: Value, runs: Arc<[Range<usize>]> },
     /// The columns of `left`, then those of `right`.
     Concat { left: Value, right: Value },
-    /// `gating` of `gate` and `up`.
-    Gated { gate: Value, up: Value, gating: Gating },
-    /// `activation` of `input`.
-    Activate { input: Value, activation: Activation },
+    /// Scales, biases, sums, products and activations: see [`Elementwise`].
+    Elementwise(Elementwise),
     /// `norm` of `input`.
     Norm { input: Value, norm: Norm },
     /// `rope` of `input`.
@@ -228,12 +179,15 @@ pub enum Op {
     /// An MoE router: the indices of the top `used` experts, best first and lowest index on a tie, then their routing
     /// weights.
     Route { scores: Value, used: usize, routing: Routing },
-    /// The sum of the parts of `experts`, weighted as `routes` says.
-    Combine { experts: Value, routes: Value },
+    /// The sum, in order, of a row's parts, each as wide as the result. With `routes` they are experts' outputs, and are
+    /// multiplied by their routing weights.
+    Sum { input: Value, routes: Option<Value> },
     /// Products with weights: see [`MatMul`].
     MatMul(MatMul),
     /// Attention over the KV cache: see [`Attention`].
     Attention(Attention),
+    /// Keys and values for another entry point's attention: see [`KvAppend`]. It has no outputs.
+    KvAppend(KvAppend),
     /// A causal depthwise convolution: see [`Convolution`].
     Convolution(Convolution),
     /// The gated delta rule: see [`Delta`].
@@ -245,73 +199,50 @@ impl Op {
     pub fn inputs(&self) -> Vec<Value> {
         match *self {
             Op::Input | Op::Embed { .. } => vec![],
-            Op::Bias { input, routes, .. } => [Some(input), routes].into_iter().flatten().collect(),
-            Op::Select { input }
-            | Op::Output { input }
+            Op::Keep { input }
+            | Op::Gather { input, .. }
             | Op::Slice { input, .. }
-            | Op::Convolution(Convolution { input, .. })
-            | Op::Scale { input, .. }
-            | Op::Activate { input, .. }
             | Op::Norm { input, .. }
             | Op::Rope { input, .. }
-            | Op::Route { scores: input, .. } => vec![input],
-            Op::Add { left, right, .. }
-            | Op::Multiply { left, right }
-            | Op::Concat { left, right }
-            | Op::Gated { gate: left, up: right, .. }
-            | Op::Combine { experts: left, routes: right } => vec![left, right],
-            Op::MatMul(MatMul { input, routes, epilogue, .. }) => {
-                let residual = if let Epilogue::Add { left, .. } = epilogue { Some(left) } else { None };
-                [Some(input), routes, residual].into_iter().flatten().collect()
+            | Op::Route { scores: input, .. }
+            | Op::Convolution(Convolution { input, .. }) => vec![input],
+            Op::Concat { left, right } => vec![left, right],
+            Op::Elementwise(ref elementwise) => elementwise.inputs(),
+            Op::Sum { input, routes } => [input].into_iter().chain(routes).collect(),
+            Op::MatMul(MatMul { input, matrices, epilogue, .. }) => {
+                let residual = if let Epilogue::Add { residual, .. } = epilogue { Some(residual) } else { None };
+                [input].into_iter().chain(matrices.routes()).chain(residual).collect()
             }
             Op::Attention(Attention { query, new_kv, .. }) => {
-                [query].into_iter().chain(new_kv.into_iter().flatten()).collect()
+                [query].into_iter().chain(new_kv.into_iter().flat_map(|kv| kv.inputs())).collect()
             }
+            Op::KvAppend(KvAppend { new_kv, .. }) => new_kv.inputs().collect(),
             Op::Delta(Delta { heads, decay, beta, .. }) => vec![heads, decay, beta],
         }
     }
-}
 
-/// An op and the values that it writes.
-#[derive(Clone, Debug)]
-pub struct Node {
-    /// The op.
-    pub op: Op,
-    /// One value, except from an [`Op::Output`], or a [`MatMul`] with several separate products.
-    pub outputs: Vec<Value>,
-}
-
-/// A model's forward pass.
-#[derive(Clone, Debug)]
-pub struct Graph {
-    /// Every matrix that the nodes use.
-    pub weights: Vec<Weight>,
-    /// The shape of each value.
-    pub values: Vec<ValueInfo>,
-    /// The shape of each KV cache.
-    pub caches: Vec<CacheShape>,
-    /// How many elements each recurrent layer keeps for a sequence.
-    pub states: Vec<usize>,
-    /// The nodes, in running order.
-    pub nodes: Vec<Node>,
-    /// The result: for a language model, its logits.
-    pub output: Value,
-}
-
-impl Graph {
-    /// Elements in a row of `value`.
-    #[inline]
-    pub fn width(&self, value: Value) -> usize {
-        self.values[value.0].width
+    /// The weights that the op reads.
+    pub fn weights(&self) -> Vec<WeightId> {
+        match self {
+            Op::Embed { table, .. } => vec![*table],
+            Op::MatMul(matmul) => matmul.projections.iter().map(|projection| projection.weight).collect(),
+            _ => Vec::new(),
+        }
     }
 
-    /// A copy that does not keep the model's file open.
-    pub fn without_weights(&self) -> Self {
-        Self { weights: Vec::new(), ..self.clone() }
+    /// The KV cache that the op uses, as an index into [`Graph::caches`](crate::Graph::caches).
+    pub fn cache(&self) -> Option<usize> {
+        match *self {
+            Op::Attention(Attention { cache, .. }) | Op::KvAppend(KvAppend { cache, .. }) => Some(cache),
+            _ => None,
+        }
     }
 
-    /// How many experts each token goes to in `matmul`; 1 for a plain product.
-    pub fn experts_used(&self, matmul: &MatMul) -> usize {
-        matmul.routes.map_or(1, |routes| self.width(routes) / 2)
+    /// The recurrent state that the op uses, as an index into [`Graph::states`](crate::Graph::states).
+    pub fn state(&self) -> Option<usize> {
+        match *self {
+            Op::Convolution(Convolution { state, .. }) | Op::Delta(Delta { state, .. }) => Some(state),
+            _ => None,
+        }
     }
 }

@@ -16,11 +16,15 @@ pub struct Span {
     pub state_before: usize,
     /// Where the recurrent state after the span goes. No other span of the step names it.
     pub state_after: usize,
+    /// How many positions the span's cross-attention context has.
+    pub context: usize,
     /// Where the sequence's pages start in the step's lists.
     first_page: usize,
+    /// Where the context's pages start in the step's list.
+    first_context_page: usize,
 }
 
-/// The input of [`Program::run`](crate::Program::run). It keeps its capacity when cleared.
+/// The input of [`Program::submit`](crate::Program::submit). It keeps its capacity when cleared.
 #[derive(Clone, Debug, Default)]
 pub struct Step {
     tokens: Vec<u32>,
@@ -33,13 +37,11 @@ pub struct Step {
     spans: Vec<Span>,
     pages: Vec<u32>,
     window_pages: Vec<u32>,
-    /// One span of every row, for cross-attention.
-    whole: Span,
-    context: usize,
+    context_pages: Vec<u32>,
 }
 
 impl Step {
-    /// Empties the step, which keeps its context.
+    /// Empties the step.
     pub fn clear(&mut self) {
         self.tokens.clear();
         self.positions.clear();
@@ -51,7 +53,7 @@ impl Step {
         self.pages.clear();
         self.window_pages.clear();
         self.generated.clear();
-        self.whole.rows = 0..0;
+        self.context_pages.clear();
     }
 
     /// Adds `tokens`, the first of them at `position`, and asks for the results of the last `wanted`.
@@ -68,12 +70,18 @@ impl Step {
         self.in_second_segment.resize(rows.end, false);
         self.outputs.extend(rows.end - wanted..rows.end);
         self.generated.resize(rows.end, false);
-        self.whole.rows.end = rows.end;
         let state = pages[0] as usize;
         let pages = &pages[..(position + tokens.len()).div_ceil(PAGE_TOKENS)];
-        self.spans.push(Span { rows, state_before: state, state_after: state, first_page: self.pages.len() });
+        let first_page = self.pages.len();
+        self.spans.push(Span { rows, state_before: state, state_after: state, first_page, ..Span::default() });
         self.pages.extend(pages);
         self.window_pages.extend(pages);
+    }
+
+    /// Adds a whole input of an encoder, which keeps nothing between steps and so needs no pages from the caller.
+    pub fn push_uncached(&mut self, tokens: &[u32], wanted: usize) {
+        let pages = self.pages.len() as u32..(self.pages.len() + tokens.len().div_ceil(PAGE_TOKENS)) as u32;
+        self.push(tokens, 0, &Vec::from_iter(pages), wanted);
     }
 
     /// Gives the last span's window pages, from position 0 on. Those that no token sees are not touched, and may be 0.
@@ -89,9 +97,12 @@ impl Step {
         span.state_after = after as usize;
     }
 
-    /// Says how many positions [`Store::Context`] holds.
-    pub fn set_context(&mut self, positions: usize) {
-        self.context = positions;
+    /// Gives the last span's cross-attention context: its `pages` of [`Store::Context`], which hold `positions`.
+    pub fn set_context(&mut self, pages: &[u32], positions: usize) {
+        let span = self.spans.last_mut().expect("there is a span");
+        span.context = positions;
+        span.first_context_page = self.context_pages.len();
+        self.context_pages.extend(&pages[..positions.div_ceil(PAGE_TOKENS)]);
     }
 
     /// Sets a row's M-RoPE time, height and width, which are its position until told otherwise.
@@ -99,7 +110,7 @@ impl Step {
         self.coordinates[row] = coordinates;
     }
 
-    /// Lets some `rows` of one span, such as an image's, all see one another under [`Mask::Causal`](crate::Mask).
+    /// Lets some `rows` of one span, such as an image's, all see one another under a causal [`Mask`](crate::Mask).
     pub fn bidirectional_rows(&mut self, rows: Range<usize>) {
         let end = self.positions[rows.end - 1] + 1;
         self.mask_ends[rows].fill(end);
@@ -168,16 +179,10 @@ impl Step {
         &self.generated
     }
 
-    /// How many positions [`Store::Context`] holds.
+    /// How many positions a span has in a paged store once the step has run.
     #[inline]
-    pub fn context(&self) -> usize {
-        self.context
-    }
-
-    /// The runs of rows that see the same pages of a store. All rows see the same context.
-    #[inline]
-    pub fn spans_in(&self, store: Store) -> &[Span] {
-        if store == Store::Context && !self.spans.is_empty() { std::slice::from_ref(&self.whole) } else { &self.spans }
+    pub fn len_in(&self, store: Store, span: &Span) -> usize {
+        if store == Store::Context { span.context } else { self.positions[span.rows.end - 1] + 1 }
     }
 
     /// The page of a store that holds `position` of a span's sequence.
@@ -185,7 +190,8 @@ impl Step {
     pub fn page(&self, store: Store, span: &Span, position: usize) -> usize {
         let place = position / PAGE_TOKENS;
         match store {
-            Store::Context => place,
+            Store::Context => self.context_pages[span.first_context_page + place] as usize,
+            Store::Scratch => span.first_page + place,
             Store::WindowPages => self.window_pages[span.first_page + place] as usize,
             Store::Pages | Store::States => self.pages[span.first_page + place] as usize,
         }
@@ -194,7 +200,8 @@ impl Step {
     /// One more than the highest entry of a store that the step names.
     pub fn needed(&self, store: Store) -> usize {
         let highest = match store {
-            Store::Context => return self.context.div_ceil(PAGE_TOKENS),
+            Store::Scratch => return self.pages.len(),
+            Store::Context => self.context_pages.iter().max().map(|&page| page as usize),
             Store::Pages => self.pages.iter().max().map(|&page| page as usize),
             Store::WindowPages => self.window_pages.iter().max().map(|&page| page as usize),
             Store::States => self.spans.iter().map(|span| span.state_before.max(span.state_after)).max(),
@@ -208,6 +215,7 @@ impl Step {
         match rows {
             Rows::Tokens => self.tokens.len(),
             Rows::Outputs => self.outputs.len(),
+            Rows::Ratio { .. } => self.spans.iter().map(|span| rows.for_tokens(span.rows.len())).sum(),
         }
     }
 }

@@ -8,7 +8,10 @@ use std::{collections::HashMap, ops::Range};
 
 use rows::{activated, add, dot, gated, normed, rotated, route, weighted_sum};
 
-use crate::{Backend, Epilogue, Error, Graph, Limits, MatMul, Op, Program, Step, Store, Value};
+use crate::{
+    Backend, Elementwise, Epilogue, Error, Graph, Limits, MatMul, Matrices, Op, Operand, Program, Selection, Stage,
+    Step, Store, Value,
+};
 
 /// The reference interpreter. It decodes weights to floats, sums in `f64`, and never quantizes activations.
 pub struct Reference;
@@ -35,19 +38,26 @@ impl Program for Interpreter {
         &self.graph
     }
 
-    fn run_nodes(&mut self, step: &Step, nodes: Range<usize>) -> Result<(), Error> {
+    fn submit(&mut self, step: &Step, nodes: Range<usize>) -> Result<(), Error> {
         for place in nodes {
             let node = self.graph.nodes[place].clone();
-            if let Op::Attention(attention) = &node.op {
-                self.append_kv(attention, step);
+            match &node.op {
+                Op::Attention(op) => {
+                    if let Some(new_kv) = op.new_kv {
+                        self.append_kv(new_kv, op.cache, op.rope.as_ref(), step);
+                    }
+                }
+                Op::KvAppend(op) => self.append_kv(op.new_kv, op.cache, None, step),
+                _ => {}
             }
             for (index, &output) in node.outputs.iter().enumerate() {
                 let rows = 0..step.count(self.graph.values[output.0].rows);
                 self.values[output.0] = match &node.op {
                     Op::Input => continue,
+                    Op::Gather { input, selection } => self.gather(*input, *selection, step),
                     Op::Convolution(op) => self.scan(op.state, step, |own, state, row| own.convolve(op, state, row)),
                     Op::Delta(op) => self.scan(op.state, step, |own, state, row| own.delta(op, state, row)),
-                    op => rows.map(|row| self.row(op, index, step, row)).collect(),
+                    op => rows.map(|row| self.row(op, index, self.graph.width(output), step, row)).collect(),
                 };
             }
         }
@@ -85,43 +95,71 @@ impl Interpreter {
         self.stored.entry((store, entry)).or_insert_with(|| vec![0; self.graph.stored_bytes(store)])
     }
 
-    /// One row of one of an op's outputs.
-    fn row(&self, op: &Op, output: usize, step: &Step, row: usize) -> Row {
+    fn gather(&self, input: Value, selection: Selection, step: &Step) -> Vec<Row> {
+        let zeros = vec![0.0; self.graph.width(input)];
+        let mut parts = Vec::new();
+        selection.sources(step, |source| parts.push(source.map_or(&zeros[..], |row| &self.values[input.0][row])));
+        parts.chunks(selection.parts()).map(|parts| parts.concat()).collect()
+    }
+
+    /// One row of one of an op's outputs, which has `width` elements.
+    fn row(&self, op: &Op, output: usize, width: usize, step: &Step, row: usize) -> Row {
         let of = |value: &Value| &self.values[value.0][row][..];
         match op {
             Op::Embed { table, by } => self.graph.weights[table.0].decode_row(0, step.index(*by, row)),
-            Op::Activate { input, activation } => of(input).iter().map(|&x| activated(x, *activation)).collect(),
-            Op::Select { input } => self.values[input.0][step.outputs()[row]].clone(),
-            Op::Scale { input, factor } => of(input).iter().map(|x| x * factor).collect(),
-            Op::Bias { input, bias, routes: None } => add(of(input), bias, 1.0),
-            Op::Bias { input, bias, routes: Some(routes) } => {
-                let part = of(input).len() / (of(routes).len() / 2);
-                let biased = |(input, &expert): (&[f32], &f32)| add(input, &bias[expert as usize * part..], 1.0);
-                of(input).chunks(part).zip(of(routes)).flat_map(biased).collect()
-            }
-            Op::Multiply { left, right } => {
-                let run = of(left).len() / of(right).len();
-                of(left).iter().enumerate().map(|(column, x)| x * of(right)[column / run]).collect()
-            }
+            Op::Elementwise(elementwise) => self.elementwise(elementwise, row),
             Op::Slice { input, runs } => runs.iter().flat_map(|run| &of(input)[run.clone()]).copied().collect(),
             Op::Concat { left, right } => [of(left), of(right)].concat(),
-            Op::Add { left, right, scale } => add(of(left), of(right), *scale),
-            Op::Gated { gate, up, gating } => gated(of(gate), of(up), *gating),
             Op::Norm { input, norm } => normed(of(input), Some(norm)),
             Op::Rope { input, rope } => rotated(of(input), Some(rope), step, row),
             Op::Route { scores, used, routing } => route(of(scores), *used, routing),
-            Op::Combine { experts, routes } => {
-                let weights = &of(routes)[of(routes).len() / 2..];
-                weighted_sum(weights, of(experts).chunks(of(experts).len() / weights.len()))
+            Op::Sum { input, routes } => {
+                let parts = of(input).chunks(width);
+                match routes {
+                    Some(routes) => weighted_sum(&of(routes)[parts.len()..], parts),
+                    None => weighted_sum(&vec![1.0; parts.len()], parts),
+                }
             }
             Op::MatMul(matmul) => match matmul.epilogue {
                 Epilogue::Separate => self.product(matmul, output, row),
                 Epilogue::Gated(gating) => gated(&self.product(matmul, 0, row), &self.product(matmul, 1, row), gating),
-                Epilogue::Add { left, scale } => add(of(&left), &self.product(matmul, 0, row), scale),
+                Epilogue::Add { residual, scale } => add(of(&residual), &self.product(matmul, 0, row), scale),
             },
             Op::Attention(attention) => self.attend(attention, step, row),
-            Op::Input | Op::Output { .. } | Op::Convolution(_) | Op::Delta(_) => {
+            Op::Input | Op::Keep { .. } | Op::Gather { .. } | Op::KvAppend(_) | Op::Convolution(_) | Op::Delta(_) => {
                 unreachable!("these are not row by row")
+            }
+        }
+    }
+
+    fn elementwise(&self, Elementwise { input, stages }: &Elementwise, row: usize) -> Row {
+        let mut x = self.values[input.0][row].clone();
+        for stage in stages {
+            x = match stage {
+                Stage::Activate(activation) => x.iter().map(|&x| activated(x, *activation)).collect(),
+                Stage::Multiply(operand) => {
+                    x.iter().zip(self.operand(operand, row, x.len())).map(|(x, y)| x * y).collect()
+                }
+                Stage::Add { scale, operand } => add(&self.operand(operand, row, x.len()), &x, *scale),
+                Stage::Gate { gating, up } => gated(&x, &self.values[up.0][row], *gating),
+            };
+        }
+        x
+    }
+
+    /// An operand's element for each of a row's `width` columns.
+    fn operand(&self, operand: &Operand, row: usize, width: usize) -> Row {
+        match operand {
+            Operand::Constant(constant) => vec![*constant; width],
+            Operand::Vector(vector) => vector.to_vec(),
+            Operand::PerExpert { vectors, routes } => {
+                let experts = &self.values[routes.0][row][..self.graph.width(*routes) / 2];
+                let part = width / experts.len();
+                experts.iter().flat_map(|&expert| &vectors[expert as usize * part..][..part]).copied().collect()
+            }
+            Operand::Value(value) => {
+                let elements = &self.values[value.0][row];
+                (0..width).map(|column| elements[column / (width / elements.len())]).collect()
             }
         }
     }
@@ -131,8 +169,11 @@ impl Interpreter {
         let weight = &self.graph.weights[projection.weight.0];
         let input = normed(&self.values[matmul.input.0][row], matmul.norm.as_ref());
         let mut product = Vec::new();
-        for (slot, input) in (0..self.graph.experts_used(matmul)).zip(input.chunks(weight.columns).cycle()) {
-            let matrix = matmul.routes.map_or(0, |routes| self.values[routes.0][row][slot] as usize);
+        for (slot, input) in (0..self.graph.matrices_used(matmul)).zip(input.chunks(weight.columns).cycle()) {
+            let matrix = match matmul.matrices {
+                Matrices::Routed(routes) => self.values[routes.0][row][slot] as usize,
+                Matrices::One | Matrices::Batched(_) => slot,
+            };
             product.extend((0..weight.rows).map(|index| dot(&weight.decode_row(matrix, index), input) as f32));
         }
         match &projection.bias {

@@ -1,4 +1,4 @@
-//! The ops that carry a state, which is alpha as it is saved.
+//! The ops that carry a state, which is kept as it is saved.
 
 use super::{
     Interpreter, Row,
