@@ -132,16 +132,16 @@ impl PlacementFlags {
         DeviceOptions {
             names: self.device.clone().unwrap_or_default(),
             layers: self.n_gpu_layers,
-            shares: self.tensor_split.clone().unwrap_or_default(),
+            tensor_split: self.tensor_split.clone().unwrap_or_default(),
             cpu_moe_layers: if self.cpu_moe { usize::MAX } else { self.n_cpu_moe },
         }
     }
 
     pub fn apply(&self, options: &mut LoadOptions) {
-        let DeviceOptions { names, layers, shares, cpu_moe_layers } = self.choice();
+        let DeviceOptions { names, layers, tensor_split, cpu_moe_layers } = self.choice();
         options.devices = names;
         options.gpu_layers = layers;
-        options.tensor_split = shares;
+        options.tensor_split = tensor_split;
         options.cpu_moe_layers = cpu_moe_layers;
     }
 }

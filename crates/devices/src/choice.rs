@@ -5,28 +5,28 @@ use crate::{DeviceInfo, DeviceOptions, Error, GpuLayers, Kind, Search, Unavailab
 /// A way to find devices: [`find`](crate::find), or a test's made-up list.
 pub type Find<'a> = &'a dyn Fn(Search) -> Vec<Result<DeviceInfo, Unavailable>>;
 
-/// The devices to open, each with its share of the tensor split, which is 0 if no split is given.
+/// The devices to open, each with its proportion of the tensor split, which is 0 if no split is given.
 pub fn choose(find: Find, choice: &DeviceOptions) -> Result<Vec<(DeviceInfo, f32)>, Error> {
-    if let Some(&share) = choice.shares.iter().find(|share| !share.is_finite() || **share < 0.0) {
-        return Err(Error::BadShare(share));
+    if let Some(&proportion) = choice.tensor_split.iter().find(|proportion| !proportion.is_finite() || **proportion < 0.0) {
+        return Err(Error::BadProportion(proportion));
     }
     let names: Vec<_> = choice.names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()).collect();
     let is_word = |name: &str, words: &[&str]| words.iter().any(|word| name.eq_ignore_ascii_case(word));
-    let shares = choice.shares.iter().rposition(|&share| share > 0.0).map_or(0, |last| last + 1);
+    let given = choice.tensor_split.iter().rposition(|&proportion| proportion > 0.0).map_or(0, |last| last + 1);
     let is_needed = choice.layers != GpuLayers::Last(0);
     let devices = match names.iter().find(|name| is_word(name, &["auto", "cpu", "none"])) {
         Some(word) if names.len() > 1 => return Err(Error::NotAlone(word.to_string())),
         Some(word) if !is_word(word, &["auto"]) => Vec::new(),
         None if !names.is_empty() => names.iter().map(|name| named(find, name)).collect::<Result<_, _>>()?,
-        _ if is_needed => best(find(Search::Unnamed).into_iter().flatten().collect(), shares > 0),
+        _ if is_needed => best(find(Search::Unnamed).into_iter().flatten().collect(), given > 0),
         _ => Vec::new(),
     };
-    if shares > devices.len() && !devices.is_empty() {
+    if given > devices.len() && !devices.is_empty() {
         let names: Vec<_> = devices.iter().map(|device| &device.name[..]).collect();
-        return Err(Error::TooManyShares { shares, names: names.join(", ") });
+        return Err(Error::TooManyProportions { count: given, names: names.join(", ") });
     }
-    let with_shares = devices.into_iter().zip(choice.shares.iter().copied().chain(std::iter::repeat(0.0)));
-    Ok(with_shares.filter(|&(_, share)| is_needed && (shares == 0 || share > 0.0)).collect())
+    let split = devices.into_iter().zip(choice.tensor_split.iter().copied().chain(std::iter::repeat(0.0)));
+    Ok(split.filter(|&(_, proportion)| is_needed && (given == 0 || proportion > 0.0)).collect())
 }
 
 /// The device of that name, in upper or lower case.

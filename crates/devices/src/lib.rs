@@ -51,14 +51,14 @@ pub enum Error {
         "The device \"{0}\" cannot be listed with others. List only GPUs; the CPU runs the layers that -ngl leaves."
     )]
     NotAlone(String),
-    /// A share of the tensor split is negative or not finite.
+    /// A proportion of the tensor split is negative or not finite.
     #[error("The tensor split has a share of {0}. Each must be a number from 0 up.")]
-    BadShare(f32),
-    /// The tensor split has more shares than there are GPUs.
-    #[error("The tensor split has {shares} shares, but the GPUs are: {names}. Give one share for each.")]
-    TooManyShares {
-        /// The number of shares, up to the last that is above zero.
-        shares: usize,
+    BadProportion(f32),
+    /// The tensor split has more proportions than there are GPUs.
+    #[error("The tensor split has {count} shares, but the GPUs are: {names}. Give one share for each.")]
+    TooManyProportions {
+        /// The number of proportions, up to the last that is above zero.
+        count: usize,
         /// The chosen devices.
         names: String,
     },
@@ -82,8 +82,8 @@ pub struct DeviceOptions {
     pub names: Vec<String>,
     /// How many layers are offloaded to GPUs.
     pub layers: GpuLayers,
-    /// The tensor split: each device's share of the offloaded layers.
-    pub shares: Vec<f32>,
+    /// Each device's proportion of the offloaded layers.
+    pub tensor_split: Vec<f32>,
     /// The experts of this many first layers stay on the CPU.
     pub cpu_moe_layers: usize,
 }
@@ -112,8 +112,8 @@ impl Devices {
     fn among(find: Find, checked: &CheckedDevices, cpu: Cpu, choice: &DeviceOptions) -> Result<Self, Error> {
         let chosen = choice::choose(find, choice)?;
         let mut devices = Vec::new();
-        let mut shares = Vec::new();
-        for (info, share) in &chosen {
+        let mut tensor_split = Vec::new();
+        for (info, proportion) in &chosen {
             let Opened { backend, .. } = match checked.open(info, &cpu) {
                 Ok(opened) => opened,
                 Err(error) => {
@@ -124,12 +124,12 @@ impl Devices {
             };
             let twins = chosen.iter().filter(|(other, _)| other.name == info.name).count() as u64;
             devices.push(Device { name: info.name.clone(), backend, free: info.free.map(|free| free / twins) });
-            shares.push(*share);
+            tensor_split.push(*proportion);
         }
         let &DeviceOptions { layers, cpu_moe_layers, .. } = choice;
         let options = PlacementOptions {
             layers,
-            shares,
+            tensor_split,
             cpu_moe_layers,
             context: DEFAULT_CONTEXT,
             sequences: 1,
@@ -173,7 +173,7 @@ impl Devices {
         self.0.options.context = tokens;
     }
 
-    /// Makes later programs reserve memory for this many recurrent states and sliding windows.
+    /// Makes later programs reserve memory for this many recurrent states, sliding windows and cross-attention contexts.
     pub fn set_sequences(&mut self, count: usize) {
         self.0.options.sequences = count;
     }

@@ -1,6 +1,6 @@
 //! A small case with the kernels that most models spend their time in, in prefill and in decode.
 
-use ingle_graph::{Backend, Builder, Error, Graph, Limits, Norm, Rope, RopeLayout, Step, Value, Weight, WeightId};
+use ingle_graph::{Backend, Builder, Error, Graph, Limits, Mask, Norm, Qkv, Rope, RopeLayout, Step, Value, Weight, WeightId};
 use ingle_quant::Format;
 
 const WIDTH: usize = 256;
@@ -44,16 +44,15 @@ fn results(backend: &dyn Backend, graph: &Graph, watched: &[Watched]) -> Result<
         step.clear();
         step.push(&tokens[rows.clone()], rows.start, &[2, 0, 1], rows.len());
         step.mark_generated(rows.end.saturating_sub(PROMPT).min(1));
-        program.run_nodes(&step, 0..graph.nodes.len() - watched.len())?;
+        program.submit(&step, graph.main().nodes.clone())?;
         for (result, &Watched { value, .. }) in results.iter_mut().zip(watched) {
             result.extend(program.read(&step, value)?);
         }
-        program.run_nodes(&step, graph.nodes.len() - watched.len()..graph.nodes.len())?;
     }
     Ok(results)
 }
 
-/// Builds the probe's graph, which ends with an output for each watched value.
+/// Builds the probe's graph, which has an output for each watched value.
 fn case() -> (Graph, Vec<Watched>) {
     let mut graph = Builder::default();
     let mut state = 1_u32;
@@ -87,7 +86,7 @@ fn case() -> (Graph, Vec<Watched>) {
     let frequencies = (0..HEAD_SIZE / 2).map(|pair| 0.8_f32.powi(pair as i32)).collect();
     let rope = Rope { head_size: HEAD_SIZE, layout: RopeLayout::Adjacent, frequencies, magnitude: 1.0, axes: None };
     let [query, key] = [query, key].map(|input| graph.rope(input, &rope));
-    let attended = graph.attention([query, key, value], HEAD_SIZE, 0.125, None);
+    let attended = graph.attention(Qkv { query, key, value }, HEAD_SIZE, 0.125, Mask::Causal);
     let update = product(&mut graph, attended, Format::F16, HEAD_SIZE, None);
     let sum = graph.add(value, update, 2.0);
 
@@ -102,8 +101,8 @@ fn case() -> (Graph, Vec<Watched>) {
         Watched { name: "experts", value: mixed },
     ];
     let output = graph.select(mixed);
-    for Watched { value, .. } in &watched {
-        graph.output(*value);
+    for &Watched { name, value } in &watched {
+        graph.output(name, value);
     }
     (graph.finish(output).fused(), watched)
 }

@@ -44,10 +44,10 @@ fn machine() -> Vec<DeviceInfo> {
     kinds.into_iter().zip(0..).map(device).collect()
 }
 
-fn choice_of(names: &str, shares: &[f32]) -> DeviceOptions {
+fn choice_of(names: &str, split: &[f32]) -> DeviceOptions {
     DeviceOptions {
         names: names.split(',').map(String::from).collect(),
-        shares: shares.into(),
+        tensor_split: split.into(),
         ..DeviceOptions::default()
     }
 }
@@ -75,8 +75,8 @@ fn the_default_is_the_best_real_gpu_and_never_software() {
 }
 
 #[test]
-fn names_and_shares_pick_devices() {
-    for (names, shares, expected) in [
+fn names_and_a_tensor_split_pick_devices() {
+    for (names, split, expected) in [
         ("Vulkan0", &[][..], "vulkan0"),
         ("vulkan3, vulkan0,vulkan0,", &[], "vulkan3 vulkan0 vulkan0"),
         ("", &[3.0, 1.0], "vulkan2 vulkan3"),
@@ -84,7 +84,7 @@ fn names_and_shares_pick_devices() {
         ("", &[0.0], "vulkan3"),
         ("vulkan0,vulkan1", &[0.0, 1.0], "vulkan1"),
     ] {
-        assert_eq!(chosen(&machine(), &choice_of(names, shares)), expected, "{names} {shares:?}");
+        assert_eq!(chosen(&machine(), &choice_of(names, split)), expected, "{names} {split:?}");
     }
 }
 
@@ -98,14 +98,14 @@ fn a_gpu_with_two_apis_is_taken_once() {
 
 #[test]
 fn a_refusal_says_what_there_is() {
-    for (names, shares, expected) in [
+    for (names, split, expected) in [
         ("cuda0", &[][..], "\"cuda0\". Choose from: cpu, vulkan0 [Model vulkan0], vulkan1"),
         ("vulkan0,cpu", &[], "\"cpu\" cannot be listed with others"),
         ("", &[1.0, 1.0, 1.0], "3 shares, but the GPUs are: vulkan2, vulkan3."),
         ("", &[1.0, -1.0], "a share of -1"),
         ("cpu", &[f32::NAN], "a share of NaN"),
     ] {
-        let refusal = chosen(&machine(), &choice_of(names, shares));
+        let refusal = chosen(&machine(), &choice_of(names, split));
         assert!(refusal.contains(expected), "{refusal}");
     }
 }

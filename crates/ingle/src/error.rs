@@ -2,8 +2,6 @@
 
 use std::{fmt, path::Path};
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
-
 /// Why something could not be done. Its message is for people, and names the file or value, the cause, and what to do.
 ///
 /// ```
@@ -13,8 +11,9 @@ type Cause = Box<dyn std::error::Error + Send + Sync>;
 /// # Ok::<(), ingle::Error>(())
 /// ```
 pub struct Error {
-    cause: Cause,
+    message: String,
     kind: ErrorKind,
+    field: Option<String>,
 }
 
 /// The category of an [`Error`]'s cause. A later release may give a kind of its own to what is now
@@ -46,14 +45,13 @@ pub enum ErrorKind {
 
 impl Error {
     /// Takes a message, or an inner crate's error. There are no `From` impls, which would make those types public.
-    pub(crate) fn new(cause: impl Into<Cause>) -> Self {
-        let cause = cause.into();
-        Self { kind: kind_of(&cause), cause }
+    pub(crate) fn new(cause: impl Cause) -> Self {
+        Self::of_kind(cause.kind(), cause)
     }
 
     /// An error for a cause whose type does not tell its kind, such as a message about the caller's input.
-    pub(crate) fn of_kind(kind: ErrorKind, cause: impl Into<Cause>) -> Self {
-        Self { kind, cause: cause.into() }
+    pub(crate) fn of_kind(kind: ErrorKind, cause: impl Cause) -> Self {
+        Self { message: cause.to_string(), kind, field: cause.field() }
     }
 
     /// This failure to open `path`, as [`ErrorKind::NotFound`] if there is nothing there.
@@ -68,56 +66,113 @@ impl Error {
 
     /// The part of a [`Conversation`](crate::Conversation) that caused the error, such as `tools[1].name`.
     pub fn field(&self) -> Option<&str> {
-        let ingle_text::Error::Conversation { field, .. } = self.cause.downcast_ref()? else { return None };
-        Some(field)
+        self.field.as_deref()
     }
 }
 
-fn kind_of(cause: &Cause) -> ErrorKind {
-    use ingle_devices::Error as Devices;
-    use ingle_engine::Error as Engine;
-    use ingle_graph::Error as Graph;
-    use ingle_hub::Error as Hub;
-    use ingle_text::Error as Text;
-    use ingle_workshop::Error as Workshop;
-    match cause.downcast_ref() {
-        Some(&(Engine::PromptTooLong { tokens, context } | Engine::ImagesTooLong { tokens, context, .. })) => {
-            return ErrorKind::TooLong { tokens, context };
+/// What an [`Error`] is made from: a message, or an inner crate's error.
+pub(crate) trait Cause: fmt::Display {
+    /// The error's [`Error::kind`].
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Other
+    }
+
+    /// The error's [`Error::field`].
+    fn field(&self) -> Option<String> {
+        None
+    }
+}
+
+impl Cause for &str {}
+impl Cause for String {}
+impl Cause for std::io::Error {}
+impl Cause for ingle_gguf::Error {}
+impl Cause for ingle_models::Error {}
+impl Cause for ingle_media::Error {}
+
+impl Cause for ingle_engine::Error {
+    fn kind(&self) -> ErrorKind {
+        match *self {
+            Self::PromptTooLong { tokens, context } | Self::ImagesTooLong { tokens, context, .. } => {
+                ErrorKind::TooLong { tokens, context }
+            }
+            Self::EmptyPrompt | Self::WithImages(_) | Self::UnknownToken { .. } => ErrorKind::Input,
+            Self::BadSetting { .. } | Self::BadCount { .. } | Self::UnknownBias { .. } | Self::NothingAllowed => {
+                ErrorKind::Setting
+            }
+            Self::Constraint(_) => ErrorKind::Constraint,
+            _ => ErrorKind::Other,
         }
-        Some(Engine::EmptyPrompt | Engine::WithImages(_) | Engine::UnknownToken { .. }) => return ErrorKind::Input,
-        Some(Engine::BadSetting { .. } | Engine::BadCount { .. }) => return ErrorKind::Setting,
-        Some(Engine::UnknownBias { .. } | Engine::NothingAllowed) => return ErrorKind::Setting,
-        Some(Engine::Constraint(_)) => return ErrorKind::Constraint,
-        _ => {}
     }
-    if let Some(Devices::Unknown { .. } | Devices::NotAlone(_) | Devices::Cpu(ingle_cpu::Error::ThreadCount(_)))
-    | Some(Devices::BadShare(_) | Devices::BadPattern { .. } | Devices::TooManyShares { .. }) = cause.downcast_ref()
-    {
-        return ErrorKind::Setting;
+}
+
+impl Cause for ingle_devices::Error {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Unknown { .. }
+            | Self::NotAlone(_)
+            | Self::BadProportion(_)
+            | Self::TooManyProportions { .. }
+            | Self::BadPattern { .. }
+            | Self::Cpu(ingle_cpu::Error::ThreadCount(_)) => ErrorKind::Setting,
+            Self::Unavailable { .. } | Self::Cpu(_) => ErrorKind::Other,
+        }
     }
-    if let Some(Graph::NoSuchCache(_) | Graph::CacheHeadSize { .. }) = cause.downcast_ref() {
-        return ErrorKind::Setting;
+}
+
+impl Cause for ingle_graph::Error {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NoSuchCache(_) | Self::CacheHeadSize { .. } => ErrorKind::Setting,
+            Self::OutOfMemory { .. } | Self::Device(_) | Self::File(_) => ErrorKind::Other,
+        }
     }
-    if let Some(Text::TemplateRender(_) | Text::Conversation { .. }) = cause.downcast_ref() {
-        return ErrorKind::Input;
+}
+
+impl Cause for ingle_text::Error {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::TemplateRender(_) | Self::Conversation { .. } => ErrorKind::Input,
+            _ => ErrorKind::Other,
+        }
     }
-    match cause.downcast_ref() {
-        Some(Hub::UnknownRepo { .. }) => return ErrorKind::NotFound,
-        Some(Hub::Cancelled(_)) => return ErrorKind::Cancelled,
-        _ => {}
+
+    fn field(&self) -> Option<String> {
+        if let Self::Conversation { field, .. } = self { Some(field.clone()) } else { None }
     }
-    match cause.downcast_ref() {
-        Some(Workshop::Cancelled(_)) => ErrorKind::Cancelled,
-        Some(Workshop::UnknownMix(_) | Workshop::BadPattern { .. }) => ErrorKind::Setting,
-        Some(Workshop::NeedsImportance(_) | Workshop::Requantize { .. }) => ErrorKind::Setting,
-        _ if cause.is::<ingle_grammar::Error>() => ErrorKind::Constraint,
-        _ => ErrorKind::Other,
+}
+
+impl Cause for ingle_grammar::Error {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Constraint
+    }
+}
+
+impl Cause for ingle_hub::Error {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::UnknownRepo { .. } => ErrorKind::NotFound,
+            Self::Cancelled(_) => ErrorKind::Cancelled,
+            _ => ErrorKind::Other,
+        }
+    }
+}
+
+impl Cause for ingle_workshop::Error {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Cancelled(_) => ErrorKind::Cancelled,
+            Self::UnknownMix(_) | Self::BadPattern { .. } | Self::NeedsImportance(_) | Self::Requantize { .. } => {
+                ErrorKind::Setting
+            }
+            _ => ErrorKind::Other,
+        }
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Display::fmt(&self.cause, formatter)
+        fmt::Display::fmt(&self.message, formatter)
     }
 }
 

@@ -5,7 +5,7 @@ use ingle_graph::{Graph, Index, Limits, Op, WeightId};
 use crate::{
     CPU, Device, GpuLayers, Owner, PlacementOptions,
     layers::{CacheUse, Layers, among_experts, cache_uses},
-    needs::{MemoryEstimate, weights},
+    needs::MemoryEstimate,
     partition::computes,
 };
 
@@ -61,9 +61,9 @@ impl<'a> Problem<'a> {
 
     /// Places the layers within `budgets`, which has each device's bytes. No more than `most` layers are offloaded.
     pub fn solve(&self, wanted: GpuLayers, budgets: &[Option<u64>], most: usize) -> Plan {
-        let given = self.options.shares.iter().take(budgets.len()).any(|&share| share > 0.0);
-        let shares: Vec<f64> = match budgets.iter().copied().collect::<Option<Vec<_>>>() {
-            _ if given => self.options.shares.iter().take(budgets.len()).map(|&share| share.into()).collect(),
+        let given = self.options.tensor_split.iter().take(budgets.len()).any(|&proportion| proportion > 0.0);
+        let proportions: Vec<f64> = match budgets.iter().copied().collect::<Option<Vec<_>>>() {
+            _ if given => self.options.tensor_split.iter().take(budgets.len()).map(|&proportion| proportion.into()).collect(),
             Some(budgets) => budgets.into_iter().map(|budget| budget.max(1) as f64).collect(),
             None => vec![1.0; budgets.len()],
         };
@@ -72,34 +72,34 @@ impl<'a> Problem<'a> {
             self.needs(plan).zip(budgets).all(|(need, budget)| budget.is_none_or(|budget| need <= budget))
         };
         match wanted {
-            GpuLayers::All => self.split_by_shares(most, &shares),
-            GpuLayers::Last(count) => self.split_by_shares(count.min(most), &shares),
+            GpuLayers::All => self.split_in_proportion(most, &proportions),
+            GpuLayers::Last(count) => self.split_in_proportion(count.min(most), &proportions),
             GpuLayers::Auto if given => {
-                let mut plans = (1..=most).rev().map(|count| self.split_by_shares(count, &shares));
-                plans.find(fits).unwrap_or_else(|| self.split_by_shares(0, &shares))
+                let mut plans = (1..=most).rev().map(|count| self.split_in_proportion(count, &proportions));
+                plans.find(fits).unwrap_or_else(|| self.split_in_proportion(0, &proportions))
             }
             GpuLayers::Auto => {
-                let proportional = self.split_by_shares(most, &shares);
+                let proportional = self.split_in_proportion(most, &proportions);
                 if fits(&proportional) { proportional } else { self.fill_greedily(most, fits) }
             }
         }
     }
 
-    /// The last `count` layers, dealt to the devices in runs as long as their shares.
-    fn split_by_shares(&self, count: usize, shares: &[f64]) -> Plan {
+    /// The last `count` layers, dealt to the devices in runs as long as their proportions.
+    fn split_in_proportion(&self, count: usize, proportions: &[f64]) -> Plan {
         let first = self.layers.count - count;
-        let total = shares.iter().sum::<f64>();
+        let total = proportions.iter().sum::<f64>();
         let mut layers = vec![CPU; first];
         let mut owner = CPU;
         for layer in first..self.layers.count {
             if self.layers.starts_afresh[layer] {
                 let place = (layer - first) as f64 * total;
                 let mut sum = 0.0;
-                let is_reached = |share: &f64| {
-                    sum += share;
+                let is_reached = |proportion: &f64| {
+                    sum += proportion;
                     sum * count as f64 > place
                 };
-                owner = 1 + shares.iter().position(is_reached).unwrap_or(0);
+                owner = 1 + proportions.iter().position(is_reached).unwrap_or(0);
             }
             layers.push(owner);
         }
@@ -137,7 +137,7 @@ impl<'a> Problem<'a> {
             let Op::Embed { table, by: Index::Token } = node.op else { continue };
             let products = nodes.iter().zip(&owners).filter(|(other, _)| matches!(other.op, Op::MatMul(_)));
             let mut own_products = products.filter(|&(_, &owner)| owner == owners[place]);
-            if !own_products.any(|(other, _)| weights(other).contains(&table)) {
+            if !own_products.any(|(other, _)| other.op.weights().contains(&table)) {
                 owners[place] = CPU;
             }
         }
@@ -184,7 +184,8 @@ impl<'a> Problem<'a> {
                 }
             }
             lines.extend(fallbacks.into_iter().map(|Fallback { reason, first_node, others }| {
-                let first = &self.graph.values[self.graph.nodes[first_node].outputs[0].0].name;
+                let outputs = &self.graph.nodes[first_node].outputs;
+                let first = outputs.first().map_or("a KV append", |value| &self.graph.values[value.0].name);
                 let others = if others > 0 { format!(" and {others} more") } else { String::new() };
                 format!("The CPU runs {first}{others}, which {name} cannot: {}.", reason.trim_end_matches('.'))
             }));
@@ -200,7 +201,7 @@ fn pinned_to_cpu(graph: &Graph, layers: &Layers, options: &PlacementOptions) -> 
     let mut from_pinned_expert = vec![false; graph.values.len()];
     let mut pinned = Vec::new();
     for ((node, among), &layer) in graph.nodes.iter().zip(among_experts(graph)).zip(&layers.of_node) {
-        let weights = weights(node);
+        let weights = node.op.weights();
         let follows = weights.is_empty() && node.op.inputs().iter().any(|input| from_pinned_expert[input.0]);
         let is_pinned = weights.iter().any(is_named) || among && (follows || layer < options.cpu_moe_layers);
         for output in &node.outputs {
@@ -214,14 +215,14 @@ fn pinned_to_cpu(graph: &Graph, layers: &Layers, options: &PlacementOptions) -> 
 /// Why `device` does not support each node, if it does not. A KV cache has one owner, so what rules out one of its
 /// users rules out them all.
 fn unsupported_ops(graph: &Graph, limits: Limits, device: &Device) -> Vec<Option<String>> {
-    let reason = |node| if computes(node) { device.backend.unsupported_op(graph, node, limits) } else { None };
-    let mut reasons: Vec<_> = graph.nodes.iter().map(reason).collect();
+    let reason = |(node, limits)| if computes(node) { device.backend.unsupported_op(graph, node, limits) } else { None };
+    let mut reasons: Vec<_> = graph.nodes_with_limits(limits).map(reason).collect();
     let uses = cache_uses(graph);
-    for &CacheUse { user, writer } in &uses {
-        reasons[writer] = reasons[writer].clone().or(reasons[user].take());
+    for &CacheUse { user, first_user } in &uses {
+        reasons[first_user] = reasons[first_user].clone().or(reasons[user].take());
     }
-    for CacheUse { user, writer } in uses {
-        reasons[user] = reasons[writer].clone();
+    for CacheUse { user, first_user } in uses {
+        reasons[user] = reasons[first_user].clone();
     }
     reasons
 }

@@ -1,8 +1,6 @@
 //! Finds a graph's layers, and what in them belongs together.
 
-use std::collections::HashMap;
-
-use ingle_graph::{Graph, MatMul, Node, Op};
+use ingle_graph::{Graph, MatMul, Matrices, Node, Op, Store};
 
 /// A graph's layers, the output layer last.
 pub struct Layers {
@@ -15,82 +13,64 @@ pub struct Layers {
 }
 
 impl Layers {
-    /// A layer is a numbered scope, such as `blk.3.`. What lies outside any goes with the layer before it, or with the
-    /// first; what follows the last is the output layer.
+    /// A node outside any layer goes with its entry point's layer before it, or else with the one after. What follows
+    /// the graph's last layer is the output layer.
     pub fn of(graph: &Graph) -> Self {
-        let scopes: Vec<_> = graph.nodes.iter().map(|node| scope(graph, node)).collect();
-        let mut numbers = HashMap::new();
-        let mut layer = 0;
+        let output_layer = graph.nodes.iter().filter_map(|node| node.layer).max().map_or(0, |last| last + 1);
         let mut of_node = Vec::new();
-        for scope in &scopes[..scopes.iter().rposition(Option::is_some).map_or(0, |last| last + 1)] {
-            if let Some(scope) = scope {
-                let next = numbers.len();
-                layer = *numbers.entry(scope).or_insert(next);
+        for entry_point in &graph.entry_points {
+            let nodes = &graph.nodes[entry_point.nodes.clone()];
+            let mut layer = nodes.iter().find_map(|node| node.layer).unwrap_or(output_layer);
+            for node in nodes {
+                layer = node.layer.unwrap_or(layer);
+                of_node.push(layer);
             }
-            of_node.push(layer);
         }
-        of_node.resize(scopes.len(), numbers.len());
+        let after_layers = graph.nodes.iter().rposition(|node| node.layer.is_some()).map_or(0, |last| last + 1);
+        of_node[after_layers..].fill(output_layer);
 
-        let count = numbers.len() + 1;
+        let count = output_layer + 1;
         let mut starts_afresh = vec![true; count];
-        for CacheUse { user, writer } in cache_uses(graph) {
-            let first = of_node[user].min(of_node[writer]);
-            let last = of_node[user].max(of_node[writer]);
+        for CacheUse { user, first_user } in cache_uses(graph) {
+            let first = of_node[user].min(of_node[first_user]);
+            let last = of_node[user].max(of_node[first_user]);
             starts_afresh[first + 1..last + 1].fill(false);
         }
         Self { of_node, count, starts_afresh }
     }
 }
 
-/// An attention node's use of a KV cache.
+/// A node's use of a KV cache.
 pub struct CacheUse {
-    /// The attention node.
+    /// The node.
     pub user: usize,
-    /// The node whose keys `user` attends to: itself, or the one that last wrote or first read its cache.
-    pub writer: usize,
+    /// The first node that uses the same cache, which may be `user`.
+    pub first_user: usize,
 }
 
-/// Each attention node's use of its KV cache. An encoder's layers, which write one cache in turn, share nothing.
+/// Each node's use of a KV cache. Scratch pages carry nothing from one node to the next, so they are left out.
 pub fn cache_uses(graph: &Graph) -> Vec<CacheUse> {
-    let mut writers = vec![None; graph.caches.len()];
+    let mut first_users = vec![None; graph.caches.len()];
     let mut uses = Vec::new();
     for (user, node) in graph.nodes.iter().enumerate() {
-        let Op::Attention(attention) = &node.op else { continue };
-        let writer = match writers[attention.cache] {
-            Some(earlier) if attention.new_kv.is_none() => earlier,
-            _ => user,
-        };
-        writers[attention.cache] = Some(writer);
-        uses.push(CacheUse { user, writer });
+        if let Some(cache) = node.op.cache()
+            && graph.caches[cache].store != Store::Scratch
+        {
+            uses.push(CacheUse { user, first_user: *first_users[cache].get_or_insert(user) });
+        }
     }
     uses
-}
-
-/// The name of a node's value up to its first part that is a number.
-fn scope<'a>(graph: &'a Graph, node: &Node) -> Option<&'a str> {
-    let name = &graph.values[node.outputs.first()?.0].name;
-    let mut end = 0;
-    name.split_inclusive('.').find_map(|part| {
-        end += part.len();
-        part.strip_suffix('.')?.parse::<usize>().ok().map(|_| &name[..end])
-    })
 }
 
 /// Whether each node lies between an MoE router and its experts' sum. The values in between are several times as wide
 /// as those around them, so these nodes are best kept together.
 pub fn among_experts(graph: &Graph) -> Vec<bool> {
-    let mut is_routes = vec![false; graph.values.len()];
     let mut is_by_expert = vec![false; graph.values.len()];
     let among = |node: &Node| {
-        // Fixed routes make a product within each head, which is no expert's.
-        let is_product = matches!(node.op, Op::MatMul(MatMul { routes: Some(routes), .. }) if is_routes[routes.0]);
+        let is_product = matches!(node.op, Op::MatMul(MatMul { matrices: Matrices::Routed(_), .. }));
         let among = is_product || node.op.inputs().iter().any(|input| is_by_expert[input.0]);
         for output in &node.outputs {
-            is_by_expert[output.0] = among && !matches!(node.op, Op::Combine { .. });
-            is_routes[output.0] = match node.op {
-                Op::Select { input } => is_routes[input.0],
-                _ => matches!(node.op, Op::Route { .. }),
-            };
+            is_by_expert[output.0] = among && !matches!(node.op, Op::Sum { .. });
         }
         among
     };

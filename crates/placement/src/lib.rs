@@ -49,15 +49,16 @@ pub enum GpuLayers {
 pub struct PlacementOptions {
     /// How many layers are offloaded to devices.
     pub layers: GpuLayers,
-    /// The tensor split: each device's share of the offloaded layers. Unless one is above zero, they go by free memory.
-    pub shares: Vec<f32>,
+    /// Each device's proportion of the offloaded layers. Unless one is above zero, they go by free memory.
+    pub tensor_split: Vec<f32>,
     /// The experts of this many first layers stay on the CPU.
     pub cpu_moe_layers: usize,
     /// A node stays on the CPU if one of these is found in the name of any of its weights.
     pub cpu_tensors: Vec<Regex>,
     /// The context length to reserve KV cache for.
     pub context: usize,
-    /// How many sequences, running or kept as checkpoints, to reserve recurrent states and sliding windows for.
+    /// How many sequences, running or kept as checkpoints, to reserve recurrent states, sliding windows and
+    /// cross-attention contexts for.
     pub sequences: usize,
 }
 

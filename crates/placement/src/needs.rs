@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ingle_graph::{Convolution, Delta, Graph, Limits, MemoryPlan, Node, Op, PAGE_TOKENS, Store, WeightId};
+use ingle_graph::{Graph, Limits, MemoryPlan, Node, PAGE_TOKENS, Store};
 
 use crate::PlacementOptions;
 
@@ -12,6 +12,8 @@ pub struct MemoryEstimate<'a> {
     activations: u64,
     context: usize,
     window: usize,
+    /// The tokens in the largest step of any entry point, which is the most that an encoder takes.
+    encoder_tokens: usize,
     sequences: usize,
 }
 
@@ -25,7 +27,9 @@ impl<'a> MemoryEstimate<'a> {
         let activations = 2 * (size_of::<f32>() * MemoryPlan::new(graph, limits).len) as u64;
         // Both ends of a window may lie in partly used pages.
         let windows = sequences * (graph.window().unwrap_or(0) + 2 * PAGE_TOKENS);
-        Self { graph, activations, context, window: context.min(windows + limits.tokens), sequences }
+        let window = context.min(windows + limits.tokens);
+        let encoder_tokens = graph.entry_points.iter().map(|entry| entry.limits(limits).tokens).max().unwrap_or(0);
+        Self { graph, activations, context, window, encoder_tokens, sequences }
     }
 
     /// The bytes for `nodes`. What several of them share is counted once.
@@ -36,31 +40,24 @@ impl<'a> MemoryEstimate<'a> {
         let mut activations = 0;
         for node in nodes {
             activations = self.activations;
-            tables.extend(weights(node).iter().map(|weight| weight.0));
-            match node.op {
-                Op::Attention(ref attention) => _ = caches.insert(attention.cache),
-                Op::Convolution(Convolution { state, .. }) | Op::Delta(Delta { state, .. }) => {
-                    states += self.sequences as u64 * (size_of::<f32>() * self.graph.states[state]) as u64;
-                }
-                _ => {}
+            tables.extend(node.op.weights().iter().map(|weight| weight.0));
+            caches.extend(node.op.cache());
+            if let Some(state) = node.op.state() {
+                states += self.sequences as u64 * (size_of::<f32>() * self.graph.states[state]) as u64;
             }
         }
         let weights = tables.into_iter().map(|index| &self.graph.weights[index]).map(|weight| {
             (weight.matrices.len() * weight.rows) as u64 * weight.format.row_bytes(weight.columns) as u64
         });
         let caches = caches.into_iter().map(|index| self.graph.caches[index]).map(|shape| {
-            let positions = if shape.store == Store::WindowPages { self.window } else { self.context };
+            let positions = match shape.store {
+                Store::WindowPages => self.window,
+                Store::Context => self.sequences * self.encoder_tokens,
+                Store::Scratch => self.encoder_tokens,
+                Store::Pages | Store::States => self.context,
+            };
             positions as u64 * shape.token_bytes() as u64
         });
         activations + states + weights.chain(caches).sum::<u64>()
-    }
-}
-
-/// The weights that a node uses.
-pub fn weights(node: &Node) -> Vec<WeightId> {
-    match &node.op {
-        Op::Embed { table, .. } => vec![*table],
-        Op::MatMul(matmul) => matmul.projections.iter().map(|projection| projection.weight).collect(),
-        _ => Vec::new(),
     }
 }

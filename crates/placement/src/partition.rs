@@ -2,16 +2,16 @@
 
 use std::{collections::HashSet, ops::Range};
 
-use ingle_graph::{Convolution, Delta, Graph, Node, Op, Value, WeightId};
+use ingle_graph::{Attention, Convolution, Delta, EntryPoint, Graph, KvAppend, Node, Op, Value, WeightId};
 
 use crate::Owner;
 
 /// Whether a node does any work. The others only mark where values come in and go out.
 pub fn computes(node: &Node) -> bool {
-    !matches!(node.op, Op::Input | Op::Output { .. })
+    !matches!(node.op, Op::Input | Op::Keep { .. })
 }
 
-/// One owner's nodes.
+/// One owner's nodes. It has all of the whole graph's entry points, some of which may be empty.
 pub struct Part {
     pub owner: Owner,
     pub graph: Graph,
@@ -45,46 +45,57 @@ impl Partition {
     pub fn new(graph: &Graph, owners: &[Owner]) -> Self {
         let mut partition = Self { parts: Vec::new(), segments: Vec::new(), homes: vec![None; graph.values.len()] };
         let mut imported = HashSet::new();
-        let mut place = 0;
-        while let Some(node) = graph.nodes.get(place) {
-            if !computes(node) {
-                for value in node.op.inputs() {
-                    partition.keep(value);
+        for (index, entry_point) in graph.entry_points.iter().enumerate() {
+            let mut place = entry_point.nodes.start;
+            while place < entry_point.nodes.end {
+                let node = &graph.nodes[place];
+                if !computes(node) {
+                    node.op.inputs().into_iter().for_each(|value| partition.keep(value));
+                    place += 1;
+                    continue;
                 }
-                place += 1;
-                continue;
+                let continues = |&next: &usize| match graph.nodes[next].op {
+                    Op::Input => false,
+                    Op::Keep { .. } => true,
+                    _ => owners[next] == owners[place],
+                };
+                let nodes = place..place + (place..entry_point.nodes.end).take_while(continues).count();
+                let part = partition.part(graph, owners[place]);
+                place = nodes.end;
+                partition.add_segment(graph, part, nodes, &mut imported);
             }
-            let continues = |&next: &usize| match graph.nodes[next].op {
-                Op::Input => false,
-                Op::Output { .. } => true,
-                _ => owners[next] == owners[place],
-            };
-            let nodes = place..place + (place..graph.nodes.len()).take_while(continues).count();
-            let part = partition.part(graph, owners[place]);
-            place = nodes.end;
-            partition.add_segment(graph, part, nodes, &mut imported);
-        }
-        if let Some(home) = partition.homes[graph.output.0] {
-            partition.parts[home].graph.output = graph.output;
+            partition.end_entry_point(graph, index);
         }
         partition.parts.iter_mut().for_each(|part| part.take_what_it_uses(graph));
         partition
     }
 
+    /// The index of an owner's part, which is made if there is none.
     fn part(&mut self, whole: &Graph, owner: Owner) -> usize {
         self.parts.iter().position(|part| part.owner == owner).unwrap_or_else(|| {
-            let values = whole.values.clone();
-            let output = whole.output;
-            let graph = Graph { weights: vec![], values, caches: vec![], states: vec![], nodes: vec![], output };
+            let empty = |entry: &EntryPoint| EntryPoint { nodes: 0..0, inputs: vec![], outputs: vec![], ..entry.clone() };
+            let entry_points = whole.entry_points.iter().map(empty).collect();
+            let graph = Graph { values: whole.values.clone(), entry_points, ..Graph::default() };
             self.parts.push(Part { owner, graph, weights: vec![], caches: vec![], states: vec![] });
             self.parts.len() - 1
         })
     }
 
+    /// Gives one of each part's entry points the part's latest nodes, and the outputs that those compute.
+    fn end_entry_point(&mut self, whole: &Graph, index: usize) {
+        for (place, Part { graph, .. }) in self.parts.iter_mut().enumerate() {
+            let start = graph.entry_points[..index].last().map_or(0, |earlier| earlier.nodes.end);
+            let outputs = whole.entry_points[index].outputs.iter();
+            let own = &mut graph.entry_points[index];
+            own.nodes = start..graph.nodes.len();
+            own.outputs = outputs.filter(|port| self.homes[port.value.0] == Some(place)).cloned().collect();
+        }
+    }
+
     /// Keeps a value readable at its home up to here.
     fn keep(&mut self, input: Value) {
         if let Some(home) = self.homes[input.0] {
-            self.parts[home].graph.nodes.push(Node { op: Op::Output { input }, outputs: Vec::new() });
+            self.parts[home].graph.nodes.push(Node { op: Op::Keep { input }, outputs: Vec::new(), layer: None });
         }
     }
 
@@ -101,14 +112,14 @@ impl Partition {
                 self.keep(input);
                 if imported.insert((part, input)) {
                     imports.push(input);
-                    self.parts[part].graph.nodes.push(Node { op: Op::Input, outputs: vec![input] });
+                    self.parts[part].graph.nodes.push(Node { op: Op::Input, outputs: vec![input], layer: None });
                 }
             }
         }
         let mut ends = Vec::new();
         for node in own {
             match node.op {
-                Op::Output { input } => self.keep(input),
+                Op::Keep { input } => self.keep(input),
                 _ => self.parts[part].push(node.clone()),
             }
             ends.push(self.parts[part].graph.nodes.len());
@@ -118,7 +129,7 @@ impl Partition {
 }
 
 impl Part {
-    /// Appends a node, with the part's own indices. Until the real output is known, the latest value is the part's.
+    /// Appends a node, with the part's own indices.
     fn push(&mut self, mut node: Node) {
         match &mut node.op {
             Op::Embed { table, .. } => *table = WeightId(renumbered(&mut self.weights, table.0)),
@@ -127,13 +138,14 @@ impl Part {
                     projection.weight = WeightId(renumbered(&mut self.weights, projection.weight.0));
                 }
             }
-            Op::Attention(attention) => attention.cache = renumbered(&mut self.caches, attention.cache),
+            Op::Attention(Attention { cache, .. }) | Op::KvAppend(KvAppend { cache, .. }) => {
+*cache = renumbered(&mut self.caches, *cache);
+}
             Op::Convolution(Convolution { state, .. }) | Op::Delta(Delta { state, .. }) => {
                 *state = renumbered(&mut self.states, *state);
             }
             _ => {}
         }
-        self.graph.output = node.outputs[0];
         self.graph.nodes.push(node);
     }
 

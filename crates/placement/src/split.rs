@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, ops::Range};
 
-use ingle_graph::{Error, Graph, Program, Step, Store, Value};
+use ingle_graph::{Error, Graph, Program, Ranked, Step, Store, Value, top_k};
 
 use crate::{
     Owner,
@@ -23,17 +23,21 @@ pub struct Split {
 
 struct PartProgram {
     program: Box<dyn Program>,
-    /// How many of the part's nodes have run in this step.
-    done: usize,
+    /// For each entry point, the part's next node in that entry point's step.
+    next_nodes: Vec<usize>,
     /// The byte ranges that the part holds of an entry, for each store that it has any of.
     runs: HashMap<Store, Vec<Range<usize>>>,
 }
 
 impl PartProgram {
-    fn run_up_to(&mut self, step: &Step, end: usize) -> Result<(), Error> {
-        let nodes = std::mem::replace(&mut self.done, end)..end;
-        if nodes.is_empty() { Ok(()) } else { self.program.run_nodes(step, nodes) }
+    fn submit_up_to(&mut self, step: &Step, entry_point: usize, end: usize) -> Result<(), Error> {
+        let nodes = std::mem::replace(&mut self.next_nodes[entry_point], end)..end;
+        if nodes.is_empty() { Ok(()) } else { self.program.submit(step, nodes) }
     }
+
+    fn nodes(&self, entry_point: usize) -> Range<usize> {
+ self.program.graph().entry_points[entry_point].nodes.clone()
+}
 }
 
 impl Split {
@@ -48,7 +52,8 @@ impl Split {
         for part in graphs.iter().rev() {
             let runs = Store::ALL.into_iter().map(|store| (store, stores::runs(graph, part, store)));
             let runs = runs.filter(|(_, runs)| !runs.is_empty()).collect();
-            parts.insert(0, PartProgram { program: compile(part.owner, &part.graph)?, done: 0, runs });
+            let next_nodes = vec![0; graph.entry_points.len()];
+            parts.insert(0, PartProgram { program: compile(part.owner, &part.graph)?, next_nodes, runs });
         }
         Ok(Self { graph: graph.without_weights(), parts, segments, homes, inputs: HashMap::new(), entry: Vec::new() })
     }
@@ -59,9 +64,11 @@ impl Program for Split {
         &self.graph
     }
 
-    fn run_nodes(&mut self, step: &Step, nodes: Range<usize>) -> Result<(), Error> {
-        if nodes.start == 0 {
-            self.parts.iter_mut().for_each(|part| part.done = 0);
+    fn submit(&mut self, step: &Step, nodes: Range<usize>) -> Result<(), Error> {
+        let entry_point = self.graph.entry_point_of(nodes.start);
+        let all = self.graph.entry_points[entry_point].nodes.clone();
+        if nodes.start == all.start {
+            self.parts.iter_mut().for_each(|part| part.next_nodes[entry_point] = part.nodes(entry_point).start);
         }
         for segment in &self.segments {
             let first = segment.nodes.start.max(nodes.start);
@@ -69,7 +76,7 @@ impl Program for Split {
             if first >= end {
                 continue;
             } else if first == segment.nodes.start {
-                self.parts[segment.part].run_up_to(step, segment.start)?;
+                self.parts[segment.part].submit_up_to(step, entry_point, segment.start)?;
                 for &value in segment.imports.iter().filter(|value| step.count(self.graph.values[value.0].rows) > 0) {
                     match self.homes[value.0] {
                         Some(home) => {
@@ -80,11 +87,11 @@ impl Program for Split {
                     }
                 }
             }
-            self.parts[segment.part].run_up_to(step, segment.ends[end - 1 - segment.nodes.start])?;
+            self.parts[segment.part].submit_up_to(step, entry_point, segment.ends[end - 1 - segment.nodes.start])?;
         }
-        if nodes.end == self.graph.nodes.len() {
+        if nodes.end == all.end {
             for part in &mut self.parts {
-                part.run_up_to(step, part.program.graph().nodes.len())?;
+                part.submit_up_to(step, entry_point, part.nodes(entry_point).end)?;
             }
         }
         Ok(())
@@ -100,6 +107,15 @@ impl Program for Split {
             Some(home) => self.parts[home].program.read(step, value),
             None => Ok(self.inputs.entry(value).or_default()),
         }
+    }
+
+    fn read_top_k(&mut self, step: &Step, value: Value, k: usize, out: &mut Vec<Ranked>) -> Result<(), Error> {
+        let Some(home) = self.homes[value.0] else {
+            out.clear();
+            self.inputs.entry(value).or_default().chunks(self.graph.width(value)).for_each(|row| top_k(row, k, out));
+            return Ok(());
+        };
+        self.parts[home].program.read_top_k(step, value, k, out)
     }
 
     fn copy(&mut self, store: Store, from: u32, to: u32) -> Result<(), Error> {

@@ -33,10 +33,12 @@ impl Pages {
 fn a_window_takes_a_few_pages_and_no_visible_one_is_used_twice() {
     use std::collections::HashSet;
 
+    use ingle_graph::{Mask, Qkv};
+
     const WINDOW: usize = 40;
     let mut graph = ingle_graph::Builder::default();
-    let input = graph.input(4);
-    let output = graph.attention([input; 3], 4, 1.0, Some(WINDOW));
+    let input = graph.input("rows", 4);
+    let output = graph.attention(Qkv { query: input, key: input, value: input }, 4, 1.0, Mask::Sliding(WINDOW));
     let graph = graph.finish(output);
     for batch in [1, 7, 16, 50] {
         let [first, second] = [0, 1].map(|sequence| Pages::new(&graph, sequence, 4000, batch).windowed);

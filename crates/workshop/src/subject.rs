@@ -1,11 +1,8 @@
 //! A model under measurement, and the running of a text through it in chunks that each start afresh.
 
-use std::{
-    ops::Range,
-    path::{Path, PathBuf},
-};
+use std::ops::Range;
 
-use ingle_graph::{Backend, CacheTypes, Graph, Limits, Observer, Program, Step};
+use ingle_graph::{Backend, CacheTypes, Graph, Limits, Observer, Program, Step, Task};
 use ingle_models::{Model, Source};
 use ingle_text::{EncodeOptions, Tokenizer};
 
@@ -37,28 +34,9 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// Opens a GGUF file or a safetensors folder.
-    pub fn open(path: &Path) -> Result<Self, Error> {
-        Self::open_with(path, &[], None)
-    }
-
-    /// Opens a model with LoRA adapters at the scale that they were trained at, for chunks of `context` tokens.
-    pub fn open_with(path: &Path, adapters: &[PathBuf], context: Option<usize>) -> Result<Self, Error> {
-        let source = Source::open(path)?;
-        let tokenizer = Tokenizer::of_model(path, &source.metadata)?;
-        Self::new(source, tokenizer, adapters, context)
-    }
-
-    /// Builds a model whose source is already open, with LoRA adapters, for chunks of `context` tokens.
-    pub fn new(
-        source: Source,
-        tokenizer: Tokenizer,
-        adapters: &[PathBuf],
-        context: Option<usize>,
-    ) -> Result<Self, Error> {
-        let adapters = adapters.iter().map(|path| ingle_models::Adapter::open(path, 1.0));
-        let model = Model::build_with(&source, &adapters.collect::<Result<Vec<_>, _>>()?, context)?;
-        Ok(Self { source, model, tokenizer })
+    /// A `model` that was built from `source`.
+    pub fn new(source: Source, model: Model, tokenizer: Tokenizer) -> Self {
+        Self { source, model, tokenizer }
     }
 
     /// Cuts `text` into at most `most` chunks of `size` tokens, as llama.cpp does: one last line break is dropped,
@@ -132,7 +110,6 @@ pub struct Runner {
     wanted: Range<usize>,
     batch: usize,
     pages: Pages,
-    step: Step,
 }
 
 impl Runner {
@@ -160,7 +137,7 @@ impl Runner {
         let limits = Limits { tokens: batch, outputs: batch.min(wanted.len()) };
         let program = machine.backend.compile(&graph.clone().with_cache(machine.cache)?, limits)?;
         let pages = Pages::new(graph, 0, wanted.end, batch);
-        Ok(Self { program, chunks, wanted, batch, pages, step: Step::default() })
+        Ok(Self { program, chunks, wanted, batch, pages })
     }
 
     /// The batches, which must be run in order.
@@ -185,10 +162,23 @@ impl Runner {
         })
     }
 
-    pub fn run(&mut self, batch: &Batch, observer: Option<&mut Observer>) -> Result<&[f32], Error> {
+    /// Runs a batch, and gives the rows of the graph's output.
+    pub fn run(&mut self, batch: &Batch) -> Result<&[f32], Error> {
+        Ok(self.program.run(&self.step(batch))?)
+    }
+
+    /// Runs a batch, and shows `observer` each value.
+    pub fn observe(&mut self, batch: &Batch, observer: &mut Observer) -> Result<(), Error> {
+        let step = self.step(batch);
+        let program = &mut *self.program;
+        let entry_point = program.graph().main().name.clone();
+        Ok(Task::start(program, &entry_point, step, &[])?.observe(program, observer)?)
+    }
+
+    fn step(&self, batch: &Batch) -> Step {
         let position = batch.tokens.start % self.chunks.size;
-        self.step.clear();
-        self.pages.push(&mut self.step, &self.chunks.tokens[batch.tokens.clone()], position, batch.wanted.len());
-        Ok(self.program.run_observed(&self.step, observer)?)
+        let mut step = Step::default();
+        self.pages.push(&mut step, &self.chunks.tokens[batch.tokens.clone()], position, batch.wanted.len());
+        step
     }
 }

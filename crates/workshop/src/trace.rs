@@ -1,6 +1,6 @@
 //! Shows each value that a model computes on its way through a prompt.
 
-use ingle_graph::{Backend, Limits, Step};
+use ingle_graph::{Backend, Limits, Step, Task};
 use ingle_text::EncodeOptions;
 
 use crate::{Error, Pattern, Subject, pages::Pages};
@@ -35,6 +35,6 @@ pub fn trace(
             watch(&info.name, [step.count(info.rows), info.width], elements);
         }
     };
-    backend.compile(graph, Limits { tokens: tokens.len(), outputs: 1 })?.run_observed(&step, Some(&mut observer))?;
-    Ok(())
+    let program = &mut *backend.compile(graph, Limits { tokens: tokens.len(), outputs: 1 })?;
+    Ok(Task::start(program, &graph.main().name, step.clone(), &[])?.observe(program, &mut observer)?)
 }

@@ -29,9 +29,7 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use ingle_graph::{
-    self as inner, CacheShape, Epilogue, Index, MatMul, Node, Norm, Op, Projection, Rows, ValueInfo, Weight, WeightId,
-};
+use ingle_graph::{self as inner, Builder, Index, Mask, Norm, Qkv, Rows, Weight, WeightId};
 pub use options::{Activation, Attention, Rope};
 pub use program::Program;
 
@@ -59,8 +57,8 @@ impl Value {
 pub struct Graph {
     /// Tells this graph's values from those of other graphs.
     id: u64,
-    /// The graph so far, in which the inputs' nodes come first.
-    inner: inner::Graph,
+    /// The builder that models use. It panics at shapes that do not fit, so each method here checks them first.
+    builder: Builder,
 }
 
 opaque_debug!(Graph);
@@ -75,15 +73,14 @@ impl Graph {
     /// An empty graph.
     pub fn new() -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
-        Self { id: MADE.fetch_add(1, Ordering::Relaxed), inner: inner::Builder::default().finish(inner::Value(0)) }
+        Self { id: MADE.fetch_add(1, Ordering::Relaxed), builder: Builder::default() }
     }
 
     /// Rows that each run supplies. A run takes its inputs in the order in which they were made.
     pub fn input(&mut self, width: usize) -> Result<Value, Error> {
-        let value = self.push("input", width, Op::Input)?;
-        let earlier = self.inner.nodes.iter().filter(|node| matches!(node.op, Op::Input)).count() - 1;
-        self.inner.nodes[earlier..].rotate_right(1);
-        Ok(value)
+check_width(width)?;
+let input = self.builder.input("input", width);
+Ok(self.value(input))
     }
 
     /// The same elements in every row.
@@ -105,51 +102,44 @@ impl Graph {
     ///
     /// With a quantized weight, the CPU first quantizes the input's rows to eight bits, block by block.
     pub fn matmul(&mut self, input: Value, weight: &Tensor) -> Result<Value, Error> {
-        let MatrixShape { columns, rows } = MatrixShape::of(weight)?;
+let columns = MatrixShape::of(weight)?.columns;
         let width = input.width;
         ensure!(width == columns, "Rows of {width} cannot be multiplied by {weight:?}, whose rows have {columns}.");
-        let input = self.own(input)?;
-        let projections = vec![Projection { weight: self.weight(weight)?, bias: None }];
-        let matmul = MatMul { input, norm: None, routes: None, projections, epilogue: Epilogue::Separate };
-        self.push("matmul", rows, Op::MatMul(matmul))
+let input = self.own(input)?;
+let weight = self.weight(weight)?;
+let product = self.builder.matmul(input, weight, None);
+Ok(self.value(product))
     }
 
     /// Adds `bias` to each row.
     pub fn bias(&mut self, input: Value, bias: &[f32]) -> Result<Value, Error> {
-        ensure!(bias.len() == input.width, "A bias of {} does not fit rows of {}.", bias.len(), input.width);
-        self.push("bias", input.width, Op::Bias { input: self.own(input)?, bias: bias.into(), routes: None })
+ensure!(bias.len() == input.width, "A bias of {} does not fit rows of {}.", bias.len(), input.width);
+self.apply(input, |builder, input| builder.bias(input, bias.into()))
     }
 
     /// Multiplies each element by `factor`.
     pub fn scale(&mut self, input: Value, factor: f32) -> Result<Value, Error> {
-        self.push("scale", input.width, Op::Scale { input: self.own(input)?, factor })
+self.apply(input, |builder, input| builder.scale(input, factor))
     }
 
     /// The sum of two values, element by element.
     pub fn add(&mut self, left: Value, right: Value) -> Result<Value, Error> {
-        ensure!(left.width == right.width, "Rows of {} and of {} cannot be added.", left.width, right.width);
-        self.push("add", left.width, Op::Add { left: self.own(left)?, right: self.own(right)?, scale: 1.0 })
+ensure!(left.width == right.width, "Rows of {} and of {} cannot be added.", left.width, right.width);
+self.combine("add", left, right, |builder, left, right| builder.add(left, right, 1.0))
     }
 
     /// The product of two values, element by element. If `right` is narrower, each of its elements multiplies an equal
     /// run of `left`'s.
     pub fn multiply(&mut self, left: Value, right: Value) -> Result<Value, Error> {
-        let width = left.width;
+let width = left.width;
         let factors = right.width;
         ensure!(width.is_multiple_of(factors), "Rows of {width} do not divide into runs for {factors} factors.");
-        self.push("multiply", width, Op::Multiply { left: self.own(left)?, right: self.own(right)? })
+self.combine("multiply", left, right, Builder::multiply)
     }
 
     /// Applies an activation function to each element.
     pub fn activate(&mut self, input: Value, activation: Activation) -> Result<Value, Error> {
-        match activation {
-            Activation::Relu => self.relu(input),
-            Activation::Gelu => self.apply(input, inner::Activation::Gelu),
-            Activation::GeluTanh => self.apply(input, inner::Activation::GeluTanh),
-            Activation::Silu => self.apply(input, inner::Activation::Silu),
-            Activation::Sigmoid => self.apply(input, inner::Activation::Sigmoid),
-            Activation::Tanh => self.apply(input, inner::Activation::Tanh),
-        }
+self.apply(input, |builder, input| builder.activate(input, activation.inner()))
     }
 
     /// RMSNorm (Zhang and Sennrich, 2019): divides by `√(mean square + epsilon)` and multiplies by `gain`, in each part
@@ -165,7 +155,9 @@ impl Graph {
 
     /// Applies RoPE: rotates each head by its row's position (Su et al., 2021, "RoFormer").
     pub fn rope(&mut self, input: Value, rope: &Rope) -> Result<Value, Error> {
-        self.push("rope", input.width, Op::Rope { input: self.own(input)?, rope: rope.checked(input.width)? })
+let rope = rope.checked(input.width)?;
+self.every_row("rope", input)?;
+self.apply(input, |builder, input| builder.rope(input, &rope))
     }
 
     /// Scaled dot-product attention (Vaswani et al., 2017). The keys and values go into a KV cache for later runs.
@@ -187,80 +179,59 @@ impl Graph {
     /// # Ok::<(), ingle::Error>(())
     /// ```
     pub fn attention(&mut self, query: Value, key: Value, value: Value, settings: &Attention) -> Result<Value, Error> {
-        let width = query.width;
-        let head_size = settings.head_size;
-        settings.check(width, key.width, value.width)?;
-        let attention = inner::Attention {
-            query: self.own(query)?,
-            new_kv: Some([self.own(key)?, self.own(value)?]),
-            rope: None,
-            cache: self.inner.caches.len(),
-            scoring: settings.scale.into(),
-            window: settings.window.filter(|&window| window < MAX_CONTEXT),
-            mask: if settings.causal { inner::Mask::Causal } else { inner::Mask::Bidirectional },
-        };
-        let heads = key.width / head_size;
-        let store = attention.store();
-        let output = self.push("attention", width, Op::Attention(attention))?;
-        self.inner.caches.push(CacheShape { heads, head_size, types: Default::default(), store });
-        Ok(output)
+settings.check(query.width, key.width, value.width)?;
+let [query, key, value] = [query, key, value].map(|input| self.every_row("attention", input));
+let qkv = Qkv { query: query?, key: key?, value: value? };
+let mask = match settings.window {
+Some(window) if window < MAX_CONTEXT => Mask::Sliding(window),
+_ if settings.causal => Mask::Causal,
+_ => Mask::Bidirectional,
+};
+let attended = self.builder.attention(qkv, settings.head_size, settings.scale, mask);
+Ok(self.value(attended))
     }
 
     /// A slice of each row's columns.
     pub fn columns(&mut self, input: Value, range: Range<usize>) -> Result<Value, Error> {
-        ensure!(!range.is_empty() && range.end <= input.width, "Rows of {} have no columns {range:?}.", input.width);
-        self.push("columns", range.len(), Op::Slice { input: self.own(input)?, runs: [range].into() })
+ensure!(!range.is_empty() && range.end <= input.width, "Rows of {} have no columns {range:?}.", input.width);
+self.apply(input, |builder, input| builder.slice(input, [range]))
     }
 
     /// Concatenates the columns of `left` and those of `right`.
     pub fn join(&mut self, left: Value, right: Value) -> Result<Value, Error> {
-        self.push("join", left.width + right.width, Op::Concat { left: self.own(left)?, right: self.own(right)? })
+check_width(left.width + right.width)?;
+self.combine("join", left, right, Builder::concat)
     }
 
     /// Only a run's last row, which spares what follows the work for the others, such as their logits.
     ///
     /// It can meet only other last rows in an operation, and cannot go into RoPE or attention.
     pub fn last_row(&mut self, input: Value) -> Result<Value, Error> {
-        self.push("last_row", input.width, Op::Select { input: self.own(input)? })
-    }
-
-    fn apply(&mut self, input: Value, activation: inner::Activation) -> Result<Value, Error> {
-        self.push("activate", input.width, Op::Activate { input: self.own(input)?, activation })
-    }
-
-    /// ReLU from other ops, since no model needs it and so no device has it. It is `half + half × sign`, and every step
-    /// is exact for normal floats.
-    fn relu(&mut self, input: Value) -> Result<Value, Error> {
-        let half = self.scale(input, 0.5)?;
-        let small = self.apply(input, inner::Activation::Clamp(1.0))?;
-        let large = self.scale(small, f32::MIN_POSITIVE.recip())?;
-        let sign = self.apply(large, inner::Activation::Clamp(1.0))?;
-        let size = self.multiply(half, sign)?;
-        self.add(half, size)
+self.every_row("last_row", input)?;
+self.apply(input, Builder::select)
     }
 
     fn norm(&mut self, input: Value, norm: Norm) -> Result<Value, Error> {
         let width = input.width;
         let part = norm.gain.len();
         ensure!(width.is_multiple_of(part), "Rows of {width} do not divide into parts for a gain of {part}.");
-        self.push("norm", width, Op::Norm { input: self.own(input)?, norm })
+        self.apply(input, |builder, input| builder.norm(input, norm))
     }
 
     fn look_up(&mut self, table: &Tensor, by: Index) -> Result<Value, Error> {
-        let columns = MatrixShape::of(table)?.columns;
         let table = self.weight(table)?;
-        self.push("embed", columns, Op::Embed { table, by })
+        let rows = self.builder.embed_by(table, by);
+        Ok(self.value(rows))
     }
 
     /// Adds `tensor` to the weights. One that is used twice, as tied embeddings are, is on the device once.
     fn weight(&mut self, tensor: &Tensor) -> Result<WeightId, Error> {
         let MatrixShape { columns, rows } = MatrixShape::of(tensor)?;
-        let weights = &mut self.inner.weights;
+        let weights = &self.builder.graph().weights;
         if let Some(index) = weights.iter().position(|weight| std::ptr::eq(&*weight.matrices[0], tensor.bytes())) {
             return Ok(WeightId(index));
         }
-        weights.push(Weight::new(tensor.name(), tensor.format().0, [1, rows, columns], &tensor.0.data));
-        Ok(WeightId(weights.len() - 1))
+        Ok(self.builder.weight(Weight::new(tensor.name(), tensor.format().0, [1, rows, columns], &tensor.0.data)))
     }
 
     fn own(&self, value: Value) -> Result<inner::Value, Error> {
@@ -268,22 +239,42 @@ impl Graph {
         Ok(value.inner)
     }
 
-    fn push(&mut self, name: &str, width: usize, op: Op) -> Result<Value, Error> {
-        ensure!((1..=MAX_WIDTH).contains(&width), "A row has from 1 to {MAX_WIDTH} elements, not {width}.");
-        let inputs = op.inputs();
-        let last_rows = inputs.iter().filter(|input| self.inner.values[input.0].rows == Rows::Outputs).count();
-        let needs_all = matches!(op, Op::Rope { .. } | Op::Attention(_) | Op::Select { .. });
-        ensure!(last_rows == 0 || !needs_all, "`{name}` needs every row, and was given only the last.");
-        ensure!(
-            [0, inputs.len()].contains(&last_rows),
-            "`{name}` was given one last row and one value with every row."
-        );
-        let rows = if last_rows > 0 || matches!(op, Op::Select { .. }) { Rows::Outputs } else { Rows::Tokens };
-        let inner = inner::Value(self.inner.values.len());
-        self.inner.values.push(ValueInfo { name: name.into(), rows, width });
-        self.inner.nodes.push(Node { op, outputs: vec![inner] });
-        Ok(Value { graph: self.id, inner, width })
+    /// An input of the operation `name`, which cannot take last rows.
+    fn every_row(&self, name: &str, input: Value) -> Result<inner::Value, Error> {
+        let input = self.own(input)?;
+        ensure!(self.builder.rows_of(input) == Rows::Tokens, "`{name}` needs every row, and was given only the last.");
+        Ok(input)
     }
+
+    fn value(&self, inner: inner::Value) -> Value {
+        Value { graph: self.id, inner, width: self.builder.width(inner) }
+    }
+
+    /// Builds an operation on one value.
+    fn apply(&mut self, input: Value, build: impl FnOnce(&mut Builder, inner::Value) -> inner::Value) -> Result<Value, Error> {
+        let input = self.own(input)?;
+        let result = build(&mut self.builder, input);
+        Ok(self.value(result))
+    }
+
+    /// Builds the operation `name` on two values with the same rows.
+    fn combine(
+        &mut self,
+        name: &str,
+        left: Value,
+        right: Value,
+        build: impl FnOnce(&mut Builder, inner::Value, inner::Value) -> inner::Value,
+    ) -> Result<Value, Error> {
+        let right = self.own(right)?;
+        let is_alike = self.builder.rows_of(self.own(left)?) == self.builder.rows_of(right);
+        ensure!(is_alike, "`{name}` was given one last row and one value with every row.");
+        self.apply(left, |builder, left| build(builder, left, right))
+    }
+}
+
+fn check_width(width: usize) -> Result<(), Error> {
+    ensure!((1..=MAX_WIDTH).contains(&width), "A row has from 1 to {MAX_WIDTH} elements, not {width}.");
+    Ok(())
 }
 
 /// A matrix's columns and rows. A vector is one row.

@@ -24,6 +24,19 @@ pub enum Activation {
     Tanh,
 }
 
+impl Activation {
+    pub(super) fn inner(self) -> ingle_graph::Activation {
+        match self {
+            Self::Relu => ingle_graph::Activation::Relu,
+            Self::Gelu => ingle_graph::Activation::Gelu,
+            Self::GeluTanh => ingle_graph::Activation::GeluTanh,
+            Self::Silu => ingle_graph::Activation::Silu,
+            Self::Sigmoid => ingle_graph::Activation::Sigmoid,
+            Self::Tanh => ingle_graph::Activation::Tanh,
+        }
+    }
+}
+
 /// Rotary position embedding (RoPE): each pair of a head's elements is rotated by position × frequency.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

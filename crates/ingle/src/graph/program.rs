@@ -1,7 +1,7 @@
 //! Compiles a graph for its devices, and runs it a batch of rows at a time.
 
 use ingle_devices::DEFAULT_CONTEXT;
-use ingle_graph::{self as inner, Backend, Index, Limits, Mask, Node, Op, PAGE_TOKENS, Step};
+use ingle_graph::{self as inner, Backend, Index, Limits, Mask, Op, PAGE_TOKENS, Step};
 
 use super::{Graph, Value};
 use crate::{Error, LoadOptions, devices, model::MAX_CONTEXT};
@@ -32,11 +32,11 @@ impl Graph {
     pub fn compile(&self, outputs: &[Value], options: &LoadOptions) -> Result<Program, Error> {
         let outputs = outputs.iter().map(|&output| self.own(output)).collect::<Result<Vec<_>, _>>()?;
         ensure!(!outputs.is_empty(), "A program needs at least one output.");
-        let mut graph = self.inner.clone();
         let batch = options.batch_size()?;
-        graph.nodes.extend(outputs.iter().map(|&input| Node { op: Op::Output { input }, outputs: Vec::new() }));
-        graph.output = outputs[0];
-        let graph = graph.with_cache(options.cache_types()).map_err(Error::new)?.fused();
+        let mut builder = self.builder.clone();
+        outputs.iter().for_each(|&output| builder.output("output", output));
+        builder.end_entry_point("main", None);
+        let graph = builder.into_graph().with_cache(options.cache_types()).map_err(Error::new)?.fused();
 
         let mut devices = devices::open(options)?;
         devices.set_context(options.context.unwrap_or(DEFAULT_CONTEXT).min(MAX_CONTEXT));
@@ -50,12 +50,7 @@ impl Graph {
         };
         Ok(Program {
             inner: devices.compile(&graph, Limits { tokens: batch, outputs: 1 }).map_err(Error::new)?,
-            inputs: graph
-                .nodes
-                .iter()
-                .filter(|node| matches!(node.op, Op::Input))
-                .map(|node| node.outputs[0])
-                .collect(),
+            inputs: graph.main().inputs.iter().map(|port| port.value).collect(),
             outputs,
             batch,
             vocabulary: shortest_table(Index::Token),
@@ -134,7 +129,7 @@ impl Program {
         results: &mut [Vec<f32>],
     ) -> Result<(), inner::Error> {
         self.inputs.iter().zip(inputs).try_for_each(|(&input, rows)| self.inner.write(input, rows))?;
-        self.inner.run_nodes(step, 0..self.inner.graph().nodes.len())?;
+        self.inner.submit(step, self.inner.graph().main().nodes.clone())?;
         for (&output, result) in self.outputs.iter().zip(results) {
             if step.count(self.inner.graph().values[output.0].rows) > 0 {
                 result.extend(self.inner.read(step, output)?);

@@ -41,8 +41,8 @@ fn the_last_layers_leave_the_cpu_and_the_output_layer_is_one() {
 }
 
 #[test]
-fn shares_deal_runs_of_layers_and_default_to_free_memory() {
-    for (free, shares, count, expected) in [
+fn a_tensor_split_deals_runs_of_layers_and_defaults_to_free_memory() {
+    for (free, split, count, expected) in [
         ([None, None], &[][..], 6, "t0|123|45h"),
         ([Some(1 << 20), Some(3 << 20)], &[], 4, "t012|3|45h"),
         ([Some(1 << 20), Some(3 << 20)], &[3.0, 1.0], 4, "t012|345|h"),
@@ -50,7 +50,7 @@ fn shares_deal_runs_of_layers_and_default_to_free_memory() {
         ([None, None], &[2.0], 3, "t0123|45h|"),
     ] {
         assert_eq!(
-            placed(&Design::default(), &free, PlacementOptions { shares: shares.into(), ..last(count) }),
+            placed(&Design::default(), &free, PlacementOptions { tensor_split: split.into(), ..last(count) }),
             expected
         );
     }
@@ -58,7 +58,7 @@ fn shares_deal_runs_of_layers_and_default_to_free_memory() {
 
 #[test]
 fn as_many_layers_fit_as_leave_memory_for_the_context() {
-    for (free, shares, expected) in [
+    for (free, split, expected) in [
         (&[Some(1000)][..], &[][..], "t012345h|"),
         (&[memory_for(0)], &[], "t01234|5h"),
         (&[memory_for(2)], &[], "t0|12345h"),
@@ -68,7 +68,7 @@ fn as_many_layers_fit_as_leave_memory_for_the_context() {
         (&[memory_for(3), Some(1000)], &[], "t|012345h|"),
         (&[memory_for(0), memory_for(3)], &[1.0, 1.0], "t01234|5|h"),
     ] {
-        let options = PlacementOptions { shares: shares.into(), context: CONTEXT, ..PlacementOptions::default() };
+        let options = PlacementOptions { tensor_split: split.into(), context: CONTEXT, ..PlacementOptions::default() };
         assert_eq!(placed(&Design::default(), free, options), expected, "{free:?}");
     }
 }
@@ -129,17 +129,12 @@ fn layers_that_share_a_cache_stay_together() {
     let design = Design { shares_a_cache: true, ..Design::default() };
     assert_eq!(placed(&design, &[None], last(4)), "t0123|45h");
     assert_eq!(placed(&design, &[None], last(5)), "t01|2345h");
-    assert_eq!(placed(&design, &[None, None], PlacementOptions { shares: vec![3.0, 4.0], ..last(7) }), "t|0123|45h");
+    assert_eq!(placed(&design, &[None, None], PlacementOptions { tensor_split: vec![3.0, 4.0], ..last(7) }), "t|0123|45h");
 }
 
 #[test]
-fn layers_that_write_one_cache_in_turn_may_part() {
-    let mut graph = Design::default().graph();
-    for node in &mut graph.nodes {
-        if let Op::Attention(attention) = &mut node.op {
-            attention.cache %= 2;
-        }
-    }
+fn layers_that_share_scratch_pages_may_part() {
+    let graph = Design { is_encoder: true, ..Design::default() }.graph();
     assert_eq!(summary(&Machine::of(&Spy::default(), &[None], last(4)).parts(&graph)), "t012|345h");
 }
 
@@ -179,12 +174,12 @@ fn the_first_layers_experts_stay_on_the_cpu_with_what_lies_between_them() {
     // A layer hands over its state and its routes, and gets one sum back.
     let ends = |node: &Node| match node.op {
         Op::Input => Some(cpu.width(node.outputs[0])),
-        Op::Output { input } => Some(cpu.width(input)),
+        Op::Keep { input } => Some(cpu.width(input)),
         _ => None,
     };
     assert_eq!(cpu.nodes.iter().filter(|node| matches!(node.op, Op::Input)).count(), 4);
     assert!(cpu.nodes.iter().filter_map(ends).all(|width| width == WIDTH || width == 4));
-    assert_eq!(cpu.nodes.iter().filter(|node| matches!(node.op, Op::Combine { .. })).count(), 2);
+    assert_eq!(cpu.nodes.iter().filter(|node| matches!(node.op, Op::Sum { .. })).count(), 2);
 }
 
 #[test]

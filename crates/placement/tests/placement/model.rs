@@ -1,6 +1,6 @@
 //! A model with every kind of thing that has to be placed.
 
-use ingle_graph::{Builder, Graph, Value, Weight, WeightId};
+use ingle_graph::{Builder, Graph, Limits, Mask, Qkv, Rows, Value, Weight, WeightId};
 use ingle_quant::Format;
 
 pub const LAYERS: usize = 6;
@@ -15,6 +15,8 @@ pub struct Design {
     pub shares_a_cache: bool,
     /// Rows from outside are added in the first and the last layer, and each layer's result is an output.
     pub has_ports: bool,
+    /// All layers attend in the same scratch pages.
+    pub is_encoder: bool,
 }
 
 fn weight(graph: &mut Builder, name: String, shape: [usize; 3]) -> WeightId {
@@ -28,13 +30,13 @@ impl Design {
     /// Odd layers have a window, and a convolution whose length is their own.
     pub fn graph(&self) -> Graph {
         let mut graph = Builder::default();
-        let port = if self.has_ports { Some(graph.input(WIDTH)) } else { None };
+        let port = if self.has_ports { Some(graph.input("rows", WIDTH)) } else { None };
         let table = weight(&mut graph, "table".into(), [1, VOCABULARY, WIDTH]);
         let mut state = graph.embed(table);
         let mut attended = None;
         let mut results = Vec::new();
         for layer in 0..LAYERS {
-            graph.scope(format!("blk.{layer}."));
+            graph.enter_layer(format!("blk.{layer}."));
             let product = |graph: &mut Builder, name: &str, input: Value, shape, routes| {
                 let weight = weight(graph, format!("blk.{layer}.{name}"), shape);
                 graph.matmul(input, weight, routes)
@@ -44,17 +46,19 @@ impl Design {
             {
                 state = graph.add(state, port, 1.0);
             }
-            let heads = ["q", "k", "v"].map(|name| product(&mut graph, name, state, [1, WIDTH, WIDTH], None));
+            let [query, key, value] = ["q", "k", "v"].map(|name| product(&mut graph, name, state, [1, WIDTH, WIDTH], None));
             let mut update = match attended {
-                Some(earlier) if self.shares_a_cache && layer == 3 => graph.shared_attention(heads[0], earlier, 0.3),
-                _ => graph.attention(heads, 8, 0.3, (layer % 2 == 1).then_some(5)),
+                Some(earlier) if self.shares_a_cache && layer == 3 => graph.shared_attention(query, earlier, 0.3),
+                _ if self.is_encoder => graph.encoder_attention(Qkv { query, key, value }, 8, 0.3, Mask::Bidirectional),
+                _ if layer % 2 == 1 => graph.attention(Qkv { query, key, value }, 8, 0.3, Mask::Sliding(5)),
+                _ => graph.attention(Qkv { query, key, value }, 8, 0.3, Mask::Causal),
             };
             attended = Some(update);
             if layer % 2 == 1 {
                 update = graph.convolution(update, &vec![0.3; WIDTH * (layer + 1)]);
             }
-            let parts = graph.route_parts(2);
-            update = product(&mut graph, "by_head", update, [2, 8, 8], Some(parts));
+            let by_head = weight(&mut graph, format!("blk.{layer}.by_head"), [2, 8, 8]);
+            update = graph.batched_matmul(update, by_head);
             state = graph.add(state, update, 0.5);
             if layer == LAYERS - 1 {
                 state = graph.select(state);
@@ -75,9 +79,46 @@ impl Design {
         let logits = graph.matmul(state, head, None);
         if self.has_ports {
             for result in results {
-                graph.output(result);
+                graph.output("result", result);
             }
         }
         graph.finish(logits).fused()
     }
+}
+
+/// An encoder of two layers, and a decoder of three that attends to its states.
+pub fn encoder_and_decoder() -> Graph {
+    let mut graph = Builder::default();
+    let linear = |graph: &mut Builder, name: String, input: Value| {
+        let weight = weight(graph, name, [1, WIDTH, graph.width(input)]);
+        graph.matmul(input, weight, None)
+    };
+    let frames = graph.input_with_rows("frames", WIDTH, Rows::ratio(2, 1));
+    let windows = graph.windows(frames, 3, 2, 1);
+    let mut state = linear(&mut graph, "convolution".into(), windows);
+    for layer in 0..2 {
+        graph.enter_layer(format!("enc.{layer}."));
+        let [query, key, value] = ["q", "k", "v"].map(|name| linear(&mut graph, format!("enc.{layer}.{name}"), state));
+        state = graph.encoder_attention(Qkv { query, key, value }, 8, 0.3, Mask::Local(3));
+    }
+    let contexts = [0, 1, 2].map(|layer| {
+        graph.enter_layer(format!("blk.{layer}."));
+        let [key, value] = ["k", "v"].map(|name| linear(&mut graph, format!("blk.{layer}.{name}"), state));
+        graph.append_context(key, value, 8)
+    });
+    graph.output("states", state);
+    graph.end_entry_point("encoder", Some(Limits { tokens: 40, outputs: 1 }));
+
+    graph.scope("");
+    let table = weight(&mut graph, "table".into(), [1, VOCABULARY, WIDTH]);
+    let mut state = graph.embed(table);
+    for (layer, context) in contexts.into_iter().enumerate() {
+        graph.enter_layer(format!("blk.{layer}."));
+        let query = linear(&mut graph, format!("blk.{layer}.q"), state);
+        let attended = graph.cross_attention(query, context, 0.3);
+        state = graph.add(state, attended, 1.0);
+    }
+    graph.scope("");
+    let logits = linear(&mut graph, "head".into(), state);
+    graph.finish(logits).fused()
 }

@@ -2,12 +2,12 @@
 
 use std::{collections::HashSet, ops::Range};
 
-use ingle_graph::{Backend, Error, Graph, Limits, Op, Program, Reference, Step, Store, Value};
+use ingle_graph::{Backend, Error, Graph, Limits, Node, Op, Program, Reference, Step, Store, Task, Value};
 use ingle_placement::{Device, PlacementOptions, Placer};
 
 use crate::{
     LIMITS, Machine, Spy, last,
-    model::{Design, VOCABULARY, WIDTH},
+    model::{Design, VOCABULARY, WIDTH, encoder_and_decoder},
 };
 
 /// The reference, which holds its caller to the rules that real devices need because they reuse memory.
@@ -15,13 +15,25 @@ struct Strict;
 
 struct Checked {
     inner: Box<dyn Program>,
-    done: usize,
+    /// Each entry point's next node.
+    next_nodes: Vec<usize>,
     written: HashSet<Value>,
 }
 
 impl Backend for Strict {
     fn compile(&self, graph: &Graph, limits: Limits) -> Result<Box<dyn Program>, Error> {
-        Ok(Box::new(Checked { inner: Reference.compile(graph, limits)?, done: 0, written: HashSet::new() }))
+        let next_nodes = graph.entry_points.iter().map(|entry| entry.nodes.end).collect();
+        Ok(Box::new(Checked { inner: Reference.compile(graph, limits)?, next_nodes, written: HashSet::new() }))
+    }
+}
+
+impl Checked {
+    /// The nodes that have run in the step of the entry point that computes `value`, and those that have not.
+    fn around(&self, value: Value) -> (&[Node], &[Node]) {
+        let graph = self.graph();
+        let index = graph.entry_point_of(graph.nodes.iter().position(|node| node.outputs.contains(&value)).unwrap());
+        let nodes = graph.entry_points[index].nodes.clone();
+        graph.nodes[nodes.clone()].split_at(self.next_nodes[index] - nodes.start)
     }
 }
 
@@ -30,27 +42,32 @@ impl Program for Checked {
         self.inner.graph()
     }
 
-    fn run_nodes(&mut self, step: &Step, nodes: Range<usize>) -> Result<(), Error> {
+    fn submit(&mut self, step: &Step, nodes: Range<usize>) -> Result<(), Error> {
         let graph = self.inner.graph();
-        assert_eq!(nodes.start, self.done % graph.nodes.len());
+        let index = graph.entry_point_of(nodes.start);
+        let all = graph.entry_points[index].nodes.clone();
+        assert_eq!(nodes.start, if self.next_nodes[index] == all.end { all.start } else { self.next_nodes[index] });
+        assert!(!nodes.is_empty() && nodes.end <= all.end);
         for node in graph.nodes[nodes.clone()].iter().filter(|node| matches!(node.op, Op::Input)) {
             assert!(self.written.remove(&node.outputs[0]) || step.count(graph.values[node.outputs[0].0].rows) == 0);
         }
-        self.done = nodes.end;
-        self.inner.run_nodes(step, nodes)
+        self.next_nodes[index] = nodes.end;
+        self.inner.submit(step, nodes)
     }
 
     fn write(&mut self, value: Value, rows: &[f32]) -> Result<(), Error> {
-        let nodes = &self.graph().nodes;
-        let mut next = nodes[self.done % nodes.len()..].iter().take_while(|node| matches!(node.op, Op::Input));
+        let (before, after) = self.around(value);
+        let next = if after.is_empty() { before } else { after };
+        let mut next = next.iter().take_while(|node| matches!(node.op, Op::Input));
         assert!(next.any(|node| node.outputs == [value]));
         self.written.insert(value);
         self.inner.write(value, rows)
     }
 
     fn read(&mut self, step: &Step, value: Value) -> Result<&[f32], Error> {
-        let (before, after) = self.graph().nodes.split_at(self.done);
-        let is_kept = value == self.graph().output || after.iter().any(|node| node.op.inputs().contains(&value));
+        let (before, after) = self.around(value);
+        let mut outputs = self.graph().entry_points.iter().flat_map(|entry| &entry.outputs);
+        let is_kept = outputs.any(|port| port.value == value) || after.iter().any(|node| node.op.inputs().contains(&value));
         let writer = before.iter().position(|node| node.outputs.contains(&value)).expect("it has been computed");
         assert!(is_kept || before[writer + 1..].iter().all(|node| node.outputs.is_empty()));
         self.inner.read(step, value)
@@ -75,25 +92,21 @@ type History = (Vec<(Value, Vec<f32>)>, Vec<Vec<u8>>);
 fn history(backend: &dyn Backend, graph: &Graph, observed: bool) -> History {
     let mut program = backend.compile(graph, LIMITS).unwrap();
     let mut values = Vec::new();
-    let outputs = Vec::from_iter(graph.nodes.iter().filter(|node| node.outputs.is_empty()));
     let tokens = Vec::from_iter((0..30).map(|index| index * 7 % VOCABULARY as u32));
     for (rows, wanted) in [(0..20, 3), (20..29, 0), (29..30, 1)] {
         let mut step = Step::default();
         step.push(&tokens[rows.clone()], rows.start, &[1, 0], wanted);
-        if matches!(graph.nodes[0].op, Op::Input) {
-            let elements = (rows.start * WIDTH..rows.end * WIDTH).map(|index| (index as f32).cos());
-            program.write(graph.nodes[0].outputs[0], &Vec::from_iter(elements)).unwrap();
-        }
+        let elements = Vec::from_iter((rows.start * WIDTH..rows.end * WIDTH).map(|index| (index as f32).cos()));
+        let inputs = Vec::from_iter(graph.main().inputs.iter().map(|port| (&*port.name, &*elements)));
+        let mut task = Task::start(&mut *program, "main", step, &inputs).unwrap();
         if observed {
-            program.run_observed(&step, Some(&mut |value, rows| values.push((value, rows.to_vec())))).unwrap();
+            task.observe(&mut *program, &mut |value, rows| values.push((value, rows.to_vec()))).unwrap();
             continue;
         }
-        let pause = graph.nodes.len() - outputs.len();
-        program.run_nodes(&step, 0..pause).unwrap();
-        for value in outputs.iter().flat_map(|node| node.op.inputs()).chain([graph.output]) {
-            values.push((value, program.read(&step, value).unwrap().to_vec()));
+        task.finish(&mut *program).unwrap();
+        for port in &graph.main().outputs {
+            values.push((port.value, program.read(task.step(), port.value).unwrap().to_vec()));
         }
-        program.run_nodes(&step, pause..graph.nodes.len()).unwrap();
     }
     let saved = [Store::Pages, Store::WindowPages, Store::States].map(|store| {
         let mut bytes = vec![0; graph.stored_bytes(store)];
@@ -107,7 +120,7 @@ fn history(backend: &dyn Backend, graph: &Graph, observed: bool) -> History {
 
 #[test]
 fn every_value_and_saved_entry_is_the_whole_graphs() {
-    for graph in [false, true].map(|all| Design { tied: all, shares_a_cache: all, has_ports: all }.graph()) {
+    for graph in [false, true].map(|all| Design { tied: all, shares_a_cache: all, has_ports: all, is_encoder: false }.graph()) {
         for observed in [false, true] {
             let expected = history(&Reference, &graph, observed);
             assert!(expected.0.iter().flat_map(|(_, rows)| rows).all(|element| element.is_finite()));
@@ -136,9 +149,49 @@ fn every_value_and_saved_entry_is_the_whole_graphs() {
     }
 }
 
+/// The decoder's logits for one recording after each node of the encoder's step for another, and then for that one.
+fn interleaved_logits(backend: &dyn Backend) -> Vec<Vec<f32>> {
+    let graph = encoder_and_decoder();
+    let program = &mut *backend.compile(&graph, LIMITS).unwrap();
+    let encoder = graph.entry_point("encoder").unwrap();
+    let step = |tokens: &[u32], context: &[u32]| {
+        let mut step = Step::default();
+        step.push_uncached(tokens, 0);
+        step.set_context(context, 30);
+        step
+    };
+    let frames = |phase: f32| Vec::from_iter((0..60 * WIDTH).map(|index| (index as f32 * phase).sin()));
+    let decode = |program: &mut dyn Program, context: &[u32]| {
+        let mut task = Task::start(program, "main", step(&[3, 4], context), &[]).unwrap();
+        task.read(program, "output").unwrap().to_vec()
+    };
+    let mut first = Task::start(program, "encoder", step(&[0; 30], &[2, 0]), &[("frames", &frames(0.3))]).unwrap();
+    first.finish(program).unwrap();
+    program.write(encoder.input("frames").unwrap(), &frames(0.7)).unwrap();
+    let mut logits = Vec::new();
+    for node in encoder.nodes.clone() {
+        program.submit(&step(&[0; 30], &[1, 3]), node..node + 1).unwrap();
+        logits.push(decode(program, &[2, 0]));
+    }
+    logits.push(decode(program, &[1, 3]));
+    logits
+}
+
+#[test]
+fn entry_points_take_turns_and_share_caches_wherever_their_layers_are() {
+    let expected = interleaved_logits(&Reference);
+    let (second, first) = expected.split_last().unwrap();
+    assert!(first.iter().all(|logits| *logits == first[0] && logits != second));
+    for (devices, layers) in [(1, 1), (1, 2), (1, 4), (1, 5), (2, 6), (3, 6)] {
+        let device = |_| Device { name: "strict".into(), backend: Box::new(Strict), free: None };
+        let placer = Placer::new(Strict, (0..devices).map(device).collect(), last(layers));
+        assert!(interleaved_logits(&placer) == expected, "{devices} {layers}");
+    }
+}
+
 #[test]
 fn the_conformance_suite_passes_with_every_other_node_on_the_cpu() {
-    let picky = Spy { refuses: |_, node| node.outputs[0].0 % 2 == 1, ..Spy::default() };
+    let picky = Spy { refuses: |_, node| node.outputs.iter().any(|value| value.0 % 2 == 1), ..Spy::default() };
     let Machine { placer, spies } = Machine::of(&picky, &[None], PlacementOptions::default());
     let outcomes = ingle_conformance::run(&[&placer]).remove(0);
     for outcome in &outcomes {

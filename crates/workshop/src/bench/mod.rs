@@ -48,7 +48,7 @@ impl<'a> Bench<'a> {
     /// Compiles `graph` for steps of `batch` tokens and for tests of up to `sequences`.
     pub fn new(backend: &dyn Backend, graph: &'a Graph, batch: usize, sequences: usize) -> Result<Self, Error> {
         let program = backend.compile(graph, Limits { tokens: batch.max(sequences), outputs: sequences })?;
-        let vocabulary = graph.width(graph.output);
+        let vocabulary = graph.width(graph.output());
         Ok(Self { graph, program, steps: Steps { batch, vocabulary, random: Random::new(0), step: Step::default() } })
     }
 

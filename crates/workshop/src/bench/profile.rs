@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use ingle_graph::{Error, Graph, Node, Op, Program, Step};
+use ingle_graph::{Error, Graph, Node, Op, Program, Step, Task};
 
 use super::Work;
 
@@ -46,12 +46,13 @@ impl<'a> Profile<'a> {
             let op = &mut self.ops[self.places[node.outputs[0].0]];
             op.work = op.work + Work::of(self.graph, node, step);
         }
+        let mut task = Task::start(program, &self.graph.main().name, step.clone(), &[])?;
         let mut last = Instant::now();
         let mut observer = |value: ingle_graph::Value, _: &[f32]| {
             let started = std::mem::replace(&mut last, Instant::now());
             self.ops[self.places[value.0]].seconds += (last - started).as_secs_f64();
         };
-        program.run_observed(step, Some(&mut observer)).map(drop)
+        task.observe(program, &mut observer)
     }
 
     /// The ops' times, slowest first.

@@ -44,14 +44,14 @@ impl Work {
                 let mut cached = 0;
                 let mut pairs = 0.0;
                 for span in step.spans().iter().filter(|span| !span.rows.is_empty()) {
-                    let visible = |row: usize| attention.visible(step, span, row);
+                    let visible = |row: usize| attention.mask.visible(step, span, row);
                     cached += visible(span.rows.end - 1).end - visible(span.rows.start).start;
                     pairs += span.rows.clone().map(|row| visible(row).len() as f64).sum::<f64>();
                 }
                 Self {
                     bytes: cached as f64 * graph.caches[attention.cache].token_bytes() as f64,
                     integer_operations: 0.0,
-                    float_operations: 4.0 * pairs * graph.width(attention.query) as f64,
+                    float_operations: 2.0 * pairs * (graph.width(attention.query) + graph.width(node.outputs[0])) as f64,
                 }
             }
             _ => Self::default(),
@@ -59,7 +59,7 @@ impl Work {
     }
 
     fn of_matmul(graph: &Graph, matmul: &MatMul, tokens: usize) -> Self {
-        let used = graph.experts_used(matmul) as f64;
+        let used = graph.matrices_used(matmul) as f64;
         let weights = matmul.projections.iter().map(|projection| &graph.weights[projection.weight.0]);
         let each = weights.map(|weight| {
             // How many experts at least one token goes to, if the tokens choose evenly.

@@ -1,6 +1,6 @@
 //! Runs a model over a text, and adds up the squares of what each matrix is multiplied with.
 
-use ingle_graph::{Graph, Op, Value};
+use ingle_graph::{Graph, Matrices, Op, Port, Value};
 
 use super::{Entry, Importance};
 use crate::{Chunks, Error, Machine, Progress, Subject, subject::Runner};
@@ -8,9 +8,9 @@ use crate::{Chunks, Error, Machine, Progress, Subject, subject::Runner};
 /// Collects the statistics of one matmul input, for all the weights that share it.
 struct Tap {
     input: Value,
-    routes: Option<Value>,
-    /// Experts for each token.
-    top_k: usize,
+    matrices: Matrices,
+    /// How many matrices a row goes through.
+    used: usize,
     names: Vec<String>,
     entry: Entry,
     /// Whichever of the input and the routes was computed first in this step.
@@ -19,7 +19,7 @@ struct Tap {
 
 impl Tap {
     fn observe(&mut self, value: Value, activations: &[f32]) {
-        if value != self.input && Some(value) != self.routes {
+        if value != self.input && Some(value) != self.matrices.routes() {
             return;
         }
         let columns = self.entry.sums.len() / self.entry.counts.len();
@@ -31,9 +31,9 @@ impl Tap {
                 .zip(row)
                 .for_each(|(sum, &element)| *sum += f64::from(element * element));
         };
-        if self.routes.is_none() {
-            for row in activations.chunks(columns) {
-                add(0, row);
+        if self.matrices.routes().is_none() {
+            for (part, matrix) in activations.chunks(columns).zip((0..self.used).cycle()) {
+                add(matrix, part);
             }
             return;
         }
@@ -42,10 +42,10 @@ impl Tap {
             return;
         };
         let (input, routes) = if value == self.input { (activations, &held[..]) } else { (&held[..], activations) };
-        let routes = routes.chunks(2 * self.top_k);
+        let routes = routes.chunks(2 * self.used);
         for (row, routes) in input.chunks(input.len() / routes.len()).zip(routes) {
             // A row is shared by the token's experts, or has a part for each.
-            for (&expert, part) in routes[..self.top_k].iter().zip(row.chunks(columns).cycle()) {
+            for (&expert, part) in routes[..self.used].iter().zip(row.chunks(columns).cycle()) {
                 add(expert as usize, part);
             }
         }
@@ -57,17 +57,17 @@ fn taps(graph: &Graph) -> Vec<Tap> {
     for node in &graph.nodes {
         let Op::MatMul(matmul) = &node.op else { continue };
         let input = matmul.input;
-        let routes = matmul.routes;
+        let matrices = matmul.matrices;
         let weight = &graph.weights[matmul.projections[0].weight.0];
         let entry =
             Entry { sums: vec![0.0; weight.matrices.len() * weight.columns], counts: vec![0.0; weight.matrices.len()] };
         let name = weight.name.clone();
-        match taps.iter_mut().find(|tap| (tap.input, tap.routes) == (input, routes)) {
+        match taps.iter_mut().find(|tap| (tap.input, tap.matrices) == (input, matrices)) {
             Some(tap) => tap.names.push(name),
             None => taps.push(Tap {
                 input,
-                routes,
-                top_k: graph.experts_used(matmul),
+                matrices,
+                used: graph.matrices_used(matmul),
                 names: vec![name],
                 entry,
                 held: None,
@@ -83,7 +83,8 @@ fn without_logits(graph: &Graph) -> Graph {
     while let Some(node) = graph.nodes.pop() {
         if let Op::MatMul(matmul) = node.op {
             graph.values.truncate(node.outputs[0].0);
-            graph.output = matmul.input;
+            graph.entry_points[0].nodes.end = graph.nodes.len();
+            graph.entry_points[0].outputs = vec![Port { name: "hidden".into(), value: matmul.input }];
             break;
         }
     }
@@ -107,10 +108,7 @@ pub fn collect(
     let mut runner = Runner::new(subject, &graph, machine, chunks, 0..chunks.size())?;
     for batch in runner.batches() {
         progress(batch.done, batch.total);
-        runner.run(
-            &batch,
-            Some(&mut |value, activations| taps.iter_mut().for_each(|tap| tap.observe(value, activations))),
-        )?;
+        runner.observe(&batch, &mut |value, activations| taps.iter_mut().for_each(|tap| tap.observe(value, activations)))?;
     }
     let path = &subject.source.path;
     if let Some(tap) = taps.iter().find(|tap| !tap.entry.sums.iter().all(|sum| sum.is_finite())) {

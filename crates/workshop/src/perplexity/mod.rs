@@ -177,10 +177,10 @@ pub fn measure(
     let mut contrasts = Vec::new();
     for batch in runner.batches() {
         progress(batch.done, batch.total);
-        let logits = runner.run(&batch, None)?;
+        let logits = runner.run(&batch)?;
         let earlier = losses.len();
         let base_logits = match &mut base_runner {
-            Some(runner) => runner.run(&batch, None)?,
+            Some(runner) => runner.run(&batch)?,
             None => &[],
         };
         let score = |(row, position): (usize, usize)| {
