@@ -7,7 +7,9 @@ pub type Find<'a> = &'a dyn Fn(Search) -> Vec<Result<DeviceInfo, Unavailable>>;
 
 /// The devices to open, each with its proportion of the tensor split, which is 0 if no split is given.
 pub fn choose(find: Find, choice: &DeviceOptions) -> Result<Vec<(DeviceInfo, f32)>, Error> {
-    if let Some(&proportion) = choice.tensor_split.iter().find(|proportion| !proportion.is_finite() || **proportion < 0.0) {
+    if let Some(&proportion) =
+        choice.tensor_split.iter().find(|proportion| !proportion.is_finite() || **proportion < 0.0)
+    {
         return Err(Error::BadProportion(proportion));
     }
     let names: Vec<_> = choice.names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()).collect();

@@ -1,6 +1,8 @@
 //! A small case with the kernels that most models spend their time in, in prefill and in decode.
 
-use ingle_graph::{Backend, Builder, Error, Graph, Limits, Mask, Norm, Qkv, Rope, RopeLayout, Step, Value, Weight, WeightId};
+use ingle_graph::{
+    Backend, Builder, Error, Graph, Limits, Mask, Norm, Qkv, Rope, RopeLayout, Step, Value, Weight, WeightId,
+};
 use ingle_quant::Format;
 
 const WIDTH: usize = 256;

@@ -100,7 +100,7 @@ fn rotation(format: Format, head_size: usize) -> usize {
 }
 
 impl Graph {
-    /// This graph with its KV cache in other formats.
+    /// This graph with its KV cache in other formats. Scratch pages stay in F16, as they hold only one layer.
     pub fn with_cache(mut self, types: CacheTypes) -> Result<Self, Error> {
         let check = |format: Format, head_size: usize| {
             if !CacheTypes::FORMATS.contains(&format) {
@@ -111,7 +111,7 @@ impl Graph {
                 Ok(())
             }
         };
-        for shape in &mut self.caches {
+        for shape in self.caches.iter_mut().filter(|shape| shape.store != Store::Scratch) {
             let values = if shape.values_in_keys { types.keys } else { types.values };
             check(types.keys, shape.key_size)?;
             check(values, shape.value_size)?;

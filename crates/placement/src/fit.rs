@@ -63,7 +63,9 @@ impl<'a> Problem<'a> {
     pub fn solve(&self, wanted: GpuLayers, budgets: &[Option<u64>], most: usize) -> Plan {
         let given = self.options.tensor_split.iter().take(budgets.len()).any(|&proportion| proportion > 0.0);
         let proportions: Vec<f64> = match budgets.iter().copied().collect::<Option<Vec<_>>>() {
-            _ if given => self.options.tensor_split.iter().take(budgets.len()).map(|&proportion| proportion.into()).collect(),
+            _ if given => {
+                self.options.tensor_split.iter().take(budgets.len()).map(|&proportion| proportion.into()).collect()
+            }
             Some(budgets) => budgets.into_iter().map(|budget| budget.max(1) as f64).collect(),
             None => vec![1.0; budgets.len()],
         };
@@ -215,7 +217,8 @@ fn pinned_to_cpu(graph: &Graph, layers: &Layers, options: &PlacementOptions) -> 
 /// Why `device` does not support each node, if it does not. A KV cache has one owner, so what rules out one of its
 /// users rules out them all.
 fn unsupported_ops(graph: &Graph, limits: Limits, device: &Device) -> Vec<Option<String>> {
-    let reason = |(node, limits)| if computes(node) { device.backend.unsupported_op(graph, node, limits) } else { None };
+    let reason =
+        |(node, limits)| if computes(node) { device.backend.unsupported_op(graph, node, limits) } else { None };
     let mut reasons: Vec<_> = graph.nodes_with_limits(limits).map(reason).collect();
     let uses = cache_uses(graph);
     for &CacheUse { user, first_user } in &uses {

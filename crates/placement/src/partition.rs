@@ -73,7 +73,8 @@ impl Partition {
     /// The index of an owner's part, which is made if there is none.
     fn part(&mut self, whole: &Graph, owner: Owner) -> usize {
         self.parts.iter().position(|part| part.owner == owner).unwrap_or_else(|| {
-            let empty = |entry: &EntryPoint| EntryPoint { nodes: 0..0, inputs: vec![], outputs: vec![], ..entry.clone() };
+            let empty =
+                |entry: &EntryPoint| EntryPoint { nodes: 0..0, inputs: vec![], outputs: vec![], ..entry.clone() };
             let entry_points = whole.entry_points.iter().map(empty).collect();
             let graph = Graph { values: whole.values.clone(), entry_points, ..Graph::default() };
             self.parts.push(Part { owner, graph, weights: vec![], caches: vec![], states: vec![] });
@@ -139,8 +140,8 @@ impl Part {
                 }
             }
             Op::Attention(Attention { cache, .. }) | Op::KvAppend(KvAppend { cache, .. }) => {
-*cache = renumbered(&mut self.caches, *cache);
-}
+                *cache = renumbered(&mut self.caches, *cache);
+            }
             Op::Convolution(Convolution { state, .. }) | Op::Delta(Delta { state, .. }) => {
                 *state = renumbered(&mut self.states, *state);
             }

@@ -36,8 +36,8 @@ impl PartProgram {
     }
 
     fn nodes(&self, entry_point: usize) -> Range<usize> {
- self.program.graph().entry_points[entry_point].nodes.clone()
-}
+        self.program.graph().entry_points[entry_point].nodes.clone()
+    }
 }
 
 impl Split {

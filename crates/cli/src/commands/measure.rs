@@ -177,7 +177,8 @@ impl Perplexity {
             protect([&model].into_iter().chain(&self.lora).chain(&base).chain(&self.text.file), output)?;
         }
         let subject = self.text.open(&model, &self.lora, self.text.context())?;
-        let base = base.map(|base| Subject::open_with(&base, &[], self.text.context())).transpose()?;
+        let base =
+            base.map(|base| ingle::open_subject(&base, &Default::default(), &[], self.text.context())).transpose()?;
         measure(&subject, &self.text.cut(&subject, &text, false)?, base.as_ref().map(Base::Model), logits)
     }
 }

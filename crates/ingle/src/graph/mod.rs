@@ -78,9 +78,9 @@ impl Graph {
 
     /// Rows that each run supplies. A run takes its inputs in the order in which they were made.
     pub fn input(&mut self, width: usize) -> Result<Value, Error> {
-check_width(width)?;
-let input = self.builder.input("input", width);
-Ok(self.value(input))
+        check_width(width)?;
+        let input = self.builder.input("input", width);
+        Ok(self.value(input))
     }
 
     /// The same elements in every row.
@@ -102,44 +102,44 @@ Ok(self.value(input))
     ///
     /// With a quantized weight, the CPU first quantizes the input's rows to eight bits, block by block.
     pub fn matmul(&mut self, input: Value, weight: &Tensor) -> Result<Value, Error> {
-let columns = MatrixShape::of(weight)?.columns;
+        let columns = MatrixShape::of(weight)?.columns;
         let width = input.width;
         ensure!(width == columns, "Rows of {width} cannot be multiplied by {weight:?}, whose rows have {columns}.");
-let input = self.own(input)?;
-let weight = self.weight(weight)?;
-let product = self.builder.matmul(input, weight, None);
-Ok(self.value(product))
+        let input = self.own(input)?;
+        let weight = self.weight(weight)?;
+        let product = self.builder.matmul(input, weight, None);
+        Ok(self.value(product))
     }
 
     /// Adds `bias` to each row.
     pub fn bias(&mut self, input: Value, bias: &[f32]) -> Result<Value, Error> {
-ensure!(bias.len() == input.width, "A bias of {} does not fit rows of {}.", bias.len(), input.width);
-self.apply(input, |builder, input| builder.bias(input, bias.into()))
+        ensure!(bias.len() == input.width, "A bias of {} does not fit rows of {}.", bias.len(), input.width);
+        self.apply(input, |builder, input| builder.bias(input, bias.into()))
     }
 
     /// Multiplies each element by `factor`.
     pub fn scale(&mut self, input: Value, factor: f32) -> Result<Value, Error> {
-self.apply(input, |builder, input| builder.scale(input, factor))
+        self.apply(input, |builder, input| builder.scale(input, factor))
     }
 
     /// The sum of two values, element by element.
     pub fn add(&mut self, left: Value, right: Value) -> Result<Value, Error> {
-ensure!(left.width == right.width, "Rows of {} and of {} cannot be added.", left.width, right.width);
-self.combine("add", left, right, |builder, left, right| builder.add(left, right, 1.0))
+        ensure!(left.width == right.width, "Rows of {} and of {} cannot be added.", left.width, right.width);
+        self.combine("add", left, right, |builder, left, right| builder.add(left, right, 1.0))
     }
 
     /// The product of two values, element by element. If `right` is narrower, each of its elements multiplies an equal
     /// run of `left`'s.
     pub fn multiply(&mut self, left: Value, right: Value) -> Result<Value, Error> {
-let width = left.width;
+        let width = left.width;
         let factors = right.width;
         ensure!(width.is_multiple_of(factors), "Rows of {width} do not divide into runs for {factors} factors.");
-self.combine("multiply", left, right, Builder::multiply)
+        self.combine("multiply", left, right, Builder::multiply)
     }
 
     /// Applies an activation function to each element.
     pub fn activate(&mut self, input: Value, activation: Activation) -> Result<Value, Error> {
-self.apply(input, |builder, input| builder.activate(input, activation.inner()))
+        self.apply(input, |builder, input| builder.activate(input, activation.inner()))
     }
 
     /// RMSNorm (Zhang and Sennrich, 2019): divides by `√(mean square + epsilon)` and multiplies by `gain`, in each part
@@ -155,9 +155,9 @@ self.apply(input, |builder, input| builder.activate(input, activation.inner()))
 
     /// Applies RoPE: rotates each head by its row's position (Su et al., 2021, "RoFormer").
     pub fn rope(&mut self, input: Value, rope: &Rope) -> Result<Value, Error> {
-let rope = rope.checked(input.width)?;
-self.every_row("rope", input)?;
-self.apply(input, |builder, input| builder.rope(input, &rope))
+        let rope = rope.checked(input.width)?;
+        self.every_row("rope", input)?;
+        self.apply(input, |builder, input| builder.rope(input, &rope))
     }
 
     /// Scaled dot-product attention (Vaswani et al., 2017). The keys and values go into a KV cache for later runs.
@@ -179,36 +179,36 @@ self.apply(input, |builder, input| builder.rope(input, &rope))
     /// # Ok::<(), ingle::Error>(())
     /// ```
     pub fn attention(&mut self, query: Value, key: Value, value: Value, settings: &Attention) -> Result<Value, Error> {
-settings.check(query.width, key.width, value.width)?;
-let [query, key, value] = [query, key, value].map(|input| self.every_row("attention", input));
-let qkv = Qkv { query: query?, key: key?, value: value? };
-let mask = match settings.window {
-Some(window) if window < MAX_CONTEXT => Mask::Sliding(window),
-_ if settings.causal => Mask::Causal,
-_ => Mask::Bidirectional,
-};
-let attended = self.builder.attention(qkv, settings.head_size, settings.scale, mask);
-Ok(self.value(attended))
+        settings.check(query.width, key.width, value.width)?;
+        let [query, key, value] = [query, key, value].map(|input| self.every_row("attention", input));
+        let qkv = Qkv { query: query?, key: key?, value: value? };
+        let mask = match settings.window {
+            Some(window) if window < MAX_CONTEXT => Mask::Sliding(window),
+            _ if settings.causal => Mask::Causal,
+            _ => Mask::Bidirectional,
+        };
+        let attended = self.builder.attention(qkv, settings.head_size, settings.scale, mask);
+        Ok(self.value(attended))
     }
 
     /// A slice of each row's columns.
     pub fn columns(&mut self, input: Value, range: Range<usize>) -> Result<Value, Error> {
-ensure!(!range.is_empty() && range.end <= input.width, "Rows of {} have no columns {range:?}.", input.width);
-self.apply(input, |builder, input| builder.slice(input, [range]))
+        ensure!(!range.is_empty() && range.end <= input.width, "Rows of {} have no columns {range:?}.", input.width);
+        self.apply(input, |builder, input| builder.slice(input, [range]))
     }
 
     /// Concatenates the columns of `left` and those of `right`.
     pub fn join(&mut self, left: Value, right: Value) -> Result<Value, Error> {
-check_width(left.width + right.width)?;
-self.combine("join", left, right, Builder::concat)
+        check_width(left.width + right.width)?;
+        self.combine("join", left, right, Builder::concat)
     }
 
     /// Only a run's last row, which spares what follows the work for the others, such as their logits.
     ///
     /// It can meet only other last rows in an operation, and cannot go into RoPE or attention.
     pub fn last_row(&mut self, input: Value) -> Result<Value, Error> {
-self.every_row("last_row", input)?;
-self.apply(input, Builder::select)
+        self.every_row("last_row", input)?;
+        self.apply(input, Builder::select)
     }
 
     fn norm(&mut self, input: Value, norm: Norm) -> Result<Value, Error> {
@@ -251,7 +251,11 @@ self.apply(input, Builder::select)
     }
 
     /// Builds an operation on one value.
-    fn apply(&mut self, input: Value, build: impl FnOnce(&mut Builder, inner::Value) -> inner::Value) -> Result<Value, Error> {
+    fn apply(
+        &mut self,
+        input: Value,
+        build: impl FnOnce(&mut Builder, inner::Value) -> inner::Value,
+    ) -> Result<Value, Error> {
         let input = self.own(input)?;
         let result = build(&mut self.builder, input);
         Ok(self.value(result))

@@ -129,7 +129,10 @@ fn layers_that_share_a_cache_stay_together() {
     let design = Design { shares_a_cache: true, ..Design::default() };
     assert_eq!(placed(&design, &[None], last(4)), "t0123|45h");
     assert_eq!(placed(&design, &[None], last(5)), "t01|2345h");
-    assert_eq!(placed(&design, &[None, None], PlacementOptions { tensor_split: vec![3.0, 4.0], ..last(7) }), "t|0123|45h");
+    assert_eq!(
+        placed(&design, &[None, None], PlacementOptions { tensor_split: vec![3.0, 4.0], ..last(7) }),
+        "t|0123|45h"
+    );
 }
 
 #[test]

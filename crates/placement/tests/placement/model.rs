@@ -46,7 +46,8 @@ impl Design {
             {
                 state = graph.add(state, port, 1.0);
             }
-            let [query, key, value] = ["q", "k", "v"].map(|name| product(&mut graph, name, state, [1, WIDTH, WIDTH], None));
+            let [query, key, value] =
+                ["q", "k", "v"].map(|name| product(&mut graph, name, state, [1, WIDTH, WIDTH], None));
             let mut update = match attended {
                 Some(earlier) if self.shares_a_cache && layer == 3 => graph.shared_attention(query, earlier, 0.3),
                 _ if self.is_encoder => graph.encoder_attention(Qkv { query, key, value }, 8, 0.3, Mask::Bidirectional),

@@ -67,7 +67,8 @@ impl Program for Checked {
     fn read(&mut self, step: &Step, value: Value) -> Result<&[f32], Error> {
         let (before, after) = self.around(value);
         let mut outputs = self.graph().entry_points.iter().flat_map(|entry| &entry.outputs);
-        let is_kept = outputs.any(|port| port.value == value) || after.iter().any(|node| node.op.inputs().contains(&value));
+        let is_kept =
+            outputs.any(|port| port.value == value) || after.iter().any(|node| node.op.inputs().contains(&value));
         let writer = before.iter().position(|node| node.outputs.contains(&value)).expect("it has been computed");
         assert!(is_kept || before[writer + 1..].iter().all(|node| node.outputs.is_empty()));
         self.inner.read(step, value)
@@ -120,7 +121,9 @@ fn history(backend: &dyn Backend, graph: &Graph, observed: bool) -> History {
 
 #[test]
 fn every_value_and_saved_entry_is_the_whole_graphs() {
-    for graph in [false, true].map(|all| Design { tied: all, shares_a_cache: all, has_ports: all, is_encoder: false }.graph()) {
+    for graph in
+        [false, true].map(|all| Design { tied: all, shares_a_cache: all, has_ports: all, is_encoder: false }.graph())
+    {
         for observed in [false, true] {
             let expected = history(&Reference, &graph, observed);
             assert!(expected.0.iter().flat_map(|(_, rows)| rows).all(|element| element.is_finite()));

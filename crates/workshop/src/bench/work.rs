@@ -51,7 +51,9 @@ impl Work {
                 Self {
                     bytes: cached as f64 * graph.caches[attention.cache].token_bytes() as f64,
                     integer_operations: 0.0,
-                    float_operations: 2.0 * pairs * (graph.width(attention.query) + graph.width(node.outputs[0])) as f64,
+                    float_operations: 2.0
+                        * pairs
+                        * (graph.width(attention.query) + graph.width(node.outputs[0])) as f64,
                 }
             }
             _ => Self::default(),

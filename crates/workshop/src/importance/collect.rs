@@ -108,7 +108,9 @@ pub fn collect(
     let mut runner = Runner::new(subject, &graph, machine, chunks, 0..chunks.size())?;
     for batch in runner.batches() {
         progress(batch.done, batch.total);
-        runner.observe(&batch, &mut |value, activations| taps.iter_mut().for_each(|tap| tap.observe(value, activations)))?;
+        runner.observe(&batch, &mut |value, activations| {
+            taps.iter_mut().for_each(|tap| tap.observe(value, activations))
+        })?;
     }
     let path = &subject.source.path;
     if let Some(tap) = taps.iter().find(|tap| !tap.entry.sums.iter().all(|sum| sum.is_finite())) {
