@@ -1,4 +1,4 @@
-//! `decode FILE [BANDS]` writes a recording's 16 kHz samples, or the spectrogram of its first 30 s, as raw floats.
+//! `decode FILE [MEL_BINS]` writes a recording's 16 kHz samples, or the spectrogram of its first 30 s, as raw floats.
 
 use std::io::{self, Write};
 
@@ -14,9 +14,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let audio = if file == "-" { Audio::from_reader(io::stdin()) } else { Audio::open(file) };
     let mut audio = audio.map_err(|error| error.to_string())?;
     match arguments.next() {
-        Some(bands) => {
+        Some(mel_bins) => {
             let samples = audio.by_ref().collect::<Result<Vec<_>, _>>()?.concat();
-            write(&Mel::new(bands.parse()?).spectrogram(&samples, 3000))?;
+            write(&Mel::new(mel_bins.parse()?).spectrogram(&samples, 3000))?;
         }
         None => audio.by_ref().try_for_each(|chunk| write(&chunk.map_err(io::Error::other)?))?,
     }

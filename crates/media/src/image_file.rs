@@ -6,11 +6,11 @@ use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, metada
 use infer::image::is_heif;
 use tiff::tags::Tag;
 
-use crate::{contain::contain, heic, jpeg};
+use crate::{RgbImage, Size, contain::contain, heic, jpeg};
 
 pub const MAX_PIXELS: u64 = 100_000_000;
 /// The most pixels along a side, since resizing keeps weights for each.
-const MAX_SIDE: u32 = 65_535;
+const MAX_SIDE: usize = 65_535;
 /// The most bytes in a pixel: four channels of 16 bits.
 const MAX_PIXEL_BYTES: u64 = 8;
 
@@ -24,9 +24,9 @@ pub enum ImageError {
     /// The file is no supported kind of image, but this.
     #[error("it is {0}, not an image in a supported format. Convert it to JPEG or PNG")]
     Unsupported(String),
-    /// The file's header gives this width and height.
-    #[error("it has {0} x {1} pixels, which is over the limit of {limit} million, or {MAX_SIDE} on a side. Scale it down", limit = MAX_PIXELS / 1_000_000)]
-    TooLarge(u32, u32),
+    /// The file's header gives this size.
+    #[error("it has {} x {} pixels, which is over the limit of {limit} million, or {MAX_SIDE} on a side. Scale it down", .0.width, .0.height, limit = MAX_PIXELS / 1_000_000)]
+    TooLarge(Size),
     /// The file cannot be decoded.
     #[error("it is damaged or cut short ({0})")]
     Damaged(String),
@@ -42,76 +42,55 @@ impl From<image::ImageError> for ImageError {
     }
 }
 
-/// A decoded image, or the first frame or page of several.
-pub struct RgbImage {
-    /// Pixels in a row.
-    pub width: usize,
-    /// Rows of pixels.
-    pub height: usize,
-    /// Three bytes for each pixel, from the top left.
-    pub rgb: Vec<u8>,
+/// The size that a file states, unless it is empty or too large.
+fn checked(size: Size) -> Result<Size, ImageError> {
+    if size.width.max(size.height) > MAX_SIDE || size.area() > MAX_PIXELS as usize {
+        Err(ImageError::TooLarge(size))
+    } else if size.area() == 0 {
+        Err(ImageError::Empty)
+    } else {
+        Ok(size)
+    }
 }
 
-/// An image's size in pixels, as its file states it.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Dimensions {
-    pub width: u32,
-    pub height: u32,
-}
-
-impl Dimensions {
-    /// The size after a quarter turn.
-    pub fn transposed(self) -> Self {
-        Self { width: self.height, height: self.width }
-    }
-
-    /// Refuses an image that is empty or too large.
-    fn check(self) -> Result<Self, ImageError> {
-        let Self { width, height } = self;
-        match u64::from(width) * u64::from(height) {
-            0 => Err(ImageError::Empty),
-            1..=MAX_PIXELS if width.max(height) <= MAX_SIDE => Ok(self),
-            _ => Err(ImageError::TooLarge(width, height)),
-        }
-    }
+fn stored_size(decoder: &impl ImageDecoder) -> Size {
+    let (width, height) = decoder.dimensions();
+    Size { width: width as usize, height: height as usize }
 }
 
 impl RgbImage {
-    /// The width and height that [`RgbImage::decode`] gives, from the file's header alone.
-    pub fn size(file: &[u8]) -> Result<[usize; 2], ImageError> {
+    /// The size that [`RgbImage::decode`] gives, from the file's header alone.
+    pub fn size(file: &[u8]) -> Result<Size, ImageError> {
         use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
-        let size = contain(damaged, || {
+        contain(damaged, || {
             if is_heif(file) {
-                return heic::size(file)?.check();
+                return checked(heic::size(file)?);
             }
             let (decoder, orientation) = open(file)?;
-            let (width, height) = decoder.dimensions();
-            let stored = Dimensions { width, height };
+            let stored = stored_size(&decoder);
             let is_rotated = matches!(orientation, Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH);
             Ok(if is_rotated { stored.transposed() } else { stored })
-        })?;
-        Ok([size.width as usize, size.height as usize])
+        })
     }
 
-    /// Decodes a whole file.
+    /// Decodes a whole file, or the first frame or page of several.
     pub fn decode(file: &[u8]) -> Result<Self, ImageError> {
         contain(damaged, || {
             let image = decode_upright(file)?;
-            let width = image.width() as usize;
-            let height = image.height() as usize;
+            let size = Size { width: image.width() as usize, height: image.height() as usize };
             let rgb = if image.color().has_alpha() {
                 image.into_rgba8().as_chunks().0.iter().flat_map(on_white).collect()
             } else {
                 image.into_rgb8().into_raw()
             };
-            Ok(Self { width, height, rgb })
+            Ok(Self::new(size, rgb))
         })
     }
 }
 
 fn decode_upright(file: &[u8]) -> Result<DynamicImage, ImageError> {
     if is_heif(file) {
-        heic::size(file)?.check()?;
+        checked(heic::size(file)?)?;
         return Ok(heic::decode(file)?.into());
     }
     let (decoder, orientation) = open(file)?;
@@ -137,8 +116,7 @@ fn open(file: &[u8]) -> Result<(impl ImageDecoder, Orientation), ImageError> {
     limits.max_alloc = Some(MAX_PIXELS * MAX_PIXEL_BYTES);
     reader.limits(limits);
     let mut decoder = reader.into_decoder()?;
-    let (width, height) = decoder.dimensions();
-    Dimensions { width, height }.check()?;
+    checked(stored_size(&decoder))?;
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     Ok((decoder, orientation))
 }
@@ -163,7 +141,7 @@ fn damaged(cause: &str) -> ImageError {
 fn a_side_past_the_limit_is_refused_however_thin_the_image() {
     for (width, height) in [(MAX_SIDE, 1), (MAX_SIDE + 1, 1), (1, MAX_SIDE + 1)] {
         let mut file = Cursor::new(Vec::new());
-        image::GrayImage::new(width, height).write_to(&mut file, ImageFormat::Png).unwrap();
+        image::GrayImage::new(width as u32, height as u32).write_to(&mut file, ImageFormat::Png).unwrap();
         assert_eq!(matches!(open(file.get_ref()), Err(ImageError::TooLarge(..))), width != MAX_SIDE);
     }
 }

@@ -1,4 +1,5 @@
-//! Audio and images: recordings to samples and spectrograms, timed text to subtitles, and image files to pixels.
+//! Audio and images: recordings to samples and spectrograms, timed text to subtitles, and image files to resized
+//! pixels.
 
 mod aac;
 mod audio;
@@ -8,11 +9,13 @@ mod container;
 mod error;
 mod heic;
 mod image_file;
+mod image_resample;
 mod jpeg;
 mod matroska;
 mod mel;
 mod mp4;
 mod opus;
+mod raster;
 mod resample;
 mod source;
 mod subtitles;
@@ -22,8 +25,10 @@ mod wav;
 pub use self::{
     audio::Audio,
     error::Error,
-    image_file::{ImageError, RgbImage},
+    image_file::ImageError,
+    image_resample::Filter,
     mel::Mel,
+    raster::{RgbImage, Size},
     subtitles::{Clock, Layout},
 };
 

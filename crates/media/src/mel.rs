@@ -11,8 +11,8 @@ const N_FFT: usize = 400;
 /// Samples from one frame to the next.
 const HOP_LENGTH: usize = 160;
 /// Frequencies in a frame's spectrum.
-const BINS: usize = N_FFT / 2 + 1;
-/// The least power in a mel band.
+const FREQUENCIES: usize = N_FFT / 2 + 1;
+/// The least power in a mel bin.
 const FLOOR: f32 = 1e-10;
 /// How many powers of ten are kept below the greatest power.
 const RANGE: f32 = 8.0;
@@ -25,18 +25,18 @@ pub struct Mel {
     filters: Vec<MelFilter>,
 }
 
-/// One band of the mel filter bank: its first frequency bin, and its weights from there.
+/// One mel bin's filter: its first frequency bin, and its weights from there.
 struct MelFilter {
     start: usize,
     weights: Vec<f32>,
 }
 
 impl Mel {
-    /// Makes a filter bank of so many mel `bands`. Whisper has 80, and 128 from large-v3 on.
-    pub fn new(bands: usize) -> Self {
+    /// Makes a filter bank of so many `mel_bins`. Whisper has 80, and 128 from large-v3 on.
+    pub fn new(mel_bins: usize) -> Self {
         let hann = |index: usize| (0.5 - 0.5 * libm::cos(2.0 * PI * index as f64 / N_FFT as f64)) as f32;
         let top = to_mel(f64::from(SAMPLE_RATE) / 2.0);
-        let edges = Vec::from_iter((0..bands + 2).map(|edge| to_hertz(top * edge as f64 / (bands + 1) as f64)));
+        let edges = Vec::from_iter((0..mel_bins + 2).map(|edge| to_hertz(top * edge as f64 / (mel_bins + 1) as f64)));
         Self {
             fft: FftPlannerScalar::new().plan_fft_forward(N_FFT),
             window: std::array::from_fn(hann),
@@ -44,12 +44,12 @@ impl Mel {
         }
     }
 
-    /// A row of bands for each of `frames`. The samples are cut, or padded with silence, to fill them.
+    /// A row of mel bins for each of `frames`. The samples are cut, or padded with silence, to fill them.
     pub fn spectrogram(&self, samples: &[f32], frames: usize) -> Vec<f32> {
         let length = frames * HOP_LENGTH;
-        let bands = self.filters.len();
+        let mel_bins = self.filters.len();
         let samples = &samples[..samples.len().min(length)];
-        let mut rows = vec![libm::log10f(FLOOR); frames * bands];
+        let mut rows = vec![libm::log10f(FLOOR); frames * mel_bins];
         let mut scratch = vec![Complex32::ZERO; self.fft.get_inplace_scratch_len()];
         let sounding = (samples.len() + N_FFT / 2).div_ceil(HOP_LENGTH).min(frames);
         for first in (0..sounding).step_by(2) {
@@ -60,8 +60,8 @@ impl Mel {
             for (frame, sign) in (first..sounding).zip([1.0, -1.0]) {
                 let power =
                     |bin: usize| (spectrum[bin] + spectrum[(N_FFT - bin) % N_FFT].conj() * sign).norm_sqr() / 4.0;
-                let powers: [f32; BINS] = std::array::from_fn(power);
-                for (value, MelFilter { start, weights }) in rows[frame * bands..].iter_mut().zip(&self.filters) {
+                let powers: [f32; FREQUENCIES] = std::array::from_fn(power);
+                for (value, MelFilter { start, weights }) in rows[frame * mel_bins..].iter_mut().zip(&self.filters) {
                     let power: f32 = weights.iter().zip(&powers[*start..]).map(|(weight, power)| weight * power).sum();
                     *value = libm::log10f(power.max(FLOOR));
                 }
@@ -102,7 +102,7 @@ fn to_hertz(mel: f64) -> f64 {
 fn triangle(low: f64, peak: f64, high: f64) -> MelFilter {
     let step = f64::from(SAMPLE_RATE) / N_FFT as f64;
     let start = (low / step).ceil() as usize;
-    let frequencies = (start..BINS).map(|bin| bin as f64 * step).take_while(|&hertz| hertz < high);
+    let frequencies = (start..FREQUENCIES).map(|bin| bin as f64 * step).take_while(|&hertz| hertz < high);
     let height = |hertz: f64| ((hertz - low) / (peak - low)).min((high - hertz) / (high - peak));
     let weights = frequencies.map(|hertz| (height(hertz) * 2.0 / (high - low)) as f32).collect();
     MelFilter { start, weights }

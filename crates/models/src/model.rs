@@ -1,35 +1,36 @@
-//! A source built into a graph by its architecture.
+//! A text model's source, built into a graph by its architecture.
 
-use ingle_graph::{Graph, Value};
+use ingle_graph::{Graph, Op};
 
 use crate::{
-    Adapter, Error, ImageInputs, ModelError, Projector, Source,
-    net::{INPUT_LENGTH, Net, Parts, Scaled},
+    Adapter, Error, MediaEncoder, ModelError, Projector, Source,
+    architectures::{self, Kind},
+    blocks::{Head, Outputs},
+    net::{BuildOptions, INPUT_LENGTH, Net, WeightUses},
+    ports, rope,
 };
 
-/// A model, ready for a back end.
+/// A text model, ready for a back end.
 pub struct Model {
-    /// The forward pass, not yet fused. Its output is the logits, a classifier's scores, or an encoder's hidden states.
+    /// The forward pass, not yet fused, whose one entry point is [`ports::TEXT`].
+    ///
+    /// Its outputs are [`ports::LOGITS`] or [`ports::SCORES`] if the model has either, and then [`ports::HIDDEN`]. With
+    /// a projector, its inputs are [`ports::TEXT_MASK`] and [`ports::MEDIA_EMBEDDINGS`].
     pub graph: Graph,
     /// The context length that the model was trained for, which is the default.
     pub context: usize,
-    /// The last hidden state of each wanted token.
-    pub hidden: Value,
     /// For an encoder, how many positions it has. It takes each input whole, in one step.
     pub encoder_positions: Option<usize>,
     /// The longest sequence that the model can run at all, if there is such a limit.
     pub positions: Option<usize>,
-    /// Whether the output is logits.
+    /// Whether the model has the output [`ports::LOGITS`].
     pub generates: bool,
-    /// Whether the output is a classifier's scores.
+    /// Whether the model has the output [`ports::SCORES`].
     pub has_classifier: bool,
     /// How hidden states are pooled into an embedding, as GGUF's `pooling_type` codes it.
     pub pooling_type: Option<u32>,
-    /// The inputs for image embeddings, if the model was built with a projector.
-    pub image_inputs: Option<ImageInputs>,
     vocabulary: usize,
-    parts: Parts,
-    scaled: Scaled,
+    weight_uses: WeightUses,
 }
 
 impl Model {
@@ -52,38 +53,54 @@ impl Model {
     ) -> Result<Self, Error> {
         let mut model = Self::try_build(source, context, projector).map_err(|error| error.at(&source.path))?;
         for adapter in adapters {
-            adapter.apply(source, &mut model.graph, &model.parts, &model.scaled)?;
+            adapter.apply(source, &mut model.graph, &model.weight_uses)?;
         }
         source.check_unchanged()?;
         Ok(model)
     }
 
     fn try_build(source: &Source, context: Option<usize>, projector: Option<&Projector>) -> Result<Self, ModelError> {
-        let mut net = Net::new(source)?;
-        net.context = context;
+        const CAUSAL: &str = "attention.causal";
+        source.check_is_model()?;
+        let architecture = architectures::named(source.metadata.require("general.architecture")?)?;
+        let (Kind::Decoder(build) | Kind::Encoder(build)) = architecture.kind else { return Err(ModelError::IsSpeech) };
+        let options = BuildOptions { context, media_width: projector.map(Projector::embedding_width) };
+        let mut net = Net::new(source, architecture.name, options);
         if let Some(projector) = projector {
-            net.images = Some(ImageInputs::declare(&mut net, projector)?);
+            projector.check_fits(&net)?;
         }
-        let architecture = net.architecture;
+        if !architecture.is_encoder() && net.optional(CAUSAL)? == Some(false) {
+            return Err(ModelError::Unsupported(format!("{} = false", net.full_key(CAUSAL))));
+        }
         let vocabulary = net.rows("token_embd.weight").unwrap_or(1);
-        let has_classifier = net.has("cls.output.weight");
-        let output = (architecture.build)(&mut net)?;
-        net.check_all_used()?;
-        let positions = net.size("context_length")?.max(net.stretched_context.unwrap_or(0));
-        let limits = [net.optional_size(INPUT_LENGTH)?, net.short_context];
+        let short_context = rope::short_context(&net)?;
+
+        let Outputs { hidden, head, learned_positions } = build(&mut net)?;
+        match head {
+            Some(Head::Logits(logits)) => net.output(ports::LOGITS, logits),
+            Some(Head::Scores(scores)) => net.output(ports::SCORES, scores),
+            None => {}
+        }
+        net.output(ports::HIDDEN, hidden);
+        net.end_entry_point(ports::TEXT, None);
+
+        let has_rope = net.graph().nodes.iter().any(|node| matches!(node.op, Op::Rope { .. }));
+        let stretched_context = if has_rope { rope::stretched_context(&net)? } else { None };
+        let positions = net.size("context_length")?.max(stretched_context.unwrap_or(0));
+        let limits = [net.optional_size(INPUT_LENGTH)?, short_context];
+        let encoder_positions = architecture.is_encoder().then_some(positions);
+        let pooling_type = net.optional("pooling_type")?;
+        let (graph, weight_uses) = net.finish()?;
         Ok(Self {
+            graph,
             context: limits.into_iter().flatten().fold(positions, usize::min),
-            hidden: net.hidden.expect("every architecture sets it"),
-            encoder_positions: architecture.is_encoder.then_some(positions),
-            positions: net.learned_positions.or(architecture.is_encoder.then_some(positions)),
-            generates: net.has_logits,
-            has_classifier,
-            pooling_type: net.optional("pooling_type")?,
-            image_inputs: net.images,
+            encoder_positions,
+            positions: learned_positions.or(encoder_positions),
+            generates: matches!(head, Some(Head::Logits(_))),
+            has_classifier: matches!(head, Some(Head::Scores(_))),
+            pooling_type,
             vocabulary,
-            parts: std::mem::take(&mut net.parts),
-            scaled: std::mem::take(&mut net.scaled),
-            graph: net.finish(output),
+            weight_uses,
         })
     }
 

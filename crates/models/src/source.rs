@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use ingle_gguf::{Gguf, Metadata, Tensor};
 use ingle_graph::Weight;
 
-use crate::{Error, folder, speech::ggml};
+use crate::{Error, ModelError, folder, speech::ggml};
 
 /// A tensor. A vector is one row.
 #[derive(Clone, Debug)]
@@ -56,6 +56,19 @@ impl Source {
         }
         let Gguf { metadata, tensors } = Gguf::open(path)?;
         Ok(Self { path: path.into(), metadata, tensors: tensors.into_iter().map(Stored::from).collect() })
+    }
+
+    /// Refuses a source that is only a vocabulary, an adapter or a projector.
+    pub(crate) fn check_is_model(&self) -> Result<(), ModelError> {
+        if self.tensors.is_empty() {
+            Err(ModelError::NoWeights)
+        } else if self.metadata.get("adapter.type").is_some() {
+            Err(ModelError::IsAdapter)
+        } else if self.metadata.require::<&str>("general.architecture")? == "clip" {
+            Err(ModelError::IsProjector)
+        } else {
+            Ok(())
+        }
     }
 
     /// Fails if a file of its tensors has been changed since it was opened. Call it after reading them.

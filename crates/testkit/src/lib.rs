@@ -19,5 +19,5 @@ pub use ingle_quant::Format;
 pub use logits::logits;
 pub use tiny::Tiny;
 pub use tokenizer::{END_OF_TEXT, END_OF_TURN, START_OF_TURN, VOCABULARY};
-pub use vision::{bitmap, test_image, vision_cases};
+pub use vision::{bitmap, encode, prepared_test_image, test_image, vision_cases};
 pub use weights::Tensor;

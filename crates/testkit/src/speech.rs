@@ -11,10 +11,10 @@ const TIMESTAMPS: u32 = END_OF_TEXT + 107;
 
 impl Tiny {
     /// A Whisper of width 64 with two layers on each side, and a context of 64 tokens. A second has 50 `positions`.
-    pub fn whisper(bands: usize, positions: usize) -> Self {
+    pub fn whisper(mel_bins: usize, positions: usize) -> Self {
         let vocabulary = TIMESTAMPS as usize + positions + 1;
         let config = json!({
-            "model_type": "whisper", "vocab_size": vocabulary, "num_mel_bins": bands, "d_model": WIDTH,
+            "model_type": "whisper", "vocab_size": vocabulary, "num_mel_bins": mel_bins, "d_model": WIDTH,
             "max_source_positions": positions, "max_target_positions": 64, "tie_word_embeddings": false,
             "encoder_layers": LAYERS, "encoder_attention_heads": 2, "encoder_ffn_dim": 4 * WIDTH,
             "decoder_layers": LAYERS, "decoder_attention_heads": 2, "decoder_ffn_dim": 4 * WIDTH,
@@ -32,7 +32,7 @@ impl Tiny {
                 shapes.push((format!("model.{name}.bias"), vec![shape[0]]));
             }
         };
-        add("encoder.conv1".into(), &[WIDTH, bands, 3]);
+        add("encoder.conv1".into(), &[WIDTH, mel_bins, 3]);
         add("encoder.conv2".into(), &[WIDTH, WIDTH, 3]);
         for (side, attentions) in [("encoder", &["self_attn"][..]), ("decoder", &["self_attn", "encoder_attn"])] {
             add(format!("{side}.layer_norm"), &[WIDTH]);

@@ -1,5 +1,8 @@
 //! Tiny vision-language models, from the file that `crates/models/tests/fixtures/generate_images.py` writes.
 
+use ingle_graph::{Backend, Task};
+use ingle_media::{RgbImage, Size};
+use ingle_models::{MediaEncoder, MediaInput, Pass, ProcessedImage, Projector, ports};
 use serde_json::{Value, from_value};
 
 use crate::Tiny;
@@ -15,6 +18,24 @@ pub fn test_image(width: usize, height: usize) -> Vec<u8> {
     let byte =
         |x: usize, y: usize, channel: usize| (x * x * (channel + 1) + 7 * y * y + 3 * x * y + 90 * channel) as u8;
     (0..3 * width * height).map(|index| byte(index / 3 % width, index / 3 / width, index % 3)).collect()
+}
+
+/// The [`test_image`] of this size, prepared for `projector`.
+pub fn prepared_test_image(projector: &Projector, width: usize, height: usize) -> ProcessedImage {
+    projector.prepare(&RgbImage::new(Size { width, height }, test_image(width, height)))
+}
+
+/// The embeddings of all the tokens that stand for `input` in a prompt.
+pub fn encode(backend: &dyn Backend, encoder: &dyn MediaEncoder, input: &dyn MediaInput) -> Vec<f32> {
+    let program = &mut *backend.compile(&encoder.graph().clone().fused(), encoder.limits()).unwrap();
+    let mut embeddings = Vec::new();
+    for index in 0..input.pass_count() {
+        let Pass { step, inputs } = input.pass(index);
+        let inputs = Vec::from_iter(inputs.iter().map(|(name, rows)| (*name, &rows[..])));
+        let mut task = Task::start(program, ports::ENCODER, step, &inputs).unwrap();
+        embeddings.extend(task.read(program, ports::EMBEDDINGS).unwrap());
+    }
+    input.arrange(embeddings)
 }
 
 /// A BMP file of RGB `pixels`, whose `width` is a multiple of 4 so that rows need no padding.

@@ -37,13 +37,13 @@ fn samples_that_are_not_numbers_are_silence() {
 }
 
 #[test]
-fn a_tone_lights_its_band_and_padding_is_the_same_as_silence() {
+fn a_tone_lights_its_mel_bin_and_padding_is_the_same_as_silence() {
     let mut tone = resampled(16_000, |seconds| (TAU * 1000.0 * seconds).sin());
-    // 1 kHz is 15 of the 45.25 mels up to 8 kHz, and band `n` peaks at `n + 1` of `bands + 1` steps.
-    for (bands, expected) in [(80, 26), (128, 42)] {
-        let rows = Mel::new(bands).spectrogram(&tone, 201);
-        let row = &rows[60 * bands..][..bands];
-        assert_eq!((0..bands).max_by(|&a, &b| row[a].total_cmp(&row[b])), Some(expected));
+    // 1 kHz is 15 of the 45.25 mels up to 8 kHz, and bin `n` peaks at `n + 1` of `mel_bins + 1` steps.
+    for (mel_bins, expected) in [(80, 26), (128, 42)] {
+        let rows = Mel::new(mel_bins).spectrogram(&tone, 201);
+        let row = &rows[60 * mel_bins..][..mel_bins];
+        assert_eq!((0..mel_bins).max_by(|&a, &b| row[a].total_cmp(&row[b])), Some(expected));
     }
     let mel = Mel::new(80);
     let short = tone.clone();

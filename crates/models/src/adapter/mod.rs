@@ -12,10 +12,7 @@ use std::{
 
 use ingle_graph::{Graph, Weight};
 
-use crate::{
-    Error, ModelError, Source,
-    net::{Parts, Scaled},
-};
+use crate::{Error, ModelError, Source, net::WeightUses};
 
 const EMBEDDINGS: &str = "token_embd.weight";
 const OUTPUT: &str = "output.weight";
@@ -32,7 +29,7 @@ enum Contents {
     Peft(peft::Contents),
 }
 
-/// The update to one weight. For the embeddings `down` is a table, with a row for each token.
+/// The update to one weight. For the embeddings `lora_a` is a table, with a row for each token.
 #[derive(Clone)]
 struct Update {
     /// A, from the input to the rank.
@@ -66,11 +63,11 @@ impl Adapter {
     }
 
     /// Adds the adapter to `graph`, which was built from `base` and is not yet fused.
-    pub(crate) fn apply(&self, base: &Source, graph: &mut Graph, parts: &Parts, scaled: &Scaled) -> Result<(), Error> {
+    pub(crate) fn apply(&self, base: &Source, graph: &mut Graph, uses: &WeightUses) -> Result<(), Error> {
         let updates = self.updates(base).map_err(|error| error.at(&self.path))?;
         graft::check(graph, &updates).map_err(|error| error.at(&self.path))?;
         if self.scale != 0.0 {
-            graft::graft(graph, &updates, parts, scaled, self.scale);
+            graft::graft(graph, &updates, uses, self.scale);
         }
         Ok(())
     }

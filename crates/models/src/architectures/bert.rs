@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 
 use crate::{
     ModelError,
-    blocks::{Embeddings, SelfAttention, add_positions, ffn},
+    blocks::{Embeddings, Head, Outputs, SelfAttention, add_positions, ffn},
     folder::{Import, Rename, View},
     net::Net,
     rearrange::Runs,
@@ -14,21 +14,22 @@ use crate::{
 /// The key for how many rows of a folder's position embeddings precede the first token's. GGUF leaves those rows out.
 const UNUSED_POSITIONS: &str = "ingle.dropped_positions";
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
-    let attention = SelfAttention::load(net, None)?;
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
+    let attention = SelfAttention::bidirectional(net, None)?;
     let token_embeddings = embed(net)?;
     let width = net.width(token_embeddings);
     let positions = net.size("context_length")?;
     let embedded = add_positions(net, token_embeddings, positions)?;
-    let hidden = encode(net, embedded, &attention, |net, hidden| ffn::mlp(net, hidden, Activation::Gelu))?;
+    let outputs = encode(net, embedded, &attention, |net, hidden| ffn::mlp(net, hidden, Activation::Gelu))?;
 
-    let Some(labels) = net.rows("cls.output.weight") else { return Ok(hidden) };
+    let Some(labels) = net.rows("cls.output.weight") else { return Ok(outputs) };
     if !net.has("cls.weight") {
         return Err(ModelError::NoPooler);
     }
-    let pooled = net.linear("cls", hidden, width)?;
+    let pooled = net.linear("cls", outputs.hidden, width)?;
     let pooled = net.activate(pooled, Activation::Tanh);
-    net.linear("cls.output", pooled, labels)
+    let scores = net.linear("cls.output", pooled, labels)?;
+    Ok(Outputs { head: Some(Head::Scores(scores)), ..outputs })
 }
 
 /// Sums each token's word embedding and its token type embedding, which tells the two texts of a pair apart.
@@ -49,21 +50,17 @@ pub fn embed(net: &mut Net) -> Result<Value, ModelError> {
     })
 }
 
-/// Builds the post-norm encoder layers, each with bidirectional `attention` and then `ffn`. Returns the last hidden
-/// states.
+/// Builds the post-norm encoder layers, each with bidirectional `attention` and then `ffn`.
 pub fn encode(
     net: &mut Net,
     embedded: Value,
     attention: &SelfAttention,
     ffn: fn(&mut Net, Value) -> Result<Value, ModelError>,
-) -> Result<Value, ModelError> {
+) -> Result<Outputs, ModelError> {
     let mut hidden = net.layer_norm("token_embd_norm", embedded)?;
     for layer in 0..net.size("block_count")? {
         net.layer(Some(layer));
-        let [query, key, value] = attention.project_qkv(net, hidden)?;
-        let query = attention.norm_and_rope(net, "attn_q_norm", query)?;
-        let key = attention.norm_and_rope(net, "attn_k_norm", key)?;
-        let attended = net.bidirectional_attention([query, key, value], attention.head_size, attention.scoring.clone());
+        let attended = attention.apply(net, hidden)?;
         let update = net.linear("attn_output", attended, net.width(hidden))?;
         let sum = net.add(hidden, update, 1.0);
         hidden = net.layer_norm("attn_output_norm", sum)?;
@@ -73,9 +70,7 @@ pub fn encode(
         hidden = net.layer_norm("layer_output_norm", sum)?;
     }
     net.layer(None);
-    let hidden = net.select(hidden);
-    net.hidden = Some(hidden);
-    Ok(hidden)
+    Ok(Outputs { hidden: net.select(hidden), head: None, learned_positions: None })
 }
 
 pub fn defaults(_: &str) -> Json {

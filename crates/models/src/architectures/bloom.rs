@@ -1,17 +1,17 @@
 //! BLOOM (BigScience, 2022): ALiBi in place of position embeddings, and a LayerNorm of the token embeddings.
 
-use ingle_graph::{Activation, Value};
+use ingle_graph::Activation;
 use serde_json::{Value as Json, json};
 
 use crate::{
     ModelError,
-    blocks::{Decoder, SelfAttention, alibi_slopes, ffn},
+    blocks::{Decoder, Outputs, SelfAttention, alibi_slopes, ffn},
     folder::{Import, Rename, View},
     net::{Net, NormKind},
     rearrange::{self, Runs},
 };
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let mut attention = SelfAttention::load(net, None)?;
     let max_bias = net.factor("attention.max_alibi_bias")?;
     attention.scoring.slopes = Some(alibi_slopes(attention.heads, max_bias.unwrap_or(8.0)));
@@ -22,7 +22,7 @@ pub fn build(net: &mut Net) -> Result<Value, ModelError> {
         decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
         decoder.ffn(net, "ffn_norm", |net, normed| ffn::mlp(net, normed, Activation::GeluTanh))?;
     }
-    decoder.logits(net)
+    decoder.finish(net)
 }
 
 /// BLOOM's defaults. They include `seq_length`, since few configs give the trained context length.

@@ -6,13 +6,13 @@ use serde_json::{Value as Json, json};
 use super::standard;
 use crate::{
     ModelError,
-    blocks::{Decoder, Mla, Moe, ffn},
+    blocks::{Decoder, Mla, Moe, Outputs, ffn},
     folder::{Import, Rename, View},
     net::{Net, NormKind},
     rope::{self, yarn_mscale},
 };
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let mut attention = Mla::load(net)?;
     // With this key, YaRN's `mscale` multiplies the whole score, and not only its RoPE part.
     if let Some(log_multiplier) = net.factor("rope.scaling.yarn_log_multiplier")?
@@ -29,7 +29,7 @@ pub fn build(net: &mut Net) -> Result<Value, ModelError> {
         decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
         decoder.ffn(net, "ffn_norm", |net, normed| dense_or_moe(net, layer, normed, false))?;
     }
-    decoder.logits(net)
+    decoder.finish(net)
 }
 
 /// The FFN of `layer`: dense SwiGLU in the first few layers, and an MoE after them. [`Moe::load`] describes

@@ -1,19 +1,19 @@
 //! Gemma 2 and 3: GQA and GeGLU, with an RMSNorm before and after each, and a sliding window in most layers.
 
-use ingle_graph::{RopeLayout, Value};
+use ingle_graph::RopeLayout;
 use serde_json::{Value as Json, json};
 
-use super::standard::{self, PLUS_ONE};
+use super::standard;
 use crate::{
     ModelError,
-    blocks::{Decoder, SelfAttention, ffn, has_sliding_window, soft_cap},
-    folder::{Import, Rename},
+    blocks::{Decoder, Outputs, SelfAttention, causal_mask, ffn, has_sliding_window, soft_cap},
+    folder::{Import, Rename, View},
     net::{Net, NormKind},
     rope::{self, Rotary},
 };
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
-    let is_gemma3 = net.architecture.name == "gemma3";
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
+    let is_gemma3 = net.architecture == "gemma3";
     // The first GGUF files of Gemma 2 have no keys for the window or the soft caps, and need its published values.
     let cap = |net: &Net, key: &str, default: f32| match net.optional::<f32>(key)? {
         None if !is_gemma3 => Ok(Some(default)),
@@ -30,7 +30,7 @@ pub fn build(net: &mut Net) -> Result<Value, ModelError> {
     } else if net.size("block_count")? == if is_gemma3 { 62 } else { 46 } {
         full.scoring.scale = (full.heads as f32 / net.size("embedding_length")? as f32).sqrt();
     }
-    let mut sliding = SelfAttention { window, ..full.clone() };
+    let mut sliding = SelfAttention { mask: causal_mask(window), ..full.clone() };
     if is_gemma3 && window.is_some() {
         sliding.rope = Some(Rotary::load(net, rope.head_size, RopeLayout::Halves, "_swa")?.unscaled());
     }
@@ -41,9 +41,9 @@ pub fn build(net: &mut Net) -> Result<Value, ModelError> {
         decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
         decoder.ffn(net, "ffn_norm", ffn::geglu)?;
     }
-    let logits = decoder.logits(net)?;
+    let outputs = decoder.finish(net)?;
     let cap = cap(net, "final_logit_softcapping", 30.0)?;
-    Ok(soft_cap(net, logits, cap))
+    Ok(outputs.map_head(|logits| soft_cap(net, logits, cap)))
 }
 
 /// Starts a Gemma decoder: the embeddings are scaled by the square root of their width, and sublayers have post-norms.
@@ -109,11 +109,11 @@ pub fn import_windows(import: &mut Import, period: u32) -> Result<(), ModelError
 pub const TENSORS: &[&[Rename]] = &[standard::TENSORS, OWN];
 
 const OWN: &[Rename] = &[
-    ("norm", "output_norm", PLUS_ONE),
-    ("layers.#.input_layernorm", "blk.#.attn_norm", PLUS_ONE),
-    ("layers.#.self_attn.q_norm", "blk.#.attn_q_norm", PLUS_ONE),
-    ("layers.#.self_attn.k_norm", "blk.#.attn_k_norm", PLUS_ONE),
-    ("layers.#.post_attention_layernorm", "blk.#.post_attention_norm", PLUS_ONE),
-    ("layers.#.pre_feedforward_layernorm", "blk.#.ffn_norm", PLUS_ONE),
-    ("layers.#.post_feedforward_layernorm", "blk.#.post_ffw_norm", PLUS_ONE),
+    ("norm", "output_norm", View::PLUS_ONE),
+    ("layers.#.input_layernorm", "blk.#.attn_norm", View::PLUS_ONE),
+    ("layers.#.self_attn.q_norm", "blk.#.attn_q_norm", View::PLUS_ONE),
+    ("layers.#.self_attn.k_norm", "blk.#.attn_k_norm", View::PLUS_ONE),
+    ("layers.#.post_attention_layernorm", "blk.#.post_attention_norm", View::PLUS_ONE),
+    ("layers.#.pre_feedforward_layernorm", "blk.#.ffn_norm", View::PLUS_ONE),
+    ("layers.#.post_feedforward_layernorm", "blk.#.post_ffw_norm", View::PLUS_ONE),
 ];

@@ -1,18 +1,18 @@
 //! GLM-4.5 to 4.7: GQA with partial RoPE, and DeepSeek V3's MoE.
 
-use ingle_graph::{RopeLayout, Value};
+use ingle_graph::RopeLayout;
 use serde_json::{Value as Json, json};
 
 use super::{deepseek, standard};
 use crate::{
     ModelError,
-    blocks::{Decoder, SelfAttention},
+    blocks::{Decoder, Outputs, SelfAttention},
     folder::{Import, Rename, View},
     net::{Net, NormKind},
     rope,
 };
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let rope = rope::load(net, RopeLayout::Halves)?;
     let qk_norm = net.has("blk.0.attn_q_norm.weight");
     let attention = SelfAttention { qk_norm, ..SelfAttention::load(net, Some(&rope))? };
@@ -22,7 +22,7 @@ pub fn build(net: &mut Net) -> Result<Value, ModelError> {
         decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
         decoder.ffn(net, "post_attention_norm", |net, normed| deepseek::dense_or_moe(net, layer, normed, false))?;
     }
-    decoder.logits(net)
+    decoder.finish(net)
 }
 
 pub fn defaults(_: &str) -> Json {

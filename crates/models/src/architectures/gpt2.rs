@@ -1,17 +1,17 @@
 //! GPT-2 (Radford et al., 2019): learned position embeddings, LayerNorm, and a GELU MLP.
 
-use ingle_graph::{Activation, Value};
+use ingle_graph::Activation;
 use serde_json::{Value as Json, json};
 
 use super::standard;
 use crate::{
     ModelError,
-    blocks::{Decoder, SelfAttention, ffn},
+    blocks::{Decoder, Outputs, SelfAttention, ffn},
     folder::{Import, Rename, View},
     net::{Net, NormKind},
 };
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let attention = SelfAttention::load(net, None)?;
     let mut decoder = Decoder::embed(net, NormKind::LayerNorm)?;
     decoder.add_positions(net)?;
@@ -19,7 +19,7 @@ pub fn build(net: &mut Net) -> Result<Value, ModelError> {
         decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
         decoder.ffn(net, "ffn_norm", |net, normed| ffn::mlp(net, normed, Activation::GeluTanh))?;
     }
-    decoder.logits(net)
+    decoder.finish(net)
 }
 
 pub fn defaults(_: &str) -> Json {

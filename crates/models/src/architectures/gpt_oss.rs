@@ -1,13 +1,13 @@
 //! gpt-oss: GQA with attention sinks and a sliding window in every other layer, and an MoE with biases and clamped
 //! SwiGLU.
 
-use ingle_graph::{Gating, RopeLayout, Value};
+use ingle_graph::{Gating, Mask, RopeLayout};
 use serde_json::{Value as Json, json};
 
 use super::{gemma, standard};
 use crate::{
     ModelError,
-    blocks::{Decoder, Moe, SelfAttention, has_sliding_window, head_size},
+    blocks::{Decoder, Moe, Outputs, SelfAttention, has_sliding_window, head_size},
     folder::{Import, Rename, View},
     net::{Net, NormKind},
     rope::{self, Rotary},
@@ -16,7 +16,7 @@ use crate::{
 /// The key for the config's `swiglu_limit`, which standard GGUF has no place for.
 const SWIGLU_LIMIT: &str = "ingle.gate_limit";
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let mut rotary = Rotary::load(net, head_size(net)?, RopeLayout::Halves, "")?;
     rotary.truncated = false;
     let rope = rotary.scaled(net)?;
@@ -25,14 +25,17 @@ pub fn build(net: &mut Net) -> Result<Value, ModelError> {
 
     let mut decoder = Decoder::embed(net, NormKind::RmsNorm)?;
     while let Some(layer) = decoder.next_layer(net) {
-        attention.window =
-            if has_sliding_window(net, layer, 2)? { Some(net.size("attention.sliding_window")?) } else { None };
+        attention.mask = if has_sliding_window(net, layer, 2)? {
+            Mask::Sliding(net.size("attention.sliding_window")?)
+        } else {
+            Mask::Causal
+        };
         attention.scoring.sinks = Some(net.vector("attn_sinks.weight", attention.heads)?);
         decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
         let moe = Moe { gating, ..Moe::load(net, true)? };
         decoder.ffn(net, "post_attention_norm", |net, normed| moe.apply(net, normed))?;
     }
-    decoder.logits(net)
+    decoder.finish(net)
 }
 
 pub fn defaults(_: &str) -> Json {

@@ -1,7 +1,5 @@
 //! Granite and Granite MoE: Llama with multipliers on the embeddings, attention scores, residuals and logits.
 
-use ingle_graph::Value;
-
 pub use super::llama::defaults;
 use super::{
     llama::{self, Multipliers},
@@ -9,11 +7,12 @@ use super::{
 };
 use crate::{
     ModelError,
+    blocks::Outputs,
     folder::{Import, Rename, View},
     net::Net,
 };
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let multipliers = Multipliers {
         embedding: net.factor("embedding_scale")?,
         attention: net.factor("attention.scale")?,

@@ -6,13 +6,13 @@ use serde_json::{Value as Json, json};
 use super::{deepseek, standard};
 use crate::{
     ModelError,
-    blocks::{Decoder, SelfAttention},
+    blocks::{Decoder, Outputs, SelfAttention},
     folder::{Config, Import, Rename, View},
     net::{Net, NormKind},
     rope,
 };
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let rope = rope::load(net, RopeLayout::Halves)?;
     let mut decoder = Decoder::embed(net, NormKind::RmsNorm)?;
     while let Some(layer) = decoder.next_layer(net) {
@@ -25,8 +25,7 @@ pub fn build(net: &mut Net) -> Result<Value, ModelError> {
         decoder.ffn(net, "ffn_norm", |net, normed| deepseek::dense_or_moe(net, layer, normed, true))?;
     }
     // Despite its name, this is the last norm.
-    let normed = net.rms_norm("token_embd_norm", decoder.hidden)?;
-    decoder.embeddings.logits(net, normed)
+    decoder.finish_with_norm(net, "token_embd_norm")
 }
 
 fn short_convolution(net: &mut Net, input: Value) -> Result<Value, ModelError> {

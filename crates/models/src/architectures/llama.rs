@@ -1,12 +1,12 @@
 //! Llama 1 to 3 (Touvron et al., 2023), SmolLM, Mistral and Mixtral: RMSNorm, GQA with RoPE, and SwiGLU or an MoE.
 
-use ingle_graph::{Rope, RopeLayout, Value};
+use ingle_graph::{Rope, RopeLayout};
 use serde_json::{Value as Json, json};
 
 use super::standard;
 use crate::{
     ModelError,
-    blocks::{Decoder, Moe, SelfAttention, ffn},
+    blocks::{Decoder, Moe, Outputs, SelfAttention, causal_mask, ffn},
     folder::{Import, Rename, View},
     net::{Net, NormKind},
     rope,
@@ -22,7 +22,7 @@ pub struct Multipliers {
     pub logits: Option<f32>,
 }
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let multipliers = Multipliers { attention: net.factor("attention.scale")?, ..Multipliers::default() };
     let rope = load_rope(net)?;
     build_with(net, Some(&rope), multipliers)
@@ -40,9 +40,9 @@ pub fn load_rope(net: &mut Net) -> Result<Rope, ModelError> {
     Ok(rope)
 }
 
-pub fn build_with(net: &mut Net, rope: Option<&Rope>, multipliers: Multipliers) -> Result<Value, ModelError> {
+pub fn build_with(net: &mut Net, rope: Option<&Rope>, multipliers: Multipliers) -> Result<Outputs, ModelError> {
     let mut attention = SelfAttention::load(net, rope)?;
-    attention.window = net.optional_size("attention.sliding_window")?;
+    attention.mask = causal_mask(net.optional_size("attention.sliding_window")?);
     attention.scoring.scale = multipliers.attention.unwrap_or(attention.scoring.scale);
 
     let mut decoder = Decoder::embed(net, NormKind::RmsNorm)?;
@@ -55,8 +55,8 @@ pub fn build_with(net: &mut Net, rope: Option<&Rope>, multipliers: Multipliers) 
             None => ffn::swiglu(net, normed),
         })?;
     }
-    let logits = decoder.logits(net)?;
-    Ok(net.scale(logits, multipliers.logits.unwrap_or(1.0)))
+    let outputs = decoder.finish(net)?;
+    Ok(outputs.map_head(|logits| net.scale(logits, multipliers.logits.unwrap_or(1.0))))
 }
 
 pub fn defaults(model_type: &str) -> Json {

@@ -1,20 +1,26 @@
 //! Mistral 3: Llama with Llama 4's attention temperature, which scales queries up past the original context length.
 
-use ingle_graph::{Temperature, Value};
+use ingle_graph::Temperature;
 use serde_json::{Value as Json, json};
 
 pub use super::llama::TENSORS;
 use super::{llama, standard};
-use crate::{ModelError, blocks::SelfAttention, folder::Import, net::Net, rope};
+use crate::{
+    ModelError,
+    blocks::{Outputs, SelfAttention, causal_mask},
+    folder::Import,
+    net::Net,
+    rope,
+};
 
 const ORIGINAL: &str = "rope.scaling.original_context_length";
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let rope = llama::load_rope(net)?;
     let mut attention = SelfAttention::load(net, Some(&rope))?;
     let period = net.optional_size(ORIGINAL)?.unwrap_or(net.size("context_length")?);
     attention.scoring.temperature = net.factor("attention.temperature_scale")?.map(|beta| Temperature { period, beta });
-    attention.window = net.optional_size("attention.sliding_window")?;
+    attention.mask = causal_mask(net.optional_size("attention.sliding_window")?);
 
     standard::build_with(net, &attention)
 }

@@ -1,16 +1,16 @@
 //! MPT: ALiBi, and mostly no biases. Some models clamp their queries, keys and values, or learn their positions.
 
-use ingle_graph::{Activation, Value};
+use ingle_graph::Activation;
 use serde_json::{Value as Json, json};
 
 use crate::{
     ModelError,
-    blocks::{Decoder, SelfAttention, alibi_slopes, ffn},
+    blocks::{Decoder, Outputs, SelfAttention, alibi_slopes, ffn},
     folder::{Config, Import, Rename, View},
     net::{Net, NormKind},
 };
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let mut attention = SelfAttention::load(net, None)?;
     let limit = net.factor("attention.clamp_kqv")?;
     attention.scoring.slopes = net.factor("attention.max_alibi_bias")?.map(|bias| alibi_slopes(attention.heads, bias));
@@ -24,13 +24,15 @@ pub fn build(net: &mut Net) -> Result<Value, ModelError> {
         decoder.token_mixer(net, "attn_output", |net, normed| {
             let mut projected = attention.project_qkv(net, normed)?;
             if let Some(limit) = limit {
-                projected = projected.map(|value| net.activate(value, Activation::Clamp(limit)));
+                for value in [&mut projected.query, &mut projected.key, &mut projected.value] {
+                    *value = net.activate(*value, Activation::Clamp(limit));
+                }
             }
             attention.attend(net, projected)
         })?;
         decoder.ffn(net, "ffn_norm", |net, normed| ffn::mlp(net, normed, Activation::Gelu))?;
     }
-    decoder.logits(net)
+    decoder.finish(net)
 }
 
 pub fn defaults(_: &str) -> Json {

@@ -1,20 +1,20 @@
 //! nomic-bert (Nussbaum et al., 2024): BERT with RoPE and SwiGLU.
 
-use ingle_graph::{RopeLayout, Value};
+use ingle_graph::RopeLayout;
 use serde_json::{Value as Json, json};
 
 use super::bert;
 use crate::{
     ModelError,
-    blocks::{SelfAttention, ffn},
+    blocks::{Outputs, SelfAttention, ffn},
     folder::{Import, Rename, View},
     net::Net,
     rope,
 };
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let rope = rope::load(net, RopeLayout::Halves)?;
-    let attention = SelfAttention::load(net, Some(&rope))?;
+    let attention = SelfAttention::bidirectional(net, Some(&rope))?;
     let embedded = bert::embed(net)?;
     bert::encode(net, embedded, &attention, ffn::swiglu)
 }

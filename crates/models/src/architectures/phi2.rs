@@ -1,18 +1,18 @@
 //! Phi-1 to Phi-2: attention and the MLP in parallel, after one LayerNorm.
 
-use ingle_graph::{Activation, RopeLayout, Value};
+use ingle_graph::{Activation, RopeLayout};
 use serde_json::{Value as Json, json};
 
 use super::standard;
 use crate::{
     ModelError,
-    blocks::{Decoder, SelfAttention, ffn},
+    blocks::{Decoder, Outputs, SelfAttention, ffn},
     folder::{Import, Rename, View},
     net::{Net, NormKind},
     rope,
 };
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let rope = rope::load(net, RopeLayout::Halves)?;
     let attention = SelfAttention::load(net, Some(&rope))?;
 
@@ -25,7 +25,7 @@ pub fn build(net: &mut Net) -> Result<Value, ModelError> {
         let update = ffn::mlp(net, normed, Activation::GeluTanh)?;
         decoder.hidden = net.add(decoder.hidden, update, 1.0);
     }
-    decoder.logits(net)
+    decoder.finish(net)
 }
 
 pub fn defaults(_: &str) -> Json {

@@ -1,24 +1,24 @@
 //! Phi-3 and Phi-4: Llama with fused QKV and gate-up matrices. Some have LongRoPE, with factors for short and for long
 //! contexts.
 
-use ingle_graph::{RopeLayout, Value};
+use ingle_graph::RopeLayout;
 use serde_json::{Value as Json, json};
 
 use super::standard;
 use crate::{
     ModelError,
-    blocks::SelfAttention,
+    blocks::{Outputs, SelfAttention, causal_mask},
     folder::{Import, Rename, View},
     net::Net,
     rope,
 };
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let rope = rope::load(net, RopeLayout::Halves)?;
     let trained = net.size("context_length")?;
     let mut attention = SelfAttention::load(net, Some(&rope))?;
     // Several models name a window that is longer than their context.
-    attention.window = net.optional_size("attention.sliding_window")?.filter(|&window| window < trained);
+    attention.mask = causal_mask(net.optional_size("attention.sliding_window")?.filter(|&window| window < trained));
 
     standard::build_with(net, &attention)
 }

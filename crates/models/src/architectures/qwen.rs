@@ -1,19 +1,19 @@
 //! Qwen 2, 2.5 and 3, dense or MoE, with Qwen 3's embedding and reranking models. Qwen 3 adds a QK norm to Llama.
 
-use ingle_graph::{RopeLayout, Value};
+use ingle_graph::RopeLayout;
 use serde_json::{Value as Json, json};
 
 use super::standard;
 use crate::{
     ModelError,
-    blocks::{Decoder, Moe, SelfAttention, ffn},
+    blocks::{Decoder, Moe, Outputs, SelfAttention, ffn},
     folder::{Import, Rename, View},
     net::{Net, NormKind},
     rope,
 };
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
-    let is_qwen3 = net.architecture.name.starts_with("qwen3");
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
+    let is_qwen3 = net.architecture.starts_with("qwen3");
     let rope = rope::load(net, RopeLayout::Halves)?;
     let attention = SelfAttention { qk_norm: is_qwen3, ..SelfAttention::load(net, Some(&rope))? };
 
@@ -28,7 +28,7 @@ pub fn build(net: &mut Net) -> Result<Value, ModelError> {
             }
         })?;
     }
-    decoder.logits(net)
+    decoder.finish(net)
 }
 
 pub fn defaults(model_type: &str) -> Json {

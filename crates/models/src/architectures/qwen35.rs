@@ -1,21 +1,18 @@
 //! Qwen 3.5, dense or MoE: layers of Gated DeltaNet between layers of gated attention.
 
-use ingle_graph::{RopeLayout, Value};
+use ingle_graph::RopeLayout;
 use serde_json::{Value as Json, json};
 
-use super::{
-    qwen,
-    standard::{self, PLUS_ONE},
-};
+use super::{qwen, standard};
 use crate::{
     ModelError,
-    blocks::{Decoder, GatedDeltaNet, Moe, SelfAttention, ffn},
+    blocks::{Decoder, GatedDeltaNet, Moe, Outputs, SelfAttention, ffn},
     folder::{Import, Rename, View},
     net::{Net, NormKind},
     rope,
 };
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let rope = rope::load(net, RopeLayout::Halves)?;
     let delta_net = GatedDeltaNet::load(net)?;
     let interval = net.optional_size("full_attention_interval")?.unwrap_or(4);
@@ -37,7 +34,7 @@ pub fn build(net: &mut Net) -> Result<Value, ModelError> {
             None => ffn::swiglu(net, normed),
         })?;
     }
-    decoder.logits(net)
+    decoder.finish(net)
 }
 
 pub fn defaults(model_type: &str) -> Json {
@@ -84,11 +81,11 @@ pub const TENSORS: &[&[Rename]] = &[standard::TENSORS, qwen::SHARED_EXPERT, OWN]
 const VALUES: View = View::Rows(GatedDeltaNet::reorder_values);
 const HEADS: View = View::Rows(GatedDeltaNet::reorder_heads);
 const OWN: &[Rename] = &[
-    ("norm", "output_norm", PLUS_ONE),
-    ("layers.#.input_layernorm", "blk.#.attn_norm", PLUS_ONE),
-    ("layers.#.post_attention_layernorm", "blk.#.post_attention_norm", PLUS_ONE),
-    ("layers.#.self_attn.q_norm", "blk.#.attn_q_norm", PLUS_ONE),
-    ("layers.#.self_attn.k_norm", "blk.#.attn_k_norm", PLUS_ONE),
+    ("norm", "output_norm", View::PLUS_ONE),
+    ("layers.#.input_layernorm", "blk.#.attn_norm", View::PLUS_ONE),
+    ("layers.#.post_attention_layernorm", "blk.#.post_attention_norm", View::PLUS_ONE),
+    ("layers.#.self_attn.q_norm", "blk.#.attn_q_norm", View::PLUS_ONE),
+    ("layers.#.self_attn.k_norm", "blk.#.attn_k_norm", View::PLUS_ONE),
     ("layers.#.linear_attn.in_proj_qkv", "blk.#.attn_qkv", VALUES),
     ("layers.#.linear_attn.in_proj_z", "blk.#.attn_gate", VALUES),
     ("layers.#.linear_attn.in_proj_a", "blk.#.ssm_alpha", HEADS),

@@ -1,12 +1,12 @@
 //! SmolLM3: Llama without RoPE (NoPE) in every fourth layer.
 
-use ingle_graph::{RopeLayout, Value};
+use ingle_graph::RopeLayout;
 use serde_json::{Value as Json, json};
 
 pub use super::llama::TENSORS;
 use crate::{
     ModelError,
-    blocks::{Decoder, SelfAttention, ffn},
+    blocks::{Decoder, Outputs, SelfAttention, ffn},
     folder::Import,
     net::{Net, NormKind},
     rope,
@@ -15,7 +15,7 @@ use crate::{
 /// The key for whether each layer has RoPE, which standard GGUF has no place for.
 const ROPE_LAYERS: &str = "ingle.rope_layers";
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let rope = rope::load(net, RopeLayout::Adjacent)?;
     let mut decoder = Decoder::embed(net, NormKind::RmsNorm)?;
     while let Some(layer) = decoder.next_layer(net) {
@@ -24,7 +24,7 @@ pub fn build(net: &mut Net) -> Result<Value, ModelError> {
         decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
         decoder.ffn(net, "ffn_norm", ffn::swiglu)?;
     }
-    decoder.logits(net)
+    decoder.finish(net)
 }
 
 pub fn defaults(_: &str) -> Json {

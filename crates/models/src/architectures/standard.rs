@@ -1,22 +1,20 @@
 //! The usual decoder: its layers, and the names that most folders have for its tensors.
 
-use ingle_graph::Value;
-
 use crate::{
     ModelError,
-    blocks::{Decoder, SelfAttention, ffn},
+    blocks::{Decoder, Outputs, SelfAttention, ffn},
     folder::{Rename, View},
     net::{Net, NormKind},
 };
 
 /// The forward pass of a dense model that differs from Llama only in its attention.
-pub fn build_with(net: &mut Net, attention: &SelfAttention) -> Result<Value, ModelError> {
+pub fn build_with(net: &mut Net, attention: &SelfAttention) -> Result<Outputs, ModelError> {
     let mut decoder = Decoder::embed(net, NormKind::RmsNorm)?;
     while decoder.next_layer(net).is_some() {
         decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
         decoder.ffn(net, "ffn_norm", ffn::swiglu)?;
     }
-    decoder.logits(net)
+    decoder.finish(net)
 }
 
 /// The tensor names that most decoders share. A later table's rows for a module replace these.
@@ -48,9 +46,6 @@ pub const TENSORS: &[Rename] = &[
     ("layers.#.mlp.shared_experts.up_proj", "blk.#.ffn_up_shexp", View::Whole),
     ("layers.#.mlp.shared_experts.down_proj", "blk.#.ffn_down_shexp", View::Whole),
 ];
-
-/// The view of a zero-centred norm weight, which a folder stores as `weight − 1`.
-pub const PLUS_ONE: View = View::Mapped(|gain| gain + 1.0);
 
 /// The names that configs have for GELU's tanh approximation.
 pub const GELU_TANH: &[&str] = &["gelu_new", "gelu_fast", "gelu_pytorch_tanh"];

@@ -1,108 +1,119 @@
 //! Whisper (Radford et al., 2022): an encoder over a window of mel frames, and a decoder with cross-attention to its
 //! states.
 
-use ingle_graph::{Activation, Graph, Value, Weight, WeightId};
+use ingle_graph::{Activation, Limits, Mask, Qkv, Rows, Value, Weight, WeightId};
 use serde_json::{Value as Json, json};
 
 use crate::{
-    ModelError,
-    blocks::{Embeddings, MAX_HEAD_SIZE, add_positions, with_one_kv_cache},
+    AlignmentHead, ModelError, SpeechSizes,
+    blocks::{Embeddings, MAX_HEAD_SIZE, add_positions},
     folder::{Import, Rename, View},
     net::Net,
-    speech::SpeechSizes,
+    ports,
 };
 
 /// The kernel size of the encoder's two convolutions.
 const KERNEL_SIZE: usize = 3;
+/// The stride of the second convolution, and so how many frames make a position.
+const FRAMES_PER_POSITION: usize = 2;
 
-/// Refuses to build Whisper as a text model. [`Speech`](crate::Speech) builds its three graphs.
-pub fn build(_: &mut Net) -> Result<Value, ModelError> {
-    Err(ModelError::IsSpeech)
+/// Builds the two entry points of [`Speech::graph`](crate::Speech::graph).
+pub fn build(net: &mut Net, sizes: &SpeechSizes, alignment_heads: &[AlignmentHead]) -> Result<(), ModelError> {
+    let aligns = |layer: usize| alignment_heads.iter().any(|head| head.layer == layer);
+    let head = head(net, sizes.width, "attention.head_count")?;
+
+    let states = encoder(net, sizes)?;
+    net.output(ports::HIDDEN, states);
+    let mut cross_caches = Vec::new();
+    for layer in 0..sizes.text_layers {
+        net.layer(Some(layer));
+        let key = linear(net, "cross_attn_k", states, sizes.width)?;
+        let value = linear(net, "cross_attn_v", states, sizes.width)?;
+        cross_caches.push(net.append_context(key, value, head.size));
+        if aligns(layer) {
+            net.output(&ports::cross_keys(layer), key);
+        }
+    }
+    net.layer(None);
+    net.end_entry_point(ports::ENCODER, Some(Limits { tokens: sizes.audio_positions, outputs: 1 }));
+
+    let Decoded { logits, cross_queries } = decoder(net, sizes, &head, &cross_caches)?;
+    net.output(ports::LOGITS, logits);
+    for (layer, query) in cross_queries.into_iter().enumerate() {
+        if aligns(layer) {
+            net.output(&ports::cross_queries(layer), query);
+        }
+    }
+    net.end_entry_point(ports::TEXT, None);
+    Ok(())
 }
 
-/// Builds the graph [`Speech::encoder`](crate::Speech::encoder).
-pub fn encoder(net: &mut Net, sizes: &SpeechSizes) -> Result<Graph, ModelError> {
-    let &SpeechSizes { bands, width, .. } = sizes;
-    let frames = net.input((2 * KERNEL_SIZE - 1) * bands);
-    let has_before = net.input(1);
+/// Builds the audio encoder, and returns its last hidden states.
+fn encoder(net: &mut Net, sizes: &SpeechSizes) -> Result<Value, ModelError> {
     net.enter("enc.");
-    // The second convolution has a stride of 2, so each row computes the three outputs of the first that it needs.
-    let first = convolution(net, "conv1", bands, width)?;
-    let bias = net.vector("conv1.bias", width)?;
-    let [before, center, after] = [0, 1, 2].map(|tap| {
-        let neighbours =
-            net.slice_in_parts(frames, (2 * KERNEL_SIZE - 1) * bands, tap * bands..(tap + KERNEL_SIZE) * bands);
-        let product = net.matmul(neighbours, first, None);
-        let biased = net.bias(product, bias.clone());
-        net.activate(biased, Activation::Gelu)
-    });
-    let before = net.multiply(before, has_before);
-    let neighbours = [center, after].into_iter().fold(before, |left, right| net.concat(left, right));
-    let second = convolution(net, "conv2", width, width)?;
-    let bias = net.vector("conv2.bias", width)?;
-    let product = net.matmul(neighbours, second, None);
-    let biased = net.bias(product, bias);
-    let activated = net.activate(biased, Activation::Gelu);
+    let frames = net.input_with_rows(ports::MEL, sizes.mel_bins, Rows::ratio(FRAMES_PER_POSITION, 1));
+    let convolved = convolution(net, "conv1", frames, sizes.width, 1)?;
+    let convolved = convolution(net, "conv2", convolved, sizes.width, FRAMES_PER_POSITION)?;
 
-    let mut hidden = add_positions(net, activated, sizes.audio_positions)?;
-    let head = head(net, width, "encoder.attention.head_count")?;
+    let mut hidden = add_positions(net, convolved, sizes.audio_positions)?;
+    let head = head(net, sizes.width, "encoder.attention.head_count")?;
     for layer in 0..sizes.audio_layers {
-        net.enter(format!("enc.blk.{layer}."));
-        let inputs = project_qkv(net, hidden)?;
-        let attended = net.bidirectional_attention(inputs, head.size, head.scale);
+        net.enter_layer(format!("enc.blk.{layer}."));
+        let qkv = project_qkv(net, hidden)?;
+        let attended = net.encoder_attention(qkv, head.size, head.scale, Mask::Bidirectional);
         hidden = add_residual(net, hidden, "attn_output", attended)?;
         hidden = ffn(net, hidden, "encoder.feed_forward_length")?;
     }
     net.enter("enc.");
-    let output = net.layer_norm("output_norm", hidden)?;
-    Ok(with_one_kv_cache(net.finish(output)))
+    net.layer_norm("output_norm", hidden)
 }
 
-/// Builds the graph [`Speech::cross_kv`](crate::Speech::cross_kv), which projects the cross-attention keys and values.
-pub fn cross_kv(net: &mut Net, sizes: &SpeechSizes) -> Result<Graph, ModelError> {
-    let states = net.input(sizes.width);
-    let mut outputs = Vec::new();
-    for layer in 0..sizes.text_layers {
-        net.layer(Some(layer));
-        for name in ["cross_attn_k", "cross_attn_v"] {
-            outputs.push(linear(net, name, states, sizes.width)?);
-        }
-    }
-    for &value in &outputs {
-        net.output(value);
-    }
-    Ok(net.finish(outputs[outputs.len() - 1]))
+/// The text decoder's results.
+struct Decoded {
+    logits: Value,
+    /// Each layer's cross-attention queries.
+    cross_queries: Vec<Value>,
 }
 
-/// Builds the graph [`Speech::decoder`](crate::Speech::decoder).
-pub fn decoder(net: &mut Net, sizes: &SpeechSizes) -> Result<Graph, ModelError> {
+/// Builds the text decoder, with a layer for each of `cross_caches`.
+fn decoder(net: &mut Net, sizes: &SpeechSizes, head: &Head, cross_caches: &[usize]) -> Result<Decoded, ModelError> {
     let embeddings = Embeddings::load(net)?;
     let embedded = embeddings.embed(net);
     let mut hidden = add_positions(net, embedded, sizes.text_positions)?;
-    let head = head(net, sizes.width, "attention.head_count")?;
-    for layer in 0..sizes.text_layers {
+    let mut cross_queries = Vec::new();
+    for (layer, &cross_cache) in cross_caches.iter().enumerate() {
         net.layer(Some(layer));
-        let inputs = project_qkv(net, hidden)?;
-        let attended = net.attention(inputs, head.size, head.scale, None);
+        let qkv = project_qkv(net, hidden)?;
+        let attended = net.attention(qkv, head.size, head.scale, Mask::Causal);
         hidden = add_residual(net, hidden, "attn_output", attended)?;
 
         let normed = net.layer_norm("cross_attn_norm", hidden)?;
         let query = linear(net, "cross_attn_q", normed, sizes.width)?;
-        let attended = net.cross_attention(query, head.size, head.scale);
+        cross_queries.push(query);
+        let attended = net.cross_attention(query, cross_cache, head.scale);
         hidden = add_residual(net, hidden, "cross_attn_output", attended)?;
-        if layer + 1 == sizes.text_layers {
+        if layer + 1 == cross_caches.len() {
             hidden = net.select(hidden);
         }
         hidden = ffn(net, hidden, "feed_forward_length")?;
     }
     net.layer(None);
     let normed = net.layer_norm("output_norm", hidden)?;
-    let logits = embeddings.logits(net, normed)?;
-    Ok(net.finish(logits))
+    Ok(Decoded { logits: embeddings.logits(net, normed)?, cross_queries })
+}
+
+/// A centred convolution over time, to `channels` outputs, and then GELU.
+fn convolution(net: &mut Net, name: &str, input: Value, channels: usize, stride: usize) -> Result<Value, ModelError> {
+    let kernel = kernel(net, name, net.width(input), channels)?;
+    let bias = net.vector(&format!("{name}.bias"), channels)?;
+    let windows = net.windows(input, KERNEL_SIZE, stride, KERNEL_SIZE / 2);
+    let product = net.matmul(windows, kernel, None);
+    let biased = net.bias(product, bias);
+    Ok(net.activate(biased, Activation::Gelu))
 }
 
 /// Takes a convolution's kernel as a matrix whose columns go frame by frame. Files have them channel by channel.
-fn convolution(net: &mut Net, name: &str, channels: usize, rows: usize) -> Result<WeightId, ModelError> {
+fn kernel(net: &mut Net, name: &str, channels: usize, rows: usize) -> Result<WeightId, ModelError> {
     let stored = &net.take(&format!("{name}.weight"), &[KERNEL_SIZE, channels, rows])?.weight;
     let format = stored.format;
     let columns = KERNEL_SIZE * channels;
@@ -148,11 +159,11 @@ fn head(net: &Net, width: usize, key: &str) -> Result<Head, ModelError> {
     Ok(Head { size, scale: 1.0 / (size as f32).sqrt() })
 }
 
-fn project_qkv(net: &mut Net, hidden: Value) -> Result<[Value; 3], ModelError> {
+fn project_qkv(net: &mut Net, hidden: Value) -> Result<Qkv, ModelError> {
     let normed = net.layer_norm("attn_norm", hidden)?;
     let width = net.width(hidden);
     let [query, key, value] = ["attn_q", "attn_k", "attn_v"].map(|name| linear(net, name, normed, width));
-    Ok([query?, key?, value?])
+    Ok(Qkv { query: query?, key: key?, value: value? })
 }
 
 /// Applies the linear layer `name` to `input`, and adds the result to the residual stream `hidden`.

@@ -1,6 +1,6 @@
 //! Multi-head and grouped-query attention (GQA; Ainslie et al., 2023), up to the output projection.
 
-use ingle_graph::{Activation, Gating, Graph, Op, Rope, Scoring, Value, Vector};
+use ingle_graph::{Activation, Gating, Mask, Qkv, Rope, Scoring, Value, Vector};
 
 use crate::{
     ModelError,
@@ -21,8 +21,7 @@ pub struct SelfAttention {
     pub kv_heads: usize,
     pub head_size: usize,
     pub scoring: Scoring,
-    /// The length of the sliding window, or `None` for full attention.
-    pub window: Option<usize>,
+    pub mask: Mask,
     pub rope: Option<Rope>,
     /// Whether each query and key head goes through an RMSNorm, `attn_q_norm` or `attn_k_norm`, before RoPE.
     pub qk_norm: bool,
@@ -35,7 +34,7 @@ struct Widths {
 }
 
 impl SelfAttention {
-    /// Reads the head counts and size. The result has the scale `1 / √head_size`, no window and no QK norm.
+    /// Reads the head counts and size. The result has the scale `1 / √head_size`, a causal mask and no QK norm.
     pub fn load(net: &Net, rope: Option<&Rope>) -> Result<Self, ModelError> {
         let HeadCounts { heads, kv_heads } = head_counts(net)?;
         let head_size = match rope {
@@ -43,7 +42,12 @@ impl SelfAttention {
             None => head_size(net)?,
         };
         let scoring = (1.0 / (head_size as f32).sqrt()).into();
-        Ok(Self { heads, kv_heads, head_size, scoring, window: None, rope: rope.cloned(), qk_norm: false })
+        Ok(Self { heads, kv_heads, head_size, scoring, mask: Mask::Causal, rope: rope.cloned(), qk_norm: false })
+    }
+
+    /// Reads the settings of an encoder's attention, as [`SelfAttention::load`] does a decoder's.
+    pub fn bidirectional(net: &Net, rope: Option<&Rope>) -> Result<Self, ModelError> {
+        Ok(Self { mask: Mask::Bidirectional, ..Self::load(net, rope)? })
     }
 
     /// The widths of this layer's queries and keys. A file may list other head counts for each layer.
@@ -55,7 +59,7 @@ impl SelfAttention {
         Ok(Widths { q: heads * self.head_size, kv: kv_heads * self.head_size })
     }
 
-    /// Projects `input` to queries, keys and values, and attends causally.
+    /// Projects `input` to queries, keys and values, and attends.
     pub fn apply(&self, net: &mut Net, input: Value) -> Result<Value, ModelError> {
         let projected = self.project_qkv(net, input)?;
         self.attend(net, projected)
@@ -72,21 +76,22 @@ impl SelfAttention {
             let [query, gate] = net.linear_parts("attn_q", input, [query, gate])?;
             [query, gate, net.linear("attn_k", input, widths.kv)?, net.linear("attn_v", input, widths.kv)?]
         };
-        let attended = self.attend(net, [query, key, value])?;
+        let attended = self.attend(net, Qkv { query, key, value })?;
         Ok(net.gated_by(gate, attended, Gating::By(Activation::Sigmoid)))
     }
 
     /// Projects `input` to queries, keys and values, with the fused `attn_qkv` or with a matrix for each.
-    pub fn project_qkv(&self, net: &mut Net, input: Value) -> Result<[Value; 3], ModelError> {
+    pub fn project_qkv(&self, net: &mut Net, input: Value) -> Result<Qkv, ModelError> {
         let widths = self.widths(net)?;
         if net.has("attn_qkv.weight") {
-            return net.split_linear("attn_qkv", input, [widths.q, widths.kv, widths.kv]);
+            let [query, key, value] = net.split_linear("attn_qkv", input, [widths.q, widths.kv, widths.kv])?;
+            return Ok(Qkv { query, key, value });
         }
-        Ok([
-            net.linear("attn_q", input, widths.q)?,
-            net.linear("attn_k", input, widths.kv)?,
-            net.linear("attn_v", input, widths.kv)?,
-        ])
+        Ok(Qkv {
+            query: net.linear("attn_q", input, widths.q)?,
+            key: net.linear("attn_k", input, widths.kv)?,
+            value: net.linear("attn_v", input, widths.kv)?,
+        })
     }
 
     /// Applies the QK norm called `norm`, and then RoPE, to query or key `heads`, as far as the layer has them.
@@ -98,24 +103,22 @@ impl SelfAttention {
         })
     }
 
-    /// Attends causally with the results of [`SelfAttention::project_qkv`], after their QK norm and RoPE.
-    pub fn attend(&self, net: &mut Net, [query, key, value]: [Value; 3]) -> Result<Value, ModelError> {
+    /// Attends with the results of [`SelfAttention::project_qkv`], after their QK norm and RoPE.
+    pub fn attend(&self, net: &mut Net, Qkv { query, key, value }: Qkv) -> Result<Value, ModelError> {
         let query = self.norm_and_rope(net, "attn_q_norm", query)?;
         let key = self.norm_and_rope(net, "attn_k_norm", key)?;
-        Ok(net.attention([query, key, value], self.head_size, self.scoring.clone(), self.window))
+        let qkv = Qkv { query, key, value };
+        let scoring = self.scoring.clone();
+        Ok(match self.mask {
+            Mask::Bidirectional | Mask::Local(_) => net.encoder_attention(qkv, self.head_size, scoring, self.mask),
+            _ => net.attention(qkv, self.head_size, scoring, self.mask),
+        })
     }
 }
 
-/// Makes all layers of `graph` share one KV cache. That suits an encoder whose step is a whole input, since no layer's
-/// keys and values are needed again.
-pub fn with_one_kv_cache(mut graph: Graph) -> Graph {
-    graph.caches.truncate(1);
-    for node in &mut graph.nodes {
-        if let Op::Attention(attention) = &mut node.op {
-            attention.cache = 0;
-        }
-    }
-    graph
+/// A causal mask, within a sliding `window` if there is one.
+pub fn causal_mask(window: Option<usize>) -> Mask {
+    window.map_or(Mask::Causal, Mask::Sliding)
 }
 
 struct HeadCounts {

@@ -4,6 +4,10 @@ use std::ops::Range;
 
 use ingle_graph::{Activation, Index, Value, WeightId};
 
+use super::{
+    media::MediaInputs,
+    outputs::{Head, Outputs},
+};
 use crate::{
     ModelError,
     net::{Net, NormKind},
@@ -25,20 +29,12 @@ impl Embeddings {
         net.embed(self.table)
     }
 
-    /// Applies the LM head to the last hidden state `input`. A reranker gives its scores instead, and a model that only
-    /// embeds gives `input` itself.
+    /// Applies the LM head to the last hidden state `input`.
     pub fn logits(&self, net: &mut Net, input: Value) -> Result<Value, ModelError> {
-        net.hidden = Some(input);
-        if let Some(labels) = net.rows("cls.output.weight") {
-            net.ignore("output.weight");
-            return net.linear("cls.output", input, labels);
-        }
-        let is_untied = net.has("output.weight");
-        net.has_logits = is_untied || net.optional_size("pooling_type")?.is_none();
-        match (is_untied, net.has_logits) {
-            (true, _) => net.linear("output", input, self.vocabulary),
-            (false, true) => Ok(net.matmul(input, self.table, None)),
-            (false, false) => Ok(input),
+        if net.has("output.weight") {
+            net.linear("output", input, self.vocabulary)
+        } else {
+            Ok(net.matmul(input, self.table, None))
         }
     }
 }
@@ -54,7 +50,9 @@ pub struct Decoder {
     pub residual_scale: f32,
     /// Whether sublayers' outputs go through `post_attention_norm` and `post_ffw_norm`, as Gemma's do.
     pub post_norms: bool,
-    pub embeddings: Embeddings,
+    embeddings: Embeddings,
+    media: Option<MediaInputs>,
+    learned_positions: Option<usize>,
     layers: Range<usize>,
 }
 
@@ -62,6 +60,7 @@ impl Decoder {
     /// Starts a decoder whose hidden state is each token's embedding.
     pub fn embed(net: &mut Net, norm_kind: NormKind) -> Result<Self, ModelError> {
         let layers = 0..net.layer_count()?;
+        let media = net.options.media_width.map(|width| MediaInputs::declare(net, width));
         let embeddings = Embeddings::load(net)?;
         Ok(Self {
             hidden: embeddings.embed(net),
@@ -69,6 +68,8 @@ impl Decoder {
             residual_scale: 1.0,
             post_norms: false,
             embeddings,
+            media,
+            learned_positions: None,
             layers,
         })
     }
@@ -76,12 +77,12 @@ impl Decoder {
     /// Adds learned position embeddings, and refuses a context that is longer than their table.
     pub fn add_positions(&mut self, net: &mut Net) -> Result<(), ModelError> {
         let positions = net.size("context_length")?;
-        if let Some(wanted) = net.context
+        if let Some(wanted) = net.options.context
             && wanted > positions
         {
             return Err(ModelError::TooFewPositions { positions, wanted });
         }
-        net.learned_positions = Some(positions);
+        self.learned_positions = Some(positions);
         self.hidden = add_positions(net, self.hidden, positions)?;
         Ok(())
     }
@@ -90,8 +91,8 @@ impl Decoder {
     pub fn next_layer(&mut self, net: &mut Net) -> Option<usize> {
         let layer = self.layers.next();
         net.layer(layer);
-        if let (Some(layer), Some(images)) = (layer, net.images) {
-            self.hidden = images.enter(net, layer, self.hidden);
+        if let (Some(layer), Some(media)) = (layer, self.media) {
+            self.hidden = media.merge(net, layer, self.hidden);
         }
         layer
     }
@@ -146,10 +147,24 @@ impl Decoder {
         if self.layers.is_empty() { net.select(value) } else { value }
     }
 
-    /// Applies `output_norm` and then the LM head.
-    pub fn logits(&self, net: &mut Net) -> Result<Value, ModelError> {
-        let normed = self.norm(net, "output_norm", self.hidden)?;
-        self.embeddings.logits(net, normed)
+    /// Applies `output_norm`, and then the LM head.
+    pub fn finish(self, net: &mut Net) -> Result<Outputs, ModelError> {
+        self.finish_with_norm(net, "output_norm")
+    }
+
+    /// Applies the last `norm`, and then the LM head. A reranker has a classifier instead, and a model that only embeds
+    /// has neither.
+    pub fn finish_with_norm(self, net: &mut Net, norm: &str) -> Result<Outputs, ModelError> {
+        let hidden = self.norm(net, norm, self.hidden)?;
+        let head = if let Some(labels) = net.rows("cls.output.weight") {
+            net.ignore("output.weight");
+            Some(Head::Scores(net.linear("cls.output", hidden, labels)?))
+        } else if net.has("output.weight") || net.optional_size("pooling_type")?.is_none() {
+            Some(Head::Logits(self.embeddings.logits(net, hidden)?))
+        } else {
+            None
+        };
+        Ok(Outputs { hidden, head, learned_positions: self.learned_positions })
     }
 }
 

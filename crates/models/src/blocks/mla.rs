@@ -2,7 +2,7 @@
 //!
 //! Every head's keys and values are projections of one compressed vector, `c_kv`. Only that is cached, beside `k_pe`,
 //! the RoPE part that all keys share. The key projection `w_uk` is absorbed into the queries, and the value projection
-//! `w_uv` is applied after attention, so the attention itself is MQA.
+//! `w_uv` is applied after attention, so the attention itself is MQA whose values are the `c_kv` within its keys.
 
 use ingle_graph::{Norm, Rope, RopeLayout, Value, Weight, WeightId};
 
@@ -107,10 +107,9 @@ impl Mla {
             }
         };
         let UpProjections { w_uk, w_uv } = self.up_projections(net)?;
-        let per_head = net.route_parts(heads);
 
         // Each query head becomes its absorbed `q_nope` and then its `q_pe`.
-        let q_absorbed = net.matmul(q_nope, w_uk, Some(per_head));
+        let q_absorbed = net.batched_matmul(q_nope, w_uk);
         let q_pe = net.rope(q_pe, &self.rope);
         let q_joined = net.concat(q_absorbed, q_pe);
         let pe_start = heads * kv_lora_rank;
@@ -126,10 +125,8 @@ impl Mla {
         let k_pe = net.rope(k_pe, &self.rope);
         let key = net.concat(c_kv, k_pe);
 
-        // The key serves as the value too, and only its `c_kv` columns of the result count.
-        let attended = net.attention([query, key, key], kv_lora_rank + rope_dim, self.scale, None);
-        let attended = net.slice_in_parts(attended, kv_lora_rank + rope_dim, 0..kv_lora_rank);
-        Ok(net.matmul(attended, w_uv, Some(per_head)))
+        let attended = net.latent_attention(query, key, kv_lora_rank, self.scale);
+        Ok(net.batched_matmul(attended, w_uv))
     }
 
     fn up_projections(&self, net: &mut Net) -> Result<UpProjections, ModelError> {

@@ -1,6 +1,6 @@
 //! A sparse mixture of experts (MoE; Shazeer et al., 2017): a router picks the top k FFNs for each token.
 
-use ingle_graph::{Activation, ExpertGroups, Gating, Routing, Value, WeightId};
+use ingle_graph::{Activation, ExpertGroups, Gating, Routing, Value, Vector, WeightId};
 
 use super::ffn::{self, SWIGLU};
 use crate::{ModelError, net::Net, rearrange};
@@ -84,11 +84,9 @@ impl Moe {
         let width = net.width(input);
         let &Self { count, intermediate_size, .. } = self;
         let is_fused = net.has("ffn_gate_up_exps.weight");
-        // The scales come before any product, so that experts on another device run there in one stretch.
-        let gate_scales =
-            self.routed_scales(net, if is_fused { "ffn_gate_up_exps" } else { "ffn_gate_exps" }, routes)?;
-        let up_scales = if is_fused { gate_scales } else { self.routed_scales(net, "ffn_up_exps", routes)? };
-        let down_scales = self.routed_scales(net, "ffn_down_exps", routes)?;
+        let gate_scales = net.weight_scales(if is_fused { "ffn_gate_up_exps" } else { "ffn_gate_exps" }, count)?;
+        let up_scales = if is_fused { gate_scales.clone() } else { net.weight_scales("ffn_up_exps", count)? };
+        let down_scales = net.weight_scales("ffn_down_exps", count)?;
         let [gate, up] = if is_fused {
             net.matrix_parts(
                 "ffn_gate_up_exps",
@@ -100,33 +98,20 @@ impl Moe {
             [net.matrix("ffn_gate_exps", &shape)?, net.matrix("ffn_up_exps", &shape)?]
         };
         let down = net.matrix("ffn_down_exps", &[intermediate_size, width, count])?;
-        let linear = |net: &mut Net, input: Value, weight: WeightId, scales: Option<Value>, bias: &str, rows: usize| {
-            let mut product = net.matmul(input, weight, Some(routes));
-            if let Some(scales) = scales {
-                let scaled = net.multiply(product, scales);
-                net.scaled.insert(product, scaled);
-                product = scaled;
-            }
-            if net.has(bias) {
-                let bias = net.elements(bias, &[rows, count])?;
-                product = net.expert_bias(product, bias, routes);
-            }
-            Ok::<_, ModelError>(product)
-        };
+        let linear =
+            |net: &mut Net, input: Value, weight: WeightId, scales: Option<Vector>, bias: &str, rows: usize| {
+                let mut product = net.routed_product(input, weight, routes, scales.as_ref());
+                if net.has(bias) {
+                    let bias = net.elements(bias, &[rows, count])?;
+                    product = net.expert_bias(product, bias, routes);
+                }
+                Ok::<_, ModelError>(product)
+            };
         let gate = linear(net, input, gate, gate_scales, "ffn_gate_exps.bias", intermediate_size)?;
         let up = linear(net, input, up, up_scales, "ffn_up_exps.bias", intermediate_size)?;
         let gated = net.gated_by(gate, up, self.gating);
         let outputs = linear(net, gated, down, down_scales, "ffn_down_exps.bias", width)?;
         Ok(net.combine(outputs, routes))
-    }
-
-    /// The entry of `name.scale` for each expert that `routes` chose, if the model has that tensor.
-    fn routed_scales(&self, net: &mut Net, name: &str, routes: Value) -> Result<Option<Value>, ModelError> {
-        let Some(scales) = net.weight_scales(name, self.count)? else { return Ok(None) };
-        // As a bias on zeros, which is the one op that looks up by expert.
-        let chosen = net.slice(routes, std::iter::once(0..self.top_k));
-        let zeros = net.scale(chosen, 0.0);
-        Ok(Some(net.expert_bias(zeros, scales, routes)))
     }
 }
 

@@ -19,7 +19,7 @@ fn is_classifier(config: Config) -> bool {
 /// Notes a folder that was saved without an LM head on purpose. `names` are those of its tensors.
 pub fn note_absent<'a>(import: &mut Import, mut names: impl Iterator<Item = &'a String>) {
     let class = class(import.config);
-    if import.architecture.is_encoder {
+    if import.architecture.is_encoder() {
         return;
     }
     if is_classifier(import.config) {

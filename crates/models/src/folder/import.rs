@@ -36,7 +36,7 @@ pub struct Import<'a> {
 pub fn flattened(config: Config) -> Result<Json, ModelError> {
     let outer = config.text("model_type")?.ok_or_else(|| ModelError::bad_value("model_type", "missing", "a name"))?;
     // What wraps a text model may change how it runs, so that must be known too.
-    if !vision::import::is_known(outer) {
+    if vision::families::for_model_type(outer).is_none() {
         architectures::for_model_type(outer)?;
     }
     let inner = config.section("text_config")?.unwrap_or(config);

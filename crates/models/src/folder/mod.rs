@@ -41,7 +41,7 @@ pub fn check_config(folder: &Path) -> Result<(), Error> {
 
 /// Whether a folder holds an encoder.
 pub fn is_encoder(folder: &Path) -> Result<bool, Error> {
-    with_import(folder, |import| Ok(import.architecture.is_encoder))
+    with_import(folder, |import| Ok(import.architecture.is_encoder()))
 }
 
 pub fn open(folder: &Path) -> Result<Source, Error> {
@@ -62,7 +62,7 @@ pub fn open(folder: &Path) -> Result<Source, Error> {
 }
 
 /// The tensors of a folder that `rename` has a name for.
-pub fn read_some(folder: &Path, rename: fn(&str) -> Option<&str>) -> Result<Vec<ingle_gguf::Tensor>, Error> {
+pub fn read_some(folder: &Path, rename: impl Fn(&str) -> Option<&str>) -> Result<Vec<ingle_gguf::Tensor>, Error> {
     let chosen =
         safetensors::read(folder)?.into_iter().filter_map(|(name, raw)| Some((rename(&name)?.to_owned(), raw)));
     chosen.map(|(name, raw)| packed::plain(name, raw).map_err(|error| error.at(folder))).collect()

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use ingle_gguf::{Metadata, Tensor};
 
 use super::View;
-use crate::{ModelError, Stored, net::Net};
+use crate::{ModelError, Stored, architectures, net::Net};
 
 /// A folder's name for a module, GGUF's, and how one shows as the other.
 ///
@@ -60,15 +60,20 @@ pub struct Names<'a> {
 }
 
 impl<'a> Names<'a> {
-    /// The table for a model with these keys. Of an architecture's tables, the last that has a module counts.
+    /// The table for a text or speech model with these keys.
     pub fn of(metadata: &'a Metadata) -> Result<Self, ModelError> {
-        let net = Net::without_tensors(metadata)?;
+        let architecture = architectures::named(metadata.require("general.architecture")?)?;
+        Ok(Self::new(Net::without_tensors(metadata, architecture.name), architecture.tensors))
+    }
+
+    /// Merges `tables`, of which the last that has a module counts.
+    pub fn new(net: Net<'a>, tables: &[&[Rename]]) -> Self {
         let mut table = Vec::<Rename>::new();
-        for &rows in net.architecture.tensors {
-            table.retain(|old| rows.iter().all(|new| parts(new.0).ne(parts(old.0))));
+        for &rows in tables {
+            table.retain(|(old, ..)| rows.iter().all(|(new, ..)| parts(new).ne(parts(old))));
             table.extend(rows);
         }
-        Ok(Self { table, net })
+        Self { table, net }
     }
 
     pub fn places(&self, module: &str) -> Vec<Place> {

@@ -34,7 +34,7 @@ pub fn import(folder: &Path, import: &mut Import) -> Result<(), Error> {
         let json = read_json(&path)?;
         import.set("pooling_type", pooling_type(Config(&json)).map_err(|error| error.at(&path))?);
     }
-    if !import.architecture.is_encoder {
+    if !import.architecture.is_encoder() {
         return Ok(());
     } else if import.has_head {
         import.set("pooling_type", RANK);

@@ -43,6 +43,9 @@ pub enum View {
 }
 
 impl View {
+    /// The view of a zero-centred norm weight, which a folder stores as `weight − 1`.
+    pub const PLUS_ONE: Self = Self::Mapped(|gain| gain + 1.0);
+
     /// Applies the view to `tensor`, which has its GGUF name already.
     pub fn of(self, net: &Net, mut tensor: Stored) -> Result<Stored, ModelError> {
         let Stored { shape, weight } = &tensor;

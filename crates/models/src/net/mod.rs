@@ -13,96 +13,88 @@ use ingle_gguf::Metadata;
 use ingle_graph::{Builder, Graph, Value};
 pub use tensors::NormKind;
 
-use crate::{
-    ImageInputs, ModelError, Source, Stored,
-    architectures::{self, Architecture},
-    rearrange::Runs,
-};
+use crate::{ModelError, Source, Stored, rearrange::Runs};
 
 /// The most that any width, count or length in a model's settings may be.
 pub const MAX_SIZE: usize = 1 << 24;
 /// The key for the longest input that an encoder was tuned on, which standard GGUF has no place for.
 pub const INPUT_LENGTH: &str = "ingle.input_length";
 
-/// For each of a graph's weights that is only some rows of its tensor, by its index, those rows.
-pub type Parts = HashMap<usize, Runs>;
+/// What a graph is wanted for.
+#[derive(Clone, Copy, Default)]
+pub struct BuildOptions {
+    /// The longest sequence, if the user has said.
+    pub context: Option<usize>,
+    /// The number of elements in a media embedding, if a decoder is to take those.
+    pub media_width: Option<usize>,
+}
 
-/// For each product with a weight that has a `.scale` tensor, the value that is that product times the scale.
-pub type Scaled = HashMap<Value, Value>;
+/// How a graph uses stored matrices other than as they are, which a LoRA update to them must follow.
+#[derive(Default)]
+pub struct WeightUses {
+    /// For each weight that is only some rows of its tensor, by its index, those rows.
+    pub parts: HashMap<usize, Runs>,
+    /// For each product with a weight that has a `.scale` tensor, the value that is that product times the scale.
+    pub scaled: HashMap<Value, Value>,
+}
 
 /// A graph under construction, with checked access to a source's keys and tensors.
 ///
 /// Keys are named without their architecture, and tensors without their layer. It derefs to the graph's [`Builder`].
 pub struct Net<'a> {
-    metadata: &'a Metadata,
+    pub metadata: &'a Metadata,
+    /// The architecture's name, which its keys start with.
+    pub architecture: &'a str,
+    pub options: BuildOptions,
     asked: RefCell<HashSet<String>>,
     unused: HashMap<&'a str, &'a Stored>,
     layer: Option<usize>,
     scope: String,
     graph: Builder,
-    pub architecture: &'static Architecture,
-    pub parts: Parts,
-    pub scaled: Scaled,
-    /// The last hidden state, which becomes [`Model::hidden`](crate::Model::hidden).
-    pub hidden: Option<Value>,
-    /// The inputs for image embeddings, if the decoder is to take images.
-    pub images: Option<ImageInputs>,
-    /// Whether the result is logits.
-    pub has_logits: bool,
-    /// How many rows a decoder's table of positions has.
-    pub learned_positions: Option<usize>,
-    /// The longest sequence that the graph is wanted for, if the user has said.
-    pub context: Option<usize>,
-    /// The longest sequence that the graph suits, if it has LongRoPE's short factors.
-    pub short_context: Option<usize>,
-    /// The context that a user's RoPE scale stretches the model to.
-    pub stretched_context: Option<usize>,
+    weight_uses: WeightUses,
 }
 
 impl<'a> Net<'a> {
-    pub fn new(source: &'a Source) -> Result<Self, ModelError> {
-        if source.tensors.is_empty() {
-            return Err(ModelError::NoWeights);
-        } else if source.metadata.get("adapter.type").is_some() {
-            return Err(ModelError::IsAdapter);
-        }
+    pub fn new(source: &'a Source, architecture: &'a str, options: BuildOptions) -> Self {
         let unused = source.tensors.iter().map(|tensor| (tensor.weight.name.as_str(), tensor)).collect();
-        Ok(Self { unused, ..Self::without_tensors(&source.metadata)? })
+        Self { unused, options, ..Self::without_tensors(&source.metadata, architecture) }
     }
 
     /// Makes a `Net` that only reads settings.
-    pub fn without_tensors(metadata: &'a Metadata) -> Result<Self, ModelError> {
-        Ok(Self {
+    pub fn without_tensors(metadata: &'a Metadata, architecture: &'a str) -> Self {
+        Self {
             metadata,
+            architecture,
+            options: BuildOptions::default(),
             asked: RefCell::default(),
             unused: HashMap::new(),
             layer: None,
             scope: String::new(),
             graph: Builder::default(),
-            architecture: architectures::named(metadata.require("general.architecture")?)?,
-            parts: Parts::new(),
-            scaled: Scaled::new(),
-            hidden: None,
-            images: None,
-            has_logits: false,
-            learned_positions: None,
-            context: None,
-            short_context: None,
-            stretched_context: None,
-        })
+            weight_uses: WeightUses::default(),
+        }
     }
 
-    /// Enters a layer, or leaves them all. Within one, a key that has a value for each layer gives that layer's.
+    /// Enters a decoder's layer, or leaves them all. Within one, a key that has a value for each layer gives that layer's.
     pub fn layer(&mut self, layer: Option<usize>) {
-        self.enter(layer.map_or(String::new(), |layer| format!("blk.{layer}.")));
+        match layer {
+            Some(layer) => self.enter_layer(format!("blk.{layer}.")),
+            None => self.enter(""),
+        }
         self.layer = layer;
     }
 
-    /// Puts `scope`, such as `enc.blk.3.`, before the names of the following tensors and values.
+    /// Leaves any layer, and puts `scope`, such as `enc.`, before the names of the following tensors and values.
     pub fn enter(&mut self, scope: impl Into<String>) {
         self.scope = scope.into();
         self.layer = None;
         self.graph.scope(&self.scope);
+    }
+
+    /// Enters a tower's layer, whose tensors and values have `scope`, such as `enc.blk.3.`, before their names.
+    pub fn enter_layer(&mut self, scope: String) {
+        self.enter(scope);
+        self.graph.enter_layer(&self.scope);
     }
 
     /// How many decoder layers run. A file's multi-token prediction (MTP) layers follow those, and are skipped.
@@ -122,18 +114,14 @@ impl<'a> Net<'a> {
         self.unused.retain(|name, _| !layer(name).is_some_and(|layer| layers.contains(&layer)));
     }
 
-    /// Gives the graph so far, and starts another.
-    pub fn finish(&mut self, output: Value) -> Graph {
-        self.layer(None);
-        std::mem::take(&mut self.graph).finish(output)
-    }
-
-    /// Refuses a tensor that was not taken, and a key that changes the result and was not read.
-    pub fn check_all_used(&self) -> Result<(), ModelError> {
-        match self.unused.keys().min() {
-            Some(name) => Err(ModelError::Unsupported(format!("the tensor {name}"))),
-            None => self.check_keys(),
+    /// Gives the finished graph. Refuses a tensor that was not taken, and a key that changes the result and was not
+    /// read.
+    pub fn finish(self) -> Result<(Graph, WeightUses), ModelError> {
+        if let Some(name) = self.unused.keys().min() {
+            return Err(ModelError::Unsupported(format!("the tensor {name}")));
         }
+        self.check_keys()?;
+        Ok((self.graph.into_graph(), self.weight_uses))
     }
 }
 

@@ -33,7 +33,7 @@ const LAYER_LIST: &str = "a list with a whole number for each layer";
 impl<'a> Net<'a> {
     /// `key` with the architecture before it.
     pub fn full_key(&self, key: &str) -> String {
-        format!("{}.{key}", self.architecture.name)
+        format!("{}.{key}", self.architecture)
     }
 
     pub fn optional<T: FromValue<'a>>(&self, key: &str) -> Result<Option<T>, ModelError> {
@@ -112,9 +112,6 @@ impl<'a> Net<'a> {
     }
 
     pub(super) fn check_keys(&self) -> Result<(), ModelError> {
-        if !self.architecture.is_encoder && self.optional("attention.causal")? == Some(false) {
-            return Err(ModelError::Unsupported(format!("{} = false", self.full_key("attention.causal"))));
-        }
         let is_set = |value: &Value| match value {
             Value::Array(Array::F32(numbers)) => numbers.iter().any(|&number| number != 0.0),
             value => f32::from_value(value) != Some(0.0),

@@ -1,6 +1,6 @@
 //! Takes tensors by name and shape, and builds the linear layers, convolutions and norms that use them.
 
-use ingle_graph::{Convolution, Norm, Value, Vector, WeightId};
+use ingle_graph::{Convolution, Norm, Operand, Stage, Value, Vector, WeightId};
 
 use super::Net;
 use crate::{
@@ -66,7 +66,7 @@ impl<'a> Net<'a> {
         let whole = &self.take(&format!("{name}.weight"), shape)?.weight;
         Ok(parts.each_ref().map(|runs| {
             let part = self.graph.weight(rearrange::rows(whole, runs));
-            self.parts.insert(part.0, runs.clone());
+            self.weight_uses.parts.insert(part.0, runs.clone());
             part
         }))
     }
@@ -96,8 +96,19 @@ impl<'a> Net<'a> {
         let product = self.matmul(input, weight, None);
         let scaled = self.scale(product, scale.map_or(1.0, |scale| scale[0]));
         if scaled != product {
-            self.scaled.insert(product, scaled);
+            self.weight_uses.scaled.insert(product, scaled);
         }
+        scaled
+    }
+
+    /// The products with the experts that `routes` chose, each times its entry of `scales` if there are any.
+    pub fn routed_product(&mut self, input: Value, weight: WeightId, routes: Value, scales: Option<&Vector>) -> Value {
+        let product = self.matmul(input, weight, Some(routes));
+        let Some(scales) = scales else { return product };
+        let rows = self.graph.graph().weights[weight.0].rows;
+        let vectors = scales.iter().flat_map(|&scale| std::iter::repeat_n(scale, rows)).collect();
+        let scaled = self.stage("scale", product, Stage::Multiply(Operand::PerExpert { vectors, routes }));
+        self.weight_uses.scaled.insert(product, scaled);
         scaled
     }
 

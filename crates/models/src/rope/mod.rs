@@ -42,12 +42,64 @@ pub fn load(net: &mut Net, layout: RopeLayout) -> Result<Rope, ModelError> {
     let mut rope = Rotary::load(net, head_size(net)?, layout, "")?.scaled(net)?;
     // Interleaved M-RoPE: the pairs follow time, height and width in turn, until the last two sections are used up.
     if let Some(sections @ [_, _, _, ..]) = net.optional::<&[i32]>(SECTIONS)?
-        && net.images.is_some()
+        && net.options.media_width.is_some()
     {
         let axis = |pair: usize| if ((pair / 3) as i32) < sections[pair % 3] { (pair % 3) as u8 } else { 0 };
         rope.axes = Some((0..rope.frequencies.len()).map(axis).collect());
     }
     Ok(rope)
+}
+
+/// The keys that say how RoPE is scaled.
+struct Scaling<'a> {
+    scaling_type: &'a str,
+    factor: f64,
+    /// The context that the model had before it was scaled.
+    original: usize,
+    /// The context that YaRN's ramp goes by.
+    ramp_context: f64,
+}
+
+impl<'a> Scaling<'a> {
+    fn load(net: &Net<'a>) -> Result<Self, ModelError> {
+        let factor = net.factor("rope.scaling.factor")?.or(net.factor("rope.scale_linear")?);
+        let original =
+            net.optional_size("rope.scaling.original_context_length")?.unwrap_or(net.size("context_length")?);
+        Ok(Self {
+            scaling_type: net.optional("rope.scaling.type")?.unwrap_or("linear"),
+            factor: factor.map_or(1.0, f64::from),
+            original,
+            ramp_context: net.optional_size(RAMP_CONTEXT)?.unwrap_or(original) as f64,
+        })
+    }
+}
+
+/// The context that a user's RoPE scale stretches the model to, if there is such a scale.
+pub fn stretched_context(net: &Net) -> Result<Option<usize>, ModelError> {
+    let Scaling { scaling_type, factor, ramp_context, .. } = Scaling::load(net)?;
+    if scaling_type == "none" || net.optional(STRETCHES_CONTEXT)? != Some(true) {
+        return Ok(None);
+    }
+    Ok(Some(((ramp_context * factor) as usize).min(MAX_SIZE)))
+}
+
+/// The longest sequence that the graph will suit, if it is to take LongRoPE's short factors. Call it before they are
+/// taken.
+pub fn short_context(net: &Net) -> Result<Option<usize>, ModelError> {
+    if !has_long_rope(net) {
+        return Ok(None);
+    }
+    let original = Scaling::load(net)?.original;
+    Ok(if wants_more_than(net, original) { None } else { Some(original) })
+}
+
+/// Whether the model has LongRoPE's factors (Ding et al., 2024).
+fn has_long_rope(net: &Net) -> bool {
+    net.has("rope_factors_long.weight") || net.has("rope_factors_short.weight")
+}
+
+fn wants_more_than(net: &Net, tokens: usize) -> bool {
+    net.options.context.is_some_and(|context| context > tokens)
 }
 
 /// A RoPE before any scaling.
@@ -88,12 +140,8 @@ impl Rotary {
         let pairs = self.pairs as f64;
         let rotary_dim = 2.0 * self.pairs as f64;
         let number = |key: &str, default: f64| Ok::<_, ModelError>(net.factor(key)?.map_or(default, f64::from));
-        let factor = number("rope.scaling.factor", number("rope.scale_linear", 1.0)?)?;
+        let Scaling { scaling_type, factor, original, ramp_context } = Scaling::load(net)?;
         let mut magnitude = number("rope.scaling.attn_factor", 1.0)?;
-        let original =
-            net.optional_size("rope.scaling.original_context_length")?.unwrap_or(net.size("context_length")?);
-        let ramp_context = net.optional_size(RAMP_CONTEXT)?.unwrap_or(original) as f64;
-        let scaling_type = net.optional("rope.scaling.type")?.unwrap_or("linear");
         let extrapolation = if scaling_type == "yarn" { number(EXT_FACTOR, 1.0)? } else { 1.0 };
 
         // The pairs from `ramp.end` on are interpolated by `factor`, those up to `ramp.start` are kept, and the rest
@@ -115,15 +163,10 @@ impl Rotary {
             }
             other => return Err(ModelError::Unsupported(format!("the RoPE scaling \"{other}\""))),
         };
-        if scaling_type != "none" && net.optional(STRETCHES_CONTEXT)? == Some(true) {
-            net.stretched_context = Some(((ramp_context * factor) as usize).min(MAX_SIZE));
-        }
-        let divisors = if net.has("rope_factors_long.weight") || net.has("rope_factors_short.weight") {
+        let divisors = if has_long_rope(net) {
             let long = net.vector("rope_factors_long.weight", self.pairs)?;
             let short = net.vector("rope_factors_short.weight", self.pairs)?;
-            let is_long = net.context.is_some_and(|context| context > original);
-            net.short_context = (!is_long).then_some(original);
-            Some(if is_long { long } else { short })
+            Some(if wants_more_than(net, original) { long } else { short })
         } else {
             net.optional_vector("rope_freqs.weight", self.pairs)?
         };

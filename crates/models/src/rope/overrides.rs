@@ -91,7 +91,7 @@ impl RopeOverrides {
     }
 
     fn keys(&self, source: &Source) -> Result<Vec<(String, Value)>, ModelError> {
-        let net = Net::without_tensors(&source.metadata)?;
+        let net = Net::without_tensors(&source.metadata, source.metadata.require("general.architecture")?);
         let own_type = net.optional("rope.scaling.type")?.unwrap_or("linear");
         let scaling_type = self.scaling_type(own_type);
         let own_scale = net.factor("rope.scaling.factor")?.or(net.factor("rope.scale_linear")?);

@@ -72,7 +72,7 @@ impl<'a> Reader<'a> {
 pub fn open(path: &Path, bytes: &Bytes) -> Result<Source, ModelError> {
     let mut reader = Reader { file: bytes, at: MAGIC.len() };
     let [_, audio_positions, width, audio_heads, audio_layers] = reader.words()?;
-    let [_, _, text_heads, text_layers, bands, kind] = reader.words()?;
+    let [_, _, text_heads, text_layers, mel_bins, kind] = reader.words()?;
     let [filters, frequencies] = reader.words()?;
     reader.take(filters.saturating_mul(4 * frequencies))?;
     let mut pieces = Vec::new();
@@ -111,7 +111,7 @@ pub fn open(path: &Path, bytes: &Bytes) -> Result<Source, ModelError> {
     let mut metadata = Metadata::default();
     metadata.set("general.architecture", NAME);
     for (key, size) in [
-        ("encoder.mel_band_count", bands),
+        ("encoder.mel_band_count", mel_bins),
         ("encoder.context_length", audio_positions),
         ("encoder.block_count", audio_layers),
         ("encoder.feed_forward_length", inner),

@@ -11,6 +11,15 @@ use crate::{
     net::Net,
 };
 
+/// One cross-attention head of a speech model's decoder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AlignmentHead {
+    /// The index of the decoder's layer.
+    pub layer: usize,
+    /// The index of the head in its layer.
+    pub head: usize,
+}
+
 /// The key for the alignment heads, which lists a layer, then a head, and so on.
 const KEY: &str = "alignment_heads";
 
@@ -46,19 +55,22 @@ pub fn import(folder: &Path, metadata: &mut Metadata) -> Result<(), Error> {
     Ok(())
 }
 
-/// The alignment heads as `[layer, head]`: the model's own, or the published ones for its size, or else all in the
-/// later half of the layers.
+/// The alignment heads, in order: the model's own, or the published ones for its size, or else all in the later half of
+/// the layers.
 ///
 /// A distilled model may have kept its teacher's list, so one that does not fit is skipped.
-pub fn load(net: &Net, sizes: &SpeechSizes) -> Result<Vec<[usize; 2]>, ModelError> {
-    let &SpeechSizes { text_layers: layers, text_heads: heads, .. } = sizes;
-    let published = PUBLISHED.iter().find(|(size, _)| *size == [sizes.audio_layers, layers, sizes.vocabulary]);
-    let pairs = |list: &[i32]| list.as_chunks().0.iter().map(|pair: &[i32; 2]| pair.map(|at| at as usize)).collect();
-    let fits = |list: &Vec<[usize; 2]>| !list.is_empty() && list.iter().all(|pair| pair[0] < layers && pair[1] < heads);
-    let listed = net.optional(KEY)?.into_iter().chain(published.map(|&(_, list)| list)).map(pairs).find(fits);
-    let later = || (layers / 2..layers).flat_map(|layer| (0..heads).map(move |head| [layer, head])).collect();
-    let mut chosen = listed.unwrap_or_else(later);
-    chosen.sort_unstable();
-    chosen.dedup();
-    Ok(chosen)
+pub fn load(net: &Net, sizes: &SpeechSizes) -> Result<Vec<AlignmentHead>, ModelError> {
+    let &SpeechSizes { audio_layers, text_layers, text_heads, vocabulary, .. } = sizes;
+    let published = PUBLISHED.iter().find(|(size, _)| *size == [audio_layers, text_layers, vocabulary]);
+    for list in net.optional::<&[i32]>(KEY)?.into_iter().chain(published.map(|&(_, list)| list)) {
+        let pair = |&[layer, head]: &[i32; 2]| AlignmentHead { layer: layer as usize, head: head as usize };
+        let mut heads: Vec<_> = list.as_chunks().0.iter().map(pair).collect();
+        if !heads.is_empty() && heads.iter().all(|listed| listed.layer < text_layers && listed.head < text_heads) {
+            heads.sort_unstable();
+            heads.dedup();
+            return Ok(heads);
+        }
+    }
+    let all_heads = |layer| (0..text_heads).map(move |head| AlignmentHead { layer, head });
+    Ok((text_layers / 2..text_layers).flat_map(all_heads).collect())
 }

@@ -1,5 +1,7 @@
 //! What stands for an image in a prompt.
 
+use ingle_media::Size;
+
 /// A piece of an image's place in a prompt.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ImagePart {
@@ -14,8 +16,8 @@ pub enum ImagePart {
 pub struct ImageRun {
     /// How many image tokens the run has.
     pub count: usize,
-    /// The rows and columns of the run's tokens, if M-RoPE goes by those.
-    pub grid: Option<[usize; 2]>,
+    /// The columns and rows of the run's tokens, if M-RoPE goes by those.
+    pub grid: Option<Size>,
     /// Whether the run's tokens attend to one another bidirectionally, and so must be in one step.
     pub bidirectional: bool,
 }
@@ -29,11 +31,11 @@ impl ImageRun {
     /// The M-RoPE time, height and width of the run's token `index`, where a text token in the first one's place would
     /// have had `start`.
     pub fn coordinates(&self, index: usize, start: usize) -> [usize; 3] {
-        self.grid.map_or([start + index; 3], |[_, columns]| [start, start + index / columns, start + index % columns])
+        self.grid.map_or([start + index; 3], |grid| [start, start + index / grid.width, start + index % grid.width])
     }
 
     /// How far the run moves the M-RoPE coordinates of the text after it.
     pub fn advance(&self) -> usize {
-        self.grid.map_or(self.count, |[rows, columns]| rows.max(columns))
+        self.grid.map_or(self.count, |grid| grid.width.max(grid.height))
     }
 }

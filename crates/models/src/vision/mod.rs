@@ -4,30 +4,29 @@
 //! projector turns each square of neighbouring states into one embedding.
 
 mod beside;
-mod encoder;
-mod families;
-pub mod import;
-mod inputs;
+pub mod families;
+mod family;
+mod folder;
+mod import;
 mod layout;
 mod patches;
-mod raster;
-mod resample;
-mod tower;
+mod vit;
 
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-pub use encoder::ImageEncoder;
-use families::{ImageProcessor, ProjectorType};
-use ingle_graph::{Backend, Graph};
-pub use inputs::ImageInputs;
+use family::{Family, Tower};
+use ingle_graph::{Graph, Limits};
+use ingle_media::{RgbImage, Size};
 pub use layout::{ImagePart, ImageRun};
-use patches::Patches;
-use raster::{Raster, Size};
 
-use crate::{Error, ModelError, Source, net::Net};
+use crate::{
+    Error, MediaEncoder, MediaInput, ModelError, Pass, Source,
+    net::{BuildOptions, Net},
+    ports,
+};
 
 /// An image encoder with its projection into a text model: what llama.cpp calls an `mmproj`. Clones share it.
 #[derive(Clone)]
@@ -39,21 +38,16 @@ pub struct Projector {
 /// What the clones of a [`Projector`] share.
 struct VisionModel {
     source: Source,
-    kind: &'static ProjectorType,
-    image_processor: Box<dyn ImageProcessor>,
-    patches: Patches,
-    tower: Graph,
-    /// The projector proper, from the tower's states to image embeddings.
-    head: Graph,
-    /// How many of the text model's layers take a DeepStack part of each image embedding.
-    deepstack_layers: usize,
+    family: &'static Family,
+    tower: Tower,
+    graph: Graph,
 }
 
 /// An image that has been resized and cut up for its projector.
 pub struct ProcessedImage {
     projector: Projector,
     size: Size,
-    tiles: Vec<Raster>,
+    tiles: Vec<RgbImage>,
 }
 
 impl Projector {
@@ -61,7 +55,7 @@ impl Projector {
     pub fn beside(model: &Path) -> Option<PathBuf> {
         if !model.is_dir() {
             beside::find(model)
-        } else if import::has_tower(model) {
+        } else if folder::has_tower(model) {
             Some(model.into())
         } else {
             None
@@ -70,7 +64,7 @@ impl Projector {
 
     /// Opens a safetensors folder or an `mmproj` GGUF file, and checks every setting and tensor.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let source = if path.is_dir() { import::open(path)? } else { Source::open(path)? };
+        let source = if path.is_dir() { folder::open(path)? } else { Source::open(path)? };
         Ok(Self { model: Arc::new(VisionModel::new(source).map_err(|error| error.at(path))?), max_tokens: None })
     }
 
@@ -89,63 +83,95 @@ impl Projector {
         self.max_tokens = Some(max_tokens.max(1));
     }
 
-    /// The number of elements in an image token's embedding, with its DeepStack parts.
-    pub fn embedding_width(&self) -> usize {
-        self.model.head.width(self.model.head.output)
-    }
-
     /// What the model's chat template writes for an image. [`Projector::layout`] takes the place of all of it.
     pub fn placeholder(&self) -> &'static str {
-        self.model.kind.placeholder
+        self.model.family.placeholder
     }
 
     /// A chat template for a model whose files have none.
     pub fn chat_template(&self) -> Option<&'static str> {
-        self.model.image_processor.chat_template()
+        self.model.tower.image_processor.chat_template()
     }
 
-    /// What stands in the prompt for an image of this size.
-    pub fn layout(&self, width: usize, height: usize) -> Vec<ImagePart> {
-        self.model.image_processor.layout(Size { width: width.max(1), height: height.max(1) }, self.max_tokens)
+    /// What stands in the prompt for an image of this `size`.
+    pub fn layout(&self, size: Size) -> Vec<ImagePart> {
+        self.model.tower.image_processor.layout(size.map(|length| length.max(1)), self.max_tokens)
     }
 
-    /// Resizes and cuts up an image that has at least one pixel, and three bytes for each.
-    pub fn prepare(&self, width: usize, height: usize, rgb: &[u8]) -> ProcessedImage {
-        let image = Raster::new(Size { width, height }, rgb.to_vec());
-        let tiles = self.model.image_processor.tiles(&image, self.max_tokens);
-        ProcessedImage { projector: self.clone(), size: Size { width, height }, tiles }
+    /// Resizes an image and cuts it into tiles.
+    pub fn prepare(&self, image: &RgbImage) -> ProcessedImage {
+        let tiles = self.model.tower.image_processor.tiles(image, self.max_tokens);
+        ProcessedImage { projector: self.clone(), size: image.size, tiles }
     }
 
-    /// Takes the weights onto a device.
-    pub fn compile(&self, backend: &dyn Backend) -> Result<ImageEncoder, ingle_graph::Error> {
-        ImageEncoder::new(&self.model, self.model.image_processor.tokens_per_tile(self.max_tokens), backend)
+    /// Refuses a text model that the projector was not made for.
+    pub(crate) fn check_fits(&self, text_model: &Net) -> Result<(), ModelError> {
+        let VisionModel { family, tower, .. } = &*self.model;
+        let refuse = |reason: String| Err(ModelError::OtherProjector { path: self.path().into(), reason });
+        let name = text_model.architecture;
+        let width = text_model.size("embedding_length")?;
+        let own_width = self.embedding_width() / (1 + tower.deepstack_layers);
+        let layers = text_model.optional_size("n_deepstack_layers")?.unwrap_or(0);
+        if !family.architectures.contains(&name) {
+            refuse(format!("it is of the type {}, which no {name} model takes", family.projector_type))
+        } else if own_width != width {
+            refuse(format!("its embeddings have {own_width} elements, and the model's have {width}"))
+        } else if tower.deepstack_layers != layers {
+            refuse(format!("it feeds {} further layers, and the model expects {layers}", tower.deepstack_layers))
+        } else if layers >= text_model.size("block_count")? {
+            Err(text_model.bad_value("n_deepstack_layers", layers, "fewer than the layers"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl MediaEncoder for Projector {
+    fn graph(&self) -> &Graph {
+        &self.model.graph
+    }
+
+    fn limits(&self) -> Limits {
+        let Tower { image_processor, patches, .. } = &self.model.tower;
+        Limits { tokens: patches.rows(image_processor.tokens_per_tile(self.max_tokens)), outputs: 1 }
+    }
+
+    fn embedding_width(&self) -> usize {
+        self.model.graph.width(self.model.tower.embeddings)
     }
 }
 
 impl VisionModel {
     fn new(source: Source) -> Result<Self, ModelError> {
-        let kind = ProjectorType::of(&source.metadata)?;
-        let mut net = Net::new(&source)?;
-        let patches = Patches::load(&mut net, &source.metadata, kind)?;
-        let deepstack = tower::deepstack_layers(&net)?;
-        let tower = tower::build(&mut net, &source.metadata, kind, &patches, &deepstack)?;
-
-        let states = net.input(patches.merge.pow(2) * tower.width(tower.output));
-        let families::Loaded { image_processor, embeddings } = (kind.load)(&mut net, &patches, states, &deepstack)?;
-        let head = net.finish(embeddings);
-        net.check_all_used()?;
-        Ok(Self { source, kind, image_processor, patches, tower, head, deepstack_layers: deepstack.len() })
+        let family = families::of(&source.metadata)?;
+        let mut net = Net::new(&source, patches::KEY_PREFIX, BuildOptions::default());
+        let tower = (family.build)(&mut net)?;
+        net.output(ports::EMBEDDINGS, tower.embeddings);
+        net.end_entry_point(ports::ENCODER, None);
+        let (graph, _) = net.finish()?;
+        Ok(Self { source, family, tower, graph })
     }
 }
 
 impl ProcessedImage {
-    /// How many tiles the image was cut into.
-    pub fn tiles(&self) -> usize {
+    /// The normalised pixels of all tiles, patch by patch. The patches that make one image token lie together.
+    pub fn pixel_values(&self) -> Vec<f32> {
+        self.tiles.iter().flat_map(|tile| self.projector.model.tower.patches.pixel_values(tile)).collect()
+    }
+}
+
+impl MediaInput for ProcessedImage {
+    fn pass_count(&self) -> usize {
         self.tiles.len()
     }
 
-    /// A tile's normalised pixels, patch by patch. The patches that make one image token lie together.
-    pub fn pixel_values(&self, tile: usize) -> Vec<f32> {
-        self.projector.model.patches.pixel_values(&self.tiles[tile])
+    fn pass(&self, index: usize) -> Pass {
+        self.projector.model.tower.patches.pass(&self.tiles[index])
+    }
+
+    fn arrange(&self, embeddings: Vec<f32>) -> Vec<f32> {
+        let Tower { image_processor, patches, .. } = &self.projector.model.tower;
+        let embeddings = patches.without_class_tokens(embeddings, self.projector.embedding_width());
+        image_processor.arrange(embeddings, self.size, self.projector.max_tokens)
     }
 }

@@ -1,15 +1,13 @@
 //! A tile as the vision tower's inputs: each patch's normalised pixels, and its position embedding.
 
 use ingle_gguf::Metadata;
-use ingle_graph::Vector;
+use ingle_graph::{Step, Vector};
+use ingle_media::{Filter, RgbImage, Size};
 
-use super::{
-    families::ProjectorType,
-    raster::{Raster, Size},
-    resample::Filter,
-};
-use crate::{ModelError, net::Net};
+use crate::{ModelError, Pass, net::Net, ports};
 
+/// What the keys of a vision tower start with, in place of their architecture, `clip`.
+pub const KEY_PREFIX: &str = "clip.vision";
 /// The most pixels along a tile's side, or along an image's once it is resized to be cut up.
 pub const MAX_SIDE: usize = 4096;
 /// The key for Pillow's number of the filter, which standard GGUF has no place for.
@@ -33,35 +31,82 @@ pub struct Patches {
 }
 
 /// Where a patch lies in its tile, counted in patches.
-pub struct PatchPosition {
-    pub row: usize,
-    pub column: usize,
+struct PatchPosition {
+    row: usize,
+    column: usize,
 }
 
 impl Patches {
-    pub fn load(net: &mut Net, metadata: &Metadata, kind: &ProjectorType) -> Result<Self, ModelError> {
+    /// Loads the patches of a tower whose projector takes each by itself.
+    pub fn load(net: &mut Net, default_filter: Filter, class_embedding: Option<Vector>) -> Result<Self, ModelError> {
         let size = net.size("patch_size")?;
         let tile = net.size("image_size")?;
         let width = net.size("embedding_length")?;
         if !(size..=MAX_SIDE).contains(&tile) {
             return Err(net.bad_value("image_size", tile, format!("from {size} to {MAX_SIDE}")));
         }
-        let side = tile / size;
-        let key = kind.merge_key;
-        let merge = net.optional_size(key)?.unwrap_or(kind.default_merge);
+        let filter = net.optional(RESAMPLE)?.map_or(Some(default_filter), Filter::numbered);
+        let filter = filter.ok_or_else(|| ModelError::Unsupported("a resample other than 1, 2 or 3".into()))?;
+
+        let first = usize::from(class_embedding.is_some());
+        let table = net.elements("v.position_embd.weight", &[width, first + (tile / size).pow(2)])?;
+        let with_position = |own: Vector| own.iter().zip(&table[..]).map(|(own, position)| own + position).collect();
+        Ok(Self {
+            size,
+            tile,
+            merge: 1,
+            filter,
+            class: class_embedding.map(with_position),
+            levels: levels(net.metadata)?,
+            position_table: table[first * width..].to_vec(),
+            bias: net.optional_vector("v.patch_embd.bias", width)?.unwrap_or_else(|| vec![0.0; width].into()),
+        })
+    }
+
+    /// Sets [`Patches::merge`] from `key`, or to `default` where a file has none.
+    pub fn merged(self, net: &Net, key: &str, default: usize) -> Result<Self, ModelError> {
+        let side = self.tile / self.size;
+        let merge = net.optional_size(key)?.unwrap_or(default);
         if !side.is_multiple_of(merge) {
             return Err(net.bad_value(key, merge, format!("a divisor of the {side} patches along a side")));
         }
-        let filter = net.optional(RESAMPLE)?.map_or(Some(kind.filter), Filter::numbered);
-        let filter = filter.ok_or_else(|| ModelError::Unsupported("a resample other than 1, 2 or 3".into()))?;
+        Ok(Self { merge, ..self })
+    }
 
-        let class = net.optional_vector("v.class_embd", width)?;
-        let first = usize::from(class.is_some());
-        let table = net.elements("v.position_embd.weight", &[width, first + side * side])?;
-        let class = class.map(|class| class.iter().zip(&table[..]).map(|(own, place)| own + place).collect());
-        let bias = net.optional_vector("v.patch_embd.bias", width)?.unwrap_or_else(|| vec![0.0; width].into());
-        let position_table = table[first * width..].to_vec();
-        Ok(Self { size, tile, merge, filter, class, levels: levels(metadata)?, position_table, bias })
+    /// The number of elements in a patch's pixel values.
+    pub fn elements(&self) -> usize {
+        3 * self.size.pow(2)
+    }
+
+    /// How many rows the tower has for a tile that makes this many image `tokens`.
+    pub fn rows(&self, tokens: usize) -> usize {
+        tokens * self.merge.pow(2) + usize::from(self.class.is_some())
+    }
+
+    /// The tower's pass over a `tile`. A class token goes last.
+    pub fn pass(&self, tile: &RgbImage) -> Pass {
+        let mut position_embeddings = self.position_embeddings(tile.size);
+        position_embeddings.extend(self.class.iter().flatten());
+        let rows = position_embeddings.len() / self.bias.len();
+        let mut pixel_values = self.pixel_values(tile);
+        pixel_values.resize(rows * self.elements(), 0.0);
+
+        let mut step = Step::default();
+        step.push_uncached(&vec![0; rows], 0);
+        for (index, PatchPosition { row, column }) in self.positions(tile.size).enumerate() {
+            step.set_coordinates(index, [0, row, column]);
+        }
+        let inputs = vec![(ports::PIXEL_VALUES, pixel_values), (ports::POSITION_EMBEDDINGS, position_embeddings)];
+        Pass { step, inputs }
+    }
+
+    /// Takes the class token's row, if there is one, out of each tile's `embeddings`, whose rows have `width` elements.
+    pub fn without_class_tokens(&self, embeddings: Vec<f32>, width: usize) -> Vec<f32> {
+        if self.class.is_none() {
+            return embeddings;
+        }
+        let kept = self.tokens_per_side().pow(2) * width;
+        embeddings.chunks(kept + width).flat_map(|tile| &tile[..kept]).copied().collect()
     }
 
     /// Image tokens along a tile's side.
@@ -70,7 +115,7 @@ impl Patches {
     }
 
     /// The row and column of each of a tile's patches. They go square by square, so merging them moves nothing.
-    pub fn places(&self, tile: Size) -> impl Iterator<Item = PatchPosition> + use<> {
+    fn positions(&self, tile: Size) -> impl Iterator<Item = PatchPosition> + use<> {
         let merge = self.merge;
         let Size { width: columns, height: rows } = tile.map(|length| length / self.size);
         (0..rows * columns).map(move |index| {
@@ -85,10 +130,10 @@ impl Patches {
     }
 
     /// A tile's normalised pixels, patch by patch. A patch goes channel by channel, and a channel line by line.
-    pub fn pixel_values(&self, tile: &Raster) -> Vec<f32> {
+    pub fn pixel_values(&self, tile: &RgbImage) -> Vec<f32> {
         let size = self.size;
         let mut values = Vec::with_capacity(3 * tile.size.area());
-        for PatchPosition { row, column } in self.places(tile.size) {
+        for PatchPosition { row, column } in self.positions(tile.size) {
             for (channel, levels) in self.levels.iter().enumerate() {
                 for y in row * size..(row + 1) * size {
                     let pixels = tile.line(y, column * size..(column + 1) * size).as_chunks::<3>().0;
@@ -100,7 +145,7 @@ impl Patches {
     }
 
     /// The patch embedding's bias plus each patch's position embedding, interpolated bilinearly with aligned corners.
-    pub fn offsets(&self, tile: Size) -> Vec<f32> {
+    fn position_embeddings(&self, tile: Size) -> Vec<f32> {
         let side = self.tile / self.size;
         let width = self.bias.len();
         let Size { width: columns, height: rows } = tile.map(|length| length / self.size);
@@ -112,8 +157,8 @@ impl Patches {
                 .into_iter()
                 .filter(|&(_, fraction)| fraction > 0.0)
         };
-        let mut offsets = self.bias.repeat(rows * columns);
-        for (PatchPosition { row, column }, sums) in self.places(tile).zip(offsets.chunks_mut(width)) {
+        let mut embeddings = self.bias.repeat(rows * columns);
+        for (PatchPosition { row, column }, sums) in self.positions(tile).zip(embeddings.chunks_mut(width)) {
             for (y, down) in neighbours(row, rows) {
                 for (x, across) in neighbours(column, columns) {
                     let learned = &self.position_table[(y * side + x) * width..];
@@ -121,7 +166,7 @@ impl Patches {
                 }
             }
         }
-        offsets
+        embeddings
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use ingle_models::{Error, Model, Source};
+use ingle_graph::Store;
+use ingle_models::{Error, Model, Source, ports};
 use ingle_testkit::Tiny;
 use serde_json::{Value, json};
 
@@ -53,6 +54,25 @@ fn what_would_give_other_vectors_is_refused_by_name() {
     ] {
         let message = beside(&["Pooling", last], &[("Pooling/config.json", settings)]).err().unwrap().to_string();
         assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn an_encoders_layers_share_one_cache_of_scratch_pages() {
+    let graph = beside(&[], &[]).unwrap().graph;
+    assert_eq!(Vec::from_iter(graph.caches.iter().map(|cache| cache.store)), [Store::Scratch]);
+}
+
+#[test]
+fn a_models_outputs_are_named_for_what_they_are() {
+    for (tiny, expected) in [
+        (Tiny::encoder(0), &[ports::HIDDEN][..]),
+        (Tiny::encoder(3), &[ports::SCORES, ports::HIDDEN]),
+        (Tiny::dense(64), &[ports::LOGITS, ports::HIDDEN]),
+    ] {
+        let graph = Model::build(&crate::logits::folder(&tiny).unwrap()).unwrap().graph;
+        let outputs = &graph.entry_point(ports::TEXT).unwrap().outputs;
+        assert_eq!(Vec::from_iter(outputs.iter().map(|port| &port.name)), expected);
     }
 }
 

@@ -1,9 +1,9 @@
 //! What single families do that no fixture shows, and files that have lost a matrix.
 
 use ingle_cpu::Cpu;
-use ingle_graph::Op;
+use ingle_graph::{Op, PAGE_TOKENS, Store};
 use ingle_models::{Model, Source};
-use ingle_testkit::{Fixture, Tensor};
+use ingle_testkit::{Fixture, Format, Tensor};
 
 use crate::logits::{TOLERANCE, converted, folder, largest_difference};
 
@@ -50,6 +50,16 @@ fn gemma4_takes_keys_as_values_only_where_its_config_says_so() {
     let model = Fixture::named("Gemma 4 with keys as values, resaved").model;
     let message = Model::build(&folder(&model.with("attention_k_eq_v", false)).unwrap()).err().unwrap().to_string();
     assert!(message.contains("blk.1.attn_v.weight is missing"), "{message}");
+}
+
+/// DeepSeek-V2's paper gives the cache as `kv_lora_rank + qk_rope_head_dim` elements for each token and layer.
+#[test]
+fn mla_caches_one_latent_for_each_token_and_no_values() {
+    let model = Fixture::named("DeepSeek V2 Lite").model;
+    let size = |key: &str| model.config[key].as_u64().unwrap() as usize;
+    let elements = size("num_hidden_layers") * (size("kv_lora_rank") + size("qk_rope_head_dim"));
+    let graph = Model::build(&folder(&model).unwrap()).unwrap().graph;
+    assert_eq!(graph.stored_bytes(Store::Pages), PAGE_TOKENS * elements * Format::F16.row_bytes(1));
 }
 
 #[test]

@@ -1,11 +1,12 @@
 //! Every family's pixel values, rows and logits against those that `fixtures/generate_images.py` got from `transformers`.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{fs, path::Path};
 
 use ingle_cpu::Cpu;
-use ingle_graph::{Backend, Limits, Reference, Step};
-use ingle_models::{ImagePart, ImageRun, Model, Projector, Source};
-use ingle_testkit::{Format, Tiny, encoded, test_image, vision_cases};
+use ingle_graph::{Backend, Limits, Reference, Step, Task};
+use ingle_media::Size;
+use ingle_models::{ImagePart, ImageRun, MediaEncoder, Model, Projector, Source, ports};
+use ingle_testkit::{Format, Tiny, encoded, prepared_test_image, vision_cases};
 use ingle_text::{ChatTemplate, Conversation, Message, Tokenizer};
 use serde_json::{Value, from_value, json};
 
@@ -23,7 +24,7 @@ fn written(source: &Source) -> Result<Projector, ingle_models::Error> {
 
 fn runs(projector: &Projector, [width, height]: [usize; 2]) -> Vec<ImageRun> {
     let run = |part| if let ImagePart::Tokens(run) = part { Some(run) } else { None };
-    projector.layout(width, height).into_iter().filter_map(run).collect()
+    projector.layout(Size { width, height }).into_iter().filter_map(run).collect()
 }
 
 fn count(projector: &Projector, size: [usize; 2]) -> usize {
@@ -32,9 +33,8 @@ fn count(projector: &Projector, size: [usize; 2]) -> usize {
 
 /// Each image's rows, which must be as many as its layout says.
 fn encode(projector: &Projector, sizes: &[[usize; 2]], backend: &dyn Backend) -> Vec<Vec<f32>> {
-    let mut encoder = projector.compile(backend).unwrap();
     let rows = |&[width, height]: &[usize; 2]| {
-        let rows = encoder.encode(projector.prepare(width, height, &test_image(width, height))).unwrap();
+        let rows = ingle_testkit::encode(backend, projector, &prepared_test_image(projector, width, height));
         assert_eq!(rows.len(), count(projector, [width, height]) * projector.embedding_width());
         rows
     };
@@ -54,7 +54,7 @@ fn logits(
     let mut mask = vec![];
     let mut rows = vec![];
     let mut coordinates = vec![];
-    let mut open = vec![];
+    let mut bidirectional = vec![];
     let mut next = 0;
     for (index, text) in [vec![5, 9, 77], vec![31, 8], (100..114).collect()].into_iter().enumerate() {
         coordinates.extend((next..next + text.len()).map(|coordinate| [coordinate; 3]));
@@ -65,7 +65,7 @@ fn logits(
         if index < 2 {
             rows.extend(&images[index]);
             for run in runs(projector, sizes[index]) {
-                open.extend(run.bidirectional.then_some(tokens.len()..tokens.len() + run.count));
+                bidirectional.extend(run.bidirectional.then_some(tokens.len()..tokens.len() + run.count));
                 coordinates.extend((0..run.count).map(|row| run.coordinates(row, next)));
                 tokens.resize(tokens.len() + run.count, 1);
                 next += run.advance();
@@ -76,13 +76,12 @@ fn logits(
     let mut step = Step::default();
     step.push(&tokens, 0, &Vec::from_iter(0..32), tokens.len());
     coordinates.into_iter().enumerate().for_each(|(row, place)| step.set_coordinates(row, place));
-    open.into_iter().for_each(|rows| step.bidirectional_rows(rows));
-    let inputs = model.image_inputs.unwrap();
+    bidirectional.into_iter().for_each(|rows| step.bidirectional_rows(rows));
     let limits = Limits { tokens: tokens.len(), outputs: tokens.len() };
-    let mut program = backend.compile(&model.graph.fused(), limits).unwrap();
-    program.write(inputs.mask, &mask).unwrap();
-    program.write(inputs.rows, &rows).unwrap();
-    program.run(&step).unwrap().to_vec()
+    let program = &mut *backend.compile(&model.graph.fused(), limits).unwrap();
+    let inputs = [(ports::TEXT_MASK, &mask[..]), (ports::MEDIA_EMBEDDINGS, &rows[..])];
+    let mut task = Task::start(program, ports::TEXT, step, &inputs).unwrap();
+    task.read(program, ports::LOGITS).unwrap().to_vec()
 }
 
 fn largest_difference(found: &[f32], sample: &Value) -> f32 {
@@ -101,8 +100,7 @@ fn images_of_every_shape_have_the_processors_pixel_values_and_count_of_tokens() 
         for (index, [width, height]) in
             from_value::<Vec<[usize; 2]>>(case["sizes"].clone()).unwrap().into_iter().enumerate()
         {
-            let prepared = projector.prepare(width, height, &test_image(width, height));
-            let values: Vec<_> = (0..prepared.tiles()).flat_map(|tile| prepared.pixel_values(tile)).collect();
+            let values = prepared_test_image(&projector, width, height).pixel_values();
             let sum: f64 =
                 values.iter().zip((1..=7).cycle()).map(|(&value, by)| f64::from(value) * f64::from(by)).sum();
             let (length, expected): (usize, f64) = from_value(case["pixels"][index].clone()).unwrap();
@@ -178,19 +176,6 @@ fn a_limit_on_image_tokens_holds_for_every_shape() {
             assert!((1..=most).contains(&(rows.len() / projector.embedding_width())), "{name}");
         }
     }
-}
-
-#[test]
-fn an_image_that_is_dropped_halfway_leaves_no_trace() {
-    let projector = projector(&Tiny::vision("smolvlm")).unwrap();
-    let cpu = Cpu::new(Some(1)).unwrap();
-    let mut encoder = projector.compile(&cpu).unwrap();
-    encoder.start(Arc::new(projector.prepare(90, 90, &test_image(90, 90))));
-    assert_eq!(encoder.advance().unwrap(), None);
-    assert_eq!(
-        encoder.encode(projector.prepare(9, 20, &test_image(9, 20))).unwrap(),
-        encode(&projector, &[[9, 20]], &cpu)[0]
-    );
 }
 
 #[test]

@@ -23,7 +23,7 @@ fn results(fixture: &Fixture, source: &Source, backend: &dyn Backend) -> Result<
         return Ok(logits(backend, &graph, &tokens, 23));
     }
     let mut step = Step::default();
-    step.push(&tokens, 0, &[0, 1, 2, 3, 4], tokens.len());
+    step.push_uncached(&tokens, tokens.len());
     step.mark_second_segment(fixture.second);
     Ok(backend.compile(&graph, Limits { tokens: 80, outputs: 80 }).unwrap().run(&step).unwrap().to_vec())
 }

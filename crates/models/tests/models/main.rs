@@ -8,4 +8,5 @@ mod images;
 mod logits;
 mod scales;
 mod settings;
+mod speech;
 mod variants;

@@ -6,12 +6,12 @@
 mod import;
 
 pub use import::{TENSORS, defaults, import};
-use ingle_graph::{Norm, RopeLayout, Value};
+use ingle_graph::{Mask, Norm, Qkv, RopeLayout, Value};
 
 use super::gemma;
 use crate::{
     ModelError,
-    blocks::{MAX_HEAD_SIZE, Moe, SelfAttention, ffn, has_sliding_window, soft_cap},
+    blocks::{MAX_HEAD_SIZE, Moe, Outputs, SelfAttention, ffn, has_sliding_window, soft_cap},
     net::{Net, NormKind},
     rope::{self, Rotary},
 };
@@ -20,7 +20,7 @@ use crate::{
 const KEYS_AS_VALUES: &str = "ingle.keys_as_values";
 const SHARED_KV_LAYERS: &str = "attention.shared_kv_layers";
 
-pub fn build(net: &mut Net) -> Result<Value, ModelError> {
+pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let window = net.size("attention.sliding_window")?;
     let head_size = net.size("attention.key_length_swa")?;
     if head_size > MAX_HEAD_SIZE {
@@ -52,8 +52,8 @@ pub fn build(net: &mut Net) -> Result<Value, ModelError> {
                 return attend_shared(net, attention, normed, *earlier);
             }
             let scoring = 1.0.into();
-            let window = sliding.then_some(window);
-            let attention = SelfAttention { scoring, window, qk_norm: true, ..SelfAttention::load(net, Some(rope))? };
+            let mask = if sliding { Mask::Sliding(window) } else { Mask::Causal };
+            let attention = SelfAttention { scoring, mask, qk_norm: true, ..SelfAttention::load(net, Some(rope))? };
             let attended = attend(net, &attention, normed)?;
             *kv_owner = Some((attention, attended));
             Ok(attended)
@@ -75,9 +75,9 @@ pub fn build(net: &mut Net) -> Result<Value, ModelError> {
             decoder.hidden = net.scale(decoder.hidden, scale[0]);
         }
     }
-    let logits = decoder.logits(net)?;
+    let outputs = decoder.finish(net)?;
     let cap = net.factor("final_logit_softcapping")?;
-    Ok(soft_cap(net, logits, cap))
+    Ok(outputs.map_head(|logits| soft_cap(net, logits, cap)))
 }
 
 /// The per-layer embeddings: `size` elements for each layer, from a projection of the token's embedding plus a row of a
@@ -102,17 +102,17 @@ fn per_layer_embeddings(
 /// Attends in a layer that has its own KV cache. Values go through an RMSNorm with no weight.
 fn attend(net: &mut Net, attention: &SelfAttention, input: Value) -> Result<Value, ModelError> {
     let lacks_values = net.has("attn_k.weight") && !net.has("attn_v.weight");
-    let [query, key, value] = if attention.window.is_none() && net.optional(KEYS_AS_VALUES)?.unwrap_or(lacks_values) {
+    let mut qkv = if attention.mask == Mask::Causal && net.optional(KEYS_AS_VALUES)?.unwrap_or(lacks_values) {
         let query = net.linear("attn_q", input, attention.heads * attention.head_size)?;
         let key = net.linear("attn_k", input, attention.kv_heads * attention.head_size)?;
-        [query, key, key]
+        Qkv { query, key, value: key }
     } else {
         attention.project_qkv(net, input)?
     };
     let gain = vec![1.0; attention.head_size].into();
     let epsilon = net.epsilon(NormKind::RmsNorm)?;
-    let value = net.norm(value, Norm { gain, epsilon, centered: false });
-    attention.attend(net, [query, key, value])
+    qkv.value = net.norm(qkv.value, Norm { gain, epsilon, centered: false });
+    attention.attend(net, qkv)
 }
 
 /// Attends to the KV cache of the layer whose output is `earlier`.

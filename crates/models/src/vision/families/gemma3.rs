@@ -1,60 +1,68 @@
 //! Gemma 3: the image as one square tile, whose patches are average-pooled. Its tokens attend to one another
 //! bidirectionally.
 
-use ingle_graph::Value;
-use serde_json::{Value as Json, json};
+use ingle_graph::Norm;
+use ingle_media::{Filter, RgbImage, Size};
 
-use super::{Defaults, ImageProcessor, Loaded, ProjectorType};
+use super::siglip;
 use crate::{
     ModelError,
+    folder::{Rename, View},
     net::{Net, NormKind},
     rearrange,
     vision::{
-        ImagePart, ImageRun,
+        family::{Family, ImageProcessor, Tower},
         import::Import,
+        layout::{ImagePart, ImageRun},
         patches::Patches,
-        raster::{Raster, Size},
-        resample::Filter,
+        vit,
     },
 };
 
-pub static PROJECTOR_TYPE: ProjectorType = ProjectorType {
-    name: "gemma3",
+pub static FAMILY: Family = Family {
+    projector_type: "gemma3",
     model_types: &["gemma3"],
     architectures: &["gemma3"],
     placeholder: "<start_of_image>",
-    merge_key: "projector.scale_factor",
-    default_merge: 4,
-    filter: Filter::Bilinear,
-    has_rope: false,
-    defaults,
+    default_filter: Filter::Bilinear,
+    modules: &["multi_modal_projector."],
+    tensors: &[siglip::TENSORS, TENSORS],
+    defaults: siglip::defaults,
     import,
-    load,
+    build,
 };
+
+/// The key for the side of the pooling window, in patches.
+const MERGE: &str = "projector.scale_factor";
+
+fn build(net: &mut Net) -> Result<Tower, ModelError> {
+    const MATRIX: &str = "mm.input_projection.weight";
+    let patches = Patches::load(net, FAMILY.default_filter, None)?.merged(net, MERGE, 4)?;
+    let states = siglip::build(net, &patches)?;
+    let width = net.width(states);
+
+    let merged = vit::merge_patches(net, &patches, states);
+    let pooled = patches.merge.pow(2);
+    let sum = net.sum(merged, pooled);
+    let mean = net.scale(sum, 1.0 / pooled as f32);
+    let gain = net.vector("mm.soft_emb_norm.weight", width)?;
+    let epsilon = net.epsilon(NormKind::LayerNorm)?;
+    let normed = net.norm(mean, Norm { gain, epsilon, centered: false });
+
+    // The projection is stored with a column for each output.
+    let outputs = net.shape(MATRIX).and_then(|shape| shape.first()).map_or(1, |&columns| columns.max(1));
+    let matrix = rearrange::transposed(&net.take(MATRIX, &[outputs, width])?.weight);
+    let matrix = net.weight(matrix);
+    let embeddings = net.matmul(normed, matrix, None);
+
+    let processor = Gemma3 { tile: patches.tile, tokens: patches.tokens_per_side().pow(2), filter: patches.filter };
+    Ok(Tower { image_processor: Box::new(processor), patches, embeddings, deepstack_layers: 0 })
+}
 
 struct Gemma3 {
     tile: usize,
     tokens: usize,
     filter: Filter,
-}
-
-fn load(net: &mut Net, patches: &Patches, states: Value, _: &[usize]) -> Result<Loaded, ModelError> {
-    const MATRIX: &str = "mm.input_projection.weight";
-    let width = net.size("embedding_length")?;
-    let count = patches.merge.pow(2);
-    let each: Vec<_> = (0..count).map(|patch| net.slice(states, Some(patch * width..(patch + 1) * width))).collect();
-    let sum = each[1..].iter().fold(each[0], |sum, &state| net.add(sum, state, 1.0));
-    let mean = net.scale(sum, 1.0 / count as f32);
-    let gain = net.vector("mm.soft_emb_norm.weight", width)?;
-    let epsilon = net.epsilon(NormKind::LayerNorm)?;
-    let normed = net.norm(mean, ingle_graph::Norm { gain, epsilon, centered: false });
-
-    // It is stored with a column for each output.
-    let outputs = net.shape(MATRIX).and_then(|shape| shape.first()).map_or(1, |&columns| columns.max(1));
-    let matrix = rearrange::transposed(&net.take(MATRIX, &[outputs, width])?.weight);
-    let matrix = net.weight(matrix);
-    let processor = Gemma3 { tile: patches.tile, tokens: patches.tokens_per_side().pow(2), filter: patches.filter };
-    Ok(Loaded { image_processor: Box::new(processor), embeddings: net.matmul(normed, matrix, None) })
 }
 
 impl ImageProcessor for Gemma3 {
@@ -66,22 +74,13 @@ impl ImageProcessor for Gemma3 {
         ]
     }
 
-    fn tiles(&self, image: &Raster, _: Option<usize>) -> Vec<Raster> {
+    fn tiles(&self, image: &RgbImage, _: Option<usize>) -> Vec<RgbImage> {
         vec![image.resized(Size::square(self.tile), self.filter)]
     }
 
     fn tokens_per_tile(&self, _: Option<usize>) -> usize {
         self.tokens
     }
-}
-
-/// The defaults of SigLIP and its image processor.
-pub fn defaults(_: &Json) -> Defaults {
-    let vision = json!({
-        "hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 12,
-        "image_size": 224, "patch_size": 16, "layer_norm_eps": 1e-6,
-    });
-    Defaults { vision, processor: json!({"image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}) }
 }
 
 fn import(import: &mut Import) -> Result<(), ModelError> {
@@ -95,6 +94,11 @@ fn import(import: &mut Import) -> Result<(), ModelError> {
     if tokens.isqrt().pow(2) != tokens || !side.is_multiple_of(tokens.isqrt()) {
         return Err(ModelError::bad_value("mm_tokens_per_image", tokens, format!("the square of a divisor of {side}")));
     }
-    import.set(PROJECTOR_TYPE.merge_key, side / tokens.isqrt());
+    import.set(MERGE, side / tokens.isqrt());
     Ok(())
 }
+
+const TENSORS: &[Rename] = &[
+    ("multi_modal_projector.mm_soft_emb_norm", "mm.soft_emb_norm", View::PLUS_ONE),
+    ("multi_modal_projector.mm_input_projection_weight", "mm.input_projection", View::Whole),
+];

@@ -1,35 +1,37 @@
 //! SmolVLM and Idefics3: a grid of tiles and then the whole image. A pixel shuffle merges each square of patches.
 
-use ingle_graph::Value;
+use ingle_media::{Filter, RgbImage, Size};
 use serde_json::{Value as Json, json};
 
-use super::{Defaults, ImageProcessor, Loaded, ProjectorType, linear};
+use super::siglip;
 use crate::{
     ModelError,
+    folder::{Rename, View},
     net::Net,
     vision::{
-        ImagePart, ImageRun,
+        family::{Defaults, Family, ImageProcessor, Tower},
         import::Import,
+        layout::{ImagePart, ImageRun},
         patches::{MAX_SIDE, Patches},
-        raster::{Raster, Size},
-        resample::Filter,
+        vit,
     },
 };
 
-pub static PROJECTOR_TYPE: ProjectorType = ProjectorType {
-    name: "idefics3",
+pub static FAMILY: Family = Family {
+    projector_type: "idefics3",
     model_types: &["idefics3", "smolvlm"],
     architectures: &["llama"],
     placeholder: "<image>",
-    merge_key: "projector.scale_factor",
-    default_merge: 2,
-    filter: Filter::Lanczos,
-    has_rope: false,
+    default_filter: Filter::Lanczos,
+    modules: &["connector."],
+    tensors: &[siglip::TENSORS, TENSORS],
     defaults,
     import,
-    load,
+    build,
 };
 
+/// The key for the side of the pixel shuffle's square, in patches.
+const MERGE: &str = "projector.scale_factor";
 const LONGEST: &str = "preproc_image_size";
 const SPLITS: &str = "ingle.image_splitting";
 const FENCE: &str = "<fake_token_around_image>";
@@ -43,12 +45,20 @@ struct Idefics3 {
     filter: Filter,
 }
 
-fn load(net: &mut Net, patches: &Patches, states: Value, _: &[usize]) -> Result<Loaded, ModelError> {
-    let Patches { tile, filter, .. } = *patches;
-    let longest_edge = net.optional_size(LONGEST)?.unwrap_or(4 * tile).min(MAX_SIDE);
-    let splits = net.optional(SPLITS)?.unwrap_or(true);
-    let processor = Idefics3 { tile, tile_tokens: patches.tokens_per_side().pow(2), longest_edge, splits, filter };
-    Ok(Loaded { image_processor: Box::new(processor), embeddings: linear(net, "mm.model.fc", states)? })
+fn build(net: &mut Net) -> Result<Tower, ModelError> {
+    let patches = Patches::load(net, FAMILY.default_filter, None)?.merged(net, MERGE, 2)?;
+    let states = siglip::build(net, &patches)?;
+    let shuffled = vit::merge_patches(net, &patches, states);
+    let embeddings = vit::project(net, "mm.model.fc", shuffled)?;
+
+    let processor = Idefics3 {
+        tile: patches.tile,
+        tile_tokens: patches.tokens_per_side().pow(2),
+        longest_edge: net.optional_size(LONGEST)?.unwrap_or(4 * patches.tile).min(MAX_SIDE),
+        splits: net.optional(SPLITS)?.unwrap_or(true),
+        filter: patches.filter,
+    };
+    Ok(Tower { image_processor: Box::new(processor), patches, embeddings, deepstack_layers: 0 })
 }
 
 /// `size` with `long` pixels along its longer side, and the other in proportion, rounded up to a `multiple`.
@@ -104,7 +114,7 @@ impl ImageProcessor for Idefics3 {
         parts
     }
 
-    fn tiles(&self, image: &Raster, max_tokens: Option<usize>) -> Vec<Raster> {
+    fn tiles(&self, image: &RgbImage, max_tokens: Option<usize>) -> Vec<RgbImage> {
         let Plan { resized, grid } = self.plan(image.size, max_tokens);
         let whole = image.resized(resized, self.filter).resized(grid.map(|tiles| tiles * self.tile), self.filter);
         let mut tiles: Vec<_> = whole.square_tiles(self.tile).collect();
@@ -135,8 +145,10 @@ fn import(import: &mut Import) -> Result<(), ModelError> {
     let processor = import.processor;
     import.tower("connector.modality_projection.proj.weight")?;
     import.require_tile_size("max_image_size")?;
-    import.set(PROJECTOR_TYPE.merge_key, import.config.optional_size("scale_factor")?.unwrap_or(2));
+    import.set(MERGE, import.config.optional_size("scale_factor")?.unwrap_or(2));
     import.set(LONGEST, processor.section("size")?.unwrap_or(processor).size("longest_edge")?);
     import.set(SPLITS, processor.flag("do_image_splitting")?.unwrap_or(true));
     Ok(())
 }
+
+const TENSORS: &[Rename] = &[("connector.modality_projection.proj", "mm.model.fc", View::Whole)];

@@ -1,36 +1,42 @@
-//! LLaVA 1.5 and Moondream 2: one tile, and a two-layer MLP on each patch. LLaVA 1.6 adds a [grid](super::llava_grid).
+//! LLaVA 1.5 and Moondream 2: one tile through CLIP (Radford et al., 2021) or SigLIP, and a two-layer MLP on each
+//! patch. LLaVA 1.6 adds a [grid](super::llava_grid).
 
 use ingle_graph::{Activation, Value};
+use ingle_media::{Filter, RgbImage, Size};
 use serde_json::{Value as Json, json};
 
-use super::{Defaults, ImageProcessor, Loaded, ProjectorType, gemma3, llava_grid, mlp};
+use super::{llava_grid, siglip};
 use crate::{
     ModelError,
+    blocks::SelfAttention,
+    folder::{Rename, View},
     net::Net,
     vision::{
-        ImagePart, ImageRun,
+        family::{Defaults, Family, ImageProcessor, Tower},
         import::Import,
+        layout::{ImagePart, ImageRun},
         patches::Patches,
-        raster::{Raster, Size},
-        resample::Filter,
+        vit,
     },
 };
 
-pub static PROJECTOR_TYPE: ProjectorType = ProjectorType {
-    name: "mlp",
+pub static FAMILY: Family = Family {
+    projector_type: "mlp",
     model_types: &["llava", "llava_next"],
     architectures: &["llama", "phi2", "phi3", "qwen2"],
     placeholder: "<image>",
-    merge_key: "projector.scale_factor",
-    default_merge: 1,
-    filter: Filter::Bicubic,
-    has_rope: false,
+    default_filter: Filter::Bicubic,
+    modules: &["multi_modal_projector.", "image_newline"],
+    tensors: &[siglip::TENSORS, TENSORS],
     defaults,
     import,
-    load,
+    build,
 };
 
-pub const VICUNA: &str = "{% for message in messages %}\
+/// The key for the number of the layer whose states the projector takes.
+const FEATURE_LAYER: &str = "feature_layer";
+
+const VICUNA: &str = "{% for message in messages %}\
     {% if message.role == 'user' %}USER: {{ message.content }} \
     {% elif message.role == 'assistant' %}ASSISTANT: {{ message.content | trim }}{{ eos_token }}\
     {% else %}{{ message.content }} {% endif %}\
@@ -53,20 +59,46 @@ struct Llava {
     template: &'static str,
 }
 
-fn load(net: &mut Net, patches: &Patches, states: Value, _: &[usize]) -> Result<Loaded, ModelError> {
+fn build(net: &mut Net) -> Result<Tower, ModelError> {
+    let class_embedding = net.optional_vector("v.class_embd", net.size("embedding_length")?)?;
+    let is_clip = class_embedding.is_some();
+    let patches = Patches::load(net, FAMILY.default_filter, class_embedding)?;
     // Only Moondream has neither a class token nor a layer to stop at.
-    let is_moondream = patches.class.is_none() && net.setting("feature_layer").is_none();
-    let (activation, template) =
-        if is_moondream { (Activation::GeluTanh, MOONDREAM) } else { (Activation::Gelu, VICUNA) };
-    let output = mlp(net, ["mm.0", "mm.2"], states, activation)?;
-    let width = net.width(output);
-    if let Some(grid) = llava_grid::load(net, patches, width)? {
-        return Ok(Loaded { image_processor: Box::new(grid), embeddings: output });
+    let is_moondream = !is_clip && net.setting(FEATURE_LAYER).is_none();
+    let stored_layers = net.size("block_count")?;
+    let layers = match net.optional::<&[i32]>(FEATURE_LAYER)? {
+        Some(&[last]) if (1..=stored_layers as i32).contains(&last) => last as usize,
+        Some(layers) => return Err(ModelError::Unsupported(format!("{} = {layers:?}", net.full_key(FEATURE_LAYER)))),
+        // llama.cpp leaves out this type's last layer, so Moondream's files end in a spare one. LLaVA's do not.
+        None => stored_layers - usize::from(is_moondream),
+    };
+    net.ignore_numbered("v.blk.", layers..stored_layers);
+
+    let attention = SelfAttention::bidirectional(net, None)?;
+    let embedded = vit::embed(net, &patches)?;
+    let mut hidden = optional_norm(net, "v.pre_ln", embedded)?;
+    for layer in 0..layers {
+        hidden = vit::layer(net, layer, &attention, hidden)?;
     }
-    let Patches { tile, filter, .. } = *patches;
-    let processor =
-        Llava { tile, tokens: patches.tokens_per_side().pow(2), filter, crops: patches.class.is_some(), template };
-    Ok(Loaded { image_processor: Box::new(processor), embeddings: output })
+    hidden = optional_norm(net, "v.post_ln", hidden)?;
+    let activation = if is_moondream { Activation::GeluTanh } else { Activation::Gelu };
+    let embeddings = vit::projector_mlp(net, hidden, activation)?;
+
+    let image_processor: Box<dyn ImageProcessor> = match llava_grid::load(net, &patches, embeddings, VICUNA)? {
+        Some(grids) => Box::new(grids),
+        None => Box::new(Llava {
+            tile: patches.tile,
+            tokens: patches.tokens_per_side().pow(2),
+            filter: patches.filter,
+            crops: is_clip,
+            template: if is_moondream { MOONDREAM } else { VICUNA },
+        }),
+    };
+    Ok(Tower { image_processor, patches, embeddings, deepstack_layers: 0 })
+}
+
+fn optional_norm(net: &mut Net, name: &str, hidden: Value) -> Result<Value, ModelError> {
+    if net.has(&format!("{name}.weight")) { net.layer_norm(name, hidden) } else { Ok(hidden) }
 }
 
 impl ImageProcessor for Llava {
@@ -74,7 +106,7 @@ impl ImageProcessor for Llava {
         vec![ImagePart::Tokens(ImageRun::plain(self.tokens))]
     }
 
-    fn tiles(&self, image: &Raster, _: Option<usize>) -> Vec<Raster> {
+    fn tiles(&self, image: &RgbImage, _: Option<usize>) -> Vec<RgbImage> {
         let shorter = image.size.width.min(image.size.height);
         let size = image.size.map(|length| if self.crops { self.tile * length / shorter } else { self.tile });
         vec![image.resize_and_crop(size, Size::square(self.tile), self.filter)]
@@ -95,7 +127,7 @@ fn is_siglip(config: &Json) -> bool {
 
 fn defaults(config: &Json) -> Defaults {
     if is_siglip(config) {
-        return gemma3::defaults(config);
+        return siglip::defaults(config);
     }
     let vision = json!({
         "hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 12,
@@ -131,7 +163,7 @@ fn import(import: &mut Import) -> Result<(), ModelError> {
     let layers = layers.filter(|layers| (1..=i64::from(stored)).contains(layers));
     let layers = layers.ok_or_else(|| ModelError::Unsupported(format!("vision_feature_layer = {wanted}")))? as u32;
     import.set("block_count", layers);
-    import.set("feature_layer", vec![layers as i32]);
+    import.set(FEATURE_LAYER, vec![layers as i32]);
     let layer = |name: &str| name.strip_prefix("encoder.layers.")?.split_once('.')?.0.parse::<u32>().ok();
     let is_skipped = |name: &str| {
         name.starts_with("post_layernorm.") || layer(name).is_some_and(|layer| (layers..stored).contains(&layer))
@@ -139,3 +171,11 @@ fn import(import: &mut Import) -> Result<(), ModelError> {
     import.tensors.retain(|tensor| !is_skipped(&tensor.info.name));
     Ok(())
 }
+
+const TENSORS: &[Rename] = &[
+    ("embeddings.class_embedding", "v.class_embd.", View::Whole),
+    ("pre_layrnorm", "v.pre_ln", View::Whole),
+    ("multi_modal_projector.linear_1", "mm.0", View::Whole),
+    ("multi_modal_projector.linear_2", "mm.2", View::Whole),
+    ("image_newline", "model.image_newline.", View::Whole),
+];

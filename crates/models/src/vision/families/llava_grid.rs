@@ -3,19 +3,18 @@
 
 use std::{cmp::Reverse, ops::Range};
 
-use ingle_graph::Vector;
+use ingle_graph::{Value, Vector};
+use ingle_media::{Filter, RgbImage, Size};
 use serde_json::json;
 
-use super::{ImageProcessor, llava::VICUNA};
 use crate::{
     ModelError,
     net::Net,
     vision::{
-        ImagePart, ImageRun,
+        family::ImageProcessor,
         import::Import,
+        layout::{ImagePart, ImageRun},
         patches::{MAX_SIDE, Patches},
-        raster::{Raster, Size},
-        resample::Filter,
     },
 };
 
@@ -31,10 +30,17 @@ pub struct Grids {
     width: usize,
     /// The embedding that ends each line, which some files do without.
     newline: Option<Vector>,
+    template: &'static str,
 }
 
-/// Loads the grids of a model whose embeddings have `width` elements. Returns `None` if it has no grids.
-pub fn load(net: &mut Net, patches: &Patches, width: usize) -> Result<Option<Grids>, ModelError> {
+/// Loads the grids of a model whose projector gives `embeddings`. Returns `None` if it has no grids.
+pub fn load(
+    net: &mut Net,
+    patches: &Patches,
+    embeddings: Value,
+    template: &'static str,
+) -> Result<Option<Grids>, ModelError> {
+    let width = net.width(embeddings);
     let Patches { tile, filter, .. } = *patches;
     let lengths = net.optional::<&[i32]>(GRIDS)?.unwrap_or_default();
     let newline = net.optional_vector("model.image_newline", width)?;
@@ -55,7 +61,7 @@ pub fn load(net: &mut Net, patches: &Patches, width: usize) -> Result<Option<Gri
     if sizes.is_empty() {
         return Ok(None);
     }
-    Ok(Some(Grids { tile, side: patches.tokens_per_side(), filter, sizes, width, newline }))
+    Ok(Some(Grids { tile, side: patches.tokens_per_side(), filter, sizes, width, newline, template }))
 }
 
 /// How much an image grows to fill a grid's width, and to fill its height.
@@ -113,7 +119,7 @@ impl ImageProcessor for Grids {
         vec![ImagePart::Tokens(ImageRun::plain(self.count(size, self.choose(size, max_tokens))))]
     }
 
-    fn tiles(&self, image: &Raster, max_tokens: Option<usize>) -> Vec<Raster> {
+    fn tiles(&self, image: &RgbImage, max_tokens: Option<usize>) -> Vec<RgbImage> {
         let mut tiles = vec![image.resized(Size::square(self.tile), self.filter)];
         if let Some(grid) = self.choose(image.size, max_tokens) {
             let Scales { across, down } = scales(image.size, grid);
@@ -131,15 +137,15 @@ impl ImageProcessor for Grids {
         self.side.pow(2)
     }
 
-    fn arrange(&self, rows: Vec<f32>, size: Size, max_tokens: Option<usize>) -> Vec<f32> {
-        let Some(grid) = self.choose(size, max_tokens) else { return rows };
+    fn arrange(&self, embeddings: Vec<f32>, size: Size, max_tokens: Option<usize>) -> Vec<f32> {
+        let Some(grid) = self.choose(size, max_tokens) else { return embeddings };
         let &Self { side, width, .. } = self;
         let Unpadded { columns, lines } = self.unpadded(size, grid);
-        let mut arranged = rows[..side * side * width].to_vec();
+        let mut arranged = embeddings[..side * side * width].to_vec();
         for y in lines {
             for x in columns.clone() {
                 let tile = 1 + y / side * (grid.width / self.tile) + x / side;
-                arranged.extend(&rows[((tile * side + y % side) * side + x % side) * width..][..width]);
+                arranged.extend(&embeddings[((tile * side + y % side) * side + x % side) * width..][..width]);
             }
             arranged.extend(self.newline.as_deref().unwrap_or_default());
         }
@@ -147,7 +153,7 @@ impl ImageProcessor for Grids {
     }
 
     fn chat_template(&self) -> Option<&'static str> {
-        Some(VICUNA)
+        Some(self.template)
     }
 }
 

@@ -1,36 +1,40 @@
 //! Qwen3-VL and Qwen 3.5: one tile at the image's own aspect ratio, whose tokens keep their positions through M-RoPE.
 
-use ingle_gguf::{Tensor, TensorInfo};
-use ingle_graph::{Activation, Value};
+use ingle_gguf::{Array, Tensor, TensorInfo, Value as Setting};
+use ingle_graph::{Activation, Rope, RopeLayout, Value};
+use ingle_media::{Filter, RgbImage, Size};
 use serde_json::{Value as Json, json};
 
-use super::{Defaults, ImageProcessor, Loaded, ProjectorType, mlp};
 use crate::{
     ModelError,
+    blocks::{SelfAttention, head_size},
+    folder::{Rename, View},
     net::Net,
     vision::{
-        ImagePart, ImageRun,
+        family::{Defaults, Family, ImageProcessor, Tower},
         import::Import,
+        layout::{ImagePart, ImageRun},
         patches::Patches,
-        raster::{Raster, Size},
-        resample::Filter,
+        vit,
     },
 };
 
-pub static PROJECTOR_TYPE: ProjectorType = ProjectorType {
-    name: "qwen3vl_merger",
+pub static FAMILY: Family = Family {
+    projector_type: "qwen3vl_merger",
     model_types: &["qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"],
     architectures: &["qwen3vl", "qwen3vlmoe", "qwen35", "qwen35moe"],
     placeholder: "<|vision_start|><|image_pad|><|vision_end|>",
-    merge_key: "spatial_merge_size",
-    default_merge: 2,
-    filter: Filter::Bicubic,
-    has_rope: true,
+    default_filter: Filter::Bicubic,
+    modules: &["visual."],
+    tensors: &[TENSORS],
     defaults,
     import,
-    load,
+    build,
 };
 
+const MERGE: &str = "spatial_merge_size";
+/// The key that flags the layers whose states also go to the text model's first layers (DeepStack; Meng et al., 2024).
+const DEEPSTACK_LAYERS: &str = "is_deepstack_layers";
 /// The most tokens of an image, unless the user says. The published processors allow 16,384, and the tower's attention
 /// grows with the square of that.
 const DEFAULT_MAX_TOKENS: usize = 1024;
@@ -46,27 +50,63 @@ struct Qwen3Vl {
     filter: Filter,
 }
 
-fn load(net: &mut Net, patches: &Patches, states: Value, deepstack: &[usize]) -> Result<Loaded, ModelError> {
-    let width = net.size("embedding_length")?;
-    let part = |net: &mut Net, index: usize| {
-        net.slice_in_parts(states, (1 + deepstack.len()) * width, index * width..(index + 1) * width)
+fn build(net: &mut Net) -> Result<Tower, ModelError> {
+    let patches = Patches::load(net, FAMILY.default_filter, None)?.merged(net, MERGE, 2)?;
+    let layers = net.size("block_count")?;
+    let is_deepstack: &[bool] = match net.setting(DEEPSTACK_LAYERS) {
+        None => &[],
+        Some(Setting::Array(Array::Bool(flags))) if flags.len() == layers => flags,
+        Some(_) => return Err(net.bad_value(DEEPSTACK_LAYERS, "something else", "a flag for each layer")),
     };
-    let last = part(net, 0);
-    let mut row = mlp(net, ["mm.0", "mm.2"], last, Activation::Gelu)?;
-    let text_width = net.width(row);
-    for (index, layer) in deepstack.iter().enumerate() {
-        net.enter(format!("v.deepstack.{layer}."));
-        let states = part(net, 1 + index);
-        let normed = net.layer_norm("norm", states)?;
-        let up = net.linear("fc1", normed, net.width(normed))?;
-        let activated = net.activate(up, Activation::Gelu);
-        let projected = net.linear("fc2", activated, text_width)?;
-        row = net.concat(row, projected);
+
+    let attention = SelfAttention::bidirectional(net, Some(&rope_2d(head_size(net)?)?))?;
+    let mut hidden = vit::embed(net, &patches)?;
+    let mut deepstack = Vec::new();
+    for layer in 0..layers {
+        hidden = vit::layer(net, layer, &attention, hidden)?;
+        if is_deepstack.get(layer) == Some(&true) {
+            deepstack.push((layer, hidden));
+        }
     }
-    let min_pixels = net.optional_size("image_min_pixels")?.unwrap_or(MIN_PIXELS);
-    let max_pixels = net.optional_size("image_max_pixels")?.unwrap_or(MAX_PIXELS);
-    let processor = Qwen3Vl { unit: patches.size * patches.merge, min_pixels, max_pixels, filter: patches.filter };
-    Ok(Loaded { image_processor: Box::new(processor), embeddings: row })
+    let normed = net.layer_norm("v.post_ln", hidden)?;
+    let merged = vit::merge_patches(net, &patches, normed);
+    let mut embeddings = vit::projector_mlp(net, merged, Activation::Gelu)?;
+    let text_width = net.width(embeddings);
+    for &(layer, states) in &deepstack {
+        net.enter(format!("v.deepstack.{layer}."));
+        let merged = vit::merge_patches(net, &patches, states);
+        let part = deepstack_merger(net, merged, text_width)?;
+        embeddings = net.concat(embeddings, part);
+    }
+
+    let processor = Qwen3Vl {
+        unit: patches.size * patches.merge,
+        min_pixels: net.optional_size("image_min_pixels")?.unwrap_or(MIN_PIXELS),
+        max_pixels: net.optional_size("image_max_pixels")?.unwrap_or(MAX_PIXELS),
+        filter: patches.filter,
+    };
+    Ok(Tower { image_processor: Box::new(processor), patches, embeddings, deepstack_layers: deepstack.len() })
+}
+
+/// 2D RoPE: the first half of a head's pairs rotate with a patch's row, and the rest with its column.
+fn rope_2d(head_size: usize) -> Result<Rope, ModelError> {
+    if !head_size.is_multiple_of(4) {
+        return Err(ModelError::bad_value("the head size", head_size, "a multiple of 4"));
+    }
+    let pairs_per_axis = head_size / 4;
+    let frequencies = (0..2 * pairs_per_axis)
+        .map(|pair| libm::pow(1e4, -((pair % pairs_per_axis) as f64) / pairs_per_axis as f64) as f32)
+        .collect();
+    let axes = Some((0..2 * pairs_per_axis).map(|pair| 1 + (pair / pairs_per_axis) as u8).collect());
+    Ok(Rope { head_size, layout: RopeLayout::Halves, frequencies, magnitude: 1.0, axes })
+}
+
+/// Projects one layer's `merged` patches to a DeepStack part. Unlike the last merger, it norms them once they are merged.
+fn deepstack_merger(net: &mut Net, merged: Value, text_width: usize) -> Result<Value, ModelError> {
+    let normed = net.layer_norm("norm", merged)?;
+    let up = net.linear("fc1", normed, net.width(normed))?;
+    let activated = net.activate(up, Activation::Gelu);
+    net.linear("fc2", activated, text_width)
 }
 
 impl Qwen3Vl {
@@ -101,15 +141,15 @@ impl Qwen3Vl {
 
 impl ImageProcessor for Qwen3Vl {
     fn layout(&self, size: Size, max_tokens: Option<usize>) -> Vec<ImagePart> {
-        let Size { width: columns, height: lines } = self.grid(size, max_tokens);
+        let grid = self.grid(size, max_tokens);
         vec![
             ImagePart::Text("<|vision_start|>".into()),
-            ImagePart::Tokens(ImageRun { grid: Some([lines, columns]), ..ImageRun::plain(lines * columns) }),
+            ImagePart::Tokens(ImageRun { grid: Some(grid), ..ImageRun::plain(grid.area()) }),
             ImagePart::Text("<|vision_end|>".into()),
         ]
     }
 
-    fn tiles(&self, image: &Raster, max_tokens: Option<usize>) -> Vec<Raster> {
+    fn tiles(&self, image: &RgbImage, max_tokens: Option<usize>) -> Vec<RgbImage> {
         vec![image.resized(self.grid(image.size, max_tokens).map(|count| count * self.unit), self.filter)]
     }
 
@@ -137,11 +177,7 @@ fn import(import: &mut Import) -> Result<(), ModelError> {
     vision.require("in_channels", &3.into())?;
     vision.require("temporal_patch_size", &2.into())?;
     vision.section("rope_parameters")?.unwrap_or(vision).require("rope_theta", &1e4.into())?;
-    import.sizes(&[
-        ("depth", "block_count"),
-        ("num_heads", "attention.head_count"),
-        (PROJECTOR_TYPE.merge_key, PROJECTOR_TYPE.merge_key),
-    ])?;
+    import.sizes(&[("depth", "block_count"), ("num_heads", "attention.head_count"), (MERGE, MERGE)])?;
     import.projection("visual.merger.linear_fc2.weight", 1)?;
     import
         .set("image_size", vision.size("num_position_embeddings")?.isqrt().saturating_mul(vision.size("patch_size")?));
@@ -162,7 +198,7 @@ fn import(import: &mut Import) -> Result<(), ModelError> {
     let deepstack = serde_json::from_value(given.clone()).ok().filter(is_valid);
     let deepstack =
         deepstack.ok_or_else(|| ModelError::bad_value(DEEPSTACK, given, "some of the tower's layers, in order"))?;
-    import.set("is_deepstack_layers", (0..layers).map(|layer| deepstack.contains(&layer)).collect::<Vec<_>>());
+    import.set(DEEPSTACK_LAYERS, (0..layers).map(|layer| deepstack.contains(&layer)).collect::<Vec<_>>());
     // GGUF numbers these by the layer that they follow.
     let by_layer = |name: &str| {
         let (index, rest) = name.strip_prefix("visual.deepstack_merger_list.")?.split_once('.')?;
@@ -190,3 +226,22 @@ fn by_frame(tensor: Tensor) -> Vec<Tensor> {
     };
     [&name[..], "visual.patch_embed.second_frame"].into_iter().enumerate().map(frame).collect()
 }
+
+/// Qwen's vision tower, patch merger and DeepStack mergers.
+const TENSORS: &[Rename] = &[
+    ("visual.patch_embed.proj", "v.patch_embd", View::Whole),
+    ("visual.patch_embed.second_frame", "v.patch_embd.weight.1.", View::Whole),
+    ("visual.pos_embed", "v.position_embd", View::Whole),
+    ("visual.merger.norm", "v.post_ln", View::Whole),
+    ("visual.merger.linear_fc1", "mm.0", View::Whole),
+    ("visual.merger.linear_fc2", "mm.2", View::Whole),
+    ("visual.blocks.#.norm1", "v.blk.#.ln1", View::Whole),
+    ("visual.blocks.#.attn.qkv", "v.blk.#.attn_qkv", View::Whole),
+    ("visual.blocks.#.attn.proj", "v.blk.#.attn_out", View::Whole),
+    ("visual.blocks.#.norm2", "v.blk.#.ln2", View::Whole),
+    ("visual.blocks.#.mlp.linear_fc1", "v.blk.#.ffn_up", View::Whole),
+    ("visual.blocks.#.mlp.linear_fc2", "v.blk.#.ffn_down", View::Whole),
+    ("visual.deepstack.#.norm", "v.deepstack.#.norm", View::Whole),
+    ("visual.deepstack.#.linear_fc1", "v.deepstack.#.fc1", View::Whole),
+    ("visual.deepstack.#.linear_fc2", "v.deepstack.#.fc2", View::Whole),
+];

@@ -1,14 +1,18 @@
-//! Resampling along one axis, to the same bytes as Pillow's on every processor.
+//! Resamples an image along one axis, to the same bytes as Pillow's on every processor.
 
 use std::{f64::consts::PI, ops::Range};
 
 /// Weights are whole numbers with this many bits after the point.
 const FRACTION: u32 = 22;
 
-#[derive(Clone, Copy)]
+/// A resampling filter, with its number in Pillow.
+#[derive(Clone, Copy, Debug)]
 pub enum Filter {
+    /// A windowed sinc of three lobes.
     Lanczos = 1,
+    /// A triangle.
     Bilinear = 2,
+    /// The Catmull-Rom spline.
     Bicubic = 3,
 }
 
@@ -31,7 +35,6 @@ impl Filter {
         match (self, distance.abs()) {
             (_, x) if x >= self.radius() => 0.0,
             (Self::Bilinear, x) => 1.0 - x,
-            // Catmull-Rom.
             (Self::Bicubic, x @ ..1.0) => (1.5 * x - 2.5) * x * x + 1.0,
             (Self::Bicubic, x) => -0.5 * (((x - 5.0) * x + 8.0) * x - 4.0),
             (Self::Lanczos, x) => sinc(x) * sinc(x / 3.0),

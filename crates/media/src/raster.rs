@@ -2,22 +2,31 @@
 
 use std::ops::Range;
 
-use super::resample::{Filter, Taps};
+use crate::image_resample::{Filter, Taps};
 
 /// A width and a height.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Size {
+    /// How many columns there are.
     pub width: usize,
+    /// How many rows there are.
     pub height: usize,
 }
 
 impl Size {
+    /// The size of a square.
     pub fn square(side: usize) -> Self {
         Self { width: side, height: side }
     }
 
+    /// The width times the height.
     pub fn area(self) -> usize {
         self.width * self.height
+    }
+
+    /// The size after a quarter turn.
+    pub(crate) fn transposed(self) -> Self {
+        Self { width: self.height, height: self.width }
     }
 
     /// Applies `change` to the width and to the height.
@@ -26,13 +35,16 @@ impl Size {
     }
 }
 
-#[derive(Clone)]
-pub struct Raster {
+/// A decoded image.
+pub struct RgbImage {
+    /// The image's size in pixels.
     pub size: Size,
-    rgb: Vec<u8>,
+    /// Three bytes for each pixel, from the top left.
+    pub rgb: Vec<u8>,
 }
 
-impl Raster {
+impl RgbImage {
+    /// Makes an image of at least one pixel, with three bytes for each.
     pub fn new(size: Size, rgb: Vec<u8>) -> Self {
         assert!(!rgb.is_empty() && rgb.len() == 3 * size.area());
         Self { size, rgb }
@@ -43,6 +55,7 @@ impl Raster {
         &self.rgb[3 * y * self.size.width..][3 * columns.start..3 * columns.end]
     }
 
+    /// Resizes the image to `size`, with the same bytes as Pillow gives.
     pub fn resized(&self, size: Size, filter: Filter) -> Self {
         self.resize_and_crop(size, size, filter)
     }

@@ -1,0 +1,38 @@
+//! The names of the entry points of a model's graph, and of their inputs and outputs.
+
+/// The entry point that takes tokens: a decoder, or a text encoder such as BERT.
+pub const TEXT: &str = "text";
+/// The entry point that takes an image's tile or a window of audio.
+pub const ENCODER: &str = "encoder";
+
+/// An output: the last hidden state of each wanted row.
+pub const HIDDEN: &str = "hidden";
+/// An output of a model that generates: the logits of each wanted token.
+pub const LOGITS: &str = "logits";
+/// An output of a model that has a classifier: each wanted token's score for each label.
+pub const SCORES: &str = "scores";
+
+/// An input of a decoder that takes media: an element for each row, which is 1 for text and 0 for media.
+pub const TEXT_MASK: &str = "text_mask";
+/// An input of a decoder that takes media: each row's media embedding, which is all zeros for text.
+pub const MEDIA_EMBEDDINGS: &str = "media_embeddings";
+
+/// An input of a vision tower: each patch's normalised pixels.
+pub const PIXEL_VALUES: &str = "pixel_values";
+/// An input of a vision tower: each patch's position embedding, with the patch embedding's bias.
+pub const POSITION_EMBEDDINGS: &str = "position_embeddings";
+/// The output of a media encoder: one pass's embeddings, which [`MediaInput::arrange`](crate::MediaInput) takes.
+pub const EMBEDDINGS: &str = "embeddings";
+
+/// The input of a speech encoder: a log-mel spectrogram, with a row for each frame.
+pub const MEL: &str = "mel";
+
+/// An output of a speech encoder: the cross-attention keys of a decoder `layer` that has an alignment head.
+pub fn cross_keys(layer: usize) -> String {
+    format!("cross_keys.{layer}")
+}
+
+/// An output of a speech decoder: every token's cross-attention queries in a `layer` that has an alignment head.
+pub fn cross_queries(layer: usize) -> String {
+    format!("cross_queries.{layer}")
+}
