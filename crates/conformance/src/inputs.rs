@@ -1,30 +1,53 @@
-//! Seeded weights and activations for the cases.
+//! Seeded weights and activations, and the small parts that cases are built from.
 
-use ingle_graph::{Builder, Graph, PAGE_TOKENS, Store, Value, Vector, Weight, WeightId, encode_cached};
+use std::fmt;
+
+use ingle_graph::{Builder, Norm, Qkv, Rope, RopeLayout, Value, Vector, Weight, WeightId};
 use ingle_quant::Format;
 
 /// Rows in each table that activations are looked up in.
 pub const VOCABULARY: usize = 41;
 
-/// Positions of an encoder's output.
-pub const CONTEXT: usize = 300;
+/// The heads of a GQA layer, which has `group` query heads for each KV head.
+#[derive(Clone, Copy)]
+pub struct Heads {
+    pub kv_heads: usize,
+    pub group: usize,
+    pub key_size: usize,
+    pub value_size: usize,
+}
 
-/// The saved pages of an encoder's output, if the graph attends to one.
-pub fn context(graph: &Graph) -> Vec<Vec<u8>> {
-    let mut inputs = Inputs::default();
-    let mut bytes = Vec::new();
-    for _ in 0..CONTEXT.next_multiple_of(PAGE_TOKENS) {
-        for shape in graph.caches.iter().filter(|shape| shape.store == Store::Context) {
-            for format in
-                [shape.types.keys, shape.types.values].into_iter().flat_map(|format| vec![format; shape.heads])
-            {
-                let mut encoded = vec![0; format.row_bytes(shape.head_size)];
-                encode_cached(format, &mut inputs.vector(shape.head_size).to_vec(), &mut encoded);
-                bytes.extend(encoded);
-            }
-        }
+impl Heads {
+    /// Heads whose keys and values are equally wide.
+    pub fn new(kv_heads: usize, group: usize, size: usize) -> Self {
+        Self { kv_heads, group, key_size: size, value_size: size }
     }
-    bytes.chunks(graph.stored_bytes(Store::Context).max(1)).map(Vec::from).collect()
+
+    /// The usual scale of attention scores.
+    pub fn scale(self) -> f32 {
+        1.0 / (self.key_size as f32).sqrt()
+    }
+}
+
+impl fmt::Display for Heads {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} × {} heads of {}", self.kv_heads, self.group, self.key_size)?;
+        if self.value_size != self.key_size {
+            write!(formatter, " with values of {}", self.value_size)?;
+        }
+        Ok(())
+    }
+}
+
+/// A RoPE of a head's first `pairs`.
+pub fn rope(head_size: usize, pairs: usize, layout: RopeLayout) -> Rope {
+    Rope {
+        head_size,
+        layout,
+        frequencies: (0..pairs).map(|pair| 1.0 / (1 + pair * pair) as f32).collect(),
+        magnitude: 1.1,
+        axes: None,
+    }
 }
 
 /// A graph under construction, and the random generator for its weights and activations.
@@ -115,5 +138,36 @@ impl Inputs {
         };
         let values: Vec<_> = (0..VOCABULARY * width).map(value).collect();
         self.looked_up(width, values.into_iter())
+    }
+
+    /// Random queries, keys and values.
+    pub fn qkv(&mut self, Heads { kv_heads, group, key_size, value_size }: Heads) -> Qkv {
+        Qkv {
+            query: self.floats(kv_heads * group * key_size, 2.5),
+            key: self.floats(kv_heads * key_size, 2.5),
+            value: self.floats(kv_heads * value_size, 2.5),
+        }
+    }
+
+    /// Applies RoPE to the queries and keys.
+    pub fn rotated(&mut self, Qkv { query, key, value }: Qkv, rope: &Rope) -> Qkv {
+        Qkv { query: self.graph.rope(query, rope), key: self.graph.rope(key, rope), value }
+    }
+
+    /// The product with a random matrix of so many `rows`.
+    pub fn product(&mut self, input: Value, format: Format, rows: usize) -> Value {
+        let weight = self.weight(format, [1, rows, self.graph.width(input)]);
+        self.graph.matmul(input, weight, None)
+    }
+
+    /// RMSNorm with a random gain.
+    pub fn norm(&mut self, input: Value) -> Value {
+        let gain = self.vector(self.graph.width(input));
+        self.graph.norm(input, Norm { gain, epsilon: 0.1, centered: false })
+    }
+
+    /// Several values side by side, so that one case checks them all.
+    pub fn concat(&mut self, values: impl IntoIterator<Item = Value>) -> Value {
+        values.into_iter().reduce(|left, right| self.graph.concat(left, right)).expect("there is a value")
     }
 }

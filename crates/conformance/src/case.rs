@@ -1,0 +1,60 @@
+//! What a case is made of, and the tolerances that cases share.
+
+use ingle_graph::{CacheTypes, Graph, Rows, Value};
+
+use crate::{inputs::Inputs, workloads::Workload};
+
+/// The tolerance for rounding alone.
+pub const EXACT: f32 = 1e-5;
+/// The tolerance for attention after RoPE: an element near a tie may be cached as either neighbouring F16.
+pub const CACHED: f32 = 1e-3;
+/// The tolerance for two matmuls in a row on activations that int8 does not hold exactly.
+pub const QUANTIZED: f32 = 5e-2;
+
+/// A graph, and what to do with it.
+pub struct Case {
+    pub name: String,
+    pub graph: Graph,
+    pub workload: Workload,
+    /// The largest error allowed, as a fraction of the largest expected value.
+    pub tolerance: f32,
+}
+
+impl Case {
+    /// A case whose result is the value that `build` gives, in the graph's last entry point.
+    pub fn new(
+        name: impl Into<String>,
+        workload: Workload,
+        tolerance: f32,
+        build: impl FnOnce(&mut Inputs) -> Value,
+    ) -> Self {
+        let mut inputs = Inputs::default();
+        let mut result = build(&mut inputs);
+        if inputs.graph.rows_of(result) == Rows::Tokens {
+            result = inputs.graph.select(result);
+        }
+        Self { name: name.into(), graph: inputs.graph.finish(result), workload, tolerance }
+    }
+
+    /// This case with its KV cache in other formats.
+    pub fn with_cache(self, types: CacheTypes) -> Self {
+        Self { graph: self.graph.with_cache(types).expect("the heads are whole blocks"), ..self }
+    }
+}
+
+/// A case of one sequence of so many `tokens`, as most are.
+pub fn case(name: impl Into<String>, tokens: usize, tolerance: f32, build: impl FnOnce(&mut Inputs) -> Value) -> Case {
+    Case::new(name, Workload::Sequence { tokens }, tolerance, build)
+}
+
+/// The widths of [`row_case`]s: less than a vector, a whole one, and several with some left over.
+pub const WIDTHS: [usize; 3] = [1, 16, 75];
+
+/// A case of an op on rows of `width`. `build` is given one value with large elements, and one with small ones.
+pub fn row_case(name: &str, width: usize, build: impl FnOnce(&mut Inputs, Value, Value) -> Value) -> Case {
+    case(format!("{name} of width {width}"), 9, EXACT, |inputs| {
+        let large = inputs.floats(width, 12.0);
+        let small = inputs.floats(width, 1.0);
+        build(inputs, large, small)
+    })
+}

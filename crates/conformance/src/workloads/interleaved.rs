@@ -1,0 +1,45 @@
+//! Encodes one context while the decoder attends to another, as an engine does between two requests.
+
+use std::ops::Range;
+
+use ingle_graph::{Backend, Error, Graph, Limits, Step};
+
+use crate::steps::{Context, Text, decode, decoder, encode, encoder_step, write_inputs};
+
+/// The decoder's tokens, which are far fewer than the encoder's own limit.
+const TEXT: Text = Text { len: 9, seed: 3 };
+
+/// All outputs of two steps whose entry points take turns of up to `nodes_per_turn`, and then the decoder's result on
+/// the context that was encoded meanwhile.
+pub fn run(backend: &dyn Backend, graph: &Graph, nodes_per_turn: usize) -> Result<Vec<f32>, Error> {
+    let mut program = backend.compile(graph, Limits { tokens: TEXT.len, outputs: TEXT.len })?;
+    let decoder_step = |context: Context| {
+        let mut step = Step::default();
+        TEXT.push(&mut step, 0..TEXT.len, &[0]);
+        context.attach(&mut step);
+        step
+    };
+    encode(&mut *program, &[Context::SHORT])?;
+
+    let tasks = [(graph.main(), encoder_step(&[Context::LONG])), (decoder(graph), decoder_step(Context::SHORT))];
+    for (entry_point, step) in &tasks {
+        write_inputs(&mut *program, entry_point, step)?;
+    }
+    for done in (0..graph.nodes.len()).step_by(nodes_per_turn) {
+        for (entry_point, step) in &tasks {
+            let Range { start, end } = entry_point.nodes;
+            let nodes = start + done..end.min((start + done).saturating_add(nodes_per_turn));
+            if !nodes.is_empty() {
+                program.submit(step, nodes)?;
+            }
+        }
+    }
+    let mut results = Vec::new();
+    for (entry_point, step) in &tasks {
+        for output in &entry_point.outputs {
+            results.extend(program.read(step, output.value)?);
+        }
+    }
+    results.extend(decode(&mut *program, &decoder_step(Context::LONG))?);
+    Ok(results)
+}
