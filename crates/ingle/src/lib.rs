@@ -67,6 +67,7 @@ mod format;
 pub mod gguf;
 pub mod graph;
 mod identity;
+mod loader;
 mod locate;
 mod model;
 mod options;
@@ -104,7 +105,7 @@ pub use transcribe::{
 };
 // Hidden items are for the command line and the server, and may change in any release.
 #[doc(hidden)]
-pub use {ingle_engine::Activity, overrides::open_subject, quantize::plan_quantizing, transcribe::is_speech_model};
+pub use {ingle_engine::Activity, loader::open_subject, quantize::plan_quantizing, transcribe::is_speech_model};
 
 opaque_debug!(Canceller, Chat, Constraint, Model, Recording, Reply<'_>, Tokenizer, Transcriber, Transcription, Vectors);
 

@@ -14,15 +14,15 @@ use ingle_devices::{DEFAULT_CONTEXT, DEFAULT_PARALLEL};
 use ingle_engine::{Activity, Compiled, Engine, Request, Sampling, SavedPrompt};
 use ingle_grammar::{Matcher, Vocabulary};
 use ingle_graph::{Backend, Graph};
-use ingle_models::{Adapter, SUPPRESS_TOKENS, Source};
+use ingle_models::{SUPPRESS_TOKENS, Source};
 use ingle_text::ChatTemplate;
 
 use crate::{
     Chat, Constraint, Error, ErrorKind, LoadOptions, Reply, ReplyOptions, Tokenizer, conversation,
     embed::EmbedConfig,
     gguf::Value,
-    identity::{Fingerprint, check_draft},
-    locate::locate_text,
+    identity::Fingerprint,
+    loader::{Loader, draft_graph},
     locate_with, lock, overrides,
     reply::PendingRequest,
     vision::{self, PromptImage, Vision},
@@ -84,11 +84,10 @@ impl Model {
     /// ```
     pub fn load_with(name: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Error> {
         let mut devices = crate::devices::open(options)?;
-        let source = overrides::open(&locate_with(name, options, &|_| {})?, options)?;
-        let adapters = options.adapters.iter().map(|(path, scale)| open_adapter(path, *scale));
-        let adapters = adapters.collect::<Result<Vec<_>, _>>()?;
-        let (model, projector) = vision::build(&source, &adapters, options)?;
-        let tokenizer = overrides::tokenizer(&source)?;
+        let loader = Loader::open(&locate_with(name, options, &|_| {})?, options)?;
+        let (model, projector) = loader.model_and_projector()?;
+        let tokenizer = loader.tokenizer()?;
+        let source = loader.source;
         let vocabulary = model.vocabulary();
         devices.warn_of_unmatched(&model.graph);
         let longest = options.context.unwrap_or(model.context);
@@ -271,11 +270,6 @@ impl Model {
     }
 }
 
-fn open_adapter(path: &Path, scale: f32) -> Result<Adapter, Error> {
-    let kind = if scale.is_finite() { ErrorKind::Other } else { ErrorKind::Setting };
-    Adapter::open(path, scale).map_err(|error| Error::of_kind(kind, error).opening(path))
-}
-
 /// The tokens that the model must never generate. An id that no vocabulary has is passed over.
 fn suppressed_tokens(source: &Source) -> Result<Vec<u32>, Error> {
     let invalid = || {
@@ -295,14 +289,6 @@ fn suppressed_tokens(source: &Source) -> Result<Vec<u32>, Error> {
         tokens.extend(u32::try_from(id).ok());
     }
     Ok(tokens)
-}
-
-fn draft_graph(name: &Path, tokenizer: &Tokenizer, context: usize) -> Result<Graph, Error> {
-    let source = Source::open(&locate_text(name, &|_| {})?).map_err(Error::new)?;
-    check_draft(name, &Tokenizer::of(&source)?, tokenizer)?;
-    let model = ingle_models::Model::build_with(&source, &[], Some(context)).map_err(Error::new)?;
-    model.check_generates(&source).map_err(Error::new)?;
-    Ok(model.graph)
 }
 
 pub fn within(name: &str, value: usize, most: usize) -> Result<usize, Error> {

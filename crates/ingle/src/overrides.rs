@@ -1,15 +1,9 @@
-//! Opens a model with the keys and RoPE settings that [`LoadOptions`] put in place of its own.
-
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+//! Puts the keys and RoPE settings of [`LoadOptions`] in place of a model's own.
 
 use ingle_engine::Sampling;
 use ingle_gguf::{Array, Value as Stored};
 use ingle_models::{Model, RopeOverrides, Source};
 use ingle_text::{ChatTemplate, RankPrompt};
-use ingle_workshop::Subject;
 
 use crate::{Error, ErrorKind, LoadOptions, Tokenizer, gguf::Value};
 
@@ -17,21 +11,8 @@ const TOKENIZER: &str = "tokenizer.";
 const SAMPLING: &str = "general.sampling.";
 const CHAT_TEMPLATE: &str = "tokenizer.chat_template";
 
-/// The model at `path` for a measurement, with the overrides of `options`, `adapters`, and chunks of `context` tokens.
-pub fn open_subject(
-    path: &Path,
-    options: &LoadOptions,
-    adapters: &[PathBuf],
-    context: Option<usize>,
-) -> Result<Subject, Error> {
-    let source = open(path, options)?;
-    let tokenizer = text_tokenizer(&source)?;
-    Subject::new(source, tokenizer, adapters, context).map_err(Error::new)
-}
-
-/// The model at `path`, with the overrides of `options` among its keys.
-pub fn open(path: &Path, options: &LoadOptions) -> Result<Source, Error> {
-    let mut source = Source::open(path).map_err(Error::new)?;
+/// `source`, with the overrides of `options` among its keys.
+pub fn apply(mut source: Source, options: &LoadOptions) -> Result<Source, Error> {
     if !options.metadata_overrides.is_empty() {
         source = with_keys(source, &options.metadata_overrides)?;
     }
@@ -39,15 +20,10 @@ pub fn open(path: &Path, options: &LoadOptions) -> Result<Source, Error> {
         options.rope.apply(&mut source).map_err(refusal)?;
         let architecture: &str = source.metadata.require("general.architecture").map_err(Error::new)?;
         if !is_read(&source, &format!("{architecture}.rope.freq_base")) {
-            tracing::warn!("The RoPE settings have no effect, as {} has no RoPE.", path.display());
+            tracing::warn!("The RoPE settings have no effect, as {} has no RoPE.", source.path.display());
         }
     }
     Ok(source)
-}
-
-/// The tokenizer of a source that [`open`] gave.
-pub fn tokenizer(source: &Source) -> Result<Tokenizer, Error> {
-    text_tokenizer(source).map(Arc::new).map(Tokenizer)
 }
 
 /// The chat template that `options` give, by itself or as a key.
@@ -57,14 +33,6 @@ pub fn chat_template(options: &LoadOptions) -> Option<String> {
         _ => None,
     });
     options.chat_template.as_ref().or(by_key).cloned()
-}
-
-fn text_tokenizer(source: &Source) -> Result<ingle_text::Tokenizer, Error> {
-    // A folder's source has its tokenizer's keys only if one of them is overridden.
-    if source.path.is_dir() && source.metadata.get("tokenizer.ggml.tokens").is_some() {
-        return ingle_text::Tokenizer::from_gguf(&source.metadata).map_err(Error::new);
-    }
-    ingle_text::Tokenizer::of_model(&source.path, &source.metadata).map_err(Error::new)
 }
 
 fn refusal(cause: impl ToString) -> Error {
@@ -154,7 +122,7 @@ fn read(source: &Source, key: &str) -> Result<(), Error> {
         RankPrompt::of(&source.metadata).map_err(Error::new)?;
         ChatTemplate::from_gguf(&source.metadata).map(drop).map_err(Error::new)
     } else if key.starts_with(TOKENIZER) {
-        text_tokenizer(source).map(drop)
+        Tokenizer::of(source).map(drop)
     } else {
         Model::build(source).map(drop).map_err(Error::new)
     }

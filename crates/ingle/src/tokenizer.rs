@@ -31,7 +31,13 @@ impl Tokenizer {
     }
 
     pub(crate) fn of(source: &Source) -> Result<Self, Error> {
-        ingle_text::Tokenizer::of_model(&source.path, &source.metadata).map(Arc::new).map(Self).map_err(Error::new)
+        // A folder's source has its tokenizer's keys only if one of them is overridden.
+        let tokenizer = if source.path.is_dir() && source.metadata.get("tokenizer.ggml.tokens").is_some() {
+            ingle_text::Tokenizer::from_gguf(&source.metadata)
+        } else {
+            ingle_text::Tokenizer::of_model(&source.path, &source.metadata)
+        };
+        tokenizer.map(Arc::new).map(Self).map_err(Error::new)
     }
 
     /// The tokens of `text`.

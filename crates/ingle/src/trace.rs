@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::{Error, LoadOptions, devices, locate::locate_text, open_subject};
+use crate::{Error, LoadOptions, devices, loader::open_subject, locate::locate_text};
 
 /// The result of one operation.
 #[derive(Clone, Copy, Debug)]

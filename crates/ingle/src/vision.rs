@@ -20,33 +20,6 @@ const CACHED_IMAGES: usize = 16;
 const TEXT_ONLY: &str =
     "This model reads only text, and takes no images. Use a vision model, with its projector (mmproj).";
 
-/// The text model, with the projector that `options` name or that lies beside it. Only one that is named must fit.
-pub fn build(
-    source: &Source,
-    adapters: &[Adapter],
-    options: &LoadOptions,
-) -> Result<(Model, Option<Projector>), Error> {
-    let build =
-        |projector: Option<&Projector>| Model::build_with_projector(source, adapters, options.context, projector);
-    let path =
-        if options.text_only { None } else { options.projector.clone().or_else(|| Projector::beside(&source.path)) };
-    let Some(path) = path else { return Ok((build(None).map_err(Error::new)?, None)) };
-    let with_vision = Projector::open(&path).and_then(|mut projector| {
-        if let Some(most) = options.image_max_tokens {
-            projector.limit_tokens(most);
-        }
-        Ok((build(Some(&projector))?, Some(projector)))
-    });
-    match with_vision {
-        Err(error) if options.projector.is_none() => {
-            let model = build(None).map_err(Error::new)?;
-            tracing::warn!("The model will take no images. {error}");
-            Ok((model, None))
-        }
-        with_vision => with_vision.map_err(|error| Error::new(error).opening(&path)),
-    }
-}
-
 /// The most rows under one bidirectional mask, which must go into one step together.
 pub fn bidirectional_rows(projector: &Projector) -> usize {
     runs(&projector.layout(1, 1)).filter(|run| run.bidirectional).map(|run| run.count).max().unwrap_or(0)

@@ -1,6 +1,6 @@
 //! A model under measurement, and the running of a text through it in chunks that each start afresh.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use ingle_graph::{Backend, CacheTypes, Graph, Limits, Observer, Program, Step, Task};
 use ingle_models::{Model, Source};
@@ -30,12 +30,12 @@ pub struct Subject {
     /// The model as it is stored.
     pub source: Source,
     pub(crate) model: Model,
-    pub(crate) tokenizer: Tokenizer,
+    pub(crate) tokenizer: Arc<Tokenizer>,
 }
 
 impl Subject {
     /// A `model` that was built from `source`.
-    pub fn new(source: Source, model: Model, tokenizer: Tokenizer) -> Self {
+    pub fn new(source: Source, model: Model, tokenizer: Arc<Tokenizer>) -> Self {
         Self { source, model, tokenizer }
     }
 

@@ -2,7 +2,7 @@
 
 use ingle_engine::{Capacity, Pooling};
 use ingle_graph::{Graph, PAGE_TOKENS, Value};
-use ingle_models::Source;
+use ingle_models::{Source, ports};
 use ingle_text::{RankPrompt, Tokenizer};
 
 use crate::{Error, ErrorKind, LoadOptions};
@@ -58,7 +58,7 @@ impl EmbedConfig {
             (None, None) => Pooling::Last,
         };
         let is_decoder_reranker = pooling == Pooling::Rank && positions.is_none();
-        let outputs = graph.width(graph.output);
+        let outputs = graph.width(graph.output());
         let yes_no = if !is_decoder_reranker {
             None
         } else if has_classifier && outputs == 2 {
@@ -72,7 +72,7 @@ impl EmbedConfig {
         if pooling == Pooling::Rank && !has_classifier && yes_no.is_none() {
             return Err(refusal("it has no classifier to rank with. Choose another pooling or model.".into()));
         }
-        let value = if pooling == Pooling::Rank { graph.output } else { model.hidden };
+        let value = if pooling == Pooling::Rank { graph.output() } else { graph.main().output(ports::HIDDEN).expect("every text model has it") };
         Ok(Self {
             pooling,
             value,
