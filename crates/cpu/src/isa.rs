@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use ingle_graph::{Builder, Error, Graph, Limits, Norm, Program, Step, Weight};
+use ingle_graph::{Builder, Error, Graph, Limits, Mask, Norm, Program, Qkv, Step, Weight};
 use ingle_quant::Format;
 
 use crate::{Ceilings, pool::Pool, program::Compiled, simd};
@@ -102,8 +102,8 @@ fn probe() -> Graph {
             .map(|(format, columns)| weight(format, columns));
     let embedded = graph.embed(table);
     let normed = graph.norm(embedded, Norm { gain: [1e-3; 256].into(), epsilon: 1e-5, centered: false });
-    let inputs = [query, key, value].map(|weight| graph.matmul(normed, weight, None));
-    let attended = graph.attention(inputs, 32, 1e-3, None);
+    let [query, key, value] = [query, key, value].map(|weight| graph.matmul(normed, weight, None));
+    let attended = graph.attention(Qkv { query, key, value }, 32, 1e-3, Mask::Causal);
     let gate = graph.matmul(attended, last, None);
     let up = graph.matmul(normed, table, None);
     let gated = graph.gated(gate, up);

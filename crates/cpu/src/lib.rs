@@ -2,7 +2,9 @@
 
 mod attention;
 mod ceilings;
+mod elementwise;
 mod formats;
+mod gather;
 mod isa;
 mod matmul;
 mod memory;

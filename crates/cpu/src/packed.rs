@@ -64,9 +64,13 @@ pub struct Packed {
 fn choose(graph: &Graph, free_bytes: usize) -> Vec<bool> {
     let bytes = |weight: usize| graph.weights[weight].matrices.iter().map(|matrix| matrix.len()).sum::<usize>();
     let mut multiplied = vec![false; graph.weights.len()];
+    let mut routed = vec![false; graph.weights.len()];
     for node in &graph.nodes {
         let Op::MatMul(matmul) = &node.op else { continue };
-        matmul.projections.iter().for_each(|projection| multiplied[projection.weight.0] = true);
+        for projection in &matmul.projections {
+            multiplied[projection.weight.0] = true;
+            routed[projection.weight.0] = matmul.matrices.routes().is_some();
+        }
     }
     let mut wanted: Vec<_> =
         (0..multiplied.len()).filter(|&weight| multiplied[weight] || bytes(weight) <= SMALL_TABLE_BYTES).collect();
@@ -78,7 +82,7 @@ fn choose(graph: &Graph, free_bytes: usize) -> Vec<bool> {
             free_bytes / 1_000_000
         );
         // The system keeps the experts that are used most in what memory is left. Every token needs all the rest.
-        wanted.retain(|&weight| multiplied[weight] && graph.weights[weight].matrices.len() == 1);
+        wanted.retain(|&weight| multiplied[weight] && !routed[weight]);
         left = free_bytes / 4 * 3;
     }
     let mut packed = vec![false; multiplied.len()];

@@ -5,16 +5,18 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use ingle_graph::{Error, Graph, Limits, MemoryPlan, Op, Program, Step, Store, Value};
+use ingle_graph::{Elementwise, Error, Graph, Limits, MemoryPlan, Node, Op, Program, Step, Store, Value};
 
 use crate::{
     attention::AttentionRunner,
+    elementwise,
+    gather::GatherRunner,
     matmul::MatMulRunner,
-    memory::{Buffer, Disjoint},
+    memory::{Buffer, Disjoint, Entries},
     packed::Packed,
     pool::{Pool, lock},
     recurrent::Recurrence,
-    rope::RopeTables,
+    rope::{RopeTables, Rotation},
     route::route,
     rows,
     simd::{Simd, vectorized},
@@ -25,15 +27,23 @@ pub struct Compiled<S> {
     s: S,
     pool: Arc<Mutex<Pool>>,
     graph: Graph,
-    limits: Limits,
+    entry_points: Vec<EntryPointState>,
     plan: MemoryPlan,
     memory: Buffer<f32>,
     matmul: MatMulRunner<S>,
     attention: AttentionRunner,
     recurrence: Recurrence,
-    rope_tables: RopeTables,
-    /// Each thread's scratch for routing.
+    gather: GatherRunner,
+    /// Each thread's scratch for the nodes that work row by row.
     scratch: Vec<Vec<f32>>,
+}
+
+/// What an entry point has to itself, beside its values, so that another can run while it is paused.
+struct EntryPointState {
+    limits: Limits,
+    /// The stores that its nodes use.
+    stores: Vec<Store>,
+    rope_tables: RopeTables,
 }
 
 impl<S: Simd> Compiled<S> {
@@ -46,21 +56,43 @@ impl<S: Simd> Compiled<S> {
     ) -> Result<Box<dyn Program>, Error> {
         let threads = &mut *lock(pool);
         let plan = MemoryPlan::new(graph, limits);
-        let experts =
-            graph.nodes.iter().map(|node| if let Op::Route { scores, .. } = node.op { graph.width(scores) } else { 0 });
+        let entry_points = graph.entry_points.iter().map(|entry_point| {
+            let limits = entry_point.limits(limits);
+            let rope_tables = RopeTables::new(&graph.nodes[entry_point.nodes.clone()], limits);
+            EntryPointState { limits, stores: graph.stores(entry_point), rope_tables }
+        });
+        let scratch_len = graph.nodes.iter().map(|node| RowNode::scratch_len(graph, &node.op)).max().unwrap_or(0);
         Ok(Box::new(Self {
             s,
             pool: pool.clone(),
             graph: graph.without_weights(),
-            limits,
+            entry_points: entry_points.collect(),
             memory: Buffer::new(plan.len, "a batch of tokens")?,
             plan,
             matmul: MatMulRunner::new(graph, limits, free_bytes, threads)?,
-            attention: AttentionRunner::new(graph, limits, threads.threads()),
+            attention: AttentionRunner::new(graph, limits, threads.threads())?,
             recurrence: Recurrence::new(graph, limits)?,
-            rope_tables: RopeTables::new(graph, limits),
-            scratch: vec![vec![0.0; 3 * experts.max().unwrap_or(0)]; threads.threads()],
+            gather: GatherRunner::new(graph, limits),
+            scratch: (0..threads.threads()).map(|_| vec![0.0; scratch_len]).collect(),
         }))
+    }
+
+    fn entries(&mut self, store: Store) -> &mut Entries {
+        match store {
+            Store::States => &mut self.recurrence.states,
+            _ => &mut self.attention.caches[store as usize].pages,
+        }
+    }
+
+    /// Makes room in the stores for a step of an entry point, and computes its RoPE angles.
+    fn begin(&mut self, entry_point: usize, step: &Step) -> Result<(), Error> {
+        for store in Store::ALL {
+            if self.entry_points[entry_point].stores.contains(&store) {
+                self.entries(store).grow_to(step.needed(store))?;
+            }
+        }
+        self.entry_points[entry_point].rope_tables.prepare(step, &mut lock(&self.pool));
+        Ok(())
     }
 }
 
@@ -69,41 +101,35 @@ impl<S: Simd> Program for Compiled<S> {
         &self.graph
     }
 
-    fn run_nodes(&mut self, step: &Step, nodes: Range<usize>) -> Result<(), Error> {
-        assert!(step.tokens().len() <= self.limits.tokens && step.outputs().len() <= self.limits.outputs);
+    fn submit(&mut self, step: &Step, nodes: Range<usize>) -> Result<(), Error> {
+        let entry_point = self.graph.entry_point_of(nodes.start);
+        let limits = self.entry_points[entry_point].limits;
+        assert!(step.tokens().len() <= limits.tokens && step.outputs().len() <= limits.outputs);
+        if nodes.start == self.graph.entry_points[entry_point].nodes.start {
+            self.begin(entry_point, step)?;
+        }
         let s = self.s;
         let pool = &mut *lock(&self.pool);
-        if nodes.start == 0 {
-            for store in Store::ALL {
-                let entries = match store {
-                    Store::States => &mut self.recurrence.states,
-                    _ => &mut self.attention.caches[store as usize].pages,
-                };
-                entries.grow_to(step.needed(store))?;
-            }
-            self.rope_tables.prepare(step, pool);
-        }
+        let rope_tables = &self.entry_points[entry_point].rope_tables;
         let values = Values { graph: &self.graph, step, plan: &self.plan, memory: Disjoint::new(&mut self.memory) };
-        for node in &self.graph.nodes[nodes] {
-            let Some(&output) = node.outputs.first() else { continue };
-            match &node.op {
-                Op::Input => {}
-                Op::MatMul(matmul) => self.matmul.run(s, pool, matmul, &node.outputs, &values),
+        for Node { op, outputs, .. } in &self.graph.nodes[nodes] {
+            match op {
+                Op::Input | Op::Keep { .. } => {}
+                Op::MatMul(matmul) => self.matmul.run(s, pool, matmul, outputs, &values),
                 Op::Attention(op) => {
-                    self.attention.run(s, pool, op, output, self.rope_tables.rotation(op.rope.as_ref()), &values)
+                    self.attention.run(s, pool, op, outputs[0], rope_tables.rotation(op.rope.as_ref()), &values)
                 }
-                Op::Convolution(op) => self.recurrence.convolve(s, pool, op, output, &values),
-                Op::Delta(op) => self.recurrence.delta(s, pool, op, output, &values),
-                op => pool.share_with(&mut self.scratch, values.rows(output), |rows, scratch| {
-                    let node = RowNode {
-                        op,
-                        output,
-                        values: &values,
-                        weights: &self.matmul.packed,
-                        rope_tables: &self.rope_tables,
-                    };
-                    rows.for_each(|row| node.run(s, row, scratch));
-                }),
+                Op::KvAppend(op) => self.attention.append(s, pool, *op, Rotation::default(), &values),
+                Op::Convolution(op) => self.recurrence.convolve(s, pool, op, outputs[0], &values),
+                Op::Delta(op) => self.recurrence.delta(s, pool, op, outputs[0], &values),
+                Op::Gather { input, selection } => self.gather.run(pool, *input, *selection, outputs[0], &values),
+                op => {
+                    let weights = &self.matmul.packed;
+                    let node = RowNode { op, output: outputs[0], values: &values, weights, rope_tables };
+                    pool.share_with(&mut self.scratch, values.rows(node.output), |rows, scratch| {
+                        rows.for_each(|row| node.run(s, row, scratch));
+                    });
+                }
             }
         }
         Ok(self.matmul.packed.files.check_unchanged()?)
@@ -120,10 +146,7 @@ impl<S: Simd> Program for Compiled<S> {
     }
 
     fn copy(&mut self, store: Store, from: u32, to: u32) -> Result<(), Error> {
-        match store {
-            Store::States => self.recurrence.states.copy(from as usize, to as usize),
-            _ => self.attention.caches[store as usize].pages.copy(from as usize, to as usize),
-        }
+        self.entries(store).copy(from as usize, to as usize)
     }
 
     fn save(&mut self, store: Store, entry: u32, out: &mut [u8]) -> Result<(), Error> {
@@ -151,51 +174,44 @@ struct RowNode<'a> {
 }
 
 impl RowNode<'_> {
+    /// The elements of scratch that a row of `op` takes.
+    fn scratch_len(graph: &Graph, op: &Op) -> usize {
+        match *op {
+            Op::Route { scores, .. } => 3 * graph.width(scores),
+            Op::Elementwise(Elementwise { input, .. }) => graph.width(input),
+            _ => 0,
+        }
+    }
+
     fn run<S: Simd>(&self, s: S, row: usize, scratch: &mut [f32]) {
         let &Self { op, output, values, weights, rope_tables } = self;
-        let step = values.step;
         let of = |value: &Value| values.row(*value, row);
         // SAFETY: each row is one task's.
         let out = unsafe { values.output(output).part(row * values.width(output), values.width(output)) };
-        vectorized!(
-            s,
-            match op {
-                Op::Embed { table, by } => weights.decode_row(*table, step.index(*by, row), out),
-                Op::Activate { input, activation } => rows::activate(s, of(input), *activation, out),
-                Op::Select { input } => out.copy_from_slice(values.row(*input, step.outputs()[row])),
-                Op::Scale { input, factor } => rows::scale(s, of(input), *factor, out),
-                Op::Bias { input, bias, routes } => {
-                    let experts = routes.as_ref().map_or(&[0.0][..], |routes| &of(routes)[..of(routes).len() / 2]);
-                    let part = out.len() / experts.len();
-                    for ((input, out), &expert) in of(input).chunks(part).zip(out.chunks_mut(part)).zip(experts) {
-                        rows::add(s, input, &bias[expert as usize * part..], 1.0, out);
-                    }
+        match op {
+            Op::Embed { table, by } => vectorized!(s, weights.decode_row(*table, values.step.index(*by, row), out)),
+            Op::Elementwise(op) => elementwise::chain(s, op, values, row, scratch, out),
+            Op::Slice { input, runs } => rows::concatenate(runs.iter().map(|run| &of(input)[run.clone()]), out),
+            Op::Concat { left, right } => rows::concatenate([of(left), of(right)], out),
+            Op::Norm { input, norm } => vectorized!(s, {
+                for (part, out) in of(input).chunks(norm.gain.len()).zip(out.chunks_mut(norm.gain.len())) {
+                    rows::norm(s, part, norm, out);
                 }
-                Op::Add { left, right, scale } => rows::add(s, of(left), of(right), *scale, out),
-                Op::Multiply { left, right } => rows::multiply(s, of(left), of(right), out),
-                Op::Slice { input, runs } => rows::concatenate(runs.iter().map(|run| &of(input)[run.clone()]), out),
-                Op::Concat { left, right } => rows::concatenate([of(left), of(right)], out),
-                Op::Gated { gate, up, gating } => rows::gate(s, of(gate), of(up), *gating, out),
-                Op::Norm { input, norm } => {
-                    for (part, out) in of(input).chunks(norm.gain.len()).zip(out.chunks_mut(norm.gain.len())) {
-                        rows::norm(s, part, norm, out);
-                    }
-                }
-                Op::Route { scores, routing, .. } => route(s, of(scores), routing, scratch, out),
-                Op::Combine { experts, routes } => rows::combine(of(experts), of(routes), out),
-                Op::Rope { input, rope } => {
-                    out.copy_from_slice(of(input));
-                    rope_tables.rotation(Some(rope)).apply(row, out);
-                }
-                Op::Input
-                | Op::Output { .. }
-                | Op::MatMul(_)
-                | Op::Attention(_)
-                | Op::Convolution(_)
-                | Op::Delta(_) => {
-                    unreachable!("these are not row by row")
-                }
+            }),
+            Op::Route { scores, routing, .. } => vectorized!(s, route(s, of(scores), routing, scratch, out)),
+            Op::Sum { input, routes } => vectorized!(s, rows::sum(of(input), routes.as_ref().map(of), out)),
+            Op::Rope { input, rope } => {
+                out.copy_from_slice(of(input));
+                vectorized!(s, rope_tables.rotation(Some(rope)).apply(row, out));
             }
-        );
+            Op::Input
+            | Op::Keep { .. }
+            | Op::Gather { .. }
+            | Op::MatMul(_)
+            | Op::Attention(_)
+            | Op::KvAppend(_)
+            | Op::Convolution(_)
+            | Op::Delta(_) => unreachable!("these are not row by row"),
+        }
     }
 }

@@ -1,10 +1,10 @@
 //! The sines and cosines of a step's positions, computed once for all the layers that share a RoPE.
 
-use ingle_graph::{Attention, Graph, Limits, Op, Rope, Step};
+use ingle_graph::{Attention, Limits, Node, Op, Rope, Step};
 
 use crate::{memory::Disjoint, pool::Pool, rows};
 
-/// The table of cosines and sines for each distinct RoPE of a graph.
+/// The table of cosines and sines for each distinct RoPE of an entry point.
 pub struct RopeTables {
     tables: Vec<Table>,
 }
@@ -16,13 +16,13 @@ struct Table {
 }
 
 /// One RoPE's angles for each row of the step, or nothing.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Rotation<'a>(Option<&'a Table>);
 
 impl RopeTables {
-    pub fn new(graph: &Graph, limits: Limits) -> Self {
+    pub fn new(nodes: &[Node], limits: Limits) -> Self {
         let mut tables: Vec<Table> = Vec::new();
-        for node in &graph.nodes {
+        for node in nodes {
             if let Op::Rope { rope, .. } | Op::Attention(Attention { rope: Some(rope), .. }) = &node.op
                 && tables.iter().all(|table| table.rope != *rope)
             {

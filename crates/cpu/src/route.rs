@@ -3,7 +3,8 @@
 use ingle_graph::{Activation, ExpertGroups, Routing};
 
 use crate::{
-    rows,
+    elementwise,
+    rows::each_vector,
     simd::{LANES, Simd},
 };
 
@@ -13,7 +14,7 @@ pub fn route<S: Simd>(s: S, scores: &[f32], routing: &Routing, scratch: &mut [f3
     let (weights, scratch) = scratch.split_at_mut(scores.len());
     let (ranks, scratch) = scratch.split_at_mut(scores.len());
     if routing.sigmoid {
-        rows::activate(s, scores, Activation::Sigmoid, weights);
+        elementwise::activate(s, scores, Activation::Sigmoid, weights);
     } else {
         let highest = s.splat(scores.iter().copied().fold(f32::MIN, f32::max));
         for (scores, weights) in scores.chunks(LANES).zip(weights.chunks_mut(LANES)) {
@@ -23,7 +24,7 @@ pub fn route<S: Simd>(s: S, scores: &[f32], routing: &Routing, scratch: &mut [f3
         weights.iter_mut().for_each(|weight| *weight /= total);
     }
     match (&routing.bias, routing.groups) {
-        (Some(bias), _) => rows::add(s, weights, bias, 1.0, ranks),
+        (Some(bias), _) => each_vector!(s, ranks, |weights, bias| s.add(weights, bias)),
         (None, Some(_)) => ranks.copy_from_slice(weights),
         (None, None) => ranks.copy_from_slice(scores),
     }

@@ -1,6 +1,6 @@
 //! The ops that make one row from one or two others. Fused and unfused nodes share them, and so share their bits.
 
-use ingle_graph::{Activation, Gating, Norm, Rope, RopeLayout, Step};
+use ingle_graph::{Norm, Rope, RopeLayout, Step};
 
 use crate::simd::{LANES, Simd};
 
@@ -20,78 +20,16 @@ macro_rules! each_vector {
     }};
 }
 
+pub(crate) use each_vector;
+
 #[inline(always)]
 pub fn scale<S: Simd>(s: S, input: &[f32], factor: f32, out: &mut [f32]) {
     each_vector!(s, out, |input| s.mul(input, s.splat(factor)));
 }
 
-#[inline(always)]
-pub fn add<S: Simd>(s: S, left: &[f32], right: &[f32], scale: f32, out: &mut [f32]) {
-    each_vector!(s, out, |left, right| s.fma(right, s.splat(scale), left));
-}
-
-#[inline(always)]
-pub fn multiply<S: Simd>(s: S, left: &[f32], right: &[f32], out: &mut [f32]) {
-    let run = left.len() / right.len();
-    if run == 1 {
-        return each_vector!(s, out, |left, right| s.mul(left, right));
-    }
-    for ((left, &factor), out) in left.chunks(run).zip(right).zip(out.chunks_mut(run)) {
-        scale(s, left, factor, out);
-    }
-}
-
 pub fn concatenate<'a>(pieces: impl IntoIterator<Item = &'a [f32]>, mut out: &mut [f32]) {
     for piece in pieces {
         out.split_off_mut(..piece.len()).expect("the row has room for all").copy_from_slice(piece);
-    }
-}
-
-#[inline(always)]
-pub fn gate<S: Simd>(s: S, gate: &[f32], up: &[f32], gating: Gating, out: &mut [f32]) {
-    each_vector!(s, out, |gate, up| gated(s, gate, up, gating));
-}
-
-#[inline(always)]
-pub fn activate<S: Simd>(s: S, input: &[f32], activation: Activation, out: &mut [f32]) {
-    each_vector!(s, out, |input| activated(s, input, activation));
-}
-
-#[inline(always)]
-pub fn gated<S: Simd>(s: S, gate: S::F, up: S::F, gating: Gating) -> S::F {
-    match gating {
-        Gating::By(activation) => s.mul(activated(s, gate, activation), up),
-        Gating::ClampedSwiGlu(limit) => {
-            let gate = s.min(s.splat(limit), gate);
-            let up = activated(s, up, Activation::Clamp(limit));
-            s.mul(s.times_sigmoid(gate, s.mul(gate, s.splat(1.702))), s.add(up, s.splat(1.0)))
-        }
-    }
-}
-
-#[inline(always)]
-fn activated<S: Simd>(s: S, x: S::F, activation: Activation) -> S::F {
-    let one = s.splat(1.0);
-    match activation {
-        Activation::Silu => s.times_sigmoid(x, x),
-        Activation::Sigmoid => s.times_sigmoid(one, x),
-        Activation::Tanh => s.tanh(x),
-        Activation::Clamp(limit) => s.min(s.splat(limit), s.max(s.splat(-limit), x)),
-        Activation::GeluTanh => {
-            const ROOT: f32 = 1.595_769_2;
-            s.times_sigmoid(x, s.mul(x, s.fma(s.mul(x, x), s.splat(0.044_715 * ROOT), s.splat(ROOT))))
-        }
-        // The normal distribution's tail, by formula 26.2.17 of Abramowitz and Stegun, is within 1e-7.
-        Activation::Gelu => {
-            let size = s.with_bits(s.field(s.to_bits(x), 0, 31));
-            let step = s.div(one, s.fma(size, s.splat(0.231_641_9), one));
-            let mut series = s.splat(1.330_274_5);
-            for coefficient in [-1.821_255_9, 1.781_477_9, -0.356_563_78, 0.319_381_53, 0.0] {
-                series = s.fma(series, step, s.splat(coefficient));
-            }
-            let density = s.mul(s.exp(s.mul(s.mul(size, size), s.splat(-0.5))), s.splat(0.398_942_3));
-            s.fnma(size, s.mul(series, density), s.max(x, s.splat(0.0)))
-        }
     }
 }
 
@@ -124,12 +62,12 @@ pub fn blend(out: &mut [f32], out_factor: f32, other: &[f32], other_factor: f32)
     }
 }
 
-/// Sums the chosen experts' outputs under their routing weights.
+/// Sums a row's `parts` in order. With `routes`, each is multiplied by its routing weight.
 #[inline(always)]
-pub fn combine(experts: &[f32], routes: &[f32], out: &mut [f32]) {
+pub fn sum(parts: &[f32], routes: Option<&[f32]>, out: &mut [f32]) {
     out.fill(0.0);
-    for (part, &weight) in experts.chunks(out.len()).zip(&routes[routes.len() / 2..]) {
-        blend(out, 1.0, part, weight);
+    for (index, part) in parts.chunks(out.len()).enumerate() {
+        blend(out, 1.0, part, routes.map_or(1.0, |routes| routes[routes.len() / 2 + index]));
     }
 }
 

@@ -1,11 +1,13 @@
 //! The paged KV cache.
 //!
-//! A page holds 16 positions of all its layers and heads. A head has a *part* for its keys and one for its values. A
-//! part has a *square* for each 16 elements of the head, and a square has 16 *lines*: of keys, one element of each
-//! position; of values, 16 elements of one position. Q4_0 keeps a block's two squares in the two halves of the same
-//! bytes. A quantized part ends with each block's scales, one for each position.
+//! A page holds 16 positions of all its layers and heads. A head has a *part* for its keys, and one for its values unless
+//! they are inside the keys. A part has a *square* for each 16 elements of the head, and a square has 16 *lines*: of keys,
+//! one element of each position; of values, 16 elements of one position. Q4_0 keeps a block's two squares in the two
+//! halves of the same bytes. A quantized part ends with each block's scales, one for each position.
 
-use ingle_graph::{CacheShape, Error, PAGE_TOKENS, Store};
+use std::ops::Range;
+
+use ingle_graph::{CacheShape, Error, PAGE_TOKENS, Span, Step, Store};
 use ingle_quant::Format;
 
 use crate::{
@@ -19,86 +21,106 @@ const SMALL_PAGE: usize = 4096;
 
 /// The pages of one store.
 pub struct KvCache {
-    /// The shape of each of the graph's layers that is in the store, and where it starts in a page.
-    layers: Vec<Option<(CacheShape, usize)>>,
+    store: Store,
+    /// The KV heads of each of the graph's caches. One in another store has none.
+    layers: Vec<Vec<Head>>,
     pub pages: Entries,
+}
+
+/// The parts of one KV head.
+#[derive(Clone, Copy)]
+pub struct Head {
+    pub keys: Part,
+    /// The values, unless they are inside the keys.
+    pub values: Option<Part>,
+}
+
+impl Head {
+    /// The keys, and then any values.
+    pub fn stored(self) -> impl Iterator<Item = Part> {
+        [self.keys].into_iter().chain(self.values)
+    }
 }
 
 /// The keys or the values of one head of one layer, in any page.
 #[derive(Clone, Copy)]
-pub struct Part<'a> {
-    pages: &'a [*mut u8],
+pub struct Part {
     offset: usize,
-    is_keys: bool,
+    pub is_keys: bool,
     pub format: Format,
+    /// Elements in a head.
     pub size: usize,
 }
 
-/// The size of a part: whole cache lines, with its head padded to whole vectors.
-fn part_bytes(format: Format, size: usize) -> usize {
-    (PAGE_TOKENS * format.row_bytes(size.next_multiple_of(LANES))).next_multiple_of(64)
-}
-
-fn head_bytes(shape: CacheShape) -> usize {
-    part_bytes(shape.types.keys, shape.head_size) + part_bytes(shape.types.values, shape.head_size)
+/// The size of a page whose parts take so many `bytes`: an odd number of 4 kB, or one head's parts of all pages would
+/// compete for the same sets of the L2 cache.
+pub fn page_bytes(bytes: usize) -> usize {
+    if bytes == 0 { 0 } else { (bytes.div_ceil(SMALL_PAGE) | 1) * SMALL_PAGE }
 }
 
 impl KvCache {
     pub fn new(shapes: &[CacheShape], store: Store) -> Self {
         let mut bytes = 0;
-        let mut layers = Vec::new();
-        for &shape in shapes {
-            if shape.store == store {
-                layers.push(Some((shape, bytes)));
-                bytes += shape.heads * head_bytes(shape);
-            } else {
-                layers.push(None);
+        let mut place = |part: Part| {
+            let offset = bytes;
+            bytes += part.bytes();
+            Part { offset, ..part }
+        };
+        let mut layers = vec![Vec::new(); shapes.len()];
+        for (heads, &shape) in layers.iter_mut().zip(shapes).filter(|(_, shape)| shape.store == store) {
+            for _ in 0..shape.heads {
+                let keys = place(Part::keys(shape));
+                let values = if shape.values_in_keys { None } else { Some(place(Part::values(shape))) };
+                heads.push(Head { keys, values });
             }
         }
-        // An odd number of 4 kB, or one head's parts of all pages would compete for the same sets of the L2 cache.
-        let page_bytes = if bytes == 0 { 0 } else { (bytes.div_ceil(SMALL_PAGE) | 1) * SMALL_PAGE };
-        Self { layers, pages: Entries::new(page_bytes, "the KV cache") }
+        Self { store, layers, pages: Entries::new(page_bytes(bytes), "the KV cache") }
     }
 
-    /// The keys and the values of one KV head.
-    pub fn head(&self, layer: usize, head: usize) -> [Part<'_>; 2] {
-        let (shape @ CacheShape { heads, head_size: size, types, .. }, start) =
-            self.layers[layer].expect("it is in the store");
-        assert!(head < heads);
-        let offset = start + head * head_bytes(shape);
-        let keys = Part { pages: self.pages.starts(), offset, is_keys: true, format: types.keys, size };
-        [keys, Part { offset: offset + part_bytes(types.keys, size), is_keys: false, format: types.values, ..keys }]
+    #[inline(always)]
+    pub fn head(&self, layer: usize, head: usize) -> Head {
+        self.layers[layer][head]
     }
 
-    /// Each part and place, with where it lies in a saved page.
-    fn saved(&self) -> impl Iterator<Item = (Part<'_>, usize, std::ops::Range<usize>)> {
-        let parts = self.layers.iter().enumerate().flat_map(move |(layer, placed)| {
-            let heads = placed.map_or(0, |(shape, _)| shape.heads);
-            (0..2).flat_map(move |side| (0..heads).map(move |head| self.head(layer, head)[side]))
-        });
-        let places = (0..PAGE_TOKENS).flat_map(move |place| parts.clone().map(move |part| (part, place)));
-        places.scan(0, |end, (part, place)| {
-            let start = std::mem::replace(end, *end + part.format.row_bytes(part.size));
-            Some((part, place, start..*end))
-        })
+    /// The start of the page that holds `position` of a span's sequence.
+    #[inline(always)]
+    pub fn page(&self, step: &Step, span: &Span, position: usize) -> *mut u8 {
+        self.pages.starts()[step.page(self.store, span, position)]
+    }
+
+    /// Calls `visit` with each part and place, and where that lies in a saved page.
+    fn each_saved_row(&self, mut visit: impl FnMut(Part, usize, Range<usize>)) {
+        let mut start = 0;
+        for place in 0..PAGE_TOKENS {
+            for heads in &self.layers {
+                let keys = heads.iter().map(|head| head.keys);
+                for part in keys.chain(heads.iter().filter_map(|head| head.values)) {
+                    let end = start + part.format.row_bytes(part.size);
+                    visit(part, place, start..end);
+                    start = end;
+                }
+            }
+        }
     }
 
     pub fn save_page(&mut self, page: usize, out: &mut [u8]) -> Result<(), Error> {
         self.pages.grow_to(page + 1)?;
-        for (part, place, range) in self.saved() {
+        self.each_saved_row(|part, place, range| {
             let row = &mut out[range];
             // SAFETY: `pieces` stays within the part, and nothing else uses the cache meanwhile.
-            part.pieces(page, place, |at, stored, len| unsafe {
+            part.pieces(self.pages.starts()[page], place, |at, stored, len| unsafe {
                 stored.copy_to_nonoverlapping(row[at..at + len].as_mut_ptr(), len)
             });
-        }
+        });
         Ok(())
     }
 
     pub fn load_page(&mut self, page: usize, bytes: &[u8]) -> Result<(), Error> {
         self.pages.grow_to(page + 1)?;
-        // SAFETY: nothing else uses the cache meanwhile.
-        self.saved().for_each(|(part, place, range)| unsafe { part.write(page, place, &bytes[range]) });
+        // SAFETY: the page is this cache's, and nothing else uses the cache meanwhile.
+        self.each_saved_row(|part, place, range| unsafe {
+            part.write(self.pages.starts()[page], place, &bytes[range])
+        });
         Ok(())
     }
 }
@@ -134,7 +156,38 @@ impl Square {
     }
 }
 
-impl Part<'_> {
+/// The bytes of the lines of a part's first so many `squares`.
+#[inline(always)]
+fn lines_bytes(format: Format, squares: usize) -> usize {
+    let byte_squares = match format {
+        Format::Q8_0 => squares,
+        Format::Q4_0 => squares / 2,
+        _ => 2 * squares,
+    };
+    byte_squares * LANES * LANES
+}
+
+impl Part {
+    /// A head's keys, at the start of a page.
+    fn keys(shape: CacheShape) -> Self {
+        Self { offset: 0, is_keys: true, format: shape.types.keys, size: shape.key_size }
+    }
+
+    /// A head's values, at the start of a page.
+    pub fn values(shape: CacheShape) -> Self {
+        Self { offset: 0, is_keys: false, format: shape.types.values, size: shape.value_size }
+    }
+
+    /// The part's size: whole cache lines, with its head padded to whole vectors.
+    pub fn bytes(self) -> usize {
+        (PAGE_TOKENS * self.format.row_bytes(self.size.next_multiple_of(LANES))).next_multiple_of(64)
+    }
+
+    /// The part's size without its scales.
+    pub fn lines_bytes(self) -> usize {
+        lines_bytes(self.format, self.squares())
+    }
+
     #[inline(always)]
     pub fn squares(self) -> usize {
         self.size.div_ceil(LANES)
@@ -142,20 +195,19 @@ impl Part<'_> {
 
     /// Where one square of a page lies. Kernels pass the part's `format` as a constant.
     #[inline(always)]
-    pub fn square(self, format: Format, page: usize, index: usize) -> Square {
-        let start = self.pages[page].wrapping_add(self.offset).cast_const();
-        let before = |index: usize| match format {
-            Format::Q8_0 => index,
-            Format::Q4_0 => index / 2,
-            _ => 2 * index,
-        };
-        let [lines, end] = [index, self.squares()].map(|index| start.wrapping_add(before(index) * LANES * LANES));
-        Square { lines, scales: end.cast::<[u16; LANES]>().wrapping_add(index / 2), is_second: index % 2 == 1 }
+    pub fn square(self, format: Format, page: *const u8, index: usize) -> Square {
+        let start = page.wrapping_add(self.offset);
+        let scales = start.wrapping_add(lines_bytes(format, self.squares())).cast::<[u16; LANES]>();
+        Square {
+            lines: start.wrapping_add(lines_bytes(format, index)),
+            scales: scales.wrapping_add(index / 2),
+            is_second: index % 2 == 1,
+        }
     }
 
     /// Calls `visit(at, stored, len)` for each piece of a position's encoded row, with where that is stored.
     #[inline(always)]
-    fn pieces(self, page: usize, place: usize, mut visit: impl FnMut(usize, *mut u8, usize)) {
+    fn pieces(self, page: *mut u8, place: usize, mut visit: impl FnMut(usize, *mut u8, usize)) {
         assert!(place < PAGE_TOKENS);
         let mut at = 0;
         for index in 0..self.squares() {
@@ -190,9 +242,9 @@ impl Part<'_> {
     /// Stores one position's encoded row.
     ///
     /// # Safety
-    /// Nothing else uses that position of this part meanwhile.
+    /// The page has this part, and nothing else uses that position of it meanwhile.
     #[inline(always)]
-    pub unsafe fn write(self, page: usize, place: usize, row: &[u8]) {
+    pub unsafe fn write(self, page: *mut u8, place: usize, row: &[u8]) {
         // SAFETY: `pieces` stays within the part, at a position that the caller has alone.
         self.pieces(page, place, |at, stored, len| unsafe {
             stored.copy_from_nonoverlapping(row[at..at + len].as_ptr(), len)

@@ -27,11 +27,18 @@ pub const PAGES_AHEAD: usize = 4;
 /// positions.
 pub type Factors = [[f32; LANES]; PASS_QUERIES];
 pub type Scores = [Factors; KV_TILE_PAGES];
+/// The starts of a KV tile's pages, and of a few more to prefetch.
+pub type Pages = [*mut u8; KV_TILE_PAGES + PAGES_AHEAD];
 
-/// The length of a softmax partial: a head's output in whole vectors, then a vector that starts with the maximum and
+/// The length of a softmax partial: a value head in whole vectors, then a vector that starts with the maximum and
 /// the sum.
-pub fn partial_len(head_size: usize) -> usize {
-    head_size.next_multiple_of(LANES) + LANES
+pub fn partial_len(value_size: usize) -> usize {
+    value_size.next_multiple_of(LANES) + LANES
+}
+
+/// The pages that hold some places of a KV tile.
+pub fn pages_of(places: Range<usize>) -> Range<usize> {
+    places.start / PAGE_TOKENS..places.end.div_ceil(PAGE_TOKENS)
 }
 
 /// Merges the softmax partial `other`, of later positions, into `total`. A sum of zero marks one that covers none.
@@ -58,13 +65,16 @@ pub struct Alibi {
 
 /// Up to [`PASS_QUERIES`] queries, and one KV tile.
 pub struct Pass<'a> {
-    pub keys: Part<'a>,
-    pub values: Part<'a>,
-    /// The KV tile's pages and a few more. The last that any of the queries sees stands for all after it.
-    pub pages: &'a [usize; KV_TILE_PAGES + PAGES_AHEAD],
+    pub keys: Part,
+    /// The pages of the keys. The last that any of the queries attends to stands for all after it.
+    pub key_pages: &'a Pages,
+    /// How far prefetching moves for each square of keys: 2 squares if values follow them in a page, and otherwise 1.
+    pub prefetch_stride: usize,
+    pub values: Part,
+    pub value_pages: &'a Pages,
     /// The queries' elements for each square of the keys, scaled so that scores are powers of two.
     pub queries: &'a [Factors],
-    /// The places in the KV tile that each query sees.
+    /// The places in the KV tile that each query attends to. Neither end moves back from one query to the next.
     pub visible: &'a [Range<usize>],
     /// The soft cap, scaled as the scores are.
     pub soft_cap: Option<f32>,
@@ -74,26 +84,34 @@ pub struct Pass<'a> {
     pub partials: &'a mut [f32],
 }
 
+/// The two products of attention, which a [`Pass`] takes in this order.
+#[derive(Clone, Copy)]
+pub enum Phase {
+    /// The queries times the keys, and the softmax of that.
+    Scores,
+    /// The probabilities times the values.
+    Outputs,
+}
+
 impl Pass<'_> {
-    pub fn run<S: Simd>(&mut self, s: S) {
+    pub fn run<S: Simd>(&mut self, s: S, phase: Phase) {
         match self.visible.len() {
-            1 => self.shaped::<S, 4, 1>(s),
-            2 => self.shaped::<S, 2, 2>(s),
-            3 => self.shaped::<S, 2, 3>(s),
-            4 if const { S::MANY_REGISTERS } => self.shaped::<S, 4, 4>(s),
-            5 if const { S::MANY_REGISTERS } => self.shaped::<S, 4, 5>(s),
-            _ if const { S::MANY_REGISTERS } => self.shaped::<S, 4, 6>(s),
-            4 => self.shaped::<S, 1, 4>(s),
-            5 => self.shaped::<S, 1, 5>(s),
-            _ => self.shaped::<S, 1, 6>(s),
+            1 => self.shaped::<S, 4, 1>(s, phase),
+            2 => self.shaped::<S, 2, 2>(s, phase),
+            3 => self.shaped::<S, 2, 3>(s, phase),
+            4 if const { S::MANY_REGISTERS } => self.shaped::<S, 4, 4>(s, phase),
+            5 if const { S::MANY_REGISTERS } => self.shaped::<S, 4, 5>(s, phase),
+            _ if const { S::MANY_REGISTERS } => self.shaped::<S, 4, 6>(s, phase),
+            4 => self.shaped::<S, 1, 4>(s, phase),
+            5 => self.shaped::<S, 1, 5>(s, phase),
+            _ => self.shaped::<S, 1, 6>(s, phase),
         }
     }
 
     /// Works on `R` vectors for each of `T` queries at a time.
-    fn shaped<S: Simd, const R: usize, const T: usize>(&mut self, s: S) {
+    fn shaped<S: Simd, const R: usize, const T: usize>(&mut self, s: S, phase: Phase) {
         assert!(self.visible.len() == T && self.queries.len() == self.keys.squares());
-        let first = self.visible.iter().map(|visible| visible.start).min().unwrap_or(0) / PAGE_TOKENS;
-        let pages = first..self.visible.iter().map(|visible| visible.end).max().unwrap_or(0).div_ceil(PAGE_TOKENS);
+        let pages = pages_of(self.visible[0].start..self.visible[T - 1].end);
         // Calls a method for each `R` of a range, then for each one left over, with the part's type as a constant.
         macro_rules! over {
             ($range:expr, $part:expr, $method:ident $(, $more:expr)?) => {
@@ -115,9 +133,13 @@ impl Pass<'_> {
                 })
             };
         }
-        over!(pages, self.keys, score);
-        self.softmax_partial(s, pages.clone());
-        over!(0..self.values.squares(), self.values, weigh_values, pages.clone());
+        match phase {
+            Phase::Scores => {
+                over!(pages, self.keys, score);
+                self.softmax_partial(s, pages);
+            }
+            Phase::Outputs => over!(0..self.values.squares(), self.values, weigh_values, pages.clone()),
+        }
     }
 
     /// The scores of `R` pages.
@@ -126,9 +148,9 @@ impl Pass<'_> {
         let format = const { CacheTypes::FORMATS[TYPE] };
         let mut sums = [[s.splat(0.0); R]; T];
         for (index, factors) in self.queries.iter().enumerate() {
-            let squares = from_fn(|r| self.keys.square(format, self.pages[page + r], index));
-            // The values follow the keys, and are prefetched with them.
-            let ahead = from_fn(|r| self.keys.square(format, self.pages[page + R + r], 2 * index).lines);
+            let squares = from_fn(|r| self.keys.square(format, self.key_pages[page + r], index));
+            let later = self.prefetch_stride * index;
+            let ahead = from_fn(|r| self.keys.square(format, self.key_pages[page + R + r], later).lines);
             // SAFETY: each page has a square for each of `queries`.
             unsafe { accumulate::<S, TYPE, true, R, T>(s, &mut sums, squares, ahead, factors) };
         }
@@ -139,9 +161,9 @@ impl Pass<'_> {
         }
     }
 
-    /// Turns each query's scores into `2^(score − maximum)`, with zeros where it sees nothing.
+    /// Turns each query's scores into `2^(score − maximum)`, with zeros where it is masked.
     fn softmax_partial<S: Simd>(&mut self, s: S, pages: Range<usize>) {
-        let partials = self.partials.chunks_mut(partial_len(self.keys.size));
+        let partials = self.partials.chunks_mut(partial_len(self.values.size));
         vectorized!(s, {
             for (t, (visible, partial)) in self.visible.iter().zip(partials).enumerate() {
                 if let Some(cap) = self.soft_cap {
@@ -188,12 +210,12 @@ impl Pass<'_> {
         let format = const { CacheTypes::FORMATS[TYPE] };
         let mut sums = [[s.splat(0.0); R]; T];
         for page in pages {
-            let squares = from_fn(|r| self.values.square(format, self.pages[page], vector + r));
-            let ahead = from_fn(|r| self.values.square(format, self.pages[page + 1], vector + r).lines);
+            let squares = from_fn(|r| self.values.square(format, self.value_pages[page], vector + r));
+            let ahead = from_fn(|r| self.values.square(format, self.value_pages[page + 1], vector + r).lines);
             // SAFETY: each page has a square for each vector.
             unsafe { accumulate::<S, TYPE, false, R, T>(s, &mut sums, squares, ahead, &self.scores[page]) };
         }
-        for (partial, sums) in self.partials.chunks_mut(partial_len(self.keys.size)).zip(sums) {
+        for (partial, sums) in self.partials.chunks_mut(partial_len(self.values.size)).zip(sums) {
             for (out, sum) in partial.as_chunks_mut().0[vector..vector + R].iter_mut().zip(sums) {
                 *out = s.to_array(sum);
             }

@@ -1,19 +1,19 @@
 //! Runs an attention node: appends the step's keys and values to the KV cache, then shares out blocks of queries.
 
+mod append;
 mod cache;
 mod kv_tile;
 mod node;
+mod transpose;
 
-use std::{
-    ops::Range,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use append::{Append, PageRun};
 use bytemuck::cast_slice_mut;
 use cache::KvCache;
-use ingle_graph::{Attention, Graph, Limits, PAGE_TOKENS, Store, Value};
-use kv_tile::{Factors, KV_TILE_TOKENS, PASS_QUERIES, Scores, merge, partial_len};
-use node::{Node, QueryBlock};
+use ingle_graph::{Attention, CacheShape, Error, Graph, KvAppend, Limits, Mask, PAGE_TOKENS, Span, Step, Store, Value};
+use kv_tile::{Factors, KV_TILE_TOKENS, PASS_QUERIES, merge, partial_len};
+use node::{Node, QueryBlock, TileScratch};
 
 use crate::{
     memory::Disjoint,
@@ -30,25 +30,20 @@ const BLOCKS_PER_THREAD: usize = 8;
 /// The capacity for the softmax partials of split-KV tasks, in `f32`s.
 const SPLIT_KV_CAPACITY: usize = 1 << 21;
 
-#[repr(C, align(64))]
+/// A thread's own memory.
 struct Scratch {
-    scores: Scores,
-    head: Vec<f32>,
+    tile: TileScratch,
+    /// The elements of one head.
+    elements: Vec<f32>,
     queries: Vec<Factors>,
     partials: Vec<f32>,
     totals: Vec<f32>,
 }
 
-/// Rows of one span that fall in one page.
-struct PageRun {
-    span: usize,
-    rows: Range<usize>,
-}
-
 /// Runs attention nodes. It owns the KV caches and the scratch that attending to them takes.
 pub struct AttentionRunner {
     /// The paged stores, in the order of [`Store`].
-    pub caches: [KvCache; 3],
+    pub caches: [KvCache; 4],
     runs: Vec<PageRun>,
     has_nan: Vec<AtomicBool>,
     blocks: Vec<QueryBlock>,
@@ -57,24 +52,39 @@ pub struct AttentionRunner {
 }
 
 impl AttentionRunner {
-    pub fn new(graph: &Graph, limits: Limits, threads: usize) -> Self {
-        let longest = graph.caches.iter().map(|shape| shape.head_size).max().unwrap_or(0);
+    pub fn new(graph: &Graph, limits: Limits, threads: usize) -> Result<Self, Error> {
+        let tokens = graph.entry_points.iter().map(|entry_point| entry_point.limits(limits).tokens).max().unwrap_or(0);
+        let longest = graph.caches.iter().map(|shape| shape.key_size.max(shape.value_size)).max().unwrap_or(0);
         let partials = || vec![0.0; BLOCK_QUERIES * partial_len(longest)];
-        let scratch = |_| Scratch {
-            scores: Scores::default(),
-            head: vec![0.0; longest],
-            queries: vec![Factors::default(); BLOCK_QUERIES / PASS_QUERIES * longest.div_ceil(LANES)],
-            partials: partials(),
-            totals: partials(),
+        let scratch = |_| {
+            Ok(Scratch {
+                tile: TileScratch::new(&graph.caches)?,
+                elements: vec![0.0; longest],
+                queries: vec![Factors::default(); BLOCK_QUERIES / PASS_QUERIES * longest.div_ceil(LANES)],
+                partials: partials(),
+                totals: partials(),
+            })
         };
-        Self {
+        Ok(Self {
             caches: std::array::from_fn(|store| KvCache::new(&graph.caches, Store::ALL[store])),
-            runs: Vec::with_capacity(limits.tokens),
-            has_nan: (0..limits.tokens).map(|_| AtomicBool::new(false)).collect(),
-            blocks: Vec::with_capacity(limits.tokens),
+            runs: Vec::with_capacity(tokens),
+            has_nan: (0..tokens).map(|_| AtomicBool::new(false)).collect(),
+            blocks: Vec::with_capacity(tokens),
             split: vec![0.0; SPLIT_KV_CAPACITY],
-            scratch: (0..threads).map(scratch).collect(),
-        }
+            scratch: (0..threads).map(scratch).collect::<Result<_, Error>>()?,
+        })
+    }
+
+    /// Appends a step's keys, after `rotation`, and its values to a KV cache.
+    pub fn append<S: Simd>(&mut self, s: S, pool: &mut Pool, op: KvAppend, rotation: Rotation, values: &Values) {
+        let CacheShape { heads, store, .. } = values.graph.caches[op.cache];
+        let append = Append { s, op, rotation, values, cache: &self.caches[store as usize], has_nan: &self.has_nan };
+        PageRun::arrange(values.step, &mut self.runs);
+        pool.share_with(&mut self.scratch, self.runs.len() * heads, |tasks, Scratch { elements, totals, .. }| {
+            for task in tasks {
+                append.run(&self.runs[task / heads], task % heads, elements, cast_slice_mut(totals));
+            }
+        });
     }
 
     pub fn run<S: Simd>(
@@ -86,43 +96,20 @@ impl AttentionRunner {
         rotation: Rotation,
         values: &Values,
     ) {
-        let shape = values.graph.caches[op.cache];
-        let step = values.step;
-        let group = values.width(op.query) / (shape.heads * shape.head_size);
-        let cache = &self.caches[shape.store as usize];
-        let node = Node { s, op, output, rotation, values, cache, has_nan: &self.has_nan, shape, group };
-
-        // A task has a page's rows of one head, so that threads never write the same line of keys.
-        self.runs.clear();
-        for (index, span) in step.spans().iter().enumerate() {
-            let page = |row: usize| step.positions()[row] / PAGE_TOKENS;
-            for row in span.rows.clone() {
-                self.has_nan[row].store(false, Relaxed);
-                match self.runs.last_mut() {
-                    Some(PageRun { span, rows }) if *span == index && page(rows.start) == page(row) => rows.end += 1,
-                    _ => self.runs.push(PageRun { span: index, rows: row..row + 1 }),
-                }
-            }
+        for has_nan in &self.has_nan[..values.rows(output)] {
+            has_nan.store(false, Relaxed);
         }
         if let Some(new_kv) = op.new_kv {
-            pool.share_with(&mut self.scratch, self.runs.len() * shape.heads, |tasks, Scratch { head, totals, .. }| {
-                for task in tasks {
-                    let PageRun { span, rows } = &self.runs[task / shape.heads];
-                    node.append_kv(
-                        new_kv,
-                        task % shape.heads,
-                        &step.spans()[*span],
-                        rows.clone(),
-                        head,
-                        cast_slice_mut(totals),
-                    );
-                }
-            });
+            self.append(s, pool, KvAppend { new_kv, cache: op.cache }, rotation, values);
         }
 
+        let shape = values.graph.caches[op.cache];
+        let group = values.width(op.query) / (shape.heads * shape.key_size);
+        let cache = &self.caches[shape.store as usize];
+        let node = Node { s, op, output, rotation, values, cache, has_nan: &self.has_nan, shape, group };
         arrange(&node, pool.threads(), &mut self.blocks);
         let blocks = &self.blocks;
-        let len = partial_len(shape.head_size);
+        let len = partial_len(shape.value_size);
         let tasks = shape.heads * blocks.len();
         let task = |task: usize| (task / blocks.len(), &blocks[task % blocks.len()]);
         let kv_tiles = blocks.iter().map(|block| block.kv_tiles.len()).max().unwrap_or(0);
@@ -133,66 +120,63 @@ impl AttentionRunner {
 
         if is_split {
             let split = Disjoint::new(&mut self.split);
-            pool.share_with(
-                &mut self.scratch,
-                tasks * kv_tiles,
-                |indices, Scratch { scores, head: elements, queries, .. }| {
-                    for index in indices.clone() {
-                        let (head, block) = task(index / kv_tiles);
-                        if index == indices.start || index % kv_tiles == 0 {
-                            node.load(head, block, elements, queries);
-                        }
-                        if let Some(kv_tile) = block.kv_tiles.clone().nth(index % kv_tiles) {
-                            // SAFETY: each task has a part of its own.
-                            node.attend(head, block, kv_tile, queries, scores, unsafe {
-                                split.part(index * stride, stride)
-                            });
-                        }
-                    }
-                },
-            );
-        }
-        pool.share_with(
-            &mut self.scratch,
-            tasks,
-            |indices, Scratch { scores, head: elements, queries, partials, totals }| {
-                for index in indices {
-                    let (head, block) = task(index);
-                    let totals = &mut totals[..block.queries.len() * len];
-                    if !is_split {
+            pool.share_with(&mut self.scratch, tasks * kv_tiles, |indices, Scratch { tile, elements, queries, .. }| {
+                for index in indices.clone() {
+                    let (head, block) = task(index / kv_tiles);
+                    if index == indices.start || index % kv_tiles == 0 {
                         node.load(head, block, elements, queries);
-                        node.prefetch((head, block), task((index + 1) % tasks));
                     }
-                    for (nth, kv_tile) in block.kv_tiles.clone().enumerate() {
-                        if !is_split {
-                            node.attend(head, block, kv_tile, queries, scores, partials);
-                        }
-                        let partials =
-                            if is_split { &self.split[(index * kv_tiles + nth) * stride..] } else { &partials[..] };
-                        if nth == 0 {
-                            totals.copy_from_slice(&partials[..totals.len()]);
-                            continue;
-                        }
-                        vectorized!(s, {
-                            for (total, partial) in totals.chunks_mut(len).zip(partials.chunks(len)) {
-                                merge(s, total, partial);
-                            }
-                        });
+                    if let Some(kv_tile) = block.kv_tiles.clone().nth(index % kv_tiles) {
+                        // SAFETY: each task has a part of its own.
+                        node.attend(head, block, kv_tile, queries, tile, unsafe { split.part(index * stride, stride) });
                     }
-                    node.finish(head, block, totals);
                 }
-            },
-        );
+            });
+        }
+        pool.share_with(&mut self.scratch, tasks, |indices, Scratch { tile, elements, queries, partials, totals }| {
+            for index in indices {
+                let (head, block) = task(index);
+                let totals = &mut totals[..block.queries.len() * len];
+                if !is_split {
+                    node.load(head, block, elements, queries);
+                    let (next_head, next_block) = task((index + 1) % tasks);
+                    node.prefetch(output, head, block);
+                    node.prefetch(op.query, next_head, next_block);
+                }
+                for (nth, kv_tile) in block.kv_tiles.clone().enumerate() {
+                    if !is_split {
+                        node.attend(head, block, kv_tile, queries, tile, partials);
+                    }
+                    let partials =
+                        if is_split { &self.split[(index * kv_tiles + nth) * stride..] } else { &partials[..] };
+                    if nth == 0 {
+                        totals.copy_from_slice(&partials[..totals.len()]);
+                        continue;
+                    }
+                    vectorized!(s, {
+                        for (total, partial) in totals.chunks_mut(len).zip(partials.chunks(len)) {
+                            merge(s, total, partial);
+                        }
+                    });
+                }
+                node.finish(head, block, totals);
+            }
+        });
     }
 }
 
 /// Cuts a step's queries into blocks. A GQA group is split only if threads would otherwise be idle.
 fn arrange<S: Simd>(node: &Node<S>, threads: usize, blocks: &mut Vec<QueryBlock>) {
+    // The beams of one search have the same context, and read it together.
+    let share_pages =
+        |left: &Span, right: &Span| node.op.mask == Mask::Cross && have_same_context(node.values.step, left, right);
     let mut size = BLOCK_QUERIES;
     loop {
         blocks.clear();
-        for (index, span) in node.spans().iter().enumerate() {
-            let all = span.rows.len() * node.group;
+        let mut index = 0;
+        for spans in node.spans().chunk_by(share_pages) {
+            let span = &spans[0];
+            let all = (spans[spans.len() - 1].rows.end - span.rows.start) * node.group;
             for queries in (0..all).step_by(size).map(|first| first..all.min(first + size)) {
                 let visible = node.visible(span, queries.start).start..node.visible(span, queries.end - 1).end;
                 blocks.push(QueryBlock {
@@ -201,10 +185,16 @@ fn arrange<S: Simd>(node: &Node<S>, threads: usize, blocks: &mut Vec<QueryBlock>
                     kv_tiles: visible.start / KV_TILE_TOKENS..visible.end.div_ceil(KV_TILE_TOKENS),
                 });
             }
+            index += spans.len();
         }
         if size == 1 || node.shape.heads * blocks.iter().map(|block| block.kv_tiles.len()).sum::<usize>() >= threads {
             return;
         }
         size = if size > PASS_QUERIES { size / 2 } else { size - 1 };
     }
+}
+
+fn have_same_context(step: &Step, left: &Span, right: &Span) -> bool {
+    let is_shared = |position| step.page(Store::Context, left, position) == step.page(Store::Context, right, position);
+    left.context == right.context && (0..left.context).step_by(PAGE_TOKENS).all(is_shared)
 }

@@ -1,4 +1,4 @@
-//! Runs a matmul node: encodes its input, groups the tokens by expert, and shares out panels of rows.
+//! Runs a matmul node: encodes its input, groups the tokens by matrix, and shares out panels of rows.
 
 mod activations;
 mod float;
@@ -15,7 +15,7 @@ pub use kernel::Kernel;
 use kernel::{Inputs, PANELS, Product, SLAB_LINES, Totals};
 
 use crate::{
-    formats,
+    elementwise, formats,
     memory::{Buffer, Disjoint},
     packed::Packed,
     pool::Pool,
@@ -61,17 +61,18 @@ impl<S: Simd> MatMulRunner<S> {
         let mut words = 0;
         let mut width = 0;
         let mut projections = 0;
-        let mut used = 0;
-        for node in &graph.nodes {
+        let mut products = 0;
+        for (node, limits) in graph.nodes_with_limits(limits) {
             let Op::MatMul(matmul) = &node.op else { continue };
+            let rows = limits.rows(graph.values[matmul.input.0].rows);
             let row_words = matmul.projections.iter().map(|projection| {
                 let columns = graph.weights[projection.weight.0].columns;
                 kernels[projection.weight.0].stride * (graph.width(matmul.input) / columns)
             });
-            words = words.max(row_words.sum());
+            words = words.max(rows * row_words.sum::<usize>());
             width = width.max(graph.width(matmul.input));
             projections = projections.max(matmul.projections.len());
-            used = used.max(graph.experts_used(matmul));
+            products = products.max(rows * graph.matrices_used(matmul));
         }
         let packed = Packed::new(graph, free_bytes, pool)?;
         let scratch = |_| {
@@ -83,13 +84,13 @@ impl<S: Simd> MatMulRunner<S> {
             })
         };
         let scratch = (0..pool.threads()).map(scratch).collect::<Result<_, Error>>()?;
-        let experts = graph.weights.iter().map(|weight| weight.matrices.len()).max().unwrap_or(0);
+        let matrices = graph.weights.iter().map(|weight| weight.matrices.len()).max().unwrap_or(0);
         Ok(Self {
             packed,
             kernels,
-            activations: Buffer::new(words * limits.tokens, "a batch of tokens")?,
+            activations: Buffer::new(words, "a batch of tokens")?,
             starts: Vec::with_capacity(projections),
-            groups: Groups::with_capacity(limits.tokens * used, experts),
+            groups: Groups::with_capacity(products, matrices),
             scratch,
         })
     }
@@ -97,9 +98,8 @@ impl<S: Simd> MatMulRunner<S> {
     pub fn run(&mut self, s: S, pool: &mut Pool, matmul: &MatMul, outputs: &[Value], values: &Values) {
         let layout = |projection: usize| &self.packed.layouts[matmul.projections[projection].weight.0];
         let columns = layout(0).columns;
-        let experts = layout(0).matrices;
         let parts = values.width(matmul.input) / columns;
-        self.groups.arrange(matmul, values, experts, parts);
+        self.groups.arrange(matmul, values, layout(0).matrices, parts);
         self.encode(s, pool, matmul, values, columns);
 
         // A gated node's task takes the same panel of both weights. Otherwise each weight has tasks of its own.
@@ -208,19 +208,19 @@ impl Piece<'_> {
         [products, ups]: &[[Totals; 2 * PANELS]; 2],
         values: &Values,
     ) {
-        let residual = if let Epilogue::Add { left, .. } = epilogue { values.read(left) } else { &[] };
+        let residual = if let Epilogue::Add { residual, .. } = epilogue { values.read(residual) } else { &[] };
         for (member, place) in self.places.iter().enumerate() {
+            let start = place * self.width + self.rows.start;
             // Places lie too far apart for the processor to see them coming.
-            let [start, later] =
-                [place, self.places.get(member + 4).unwrap_or(place)].map(|place| place * self.width + self.rows.start);
-            // SAFETY: only this task has these rows of the weight for this token and expert.
+            let later = self.places.get(member + 4).unwrap_or(place) * self.width + self.rows.start;
+            // SAFETY: only this task has these rows of the weight for this token and matrix.
             let out = unsafe { self.out.part(start, self.rows.len()) };
             for (band, (out, (products, ups))) in out.chunks_mut(LANES).zip(products.iter().zip(ups)).enumerate() {
                 s.prefetch(self.out.address(later + band * LANES).cast());
                 let product = s.load(&products[member]);
                 let result = match epilogue {
                     Epilogue::Separate => product,
-                    Epilogue::Gated(gating) => rows::gated(s, product, s.load(&ups[member]), gating),
+                    Epilogue::Gated(gating) => elementwise::gated(s, product, s.load(&ups[member]), gating),
                     Epilogue::Add { scale, .. } => {
                         s.prefetch(residual.as_ptr().wrapping_add(later + band * LANES).cast());
                         s.fma(product, s.splat(scale), s.load_some(&residual[start + band * LANES..]))

@@ -54,11 +54,11 @@ impl Recurrence {
         let mut layers = vec![Layer::default(); graph.states.len()];
         let mut lines = 0;
         let mut prepared = 0;
-        for node in &graph.nodes {
+        for (node, limits) in graph.nodes_with_limits(limits) {
             let (state, matrices, columns) = match &node.op {
                 Op::Convolution(op) => (op.state, 1, graph.width(op.input)),
                 Op::Delta(op) => {
-                    prepared = prepared.max(op.key_heads * delta::prepared_len(op));
+                    prepared = prepared.max(limits.tokens * op.key_heads * delta::prepared_len(op));
                     (op.state, op.rates.len(), op.value_size)
                 }
                 _ => continue,
@@ -68,7 +68,7 @@ impl Recurrence {
         }
         Ok(Self {
             states: Entries::new(lines * size_of::<Line>(), "recurrent states"),
-            prepared: Buffer::new(prepared * limits.tokens, "a batch of tokens")?,
+            prepared: Buffer::new(prepared, "a batch of tokens")?,
             zeros: vec![[0.0; LANES]; layers.iter().map(|layer| layer.rows).max().unwrap_or(0)],
             layers,
         })

@@ -93,6 +93,10 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         add_words(a: I, b: I) -> I = _mm256_add_epi32(a, b);
         mul_words(a: I, b: I) -> I = _mm256_mullo_epi32(a, b);
         look_up(a: I; table: [u8; 16]) -> I = _mm256_shuffle_epi8(cast([table; 2]), a);
+        interleave_low(a: I, b: I; bytes: usize) -> I =
+            if bytes == 1 { _mm256_unpacklo_epi8(a, b) } else { _mm256_unpacklo_epi16(a, b) };
+        interleave_high(a: I, b: I; bytes: usize) -> I =
+            if bytes == 1 { _mm256_unpackhi_epi8(a, b) } else { _mm256_unpackhi_epi16(a, b) };
         fma_in_order(a: F, b: F, c: F) -> F = _mm256_castsi256_ps(opaque(_mm256_castps_si256(_mm256_fmadd_ps(a, b, c))));
         halves(a: I; part: usize) -> I = _mm256_srai_epi16::<8>(if part == 0 { _mm256_slli_epi16::<8>(a) } else { a });
         multiplier(a: I) -> I = match VNNI {

@@ -46,7 +46,7 @@ impl Simd for Avx512 {
     type I = I;
     const DOT: Dot = Dot::Unsigned;
     const MANY_REGISTERS: bool = true;
-    // On Zen 5, 10 and 40 are both slower.
+    // These kernels use up a line sooner, so it must be asked for more lines ahead to arrive in time.
     const EXTRA_PREFETCH_LINES: usize = 20;
 
     instructions! {
@@ -83,6 +83,10 @@ impl Simd for Avx512 {
         add_words(a: I, b: I) -> I = _mm512_add_epi32(a, b);
         mul_words(a: I, b: I) -> I = _mm512_mullo_epi32(a, b);
         look_up(a: I, table: [u8; 16]) -> I = _mm512_shuffle_epi8(cast([table; 4]), a);
+        interleave_low(a: I, b: I, bytes: usize) -> I =
+            if bytes == 1 { _mm512_unpacklo_epi8(a, b) } else { _mm512_unpacklo_epi16(a, b) };
+        interleave_high(a: I, b: I, bytes: usize) -> I =
+            if bytes == 1 { _mm512_unpackhi_epi8(a, b) } else { _mm512_unpackhi_epi16(a, b) };
         dot(sums: I, codes: I, four: I) -> I = _mm512_dpbusd_epi32(sums, codes, four);
         dot_halves(total: I, a: I, b: I) -> I = _mm512_dpwssd_epi32(total, a, b);
     }

@@ -127,6 +127,11 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn mul_words(self, a: Self::I, b: Self::I) -> Self::I;
     /// Replaces each byte, which is below 16, with its entry in `table`.
     fn look_up(self, a: Self::I, table: [u8; 16]) -> Self::I;
+    /// Within each quarter of the vectors, the elements of the low halves of `a` and `b` in turn. An element has 1 or 2
+    /// `bytes`.
+    fn interleave_low(self, a: Self::I, b: Self::I, bytes: usize) -> Self::I;
+    /// [`Simd::interleave_low`] for the high halves.
+    fn interleave_high(self, a: Self::I, b: Self::I, bytes: usize) -> Self::I;
 
     /// Adds the products of each lane's four codes with the signed bytes of `four`, which are within ±127.
     fn dot(self, sums: Self::I, codes: Self::I, four: Self::I) -> Self::I;

@@ -95,6 +95,10 @@ impl Simd for Neon {
         add_words(a: I, b: I) -> I = vaddq_s32(a, b);
         mul_words(a: I, b: I) -> I = vmulq_s32(a, b);
         look_up(a: I; table: [u8; 16]) -> I = vqtbl1q_u8(cast(table), cast(a));
+        interleave_low(a: I, b: I; bytes: usize) -> I =
+            if bytes == 1 { vzip1q_u8(cast(a), cast(b)) } else { cast(vzip1q_u16(cast(a), cast(b))) };
+        interleave_high(a: I, b: I; bytes: usize) -> I =
+            if bytes == 1 { vzip2q_u8(cast(a), cast(b)) } else { cast(vzip2q_u16(cast(a), cast(b))) };
         dot(sums: I, codes: I, four: I) -> I = accumulate!("dotprod", "sdot", sums, codes, four);
         dot_halves(total: I, a: I, b: I) -> I = {
             let lows = vmlal_s16(total, vmovn_s32(a), vmovn_s32(b));

@@ -4,6 +4,7 @@
 
 use std::array::from_fn;
 
+use bytemuck::cast;
 use half::f16;
 
 use super::{Dot, LANES, Simd};
@@ -149,4 +150,25 @@ impl Simd for Portable {
     fn look_up(self, a: Self::I, table: [u8; 16]) -> Self::I {
         a.map(|word| u32::from_le_bytes(word.to_le_bytes().map(|byte| table[usize::from(byte & 15)])))
     }
+
+    fn interleave_low(self, a: Self::I, b: Self::I, bytes: usize) -> Self::I {
+        interleave(a, b, bytes, 0)
+    }
+
+    fn interleave_high(self, a: Self::I, b: Self::I, bytes: usize) -> Self::I {
+        interleave(a, b, bytes, 8)
+    }
+}
+
+/// Within each quarter, the elements of `a` and `b` in turn, from its `first` byte on.
+#[inline(never)]
+fn interleave(a: [u32; LANES], b: [u32; LANES], bytes: usize, first: usize) -> [u32; LANES] {
+    let sources: [[[u8; 16]; 4]; 2] = cast([a, b]);
+    let quarters: [[u8; 16]; 4] = from_fn(|quarter| {
+        from_fn(|byte| {
+            let element = byte / bytes;
+            sources[element % 2][quarter][first + element / 2 * bytes + byte % bytes]
+        })
+    });
+    cast(quarters)
 }
