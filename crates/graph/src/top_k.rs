@@ -17,22 +17,25 @@ impl Ranked {
 /// Appends the `k` highest elements of `row` to `out`, or all if it has fewer. The highest is first, and the lowest
 /// index on a tie. A NaN ranks above every number, so that none is hidden.
 pub fn top_k(row: &[f32], k: usize, out: &mut Vec<Ranked>) {
-    /// Elements that are compared with the threshold at once, in vector registers.
-    const CHUNK: usize = 64;
+    /// Elements that are compared with the floor at once, in vector registers.
+    const CHUNK: usize = 32;
     let outranks = |value: f32, other: f32| value > other || value.is_nan() && !other.is_nan();
     let start = out.len();
+    // The lowest of the `k` so far. Nothing is at or below NaN, so none is passed over until there are `k`.
+    let mut floor = f32::NAN;
     for (chunk, first) in row.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
-        if out.len() - start == k {
-            let threshold = out[start..].last().map_or(f32::INFINITY, |last| last.value);
-            if chunk.iter().fold(true, |all, &value| all & (value <= threshold)) {
-                continue;
-            }
+        if chunk.iter().fold(true, |all, &value| all & (value <= floor)) {
+            continue;
         }
         for (&value, index) in chunk.iter().zip(first..) {
+            if value <= floor {
+                continue;
+            }
             let rank = out[start..].partition_point(|best| !outranks(value, best.value));
             if rank < k {
                 out.truncate(start + k - 1);
                 out.insert(start + rank, Ranked { index, value });
+                floor = out.get(start + k - 1).map_or(f32::NAN, |last| last.value);
             }
         }
     }

@@ -3,15 +3,13 @@
 use std::{
     path::Path,
     sync::{
-        Arc, Mutex, OnceLock,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
-        mpsc,
     },
-    thread::{self, JoinHandle},
 };
 
 use ingle_devices::{DEFAULT_CONTEXT, DEFAULT_PARALLEL};
-use ingle_engine::{Activity, Compiled, Engine, Request, Sampling, SavedPrompt};
+use ingle_engine::{Activity, Compiled, Engine, EngineThread, Request, Sampling, SavedPrompt};
 use ingle_grammar::{Matcher, Vocabulary};
 use ingle_graph::{Backend, Graph};
 use ingle_models::{SUPPRESS_TOKENS, Source};
@@ -23,7 +21,7 @@ use crate::{
     gguf::Value,
     identity::Fingerprint,
     loader::{Loader, draft_graph},
-    locate_with, lock, overrides,
+    locate_with, overrides,
     reply::PendingRequest,
     vision::{self, PromptImage, Vision},
 };
@@ -33,10 +31,6 @@ pub const MAX_CONTEXT: usize = 1 << 24;
 /// The sequences in a batch by default, and the least capacity of a step for rows of logits.
 const SEQUENCES: usize = 64;
 const MAX_SEQUENCES: usize = 1024;
-pub const ENGINE_STOPPED: &str = "The model's thread has stopped. Load the model again.";
-
-/// Hands a request to the engine, on its thread.
-type Task = Box<dyn FnOnce(&mut Engine) + Send>;
 
 /// A model in memory. Clones share it, and it is unloaded when the last clone, chat and reply are gone.
 #[derive(Clone)]
@@ -54,15 +48,9 @@ pub(crate) struct Loaded {
     fingerprint: Fingerprint,
     /// The vocabulary as grammars match it, which is built for the first constraint.
     grammar_vocabulary: OnceLock<Vocabulary>,
-    activity: Arc<Mutex<Activity>>,
     /// Set once a step has failed because a file of weights was changed.
     pub has_lost_weights: AtomicBool,
-    engine: Option<EngineThread>,
-}
-
-struct EngineThread {
-    tasks: mpsc::Sender<Task>,
-    thread: JoinHandle<()>,
+    engine: EngineThread,
 }
 
 impl Model {
@@ -117,39 +105,32 @@ impl Model {
             replies,
             options.checkpoints,
         ));
-        let compile = |graph: Graph, image_inputs| {
-            let vocabulary = graph.width(graph.output);
-            let program = devices.compile(&graph, capacity.limits()).map_err(Error::new)?;
-            Ok::<_, Error>(Compiled { program, vocabulary, image_inputs })
-        };
-        let draft = draft.map(|draft| compile(draft.fused(), None)).transpose()?;
-        let image_inputs = model.image_inputs.map(|inputs| [inputs.mask, inputs.rows]);
-        let mut engine =
-            Engine::new(compile(embed_config.fuse(graph), image_inputs)?, draft, tokenizer.0.clone(), capacity);
+        let compile = |graph: Graph| devices.compile(&graph.fused(), capacity.limits()).map(Compiled::new);
+        let draft = draft.map(compile).transpose().map_err(Error::new)?;
+        let mut engine = Engine::new(compile(graph).map_err(Error::new)?, draft, tokenizer.0.clone(), capacity);
         engine.suppress(suppressed_tokens(&source)?);
         engine.limit_parallel(parallel);
         if let Some(most) = options.checkpoints {
             engine.limit_checkpoints(most);
         }
-
-        let (tasks, queue) = mpsc::channel();
-        let activity = Arc::default();
-        let shown = Arc::clone(&activity);
-        let thread = thread::Builder::new().name("ingle".into()).spawn(move || serve(engine, queue, &shown));
-        let thread = thread.map_err(Error::new)?;
+        if let Some(threads) = options.threads {
+            engine.limit_threads(threads);
+        }
+        if let Some(projector) = &projector {
+            engine.set_media_encoder(Arc::new(projector.clone()), Box::new(devices));
+        }
         Ok(Self(Arc::new(Loaded {
             tokenizer,
             template,
-            vision: projector.map(|projector| Arc::new(Vision::new(projector, devices, options))),
+            vision: projector.map(|projector| Arc::new(Vision::new(projector, options))),
             context,
             embed_config,
             vocabulary,
             sampling: Sampling::recommended(&source.metadata),
             fingerprint,
             grammar_vocabulary: OnceLock::new(),
-            activity,
             has_lost_weights: AtomicBool::new(false),
-            engine: Some(EngineThread { tasks, thread }),
+            engine: EngineThread::spawn(engine).map_err(Error::new)?,
         })))
     }
 
@@ -176,13 +157,13 @@ impl Model {
     /// The replies that were running and waiting after the engine's latest step.
     #[doc(hidden)]
     pub fn activity(&self) -> Activity {
-        lock(&self.0.activity).clone()
+        self.0.engine.activity()
     }
 
     /// Whether the engine's thread is alive, and has not found its weights changed.
     #[doc(hidden)]
     pub fn is_running(&self) -> bool {
-        self.0.engine.as_ref().is_some_and(|engine| !engine.thread.is_finished())
+        self.0.engine.is_alive()
             && !self.0.has_lost_weights.load(Ordering::Relaxed)
     }
 
@@ -265,8 +246,7 @@ impl Model {
     }
 
     pub(crate) fn send(&self, task: impl FnOnce(&mut Engine) + Send + 'static) -> Result<(), Error> {
-        let EngineThread { tasks, .. } = self.0.engine.as_ref().expect("it is there until the model is dropped");
-        tasks.send(Box::new(task)).map_err(|_| Error::new(ENGINE_STOPPED))
+        self.0.engine.send(task).map_err(Error::new)
     }
 }
 
@@ -299,25 +279,4 @@ pub fn within(name: &str, value: usize, most: usize) -> Result<usize, Error> {
         ));
     }
     Ok(value)
-}
-
-/// The engine's loop. It sleeps while there is nothing to do, and returns when no more tasks can come.
-fn serve(mut engine: Engine, queue: mpsc::Receiver<Task>, activity: &Mutex<Activity>) {
-    while let Ok(first) = queue.recv() {
-        first(&mut engine);
-        while !engine.is_idle() {
-            queue.try_iter().for_each(|task| task(&mut engine));
-            engine.step();
-            *lock(activity) = engine.activity();
-        }
-    }
-}
-
-impl Drop for Loaded {
-    fn drop(&mut self) {
-        if let Some(EngineThread { tasks, thread }) = self.engine.take() {
-            drop(tasks);
-            _ = thread.join();
-        }
-    }
 }

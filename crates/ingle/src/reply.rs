@@ -15,7 +15,7 @@ use ingle_engine::{ContextShift, Ending, Scored, Usage};
 use ingle_text::{Piece, ReplyReader};
 
 use crate::{
-    Chat, Error, Model, ReplyOptions, Tokenizer, constraint::PendingCheck, conversation, lock, model::ENGINE_STOPPED,
+    Chat, Error, Model, ReplyOptions, Tokenizer, constraint::PendingCheck, conversation, lock,
     vision::PromptImage,
 };
 
@@ -293,7 +293,7 @@ impl Reply<'_> {
             match receive(receiver) {
                 Some(Notification::Engine(event)) => self.enqueue(*event),
                 Some(Notification::Cancelled) => self.enqueue(ingle_engine::Event::End(Ending::Cancelled, self.usage)),
-                Some(Notification::Abandoned) => self.enqueue_last(Err(Error::new(ENGINE_STOPPED))),
+                Some(Notification::Abandoned) => self.enqueue_last(Err(Error::new(ingle_engine::Error::Stopped))),
                 Some(Notification::DroppedTurns(turns)) => self.ready.push_back(Ok(Event::DroppedTurns(turns))),
                 None => return false,
             }

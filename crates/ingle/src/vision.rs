@@ -5,13 +5,13 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use ingle_engine::{ImageKey, Run, placeholder_ids};
-use ingle_media::{ImageError, RgbImage};
-use ingle_models::{Adapter, ImageEncoder, ImagePart, ImageRun, Model, ProcessedImage, Projector, Source};
+use ingle_engine::{ImageKey, placeholder_ids};
+use ingle_media::{ImageError, RgbImage, Size};
+use ingle_models::{ImagePart, ImageRun, ProcessedImage, Projector};
 use ingle_text::{ChatTemplate, Conversation, Image, ImagePiece, Prompt, PromptImages};
 use ring::digest::{Context, SHA256};
 
-use crate::{Error, ErrorKind, LoadOptions, Tokenizer, devices::Devices, lock};
+use crate::{Error, ErrorKind, LoadOptions, Tokenizer, lock};
 
 /// The most images in one conversation.
 const MAX_IMAGES: usize = 1024;
@@ -22,19 +22,17 @@ const TEXT_ONLY: &str =
 
 /// The most rows under one bidirectional mask, which must go into one step together.
 pub fn bidirectional_rows(projector: &Projector) -> usize {
-    runs(&projector.layout(1, 1)).filter(|run| run.bidirectional).map(|run| run.count).max().unwrap_or(0)
+    runs(&projector.layout(Size { width: 1, height: 1 })).filter(|run| run.bidirectional).map(|run| run.count).max().unwrap_or(0)
 }
 
 fn runs(layout: &[ImagePart]) -> impl Iterator<Item = &ImageRun> {
     layout.iter().filter_map(|part| if let ImagePart::Tokens(run) = part { Some(run) } else { None })
 }
 
-/// A model's image processor and encoder.
+/// A model's image processor.
 pub struct Vision {
     projector: Projector,
     max_tokens: Option<usize>,
-    /// The devices, and the encoder, which is compiled for them at the first image.
-    encoder: Arc<Mutex<(Devices, Option<ImageEncoder>)>>,
     /// The latest preprocessed images, oldest first.
     prepared: Mutex<VecDeque<(ImageKey, Arc<ProcessedImage>)>>,
 }
@@ -94,6 +92,18 @@ pub fn prompt(
     Ok(RenderedPrompt { prompt, images: prompt_images })
 }
 
+/// What an image's key hashes before its file. Prompt caches store ids that are cut from the key, so this never changes.
+fn key_prefix(max_tokens: Option<usize>, layout: &[ImagePart]) -> String {
+    let part = |part: &ImagePart| match part {
+        ImagePart::Text(text) => format!("Text({text:?})"),
+        ImagePart::Tokens(ImageRun { count, grid, bidirectional }) => {
+            let grid = grid.map(|grid| [grid.height, grid.width]);
+            format!("Rows(ImageRun {{ count: {count}, grid: {grid:?}, open: {bidirectional} }})")
+        }
+    };
+    format!("{max_tokens:?} [{}]\n", Vec::from_iter(layout.iter().map(part)).join(", "))
+}
+
 fn unreadable(ImageIndex { message, image }: ImageIndex, error: ImageError) -> Error {
     let field = format!("messages[{message}].images[{image}]");
     let problem = format!("cannot be read: {error}");
@@ -116,16 +126,15 @@ impl PromptImage {
 }
 
 impl Vision {
-    pub fn new(projector: Projector, devices: Devices, options: &LoadOptions) -> Self {
-        let encoder = Arc::new(Mutex::new((devices, None)));
-        Self { projector, max_tokens: options.image_max_tokens, encoder, prepared: Mutex::default() }
+    pub fn new(projector: Projector, options: &LoadOptions) -> Self {
+        Self { projector, max_tokens: options.image_max_tokens, prepared: Mutex::default() }
     }
 
     fn read_header(&self, index: ImageIndex, image: &Image) -> Result<PromptImage, Error> {
-        let [width, height] = RgbImage::size(image.bytes()).map_err(|error| unreadable(index, error))?;
-        let layout = self.projector.layout(width, height);
+        let size = RgbImage::size(image.bytes()).map_err(|error| unreadable(index, error))?;
+        let layout = self.projector.layout(size);
         let mut hash = Context::new(&SHA256);
-        hash.update(format!("{:?} {layout:?}\n", self.max_tokens).as_bytes());
+        hash.update(key_prefix(self.max_tokens, &layout).as_bytes());
         hash.update(image.bytes());
         let key = hash.finish().as_ref().try_into().expect("SHA-256 has 32 bytes");
         Ok(PromptImage { image: image.clone(), index, key, layout })
@@ -134,26 +143,7 @@ impl Vision {
     /// Decodes and resizes an image, unless that was done lately. The engine encodes it if it needs its rows.
     pub fn prepare(&self, image: &PromptImage) -> Result<Arc<ingle_engine::Image>, Error> {
         let pixels = self.preprocess(image)?;
-        let projector = self.projector.clone();
-        let shared = self.encoder.clone();
-        let encode = move |from_start: bool| {
-            let (devices, compiled) = &mut *lock(&shared);
-            let encoder = match compiled {
-                Some(encoder) => encoder,
-                None => compiled.insert(projector.compile(devices)?),
-            };
-            if from_start {
-                encoder.start(pixels.clone());
-            }
-            encoder.advance()
-        };
-        let run = |run: &ImageRun| Run {
-            coordinates: (0..run.count).map(|index| run.coordinates(index, 0)).collect(),
-            advance: run.advance(),
-            bidirectional: run.bidirectional,
-        };
-        let runs = runs(&image.layout).map(run).collect();
-        Ok(Arc::new(ingle_engine::Image::new(image.key, runs, Box::new(encode))))
+        Ok(Arc::new(ingle_engine::Image::new(image.key, runs(&image.layout).cloned().collect(), pixels)))
     }
 
     fn preprocess(&self, PromptImage { image, index, key, .. }: &PromptImage) -> Result<Arc<ProcessedImage>, Error> {
@@ -163,7 +153,7 @@ impl Vision {
             Some((_, pixels)) => pixels,
             None => {
                 let pixels = RgbImage::decode(image.bytes()).map_err(|error| unreadable(*index, error))?;
-                Arc::new(self.projector.prepare(pixels.width, pixels.height, &pixels.rgb))
+                Arc::new(self.projector.prepare(&pixels))
             }
         };
         if cache.len() == CACHED_IMAGES {

@@ -1,7 +1,6 @@
 //! What a model's vectors are made of, and what it needs of the engine to make them.
 
 use ingle_engine::{Capacity, Pooling};
-use ingle_graph::{Graph, PAGE_TOKENS, Value};
 use ingle_models::{Source, ports};
 use ingle_text::{RankPrompt, Tokenizer};
 
@@ -20,9 +19,9 @@ pub struct YesNo {
 /// How a model embeds or ranks.
 pub struct EmbedConfig {
     pub pooling: Pooling,
-    /// The value whose rows are pooled.
-    pub value: Value,
-    /// The pooled value's width.
+    /// The name of the output whose rows are pooled.
+    pub output: &'static str,
+    /// The pooled output's width.
     pub width: usize,
     pub is_encoder: bool,
     pub generates: bool,
@@ -72,11 +71,15 @@ impl EmbedConfig {
         if pooling == Pooling::Rank && !has_classifier && yes_no.is_none() {
             return Err(refusal("it has no classifier to rank with. Choose another pooling or model.".into()));
         }
-        let value = if pooling == Pooling::Rank { graph.output() } else { graph.main().output(ports::HIDDEN).expect("every text model has it") };
+        let output = match pooling {
+            Pooling::Rank if has_classifier => ports::SCORES,
+            Pooling::Rank => ports::LOGITS,
+            _ => ports::HIDDEN,
+        };
         Ok(Self {
             pooling,
-            value,
-            width: graph.width(value),
+            output,
+            width: graph.width(graph.main().output(output).expect("the model was seen to have it")),
             is_encoder: positions.is_some(),
             generates: model.generates,
             rank_prompt: if is_decoder_reranker {
@@ -96,20 +99,14 @@ impl EmbedConfig {
         if self.yes_no.is_some() { 1 } else { self.width }
     }
 
-    /// The engine's capacity. An encoder's step holds its longest input, with every row wanted, and may be all
-    /// one-token inputs on a page each.
+    /// The engine's capacity. An encoder's step holds its longest input, with every row wanted.
     pub fn capacity(&self, batch: usize, sequences: usize) -> Capacity {
         let context = self.context;
         let whole = batch.max(self.context);
         match self.is_encoder {
-            true => Capacity { context: whole * PAGE_TOKENS, batch: whole, sequences: whole },
+            true => Capacity { context: whole, batch: whole, sequences: whole },
             false => Capacity { context, batch: batch.min(context), sequences },
         }
-    }
-
-    /// Fuses all but the pooled value, which fusion spares as it does an output.
-    pub fn fuse(&self, graph: Graph) -> Graph {
-        Graph { output: graph.output, ..Graph { output: self.value, ..graph }.fused() }
     }
 
     /// What is wrong with an input, as the rest of a sentence about it.

@@ -96,8 +96,7 @@ impl Model {
         let request = EmbedRequest {
             passages: passages.into(),
             pooling: if embed_config.rank_prompt.is_some() { Pooling::Last } else { embed_config.pooling },
-            value: embed_config.value,
-            whole: embed_config.is_encoder,
+            output: embed_config.output,
             cancelled,
             on_event: Box::new(move |vector| _ = sender.send(vector)),
         };

@@ -12,7 +12,7 @@ use std::{
 use ingle_engine::{Passage, Pooling};
 
 use super::config::{EmbedConfig, YesNo};
-use crate::{Canceller, Error, ErrorKind, Model, model::ENGINE_STOPPED};
+use crate::{Canceller, Error, ErrorKind, Model};
 
 /// What is done to an input that is too long, and to a vector once it is pooled.
 #[derive(Clone, Debug, Default)]
@@ -157,7 +157,7 @@ impl Vectors {
             if self.cancelled.load(Ordering::Relaxed) {
                 return Err(Error::of_kind(ErrorKind::Cancelled, "The work was cancelled."));
             }
-            return Err(Error::new(ENGINE_STOPPED));
+            return Err(Error::new(ingle_engine::Error::Stopped));
         };
         let pooled = pooled.map_err(Error::new)?;
         if let Some(YesNo { yes, no }) = self.model.0.embed_config.yes_no {
