@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use ingle_graph::{Limits, Step, Value};
+use ingle_graph::{Limits, Step, Store};
 use ingle_text::Token;
 
 use crate::{
@@ -47,29 +47,27 @@ pub struct Passage {
 }
 
 /// Receives each passage's vector in order, or an error, after which nothing more may come.
-type Listener = Box<dyn FnMut(Result<Vec<f32>, Error>) + Send>;
+type OnVector = Box<dyn FnMut(Result<Vec<f32>, Error>) + Send>;
 
-/// Passages to embed. All requests to one engine have the same `pooling`, `value` and `whole`.
+/// Passages to embed. All requests to one engine have the same `pooling` and `output`.
 pub struct EmbedRequest {
     /// The passages that are not done.
     pub passages: VecDeque<Passage>,
     /// How a passage's rows become its vector.
     pub pooling: Pooling,
-    /// The value of the graph whose rows are pooled.
-    pub value: Value,
-    /// Whether a passage must lie in one step, as an encoder's must. The engine's steps are then long enough.
-    pub whole: bool,
+    /// The name of the model's output whose rows are pooled.
+    pub output: &'static str,
     /// Once this is set, the request is dropped without a word.
     pub cancelled: Arc<AtomicBool>,
     /// Receives the vectors, on the engine's thread.
-    pub on_event: Listener,
+    pub on_event: OnVector,
 }
 
 /// A request, and how far its first passage has got.
 struct Job {
     request: EmbedRequest,
     computed: usize,
-    /// The first passage's pages. They are never published, so that nothing takes them for a prefix.
+    /// A decoder's pages for the first passage. They are never published, so that nothing takes them for a prefix.
     page_table: PageTable,
     pooled: Vec<f32>,
     /// The tokens and the wanted rows that its passages have in the planned step.
@@ -112,28 +110,33 @@ impl Embedder {
         self.jobs.drain(..).for_each(|mut job| (job.request.on_event)(Err(error.clone())));
     }
 
-    /// Runs a step within `budget`, on pages borrowed from `cache`. While those are all in use, it does nothing.
+    /// Runs a step within `budget`. An encoder takes each passage whole, on scratch pages, so its steps must be long
+    /// enough. A decoder borrows pages from `cache`, and does nothing while those are all in use.
     pub fn step(&mut self, model: &mut Compiled, cache: &mut Cache, mut budget: Limits, is_alone: bool) {
         if !is_alone {
             budget.tokens = budget.tokens.min(BESIDE_REPLIES);
         }
         self.sweep(cache, |job| job.request.cancelled.load(Ordering::Relaxed));
+        let Some(output) = self.jobs.front().map(|job| job.request.output) else { return };
+        let graph = model.program.graph();
+        let is_encoder = graph.caches.iter().any(|shape| shape.store == Store::Scratch);
         self.step.clear();
         for job in &mut self.jobs {
-            job.plan(&mut self.step, &mut budget, cache, &mut self.spent);
+            if is_encoder {
+                job.plan_whole(&mut self.step, &mut budget);
+            } else {
+                job.plan_in_chunks(&mut self.step, &mut budget, cache, &mut self.spent);
+            }
         }
-        let Some(wanted) = self.jobs.front().map(|job| job.request.value) else { return };
         if self.step.tokens().is_empty() {
             return;
         }
-        let written = model.write_images(&self.step, &[]);
-        let program = &mut model.program;
+        let wanted = model.text.output(output).expect("the model has the output");
+        let width = graph.width(wanted);
         // Whatever follows the wanted value, such as logits, leaves nothing in the cache.
-        let nodes = &program.graph().nodes;
-        let end = 1 + nodes.iter().position(|node| node.outputs.contains(&wanted)).expect("fusion spared the value");
-        let width = program.graph().width(wanted);
-        let ran = written.and_then(|()| program.run_nodes(&self.step, 0..end));
-        let rows = ran.and_then(|()| program.read(&self.step, wanted));
+        let writer = graph.nodes.iter().position(|node| node.outputs.contains(&wanted)).expect("a node writes it");
+        let submitted = model.submit(&self.step, &[], model.text.nodes.start..writer + 1);
+        let rows = submitted.and_then(|()| model.program.read(&self.step, wanted));
         self.spent.drain(..).for_each(|page_table| cache.release(page_table));
         let mut rows = match rows {
             Ok(rows) => rows.chunks(width),
@@ -163,15 +166,30 @@ impl Embedder {
 }
 
 impl Job {
-    /// Adds passages to `step` while there are pages and `budget`. The last may be cut, unless it must be whole.
-    fn plan(&mut self, step: &mut Step, budget: &mut Limits, cache: &mut Cache, spent: &mut Vec<PageTable>) {
-        let EmbedRequest { passages, pooling, whole, .. } = &self.request;
+    /// Adds whole passages to an encoder's `step`, while they fit in `budget`.
+    fn plan_whole(&mut self, step: &mut Step, budget: &mut Limits) {
+        for Passage { tokens, second } in &self.request.passages {
+            let wanted = if self.request.pooling == Pooling::Last { 1 } else { tokens.len() };
+            if tokens.len() > budget.tokens || wanted > budget.outputs {
+                return;
+            }
+            step.push_uncached(tokens, wanted);
+            step.mark_second_segment(*second);
+            budget.tokens -= tokens.len();
+            budget.outputs -= wanted;
+            self.planned.push(Planned { tokens: tokens.len(), output_rows: wanted });
+        }
+    }
+
+    /// Adds passages to a decoder's `step` while there are pages and `budget`. The last may be cut.
+    fn plan_in_chunks(&mut self, step: &mut Step, budget: &mut Limits, cache: &mut Cache, spent: &mut Vec<PageTable>) {
+        let EmbedRequest { passages, pooling, .. } = &self.request;
         let mut start = self.computed;
         let wants_all = *pooling != Pooling::Last;
         for Passage { tokens, second } in passages {
             let left = tokens.len() - start;
             let count = left.min(if wants_all { budget.tokens.min(budget.outputs) } else { budget.tokens });
-            let fits = count > 0 && budget.outputs > 0 && (count == left || !whole);
+            let fits = count > 0 && budget.outputs > 0;
             let has_state = !cache.pools.layers.is_recurrent() || step.spans().len() < STATES;
             if !fits || !has_state || !cache.allocator.reserve(&mut self.page_table.pages, tokens.len()) {
                 return;

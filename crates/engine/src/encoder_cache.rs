@@ -1,6 +1,9 @@
-//! The encoder cache: encodes the images that sequences wait for, a little between each two steps.
+//! The encoder cache: runs the media encoder on the images that sequences wait for, a piece between each two steps.
 
 use std::{collections::VecDeque, sync::Arc};
+
+use ingle_graph::{Backend, Program, Task};
+use ingle_models::{MediaEncoder, MediaInput, Pass, ports};
 
 use crate::{
     Error,
@@ -11,31 +14,79 @@ use crate::{
 /// so the second needs those again.
 const KEPT_BYTES: usize = 128 << 20;
 
-/// The vision encoder's latest outputs, and the image that it is working on.
-#[derive(Default)]
+/// A media encoder, its latest outputs, and the image that it is working on.
 pub struct EncoderCache {
-    started: Option<ImageKey>,
+    encoder: Arc<dyn MediaEncoder>,
+    backend: Box<dyn Backend + Send>,
+    /// The encoder's program, which takes no memory until the first image.
+    program: Option<Box<dyn Program>>,
+    job: Option<Job>,
     /// Each image's embeddings, least recently used first.
     kept: VecDeque<(ImageKey, Arc<[f32]>)>,
 }
 
+/// How far the encoder has got with an image.
+struct Job {
+    key: ImageKey,
+    /// How many passes are done.
+    passes: usize,
+    /// The output of those passes.
+    embeddings: Vec<f32>,
+    /// The next pass, if it has started.
+    task: Option<Task>,
+}
+
 impl EncoderCache {
+    pub fn new(encoder: Arc<dyn MediaEncoder>, backend: Box<dyn Backend + Send>) -> Self {
+        Self { encoder, backend, program: None, job: None, kept: VecDeque::new() }
+    }
+
     /// Gives the `needed` images their cached embeddings, and works on one of the others. A failure names it.
     pub fn work<'a>(&mut self, needed: impl Iterator<Item = &'a Arc<Image>>) -> Result<(), (ImageKey, Error)> {
         let missing = Vec::from_iter(needed.filter(|image| image.rows.get().is_none() && !self.recall(image)));
-        let unfinished = self.started.take().and_then(|key| missing.iter().find(|image| image.key == key));
-        let Some(image) = unfinished.or(missing.first()) else { return Ok(()) };
-        match (image.encode)(unfinished.is_none()).map_err(|error| (image.key, Error::from(error)))? {
-            None => self.started = Some(image.key),
-            Some(rows) => {
-                self.kept.push_back((image.key, rows.into()));
-                for image in &missing {
-                    self.recall(image);
-                }
-                while self.kept.iter().map(|(_, rows)| size_of_val(&**rows)).sum::<usize>() > KEPT_BYTES {
-                    self.kept.pop_front();
-                }
+        let unfinished = self.job.take().filter(|job| missing.iter().any(|image| image.key == job.key));
+        let started = unfinished.as_ref().map(|job| job.key);
+        let Some(image) = missing.iter().find(|image| started.is_none_or(|key| image.key == key)) else {
+            return Ok(());
+        };
+        let mut job = unfinished.unwrap_or(Job { key: image.key, passes: 0, embeddings: Vec::new(), task: None });
+        self.advance(&mut job, &*image.input).map_err(|error| (image.key, error))?;
+        if job.passes < image.input.pass_count() {
+            self.job = Some(job);
+            return Ok(());
+        }
+        self.kept.push_back((image.key, image.input.arrange(job.embeddings).into()));
+        for image in &missing {
+            self.recall(image);
+        }
+        while self.kept.iter().map(|(_, rows)| size_of_val(&**rows)).sum::<usize>() > KEPT_BYTES {
+            self.kept.pop_front();
+        }
+        Ok(())
+    }
+
+    /// Runs a piece of the job's next pass.
+    fn advance(&mut self, job: &mut Job, input: &dyn MediaInput) -> Result<(), Error> {
+        let program = match &mut self.program {
+            Some(program) => &mut **program,
+            None => {
+                let program = self.backend.compile(&self.encoder.graph().clone().fused(), self.encoder.limits())?;
+                &mut **self.program.insert(program)
             }
+        };
+        let mut task = match job.task.take() {
+            Some(task) => task,
+            None => {
+                let Pass { step, inputs } = input.pass(job.passes);
+                let inputs = Vec::from_iter(inputs.iter().map(|(name, rows)| (*name, &rows[..])));
+                Task::start(program, ports::ENCODER, step, &inputs)?
+            }
+        };
+        if task.advance(program)? {
+            job.embeddings.extend(task.read(program, ports::EMBEDDINGS)?);
+            job.passes += 1;
+        } else {
+            job.task = Some(task);
         }
         Ok(())
     }

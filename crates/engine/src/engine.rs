@@ -5,30 +5,37 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
+use ingle_graph::Backend;
+use ingle_models::MediaEncoder;
 use ingle_text::{Token, Tokenizer};
 
 use crate::{
-    Activity, Capacity, Compiled, EmbedRequest, Ending, Event, Request, Usage,
+    Activity, Capacity, Compiled, EmbedRequest, EncoderInput, Ending, Error, Event, Extensions, Request, TraceRequest,
+    Usage, batch,
+    cross_cache::CrossCache,
     embedder::Embedder,
     encoder_cache::EncoderCache,
     generation::{Generation, SequenceId},
-    logits_processor::Scratch,
     prefill_budget::PrefillBudget,
     runner::Runner,
-    scheduler::Next,
-    speculation::{DraftModel, NgramProposer, Proposer, Sampled, Speculator},
+    sampling_threads::SamplingThreads,
+    scratch::Scratch,
+    speculation::{DraftModel, NgramProposer, Proposer, Speculator},
 };
 
 /// A model's program and everything that is running on it.
 pub struct Engine {
     runner: Runner<SequenceId>,
     capacity: Capacity,
-    scratch: Scratch,
+    threads: SamplingThreads,
     speculator: Speculator,
     prefill_budget: PrefillBudget,
     embedder: Embedder,
-    encoder_cache: EncoderCache,
+    /// The media encoder, if the model has one.
+    encoder_cache: Option<EncoderCache>,
+    cross_cache: CrossCache,
     generations: BTreeMap<u64, Generation>,
+    traces: Vec<TraceRequest>,
     submitted: u64,
 }
 
@@ -43,25 +50,51 @@ impl Engine {
             proposers.push(Box::new(DraftModel::new(draft, capacity, runner.scheduler.control_tokens.clone())));
         }
         let speculator = Speculator::new(proposers, runner.scheduler.cache.pools.layers.is_recurrent());
-        let scratch = Scratch::new(tokenizer, runner.model.vocabulary);
+        // Logits past the tokenizer's last token are padding, and are never chosen.
+        let tokens = runner.model.vocabulary().min(tokenizer.len());
         Self {
             runner,
             capacity,
-            scratch,
+            threads: SamplingThreads::new(Scratch::new(tokenizer, tokens)),
             speculator,
             prefill_budget: PrefillBudget::default(),
             embedder: Embedder::default(),
-            encoder_cache: EncoderCache::default(),
+            encoder_cache: None,
+            cross_cache: CrossCache::default(),
             generations: BTreeMap::new(),
+            traces: Vec::new(),
             submitted: 0,
         }
     }
 
+    /// Lets requests have images. The `encoder` is compiled for `backend` when the first must be encoded.
+    pub fn set_media_encoder(&mut self, encoder: Arc<dyn MediaEncoder>, backend: Box<dyn Backend + Send>) {
+        self.encoder_cache = Some(EncoderCache::new(encoder, backend));
+    }
+
     /// Keeps later requests from generating any of `tokens`, whatever their biases and constraints.
     pub fn suppress(&mut self, mut tokens: Vec<Token>) {
-        tokens.retain(|&token| (token as usize) < self.scratch.logits.len());
+        let scratch = &mut self.threads.scratch;
+        tokens.retain(|&token| (token as usize) < scratch.logits.len());
         tokens.sort_unstable();
-        self.scratch.suppressed = tokens.into();
+        scratch.suppressed = tokens.into();
+    }
+
+    /// Takes the logits past the tokenizer's last token for tokens without text, such as timestamps, and not for
+    /// padding. Call it before the first request.
+    pub fn allow_tokens_without_text(&mut self) {
+        self.threads.scratch.logits.resize(self.runner.model.vocabulary(), 0.0);
+    }
+
+    /// Samples a step's rows on at most this many threads, in place of one for each core.
+    pub fn limit_threads(&mut self, threads: usize) {
+        self.threads.max_threads = threads;
+    }
+
+    /// Keeps the cross-attention pages of this many encoder inputs at once, in place of one. Requests with any other
+    /// wait until one is [released](Self::release).
+    pub fn limit_encoder_inputs(&mut self, inputs: usize) {
+        self.cross_cache.max_slots = inputs.max(1);
     }
 
     /// Runs at most this many sequences at once, though a step has rows for more.
@@ -89,16 +122,23 @@ impl Engine {
     }
 
     /// Queues a request. One that fails [`Request::check`] gets its failure at once.
-    pub fn submit(&mut self, mut request: Request) {
-        if let Err(error) = request.check(self.capacity.context, self.runner.model.vocabulary) {
+    pub fn submit(&mut self, request: Request) {
+        self.submit_with(request, Extensions::default());
+    }
+
+    /// Queues a request as [`Engine::submit`] does, with its `extensions`.
+    pub fn submit_with(&mut self, mut request: Request, extensions: Extensions) {
+        if let Err(error) = request.check(self.capacity.context, self.runner.model.vocabulary()) {
             return (request.on_event)(Event::Failed(error));
+        } else if !request.images.is_empty() && self.encoder_cache.is_none() {
+            return (request.on_event)(Event::Failed(Error::WithImages("needs a vision model")));
         } else if request.max_tokens == Some(0) && request.prompt_logprobs.is_none() && request.saved.is_none() {
             let usage = Usage { prompt_tokens: request.prompt.len(), ..Usage::default() };
             return (request.on_event)(Event::End(Ending::MaxTokens, usage));
         }
         self.submitted += 1;
         let (mut generation, mut sequence) =
-            Generation::new(request, self.submitted, self.capacity.context, &self.scratch);
+            Generation::new(request, extensions, self.submitted, self.capacity.context, &self.threads.scratch);
         let request = &mut generation.output.request;
         if let Some(saved) = &mut request.saved
             && let Err(error) = saved.restore(&mut sequence, &mut self.runner)
@@ -106,7 +146,12 @@ impl Engine {
             return (request.on_event)(Event::Failed(error));
         }
         self.speculator.start(self.submitted, &request.speculation);
-        self.runner.scheduler.add(sequence);
+        if let Some(input) = &generation.encoder_input {
+            self.cross_cache.pin(input);
+            generation.successors.push(sequence);
+        } else {
+            self.runner.scheduler.add(sequence);
+        }
         self.generations.insert(self.submitted, generation);
     }
 
@@ -115,12 +160,29 @@ impl Engine {
         self.embedder.add(request);
     }
 
-    /// Whether every request has ended.
-    pub fn is_idle(&self) -> bool {
-        self.generations.is_empty() && self.embedder.is_idle()
+    /// Queues a pass for other outputs than logits. The engine keeps its input's pages until [`Engine::release`].
+    pub fn trace(&mut self, request: TraceRequest) {
+        self.cross_cache.pin(&request.encoder_input);
+        self.traces.push(request);
     }
 
-    /// Runs one step, if there is anything to run.
+    /// Lets another input have the cross-attention pages of `input`, and fails whatever still attends to it. If it is
+    /// used again before they are taken, it is not encoded again.
+    pub fn release(&mut self, input: &Arc<EncoderInput>) {
+        self.cross_cache.unpin(input);
+        self.end_users_of(input, &Error::Released);
+    }
+
+    /// Whether a step can get anywhere. If not, every request has ended or waits for an input to be released.
+    pub fn has_work(&self) -> bool {
+        let is_ready = |input: &Arc<EncoderInput>| self.cross_cache.get(input).is_some();
+        self.generations.values().any(|generation| generation.encoder_input.as_ref().is_none_or(is_ready))
+            || self.traces.iter().any(|trace| is_ready(&trace.encoder_input))
+            || self.cross_cache.has_work()
+            || !self.embedder.is_idle()
+    }
+
+    /// Runs a piece of any encoder's work, and one step of the requests that are ready.
     pub fn step(&mut self) {
         for generation in self.generations.values_mut() {
             if generation.output.request.cancelled.load(Ordering::Relaxed) {
@@ -129,64 +191,104 @@ impl Engine {
         }
         self.settle();
         self.encode_images();
+        self.encode_input();
+        self.run_traces();
         let Runner { model, scheduler, .. } = &mut self.runner;
         let is_alone = self.generations.is_empty();
         self.embedder.step(model, &mut scheduler.cache, self.capacity.limits(), is_alone);
-        if is_alone {
-            return;
+        if !is_alone {
+            self.generate();
         }
+    }
+
+    /// Plans and runs a step of the generating requests.
+    fn generate(&mut self) {
         self.propose();
         self.runner.scheduler.prefill_budget = self.prefill_budget.chunk();
         self.runner.plan();
         if self.runner.plan.step.tokens().is_empty() && self.runner.plan.copies.is_empty() {
-            // The embedder has the pages that are needed, or an image is not ready.
+            // The embedder has the pages that are needed, or an encoder is not done.
             return;
         }
-        let Self { runner, generations, scratch, speculator, prefill_budget, .. } = self;
-        for sequence in runner.scheduler.running() {
-            let usage = &mut owner(generations, &sequence.owner).output.usage;
+        for sequence in self.runner.scheduler.running() {
+            let usage = &mut owner(&mut self.generations, &sequence.owner).output.usage;
             usage.drafted_tokens += sequence.draft.len();
             usage.computed_tokens += sequence.scheduled();
         }
-        let ran = runner.run(|row, logits| {
-            let next = owner(generations, row.owner).process_logits(&row, logits, scratch);
-            if let Next::Token(token) = next
-                && row.known.is_none()
-            {
-                speculator.observe(&Sampled { request: row.owner.request, history: row.history, token }, row.drafted);
-            }
-            next
-        });
-        match ran {
+        match batch::run(&mut self.runner, &mut self.generations, &mut self.threads, &mut self.speculator) {
             Ok(time) => {
-                let step = &runner.plan.step;
-                let tokens = step.tokens().len();
-                prefill_budget.learn(tokens - runner.plan.prefill_tokens, runner.plan.prefill_tokens, time);
-                if step.spans().len() == 1 && step.outputs().len() == tokens {
-                    speculator.learn_cost(tokens, time);
+                let plan = &self.runner.plan;
+                let tokens = plan.step.tokens().len();
+                self.prefill_budget.learn(tokens - plan.prefill_tokens, plan.prefill_tokens, time);
+                if plan.step.spans().len() == 1 && plan.step.outputs().len() == tokens {
+                    self.speculator.learn_cost(tokens, time);
                 }
             }
-            Err(error) => {
-                self.embedder.fail(&error);
-                for generation in generations.values_mut() {
-                    generation.outcome = Some(Err(error.clone()));
-                }
-            }
+            Err(error) => self.fail_all(&error),
         }
         self.settle();
     }
 
+    /// Ends every request, and forgets all that the device holds.
+    fn fail_all(&mut self, error: &Error) {
+        self.runner.scheduler.clear();
+        self.cross_cache.clear();
+        self.embedder.fail(error);
+        for generation in self.generations.values_mut() {
+            generation.outcome = Some(Err(error.clone()));
+        }
+        for trace in self.traces.drain(..) {
+            (trace.on_result)(Err(error.clone()));
+        }
+    }
+
     /// Works a little on an image that a running sequence needs. A failure ends the requests that need it.
     fn encode_images(&mut self) {
+        let Some(encoder_cache) = &mut self.encoder_cache else { return };
         let running = &*self.runner.scheduler.running();
-        let Err((key, error)) = self.encoder_cache.work(running.iter().flat_map(|sequence| sequence.images_left()))
-        else {
+        let Err((key, error)) = encoder_cache.work(running.iter().flat_map(|sequence| sequence.images_left())) else {
             return;
         };
         for sequence in running.iter().filter(|sequence| sequence.images_left().any(|image| image.key == key)) {
             owner(&mut self.generations, &sequence.owner).outcome = Some(Err(error.clone()));
         }
         self.settle();
+    }
+
+    /// Works a little on the oldest input that waits for the encoder. A failure ends the requests that need it.
+    fn encode_input(&mut self) {
+        let Runner { model, scheduler, .. } = &mut self.runner;
+        if let Err((input, error)) = self.cross_cache.work(&mut *model.program, &mut scheduler.cache) {
+            self.end_users_of(&input, &error);
+        }
+    }
+
+    /// Fails the requests that cross-attend to `input`.
+    fn end_users_of(&mut self, input: &Arc<EncoderInput>, error: &Error) {
+        for generation in self.generations.values_mut().filter(|generation| generation.attends_to(input)) {
+            generation.outcome = Some(Err(error.clone()));
+        }
+        for trace in self.traces.extract_if(.., |trace| Arc::ptr_eq(&trace.encoder_input, input)) {
+            (trace.on_result)(Err(error.clone()));
+        }
+        self.settle();
+    }
+
+    /// Runs each trace whose input is encoded, if it can borrow pages.
+    fn run_traces(&mut self) {
+        let Runner { model, scheduler, .. } = &mut self.runner;
+        let allocator = &mut scheduler.cache.allocator;
+        for trace in std::mem::take(&mut self.traces) {
+            let mut pages = Vec::new();
+            match self.cross_cache.get(&trace.encoder_input) {
+                Some(encoded) if allocator.reserve(&mut pages, trace.tokens.len()) => {
+                    let result = trace.run(encoded, &pages, &mut *model.program);
+                    allocator.release(&pages);
+                    (trace.on_result)(result);
+                }
+                _ => self.traces.push(trace),
+            }
+        }
     }
 
     /// Gives each decoding sequence its draft.
@@ -204,7 +306,7 @@ impl Engine {
             return;
         }
         let step_tokens = running.iter().map(|sequence| sequence.uncomputed()).sum();
-        let drafts = self.speculator.propose(&batch, step_tokens, self.capacity.batch, &mut self.scratch);
+        let drafts = self.speculator.propose(&batch, step_tokens, self.capacity.batch, &mut self.threads.scratch);
         for (index, draft) in indices.into_iter().zip(drafts) {
             running[index].draft = draft;
         }
@@ -227,13 +329,17 @@ impl Engine {
             }
         }
         scheduler.sweep(|id| self.generations[&id.request].outcome.is_some());
-        self.generations.retain(|&request, Generation { output, successors, outcome, .. }| {
+        self.generations.retain(|&request, Generation { output, encoder_input, successors, outcome, .. }| {
             match outcome.take() {
                 Some(Ok(ending)) => (output.request.on_event)(Event::End(ending, output.usage)),
                 Some(Err(error)) => (output.request.on_event)(Event::Failed(error)),
                 None => {
-                    for sequence in successors.drain(..).rev() {
-                        scheduler.add_first(sequence);
+                    let encoded = encoder_input.as_ref().and_then(|input| self.cross_cache.get(input));
+                    if encoded.is_some() || encoder_input.is_none() {
+                        for mut sequence in successors.drain(..).rev() {
+                            sequence.cross_pages = encoded.map(|encoded| encoded.pages.clone());
+                            scheduler.add_first(sequence);
+                        }
                     }
                     return true;
                 }

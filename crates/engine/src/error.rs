@@ -35,6 +35,10 @@ pub enum Error {
     NothingAllowed,
     #[error("Choosing a token failed, which is a bug in ingle. Please report it.")]
     Panicked,
+    #[error("The model's thread has stopped. Load the model again.")]
+    Stopped,
+    #[error("The request's encoder input was released before it ended.")]
+    Released,
     #[error(transparent)]
     Constraint(#[from] ingle_grammar::Error),
     #[error("{} {problem}", path.display())]

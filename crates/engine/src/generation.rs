@@ -3,20 +3,23 @@
 use std::{
     mem::take,
     panic::{AssertUnwindSafe, catch_unwind},
-    time::Instant,
+    sync::Arc,
 };
 
-use ingle_text::Token;
+use ingle_grammar::Matcher;
 
 use crate::{
-    Ending, Error, Event, Request, Scored, Usage,
-    beams::BeamSearch,
-    detokenizer::Detokenizer,
-    logits_processor::{LogitsProcessor, Scratch},
+    EncoderInput, Ending, Error, Event, Extensions, Request,
+    beams::{Beam, BeamSearch},
+    logits::Logits,
+    logprobs::check_finite,
+    output::Output,
     sampler::Sampler,
     scheduler::{Next, Row, Sequence},
+    scratch::Scratch,
     sequence_sampler::SequenceSampler,
     speculation::Decoding,
+    token_mask::TokenMask,
 };
 
 /// Names a sequence by its request, and by its beam if the request is a beam search.
@@ -38,7 +41,9 @@ enum Method {
 pub struct Generation {
     pub output: Output,
     method: Method,
-    /// Sequences for the scheduler to take up.
+    /// What the request's sequences cross-attend to.
+    pub encoder_input: Option<Arc<EncoderInput>>,
+    /// Sequences for the scheduler to take up, once any `encoder_input` is encoded.
     pub successors: Vec<Sequence<SequenceId>>,
     /// How the request ended, once it has.
     pub outcome: Option<Result<Ending, Error>>,
@@ -46,23 +51,20 @@ pub struct Generation {
     pub is_prefilled: bool,
 }
 
-/// What becomes of a token, however it was chosen.
-pub struct Output {
-    pub request: Request,
-    pub usage: Usage,
-    text: Detokenizer,
-    context: usize,
-    submitted: Instant,
-}
-
 impl Generation {
     /// Starts a request, and gives its first sequence.
-    pub fn new(mut request: Request, id: u64, context: usize, scratch: &Scratch) -> (Self, Sequence<SequenceId>) {
-        let submitted = Instant::now();
+    pub fn new(
+        request: Request,
+        extensions: Extensions,
+        id: u64,
+        context: usize,
+        scratch: &Scratch,
+    ) -> (Self, Sequence<SequenceId>) {
+        let Extensions { processor, encoder_input, beam_stopping } = extensions;
+        let mut output = Output::new(request, processor, context);
+        let request = &mut output.request;
         let prompt = take(&mut request.prompt);
-        let text = Detokenizer::new(take(&mut request.stops));
-        let usage = Usage { prompt_tokens: prompt.len(), ..Usage::default() };
-        let processor = LogitsProcessor {
+        let mask = TokenMask {
             matcher: request.matcher.take(),
             ignore_eos: request.ignore_eos,
             suppressed: scratch.suppressed.clone(),
@@ -70,16 +72,11 @@ impl Generation {
         let method = if request.beams.count > 1 {
             request.context_shift = None;
             let longest = request.max_tokens.unwrap_or(usize::MAX).min(context + 1 - prompt.len());
-            Method::Searching(Box::new(BeamSearch::new(
-                request.beams,
-                prompt.clone(),
-                longest,
-                processor,
-                text.clone(),
-            )))
+            let first = Beam::new(mask, output.text.clone());
+            Method::Searching(Box::new(BeamSearch::new(request.beams, beam_stopping, prompt.clone(), longest, first)))
         } else {
             let sampler = Sampler::new(request.sampling.clone(), &scratch.tokenizer);
-            Method::Sampling(Box::new(SequenceSampler::new(sampler, processor)))
+            Method::Sampling(Box::new(SequenceSampler::new(sampler, mask)))
         };
         let mut sequence = Sequence::new(prompt, SequenceId { request: id, beam: 0 }).with_images(&request.images);
         if request.prompt_logprobs.is_some() {
@@ -88,8 +85,7 @@ impl Generation {
         if request.beams.count > 1 {
             sequence = sequence.in_group(id);
         }
-        let output = Output { request, usage, text, context, submitted };
-        (Self { output, method, successors: Vec::new(), outcome: None, is_prefilled: false }, sequence)
+        (Self { output, method, encoder_input, successors: Vec::new(), outcome: None, is_prefilled: false }, sequence)
     }
 
     /// What proposers need to know of the request's `sequence`, if it is decoding a token that is sampled.
@@ -111,23 +107,90 @@ impl Generation {
         })
     }
 
-    /// Processes a row of logits of one of the request's sequences, and says how that sequence goes on.
-    pub fn process_logits(&mut self, row: &Row<SequenceId>, logits: &[f32], scratch: &mut Scratch) -> Next {
-        if self.outcome.is_some() {
-            return Next::Stop;
-        }
-        // Whatever a panic leaves half done is this request's own, or is scratch space.
-        let next = catch_unwind(AssertUnwindSafe(|| self.follow(row, logits, scratch)));
-        next.unwrap_or(Err(Error::Panicked)).unwrap_or_else(|error| {
-            self.outcome = Some(Err(error));
-            Next::Stop
-        })
+    /// Whether the request's sequences cross-attend to `input`.
+    pub fn attends_to(&self, input: &Arc<EncoderInput>) -> bool {
+        self.encoder_input.as_ref().is_some_and(|own| Arc::ptr_eq(own, input))
     }
 
-    fn follow(&mut self, row: &Row<SequenceId>, logits: &[f32], scratch: &mut Scratch) -> Result<Next, Error> {
+    /// The grammars whose masks the request's next rows need.
+    pub fn grammar_masks(&mut self) -> Vec<&mut Matcher> {
+        match &mut self.method {
+            Method::Sampling(sampler) => Vec::from_iter(sampler.next_mask().and_then(|mask| mask.matcher.as_mut())),
+            Method::Searching(search) => search.masks().filter_map(|mask| mask.matcher.as_mut()).collect(),
+            Method::Recomputing(_) => Vec::new(),
+        }
+    }
+
+    /// Works out [`Self::grammar_masks`] before the logits come.
+    pub fn prepare_masks(&mut self) {
+        self.guarded(|generation| Ok(generation.grammar_masks().into_iter().try_for_each(Matcher::prepare_mask)?));
+    }
+
+    /// How many of a row's highest logits the request needs, unless it needs all.
+    pub fn top_k(&self) -> Option<usize> {
+        let Output { request, processor, .. } = &self.output;
+        let is_scored = request.logprobs.is_some() || (request.prompt_logprobs.is_some() && !self.is_prefilled);
+        match &self.method {
+            Method::Sampling(sampler) if !is_scored && processor.is_none() => sampler.top_k(),
+            _ => None,
+        }
+    }
+
+    /// Whether `logits` give the very token that the whole row would.
+    pub fn can_sample_from(&self, logits: Logits, scratch: &Scratch) -> bool {
+        match (logits, &self.method) {
+            (Logits::All(_), _) => true,
+            (Logits::Top(top), Method::Sampling(sampler)) => sampler.can_sample_from(top, scratch),
+            (Logits::Top(_), _) => false,
+        }
+    }
+
+    /// Processes a row of logits of one of the request's sequences, and says how that sequence goes on.
+    pub fn process_logits(&mut self, row: &Row<SequenceId>, logits: Logits, scratch: &mut Scratch) -> Next {
+        self.guarded(|generation| generation.process_and_follow(row, logits, scratch)).unwrap_or(Next::Stop)
+    }
+
+    /// Does `work` unless the request is over. An error or a panic ends the request, and no other.
+    fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Error>) -> Option<T> {
+        if self.outcome.is_some() {
+            return None;
+        }
+        // Whatever a panic leaves half done is this request's own, or is scratch space.
+        match catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or(Err(Error::Panicked)) {
+            Ok(result) => Some(result),
+            Err(error) => {
+                self.outcome = Some(Err(error));
+                None
+            }
+        }
+    }
+
+    /// Follows a row, after the request's logits processor has had it.
+    fn process_and_follow(
+        &mut self,
+        row: &Row<SequenceId>,
+        logits: Logits,
+        scratch: &mut Scratch,
+    ) -> Result<Next, Error> {
+        let (Some(processor), Logits::All(raw), None) = (&mut self.output.processor, logits, row.known) else {
+            return self.follow(row, logits, scratch);
+        };
+        let mut processed = take(&mut scratch.processed);
+        processed.clear();
+        processed.extend_from_slice(raw);
+        processor.process(row.history, &mut processed);
+        let next = self.follow(row, Logits::All(&processed), scratch);
+        scratch.processed = processed;
+        match next {
+            Err(Error::NotANumber) if check_finite(raw).is_ok() => Err(Error::NothingAllowed),
+            next => next,
+        }
+    }
+
+    fn follow(&mut self, row: &Row<SequenceId>, logits: Logits, scratch: &mut Scratch) -> Result<Next, Error> {
         let output = &mut self.output;
         if let Some(token) = row.known {
-            let scored = scratch.score(logits, token, output.request.prompt_logprobs.unwrap_or(0))?;
+            let scored = scratch.score(logits.all(), token, output.request.prompt_logprobs.unwrap_or(0))?;
             (output.request.on_event)(Event::Prompt(scored));
             return Ok(Next::Token(token));
         }
@@ -141,14 +204,14 @@ impl Generation {
             Method::Sampling(sampler) => {
                 let token = sampler.sample(logits, row.history, scratch)?;
                 output.usage.accepted_tokens += usize::from(row.drafted == Some(token));
-                let scored = top.map(|top| scratch.score(logits, token, top)).transpose()?;
+                let scored = top.map(|top| scratch.score(logits.all(), token, top)).transpose()?;
                 match output.emit(row.history, token, scored, scratch) {
                     Ok(next) => return Ok(next),
                     Err(ending) => ending,
                 }
             }
             Method::Searching(search) => {
-                if !search.process_logits(row.owner.beam, logits, top.unwrap_or(0), scratch)? {
+                if !search.process_logits(row.owner.beam, logits.all(), top.unwrap_or(0), scratch)? {
                     return Ok(Next::Stop);
                 }
                 let start = search.stem().len();
@@ -158,7 +221,8 @@ impl Generation {
                     Sequence::new(tokens, SequenceId { beam, ..*row.owner }).with_prompt(prompt).with_images(&images)
                 };
                 let mut ending = None;
-                for (length, scored) in (start..).zip(search.advance(&scratch.tokenizer)?) {
+                for (length, scored) in (start..).zip(search.advance(&scratch.tokenizer, output.processor.as_deref())?)
+                {
                     ending = output.emit(&search.stem()[..length], scored.token, top.and(Some(scored)), scratch).err();
                 }
                 let beams = search.beams().enumerate();
@@ -176,40 +240,5 @@ impl Generation {
         };
         self.outcome = Some(Ok(ending));
         Ok(Next::Stop)
-    }
-}
-
-impl Output {
-    /// Tells the request's `on_event` that `token` follows `history`. Gives how the sequence goes on, or why it does not.
-    fn emit(
-        &mut self,
-        history: &[Token],
-        token: Token,
-        scored: Option<Scored>,
-        scratch: &Scratch,
-    ) -> Result<Next, Ending> {
-        let Self { request, usage, text, context, submitted } = self;
-        usage.generated_tokens += 1;
-        if usage.generated_tokens > 1 {
-            usage.generation_time = submitted.elapsed() - usage.prompt_time;
-        }
-        let mut next = Ok(Next::Token(token));
-        if request.max_tokens == Some(usage.generated_tokens) {
-            next = Err(Ending::MaxTokens);
-        } else if history.len() >= *context && !text.would_end(token, &scratch.tokenizer) {
-            let shorter =
-                request.context_shift.as_mut().and_then(|context_shift| context_shift(&[history, &[token]].concat()));
-            let shorter = shorter.filter(|tokens| (1..=*context).contains(&tokens.len()));
-            next = match shorter {
-                Some(tokens) => {
-                    usage.dropped_tokens += history.len() + 1 - tokens.len();
-                    Ok(Next::Restart(tokens))
-                }
-                None => Err(Ending::ContextFull),
-            };
-        }
-        let (text, ending) = text.push(token, &scratch.tokenizer, next.as_ref().err().copied());
-        (request.on_event)(Event::Token { token, scored, text, usage: *usage });
-        ending.map_or(next, Err)
     }
 }

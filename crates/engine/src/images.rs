@@ -7,12 +7,11 @@ use std::{
 };
 
 use ingle_graph::Step;
+use ingle_models::{ImageRun, MediaInput};
 use ingle_text::Token;
 
 /// A strong hash of all that an image's rows depend on, besides the model.
 pub type ImageKey = [u8; 32];
-/// Runs the vision encoder a little further on an image, from its start if told so. At its end, gives its embeddings.
-pub type Encode = Box<dyn Fn(bool) -> Result<Option<Vec<f32>>, ingle_graph::Error> + Send + Sync>;
 
 const ROW: Token = 1 << 31;
 /// It takes this many ids to spell a key.
@@ -30,34 +29,24 @@ pub fn is_image_token(token: Token) -> bool {
     token & ROW != 0
 }
 
-/// Consecutive rows of an image.
-pub struct Run {
-    /// Each row's time, height and width, from where a token in place of the first would be. There is at least one.
-    pub coordinates: Vec<[usize; 3]>,
-    /// How far the rotary position advances over the rows.
-    pub advance: usize,
-    /// Whether the rows attend to one another bidirectionally, and so must be in one step.
-    pub bidirectional: bool,
-}
-
 /// An image of a prompt, in which its runs come in order.
 pub struct Image {
     pub(crate) key: ImageKey,
-    runs: Vec<Run>,
-    pub(crate) encode: Encode,
+    runs: Vec<ImageRun>,
+    pub(crate) input: Arc<dyn MediaInput>,
     /// The image's embeddings, which are encoded only if some of its rows must be computed.
     pub(crate) rows: OnceLock<Arc<[f32]>>,
 }
 
 impl Image {
-    /// Makes an image of at least one run. `encode` is called on the engine's thread, for one image at a time.
-    pub fn new(key: ImageKey, runs: Vec<Run>, encode: Encode) -> Self {
-        Self { key, runs, encode, rows: OnceLock::new() }
+    /// Makes an image of at least one run, whose rows the engine's media encoder makes of `input`.
+    pub fn new(key: ImageKey, runs: Vec<ImageRun>, input: Arc<dyn MediaInput>) -> Self {
+        Self { key, runs, input, rows: OnceLock::new() }
     }
 
-    /// Whether its ids spell enough of its key that no other image has the same.
+    /// Whether the image's ids spell enough of its key that no other image has the same.
     pub(crate) fn is_distinct(&self) -> bool {
-        self.runs[0].coordinates.len() >= LEAST_ROWS
+        self.runs[0].count >= LEAST_ROWS
     }
 }
 
@@ -82,17 +71,17 @@ struct Placeholder {
 }
 
 impl Placeholder {
-    fn run(&self) -> &Run {
+    fn run(&self) -> &ImageRun {
         &self.image.runs[self.run]
     }
 
     /// The M-RoPE coordinates of a position in the run, or after it and before the next run.
     fn coordinates(&self, position: usize) -> [usize; 3] {
-        let relative = match self.run().coordinates.get(position - self.positions.start) {
-            Some(&coordinates) => coordinates,
-            None => [self.run().advance + position - self.positions.end; 3],
-        };
-        relative.map(|coordinate| self.origin + coordinate)
+        if position < self.positions.end {
+            self.run().coordinates(position - self.positions.start, self.origin)
+        } else {
+            [self.origin + self.run().advance() + position - self.positions.end; 3]
+        }
     }
 }
 
@@ -108,8 +97,8 @@ impl Placeholders {
             (placeholders.last().map_or(0, |last| last.positions.end)..tokens.len())
                 .find(|&place| is_image_token(tokens[place]))
         };
-        let has = |start: usize, image: &Image, run: &Run| {
-            let count = run.coordinates.len();
+        let has = |start: usize, image: &Image, run: &ImageRun| {
+            let count = run.count;
             tokens[start..].iter().copied().take(count).eq(placeholder_ids(&image.key, count))
         };
         while let Some(opening) = next(&placeholders) {
@@ -118,9 +107,9 @@ impl Placeholders {
             for (index, run) in image.runs.iter().enumerate() {
                 let start = next(&placeholders).filter(|&start| has(start, image, run)).ok_or(tokens[opening])?;
                 let origin = placeholders.last().map_or(start, |last| last.coordinates(start)[0]);
-                let positions = start..start + run.coordinates.len();
+                let positions = start..start + run.count;
                 placeholders.push(Placeholder { image: image.clone(), run: index, positions, first, origin });
-                first += run.coordinates.len();
+                first += run.count;
             }
         }
         Ok(Self(placeholders))

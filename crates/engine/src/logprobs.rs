@@ -2,7 +2,7 @@
 
 use ingle_text::{Token, Tokenizer};
 
-use crate::{Error, sampler::log_softmax};
+use crate::{Error, sampler::softmax::log_sum_exp};
 
 /// A token, and how likely the model found it before any sampler or constraint had a say.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,11 +24,10 @@ impl Scored {
     }
 }
 
-/// Turns logits into log probabilities.
-pub fn normalize(logits: &mut [f32]) -> Result<(), Error> {
-    check_finite(logits)?;
-    log_softmax(logits);
-    Ok(())
+/// What is subtracted from each of `logits` to give its log probability.
+pub fn log_normalizer(logits: &[f32]) -> Result<f32, Error> {
+    let shift = log_sum_exp(logits);
+    if shift.is_finite() { Ok(shift) } else { Err(Error::NotANumber) }
 }
 
 /// Checks that a model's own logits are all finite.
@@ -38,15 +37,27 @@ pub fn check_finite(logits: &[f32]) -> Result<(), Error> {
     if is_finite { Ok(()) } else { Err(Error::NotANumber) }
 }
 
-/// At most `count` of the possible tokens, likeliest first, and the lower id first in a tie.
-pub fn likeliest(logprobs: &[f32], count: usize) -> Vec<(Token, f32)> {
+/// At most `count` of the possible tokens, likeliest first and the lower id first in a tie, each with its logit less
+/// `shift`.
+pub fn likeliest(logits: &[f32], shift: f32, count: usize) -> Vec<(Token, f32)> {
+    /// Logits are looked at one by one only in a run of this many that has one of interest.
+    const RUN: usize = 32;
+    if count == 0 {
+        return Vec::new();
+    }
     let mut best: Vec<(Token, f32)> = Vec::with_capacity(count + 1);
-    let mut floor = if count == 0 { f32::INFINITY } else { f32::NEG_INFINITY };
-    for (token, &logprob) in (0..).zip(logprobs) {
-        if logprob > floor {
-            best.insert(best.partition_point(|better| better.1 >= logprob), (token, logprob));
-            best.truncate(count);
-            floor = best.get(count - 1).map_or(floor, |last| last.1);
+    let mut floor = f32::NEG_INFINITY;
+    for (run, first) in logits.chunks(RUN).zip((0..).step_by(RUN)) {
+        if !run.iter().fold(false, |any, &logit| any | (logit - shift > floor)) {
+            continue;
+        }
+        for (token, logit) in (first..).zip(run) {
+            let logprob = logit - shift;
+            if logprob > floor {
+                best.insert(best.partition_point(|&(_, better)| better >= logprob), (token, logprob));
+                best.truncate(count);
+                floor = best.get(count - 1).map_or(floor, |&(_, last)| last);
+            }
         }
     }
     best
@@ -54,7 +65,11 @@ pub fn likeliest(logprobs: &[f32], count: usize) -> Vec<(Token, f32)> {
 
 #[test]
 fn the_likeliest_come_in_order_and_without_the_impossible() {
-    let logprobs = [-3.0, -1.0, f32::NEG_INFINITY, -1.0, -0.5];
-    let tokens = |count| likeliest(&logprobs, count).into_iter().map(|(token, _)| token).collect::<Vec<_>>();
-    assert_eq!([tokens(0), tokens(2), tokens(9)], [vec![], vec![4, 1], vec![4, 1, 3, 0]]);
+    let mut logits = [f32::NEG_INFINITY; 100];
+    for (token, logit) in [(0, -3.0), (1, -1.0), (70, -1.0), (99, -0.5)] {
+        logits[token] = logit;
+    }
+    assert_eq!(likeliest(&logits, 1.0, 0), []);
+    assert_eq!(likeliest(&logits, 1.0, 2), [(99, -1.5), (1, -2.0)]);
+    assert_eq!(likeliest(&logits, 1.0, 9), [(99, -1.5), (1, -2.0), (70, -2.0), (0, -4.0)]);
 }

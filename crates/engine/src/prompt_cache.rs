@@ -1,5 +1,6 @@
 //! A file of computed tokens, so that a later run need not compute them again.
 
+mod doubled_mla;
 mod file;
 
 use std::{fs, io, path::PathBuf};
@@ -85,14 +86,7 @@ impl SavedPrompt {
         let layers = self.identity.layers;
         sequence.divergence = common_prefix(&self.index.tokens, &sequence.tokens()[..sequence.prompt() - 1]);
         let lengths = self.index.lengths(layers, sequence.divergence);
-        let load = |store, place, entry| {
-            let Some(saved) = entries.get(store, place).filter(|saved| !saved.is_empty()) else { return Ok(()) };
-            match layers.bytes(store) - saved.len() {
-                0 => runner.model.program.load(store, entry, saved)?,
-                missing => runner.model.program.load(store, entry, &[saved, &vec![0; missing][..]].concat())?,
-            }
-            Ok::<_, Error>(saved.check_unchanged()?)
-        };
+        let load = |store, place, entry| entries.load(store, place, entry, &mut *runner.model.program);
         let tokens = &sequence.tokens()[..lengths.last().copied().unwrap_or(0)];
         runner.scheduler.cache.restore(tokens, &lengths, load)
     }

@@ -6,7 +6,7 @@ use ingle_grammar::Matcher;
 use ingle_text::Token;
 
 use crate::{
-    Beams, Error, Event, Image, Sampling, SavedPrompt, Speculation,
+    BeamStopping, Beams, EncoderInput, Error, Event, Image, LogitsProcessor, Sampling, SavedPrompt, Speculation,
     images::{Placeholders, is_image_token},
 };
 
@@ -60,7 +60,40 @@ pub struct Request {
     pub on_event: Box<dyn FnMut(Event) + Send>,
 }
 
+/// What only some requests have, for [`Engine::submit_with`](crate::Engine::submit_with).
+#[derive(Default)]
+pub struct Extensions {
+    /// Changes each row of logits first, and may end the reply.
+    pub processor: Option<Box<dyn LogitsProcessor>>,
+    /// What the reply cross-attends to, which an encoder-decoder model needs. The engine keeps its pages until
+    /// [`Engine::release`](crate::Engine::release).
+    pub encoder_input: Option<Arc<EncoderInput>>,
+    /// When a search with several beams stops.
+    pub beam_stopping: BeamStopping,
+}
+
 impl Request {
+    /// A request to continue `prompt`, with every setting at its default.
+    pub fn new(prompt: Vec<Token>, on_event: impl FnMut(Event) + Send + 'static) -> Self {
+        Self {
+            prompt,
+            images: Vec::new(),
+            sampling: Sampling::default(),
+            beams: Beams::default(),
+            speculation: Speculation::default(),
+            matcher: None,
+            max_tokens: None,
+            stops: Vec::new(),
+            ignore_eos: false,
+            logprobs: None,
+            prompt_logprobs: None,
+            saved: None,
+            context_shift: None,
+            cancelled: Arc::default(),
+            on_event: Box::new(on_event),
+        }
+    }
+
     /// Checks that an engine with this context and vocabulary can take the request.
     pub fn check(&self, context: usize, vocabulary: usize) -> Result<(), Error> {
         let unknown = self.prompt.iter().copied().find(|&token| token as usize >= vocabulary && !is_image_token(token));

@@ -198,8 +198,8 @@ impl<T> Scheduler<T> {
     /// Starts the sequence that waits at `index`, if there are pages for all its tokens.
     fn try_start(&mut self, index: usize) -> bool {
         let waiting = &self.waiting[index];
-        let Some((page_table, computed)) = self.cache.resume(waiting.reusable(&self.cache), waiting.tokens.len())
-        else {
+        let reusable = waiting.reusable(&self.cache);
+        let Some((page_table, computed)) = self.cache.resume(waiting.salt(), reusable, waiting.tokens.len()) else {
             return false;
         };
         let mut sequence = self.waiting.remove(index).expect("it is there");
@@ -232,17 +232,28 @@ impl<T> Scheduler<T> {
         self.busiest = self.busiest.max(busy);
     }
 
-    /// Records that the planned step has run, and calls `process_logits` for its rows in order. Those after a rejected
-    /// draft token are skipped.
-    pub fn advance(&mut self, mut process_logits: impl FnMut(Row<T>) -> Next) {
-        let mut first_row = 0;
+    /// The sequences of the planned step.
+    pub fn scheduled(&mut self) -> impl Iterator<Item = &mut Sequence<T>> {
+        self.running.iter_mut().filter(|sequence| sequence.scheduled > 0)
+    }
+
+    /// Records that the planned step has run. Each of its sequences has been through [`Sequence::process_rows`].
+    pub fn commit(&mut self) {
         for sequence in self.running.iter_mut().filter(|sequence| sequence.scheduled > 0) {
-            first_row += sequence.advance(first_row, &mut self.cache, &mut process_logits);
+            sequence.commit(&mut self.cache);
         }
     }
 
+    /// Processes all of the planned step's rows in order, and commits it.
+    pub fn advance(&mut self, mut process_logits: impl FnMut(Row<T>) -> Next) {
+        for sequence in self.scheduled() {
+            sequence.process_rows(&mut process_logits);
+        }
+        self.commit();
+    }
+
     /// Frees the sequences that stopped and those whose owners `is_over` picks, and queues those that restart. Their
-    /// pages stay in the prefix cache. Call it after each [`Self::advance`].
+    /// pages stay in the prefix cache. Call it after each [`Self::commit`].
     pub fn sweep(&mut self, is_over: impl Fn(&T) -> bool) {
         for mut sequence in
             self.running.extract_if(.., |sequence| sequence.outcome.is_some() || is_over(&sequence.owner))
@@ -250,7 +261,9 @@ impl<T> Scheduler<T> {
             sequence.free(&mut self.cache);
             if let Some(Next::Restart(tokens)) = sequence.outcome {
                 let images = Vec::from_iter(sequence.placeholders.images(0).cloned());
-                self.waiting.push_front(Sequence::new(tokens, sequence.owner).with_images(&images));
+                let mut restarted = Sequence::new(tokens, sequence.owner).with_images(&images);
+                restarted.cross_pages = sequence.cross_pages;
+                self.waiting.push_front(restarted);
             }
         }
         self.waiting.retain(|sequence| !is_over(&sequence.owner));

@@ -26,7 +26,7 @@ use self::{
     costs::{Costs, DraftEstimate},
     proposer::DraftOrder,
 };
-use crate::logits_processor::Scratch;
+use crate::scratch::Scratch;
 
 /// Decides, before each step, which proposer drafts for each sequence and how far.
 pub struct Speculator {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use ingle_text::Token;
+use llguidance::toktrie::SimpleVob;
 
 use crate::branch::Branch;
 use crate::budget::Budget;
@@ -25,6 +26,8 @@ pub struct Matcher {
     calls_in_thinking: Option<CallsInThinking>,
     budget: Option<Budget>,
     previous: Option<Token>,
+    /// The tokens that may come next, if [`Matcher::prepare_mask`] has worked them out.
+    prepared_mask: Option<SimpleVob>,
 }
 
 impl Matcher {
@@ -42,14 +45,20 @@ impl Matcher {
         };
         let budget = constraint.thinking.zip(constraint.reasoning_budget);
         let budget = budget.map(|(tags, tokens)| Budget::new(tags, tokens, vocabulary));
-        Ok(Self { vocabulary: vocabulary.clone(), branches, thought, calls_in_thinking, budget, previous: None })
+        let vocabulary = vocabulary.clone();
+        Ok(Self { vocabulary, branches, thought, calls_in_thinking, budget, previous: None, prepared_mask: None })
     }
 
-    /// Sets the logit of each forbidden token to minus infinity.
-    ///
-    /// Tokens that end generation are allowed where the text may end, and other control tokens where the grammar
-    /// names them. Before a trigger, both are.
-    pub fn restrict(&mut self, logits: &mut [f32]) -> Result<(), Error> {
+    /// Works out now which tokens may come next, so that [`Matcher::restrict`] need not.
+    pub fn prepare_mask(&mut self) -> Result<(), Error> {
+        if self.prepared_mask.is_none() {
+            self.prepared_mask = Some(self.mask()?);
+        }
+        Ok(())
+    }
+
+    /// The tokens that may come next.
+    fn mask(&mut self) -> Result<SimpleVob, Error> {
         let is_thinking = self.is_thinking();
         let may_end_thinking = is_thinking && self.may_end_while_thinking();
         let Self { vocabulary, branches, thought, budget, .. } = self;
@@ -67,9 +76,18 @@ impl Matcher {
         if let Some(budget) = budget {
             budget.restrict(&mut mask, vocabulary);
         }
-        if mask.is_zero() {
-            return Err(Error::Stuck);
-        }
+        if mask.is_zero() { Err(Error::Stuck) } else { Ok(mask) }
+    }
+
+    /// Sets the logit of each forbidden token to minus infinity.
+    ///
+    /// Tokens that end generation are allowed where the text may end, and other control tokens where the grammar
+    /// names them. Before a trigger, both are.
+    pub fn restrict(&mut self, logits: &mut [f32]) -> Result<(), Error> {
+        let mask = match self.prepared_mask.take() {
+            Some(mask) => mask,
+            None => self.mask()?,
+        };
         for (logits, &word) in logits.chunks_mut(32).zip(mask.as_slice().iter().chain(std::iter::repeat(&0))) {
             if word == 0 {
                 logits.fill(f32::NEG_INFINITY);
@@ -86,6 +104,7 @@ impl Matcher {
 
     /// Moves past `token`. A forbidden token is an error, and changes nothing.
     pub fn accept(&mut self, token: Token) -> Result<(), Error> {
+        self.prepared_mask = None;
         if self.budget.as_ref().and_then(|budget| budget.forced().next()).is_some_and(|next| next != token) {
             return Err(Error::Forbidden(token));
         }

@@ -8,7 +8,7 @@ use std::{
 
 use ingle_engine::{Identity, Layers};
 use ingle_gguf::{Bytes, Metadata, Writer};
-use ingle_graph::{CacheTypes, Graph, Weight};
+use ingle_graph::{CacheShape, CacheTypes, Graph, Weight};
 use ingle_models::{Projector, Source, Stored};
 use ingle_text::Token;
 use twox_hash::XxHash3_64;
@@ -24,6 +24,7 @@ pub struct Fingerprint {
     adapters: u64,
     types: CacheTypes,
     layers: Layers,
+    caches: Vec<CacheShape>,
 }
 
 impl Fingerprint {
@@ -55,11 +56,10 @@ impl Fingerprint {
         let adapters = if adapters.is_empty() { 0 } else { hasher.finish() };
         let tensors = vision.into_iter().chain([source]).flat_map(|source| source.tensors.clone()).collect();
         let layers = Layers::of(graph);
-        Ok(Self { settings, tensors, model: OnceLock::new(), adapters, types, layers })
+        Ok(Self { settings, tensors, model: OnceLock::new(), adapters, types, layers, caches: graph.caches.clone() })
     }
 
     pub fn identity(&self) -> Result<Identity, Error> {
-        let types = [self.types.keys, self.types.values].map(|format| format.to_string());
         let model = match self.model.get() {
             Some(&model) => model,
             None => {
@@ -70,7 +70,13 @@ impl Fingerprint {
                 *self.model.get_or_init(|| model)
             }
         };
-        Ok(Identity { model, adapters: self.adapters, types, layers: self.layers })
+        Ok(Identity {
+            model,
+            adapters: self.adapters,
+            types: self.types,
+            layers: self.layers,
+            caches: self.caches.clone(),
+        })
     }
 
     fn hash_model(&self) -> u64 {

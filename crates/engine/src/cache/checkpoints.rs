@@ -6,7 +6,7 @@ use ingle_text::Token;
 use super::{
     hybrid::{HybridPools, HybridState, Layers},
     page_table::PageTable,
-    pages::{Claim, PageAllocator, PageCopy, PageId, common_prefix},
+    pages::{Claim, PageAllocator, PageCopy, PageId, Salt, common_prefix},
 };
 
 /// By default there are as many checkpoints as fit in this many bytes, within the two bounds below.
@@ -163,7 +163,7 @@ impl Checkpoints {
             if allocator.claimed(checkpoint.last_page).is_some() {
                 continue;
             }
-            let pages = allocator.find_prefix(&checkpoint.tokens);
+            let pages = allocator.find_prefix(Salt::default(), &checkpoint.tokens);
             let kept = checkpoint.tokens.len();
             let length = pages.len() * PAGE_TOKENS;
             if let Some(&last) = pages.last()

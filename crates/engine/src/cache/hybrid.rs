@@ -24,13 +24,13 @@ impl Layers {
         Self { window: graph.window(), page_bytes, window_page_bytes, state_bytes }
     }
 
-    /// The size of an entry. The engine keeps nothing in [`Store::Context`].
+    /// The size of an entry that holds a sequence's own tokens, which an encoder's stores do not.
     pub(crate) fn bytes(self, store: Store) -> usize {
         match store {
             Store::Pages => self.page_bytes,
             Store::WindowPages => self.window_page_bytes,
             Store::States => self.state_bytes,
-            Store::Context => 0,
+            Store::Context | Store::Scratch => 0,
         }
     }
 

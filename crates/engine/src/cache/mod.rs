@@ -1,6 +1,7 @@
 //! The KV cache's bookkeeping, with prefix caching. It knows nothing of tensors.
 
 mod checkpoints;
+mod cross_pages;
 mod hybrid;
 mod page_table;
 mod pages;
@@ -10,9 +11,10 @@ use ingle_text::Token;
 
 pub use self::{
     checkpoints::GroupId,
+    cross_pages::CrossPages,
     hybrid::{HybridState, Layers, PoolSizes},
     page_table::PageTable,
-    pages::{PageCopy, PageId, common_prefix},
+    pages::{PageCopy, PageId, Salt, common_prefix},
 };
 use self::{
     checkpoints::{Checkpoints, Start},
@@ -47,9 +49,9 @@ impl Cache {
     }
 
     /// Takes pages for `length` tokens, if there are that many, and says how many of the first are `known` already.
-    pub fn resume(&mut self, known: &[Token], length: usize) -> Option<(PageTable, usize)> {
-        let mut page_table = PageTable { pages: self.allocator.share_prefix(known), hybrid: HybridState::default() };
-        let start = self.find(known, &page_table.pages);
+    pub fn resume(&mut self, salt: Salt, known: &[Token], length: usize) -> Option<(PageTable, usize)> {
+        let mut page_table = self.share_prefix(salt, known);
+        let start = self.find(salt, known, &page_table.pages);
         let full = start.length / PAGE_TOKENS;
         self.allocator.release(&page_table.pages.split_off(full));
         if !self.allocator.reserve(&mut page_table.pages, length) {
@@ -77,17 +79,22 @@ impl Cache {
     }
 
     /// How many of `known` [`Self::resume`] would find.
-    pub fn reach(&self, known: &[Token]) -> usize {
-        self.find(known, &self.allocator.find_prefix(known)).length
+    pub fn reach(&self, salt: Salt, known: &[Token]) -> usize {
+        self.find(salt, known, &self.allocator.find_prefix(salt, known)).length
+    }
+
+    /// A page table of the full pages that `tokens` start with.
+    fn share_prefix(&mut self, salt: Salt, tokens: &[Token]) -> PageTable {
+        PageTable { salt, pages: self.allocator.share_prefix(salt, tokens), hybrid: HybridState::default() }
     }
 
     /// Where `tokens` can start, given their full pages.
-    fn find(&self, tokens: &[Token], pages: &[PageId]) -> Start {
+    fn find(&self, salt: Salt, tokens: &[Token], pages: &[PageId]) -> Start {
         if !self.pools.layers.is_full_attention() {
             return self.checkpoints.find(tokens, pages.len(), &self.allocator, self.pools.layers);
         }
         let full = pages.len() * PAGE_TOKENS;
-        let (tail, count) = self.allocator.find_tail(pages, &tokens[full..]).unzip();
+        let (tail, count) = self.allocator.find_tail(salt, pages, &tokens[full..]).unzip();
         Start { length: full + count.unwrap_or(0), tail, checkpoint: None }
     }
 
@@ -109,7 +116,7 @@ impl Cache {
     /// Frees a sequence's pages. Its checkpoints, or a full-attention model's `tokens`, stay in the prefix cache.
     pub fn free(&mut self, page_table: PageTable, tokens: &[Token]) {
         if self.pools.layers.is_full_attention() {
-            self.allocator.free(page_table.pages, tokens)
+            self.allocator.free(page_table.salt, page_table.pages, tokens)
         } else {
             self.release(page_table)
         }
@@ -129,9 +136,10 @@ impl Cache {
         lengths: &[usize],
         mut load: impl FnMut(Store, usize, u32) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut page_table = PageTable { pages: self.allocator.share_prefix(tokens), hybrid: HybridState::default() };
+        let salt = Salt::default();
+        let mut page_table = self.share_prefix(salt, tokens);
         let shared = page_table.pages.len();
-        if self.find(tokens, &page_table.pages).length == tokens.len()
+        if self.find(salt, tokens, &page_table.pages).length == tokens.len()
             || !self.allocator.reserve(&mut page_table.pages, tokens.len())
         {
             self.release(page_table);
@@ -141,7 +149,7 @@ impl Cache {
             (shared..page_table.pages.len())
                 .try_for_each(|place| load(Store::Pages, place, page_table.pages[place]))?;
             for place in shared..tokens.len() / PAGE_TOKENS {
-                self.allocator.publish(&mut page_table.pages[..=place], tokens);
+                self.allocator.publish(salt, &mut page_table.pages[..=place], tokens);
             }
             for &length in lengths {
                 self.pools.load(&mut page_table.hybrid, length, &mut load)?;

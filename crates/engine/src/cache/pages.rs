@@ -9,6 +9,19 @@ use crate::images::{KEY_ROWS, is_image_token};
 
 pub type PageId = u32;
 
+/// Stands for whatever a sequence's keys and values depend on besides its tokens, such as the audio that it
+/// cross-attends to. Sequences share pages only under the same salt. The default stands for nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Salt(pub u64);
+
+/// All that comes before a page.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Parent {
+    salt: Salt,
+    /// The serial number of the page before, or 0.
+    serial: u64,
+}
+
 /// A page that a device must copy.
 #[derive(Clone, Copy)]
 pub struct PageCopy {
@@ -20,11 +33,14 @@ pub struct PageCopy {
 /// With this many idle pages, the oldest is reused before the cache grows.
 const IDLE_PAGES: usize = 4096 / PAGE_TOKENS;
 
-/// A full page's key: the serial number of the page before, or 0, and its own tokens. It is compared whole, so
-/// nothing collides.
-///
-/// A page may hold too few of an image's rows to tell which image it is, so the rows that go on past it count too.
-type Key = (u64, [Token; PAGE_TOKENS + KEY_ROWS - 1]);
+/// A full page's key in the prefix cache. It is compared whole, so nothing collides.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    parent: Parent,
+    /// The page's tokens. It may hold too few of an image's rows to tell which image it is, so the rows that go on past
+    /// it count too.
+    tokens: [Token; PAGE_TOKENS + KEY_ROWS - 1],
+}
 
 #[derive(Default)]
 struct Page {
@@ -48,8 +64,7 @@ pub struct Claim {
 
 /// The partly filled last page of a sequence that has left. It is copied, never shared.
 struct Tail {
-    /// The serial number of the page before, or 0.
-    before: u64,
+    parent: Parent,
     tokens: Vec<Token>,
     page: PageId,
     idle_since: u64,
@@ -153,13 +168,13 @@ impl PageAllocator {
     }
 
     /// Frees all of a sequence's pages, which hold `tokens`, and remembers its tail.
-    pub fn free(&mut self, mut pages: Vec<PageId>, tokens: &[Token]) {
+    pub fn free(&mut self, salt: Salt, mut pages: Vec<PageId>, tokens: &[Token]) {
         let (full, rest) = tokens.as_chunks::<PAGE_TOKENS>();
         if !rest.is_empty() {
             self.clock += 1;
-            let before = self.serial(&pages[..full.len()]);
+            let parent = self.parent(salt, &pages[..full.len()]);
             let page = pages.remove(full.len());
-            self.tails.push_back(Tail { before, tokens: rest.into(), page, idle_since: self.clock });
+            self.tails.push_back(Tail { parent, tokens: rest.into(), page, idle_since: self.clock });
             if self.tails.len() > self.max_tails {
                 pages.extend(self.tails.pop_front().map(|tail| tail.page));
             }
@@ -167,32 +182,47 @@ impl PageAllocator {
         self.release(&pages);
     }
 
+    /// Empties the idle pages and the tails under a `salt` that no sequence will have again.
+    pub fn forget(&mut self, salt: Salt) {
+        for (_, id) in self.full.extract_if(|key, _| key.parent.salt == salt) {
+            let page = &mut self.pages[id as usize];
+            page.key = None;
+            if page.ref_count == 0 {
+                self.empty.extend(self.idle.remove(&page.idle_since));
+            }
+        }
+        let salted = self.tails.iter().filter(|tail| tail.parent.salt == salt);
+        let pages = Vec::from_iter(salted.map(|tail| tail.page));
+        self.tails.retain(|tail| tail.parent.salt != salt);
+        self.release(&pages);
+    }
+
     /// The tail after the full pages `before` that starts with the most of `tokens`, and with how many.
-    pub fn find_tail(&self, before: &[PageId], tokens: &[Token]) -> Option<(PageId, usize)> {
-        let tails = self.tails.iter().filter(|tail| tail.before == self.serial(before));
+    pub fn find_tail(&self, salt: Salt, before: &[PageId], tokens: &[Token]) -> Option<(PageId, usize)> {
+        let tails = self.tails.iter().filter(|tail| tail.parent == self.parent(salt, before));
         let found = tails.map(|tail| (tail.page, common_prefix(&tail.tokens, tokens)));
         found.filter(|&(_, count)| count > 0).max_by_key(|&(_, count)| count)
     }
 
     /// The full pages that `tokens` start with.
-    pub fn find_prefix(&self, tokens: &[Token]) -> Vec<PageId> {
+    pub fn find_prefix(&self, salt: Salt, tokens: &[Token]) -> Vec<PageId> {
         let mut pages = Vec::new();
         for _ in 0..tokens.len() / PAGE_TOKENS {
-            let Some(&id) = self.full.get(&self.key(&pages, tokens)) else { break };
+            let Some(&id) = self.full.get(&self.key(salt, &pages, tokens)) else { break };
             pages.push(id);
         }
         pages
     }
 
     /// Takes a reference to each full page that `tokens` start with.
-    pub fn share_prefix(&mut self, tokens: &[Token]) -> Vec<PageId> {
-        self.find_prefix(tokens).into_iter().map(|id| self.add_ref(id)).collect()
+    pub fn share_prefix(&mut self, salt: Salt, tokens: &[Token]) -> Vec<PageId> {
+        self.find_prefix(salt, tokens).into_iter().map(|id| self.add_ref(id)).collect()
     }
 
     /// Adds the last of `pages`, now full of its part of `tokens`, to the prefix cache. A twin there takes its place.
-    pub fn publish(&mut self, pages: &mut [PageId], tokens: &[Token]) {
+    pub fn publish(&mut self, salt: Salt, pages: &mut [PageId], tokens: &[Token]) {
         let (last, before) = pages.split_last_mut().expect("there is a page to publish");
-        let key = self.key(before, tokens);
+        let key = self.key(salt, before, tokens);
         if let Some(&twin) = self.full.get(&key) {
             self.add_ref(twin);
             return self.release(&[std::mem::replace(last, twin)]);
@@ -205,17 +235,17 @@ impl PageAllocator {
     }
 
     /// The key of the page of `tokens` that follows those `before`.
-    fn key(&self, before: &[PageId], tokens: &[Token]) -> Key {
+    fn key(&self, salt: Salt, before: &[PageId], tokens: &[Token]) -> Key {
         let tokens = &tokens[before.len() * PAGE_TOKENS..];
         let rows = tokens[PAGE_TOKENS - 1..].iter().take(KEY_ROWS).take_while(|&&token| is_image_token(token)).count();
         let length = PAGE_TOKENS + rows.saturating_sub(1);
         let mut key = [0; PAGE_TOKENS + KEY_ROWS - 1];
         key[..length].copy_from_slice(&tokens[..length]);
-        (self.serial(before), key)
+        Key { parent: self.parent(salt, before), tokens: key }
     }
 
-    fn serial(&self, pages: &[PageId]) -> u64 {
-        pages.last().map_or(0, |&id| self.pages[id as usize].serial)
+    fn parent(&self, salt: Salt, before: &[PageId]) -> Parent {
+        Parent { salt, serial: before.last().map_or(0, |&id| self.pages[id as usize].serial) }
     }
 
     fn add_ref(&mut self, id: PageId) -> PageId {
@@ -243,9 +273,26 @@ fn unrelated_requests_do_not_fill_a_large_context() {
     for token in 0..10 * IDLE_PAGES as Token {
         let mut pages = Vec::new();
         assert!(allocator.reserve(&mut pages, PAGE_TOKENS));
-        allocator.publish(&mut pages, &[token; PAGE_TOKENS]);
+        allocator.publish(Salt::default(), &mut pages, &[token; PAGE_TOKENS]);
         assert_eq!(allocator.in_use(), 1);
         allocator.release(&pages);
     }
     assert_eq!(allocator.pages.len(), IDLE_PAGES);
+}
+
+#[test]
+fn pages_are_found_only_under_their_salt_and_are_reused_once_it_is_forgotten() {
+    let mut allocator = PageAllocator::new(100);
+    let tokens = [7; PAGE_TOKENS + 3];
+    for salt in (1..10).map(Salt) {
+        assert!(allocator.find_prefix(salt, &tokens).is_empty());
+        let mut pages = Vec::new();
+        assert!(allocator.reserve(&mut pages, tokens.len()));
+        allocator.publish(salt, &mut pages[..1], &tokens);
+        allocator.free(salt, pages.clone(), &tokens);
+        assert_eq!(allocator.find_prefix(salt, &tokens), pages[..1]);
+        assert_eq!(allocator.find_tail(salt, &pages[..1], &tokens), Some((pages[1], 3)));
+        allocator.forget(Salt(salt.0 - 1));
+    }
+    assert_eq!((allocator.size(), allocator.in_use()), (4, 0));
 }

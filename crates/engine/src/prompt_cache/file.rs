@@ -1,6 +1,7 @@
 //! Reads and writes the file of a prompt cache. `docs/steering.md` gives the layout.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     hash::Hasher,
     io::{self, Write},
@@ -8,17 +9,25 @@ use std::{
 };
 
 use ingle_gguf::Bytes;
-use ingle_graph::{PAGE_TOKENS, Program, Store};
+use ingle_graph::{CacheShape, CacheTypes, PAGE_TOKENS, Program, Store};
 use ingle_text::Token;
 use twox_hash::XxHash3_64;
 
-use crate::cache::{HybridState, Layers, PageId};
+use super::doubled_mla::DoubledMla;
+use crate::{
+    Error,
+    cache::{HybridState, Layers, PageId},
+};
 
 const MAGIC: &[u8; 8] = b"INGLEKV\n";
 /// Version 2 adds checkpoints. A full-attention model needs none, and keeps to version 1.
 const VERSIONS: [u64; 2] = [1, 2];
 /// The header is this many fields of eight bytes.
 const FIELDS: usize = 8;
+const MODEL_FIELD: usize = 2;
+const ADAPTERS_FIELD: usize = 3;
+const KEYS_FIELD: usize = 4;
+const VALUES_FIELD: usize = 5;
 /// The most checkpoints in a file.
 pub const CHECKPOINTS: usize = 8;
 const ADVICE: &str = "Delete it, or name another file.";
@@ -30,24 +39,27 @@ pub struct Identity {
     pub model: u64,
     /// A hash of its adapters and their scales, or 0 for none.
     pub adapters: u64,
-    /// The names of the keys' type and of the values', each of at most eight bytes.
-    pub types: [String; 2],
+    /// The formats that were asked for.
+    pub types: CacheTypes,
     /// The sizes of what is saved.
     pub layers: Layers,
+    /// The shape of each of the model's KV caches.
+    pub caches: Vec<CacheShape>,
 }
 
 impl Identity {
-    fn header(&self, version: u64, tokens: usize) -> [[u8; 8]; FIELDS] {
+    fn header(&self, token_bytes: usize, tokens: usize) -> [[u8; 8]; FIELDS] {
         let name = |name: &String| std::array::from_fn(|index| name.as_bytes().get(index).copied().unwrap_or(0));
-        let [keys, values] = self.types.each_ref().map(name);
-        let numbers = [version, self.model, self.adapters, self.token_bytes(version) as u64, tokens as u64];
+        let [keys, values] = [self.types.keys, self.types.values].map(|format| name(&format.to_string()));
+        let version = VERSIONS[usize::from(!self.layers.is_full_attention())];
+        let numbers = [version, self.model, self.adapters, token_bytes as u64, tokens as u64];
         let [version, model, adapters, token_bytes, tokens] = numbers.map(u64::to_le_bytes);
         [*MAGIC, version, model, adapters, keys, values, token_bytes, tokens]
     }
 
-    /// The bytes that a token takes in the file. Version 1 has every position of windowed layers as well.
-    fn token_bytes(&self, version: u64) -> usize {
-        (self.layers.page_bytes + if version == 1 { self.layers.window_page_bytes } else { 0 }) / PAGE_TOKENS
+    /// The bytes that a token takes in the layers with full attention.
+    fn token_bytes(&self) -> usize {
+        self.layers.page_bytes / PAGE_TOKENS
     }
 }
 
@@ -72,12 +84,38 @@ impl Index {
     }
 }
 
-/// A file's entries, by their store and the place of a page or the length before a state. A last page may be short.
-pub struct Entries(Vec<(Store, BTreeMap<usize, Bytes>)>);
+/// What a file has for a program's stores.
+pub struct Entries {
+    /// The full-attention pages by their index. The last may be short.
+    pages: BTreeMap<usize, Bytes>,
+    /// The window pages by their index.
+    window_pages: BTreeMap<usize, Bytes>,
+    /// The recurrent states by the length before them.
+    states: BTreeMap<usize, Bytes>,
+    /// The layout of `pages`, if it is not the program's.
+    doubled_mla: Option<DoubledMla>,
+}
 
 impl Entries {
-    pub fn get(&self, store: Store, place: usize) -> Option<&Bytes> {
-        self.0.iter().find(|entries| entries.0 == store)?.1.get(&place)
+    /// Loads what the file has at `place` into a store's `entry`.
+    pub fn load(&self, store: Store, place: usize, entry: u32, program: &mut dyn Program) -> Result<(), Error> {
+        let saved = match store {
+            Store::Pages => self.pages.get(&place),
+            Store::WindowPages => self.window_pages.get(&place),
+            Store::States => self.states.get(&place),
+            Store::Context | Store::Scratch => None,
+        };
+        let Some(saved) = saved.filter(|saved| !saved.is_empty()) else { return Ok(()) };
+        let mut bytes = match &self.doubled_mla {
+            Some(doubled_mla) if store == Store::Pages => Cow::Owned(doubled_mla.without_values(saved)),
+            _ => Cow::Borrowed(&saved[..]),
+        };
+        let size = program.graph().stored_bytes(store);
+        if bytes.len() < size {
+            bytes.to_mut().resize(size, 0);
+        }
+        program.load(store, entry, &bytes)?;
+        Ok(saved.check_unchanged()?)
     }
 }
 
@@ -106,7 +144,7 @@ pub fn write(
     // The rest of a page may be another request's.
     let filled = |page: &[u8], tokens: usize| page.len() / PAGE_TOKENS * tokens.min(PAGE_TOKENS);
 
-    put(identity.header(VERSIONS[usize::from(!layers.is_full_attention())], tokens.len()).as_flattened())?;
+    put(identity.header(identity.token_bytes(), tokens.len()).as_flattened())?;
     put(&tokens.iter().flat_map(|token| token.to_le_bytes()).collect::<Vec<_>>())?;
     for (tokens, &page) in tokens.chunks(PAGE_TOKENS).zip(pages) {
         let bytes = save(Store::Pages, page)?;
@@ -143,55 +181,66 @@ pub fn parse(bytes: &Bytes, identity: &Identity) -> Result<(Index, Entries), Str
     }
     let (body, checksum) = bytes.split_last_chunk().expect("it has the magic");
     let Some(header) = body.as_chunks::<8>().0.first_chunk::<FIELDS>() else { return Err(damaged("it is cut short")) };
-    let [_, version, .., count] = header.map(u64::from_le_bytes);
+    let [_, version, .., token_bytes, count] = header.map(u64::from_le_bytes);
     if !VERSIONS.contains(&version) {
         return Err(format!("is a prompt cache of version {version}, and this ingle reads versions 1 and 2. {ADVICE}"));
     } else if XxHash3_64::oneshot(body) != u64::from_le_bytes(*checksum) {
         return Err(damaged("its checksum does not match"));
     }
     let count = count.min(body.len() as u64) as usize;
-    let expected = identity.header(version, count);
+    let doubled_mla = DoubledMla::of(&identity.caches, identity.types);
+    let doubled_mla = doubled_mla.filter(|doubled_mla| doubled_mla.token_bytes() as u64 == token_bytes);
+    let token_bytes = doubled_mla.as_ref().map_or(identity.token_bytes(), DoubledMla::token_bytes);
+    let expected = identity.header(token_bytes, count);
     let name = |field: usize| String::from_utf8_lossy(&header[field]).trim_end_matches('\0').to_owned();
+    let differs = |field: usize| header[field] != expected[field];
     let foreign = |what: &str| Err(format!("is a prompt cache that was made with {what}. {ADVICE}"));
-    match (0..FIELDS).find(|&field| header[field] != expected[field]) {
-        Some(2) => foreign("another model"),
-        Some(3) => foreign("other adapters or scales"),
-        Some(4 | 5) => foreign(&format!("other cache types, {} keys and {} values", name(4), name(5))),
-        Some(_) => Err(damaged("its sizes are not this model's")),
-        None => contents(Reader(bytes.slice(8 * FIELDS..body.len())), identity.layers, version, count)
-            .ok_or_else(|| damaged("its length does not match its tokens")),
+    if differs(MODEL_FIELD) {
+        return foreign("another model");
+    } else if differs(ADAPTERS_FIELD) {
+        return foreign("other adapters or scales");
+    } else if differs(KEYS_FIELD) || differs(VALUES_FIELD) {
+        return foreign(&format!("other cache types, {} keys and {} values", name(KEYS_FIELD), name(VALUES_FIELD)));
+    } else if *header != expected {
+        return Err(damaged("its version or sizes are not this model's"));
     }
+    let reader = Reader(bytes.slice(8 * FIELDS..body.len()));
+    let Some((mut index, entries)) = contents(reader, identity.layers, token_bytes, count) else {
+        return Err(damaged("its length does not match its tokens"));
+    };
+    if doubled_mla.as_ref().is_some_and(|doubled_mla| !doubled_mla.has_same_keys) {
+        index = Index::default();
+    }
+    Ok((index, Entries { doubled_mla, ..entries }))
 }
 
-/// Reads what follows the header.
-fn contents(mut reader: Reader, layers: Layers, version: u64, count: usize) -> Option<(Index, Entries)> {
+/// Reads what follows the header of a file with `count` tokens.
+fn contents(mut reader: Reader, layers: Layers, token_bytes: usize, count: usize) -> Option<(Index, Entries)> {
     let tokens = reader.take(4 * count)?.as_chunks().0.iter().map(|&token| Token::from_le_bytes(token)).collect();
-    let mut checkpoints = Vec::<Range<usize>>::new();
-    let mut entries = Vec::new();
-    // Version 1 has one kind of layer. If that is windowed, it is one checkpoint that reaches back to the start.
-    let is_all_windowed = version == 1 && layers.page_bytes == 0 && !layers.is_recurrent();
-    let store = if is_all_windowed { Store::WindowPages } else { Store::Pages };
-    let filled = |place: usize| (count - place * PAGE_TOKENS).min(PAGE_TOKENS) * (layers.bytes(store) / PAGE_TOKENS);
-    entries.push((store, reader.entries(0..count.div_ceil(PAGE_TOKENS), filled)?));
-    if is_all_windowed {
-        checkpoints.push(0..count);
-    }
+    let filled = |place: usize| (count - place * PAGE_TOKENS).min(PAGE_TOKENS) * token_bytes;
+    let pages = reader.entries(0..count.div_ceil(PAGE_TOKENS), filled)?;
 
-    if version > 1 {
-        for _ in 0..reader.number().filter(|&number| number <= CHECKPOINTS)? {
-            let start = reader.number()?;
-            let length = reader.number()?;
-            let is_next = checkpoints.last().map_or(0, |last| last.end) < length && length <= count;
-            if !is_next || start != layers.pages_in_window(length).start * PAGE_TOKENS {
-                return None;
-            }
-            checkpoints.push(start..length);
-        }
-        let window = BTreeSet::from_iter(checkpoints.iter().flat_map(|kept| layers.pages_in_window(kept.end)));
-        entries.push((Store::WindowPages, reader.entries(window, |_| layers.window_page_bytes)?));
-        entries.push((Store::States, reader.entries(checkpoints.iter().map(|kept| kept.end), |_| layers.state_bytes)?));
+    let mut checkpoints = Vec::<Range<usize>>::new();
+    let checkpoint_count = if layers.is_full_attention() { 0 } else { reader.number()? };
+    if checkpoint_count > CHECKPOINTS {
+        return None;
     }
-    reader.0.is_empty().then_some((Index { tokens, checkpoints }, Entries(entries)))
+    for _ in 0..checkpoint_count {
+        let start = reader.number()?;
+        let length = reader.number()?;
+        let is_next = checkpoints.last().map_or(0, |last| last.end) < length && length <= count;
+        if !is_next || start != layers.pages_in_window(length).start * PAGE_TOKENS {
+            return None;
+        }
+        checkpoints.push(start..length);
+    }
+    let window = BTreeSet::from_iter(checkpoints.iter().flat_map(|kept| layers.pages_in_window(kept.end)));
+    let window_pages = reader.entries(window, |_| layers.window_page_bytes)?;
+    let states = reader.entries(checkpoints.iter().map(|kept| kept.end), |_| layers.state_bytes)?;
+    if !reader.0.is_empty() {
+        return None;
+    }
+    Some((Index { tokens, checkpoints }, Entries { pages, window_pages, states, doubled_mla: None }))
 }
 
 /// Reads a file from front to back, and holds the bytes that are left.
@@ -213,9 +262,9 @@ impl Reader {
 
     fn entries(
         &mut self,
-        placeholders: impl IntoIterator<Item = usize>,
+        places: impl IntoIterator<Item = usize>,
         size: impl Fn(usize) -> usize,
     ) -> Option<BTreeMap<usize, Bytes>> {
-        placeholders.into_iter().map(|place| Some((place, self.take(size(place))?))).collect()
+        places.into_iter().map(|place| Some((place, self.take(size(place))?))).collect()
     }
 }

@@ -34,6 +34,11 @@ impl<'a> Candidates<'a> {
         Some(Self { logits, tokens: None })
     }
 
+    /// Makes candidates of the ascending `tokens` alone, as [`Candidates::new`] does of all.
+    pub fn among(tokens: Vec<Token>, logits: &'a mut [f32]) -> Option<Self> {
+        Some(Self { tokens: Some(tokens), ..Self::new(logits)? })
+    }
+
     pub fn token(&self, place: usize) -> Token {
         self.tokens.as_ref().map_or(place as Token, |tokens| tokens[place])
     }

@@ -29,7 +29,7 @@ use crate::Random;
 #[derive(Clone)]
 pub struct Sampler {
     settings: Arc<Sampling>,
-    dry: Option<Dry>,
+    dry: Dry,
     random: Random,
     /// The most bits of surprise that Mirostat allows the next token.
     max_surprise: f64,
@@ -44,7 +44,7 @@ impl Sampler {
     /// Makes a sampler from `settings` that have passed [`Sampling::check`].
     pub fn new(settings: Sampling, tokenizer: &Arc<Tokenizer>) -> Self {
         Self {
-            dry: if settings.dry_multiplier > 0.0 { Some(Dry(tokenizer.clone())) } else { None },
+            dry: Dry(tokenizer.clone()),
             random: Random::new(settings.seed.unwrap_or_else(|| RandomState::new().hash_one(0))),
             max_surprise: 2.0 * f64::from(settings.mirostat_tau),
             settings: Arc::new(settings),
@@ -54,13 +54,38 @@ impl Sampler {
     /// Samples a token, with `logits` as scratch. Gives `None` if one is NaN, or they leave nothing to choose from.
     pub fn sample(&mut self, logits: &mut [f32], history: &[Token]) -> Option<Token> {
         let candidates = self.narrow(logits, history)?;
+        Some(self.draw(&candidates))
+    }
+
+    /// How many of the likeliest tokens decide what is sampled, if the first stage that does anything keeps only those.
+    pub(crate) fn top_k(&self) -> Option<usize> {
+        let settings = &*self.settings;
+        if !settings.logit_bias.is_empty() || settings.mirostat > 0 {
+            return None;
+        }
+        match settings.order.iter().find(|&&stage| self.is_active(stage))? {
+            Stage::TopK => Some(settings.top_k),
+            Stage::Temperature if settings.temperature <= 0.0 && settings.dynatemp_range == 0.0 => Some(1),
+            _ => None,
+        }
+    }
+
+    /// Samples the token that [`Sampler::sample`] would, from the ascending `tokens` and their `logits`, which include
+    /// the [`Sampler::top_k`] likeliest.
+    pub(crate) fn sample_among(&mut self, tokens: Vec<Token>, logits: &mut [f32], history: &[Token]) -> Option<Token> {
+        let mut candidates = Candidates::among(tokens, logits)?;
+        self.run_stages(&mut candidates, history);
+        Some(self.draw(&candidates))
+    }
+
+    fn draw(&mut self, candidates: &Candidates) -> Token {
         let place = candidates.draw(&mut self.random);
         if self.settings.mirostat > 0 {
             let surprise = f64::from(log_sum_exp(candidates.logits) - candidates.logits[place]) / LN_2;
             let error = surprise - f64::from(self.settings.mirostat_tau);
             self.max_surprise -= f64::from(self.settings.mirostat_eta) * error;
         }
-        Some(candidates.token(place))
+        candidates.token(place)
     }
 
     /// The distribution to draw from.
@@ -72,25 +97,45 @@ impl Sampler {
             }
         }
         let mut candidates = Candidates::new(logits)?;
-        for stage in &settings.order {
+        self.run_stages(&mut candidates, history);
+        Some(candidates)
+    }
+
+    /// Whether the settings give `stage` anything to do.
+    fn is_active(&self, stage: Stage) -> bool {
+        let settings = &*self.settings;
+        match stage {
+            Stage::Penalties => {
+                settings.repeat_penalty != 1.0 || settings.frequency_penalty != 0.0 || settings.presence_penalty != 0.0
+            }
+            Stage::Dry => settings.dry_multiplier > 0.0,
+            _ if settings.mirostat > 0 => false,
+            Stage::TopNSigma => settings.top_n_sigma > 0.0,
+            Stage::TopK => settings.top_k > 0,
+            Stage::Typical => settings.typical_p < 1.0,
+            Stage::TopP => settings.top_p < 1.0,
+            Stage::MinP => settings.min_p > 0.0,
+            Stage::Xtc => settings.xtc_probability > 0.0,
+            Stage::Temperature => true,
+        }
+    }
+
+    fn run_stages(&mut self, candidates: &mut Candidates, history: &[Token]) {
+        let settings = &*self.settings;
+        for &stage in &settings.order {
             match stage {
+                _ if !self.is_active(stage) => {}
                 Stage::Penalties => candidates.penalize(settings, history),
-                Stage::Dry => {
-                    if let Some(dry) = &self.dry {
-                        dry.penalize(&mut candidates, settings, history);
-                    }
-                }
-                _ if settings.mirostat > 0 => {}
-                Stage::TopNSigma if settings.top_n_sigma > 0.0 => candidates.top_n_sigma(settings.top_n_sigma),
-                Stage::TopK if settings.top_k > 0 => candidates.keep_top_k(settings.top_k),
-                Stage::Typical if settings.typical_p < 1.0 => candidates.typical(settings.typical_p),
-                Stage::TopP if settings.top_p < 1.0 => candidates.top_p(settings.top_p),
-                Stage::MinP if settings.min_p > 0.0 => candidates.min_p(settings.min_p),
-                Stage::Xtc if settings.xtc_probability > 0.0 => {
+                Stage::Dry => self.dry.penalize(candidates, settings, history),
+                Stage::TopNSigma => candidates.top_n_sigma(settings.top_n_sigma),
+                Stage::TopK => candidates.keep_top_k(settings.top_k),
+                Stage::Typical => candidates.typical(settings.typical_p),
+                Stage::TopP => candidates.top_p(settings.top_p),
+                Stage::MinP => candidates.min_p(settings.min_p),
+                Stage::Xtc => {
                     candidates.exclude_top_choices(settings.xtc_probability, settings.xtc_threshold, &mut self.random)
                 }
                 Stage::Temperature => candidates.apply_temperature(candidates.dynamic_temperature(settings)),
-                _ => {}
             }
         }
         if settings.mirostat > 0 {
@@ -100,6 +145,5 @@ impl Sampler {
                 _ => candidates.keep_at_least(log_sum_exp(candidates.logits) - (self.max_surprise * LN_2) as f32),
             }
         }
-        Some(candidates)
     }
 }

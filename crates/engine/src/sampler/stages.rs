@@ -14,9 +14,6 @@ impl Candidates<'_> {
     pub fn penalize(&mut self, settings: &Sampling, history: &[Token]) {
         let penalties = [settings.repeat_penalty, settings.frequency_penalty, settings.presence_penalty];
         let [repeat, frequency, presence] = penalties.map(f64::from);
-        if penalties == [1.0, 0.0, 0.0] {
-            return;
-        }
         let mut recent = history[history.len().saturating_sub(settings.repeat_last_n)..].to_vec();
         recent.sort_unstable();
         for uses in recent.chunk_by(Token::eq) {

@@ -1,13 +1,13 @@
 //! One run of tokens in the scheduler: what it holds, and what becomes of it in a step.
 
-use std::{mem::take, sync::Arc};
+use std::{mem::take, ops::Range, sync::Arc};
 
 use ingle_graph::PAGE_TOKENS;
 use ingle_text::Token;
 
 use super::plan::Plan;
 use crate::{
-    cache::{Cache, GroupId, PageTable, common_prefix},
+    cache::{Cache, CrossPages, GroupId, PageTable, Salt, common_prefix},
     images::{Image, Placeholders, is_image_token},
 };
 
@@ -21,6 +21,8 @@ pub struct Sequence<T> {
     pub draft: Vec<Token>,
     /// The length at which another prompt is known to diverge from this one.
     pub divergence: usize,
+    /// The pages that the sequence cross-attends to, if its model has an encoder.
+    pub cross_pages: Option<CrossPages>,
     pub(super) tokens: Vec<Token>,
     pub(super) placeholders: Placeholders,
     /// How many of the tokens were not generated.
@@ -32,6 +34,10 @@ pub struct Sequence<T> {
     pub(super) next_logits: usize,
     pub(super) computed: usize,
     pub(super) scheduled: usize,
+    /// The index of the sequence's first row among the planned step's outputs.
+    first_row: usize,
+    /// What `computed` is after the planned step, with the draft tokens that were accepted.
+    verified: usize,
     pub(super) page_table: PageTable,
     /// The lengths after `computed` at which the sequence will make checkpoints, ascending.
     pub(super) checkpoint_lengths: Vec<usize>,
@@ -72,6 +78,7 @@ impl<T> Sequence<T> {
             owner,
             draft: Vec::new(),
             divergence: 0,
+            cross_pages: None,
             prompt: tokens.len(),
             next_logits: tokens.len() - 1,
             tokens,
@@ -80,6 +87,8 @@ impl<T> Sequence<T> {
             reused: None,
             computed: 0,
             scheduled: 0,
+            first_row: 0,
+            verified: 0,
             page_table: PageTable::default(),
             checkpoint_lengths: Vec::new(),
             replays: false,
@@ -127,11 +136,16 @@ impl<T> Sequence<T> {
         self.placeholders.images(self.computed)
     }
 
+    /// What the sequence's keys and values depend on besides its tokens.
+    pub(super) fn salt(&self) -> Salt {
+        self.cross_pages.as_ref().map_or(Salt::default(), |cross_pages| cross_pages.salt)
+    }
+
     /// The tokens to look for in `cache`. One whose logits are wanted is always computed, because logits are not kept.
     pub(super) fn reusable(&self, cache: &Cache) -> &[Token] {
         let mut known = &self.tokens[..self.next_logits];
         while self.placeholders.images(0).next().is_some() {
-            let reach = cache.reach(known);
+            let reach = cache.reach(self.salt(), known);
             match self.placeholders.resumable(reach) {
                 earlier if earlier < reach => known = &known[..earlier],
                 _ => break,
@@ -143,6 +157,11 @@ impl<T> Sequence<T> {
     /// How many tokens the sequence has in the planned step.
     pub fn scheduled(&self) -> usize {
         self.scheduled
+    }
+
+    /// The indices of the sequence's rows among the planned step's logits.
+    pub fn logit_rows(&self) -> Range<usize> {
+        self.first_row..self.first_row + (self.computed + self.scheduled).saturating_sub(self.next_logits)
     }
 
     /// The tokens that have been computed, and where they lie.
@@ -158,7 +177,7 @@ impl<T> Sequence<T> {
     /// Whether the sequence's prefill is about to reach a prefix that `other` could reuse, rather than compute as well.
     /// If that takes a checkpoint, it will make one.
     pub(super) fn will_serve(&mut self, other: &Self, is_full_attention: bool) -> bool {
-        if self.is_decoding() {
+        if self.is_decoding() || self.salt() != other.salt() {
             return false;
         }
         let shared = self.placeholders.resumable(common_prefix(&self.tokens, &other.tokens[..other.next_logits]));
@@ -188,26 +207,24 @@ impl<T> Sequence<T> {
         let tokens = self.tokens[self.computed..].iter().chain(&self.draft).take(self.scheduled);
         // An image's row takes the place of whatever its token embeds.
         let tokens = Vec::from_iter(tokens.map(|&token| if is_image_token(token) { 0 } else { token }));
+        self.first_row = step.outputs().len();
         step.push(&tokens, self.computed, &self.page_table.pages, rows);
+        if let Some(cross_pages) = &self.cross_pages {
+            cross_pages.add_to_step(step);
+        }
         self.placeholders.add_to_step(self.computed..end, step, image_rows);
         step.mark_generated(end.saturating_sub(self.prompt).min(self.scheduled));
         cache.pools.plan(&mut self.page_table.hybrid, end, end > length, step);
     }
 
-    /// Processes the sequence's rows of logits, which start at `first_row`, and says how many it had. This verifies its
-    /// draft: a draft token is accepted only if it is exactly the token that was sampled in its place.
-    pub(super) fn advance(
-        &mut self,
-        first_row: usize,
-        cache: &mut Cache,
-        mut process_logits: impl FnMut(Row<T>) -> Next,
-    ) -> usize {
-        let before = self.computed;
-        let end = self.computed + take(&mut self.scheduled);
-        let positions = self.next_logits..end;
+    /// Calls `process_logits` for the sequence's rows of the planned step, in order. This verifies its draft: a draft
+    /// token is accepted only if it is exactly the token that was sampled in its place, and the rows after a rejected
+    /// one are skipped.
+    pub fn process_rows(&mut self, mut process_logits: impl FnMut(Row<T>) -> Next) {
+        let end = self.computed + self.scheduled;
         let mut draft = take(&mut self.draft).into_iter();
-        self.computed = end.min(self.tokens.len());
-        for (index, position) in (first_row..).zip(positions.clone()) {
+        self.verified = end.min(self.tokens.len());
+        for (index, position) in (self.first_row..).zip(self.next_logits..end) {
             let history = &self.tokens[..=position];
             let known = self.tokens.get(position + 1).copied();
             let drafted = if known.is_none() { draft.next() } else { None };
@@ -220,7 +237,7 @@ impl<T> Sequence<T> {
                     if drafted != Some(token) {
                         break;
                     }
-                    self.computed += 1;
+                    self.verified += 1;
                 }
                 outcome => {
                     self.outcome = Some(outcome);
@@ -228,6 +245,13 @@ impl<T> Sequence<T> {
                 }
             }
         }
+    }
+
+    /// Records that the planned step has run, once [`Self::process_rows`] has seen its logits.
+    pub(super) fn commit(&mut self, cache: &mut Cache) {
+        let before = self.computed;
+        let end = self.computed + take(&mut self.scheduled);
+        self.computed = self.verified;
         // A recurrent state cannot shed rejected tokens, so the accepted ones are recomputed from the state before
         // both.
         let rolls_back = self.computed < end && cache.pools.layers.is_recurrent();
@@ -237,14 +261,13 @@ impl<T> Sequence<T> {
         self.replays = (rolls_back || self.replays) && self.uncomputed() > 1;
         cache.pools.settle(&mut self.page_table.hybrid, !rolls_back);
         self.publish(before, cache);
-        positions.len()
     }
 
     /// Adds what was computed since `before` to the prefix cache, and frees what it no longer needs.
     fn publish(&mut self, before: usize, cache: &mut Cache) {
         let Self { tokens, page_table, checkpoint_lengths, .. } = self;
         for page in before / PAGE_TOKENS..self.computed / PAGE_TOKENS {
-            cache.allocator.publish(&mut page_table.pages[..=page], tokens);
+            cache.allocator.publish(page_table.salt, &mut page_table.pages[..=page], tokens);
         }
         while checkpoint_lengths.first().is_some_and(|&length| length <= self.computed) {
             let length = checkpoint_lengths.remove(0);

@@ -12,10 +12,11 @@ use super::{
 use crate::{
     Capacity, Compiled,
     images::is_image_token,
-    logits_processor::Scratch,
-    logprobs::normalize,
+    logits::Logits,
+    logprobs::log_normalizer,
     runner::Runner,
     scheduler::{Next, Sequence},
+    scratch::Scratch,
     sequence_sampler::SequenceSampler,
 };
 
@@ -45,7 +46,7 @@ struct Draft<'a> {
 impl Draft<'_> {
     /// Samples the next draft token from the draft model's `logits`, and says whether the draft goes on.
     fn extend(&mut self, logits: &[f32], history: &[Token], scratch: &mut Scratch) -> Next {
-        let Ok(token) = self.sampler.sample(logits, history, scratch) else { return Next::Stop };
+        let Ok(token) = self.sampler.sample(Logits::All(logits), history, scratch) else { return Next::Stop };
         if token as usize >= logits.len() || scratch.tokenizer.ends_generation(token) {
             return Next::Stop;
         }
@@ -57,8 +58,7 @@ impl Draft<'_> {
 }
 
 fn is_confident(logits: &[f32], token: Token) -> bool {
-    let mut logprobs = logits.to_vec();
-    normalize(&mut logprobs).is_ok() && libm::expf(logprobs[token as usize]) >= MIN_CONFIDENCE
+    log_normalizer(logits).is_ok_and(|shift| libm::expf(logits[token as usize] - shift) >= MIN_CONFIDENCE)
 }
 
 impl DraftModel {
@@ -71,7 +71,7 @@ impl DraftModel {
     /// Queues the text of `sequence`. An image, or a control token that the draft model lacks, can only make its draft
     /// worse.
     fn enqueue(&mut self, sequence: &Decoding, index: usize) {
-        let last_token = self.runner.model.vocabulary as Token - 1;
+        let last_token = self.runner.model.vocabulary() as Token - 1;
         let text = sequence.tokens.iter().filter(|&&token| !is_image_token(token));
         let text = Vec::from_iter(text.map(|&token| token.min(last_token)));
         let prompt = sequence.prompt - (sequence.tokens.len() - text.len());
@@ -129,9 +129,10 @@ impl Proposer for DraftModel {
         }
         while !self.runner.scheduler.is_idle() {
             self.runner.plan();
-            // A failed step only cuts the drafts short.
-            if let Ok(time) = self.runner.run(|row, logits| drafts[*row.owner].extend(logits, row.history, scratch)) {
-                self.learn_step_time(time);
+            match self.runner.run(|row, logits| drafts[*row.owner].extend(logits, row.history, scratch)) {
+                Ok(time) => self.learn_step_time(time),
+                // A failed step only cuts the drafts short.
+                Err(_) => self.runner.scheduler.clear(),
             }
             self.runner.scheduler.sweep(|_| false);
         }

@@ -8,7 +8,7 @@ use super::{
     proposer::{Decoding, DraftOrder, Proposer, Sampled},
     settings::Speculation,
 };
-use crate::{images::is_image_token, logits_processor::Scratch};
+use crate::{images::is_image_token, scratch::Scratch};
 
 /// Matches are compared up to this length.
 const LONGEST: usize = 32;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ingle_text::Token;
 
 use super::settings::Speculation;
-use crate::{logits_processor::Scratch, sequence_sampler::SequenceSampler};
+use crate::{scratch::Scratch, sequence_sampler::SequenceSampler};
 
 /// A sequence in the decode phase, for which a draft may be made.
 pub struct Decoding<'a> {

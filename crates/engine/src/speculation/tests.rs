@@ -1,105 +1,26 @@
 //! Speculation through the whole engine, with models that count upwards and record their steps.
 
-use std::{
-    ops::Range,
-    sync::{Arc, Mutex},
+use std::sync::{Arc, Mutex};
+
+use ingle_text::Token;
+
+use crate::{
+    Capacity, Compiled, Engine, Speculation, Usage,
+    tests::fake::{Log, bigram, drain, request, tokenizer},
 };
-
-use ingle_graph::{Builder, Error, Graph, Program, Step, Store, Value};
-use ingle_text::{Token, Tokenizer, ranked_metadata};
-
-use crate::{Capacity, Compiled, Engine, Event, Request, Sampling, Speculation, Usage};
 
 const VOCABULARY: usize = 256;
 const REPLY_TOKENS: usize = 21;
 const DRAFT_TOKENS: usize = 4;
 
-/// How many sequences each step of a model had.
-type Steps = Arc<Mutex<Vec<usize>>>;
-
 /// A model that is sure of the token that follows each token.
-struct Bigram {
-    graph: Graph,
-    next: fn(Token) -> Token,
-    logits: Vec<f32>,
-    steps: Steps,
-}
-
-impl Program for Bigram {
-    fn graph(&self) -> &Graph {
-        &self.graph
-    }
-
-    fn run_nodes(&mut self, step: &Step, _: Range<usize>) -> Result<(), Error> {
-        self.steps.lock().unwrap().push(step.spans().len());
-        self.logits = vec![0.0; step.outputs().len() * VOCABULARY];
-        for (&row, logits) in step.outputs().iter().zip(self.logits.chunks_mut(VOCABULARY)) {
-            logits[(self.next)(step.tokens()[row]) as usize] = 20.0;
-        }
-        Ok(())
-    }
-
-    fn read(&mut self, _: &Step, _: Value) -> Result<&[f32], Error> {
-        Ok(&self.logits)
-    }
-
-    fn write(&mut self, _: Value, _: &[f32]) -> Result<(), Error> {
-        unreachable!("it takes no images")
-    }
-
-    fn copy(&mut self, _: Store, _: u32, _: u32) -> Result<(), Error> {
-        unreachable!("it stores nothing")
-    }
-
-    fn save(&mut self, _: Store, _: u32, _: &mut [u8]) -> Result<(), Error> {
-        unreachable!("it stores nothing")
-    }
-
-    fn load(&mut self, _: Store, _: u32, _: &[u8]) -> Result<(), Error> {
-        unreachable!("it stores nothing")
-    }
-}
-
-fn bigram(next: fn(Token) -> Token, steps: &Steps) -> Compiled {
-    let mut builder = Builder::default();
-    let output = builder.input(VOCABULARY);
-    let program = Bigram { graph: builder.finish(output), next, logits: Vec::new(), steps: steps.clone() };
-    Compiled { program: Box::new(program), vocabulary: VOCABULARY, image_inputs: None }
+fn sure_of(next: fn(Token) -> Token, log: &Arc<Mutex<Log>>) -> Compiled {
+    bigram(move |token| (0..VOCABULARY as Token).map(|other| f32::from(other == next(token)) * 20.0).collect(), log)
 }
 
 /// Drafts of a fixed length by the draft model, whatever the clock says.
 fn by_draft_model() -> Speculation {
     Speculation { ngrams: false, draft_model: true, min_tokens: DRAFT_TOKENS, max_tokens: DRAFT_TOKENS }
-}
-
-#[derive(Default)]
-struct Reply {
-    tokens: Vec<Token>,
-    usage: Usage,
-}
-
-fn request(prompt: Vec<Token>, speculation: Speculation, reply: Arc<Mutex<Reply>>) -> Request {
-    Request {
-        prompt,
-        images: Vec::new(),
-        sampling: Sampling { temperature: 0.0, ..Sampling::default() },
-        beams: Default::default(),
-        speculation,
-        matcher: None,
-        max_tokens: Some(REPLY_TOKENS),
-        stops: Vec::new(),
-        ignore_eos: false,
-        logprobs: None,
-        prompt_logprobs: None,
-        saved: None,
-        context_shift: None,
-        cancelled: Arc::default(),
-        on_event: Box::new(move |event| match event {
-            Event::Token { token, .. } => reply.lock().unwrap().tokens.push(token),
-            Event::End(_, usage) => reply.lock().unwrap().usage = usage,
-            other => panic!("{other:?}"),
-        }),
-    }
 }
 
 struct Outcome {
@@ -110,28 +31,26 @@ struct Outcome {
 
 /// Runs requests at once on a target model that counts upwards, and checks that each reply does so.
 fn run(draft_next: fn(Token) -> Token, context: usize, requests: &[(Vec<Token>, Speculation)]) -> Outcome {
-    let bytes = Vec::from_iter(0..=u8::MAX);
-    let tokenizer = Tokenizer::from_gguf(&ranked_metadata(&Vec::from_iter(bytes.chunks(1)), VOCABULARY)).unwrap();
-    let draft_steps = Steps::default();
-    let target = bigram(|token| token + 1, &Steps::default());
+    let draft_log = Arc::default();
+    let target = sure_of(|token| token + 1, &Arc::default());
     let capacity = Capacity { context, batch: 128, sequences: 64 };
-    let mut engine = Engine::new(target, Some(bigram(draft_next, &draft_steps)), tokenizer.into(), capacity);
+    let mut engine = Engine::new(target, Some(sure_of(draft_next, &draft_log)), tokenizer(VOCABULARY), capacity);
     let mut replies = Vec::new();
     for (prompt, speculation) in requests {
-        let reply = Arc::<Mutex<Reply>>::default();
-        engine.submit(request(prompt.clone(), *speculation, reply.clone()));
+        let (mut request, reply) = request(prompt.clone(), REPLY_TOKENS);
+        request.sampling.temperature = 0.0;
+        request.speculation = *speculation;
+        engine.submit(request);
         replies.push(reply);
     }
-    while !engine.is_idle() {
-        engine.step();
-    }
+    drain(&mut engine);
     let mut usages = Vec::new();
     for ((prompt, _), reply) in requests.iter().zip(replies) {
         let reply = reply.lock().unwrap();
         assert_eq!(reply.tokens, Vec::from_iter((prompt[prompt.len() - 1] + 1..).take(REPLY_TOKENS)));
         usages.push(reply.usage);
     }
-    Outcome { usages, draft_steps: draft_steps.lock().unwrap().clone() }
+    Outcome { usages, draft_steps: draft_log.lock().unwrap().steps.clone() }
 }
 
 fn distinct_requests(count: Token) -> Vec<(Vec<Token>, Speculation)> {

@@ -1,16 +1,14 @@
 //! Speech to text: a loaded speech model.
 
-mod fair_mutex;
 mod recording;
 mod transcription;
 
 use std::{path::Path, sync::Arc};
 
-use fair_mutex::FairMutex;
-use ingle_engine::speech::{self, Graphs, Network, Session, Vocabulary};
-pub use ingle_engine::speech::{Language, Segment, SpokenToken, TranscribeOptions, TranscriptionHandle, Word};
 use ingle_media::Mel;
 use ingle_models::{Source, Speech, SpeechSizes};
+use ingle_speech::Whisper;
+pub use ingle_speech::{Language, Segment, SpokenToken, TranscribeOptions, TranscriptionHandle, Word};
 pub use recording::Recording;
 pub use transcription::Transcription;
 
@@ -21,7 +19,7 @@ pub fn is_speech_model(path: impl AsRef<Path>) -> bool {
     ingle_models::is_speech(path.as_ref())
 }
 
-/// A speech model in memory. Clones share it, and their transcriptions take turns window by window.
+/// A speech model in memory. Clones share it, and their transcriptions are decoded in one batch.
 ///
 /// ```
 /// # let _files = ingle_testkit::example_files(&["whisper"]);
@@ -36,13 +34,7 @@ pub fn is_speech_model(path: impl AsRef<Path>) -> bool {
 /// # Ok::<(), ingle::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Transcriber(Arc<Loaded>);
-
-struct Loaded {
-    sizes: SpeechSizes,
-    vocabulary: Arc<Vocabulary>,
-    network: FairMutex<Network>,
-}
+pub struct Transcriber(Arc<Whisper>);
 
 impl Transcriber {
     /// Loads a Whisper: anything that [`locate`](crate::locate) takes, or one of whisper.cpp's `.bin` files.
@@ -60,55 +52,48 @@ impl Transcriber {
             tracing::warn!("Overrides of keys and of RoPE have no effect on a speech model.");
         }
         let source = Source::open(&locate_text(name.as_ref(), &|_| {})?).map_err(Error::new)?;
-        let Speech { sizes, encoder, cross_kv, decoder, alignment_heads } =
-            Speech::build(&source).map_err(Error::new)?;
-        let SpeechSizes { audio_positions, text_positions, .. } = sizes;
-        let decoder = decoder.with_cache(options.cache_types()).map_err(Error::new)?;
-        let graphs = Graphs { encoder, cross_kv, decoder, audio_positions, text_positions, alignment_heads };
+        let mut speech = Speech::build(&source).map_err(Error::new)?;
+        speech.graph = speech.graph.with_cache(options.cache_types()).map_err(Error::new)?;
 
         let mut devices = devices::open(options)?;
-        devices.set_context(Network::cached(text_positions).max(audio_positions));
+        devices.set_context(Whisper::cached_positions(&speech));
         tracing::info!("Running {} on {devices}.", source.path.display());
         let tokenizer = Tokenizer::of(&source)?.0;
-        let mel = Mel::new(sizes.bands);
-        let positions = [audio_positions, text_positions];
-        let vocabulary =
-            Vocabulary::new(tokenizer, sizes.vocabulary, positions, sizes.text_layers).ok_or_else(|| {
-                let path = source.path.display();
-                Error::new(format!("{path}: its tokens are too few for a Whisper. Download or convert it again."))
-            })?;
-        let network = Network::new(&devices, graphs, Box::new(move |samples, frames| mel.spectrogram(samples, frames)));
-        Ok(Self(Arc::new(Loaded {
-            sizes,
-            vocabulary: Arc::new(vocabulary),
-            network: FairMutex::new(network.map_err(failure)?),
-        })))
+        let mel = Mel::new(speech.sizes.mel_bins);
+        let spectrogram = Box::new(move |samples: &[f32], frames| mel.spectrogram(samples, frames));
+        match Whisper::new(speech, tokenizer, spectrogram, &devices, options.threads) {
+            Ok(whisper) => Ok(Self(Arc::new(whisper))),
+            Err(error @ ingle_speech::Error::TooFewTokens) => {
+                Err(Error::new(format!("{}: {error}", source.path.display())))
+            }
+            Err(error) => Err(failure(error)),
+        }
     }
 
     /// Whether the model knows more than English.
     pub fn is_multilingual(&self) -> bool {
-        self.0.vocabulary.is_multilingual()
+        self.0.is_multilingual()
     }
 
     /// The sizes of the model's encoder and decoder.
     #[doc(hidden)]
     pub fn sizes(&self) -> SpeechSizes {
-        self.0.sizes
+        self.0.sizes()
     }
 
     /// Refuses options that [`Transcriber::transcribe`] would refuse, such as an unknown language.
     pub fn check(&self, options: &TranscribeOptions) -> Result<(), Error> {
-        self.0.vocabulary.check(options).map(drop).map_err(failure)
+        self.0.check(options).map(drop).map_err(failure)
     }
 
     /// Starts to transcribe a recording. The work is done as its segments are asked for.
     pub fn transcribe(&self, recording: Recording, options: &TranscribeOptions) -> Result<Transcription, Error> {
-        let session = Session::new(self.0.vocabulary.clone(), options).map_err(failure)?;
-        Ok(Transcription::new(self.clone(), session, recording))
+        let session = self.0.start(options).map_err(failure)?;
+        Ok(Transcription::new(session, recording))
     }
 }
 
-fn failure(error: speech::Error) -> Error {
-    let kind = if let speech::Error::Setting(_) = error { ErrorKind::Setting } else { ErrorKind::Other };
+fn failure(error: ingle_speech::Error) -> Error {
+    let kind = if let ingle_speech::Error::Setting(_) = error { ErrorKind::Setting } else { ErrorKind::Other };
     Error::of_kind(kind, error)
 }

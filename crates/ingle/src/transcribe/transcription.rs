@@ -2,16 +2,15 @@
 
 use std::vec;
 
-use ingle_engine::speech::{self, Language, Network, Segment, Session, TranscriptionHandle};
+use ingle_speech::{Language, Segment, Session, TranscriptionHandle};
 
-use super::{Recording, Transcriber, failure};
+use super::{Recording, failure};
 use crate::Error;
 
 /// The segments of one recording. `next` does the work, a window at a time, so dropping it stops all.
 ///
 /// It ends after an error, and as soon as it is cancelled.
 pub struct Transcription {
-    transcriber: Transcriber,
     session: Session,
     recording: Recording,
     ready: vec::IntoIter<Segment>,
@@ -20,9 +19,9 @@ pub struct Transcription {
 }
 
 impl Transcription {
-    pub(super) fn new(transcriber: Transcriber, session: Session, recording: Recording) -> Self {
+    pub(super) fn new(session: Session, recording: Recording) -> Self {
         let warnings = Vec::from_iter(session.warning().map(String::from));
-        Self { transcriber, session, recording, ready: vec::IntoIter::default(), warnings, has_failed: false }
+        Self { session, recording, ready: vec::IntoIter::default(), warnings, has_failed: false }
     }
 
     /// The language with its probability, which is 1 if it was given. There is none in a recording of only silence.
@@ -30,7 +29,7 @@ impl Transcription {
     /// Unless it is known, this detects it from the first window with any sound.
     pub fn detect_language(&mut self) -> Result<Option<(Language, f32)>, Error> {
         if self.language().is_none() {
-            self.with_window(|session, network| session.detect(network))?;
+            self.with_window(Session::detect_language)?;
         }
         Ok(self.session.language())
     }
@@ -59,9 +58,8 @@ impl Transcription {
     /// Reads the next window, and only then waits for the model, so that a slow source holds up nobody.
     fn with_window<T>(
         &mut self,
-        work: impl FnOnce(&mut Session, &mut Network) -> Result<T, speech::Error>,
+        work: impl FnOnce(&mut Session) -> Result<T, ingle_speech::Error>,
     ) -> Result<Option<T>, Error> {
-        let handle = self.handle();
         let has_window = !self.has_failed
             && self.session.prepare(&mut self.recording.chunks()).inspect_err(|_| self.has_failed = true)?;
         self.warnings.truncate(self.session.warning().iter().len());
@@ -69,11 +67,10 @@ impl Transcription {
         if !has_window {
             return Ok(None);
         }
-        let network = &self.transcriber.0.network;
-        match network.with_lock(|| handle.is_cancelled(), |network| work(&mut self.session, network)) {
-            None | Some(Err(speech::Error::Cancelled)) => Ok(None),
-            Some(Ok(result)) => Ok(Some(result)),
-            Some(Err(error)) => {
+        match work(&mut self.session) {
+            Ok(result) => Ok(Some(result)),
+            Err(ingle_speech::Error::Cancelled) => Ok(None),
+            Err(error) => {
                 self.has_failed = true;
                 Err(failure(error))
             }
@@ -89,7 +86,7 @@ impl Iterator for Transcription {
             if let Some(segment) = self.ready.next() {
                 return Some(Ok(segment));
             }
-            match self.with_window(|session, network| session.transcribe_window(network)).transpose()? {
+            match self.with_window(Session::transcribe_window).transpose()? {
                 Ok(segments) => self.ready = segments.into_iter(),
                 Err(error) => return Some(Err(error)),
             }

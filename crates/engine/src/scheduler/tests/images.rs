@@ -3,14 +3,32 @@
 use std::sync::Arc;
 
 use ingle_graph::{PAGE_TOKENS, Store};
+use ingle_models::{ImageRun, MediaInput, Pass};
 
 use super::{bench::layers, *};
-use crate::{Error, Image, ImageKey, Request, Run, placeholder_ids};
+use crate::{Error, Image, ImageKey, Request, placeholder_ids};
+
+/// An image that leaves its encoder nothing to do.
+struct Blank;
+
+impl MediaInput for Blank {
+    fn pass_count(&self) -> usize {
+        0
+    }
+
+    fn pass(&self, _: usize) -> Pass {
+        unreachable!("it has none")
+    }
+
+    fn arrange(&self, embeddings: Vec<f32>) -> Vec<f32> {
+        embeddings
+    }
+}
 
 /// So many tokens of text, an encoded image and a last token.
 fn prompt(text: usize, key: ImageKey, rows: usize) -> (Vec<Token>, Vec<Arc<Image>>) {
-    let run = Run { coordinates: vec![[0; 3]; rows], advance: 1, bidirectional: false };
-    let image = Image::new(key, vec![run], Box::new(|_| Ok(None)));
+    let run = ImageRun { count: rows, grid: None, bidirectional: false };
+    let image = Image::new(key, vec![run], Arc::new(Blank));
     image.rows.get_or_init(|| vec![0.0; rows].into());
     (std::iter::repeat_n(1, text).chain(placeholder_ids(&key, rows)).chain([2]).collect(), vec![Arc::new(image)])
 }
@@ -48,24 +66,7 @@ fn images_whose_keys_differ_only_at_the_end_share_no_page() {
 fn an_image_of_too_few_rows_to_be_told_from_another_is_refused() {
     let check = |rows| {
         let (prompt, images) = prompt(1, [7; 32], rows);
-        let request = Request {
-            prompt,
-            images,
-            sampling: Default::default(),
-            beams: Default::default(),
-            speculation: Default::default(),
-            matcher: None,
-            max_tokens: None,
-            stops: Vec::new(),
-            ignore_eos: false,
-            logprobs: None,
-            prompt_logprobs: None,
-            saved: None,
-            context_shift: None,
-            cancelled: Arc::default(),
-            on_event: Box::new(drop),
-        };
-        request.check(256, 8)
+        Request { images, ..Request::new(prompt, drop) }.check(256, 8)
     };
     assert!(matches!(check(3), Err(Error::WithImages(_))) && check(4).is_ok());
 }

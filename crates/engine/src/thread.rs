@@ -1,0 +1,70 @@
+//! The thread that runs an engine, for callers on any other.
+
+use std::{
+    io,
+    sync::{Arc, Mutex, PoisonError, mpsc},
+    thread::{self, JoinHandle},
+};
+
+use crate::{Activity, Engine, Error};
+
+/// Something to do with the engine, between two of its steps.
+type Command = Box<dyn FnOnce(&mut Engine) + Send>;
+
+/// An engine on a thread of its own, which sleeps while it has no work. Dropping it waits for that work to end.
+pub struct EngineThread {
+    // Fields are dropped in order, and the thread ends only once no more commands can come.
+    commands: mpsc::Sender<Command>,
+    thread: JoinOnDrop,
+    activity: Arc<Mutex<Activity>>,
+}
+
+struct JoinOnDrop(Option<JoinHandle<()>>);
+
+impl Drop for JoinOnDrop {
+    fn drop(&mut self) {
+        if let Some(thread) = self.0.take() {
+            _ = thread.join();
+        }
+    }
+}
+
+impl EngineThread {
+    /// Starts the thread.
+    pub fn spawn(engine: Engine) -> io::Result<Self> {
+        let (commands, queue) = mpsc::channel();
+        let activity = Arc::default();
+        let shown = Arc::clone(&activity);
+        let thread = thread::Builder::new().name("ingle".into()).spawn(move || serve(engine, &queue, &shown))?;
+        Ok(Self { commands, thread: JoinOnDrop(Some(thread)), activity })
+    }
+
+    /// Has `command` run before the engine's next step, after all that were sent earlier.
+    pub fn send(&self, command: impl FnOnce(&mut Engine) + Send + 'static) -> Result<(), Error> {
+        self.commands.send(Box::new(command)).map_err(|_| Error::Stopped)
+    }
+
+    /// The requests that were running and waiting after the engine's latest step.
+    pub fn activity(&self) -> Activity {
+        self.activity.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Whether the thread still takes commands. Only a panic ends it early.
+    pub fn is_alive(&self) -> bool {
+        self.thread.0.as_ref().is_some_and(|thread| !thread.is_finished())
+    }
+}
+
+/// The engine's loop, which returns when no more commands can come.
+fn serve(mut engine: Engine, queue: &mpsc::Receiver<Command>, activity: &Mutex<Activity>) {
+    while let Ok(first) = queue.recv() {
+        first(&mut engine);
+        while engine.has_work() {
+            for command in queue.try_iter() {
+                command(&mut engine);
+            }
+            engine.step();
+            *activity.lock().unwrap_or_else(PoisonError::into_inner) = engine.activity();
+        }
+    }
+}
