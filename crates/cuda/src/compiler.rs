@@ -10,10 +10,10 @@ use std::{
 use twox_hash::XxHash3_64;
 
 use crate::{
-    Module, Unavailable,
+    Unavailable,
     driver::Version,
     nvrtc::{Code, INSTALLED, Nvrtc},
-    sources::FILES,
+    sources::{FILES, Module},
 };
 
 /// An NVRTC, and what it compiles to for one GPU.

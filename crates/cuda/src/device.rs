@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, hash_map::Entry},
-    ffi::CStr,
+    ffi::CString,
     path::PathBuf,
     ptr::null_mut,
     sync::{
@@ -13,19 +13,16 @@ use std::{
 
 use cudarc::driver::sys::{CUdeviceptr, CUfunc_st, CUmod_st, CUresult};
 use ingle_graph::Error;
-use ingle_lowering::{out_of_memory, stopped};
+use ingle_lowering::{Kernel, out_of_memory, stopped};
 
 use crate::{
-    Module,
     compiler::Compiler,
     driver::{self, Context, DriverError, Handle, check},
+    sources::Module,
 };
 
 /// A place in the GPU's memory. Zero is none.
 pub type Address = CUdeviceptr;
-
-/// A kernel's module and name.
-pub type Kernel = (Module, &'static CStr);
 
 pub struct Device {
     pub name: String,
@@ -109,8 +106,9 @@ impl Device {
     }
 
     /// A kernel's handle, which lasts as long as the device.
-    pub fn function(&self, (module, name): Kernel) -> Result<Handle<CUfunc_st>, Error> {
-        let module = self.module(module)?;
+    pub fn function(&self, kernel: Kernel) -> Result<Handle<CUfunc_st>, Error> {
+        let module = self.module(Module::of(kernel))?;
+        let name = CString::new(kernel.name).expect("no name has a zero");
         let mut function = null_mut();
         // SAFETY: the module is loaded.
         let load = || unsafe { driver::cuModuleGetFunction(&mut function, module.0, name.as_ptr()) };
@@ -131,14 +129,15 @@ impl Drop for Device {
 /// Memory on the GPU. Its owner waits for the work that uses it before dropping it.
 pub struct Buffer {
     address: Address,
-    pub bytes: usize,
+    bytes: usize,
     device: Arc<Device>,
 }
 
 impl Buffer {
-    pub fn at(&self, byte: usize) -> Address {
-        assert!(byte <= self.bytes);
-        self.address + byte as Address
+    /// Where a part of the buffer starts.
+    pub fn address_of(&self, start: usize, bytes: usize) -> Address {
+        assert!(start + bytes <= self.bytes);
+        self.address + start as Address
     }
 }
 

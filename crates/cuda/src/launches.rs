@@ -6,26 +6,30 @@ use std::{collections::VecDeque, ffi::c_void, ptr::null_mut, sync::Arc};
 
 use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUfunc_st, CUgraphExec_st, CUresult, CUstream};
 use ingle_graph::Error;
-use ingle_lowering::Param;
+use ingle_lowering::{Args, View};
 
 use crate::{
-    device::Device,
+    device::{Address, Device},
     driver::{self, DriverError, Handle, check},
 };
 
 /// The most launches in all the graphs that a program keeps.
 const KEPT_LAUNCHES: usize = 1 << 14;
 
-/// The bytes of the struct that a kernel takes, followed by zeros. They are aligned for its pointers.
+/// The bytes of the struct that a kernel takes: its pointers, its parameters, and then zeros.
 #[derive(Clone, PartialEq)]
 pub struct PackedArgs([u64; 32]);
 
 impl PackedArgs {
-    pub fn new<Args: Param>(args: &Args) -> Self {
-        const { assert!(size_of::<Args>() <= size_of::<Self>()) };
-        let mut packed = Self([0; 32]);
-        bytemuck::cast_slice_mut(&mut packed.0)[..size_of::<Args>()].copy_from_slice(bytemuck::bytes_of(args));
-        packed
+    pub fn new<A: Args>(args: &A, address: impl Fn(View) -> Address) -> Self {
+        let mut packed = [0; 32];
+        let mut pointers = 0;
+        for view in args.buffers() {
+            packed[pointers] = address(view);
+            pointers += 1;
+        }
+        args.write_params(bytemuck::cast_slice_mut(&mut packed[pointers..]));
+        Self(packed)
     }
 }
 

@@ -4,17 +4,15 @@
 //! depend neither on its batch nor on its neighbours.
 
 mod args;
+mod attention;
 mod compiler;
 mod device;
 mod driver;
 mod gpu;
+mod kernels;
 mod launches;
 mod nvrtc;
-mod ops;
-mod pointer;
-mod program;
 mod sources;
-mod stores;
 mod stream;
 mod unavailable;
 mod weights;
@@ -23,12 +21,15 @@ use std::sync::Arc;
 
 pub use gpu::{GpuInfo, Options, gpus};
 use ingle_graph::{Backend, Error, Graph, Limits, Node, Program};
-use ingle_lowering::{too_many, unsupported_op};
+use ingle_lowering::{Compiled, Transfers, too_many, unsupported_op};
 pub use sources::Module;
 pub use unavailable::Unavailable;
 
-/// The most blocks along a grid's second and third axes.
-const GRID_LIMIT: usize = 65_535;
+use crate::{
+    compiler::Compiler,
+    kernels::CudaKernels,
+    stream::{GRID_LIMIT, Stream},
+};
 
 /// An open GPU. Its programs share its kernels, and may outlive it.
 #[derive(Clone)]
@@ -46,10 +47,19 @@ impl Cuda {
     }
 }
 
+impl Module {
+    /// The cubin for a compute capability, such as 75 or 90, or PTX for one that NVRTC does not know. It needs NVRTC,
+    /// but no driver.
+    pub fn compile(self, capability: u32) -> Result<Vec<u8>, Unavailable> {
+        Compiler::new(capability, None)?.compile(self)
+    }
+}
+
 impl Backend for Cuda {
     fn compile(&self, graph: &Graph, limits: Limits) -> Result<Box<dyn Program>, Error> {
         ingle_lowering::accept(self, &self.0.name, graph, limits)?;
-        Ok(Box::new(program::Compiled::new(&self.0, graph, limits)?))
+        let stream = Stream::new(&self.0, Transfers::of(graph, limits))?;
+        Ok(Box::new(Compiled::new(CudaKernels::default(), stream, graph, limits)?))
     }
 
     fn unsupported_op(&self, graph: &Graph, node: &Node, _: Limits) -> Option<String> {

@@ -1,17 +1,15 @@
 //! Puts each module's source together from the files in `kernels/`, and the sizes and structs that they share with the
 //! host.
 //!
-//! Only a weight's format makes variants. All other sizes and options are a launch's parameters.
+//! A module is compiled once for each set of constants. All other sizes and options are a launch's parameters.
 
-use std::fmt;
+use std::fmt::{self, Display, Write};
 
-use ingle_graph::{Delta, PAGE_TOKENS};
-use ingle_lowering::{MAX_EXPERTS, MAX_HEAD_SIZE, MAX_STACKED, RECORD_WORDS, declare_in_cuda};
+use ingle_lowering::{Constant, Constants, Kernel, declare_in_cuda, shared_constants};
 use ingle_quant::{Format, codebooks};
 
 use crate::{
-    Unavailable, args,
-    compiler::Compiler,
+    args,
     weights::{TILE_ROWS, block_len, piece_len},
 };
 
@@ -21,8 +19,6 @@ pub const STRETCH: usize = 256;
 pub const STRETCH_WARPS: usize = 8;
 /// The unrouted items that a block of `gemv.cu` takes.
 pub const GEMV_ITEMS: usize = 4;
-/// The items that a block of `gemm.cu` takes.
-pub const BATCH_ITEMS: usize = 64;
 /// The warps in a block of `gemm.cu`, each of which takes a tile of rows.
 pub const GEMM_WARPS: usize = 4;
 /// The positions that decode attention is split by.
@@ -33,9 +29,6 @@ pub const PREFILL_ROWS: usize = 64;
 pub const ATTEND_ITEMS: usize = 64;
 /// The columns of its items' output that a block of `attend.cu` takes.
 pub const SLAB: usize = 128;
-/// The threads that share a column of the delta rule's state.
-pub const DELTA_LANES: usize = 8;
-const MAX_KEY_SIZE: usize = Delta::MAX_KEY_SIZE;
 
 macro_rules! files {
     ($($name:literal),* $(,)?) => {
@@ -48,73 +41,90 @@ files! {
     "arithmetic.cuh", "attend.cu", "attention.cuh", "elementwise.cu", "embed.cu", "experts.cu", "formats.cuh",
     "formats_codebook.cuh", "formats_k.cuh", "formats_plain.cuh", "functions.cuh", "gemm.cu", "gemv.cu", "inputs.cuh",
     "instructions.cuh", "kv_append.cu", "matmul.cuh", "merge.cu", "metadata.cuh", "mma.cuh", "pieces.cuh", "prepare.cu",
-    "recurrent.cu",
-}
-
-macro_rules! constants {
-    ($($name:ident),*) => {
-        [$((stringify!($name).to_uppercase(), $name)),*]
-            .map(|(name, value)| format!("[[maybe_unused]] constexpr unsigned {name} = {value};\n"))
-            .concat()
-    };
+    "rearrange.cu", "recurrent.cu", "top_k.cu",
 }
 
 /// Kernels that are compiled together, when a graph first needs one of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Module {
-    /// The ops that have neither weights nor a cache.
+    /// The kernels that have no constants.
     Rows,
-    /// Attention, for all heads and types of cache.
-    Attention,
+    /// Attention, for one kind of KV cache.
+    Attention(Constants),
     /// Matmuls and embeddings, for one weight format.
-    Weights(Format),
+    Weights(Constants),
 }
 
 impl Module {
     /// Every module.
     pub fn all() -> impl Iterator<Item = Self> {
-        [Self::Rows, Self::Attention].into_iter().chain(Format::ALL.iter().map(|&format| Self::Weights(format)))
+        let attention = Constants::of_every_cache().into_iter().map(Self::Attention);
+        let weights = Format::ALL.iter().map(|&format| Self::Weights(Constants::of_weights(format)));
+        [Self::Rows].into_iter().chain(attention).chain(weights)
     }
 
-    /// The cubin for a compute capability, such as 75 or 90, or PTX for one that NVRTC does not know. It needs NVRTC,
-    /// but no driver.
-    pub fn compile(self, capability: u32) -> Result<Vec<u8>, Unavailable> {
-        Compiler::new(capability, None)?.compile(self)
+    pub(crate) fn of(kernel: Kernel) -> Self {
+        match kernel.name {
+            "kv_append" | "attend" | "merge" => Self::Attention(kernel.constants),
+            "embed" | "gemv" | "gemm" => Self::Weights(kernel.constants),
+            _ => Self::Rows,
+        }
     }
 
     pub(crate) fn source(self) -> String {
-        let (own, files): (String, &[&str]) = match self {
-            Self::Rows => (
-                constants!(MAX_EXPERTS, MAX_KEY_SIZE, DELTA_LANES),
-                &["elementwise", "prepare", "experts", "recurrent"],
-            ),
-            Self::Attention => (
-                constants!(PAGE_TOKENS, MAX_HEAD_SIZE, CHUNK, PREFILL_ROWS, ATTEND_ITEMS, SLAB),
-                &["kv_append", "attend", "merge"],
-            ),
-            Self::Weights(format) => {
-                let block_len = block_len(format);
-                let piece_len = piece_len(format);
-                let block_bytes = format.row_bytes(block_len);
-                let sizes =
-                    constants!(TILE_ROWS, MAX_STACKED, GEMV_ITEMS, GEMM_WARPS, block_len, block_bytes, piece_len);
-                let words: String = codebook(format).iter().map(|word| format!("{word}u,")).collect();
-                let own =
-                    format!("#define FORMAT {format}\n{sizes}__device__ const unsigned CODEBOOK[] = {{{words}}};\n");
-                (own, &["embed", "gemv", "gemm"])
+        let (constants, files): (Constants, &[&str]) = match self {
+            Self::Rows => {
+                (Constants::default(), &["elementwise", "rearrange", "prepare", "experts", "recurrent", "top_k"])
             }
+            Self::Attention(constants) => (constants, &["kv_append", "attend", "merge"]),
+            Self::Weights(constants) => (constants, &["embed", "gemv", "gemm"]),
         };
-        let includes: String = files.iter().map(|file| format!("#include \"{file}.cu\"\n")).collect();
-        constants!(RECORD_WORDS, STRETCH, STRETCH_WARPS, BATCH_ITEMS) + &declare_in_cuda(&args::ALL) + &own + &includes
+        let mut source = declare(shared_constants()) + &declare(SIZES) + &declare_in_cuda(&args::ALL);
+        for (name, value) in constants.iter() {
+            // A format is a type among weights, and an enumerator among KV caches.
+            _ = match value {
+                Constant::Word(_) => writeln!(source, "constexpr unsigned {name} = {value};"),
+                Constant::Format(_) => writeln!(source, "#define {name} {value}"),
+            };
+        }
+        if let Some(format) = constants.weight_format() {
+            let block_bytes = format.row_bytes(block_len(format));
+            source += &declare([
+                ("BLOCK_LEN", block_len(format)),
+                ("BLOCK_BYTES", block_bytes),
+                ("PIECE_LEN", piece_len(format)),
+            ]);
+            let words: String = codebook(format).iter().map(|word| format!("{word}u,")).collect();
+            _ = writeln!(source, "__device__ const unsigned CODEBOOK[] = {{{words}}};");
+        }
+        files.iter().for_each(|file| _ = writeln!(source, "#include \"{file}.cu\""));
+        source
     }
 }
 
-impl fmt::Display for Module {
+const SIZES: [(&str, usize); 9] = [
+    ("TILE_ROWS", TILE_ROWS),
+    ("STRETCH", STRETCH),
+    ("STRETCH_WARPS", STRETCH_WARPS),
+    ("GEMV_ITEMS", GEMV_ITEMS),
+    ("GEMM_WARPS", GEMM_WARPS),
+    ("CHUNK", CHUNK),
+    ("PREFILL_ROWS", PREFILL_ROWS),
+    ("ATTEND_ITEMS", ATTEND_ITEMS),
+    ("SLAB", SLAB),
+];
+
+fn declare(constants: impl IntoIterator<Item = (impl Display, usize)>) -> String {
+    let declared = |(name, value)| format!("[[maybe_unused]] constexpr unsigned {name} = {value}u;\n");
+    constants.into_iter().map(declared).collect()
+}
+
+impl Display for Module {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Rows => formatter.write_str("rows"),
-            Self::Attention => formatter.write_str("attention"),
-            Self::Weights(format) => format.fmt(formatter),
+            Self::Attention(constants) => write!(formatter, "attention{constants}"),
+            Self::Weights(constants) => write!(formatter, "weights{constants}"),
         }
     }
 }

@@ -1,16 +1,20 @@
-//! A program's work on the GPU, in order. Launches are queued first, so that a run of them can go as one graph.
+//! A program's queue: its memory, and its work on one CUDA stream. Launches are gathered first, so that a run of them
+//! can go as one graph.
 
-use std::{collections::HashMap, ffi::c_void, ops::Range, ptr::null_mut, slice, sync::Arc};
+use std::{collections::HashMap, ffi::c_void, ptr::null_mut, slice, sync::Arc};
 
 use cudarc::driver::sys::{CUfunc_st, CUstream_flags, CUstream_st};
 use ingle_graph::Error;
-use ingle_lowering::Param;
+use ingle_lowering::{Args, Buffers, DeviceLimits, Grid, Kernel, Queue, Transfers, View};
 
 use crate::{
-    device::{Buffer, Device, Kernel},
+    device::{Address, Buffer, Device},
     driver::{self, Handle, check},
     launches::{GraphCache, Launch, PackedArgs},
 };
+
+/// The most blocks along a grid's second and third axes.
+pub const GRID_LIMIT: usize = 65_535;
 
 pub struct Stream {
     pub device: Arc<Device>,
@@ -18,10 +22,17 @@ pub struct Stream {
     functions: HashMap<Kernel, Handle<CUfunc_st>>,
     queued: Vec<Launch>,
     graphs: GraphCache,
-    /// Pinned memory, which the GPU writes to directly.
-    readback: Option<PinnedBuffer>,
+    buffers: Buffers<Buffer>,
+    /// Buffers that are freed at the next wait, since freeing one waits for the GPU.
+    retired: Vec<Buffer>,
+    /// What uploads go through. A driver may wait for the stream before it copies from memory that is not pinned.
+    staging: PinnedBuffer,
+    /// How much of the staging buffer the GPU may still be reading.
+    staged: usize,
+    readback: PinnedBuffer,
 }
 
+/// Host memory that the GPU reads and writes directly.
 struct PinnedBuffer {
     raw: Handle<c_void>,
     bytes: usize,
@@ -29,7 +40,9 @@ struct PinnedBuffer {
 }
 
 impl Stream {
-    pub fn new(device: &Arc<Device>) -> Result<Self, Error> {
+    pub fn new(device: &Arc<Device>, transfers: Transfers) -> Result<Self, Error> {
+        let staging = PinnedBuffer::new(device, transfers.upload_bytes)?;
+        let readback = PinnedBuffer::new(device, transfers.download_bytes)?;
         let mut raw = null_mut();
         // SAFETY: it writes one handle.
         let create = || unsafe { driver::cuStreamCreate(&mut raw, CUstream_flags::CU_STREAM_NON_BLOCKING as u32) };
@@ -40,34 +53,92 @@ impl Stream {
             functions: HashMap::new(),
             queued: Vec::new(),
             graphs: GraphCache::default(),
-            readback: None,
+            buffers: Buffers::default(),
+            retired: Vec::new(),
+            staging,
+            staged: 0,
+            readback,
         })
     }
 
-    /// Queues a launch on a grid of blocks. `args` must be the kernel's, and its buffers must outlast a wait.
-    pub fn launch(&mut self, kernel: Kernel, grid: [usize; 3], threads: usize, args: &impl Param) -> Result<(), Error> {
+    /// Where a view starts on the GPU. [`View::NONE`] is the null pointer.
+    fn address(&self, view: View) -> Address {
+        if view == View::NONE { 0 } else { self.buffers.get(view).address_of(view.start, view.bytes) }
+    }
+
+    /// Starts what is queued, one launch at a time.
+    fn start(&mut self) -> Result<(), Error> {
+        let mut launches = self.queued.drain(..);
+        let raw = self.raw.0;
+        // SAFETY: `launch` asks for the kernel's own arguments, and buffers last until a wait.
+        self.device.within(|| launches.try_for_each(|launch| unsafe { launch.start(raw) }))
+    }
+}
+
+impl Queue for Stream {
+    fn name(&self) -> &str {
+        &self.device.name
+    }
+
+    fn limits(&self) -> DeviceLimits {
+        DeviceLimits { binding_bytes: usize::MAX, grid_blocks: GRID_LIMIT }
+    }
+
+    fn allocate(&mut self, what: &str, bytes: usize) -> Result<View, Error> {
+        let buffer = self.device.buffer(what, bytes)?;
+        Ok(self.buffers.insert(buffer, bytes))
+    }
+
+    fn free(&mut self, buffer: View) {
+        self.retired.push(self.buffers.remove(buffer));
+    }
+
+    fn upload(&mut self, to: View, bytes: &[u8]) -> Result<(), Error> {
+        self.start()?;
+        for (index, piece) in bytes.chunks(self.staging.bytes).enumerate() {
+            if self.staged + piece.len() > self.staging.bytes {
+                self.wait()?;
+            }
+            let to = self.address(to.part(index * self.staging.bytes, piece.len()));
+            // SAFETY: the piece fits both buffers, and no earlier copy reads this part of the staging buffer.
+            self.device.call(|| unsafe {
+                let from = self.staging.raw.0.byte_add(self.staged);
+                from.cast::<u8>().copy_from_nonoverlapping(piece.as_ptr(), piece.len());
+                driver::cuMemcpyHtoDAsync_v2(to, from, piece.len(), self.raw.0)
+            })?;
+            self.staged += piece.len();
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, from: View, to: View) -> Result<(), Error> {
+        self.start()?;
+        let source = self.address(from);
+        let target = self.address(to.part(0, from.bytes));
+        // SAFETY: both ranges are within their buffers.
+        self.device.call(|| unsafe { driver::cuMemcpyDtoDAsync_v2(target, source, from.bytes, self.raw.0) })
+    }
+
+    fn launch<A: Args>(&mut self, kernel: Kernel, grid: Grid, args: &A) -> Result<(), Error> {
+        if grid.blocks.contains(&0) {
+            return Ok(());
+        }
         let function = match self.functions.get(&kernel) {
             Some(function) => function.0,
             None => self.functions.entry(kernel).or_insert(self.device.function(kernel)?).0,
         };
-        let function = Handle(function);
-        let grid = grid.map(|len| len as u32);
-        let threads = threads as u32;
-        self.queued.push(Launch { function, grid, threads, args: PackedArgs::new(args) });
+        self.queued.push(Launch {
+            function: Handle(function),
+            grid: grid.blocks.map(|len| len as u32),
+            threads: grid.threads as u32,
+            args: PackedArgs::new(args, |view| self.address(view)),
+        });
         Ok(())
     }
 
-    /// Starts what is queued, one launch at a time.
-    pub fn start(&mut self) -> Result<(), Error> {
-        let mut launches = self.queued.drain(..);
-        let raw = self.raw.0;
-        // SAFETY: `launch` asks as much of its callers.
-        self.device.within(|| launches.try_for_each(|launch| unsafe { launch.start(raw) }))
-    }
-
-    /// Starts what is queued as one CUDA graph, which is kept for the next time that the same launches are.
-    pub fn replay(&mut self) -> Result<(), Error> {
-        if self.queued.len() < 2 {
+    /// Launches that may recur go as one CUDA graph, which is kept for the next time that the same are queued.
+    fn submit(&mut self, may_recur: bool) -> Result<(), Error> {
+        if !may_recur || self.queued.len() < 2 {
             return self.start();
         }
         let Some(graph) = self.graphs.get_or_build(&self.device, &mut self.queued)? else { return self.start() };
@@ -75,74 +146,25 @@ impl Stream {
         self.device.call(|| unsafe { driver::cuGraphLaunch(graph.0, self.raw.0) })
     }
 
-    /// Waits for all work so far.
-    pub fn wait(&mut self) -> Result<(), Error> {
+    fn download(&mut self, parts: &[View]) -> Result<&[u8], Error> {
         self.start()?;
-        // SAFETY: the stream exists.
-        self.device.call(|| unsafe { driver::cuStreamSynchronize(self.raw.0) })
-    }
-
-    /// Replaces a buffer that is too small for a long context. What it held is lost.
-    pub fn ensure_capacity(&mut self, buffer: &mut Buffer, bytes: usize) -> Result<(), Error> {
-        if bytes > buffer.bytes {
-            self.wait()?;
-            *buffer = self.device.buffer("the context", bytes.next_power_of_two())?;
+        let bytes: usize = parts.iter().map(|part| part.bytes).sum();
+        if bytes > self.readback.bytes {
+            self.readback = PinnedBuffer::new(&self.device, bytes.next_multiple_of(1 << 20))?;
         }
-        Ok(())
-    }
-
-    /// Sets a buffer from `start` on. `bytes` must not be pinned: the GPU would read those after this returns.
-    pub fn upload(&mut self, to: &Buffer, start: usize, bytes: &[u8]) -> Result<(), Error> {
-        assert!(self.queued.is_empty() && start + bytes.len() <= to.bytes);
-        if bytes.is_empty() {
-            return Ok(());
-        }
-        // SAFETY: the range is within the buffer. The driver is done with pageable memory when the call returns.
-        let send =
-            || unsafe { driver::cuMemcpyHtoDAsync_v2(to.at(start), bytes.as_ptr().cast(), bytes.len(), self.raw.0) };
-        self.device.call(send)
-    }
-
-    /// Uploads constants to a new buffer.
-    pub fn upload_constants(&mut self, words: &[u32]) -> Result<Buffer, Error> {
-        let buffer = self.device.buffer("the weights", size_of_val(words))?;
-        self.upload(&buffer, 0, bytemuck::cast_slice(words))?;
-        self.wait().map(|()| buffer)
-    }
-
-    /// Copies a part of a buffer to `start` of another, or of the same if the two parts are apart.
-    pub fn copy(&mut self, from: &Buffer, part: Range<usize>, to: &Buffer, start: usize) -> Result<(), Error> {
-        assert!(self.queued.is_empty() && part.end <= from.bytes && start + part.len() <= to.bytes);
-        let from = from.at(part.start);
-        let to = to.at(start);
-        if part.is_empty() || from == to {
-            return Ok(());
-        }
-        // SAFETY: both ranges are within their buffers.
-        self.device.call(|| unsafe { driver::cuMemcpyDtoDAsync_v2(to, from, part.len(), self.raw.0) })
-    }
-
-    /// Downloads parts of buffers, one after another, once all work so far is done. The result is aligned for any type.
-    pub fn download(&mut self, parts: &[(&Buffer, Range<usize>)]) -> Result<&[u8], Error> {
-        assert!(self.queued.is_empty() && parts.iter().all(|(buffer, part)| part.end <= buffer.bytes));
-        let bytes: usize = parts.iter().map(|(_, part)| part.len()).sum();
-        let readback = match self.readback.take() {
-            Some(readback) if readback.bytes >= bytes => readback,
-            too_small => {
-                drop(too_small);
-                PinnedBuffer::new(&self.device, bytes.next_multiple_of(1 << 20).max(1))?
-            }
-        };
-        let start = self.readback.insert(readback).raw.0;
+        let start = self.readback.raw.0;
         // SAFETY: the parts fit the pinned buffer, which nothing else writes to until the stream is borrowed again.
-        self.device.within(|| unsafe {
+        let downloaded = self.device.within(|| unsafe {
             let mut to = start;
-            for (buffer, part) in parts.iter().filter(|(_, part)| !part.is_empty()) {
-                check(driver::cuMemcpyDtoHAsync_v2(to, buffer.at(part.start), part.len(), self.raw.0))?;
-                to = to.byte_add(part.len());
+            for &part in parts.iter().filter(|part| part.bytes > 0) {
+                check(driver::cuMemcpyDtoHAsync_v2(to, self.address(part), part.bytes, self.raw.0))?;
+                to = to.byte_add(part.bytes);
             }
             check(driver::cuStreamSynchronize(self.raw.0)).map(|()| slice::from_raw_parts(start.cast(), bytes))
-        })
+        })?;
+        self.staged = 0;
+        self.retired.clear();
+        Ok(downloaded)
     }
 }
 
@@ -159,7 +181,7 @@ impl Drop for Stream {
 impl PinnedBuffer {
     fn new(device: &Arc<Device>, bytes: usize) -> Result<Self, Error> {
         let mut raw = null_mut();
-        let out_of_memory = || Error::OutOfMemory { what: "a GPU's results", bytes };
+        let out_of_memory = || Error::OutOfMemory { what: "transfers to and from a GPU", bytes };
         // SAFETY: it writes one pointer.
         device.allocate(|| unsafe { driver::cuMemAllocHost_v2(&mut raw, bytes) }, out_of_memory)?;
         Ok(Self { raw: Handle(raw), bytes, device: device.clone() })
@@ -168,7 +190,7 @@ impl PinnedBuffer {
 
 impl Drop for PinnedBuffer {
     fn drop(&mut self) {
-        // SAFETY: every copy to it was waited for.
+        // SAFETY: every copy to or from it was waited for.
         _ = self.device.context.call(|| unsafe { driver::cuMemFreeHost(self.raw.0) });
     }
 }

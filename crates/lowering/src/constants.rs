@@ -2,6 +2,8 @@
 
 use ingle_graph::{Convolution, Graph, MatMul, Op, Vector};
 
+use crate::functions::chain_words;
+
 /// An op's small vectors, as its kernel reads them.
 pub fn constant_words(graph: &Graph, op: &Op) -> Vec<u32> {
     let side_by_side = |len: usize, vectors: [(&Option<Vector>, f32); 2]| {
@@ -9,7 +11,7 @@ pub fn constant_words(graph: &Graph, op: &Op) -> Vec<u32> {
         (0..len).flat_map(pair).map(f32::to_bits).collect()
     };
     match op {
-        Op::Bias { bias, .. } => bytemuck::cast_slice(bias).to_vec(),
+        Op::Elementwise(chain) => chain_words(graph, chain),
         Op::Norm { norm, .. } | Op::MatMul(MatMul { norm: Some(norm), .. }) => {
             bytemuck::cast_slice(&norm.gain).to_vec()
         }
@@ -19,7 +21,7 @@ pub fn constant_words(graph: &Graph, op: &Op) -> Vec<u32> {
             side_by_side(graph.width(*scores), [(&routing.bias, 0.0), (&routing.gains, 1.0)])
         }
         Op::Attention(op) => {
-            let heads = graph.width(op.query) / graph.caches[op.cache].head_size;
+            let heads = graph.width(op.query) / graph.caches[op.cache].key_size;
             side_by_side(heads, [(&op.scoring.slopes, 0.0), (&op.scoring.sinks, 0.0)])
         }
         Op::Convolution(Convolution { input, taps, .. }) => {

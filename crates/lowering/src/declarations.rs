@@ -1,182 +1,146 @@
-//! Declares Rust's `#[repr(C)]` parameter structs in CUDA and in WGSL, so that the host and a kernel cannot disagree.
-//!
-//! A struct has no padding, which `NoUninit` checks when it is compiled. So its fields' order gives its layout.
+//! Declares kernels' arguments in CUDA and in WGSL, and lists the constants that both share.
 
 use std::fmt::Write;
 
-use bytemuck::{NoUninit, Pod};
+use ingle_graph::{Delta, Index, PAGE_TOKENS};
 
-/// A type that a kernel's parameters may hold. Structs and enums get it from [`kernel_types!`](crate::kernel_types).
-pub trait Param: NoUninit {
-    /// How the type is declared to a kernel.
-    const TYPE: Type;
+use crate::{
+    args::{BufferArg, Fields, Signature, Type},
+    functions::activation_constants,
+    kernels::BATCH_ITEMS,
+    limits::{MAX_EXPERTS, MAX_HEAD_SIZE},
+    metadata::{NO_ROW, RECORD_WORDS, index_field},
+    stacks::MAX_STACKED,
+};
+
+/// The unsigned constants that every kernel's source starts with, by name.
+pub fn shared_constants() -> impl Iterator<Item = (String, usize)> {
+    let sizes = [
+        ("RECORD_WORDS", RECORD_WORDS),
+        ("POSITION", index_field(Index::Position)),
+        ("NO_ROW", NO_ROW as usize),
+        ("PAGE_TOKENS", PAGE_TOKENS),
+        ("BATCH_ITEMS", BATCH_ITEMS),
+        ("MAX_STACKED", MAX_STACKED),
+        ("MAX_HEAD_SIZE", MAX_HEAD_SIZE),
+        ("MAX_EXPERTS", MAX_EXPERTS),
+        ("MAX_KEY_SIZE", Delta::MAX_KEY_SIZE),
+    ];
+    sizes.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(activation_constants())
 }
 
-/// A description of a [`Param`].
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Type {
-    /// An unsigned word, which also holds counts and flags.
-    U32,
-    /// A float.
-    F32,
-    /// A device address, which only CUDA has.
-    Pointer {
-        /// C's name for what is pointed to.
-        to: &'static str,
-        /// Whether the kernel may write through it.
-        is_mutable: bool,
-    },
-    /// An element type and a length.
-    Array(&'static Type, usize),
-    /// A word that holds one of some kinds.
-    Enum {
-        /// The enum's name.
-        name: &'static str,
-        /// The variants' names. They are numbered from zero.
-        variants: &'static [&'static str],
-    },
-    /// A struct.
-    Struct {
-        /// The struct's name.
-        name: &'static str,
-        /// The struct's size.
-        bytes: usize,
-        /// Each field's name and type.
-        fields: &'static [(&'static str, Type)],
-    },
-}
-
-impl Param for u32 {
-    const TYPE: Type = Type::U32;
-}
-
-impl Param for f32 {
-    const TYPE: Type = Type::F32;
-}
-
-impl<T: Param + Pod> Param for [T; 4] {
-    const TYPE: Type = Type::Array(&T::TYPE, 4);
-}
-
-/// Defines structs and enums that kernels take, each of which is a [`Param`].
-#[macro_export]
-macro_rules! kernel_types {
-    () => {};
-    (
-        $(#[$attribute:meta])*
-        pub struct $name:ident { $($(#[$field_attribute:meta])* pub $field:ident: $type:ty,)* }
-        $($rest:tt)*
-    ) => {
-        $(#[$attribute])*
-        #[derive(Clone, Copy, PartialEq, bytemuck::NoUninit)]
-        #[repr(C)]
-        pub struct $name { $($(#[$field_attribute])* pub $field: $type,)* }
-
-        impl $crate::Param for $name {
-            const TYPE: $crate::Type = $crate::Type::Struct {
-                name: stringify!($name),
-                bytes: size_of::<Self>(),
-                fields: &[$((stringify!($field), <$type as $crate::Param>::TYPE)),*],
-            };
-        }
-
-        $crate::kernel_types! { $($rest)* }
-    };
-    (
-        $(#[$attribute:meta])*
-        pub enum $name:ident { $($(#[$variant_attribute:meta])* $variant:ident,)* }
-        $($rest:tt)*
-    ) => {
-        $(#[$attribute])*
-        #[derive(Clone, Copy, PartialEq, bytemuck::NoUninit)]
-        #[repr(u32)]
-        pub enum $name { $($(#[$variant_attribute])* $variant,)* }
-
-        impl $crate::Param for $name {
-            const TYPE: $crate::Type =
-                $crate::Type::Enum { name: stringify!($name), variants: &[$(stringify!($variant)),*] };
-        }
-
-        $crate::kernel_types! { $($rest)* }
-    };
-}
-
-/// Declares `types` in CUDA, with the structs and enums that they hold.
-pub fn declare_in_cuda(types: &[Type]) -> String {
+/// Declares a struct for each signature, and before them the types that they hold. A kernel takes one such struct,
+/// which has a pointer for each buffer and then the parameters.
+pub fn declare_in_cuda(signatures: &[Signature]) -> String {
     let mut source = String::new();
-    for declared in in_dependency_order(types) {
-        match declared {
+    for held in held_types(signatures) {
+        match held {
             Type::Enum { name, variants } => {
                 _ = writeln!(source, "enum class {name} : unsigned {{ {} }};", variants.join(", "));
             }
-            Type::Struct { name, bytes, fields } => {
-                let fields: String =
-                    fields.iter().map(|&(name, of)| format!("    {};\n", cuda_field(name, of))).collect();
-                _ = writeln!(source, "struct {name} {{\n{fields}}};\nstatic_assert(sizeof({name}) == {bytes});");
-            }
+            Type::Struct { name, fields } => _ = writeln!(source, "struct {name} {{\n{}}};", cuda_fields(fields)),
             _ => {}
         }
+    }
+    for Signature { name, buffers, params, param_bytes } in signatures {
+        _ = writeln!(source, "struct {name} {{");
+        for BufferArg { name, element, count, is_written } in *buffers {
+            let qualifier = if *is_written { "" } else { "const " };
+            let pointer = if *count == 1 { format!("*{name}") } else { format!("*{name}[{count}]") };
+            _ = writeln!(source, "    {qualifier}{};", cuda_field(&pointer, *element));
+        }
+        let pointers: usize = buffers.iter().map(|buffer| buffer.count).sum();
+        let bytes = 8 * pointers + param_bytes.next_multiple_of(8);
+        _ = writeln!(source, "{}}};\nstatic_assert(sizeof({name}) == {bytes});", cuda_fields(params));
     }
     source
 }
 
+fn cuda_fields(fields: Fields) -> String {
+    let declare = |&field: &(&str, Type)| match field {
+        ("base", Type::Struct { fields, .. }) => cuda_fields(fields),
+        (name, of) => format!("    {};\n", cuda_field(name, of)),
+    };
+    fields.iter().map(declare).collect()
+}
+
 fn cuda_field(field: &str, of: Type) -> String {
     match of {
+        Type::U8 => format!("unsigned char {field}"),
         Type::U32 => format!("unsigned {field}"),
         Type::F32 => format!("float {field}"),
-        Type::Pointer { to, is_mutable: true } => format!("{to} *{field}"),
-        Type::Pointer { to, is_mutable: false } => format!("const {to} *{field}"),
         Type::Array(&element, len) => cuda_field(&format!("{field}[{len}]"), element),
         Type::Enum { name, .. } | Type::Struct { name, .. } => format!("{name} {field}"),
     }
 }
 
-/// Declares `types` in WGSL, with the enums that they hold. `MaskKind::Causal` becomes the constant `MaskKind_Causal`.
+/// Declares a kernel's buffers as bindings, and its parameters as the immediates `params`.
 ///
-/// Structs are flattened, so that `rope.pairs` is `rope_pairs`: DirectX would start an inner one at a multiple of 16
-/// bytes. An array becomes a vector, which must start at such a multiple.
-pub fn declare_in_wgsl(types: &[Type]) -> String {
+/// An array of buffers becomes `name_0`, `name_1` and so on, and `Form::Int8` the constant `Form_Int8`. Structs are
+/// flattened, so that `rope.pairs` is `rope_pairs`: DirectX would start an inner one at a multiple of 16 bytes. An
+/// array of words becomes a vector, which must start at such a multiple.
+pub fn declare_in_wgsl(signature: Signature) -> String {
     let mut source = String::new();
-    for declared in in_dependency_order(types) {
-        match declared {
-            Type::Enum { name, variants } => {
-                for (number, variant) in variants.iter().enumerate() {
-                    _ = writeln!(source, "const {name}_{variant} = {number}u;");
-                }
+    for held in held_types(&[signature]) {
+        if let Type::Enum { name, variants } = held {
+            for (number, variant) in variants.iter().enumerate() {
+                _ = writeln!(source, "const {name}_{variant} = {number}u;");
             }
-            Type::Struct { name, fields, .. } if types.contains(&declared) => {
-                _ = writeln!(source, "struct {name} {{\n{}}}", wgsl_fields("", fields));
-            }
-            _ => {}
         }
+    }
+    let mut binding = 0;
+    for buffer in signature.buffers {
+        let access = if buffer.is_written { "read_write" } else { "read" };
+        if let Type::Struct { name, fields } = buffer.element {
+            _ = writeln!(source, "struct {name} {{\n{}}}", wgsl_fields("", fields));
+        }
+        let element = wgsl_type(buffer.element);
+        for index in 0..buffer.count {
+            let name = if buffer.count == 1 { buffer.name.to_owned() } else { format!("{}_{index}", buffer.name) };
+            _ = writeln!(source, "@group(0) @binding({binding}) var<storage, {access}> {name}: array<{element}>;");
+            binding += 1;
+        }
+    }
+    if !signature.params.is_empty() {
+        _ = writeln!(source, "struct Params {{\n{}}}", wgsl_fields("", signature.params));
+        source += "var<immediate> params: Params;\n";
     }
     source
 }
 
-fn wgsl_fields(prefix: &str, fields: &[(&str, Type)]) -> String {
-    let declare = |&(name, of): &(&str, Type)| match of {
-        Type::U32 | Type::Enum { .. } => format!("    {prefix}{name}: u32,\n"),
-        Type::F32 => format!("    {prefix}{name}: f32,\n"),
-        Type::Array(Type::U32, len) => format!("    {prefix}{name}: vec{len}u,\n"),
-        Type::Struct { fields, .. } => wgsl_fields(&format!("{prefix}{name}_"), fields),
-        Type::Array(..) | Type::Pointer { .. } => panic!("WGSL has no type for the field {prefix}{name}"),
+fn wgsl_fields(prefix: &str, fields: Fields) -> String {
+    let declare = |&field: &(&str, Type)| match field {
+        ("base", Type::Struct { fields, .. }) => wgsl_fields(prefix, fields),
+        (name, Type::Struct { fields, .. }) => wgsl_fields(&format!("{prefix}{name}_"), fields),
+        (name, of) => format!("    {prefix}{name}: {},\n", wgsl_type(of)),
     };
     fields.iter().map(declare).collect()
 }
 
-/// `types` and all the types that they hold, each once and after those that it holds.
-fn in_dependency_order(types: &[Type]) -> Vec<Type> {
+fn wgsl_type(of: Type) -> String {
+    match of {
+        Type::U32 | Type::Enum { .. } => "u32".to_owned(),
+        Type::F32 => "f32".to_owned(),
+        Type::Array(&element, len) => format!("vec{len}<{}>", wgsl_type(element)),
+        Type::Struct { name, .. } => name.to_owned(),
+        Type::U8 => panic!("WGSL has no bytes"),
+    }
+}
+
+/// All the types that the signatures hold, each once and after those that it holds.
+fn held_types(signatures: &[Signature]) -> Vec<Type> {
     fn visit(own: Type, order: &mut Vec<Type>) {
-        match own {
-            Type::Array(&element, _) => visit(element, order),
-            Type::Struct { fields, .. } => fields.iter().for_each(|&(_, of)| visit(of, order)),
-            _ => {}
+        if let Type::Struct { fields, .. } = own {
+            fields.iter().for_each(|&(_, of)| visit(of, order));
         }
         if !order.contains(&own) {
             order.push(own);
         }
     }
     let mut order = Vec::new();
-    types.iter().for_each(|&own| visit(own, &mut order));
+    for signature in signatures {
+        signature.buffers.iter().for_each(|buffer| visit(buffer.element, &mut order));
+        signature.params.iter().for_each(|&(_, of)| visit(of, &mut order));
+    }
     order
 }

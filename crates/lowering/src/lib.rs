@@ -1,22 +1,46 @@
-//! Lowers a graph and a step to what the kernels of both GPU back ends take. Nothing here touches a device.
+//! Lowers a graph to kernel launches, for both GPU back ends.
+//!
+//! [`Compiled`] is the program of either. It keeps the weights, the stores and each step's metadata, and lowers most ops
+//! by itself, to kernels that have the same name, arguments and grid in WGSL and in CUDA. A back end supplies a
+//! [`Queue`] for its API, a [`Layout`] for its memory, and [`Kernels`] for matmuls and attention.
 
+mod args;
 mod constants;
 mod declarations;
+mod dispatcher;
+mod functions;
+mod kernel;
+mod kernels;
+mod layout;
 mod limits;
 mod metadata;
-mod params;
+mod ops;
 mod plans;
+mod program;
+mod queue;
 mod stacks;
+mod stores;
+mod top_k;
+mod view;
+mod weights;
 
+pub use args::{Args, BufferArg, MAX_PARAM_WORDS, Param, Signature, Type};
 pub use constants::constant_words;
-pub use declarations::{Param, Type, declare_in_cuda, declare_in_wgsl};
-pub use limits::{
-    MAX_EXPERTS, MAX_HEAD_SIZE, accept, capacity_for, max_rows, out_of_memory, stopped, too_many, unsupported_op,
+pub use declarations::{declare_in_cuda, declare_in_wgsl, shared_constants};
+pub use dispatcher::Dispatcher;
+pub use kernel::{Constant, Constants, Kernel};
+pub use kernels::{
+    AttentionLayer, AttentionParams, BATCH_ITEMS, Form, InputLayout, Kernels, PrepareArgs, Product, ProductParams,
+    SourceParams,
 };
-pub use metadata::{List, Phases, RECORD_WORDS, StepMetadata, Visible, index_field, pages_field};
-pub use params::{
-    ElementwiseKind, ElementwiseOp, ElementwiseParams, EpilogueKind, EpilogueParams, FunctionKind, FunctionParams,
-    MaskKind, RopeParams, RouteParams, ScoringParams, residual,
+pub use layout::{Layout, PageRun};
+pub use limits::{accept, out_of_memory, stopped, too_many, unsupported_op, value_bytes};
+pub use metadata::{List, Phase};
+pub use ops::{
+    ConvolutionArgs, DeltaArgs, ElementwiseArgs, EmbedArgs, GroupArgs, RearrangeArgs, RouteArgs, ScratchSizes,
 };
-pub use plans::{GraphPlan, Plan, StackedMatMul, plan_graph};
-pub use stacks::{MAX_STACKED, StackedWeights, max_batches, pack_on_threads};
+pub use program::{Compiled, Transfers};
+pub use queue::{DeviceLimits, Grid, Queue};
+pub use stacks::MAX_STACKED;
+pub use top_k::TopKArgs;
+pub use view::{Buffers, View};

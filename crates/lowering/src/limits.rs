@@ -1,33 +1,29 @@
 //! The sizes that a device must hold, and the errors for when it cannot.
 
-use ingle_graph::{Backend, Error, Graph, Limits, Op, Rows, Store, Value};
+use ingle_graph::{Backend, Error, Graph, Limits, Matrices, Op, Value};
 
 /// The largest attention head. It sizes arrays in a workgroup's memory.
 pub const MAX_HEAD_SIZE: usize = 1024;
 /// The most experts in a layer. It sizes arrays in a workgroup's memory.
 pub const MAX_EXPERTS: usize = 1024;
 
-/// The rows that a value has in the largest step.
-pub fn max_rows(graph: &Graph, value: Value, limits: Limits) -> usize {
-    if graph.values[value.0].rows == Rows::Tokens { limits.tokens } else { limits.outputs }
-}
-
-/// The capacity that a store grows to when it needs `entries`: at most an eighth more, once there are many.
-pub fn capacity_for(store: Store, entries: usize) -> usize {
-    let least = if store == Store::States { 1 } else { 16 };
-    entries.next_multiple_of((entries.next_power_of_two() / 16).max(least))
+/// The size of a value in the largest step that `limits` allow.
+pub fn value_bytes(graph: &Graph, value: Value, limits: Limits) -> usize {
+    size_of::<f32>() * limits.rows(graph.values[value.0].rows) * graph.width(value)
 }
 
 /// Why no GPU can run an op, if none can.
 pub fn unsupported_op(graph: &Graph, op: &Op) -> Option<String> {
+    if let Some(shape) = op.cache().map(|cache| graph.caches[cache]) {
+        return too_many("elements in a head", shape.key_size.max(shape.value_size), MAX_HEAD_SIZE);
+    }
     match op {
         Op::Route { scores, .. } => too_many("experts", graph.width(*scores), MAX_EXPERTS),
-        Op::Attention(op) => too_many("elements in a head", graph.caches[op.cache].head_size, MAX_HEAD_SIZE),
         Op::MatMul(op) => op.projections.iter().find_map(|projection| {
-            if op.routes.is_some() && projection.bias.is_some() {
-                return Some("a matmul with experts has a bias fused into it".to_owned());
+            if op.matrices != Matrices::One && projection.bias.is_some() {
+                return Some("a matmul with several matrices has a bias fused into it".to_owned());
             }
-            too_many("experts", graph.weights[projection.weight.0].matrices.len(), MAX_EXPERTS)
+            too_many("matrices in a weight", graph.weights[projection.weight.0].matrices.len(), MAX_EXPERTS)
         }),
         _ => None,
     }
@@ -35,7 +31,7 @@ pub fn unsupported_op(graph: &Graph, op: &Op) -> Option<String> {
 
 /// Fails if a device does not support one of a graph's nodes.
 pub fn accept(backend: &dyn Backend, device: &str, graph: &Graph, limits: Limits) -> Result<(), Error> {
-    match graph.nodes.iter().find_map(|node| backend.unsupported_op(graph, node, limits)) {
+    match graph.nodes_with_limits(limits).find_map(|(node, limits)| backend.unsupported_op(graph, node, limits)) {
         Some(reason) => Err(Error::Device(format!("{device} cannot run this model: {reason}. Use --device cpu."))),
         None => Ok(()),
     }

@@ -1,6 +1,6 @@
 //! Stacks a matmul's weights, such as Q, K and V, so that one kernel multiplies by several at once.
 
-use std::{num::NonZero, ops::Range, thread};
+use std::ops::Range;
 
 use ingle_graph::{Epilogue, Graph, MatMul, Projection, WeightId};
 
@@ -49,7 +49,7 @@ impl StackedWeights {
     }
 
     /// One element for each row of the stack, if any of its `projections` has a bias.
-    pub(crate) fn bias(&self, graph: &Graph, projections: &[Projection]) -> Option<Vec<f32>> {
+    pub fn bias(&self, graph: &Graph, projections: &[Projection]) -> Option<Vec<f32>> {
         let of_row = |row: usize| {
             let (member, row) = self.locate(graph, row);
             // Adding minus zero changes no bit.
@@ -76,30 +76,4 @@ pub fn stacks(graph: &Graph, matmul: &MatMul) -> Vec<(Range<usize>, StackedWeigh
         start += projections.len();
     }
     stacks
-}
-
-/// Divides some `tiles` of weights among threads. `pack` is given how many tiles come before a part, and the part.
-pub fn pack_on_threads<T: Send>(tiles: &mut [T], tile_len: usize, pack: impl Fn(usize, &mut [T]) + Sync) {
-    // A thread is worth starting for a megabyte.
-    let threads = match size_of_val(tiles) >> 20 {
-        0 | 1 => 1,
-        most => thread::available_parallelism().map_or(1, NonZero::get).min(most),
-    };
-    let each = (tiles.len() / tile_len).div_ceil(threads);
-    let pack = &pack;
-    thread::scope(|scope| {
-        let mut parts = tiles.chunks_mut(each * tile_len).zip((0..).step_by(each));
-        let own = parts.next();
-        for (part, before) in parts {
-            scope.spawn(move || pack(before, part));
-        }
-        if let Some((part, before)) = own {
-            pack(before, part);
-        }
-    });
-}
-
-/// How many batches of `size` some routed items may make. Each expert that has any may have one that is not full.
-pub fn max_batches(items: usize, experts: usize, size: usize) -> usize {
-    items.min(items / size + experts)
 }

@@ -3,12 +3,13 @@
 use std::sync::{Arc, LazyLock};
 
 use ingle_graph::Error;
+use ingle_lowering::MAX_PARAM_WORDS;
 
 use crate::{
     Gpu,
     device::Device,
     native,
-    shaders::{Features, IMMEDIATE_WORDS, MAX_BINDINGS},
+    shaders::{Features, MAX_BINDINGS},
 };
 
 /// What a device is, best first.
@@ -109,7 +110,7 @@ impl Adapter {
         let offered = self.raw.limits();
         let mut needed = wgpu::Limits {
             max_storage_buffers_per_shader_stage: MAX_BINDINGS as u32,
-            max_immediate_size: 4 * IMMEDIATE_WORDS as u32,
+            max_immediate_size: 4 * MAX_PARAM_WORDS as u32,
             max_compute_invocations_per_workgroup: 256,
             max_compute_workgroup_size_x: 256,
             max_compute_workgroup_storage_size: 16 << 10,
@@ -140,6 +141,7 @@ impl Adapter {
         };
         let opened = pollster::block_on(self.raw.request_device(&descriptor));
         let (raw, queue) = opened.map_err(|error| refuse(error.to_string()))?;
-        Ok(Gpu(Arc::new(Device::new(self, raw, queue, features, options.memory_limit))))
+        let kind = self.raw.get_info().device_type;
+        Ok(Gpu(Arc::new(Device::new(self.name.clone(), kind, raw, queue, features, options.memory_limit))))
     }
 }

@@ -1,4 +1,4 @@
-//! Records a program's dispatches, copies and transfers in order, and submits them when a result is needed.
+//! A program's queue: records its dispatches, copies and transfers in order, and submits them.
 //!
 //! wgpu does not say when Metal gives up a command buffer, and it makes one of each pass and of each run of copies. So
 //! the device keeps a count that all of them hand on and that each pass adds to, and every wait checks it.
@@ -9,38 +9,32 @@ use std::{
     time::Duration,
 };
 
-use ingle_graph::Error;
+use ingle_graph::{Error, Step};
+use ingle_lowering::{Args, Buffers, DeviceLimits, Grid, Kernel, MAX_PARAM_WORDS, Queue, Transfers, View};
 use wgpu::{BufferUsages, MapMode};
 
 use crate::{
-    device::{Buffer, Device, LOST, View},
-    shaders::{IMMEDIATE_WORDS, Kernel, MAX_BINDINGS},
+    args::CountArgs,
+    device::{Buffer, Device, LOST},
+    shaders::{CODEBOOKS, CODEBOOKS_BINDING, MAX_BINDINGS},
 };
 
-/// The most bytes that go to or from the device at once.
-pub const TRANSFER_BYTES: usize = 16 << 20;
+const UPLOAD: BufferUsages = BufferUsages::MAP_WRITE.union(BufferUsages::COPY_SRC);
+const READBACK: BufferUsages = BufferUsages::MAP_READ.union(BufferUsages::COPY_DST);
 
-/// Bounds the work that one wait covers, so that a slow device is not taken for a hung one.
-const CUTS_PER_WAIT: u64 = 16;
+/// The most uploads between two waits that get staging buffers of their own.
+const MAX_LATE_UPLOADS: usize = 8;
 
 const UNFINISHED: &str = "it left work undone, as it may when a batch takes too long or memory runs out";
 
-/// The part of a buffer that a binding refers to.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Binding {
-    buffer: u64,
-    start: usize,
-    bytes: usize,
-}
-
-/// What a bind group is cached by: a kernel and its bindings.
-type Bound = (Kernel, [Binding; MAX_BINDINGS]);
-
-/// The device's count of finished passes.
+/// The device's count of finished passes, and what the host knows of it.
 struct PassCounter {
-    count: Buffer,
-    /// The copy of `count` that the next pass adds to.
-    before: Buffer,
+    args: CountArgs,
+    readback: Buffer,
+    /// The passes that have been recorded.
+    recorded: u32,
+    /// The passes that the device is known to have run.
+    confirmed: u32,
 }
 
 /// What a program has asked of the driver so far.
@@ -48,57 +42,89 @@ struct PassCounter {
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
     pub submissions: usize,
+    pub waits: usize,
     pub bind_groups: usize,
+    pub downloaded_bytes: usize,
 }
 
 pub struct Commands {
-    pub device: Arc<Device>,
     pass: Option<wgpu::ComputePass<'static>>,
     encoder: Option<wgpu::CommandEncoder>,
-    bindings: HashMap<Bound, (wgpu::ComputePipeline, wgpu::BindGroup)>,
+    bind_groups: HashMap<(Kernel, [View; MAX_BINDINGS]), (wgpu::ComputePipeline, wgpu::BindGroup)>,
+    buffers: Buffers<Buffer>,
+    /// The formats' tables. It is also bound in place of [`View::NONE`], since every binding must be given.
+    codebooks: View,
+    /// What a copy within one buffer goes through, since wgpu has none.
+    spare: View,
     upload_buffer: Buffer,
-    /// How much of the upload buffer is filled, while it is mapped.
+    /// How much of the upload buffer is filled. It is unmapped from its submission until the next wait.
     filled: Option<usize>,
+    /// The staging buffers of uploads that came while the upload buffer was unmapped.
+    late_uploads: Vec<Buffer>,
     readback: Buffer,
-    counter: Arc<PassCounter>,
-    /// Where the count of passes is read back.
-    count_readback: Buffer,
-    /// The passes that have been recorded.
-    passes: u32,
-    /// The passes that the device is known to have run.
-    confirmed: u32,
-    /// Multiplications since the last submission.
+    downloaded: Vec<u32>,
+    counter: PassCounter,
+    /// The multiplications since the last submission.
     work: u64,
-    /// How often a submission has been cut short.
-    cuts: u64,
     #[cfg(test)]
     pub counts: Counts,
+    /// Makes the next submission vanish, as a watchdog may.
+    #[cfg(test)]
+    pub drops_next_submission: bool,
+    /// The device is dropped last, when it waits for the driver to free the rest.
+    pub device: WaitOnDrop,
+}
+
+/// A device that is waited for when this is dropped. A driver frees a buffer only once its work is seen to be over.
+pub struct WaitOnDrop(Arc<Device>);
+
+impl std::ops::Deref for WaitOnDrop {
+    type Target = Device;
+
+    fn deref(&self) -> &Device {
+        &self.0
+    }
+}
+
+impl Drop for WaitOnDrop {
+    fn drop(&mut self) {
+        if self.0.check().is_ok() {
+            _ = self.0.wait();
+        }
+    }
 }
 
 impl Commands {
-    /// Makes staging buffers for the largest transfers to expect. Larger ones go in pieces.
-    pub fn new(device: &Arc<Device>, upload_bytes: usize, download_bytes: usize) -> Result<Self, Error> {
-        let staging = |usage, bytes: usize| device.buffer_for(usage, "transfers", bytes.clamp(1 << 16, TRANSFER_BYTES));
-        Ok(Self {
-            device: device.clone(),
+    pub fn new(device: &Arc<Device>, transfers: Transfers) -> Result<Self, Error> {
+        let mut commands = Self {
             pass: None,
             encoder: None,
-            bindings: HashMap::new(),
-            upload_buffer: staging(BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC, upload_bytes)?,
-            filled: None,
-            readback: staging(BufferUsages::MAP_READ | BufferUsages::COPY_DST, download_bytes)?,
-            counter: Arc::new(PassCounter {
-                count: device.buffer("transfers", 4)?,
-                before: device.buffer("transfers", 4)?,
-            }),
-            count_readback: device.buffer_for(BufferUsages::MAP_READ | BufferUsages::COPY_DST, "transfers", 4)?,
-            passes: 0,
-            confirmed: 0,
+            bind_groups: HashMap::new(),
+            buffers: Buffers::default(),
+            codebooks: View::NONE,
+            spare: View::NONE,
+            upload_buffer: device.buffer_for(UPLOAD, "transfers", transfers.upload_bytes)?,
+            filled: Some(0),
+            late_uploads: Vec::new(),
+            readback: device.buffer_for(READBACK, "transfers", transfers.download_bytes)?,
+            downloaded: Vec::new(),
+            counter: PassCounter {
+                args: CountArgs { before: View::NONE, count: View::NONE },
+                readback: device.buffer_for(READBACK, "transfers", 4)?,
+                recorded: 0,
+                confirmed: 0,
+            },
             work: 0,
-            cuts: 0,
             #[cfg(test)]
             counts: Counts::default(),
-        })
+            #[cfg(test)]
+            drops_next_submission: false,
+            device: WaitOnDrop(device.clone()),
+        };
+        commands.counter.args.before = commands.allocate("transfers", 4)?;
+        commands.counter.args.count = commands.allocate("transfers", 4)?;
+        commands.codebooks = commands.upload_constants(&CODEBOOKS.words)?;
+        Ok(commands)
     }
 
     fn encoder(&mut self) -> &mut wgpu::CommandEncoder {
@@ -108,57 +134,44 @@ impl Commands {
 
     fn begin_pass(&mut self) {
         if self.pass.is_none() {
-            let PassCounter { count, before } = &*self.counter.clone();
-            self.copy(count.all(), before.all());
+            self.copy_across(self.counter.args.count, self.counter.args.before);
             self.pass = Some(self.encoder().begin_compute_pass(&Default::default()).forget_lifetime());
         }
     }
 
     fn end_pass(&mut self) {
         if self.pass.is_some() {
-            let PassCounter { count, before } = &*self.counter.clone();
-            self.dispatch(Kernel::Count, before.all(), &[], &[count.all()], &[], [1; 3]);
+            let args = self.counter.args;
+            self.dispatch(Kernel::plain("count"), [1; 3], &args);
             self.pass = None;
-            self.passes = self.passes.wrapping_add(1);
+            self.counter.recorded = self.counter.recorded.wrapping_add(1);
         }
     }
 
-    /// Drops what is recorded and tells nobody, as a watchdog may.
-    #[cfg(test)]
-    pub fn discard(&mut self) {
-        self.end_pass();
-        self.encoder = None;
-    }
-
-    /// Runs a kernel on a grid of workgroups. The step's `metadata` is its first binding.
-    pub fn dispatch(
-        &mut self,
-        kernel: Kernel,
-        metadata: View,
-        reads: &[View],
-        writes: &[View],
-        params: &[u8],
-        grid: [usize; 3],
-    ) {
+    /// Runs a kernel on a grid of workgroups.
+    pub fn dispatch<A: Args>(&mut self, kernel: Kernel, grid: [usize; 3], args: &A) {
         if grid.contains(&0) {
             return;
         }
         self.begin_pass();
-        let views = || [&metadata].into_iter().chain(reads).chain(writes);
-        let mut bound = [Binding::default(); MAX_BINDINGS];
-        for (binding, view) in bound.iter_mut().zip(views()) {
-            *binding = Binding { buffer: view.buffer.id, start: view.start, bytes: view.bytes };
+        let mut bound = [View::NONE; MAX_BINDINGS];
+        for (binding, view) in args.buffers().enumerate() {
+            bound[binding] = if view == View::NONE { self.codebooks } else { view };
         }
-        let (pipeline, group) = self.bindings.entry((kernel, bound)).or_insert_with(|| {
+        if kernel.constants.weight_format().is_some() {
+            bound[CODEBOOKS_BINDING] = self.codebooks;
+        }
+        let (pipeline, group) = self.bind_groups.entry((kernel, bound)).or_insert_with(|| {
             #[cfg(test)]
             (self.counts.bind_groups += 1);
-            let pipeline = self.device.pipeline(kernel, 1 + reads.len(), writes.len());
-            let entries: Vec<_> = views().zip(0..).map(|(view, binding)| entry(view, binding)).collect();
+            let pipeline = self.device.pipeline(kernel, A::SIGNATURE);
+            let views = bound.into_iter().zip(0..).filter(|&(view, _)| view != View::NONE);
+            let entries: Vec<_> = views.map(|(view, binding)| entry(self.buffers.get(view), view, binding)).collect();
             let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
             (pipeline.raw, self.device.raw.create_bind_group(&descriptor))
         });
-        let mut immediates = [0; 4 * IMMEDIATE_WORDS];
-        immediates[..params.len()].copy_from_slice(params);
+        let mut immediates = [0; 4 * MAX_PARAM_WORDS];
+        args.write_params(&mut immediates);
         let pass = self.pass.as_mut().expect("it was just begun");
         pass.set_pipeline(pipeline);
         pass.set_bind_group(0, &*group, &[]);
@@ -166,117 +179,119 @@ impl Commands {
         pass.dispatch_workgroups(grid[0] as u32, grid[1] as u32, grid[2] as u32);
     }
 
-    /// Lets go of every buffer that was bound, after one of them is replaced.
-    pub fn forget_bindings(&mut self) {
-        self.bindings.clear();
-    }
-
-    /// Counts so many more multiplications against this submission's budget, or starts another submission.
-    pub fn reserve(&mut self, work: u64) -> Result<(), Error> {
-        if self.work > 0 && self.work + work > self.device.work_limit {
-            // Copies at the end are counted only by a pass after them.
-            self.begin_pass();
-            self.submit();
-            self.cuts += 1;
-            if self.cuts.is_multiple_of(CUTS_PER_WAIT) {
-                self.device.wait()?;
-            }
+    /// Counts so many more multiplications against this submission's budget, or starts another submission. A step of a
+    /// single token is never cut.
+    pub fn reserve(&mut self, step: &Step, work: u64) {
+        if step.tokens().len() > 1 && self.work > 0 && self.work + work > self.device.work_limit {
+            self.submit_counted();
         }
         self.work += work;
+    }
+
+    fn copy_across(&mut self, from: View, to: View) {
+        let source = self.buffers.get(from).raw.clone();
+        let target = self.buffers.get(to).raw.clone();
+        self.encoder().copy_buffer_to_buffer(&source, from.start as u64, &target, to.start as u64, from.bytes as u64);
+    }
+
+    /// Puts `bytes` in a staging buffer, and gives that and their place in it.
+    fn stage(&mut self, bytes: &[u8]) -> Result<(wgpu::Buffer, u64), Error> {
+        if self.filled.is_none() && self.late_uploads.len() < MAX_LATE_UPLOADS {
+            let buffer = self.device.buffer_for(UPLOAD, "transfers", bytes.len())?;
+            let raw = buffer.raw.clone();
+            self.late_uploads.push(buffer);
+            self.write_mapped(&raw, 0, bytes)?;
+            raw.unmap();
+            return Ok((raw, 0));
+        }
+        if self.filled.is_none_or(|filled| filled + bytes.len() > self.upload_buffer.bytes) {
+            self.wait()?;
+        }
+        let start = self.filled.expect("a wait maps the upload buffer");
+        self.write_mapped(&self.upload_buffer.raw, start, bytes)?;
+        self.filled = Some((start + bytes.len()).next_multiple_of(16));
+        Ok((self.upload_buffer.raw.clone(), start as u64))
+    }
+
+    fn write_mapped(&self, buffer: &wgpu::Buffer, start: usize, bytes: &[u8]) -> Result<(), Error> {
+        let mapped = buffer.get_mapped_range_mut(start as u64..(start + bytes.len()) as u64);
+        mapped.map_err(|_| self.device.fail(LOST))?.copy_from_slice(bytes);
         Ok(())
     }
 
-    /// Copies `from` to the start of `to`, which must be in another buffer.
-    pub fn copy(&mut self, from: View, to: View) {
-        let source = &from.buffer.raw;
-        let target = &to.buffer.raw;
-        self.encoder().copy_buffer_to_buffer(source, from.start as u64, target, to.start as u64, from.bytes as u64);
-    }
-
-    /// Sets the start of `to`, after all that is recorded so far.
-    pub fn upload(&mut self, to: View, bytes: &[u8]) -> Result<(), Error> {
-        self.device.check()?;
-        for (index, piece) in bytes.chunks(self.upload_buffer.bytes).enumerate() {
-            let filled = match self.filled {
-                Some(filled) if filled + piece.len() <= self.upload_buffer.bytes => filled,
-                _ => {
-                    self.finish()?;
-                    0
-                }
-            };
-            let upload_buffer = self.upload_buffer.raw.clone();
-            let len = piece.len() as u64;
-            let mapped = upload_buffer.get_mapped_range_mut(filled as u64..filled as u64 + len);
-            mapped.map_err(|_| self.device.fail(LOST))?.copy_from_slice(piece);
-            let start = (to.start + index * self.upload_buffer.bytes) as u64;
-            self.encoder().copy_buffer_to_buffer(&upload_buffer, filled as u64, &to.buffer.raw, start, len);
-            self.filled = Some((filled + piece.len()).next_multiple_of(16));
+    /// Submits what is recorded, if anything is. Copies at the end are counted only by a pass after them.
+    fn submit_counted(&mut self) {
+        if self.encoder.is_some() {
+            self.begin_pass();
+            self.submit_recorded();
         }
-        Ok(())
     }
 
-    /// Fills `out` from `parts`, one after another, once all that is recorded has run.
-    pub fn download<'a>(&mut self, parts: impl IntoIterator<Item = View<'a>>, mut out: &mut [u8]) -> Result<(), Error> {
-        let readback = self.readback.raw.clone();
-        let mut filled = 0;
-        for mut part in parts {
-            while part.bytes > 0 {
-                if filled == self.readback.bytes {
-                    self.collect(out.split_off_mut(..filled).expect("the parts fit"))?;
-                    filled = 0;
-                }
-                let len = part.bytes.min(self.readback.bytes - filled);
-                let source = &part.buffer.raw;
-                let start = part.start as u64;
-                self.encoder().copy_buffer_to_buffer(source, start, &readback, filled as u64, len as u64);
-                part = part.part(len, part.bytes - len);
-                filled += len;
-            }
-        }
-        self.collect(out)
-    }
-
-    /// Runs all that is recorded, and waits for it.
-    pub fn finish(&mut self) -> Result<(), Error> {
-        self.collect(&mut [])
-    }
-
-    fn submit(&mut self) {
+    fn submit_recorded(&mut self) {
         self.end_pass();
-        if let Some(encoder) = self.encoder.take() {
-            if self.filled.take().is_some() {
-                self.upload_buffer.raw.unmap();
-            }
-            self.device.queue.submit([encoder.finish()]);
-            #[cfg(test)]
-            (self.counts.submissions += 1);
-        }
         self.work = 0;
+        let Some(encoder) = self.encoder.take() else { return };
+        if self.filled.is_some_and(|filled| filled > 0) {
+            self.upload_buffer.raw.unmap();
+            self.filled = None;
+        }
+        #[cfg(test)]
+        {
+            self.counts.submissions += 1;
+            if std::mem::take(&mut self.drops_next_submission) {
+                return;
+            }
+        }
+        self.device.submit(encoder);
     }
 
-    /// As [`Self::finish`], and fills `out` from the readback buffer. The same wait maps the upload buffer for the next
-    /// step.
-    fn collect(&mut self, out: &mut [u8]) -> Result<(), Error> {
+    /// Runs all that is recorded, waits for it, and appends so many `bytes` of the readback buffer to what is
+    /// downloaded. The same wait maps the upload buffer for the next step.
+    fn collect(&mut self, bytes: usize) -> Result<(), Error> {
         self.device.check()?;
         // The last count must not pass for this one.
-        if self.passes == self.confirmed {
+        if self.counter.recorded == self.counter.confirmed {
             self.begin_pass();
         }
-        let count = self.counter.count.raw.clone();
-        let count_readback = self.count_readback.raw.clone();
+        let count = self.buffers.get(self.counter.args.count).raw.clone();
+        let count_readback = self.counter.readback.raw.clone();
         self.encoder().copy_buffer_to_buffer(&count, 0, &count_readback, 0, 4);
-        self.submit();
+        self.submit_recorded();
+
+        let mut wanted = vec![(&self.counter.readback, MapMode::Read, 4)];
+        if self.filled.is_none() {
+            wanted.push((&self.upload_buffer, MapMode::Write, self.upload_buffer.bytes));
+        }
+        if bytes > 0 {
+            wanted.push((&self.readback, MapMode::Read, bytes));
+        }
+        self.map(&wanted)?;
+        self.filled = Some(0);
+        self.late_uploads.clear();
+        #[cfg(test)]
+        {
+            self.counts.waits += 1;
+            self.counts.downloaded_bytes += bytes;
+        }
+
+        let start = self.downloaded.len();
+        self.downloaded.resize(start + bytes / 4, 0);
+        read_mapped(&self.device, &self.readback, &mut self.downloaded[start..])?;
+        read_mapped(&self.device, &self.counter.readback, std::slice::from_mut(&mut self.counter.confirmed))?;
+        if self.counter.confirmed != self.counter.recorded {
+            return Err(self.device.fail(UNFINISHED));
+        }
+        self.device.check()
+    }
+
+    /// Maps the leading bytes of some buffers, which waits for all submissions.
+    fn map(&self, wanted: &[(&Buffer, MapMode, usize)]) -> Result<(), Error> {
         let (sender, mapped) = mpsc::channel();
-        let wanted = [
-            self.filled.is_none().then_some((&self.upload_buffer, MapMode::Write, self.upload_buffer.bytes)),
-            (!out.is_empty()).then_some((&self.readback, MapMode::Read, out.len())),
-            Some((&self.count_readback, MapMode::Read, 4)),
-        ];
-        for (buffer, mode, bytes) in wanted.into_iter().flatten() {
+        for &(buffer, mode, bytes) in wanted {
             let sender = sender.clone();
             buffer.raw.map_async(mode, ..bytes as u64, move |result| _ = sender.send(result));
         }
-        for _ in wanted.iter().flatten() {
+        for _ in wanted {
             // Another thread's wait may have taken the callback, and be about to run it.
             let result = loop {
                 self.device.wait()?;
@@ -286,36 +301,99 @@ impl Commands {
             };
             result.map_err(|_| self.device.fail(LOST))?;
         }
-        self.filled = Some(0);
-        for (buffer, out) in
-            [(&self.readback, out), (&self.count_readback, bytemuck::bytes_of_mut(&mut self.confirmed))]
-        {
-            if !out.is_empty() {
-                let bytes = buffer.raw.get_mapped_range(..out.len() as u64);
-                out.copy_from_slice(&bytes.map_err(|_| self.device.fail(LOST))?);
-                buffer.raw.unmap();
-            }
+        Ok(())
+    }
+}
+
+impl Queue for Commands {
+    fn name(&self) -> &str {
+        &self.device.name
+    }
+
+    fn limits(&self) -> DeviceLimits {
+        self.device.limits
+    }
+
+    fn allocate(&mut self, what: &str, bytes: usize) -> Result<View, Error> {
+        let buffer = self.device.buffer(what, bytes)?;
+        let bytes = buffer.bytes;
+        Ok(self.buffers.insert(buffer, bytes))
+    }
+
+    fn free(&mut self, buffer: View) {
+        self.bind_groups.retain(|(_, bound), _| bound.iter().all(|view| view.buffer != buffer.buffer));
+        self.buffers.remove(buffer);
+    }
+
+    fn upload(&mut self, to: View, bytes: &[u8]) -> Result<(), Error> {
+        self.device.check()?;
+        let most = self.upload_buffer.bytes;
+        for (index, piece) in bytes.chunks(most).enumerate() {
+            let (source, start) = self.stage(piece)?;
+            let to = to.part(index * most, piece.len());
+            let target = self.buffers.get(to).raw.clone();
+            self.encoder().copy_buffer_to_buffer(&source, start, &target, to.start as u64, to.bytes as u64);
         }
-        if self.confirmed != self.passes {
-            return Err(self.device.fail(UNFINISHED));
+        Ok(())
+    }
+
+    fn copy(&mut self, mut from: View, to: View) -> Result<(), Error> {
+        if from.buffer == to.buffer {
+            let mut spare = self.spare;
+            self.ensure_capacity(&mut spare, from.bytes)?;
+            self.spare = spare;
+            self.copy_across(from, spare);
+            from = spare.part(0, from.bytes);
         }
+        self.copy_across(from, to);
         self.device.check()
     }
-}
 
-fn entry<'a>(view: &View<'a>, binding: u32) -> wgpu::BindGroupEntry<'a> {
-    let size = wgpu::BufferSize::new(view.bytes as u64);
-    let part = wgpu::BufferBinding { buffer: &view.buffer.raw, offset: view.start as u64, size };
-    wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(part) }
-}
-
-impl Drop for Commands {
-    /// The driver frees a buffer only after the work that uses it is seen to be over.
-    fn drop(&mut self) {
-        self.pass = None;
-        self.encoder = None;
-        if self.device.check().is_ok() {
-            _ = self.device.wait();
-        }
+    fn launch<A: Args>(&mut self, kernel: Kernel, grid: Grid, args: &A) -> Result<(), Error> {
+        self.dispatch(kernel, grid.blocks, args);
+        Ok(())
     }
+
+    fn submit(&mut self, _may_recur: bool) -> Result<(), Error> {
+        self.device.check()?;
+        self.submit_counted();
+        self.device.check()
+    }
+
+    fn download(&mut self, parts: &[View]) -> Result<&[u8], Error> {
+        self.downloaded.clear();
+        let readback = self.readback.raw.clone();
+        let mut filled = 0;
+        for mut part in parts.iter().copied() {
+            while part.bytes > 0 {
+                if filled == self.readback.bytes {
+                    self.collect(filled)?;
+                    filled = 0;
+                }
+                let len = part.bytes.min(self.readback.bytes - filled);
+                let source = self.buffers.get(part).raw.clone();
+                self.encoder().copy_buffer_to_buffer(&source, part.start as u64, &readback, filled as u64, len as u64);
+                part = part.part(len, part.bytes - len);
+                filled += len;
+            }
+        }
+        self.collect(filled)?;
+        Ok(bytemuck::cast_slice(&self.downloaded))
+    }
+}
+
+/// Fills `out`, unless it is empty, from the start of a mapped buffer, and unmaps that.
+fn read_mapped(device: &Device, buffer: &Buffer, out: &mut [u32]) -> Result<(), Error> {
+    if !out.is_empty() {
+        let bytes = buffer.raw.get_mapped_range(..size_of_val(out) as u64);
+        bytemuck::cast_slice_mut(out).copy_from_slice(&bytes.map_err(|_| device.fail(LOST))?);
+        buffer.raw.unmap();
+    }
+    Ok(())
+}
+
+fn entry(buffer: &Buffer, view: View, binding: u32) -> wgpu::BindGroupEntry<'_> {
+    let size = wgpu::BufferSize::new(view.bytes as u64);
+    let part = wgpu::BufferBinding { buffer: &buffer.raw, offset: view.start as u64, size };
+    wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(part) }
 }

@@ -2,35 +2,35 @@
 
 use std::{
     collections::HashMap,
+    iter::repeat_n,
     sync::{
         Arc, Mutex, OnceLock, PoisonError,
-        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
 
 use ingle_graph::Error;
-use ingle_lowering::{out_of_memory, stopped};
+use ingle_lowering::{DeviceLimits, Kernel, MAX_PARAM_WORDS, Signature, out_of_memory, stopped};
 use wgpu::BufferUsages;
 
-use crate::{
-    Adapter, Kind,
-    shaders::{Features, IMMEDIATE_WORDS, Kernel},
-};
+use crate::shaders::{self, CODEBOOKS_BINDING, Features, Shader};
+
+/// The submissions that a device gets its timeout for. A wait for more of them may take longer.
+const SUBMISSIONS_PER_TIMEOUT: u32 = 16;
 
 pub struct Device {
     pub name: String,
     pub raw: wgpu::Device,
-    pub queue: wgpu::Queue,
+    queue: wgpu::Queue,
     pub features: Features,
-    /// The most bytes that a kernel may see of one buffer.
-    pub binding_limit: usize,
-    /// The most workgroups along one axis of a dispatch.
-    pub grid_limit: usize,
+    pub limits: DeviceLimits,
     /// The multiplications after which a batch's submission is cut, so that no driver takes the device for hung.
     pub work_limit: u64,
     /// How long a wait may take.
     timeout: Option<Duration>,
+    /// The submissions since the last wait.
+    pending: AtomicU32,
     memory_limit: usize,
     allocated: Arc<AtomicUsize>,
     /// The first thing that went wrong. No result is trusted after it.
@@ -47,35 +47,8 @@ pub struct Pipeline {
 /// Device memory, which is counted for as long as it is held.
 pub struct Buffer {
     pub raw: wgpu::Buffer,
-    /// A number that no other buffer has, or ever will.
-    pub id: u64,
     pub bytes: usize,
     allocated: Arc<AtomicUsize>,
-}
-
-/// A part of a buffer.
-#[derive(Clone, Copy)]
-pub struct View<'a> {
-    pub buffer: &'a Buffer,
-    pub start: usize,
-    pub bytes: usize,
-}
-
-impl Buffer {
-    pub fn all(&self) -> View<'_> {
-        View { buffer: self, start: 0, bytes: self.bytes }
-    }
-
-    pub fn part(&self, start: usize, bytes: usize) -> View<'_> {
-        self.all().part(start, bytes)
-    }
-}
-
-impl View<'_> {
-    pub fn part(self, start: usize, bytes: usize) -> Self {
-        debug_assert!(start + bytes <= self.bytes);
-        Self { start: self.start + start, bytes, ..self }
-    }
 }
 
 impl Drop for Buffer {
@@ -86,7 +59,8 @@ impl Drop for Buffer {
 
 impl Device {
     pub fn new(
-        adapter: &Adapter,
+        name: String,
+        kind: wgpu::DeviceType,
         raw: wgpu::Device,
         queue: wgpu::Queue,
         features: Features,
@@ -100,13 +74,16 @@ impl Device {
         }));
         raw.set_device_lost_callback(move |_, _| _ = on_loss.set(LOST.to_owned()));
         Self {
-            name: adapter.name.clone(),
+            name,
             features,
-            binding_limit: raw.limits().max_storage_buffer_binding_size as usize,
-            grid_limit: raw.limits().max_compute_workgroups_per_dimension as usize,
-            work_limit: if adapter.kind == Kind::Discrete { 100_000_000_000 } else { 20_000_000_000 },
-            timeout: (adapter.kind != Kind::Software).then_some(Duration::from_secs(120)),
+            limits: DeviceLimits {
+                binding_bytes: raw.limits().max_storage_buffer_binding_size as usize,
+                grid_blocks: raw.limits().max_compute_workgroups_per_dimension as usize,
+            },
+            work_limit: if kind == wgpu::DeviceType::DiscreteGpu { 100_000_000_000 } else { 20_000_000_000 },
+            timeout: (kind != wgpu::DeviceType::Cpu).then_some(Duration::from_secs(120)),
             memory_limit: memory_limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX)),
+            pending: AtomicU32::new(0),
             allocated: Arc::default(),
             failure,
             pipelines: Mutex::default(),
@@ -132,16 +109,24 @@ impl Device {
         stopped(&self.name, self.failure.get_or_init(|| cause.to_owned()))
     }
 
+    pub fn submit(&self, encoder: wgpu::CommandEncoder) {
+        self.queue.submit([encoder.finish()]);
+        self.pending.fetch_add(1, Relaxed);
+    }
+
     /// Waits for all submissions so far, and runs the callbacks that are due.
     pub fn wait(&self) -> Result<(), Error> {
+        let pending = self.pending.load(Relaxed);
+        let timeout = self.timeout.map(|timeout| timeout * (1 + pending / SUBMISSIONS_PER_TIMEOUT));
         // wgpu's own `poll` panics when the device is lost.
         let core = self.raw.as_core().expect("every native API goes through wgpu's core");
-        let waited = core.poll(wgpu::wgt::PollType::Wait { submission_index: None, timeout: self.timeout });
+        let waited = core.poll(wgpu::wgt::PollType::Wait { submission_index: None, timeout });
         if let Err(error) = waited {
             // Dropping the queue would wait for a hung device without end.
             std::mem::forget(self.queue.clone());
             return Err(self.fail(&error.to_string()));
         }
+        _ = self.pending.fetch_update(Relaxed, Relaxed, |now| Some(now.saturating_sub(pending)));
         self.check()
     }
 
@@ -150,8 +135,8 @@ impl Device {
         self.buffer_for(BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST, what, bytes)
     }
 
+    /// Memory for some `usage`. If the host may write to it, it starts out mapped.
     pub fn buffer_for(&self, usage: BufferUsages, what: &str, bytes: usize) -> Result<Buffer, Error> {
-        static IDS: AtomicU64 = AtomicU64::new(1);
         self.check()?;
         let bytes = bytes.max(1).next_multiple_of(16);
         let refusal = || out_of_memory(&self.name, what, bytes, self.allocated_bytes());
@@ -159,49 +144,55 @@ impl Device {
             return Err(refusal());
         }
         let scope = self.raw.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
-        let descriptor = wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false };
+        let mapped_at_creation = usage.contains(BufferUsages::MAP_WRITE);
+        let descriptor = wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation };
         let raw = self.raw.create_buffer(&descriptor);
         if pollster::block_on(scope.pop()).is_some() {
             return Err(refusal());
         }
         self.check()?;
         self.allocated.fetch_add(bytes, Relaxed);
-        Ok(Buffer { raw, id: IDS.fetch_add(1, Relaxed), bytes, allocated: self.allocated.clone() })
+        Ok(Buffer { raw, bytes, allocated: self.allocated.clone() })
     }
 
-    /// A kernel's pipeline, compiled on first use. Its first `reads` bindings are read, and `writes` more are written.
-    pub fn pipeline(&self, kernel: Kernel, reads: usize, writes: usize) -> Pipeline {
+    /// A kernel's pipeline, compiled on first use.
+    pub fn pipeline(&self, kernel: Kernel, signature: Signature) -> Pipeline {
+        debug_assert_eq!(Shader::of(kernel).signature, signature);
         let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
-        pipelines.entry(kernel).or_insert_with(|| self.compile(kernel, reads, writes)).clone()
+        pipelines.entry(kernel).or_insert_with(|| self.compile(kernel, signature)).clone()
     }
 
-    fn compile(&self, kernel: Kernel, reads: usize, writes: usize) -> Pipeline {
-        let name = format!("{kernel:?}");
+    fn compile(&self, kernel: Kernel, signature: Signature) -> Pipeline {
+        let name = format!("{}{}", kernel.name, kernel.constants);
         let start = Instant::now();
-        let source = wgpu::ShaderSource::Wgsl(kernel.source(self.features).into());
+        let source = wgpu::ShaderSource::Wgsl(shaders::source(kernel, self.features).into());
         // Counting each loop's iterations would keep drivers from unrolling it.
         let checks =
             wgpu::ShaderRuntimeChecks { force_loop_bounding: false, int_div_checks: false, ..Default::default() };
         let descriptor = wgpu::ShaderModuleDescriptor { label: Some(&name), source };
         // SAFETY: every loop counts up to a bound that it does not change, and every divisor is at least 1.
         let module = unsafe { self.raw.create_shader_module_trusted(descriptor, checks) };
-        let entry = |binding: usize| wgpu::BindGroupLayoutEntry {
+        let entry = |binding: usize, is_written: bool| wgpu::BindGroupLayoutEntry {
             binding: binding as u32,
             visibility: wgpu::ShaderStages::COMPUTE,
             ty: wgpu::BindingType::Buffer {
-                ty: wgpu::BufferBindingType::Storage { read_only: binding < reads },
+                ty: wgpu::BufferBindingType::Storage { read_only: !is_written },
                 has_dynamic_offset: false,
                 min_binding_size: None,
             },
             count: None,
         };
-        let entries: Vec<_> = (0..reads + writes).map(entry).collect();
+        let buffers = signature.buffers.iter().flat_map(|buffer| repeat_n(buffer.is_written, buffer.count));
+        let mut entries: Vec<_> = buffers.enumerate().map(|(binding, is_written)| entry(binding, is_written)).collect();
+        if kernel.constants.weight_format().is_some() {
+            entries.push(entry(CODEBOOKS_BINDING, false));
+        }
         let layout =
             self.raw.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
         let whole_layout = self.raw.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
             label: None,
             bind_group_layouts: &[Some(&layout)],
-            immediate_size: 4 * IMMEDIATE_WORDS as u32,
+            immediate_size: 4 * MAX_PARAM_WORDS as u32,
         });
         let raw = self.raw.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label: Some(&name),

@@ -4,15 +4,15 @@
 //! bits depend neither on its batch nor on its neighbours.
 
 mod adapter;
+mod args;
+mod attention;
 mod commands;
 mod device;
+mod kernels;
+mod matmul;
 mod native;
-mod ops;
 mod pages;
-mod params;
-mod program;
 mod shaders;
-mod stores;
 #[cfg(test)]
 mod tests;
 mod unsupported_op;
@@ -23,12 +23,20 @@ use std::sync::Arc;
 
 pub use adapter::{Adapter, Kind, Memory, Options, adapters};
 use ingle_graph::{Backend, Error, Graph, Limits, Node, Program};
+use ingle_lowering::{Compiled, Transfers};
+
+use crate::{commands::Commands, kernels::WgslKernels};
 
 /// An open device. Its programs share its pipelines, and may outlive it.
 #[derive(Clone)]
 pub struct Gpu(Arc<device::Device>);
 
 impl Gpu {
+    fn program(&self, graph: &Graph, limits: Limits) -> Result<Compiled<WgslKernels>, Error> {
+        let commands = Commands::new(&self.0, Transfers::of(graph, limits))?;
+        Compiled::new(WgslKernels::new(self.0.features), commands, graph, limits)
+    }
+
     /// The size of all the buffers that the device and its programs hold.
     #[cfg(test)]
     fn allocated_bytes(&self) -> u64 {
@@ -57,7 +65,7 @@ impl Gpu {
 impl Backend for Gpu {
     fn compile(&self, graph: &Graph, limits: Limits) -> Result<Box<dyn Program>, Error> {
         ingle_lowering::accept(self, &self.0.name, graph, limits)?;
-        Ok(Box::new(program::Compiled::new(&self.0, graph, limits)?))
+        Ok(Box::new(self.program(graph, limits)?))
     }
 
     fn unsupported_op(&self, graph: &Graph, node: &Node, limits: Limits) -> Option<String> {

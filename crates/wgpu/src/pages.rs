@@ -2,10 +2,10 @@
 //!
 //! Each head has its 16 keys and then its 16 values. One of them is a *line*: its codes, then its scales, in *units*
 //! of eight bytes. Keys are interleaved unit by unit, since a thread scores each; a value's units lie together, since
-//! a thread sums each.
+//! a thread sums each. Values that are in the keys have no lines of their own.
 
 use ingle_graph::{CacheShape, PAGE_TOKENS};
-use ingle_quant::Format;
+use ingle_lowering::PageRun;
 
 use crate::weights::Blocks;
 
@@ -18,8 +18,8 @@ pub struct LineUnits {
 }
 
 pub fn line_units(shape: CacheShape) -> LineUnits {
-    let units = |format: Format| format.row_bytes(shape.head_size).div_ceil(UNIT_BYTES);
-    LineUnits { key_units: units(shape.types.keys), value_units: units(shape.types.values) }
+    let units = |bytes: usize| (bytes / shape.heads).div_ceil(UNIT_BYTES);
+    LineUnits { key_units: units(shape.key_bytes()), value_units: units(shape.value_bytes()) }
 }
 
 pub fn page_bytes(shape: CacheShape) -> usize {
@@ -27,27 +27,26 @@ pub fn page_bytes(shape: CacheShape) -> usize {
     shape.heads * PAGE_TOKENS * (key_units + value_units) * UNIT_BYTES
 }
 
-/// Calls `visit` for every two bytes of a layer, with their place in a saved page and on the device. The layer's bytes
-/// for one position come `stride` after those for the one before.
-pub fn for_each_pair(shape: CacheShape, stride: usize, mut visit: impl FnMut(usize, usize)) {
+/// Calls `visit` for every two bytes of a page.
+pub fn for_each_run(shape: CacheShape, mut visit: impl FnMut(PageRun)) {
     let LineUnits { key_units, value_units } = line_units(shape);
-    let mut saved_start = 0;
-    for (format, first_unit, slot_units, unit_stride) in
-        [(shape.types.keys, 0, 1, PAGE_TOKENS), (shape.types.values, PAGE_TOKENS * key_units, value_units, 1)]
-    {
-        let blocks = Blocks::of(format);
-        let bytes = format.row_bytes(shape.head_size);
-        for byte in (0..bytes).step_by(2) {
-            let place = blocks.place(shape.head_size, byte);
-            for head in 0..shape.heads {
-                let unit =
-                    head * PAGE_TOKENS * (key_units + value_units) + first_unit + place / UNIT_BYTES * unit_stride;
-                for slot in 0..PAGE_TOKENS {
-                    let saved = slot * stride + saved_start + head * bytes + byte;
-                    visit(saved, (unit + slot * slot_units) * UNIT_BYTES + place % UNIT_BYTES);
-                }
-            }
+    let head_units = PAGE_TOKENS * (key_units + value_units);
+    let mut visit_pair = |slot: usize, saved: usize, unit: usize, place: usize| {
+        visit(PageRun { slot, saved, on_device: unit * UNIT_BYTES + place % UNIT_BYTES, bytes: 2 });
+    };
+    let key_bytes = shape.key_bytes() / shape.heads;
+    let value_bytes = shape.value_bytes() / shape.heads;
+    for head in 0..shape.heads {
+        for byte in (0..key_bytes).step_by(2) {
+            let place = Blocks::of(shape.types.keys).place(shape.key_size, byte);
+            let first = head * head_units + place / UNIT_BYTES * PAGE_TOKENS;
+            (0..PAGE_TOKENS).for_each(|slot| visit_pair(slot, head * key_bytes + byte, first + slot, place));
         }
-        saved_start += shape.heads * bytes;
+        for byte in (0..value_bytes).step_by(2) {
+            let place = Blocks::of(shape.types.values).place(shape.value_size, byte);
+            let first = head * head_units + PAGE_TOKENS * key_units + place / UNIT_BYTES;
+            let saved = shape.key_bytes() + head * value_bytes + byte;
+            (0..PAGE_TOKENS).for_each(|slot| visit_pair(slot, saved, first + slot * value_units, place));
+        }
     }
 }

@@ -1,24 +1,26 @@
 //! Puts each kernel's source together from the files in `shaders/`.
 //!
-//! Only formats and optional features make variants. Sizes and options are a dispatch's `params`.
+//! A kernel's constants and the device's optional features make variants. All else is a dispatch's `params`.
 
-use std::{fmt::Write, sync::LazyLock};
+use std::{
+    fmt::{Display, Write},
+    sync::LazyLock,
+};
 
-use ingle_graph::PAGE_TOKENS;
 use ingle_lowering::{
-    ElementwiseParams, FunctionKind, MAX_EXPERTS, MAX_HEAD_SIZE, Param, RECORD_WORDS, RouteParams, Type,
-    declare_in_wgsl,
+    Args, Constant, ConvolutionArgs, DeltaArgs, ElementwiseArgs, EmbedArgs, GroupArgs, Kernel, PrepareArgs,
+    RearrangeArgs, RouteArgs, Signature, TopKArgs, declare_in_wgsl, shared_constants,
 };
 use ingle_quant::{Format, codebooks};
 
 use crate::{
-    params::{AttentionParams, ConvolutionParams, DeltaParams, EmbedParams, GroupParams, MatMulParams, NormParams},
+    args::{AttendArgs, CountArgs, KvAppendArgs, MatMulArgs, MergeArgs},
     weights::{Blocks, TILE_ROWS},
 };
 
-/// The words of a kernel's parameters: what Vulkan promises for push constants.
-pub const IMMEDIATE_WORDS: usize = 32;
 pub const MAX_BINDINGS: usize = 8;
+/// Where a kernel that reads weights finds [`CODEBOOKS`].
+pub const CODEBOOKS_BINDING: usize = MAX_BINDINGS - 1;
 /// Positions that attention takes together.
 pub const CHUNK: usize = 128;
 
@@ -35,108 +37,88 @@ impl Features {
     }
 }
 
-/// A kernel's variant. Attention's kernels have the formats of the keys and the values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kernel {
-    Count,
-    Elementwise,
-    Norm,
-    Route,
-    Group,
-    Convolution,
-    Delta,
-    Embed(Format),
-    Gemv(Format),
-    Gemm(Format),
-    KvAppend(Format, Format),
-    AttendPrefill(Format, Format),
-    AttendDecode(Format, Format),
-    Merge(Format),
-}
-
 macro_rules! files {
     ($($name:literal),*) => {
         concat!($(include_str!(concat!("shaders/", $name, ".wgsl"))),*)
     };
 }
 
-impl Kernel {
-    /// The struct that the kernel takes as `params`, if it takes one.
-    pub fn params(self) -> Option<Type> {
-        Some(match self {
-            Self::Count => return None,
-            Self::Elementwise => ElementwiseParams::TYPE,
-            Self::Norm => NormParams::TYPE,
-            Self::Route => RouteParams::TYPE,
-            Self::Group => GroupParams::TYPE,
-            Self::Convolution => ConvolutionParams::TYPE,
-            Self::Delta => DeltaParams::TYPE,
-            Self::Embed(_) => EmbedParams::TYPE,
-            Self::Gemv(_) | Self::Gemm(_) => MatMulParams::TYPE,
-            Self::KvAppend(..) | Self::AttendPrefill(..) | Self::AttendDecode(..) | Self::Merge(_) => {
-                AttentionParams::TYPE
-            }
-        })
-    }
+/// One kernel, for all its variants.
+pub struct Shader {
+    pub name: &'static str,
+    pub signature: Signature,
+    text: &'static str,
+}
 
-    /// Declares `params`, and the kinds of function that `functions.wgsl` needs in every kernel.
-    fn declarations(self) -> String {
-        match self.params() {
-            Some(params @ Type::Struct { name, .. }) => {
-                declare_in_wgsl(&[FunctionKind::TYPE, params]) + &format!("var<immediate> params: {name};\n")
-            }
-            _ => declare_in_wgsl(&[FunctionKind::TYPE]),
-        }
-    }
+const fn shader<A: Args>(name: &'static str, text: &'static str) -> Shader {
+    Shader { name, signature: A::SIGNATURE, text }
+}
 
-    pub fn source(self, features: Features) -> String {
-        let matmul = |format: Format, integer: &str, float: &str| {
-            unpacking(format)
-                + files!("matmul/operands")
-                + if features.quantizes_input(format) { integer } else { float }
-        };
-        let attention = |keys: Format, values: Format, rest: &str| {
-            format!("const KEYS = {keys};\nconst VALUES = {values};\n{}{rest}", files!("attention/shape"))
-        };
-        let own = match self {
-            Self::Count => files!("count").to_owned(),
-            Self::Elementwise => files!("elementwise").to_owned(),
-            Self::Norm => files!("reduce", "norm").to_owned(),
-            Self::Route => files!("reduce", "route").to_owned(),
-            Self::Group => files!("matmul/group").to_owned(),
-            Self::Convolution => files!("spans", "convolution").to_owned(),
-            Self::Delta => files!("spans", "delta").to_owned(),
-            Self::Embed(format) => unpacking(format) + files!("embed"),
-            Self::Gemv(format) => {
-                matmul(format, files!("matmul/gemv_integer"), files!("matmul/gemv_float"))
-                    + if features.subgroups { files!("matmul/fold_subgroups") } else { files!("matmul/fold_none") }
-                    + files!("matmul/gemv")
-            }
-            Self::Gemm(format) => {
-                matmul(format, files!("matmul/gemm_integer"), files!("matmul/gemm_float")) + files!("matmul/gemm")
-            }
-            Self::KvAppend(keys, values) => {
-                attention(keys, values, files!("attention/hadamard", "attention/kv_append"))
-            }
-            Self::AttendPrefill(keys, values) => {
-                attention(keys, values, files!("attention/scores", "attention/prefill"))
-            }
-            Self::AttendDecode(keys, values) => attention(keys, values, files!("attention/scores", "attention/decode")),
-            Self::Merge(values) => attention(Format::F16, values, files!("attention/hadamard", "attention/merge")),
-        };
-        let sizes = constants([
-            ("RECORD_WORDS", RECORD_WORDS),
-            ("TILE_ROWS", TILE_ROWS),
-            ("PAGE_TOKENS", PAGE_TOKENS),
-            ("CHUNK", CHUNK),
-            ("MAX_HEAD_SIZE", MAX_HEAD_SIZE),
-            ("MAX_EXPERTS", MAX_EXPERTS),
-        ]);
-        sizes + &self.declarations() + files!("metadata", "functions") + &own
+pub static SHADERS: [Shader; 16] = [
+    shader::<CountArgs>("count", files!("count")),
+    shader::<ElementwiseArgs>("elementwise", files!("elementwise")),
+    shader::<RearrangeArgs>("rearrange", files!("metadata", "rearrange")),
+    shader::<PrepareArgs>("prepare", files!("reduce", "prepare")),
+    shader::<RouteArgs>("route", files!("reduce", "route")),
+    shader::<GroupArgs>("group_by_expert", files!("matmul/group")),
+    shader::<ConvolutionArgs>("convolution", files!("metadata", "spans", "convolution")),
+    shader::<DeltaArgs>("delta", files!("metadata", "spans", "delta")),
+    shader::<TopKArgs>("top_k", files!("top_k")),
+    shader::<EmbedArgs>("embed", files!("metadata", "embed")),
+    shader::<MatMulArgs>("gemv", files!("matmul/operands", "matmul/gemv")),
+    shader::<MatMulArgs>("gemm", files!("matmul/operands", "matmul/gemm")),
+    shader::<KvAppendArgs>(
+        "kv_append",
+        files!("metadata", "attention/shape", "attention/hadamard", "attention/kv_append"),
+    ),
+    shader::<AttendArgs>(
+        "attend_prefill",
+        files!("metadata", "attention/shape", "attention/scores", "attention/prefill"),
+    ),
+    shader::<AttendArgs>(
+        "attend_decode",
+        files!("metadata", "attention/shape", "attention/scores", "attention/decode"),
+    ),
+    shader::<MergeArgs>("merge", files!("metadata", "attention/shape", "attention/hadamard", "attention/merge")),
+];
+
+impl Shader {
+    pub fn of(kernel: Kernel) -> &'static Self {
+        SHADERS.iter().find(|shader| shader.name == kernel.name).expect("every kernel is listed")
     }
 }
 
-fn constants<'a>(named: impl IntoIterator<Item = (&'a str, usize)>) -> String {
+/// The whole source of a kernel's variant.
+pub fn source(kernel: Kernel, features: Features) -> String {
+    let shader = Shader::of(kernel);
+    let mut source = constants(shared_constants());
+    source += &constants([("TILE_ROWS", TILE_ROWS), ("CHUNK", CHUNK), ("CODEBOOKS_BINDING", CODEBOOKS_BINDING)]);
+    source += &constants(Format::ALL.iter().map(|format| format!("Format_{format}")).zip(0..));
+    for (name, value) in kernel.constants.iter() {
+        _ = match value {
+            Constant::Word(_) => writeln!(source, "const {name} = {value};"),
+            Constant::Format(_) => writeln!(source, "const {name} = Format_{value};"),
+        };
+    }
+    source += &declare_in_wgsl(shader.signature);
+    source += files!("arithmetic", "functions");
+    if let Some(format) = kernel.constants.weight_format() {
+        source += &unpacking(format);
+        source += match (kernel.name, features.quantizes_input(format)) {
+            ("gemv", true) => files!("matmul/gemv_integer"),
+            ("gemv", false) => files!("matmul/gemv_float"),
+            ("gemm", true) => files!("matmul/gemm_integer"),
+            ("gemm", false) => files!("matmul/gemm_float"),
+            _ => "",
+        };
+    }
+    if kernel.name == "gemv" {
+        source += if features.subgroups { files!("matmul/fold_subgroups") } else { files!("matmul/fold_none") };
+    }
+    source + shader.text
+}
+
+fn constants(named: impl IntoIterator<Item = (impl Display, usize)>) -> String {
     named.into_iter().map(|(name, value)| format!("const {name} = {value}u;\n")).collect()
 }
 

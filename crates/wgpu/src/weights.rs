@@ -1,19 +1,10 @@
-//! Takes weights onto the device, still quantized, in a layout that every format reads in aligned, coalesced words.
+//! The layout of weights on the device, which every format reads in aligned, coalesced words.
 //!
 //! Where a block is not whole words, its odd bytes are its scale. A row is the bodies of its blocks, and then those
 //! scales. The rows of a *tile* are interleaved word by word, so that neighbouring threads take a row each. No bit is
 //! interpreted on the way.
 
-use std::ops::Range;
-
-use ingle_graph::{Error, Graph, Weight};
-use ingle_lowering::{StackedWeights, pack_on_threads};
 use ingle_quant::Format;
-
-use crate::{
-    commands::{Commands, TRANSFER_BYTES},
-    device::Buffer,
-};
 
 pub const TILE_ROWS: usize = 16;
 
@@ -66,81 +57,15 @@ impl Blocks {
     }
 }
 
-/// [`StackedWeights`], packed on the device.
-pub struct PackedWeights {
-    members: StackedWeights,
-    pub format: Format,
-    pub columns: usize,
-    pub matrices: usize,
-    pub row_words: usize,
-    pub shards: Vec<Shard>,
-}
-
-/// As many rows of every matrix as one binding holds.
-pub struct Shard {
-    pub rows: Range<usize>,
-    pub buffer: Buffer,
-}
-
-/// The size of one tile of every matrix, which is the least that a shard holds.
-pub fn least_shard_bytes(weight: &Weight) -> usize {
-    weight.matrices.len() * TILE_ROWS * 4 * Blocks::of(weight.format).row_words(weight.columns)
-}
-
-impl PackedWeights {
-    pub fn new(commands: &mut Commands, graph: &Graph, members: StackedWeights) -> Result<Self, Error> {
-        let first = &graph.weights[members.weights[0].0];
-        let rows = members.rows(graph);
-        let least = least_shard_bytes(first);
-        let device = commands.device.clone();
-        let shard_rows = (device.binding_limit / least).min(device.grid_limit).saturating_mul(TILE_ROWS);
-        let mut stack = Self {
-            members: members.clone(),
-            format: first.format,
-            columns: first.columns,
-            matrices: first.matrices.len(),
-            row_words: Blocks::of(first.format).row_words(first.columns),
-            shards: Vec::new(),
-        };
-        for start in (0..rows).step_by(shard_rows) {
-            let rows = start..rows.min(start + shard_rows);
-            let buffer = device.buffer("the weights", rows.len().div_ceil(TILE_ROWS) * least)?;
-            let shard = Shard { rows, buffer };
-            stack.fill(commands, graph, &shard)?;
-            stack.shards.push(shard);
-        }
-        members.release(graph);
-        Ok(stack)
-    }
-
-    fn fill(&self, commands: &mut Commands, graph: &Graph, shard: &Shard) -> Result<(), Error> {
-        let tile_words = TILE_ROWS * self.row_words;
-        let tiles = shard.buffer.bytes / 4 / tile_words;
-        let together = (TRANSFER_BYTES / 4 / tile_words).max(1);
-        let mut words = Vec::new();
-        for first in (0..tiles).step_by(together) {
-            let count = together.min(tiles - first);
-            words.resize(count * tile_words, 0);
-            pack_on_threads(&mut words, tile_words, |skipped, out| self.pack(graph, &shard.rows, first + skipped, out));
-            commands
-                .upload(shard.buffer.part(4 * first * tile_words, 4 * words.len()), bytemuck::cast_slice(&words))?;
-        }
-        Ok(())
-    }
-
-    /// Fills `out` with a shard's tiles from `first` on. A matrix's last tile repeats its last row.
-    fn pack(&self, graph: &Graph, rows: &Range<usize>, first: usize, out: &mut [u32]) {
-        let tiles = rows.len().div_ceil(TILE_ROWS);
-        let blocks = Blocks::of(self.format);
-        let mut arranged = vec![0_u32; TILE_ROWS * self.row_words];
-        for (out, tile) in out.chunks_mut(arranged.len()).zip(first..) {
-            for (words, row) in arranged.chunks_mut(self.row_words).zip(rows.start + tile % tiles * TILE_ROWS..) {
-                let stored = self.members.row(graph, tile / tiles, row.min(rows.end - 1));
-                blocks.arrange(stored, bytemuck::cast_slice_mut(words));
-            }
-            for (word, line) in out.as_chunks_mut::<TILE_ROWS>().0.iter_mut().enumerate() {
-                *line = std::array::from_fn(|row| arranged[row * self.row_words + word]);
-            }
+/// Fills `tile` from its encoded rows.
+pub fn pack_tile<'a>(format: Format, rows: impl Iterator<Item = &'a [u8]>, tile: &mut [u8]) {
+    let blocks = Blocks::of(format);
+    let mut arranged = vec![0; tile.len() / TILE_ROWS];
+    let lines = tile.as_chunks_mut::<4>().0.as_chunks_mut::<TILE_ROWS>().0;
+    for (index, row) in rows.enumerate() {
+        blocks.arrange(row, &mut arranged);
+        for (line, word) in lines.iter_mut().zip(arranged.as_chunks().0) {
+            line[index] = *word;
         }
     }
 }

@@ -19,29 +19,30 @@ struct AttendMemory {
     Planes keys, values;
 };
 
-INLINE unsigned planes_of(CacheType cached) { return cached.format == CacheFormat::F16 ? 1 : 2; }
+constexpr unsigned KEY_PLANES = KEYS == F16 ? 1 : 2, VALUE_PLANES = VALUES == F16 ? 1 : 2;
 
-INLINE float decoded(const unsigned char *head, unsigned column, CacheType cached) {
-    if (cached.format == CacheFormat::F16) {
+INLINE float decoded(const unsigned char *head, unsigned column, CacheFormat format) {
+    if (format == F16) {
         return from_half(((const unsigned short *)head)[column]);
     }
-    const bool is_bytes = cached.format == CacheFormat::Q8_0;
+    const bool is_bytes = format == Q8_0;
     const unsigned char *block = head + column / 32 * (is_bytes ? 34 : 18);
     const unsigned byte = block[2 + column % (is_bytes ? 32 : 16)];
     const float code = is_bytes ? signed_byte(byte, 0) : (float)(byte >> column / 16 % 2 * 4 & 15) - 8.0f;
     return code * from_half(*(const unsigned short *)block);
 }
 
-// Loads this thread's part of a slab. A position that no item sees has no `line`: it may hold anything.
-INLINE void load_slab(const AttentionArgs &p, Planes &planes, CacheType cached, const unsigned char *line,
+// Loads this thread's part of a slab of a head of `size` elements. A position that no item sees has no `line`: it may
+// hold anything.
+INLINE void load_slab(const AttentionArgs &p, Planes &planes, CacheFormat format, unsigned size, const unsigned char *line,
                       unsigned start, unsigned slab) {
     const unsigned position = threadIdx.x / 4, first_unit = threadIdx.x % 4;
-    if (cached.format == CacheFormat::F16 && (p.head_size % 8 | position_bytes(p) % 16 | start % 16) == 0) {
+    if (format == F16 && (size % 8 | position_bytes(p) % 16 | start % 16) == 0) {
         Unit loaded[SLAB_UNITS / 4];
 #pragma unroll
         for (unsigned index = 0; index < SLAB_UNITS / 4; index++) {
             const unsigned unit = slab * SLAB_UNITS + first_unit + 4 * index;
-            loaded[index] = line && 8 * unit < p.head_size ? ((const Unit *)(line + start))[unit] : Unit{};
+            loaded[index] = line && 8 * unit < size ? ((const Unit *)(line + start))[unit] : Unit{};
         }
 #pragma unroll
         for (unsigned index = 0; index < SLAB_UNITS / 4; index++) {
@@ -50,10 +51,10 @@ INLINE void load_slab(const AttentionArgs &p, Planes &planes, CacheType cached, 
         return;
     }
 #pragma unroll 1
-    for (unsigned unit = first_unit; unit < min_of(SLAB, padded_size(p) - slab * SLAB) / 8; unit += 4) {
+    for (unsigned unit = first_unit; unit < min_of(SLAB, padded(size) - slab * SLAB) / 8; unit += 4) {
         const auto element = [&](unsigned index) {
             const unsigned column = slab * SLAB + 8 * unit + index;
-            return line && column < p.head_size ? decoded(line + start, column, cached) : 0.0f;
+            return line && column < size ? decoded(line + start, column, format) : 0.0f;
         };
         Unit high, low;
 #pragma unroll
@@ -93,9 +94,9 @@ INLINE void multiply_split(float (&first)[4], float (&second)[4], const Operand 
 
 INLINE void add_scores(const AttentionArgs &p, Scores &scores, const Item (&items)[2], const Planes &keys,
                        unsigned slab) {
-    const unsigned units = min_of(SLAB, padded_size(p) - slab * SLAB) / 8;
+    const unsigned units = min_of(SLAB, padded(p.key_size) - slab * SLAB) / 8;
 #pragma unroll 1
-    for (unsigned plane = 0; plane < planes_of(p.keys); plane++) {
+    for (unsigned plane = 0; plane < KEY_PLANES; plane++) {
 #pragma unroll 4
         for (unsigned unit = 0; unit < units; unit += 2) {
             const unsigned at = 2 * (slab * SLAB_UNITS + unit);
@@ -152,10 +153,10 @@ INLINE void add_values(const AttentionArgs &p, float (&sums)[SLAB_UNITS][4], con
         operands[index / 4].low[index % 4] = pair.low;
     }
 #pragma unroll 1
-    for (unsigned plane = 0; plane < planes_of(p.values); plane++) {
+    for (unsigned plane = 0; plane < VALUE_PLANES; plane++) {
 #pragma unroll
         for (unsigned unit = 0; unit < SLAB_UNITS; unit += 2) {
-            if (slab * SLAB + 8 * unit < p.head_size) {
+            if (slab * SLAB + 8 * unit < p.value_size) {
                 float tile_sums[2][4] = {};
 #pragma unroll
                 for (unsigned first = 0; first < KV_TILE; first += 16) {
@@ -182,8 +183,8 @@ struct Items {
 INLINE void attend_range(const AttentionArgs &p, Items own_items, Positions range, unsigned slot) {
     AttendMemory &memory = shared_memory<AttendMemory>();
     const unsigned first_row = own_items.first_row, first_item = own_items.first, end_item = own_items.end;
-    const unsigned group = p.heads / p.kv_heads, slabs = div_ceil(p.head_size, SLAB);
-    const unsigned kv_head = blockIdx.z / slabs, own_slab = blockIdx.z % slabs;
+    const unsigned group = p.heads / p.kv_heads, key_slabs = div_ceil(p.key_size, SLAB), value_slabs = div_ceil(p.value_size, SLAB);
+    const unsigned kv_head = blockIdx.z / value_slabs, own_slab = blockIdx.z % value_slabs;
     const bool has_items = first_item + 16 * warp() < end_item;
     Item items[2];
 #pragma unroll
@@ -196,7 +197,7 @@ INLINE void attend_range(const AttentionArgs &p, Items own_items, Positions rang
         item.position = row_field(p.metadata, item.row, POSITION);
         item.seen = visible(p, item.row);
         item.query =
-            (const Unit *)(p.queries + ((Offset)item.row * p.heads + item.head) * padded_size(p)) + fragment_place();
+            (const Unit *)(p.queries + ((Offset)item.row * p.heads + item.head) * padded(p.key_size)) + fragment_place();
         const float temperature =
             fmaf(p.scoring.temperature_beta, logf((float)(1 + item.position / p.scoring.temperature_period)), 1.0f);
         item.scale = p.scoring.scale * temperature / (p.scoring.soft_cap != 0.0f ? p.scoring.soft_cap : 1.0f);
@@ -213,8 +214,8 @@ INLINE void attend_range(const AttentionArgs &p, Items own_items, Positions rang
             return nullptr;
         }
         const unsigned char *line = cached_at(p, first_row, position);
-        prefetch(line + keys + threadIdx.x % 4 * p.keys.head_bytes / 4);
-        prefetch(line + values + threadIdx.x % 4 * p.values.head_bytes / 4);
+        prefetch(line + keys + threadIdx.x % 4 * p.key_bytes / 4);
+        prefetch(line + values + threadIdx.x % 4 * p.value_bytes / 4);
         return line;
     };
     float sums[SLAB_UNITS][4] = {};
@@ -224,11 +225,11 @@ INLINE void attend_range(const AttentionArgs &p, Items own_items, Positions rang
         const unsigned char *next = line_in(first + KV_TILE);
         Scores scores = {};
 #pragma unroll 1
-        for (unsigned slab = 0; slab < slabs; slab++) {
+        for (unsigned slab = 0; slab < key_slabs; slab++) {
             sync_block();
-            load_slab(p, memory.keys, p.keys, line, keys, slab);
-            if (slab == own_slab) {
-                load_slab(p, memory.values, p.values, line, values, slab);
+            load_slab(p, memory.keys, KEYS, p.key_size, line, keys, slab);
+            if (slab == 0) {
+                load_slab(p, memory.values, VALUES, p.value_size, line, values, own_slab);
             }
             sync_block();
             if (has_items) {
@@ -255,7 +256,7 @@ INLINE void attend_range(const AttentionArgs &p, Items own_items, Positions rang
 #pragma unroll
         for (unsigned unit = 0; unit < SLAB_UNITS; unit++) {
             const unsigned column = own_slab * SLAB + 8 * unit + 2 * fragment_place();
-            if (item.is_real && column < p.head_size) {
+            if (item.is_real && column < p.value_size) {
                 partial[2 + column] = sums[unit][2 * which];
                 partial[3 + column] = sums[unit][2 * which + 1];
             }
@@ -267,7 +268,8 @@ INLINE void attend_range(const AttentionArgs &p, Items own_items, Positions rang
 extern "C" __global__ void __launch_bounds__(ATTEND_THREADS, 2) attend(const AttentionArgs p) {
     const unsigned group = p.heads / p.kv_heads, blocks = div_ceil((p.slots ? 1 : PREFILL_ROWS) * group, ATTEND_ITEMS);
     const unsigned entry = blockIdx.x / blocks, first = blockIdx.x % blocks * ATTEND_ITEMS;
-    const unsigned row = p.list[p.slots ? entry : 2 * entry], rows = p.slots ? 1 : p.list[2 * entry + 1] - row;
+    const unsigned *list = p.metadata + p.list;
+    const unsigned row = list[p.slots ? entry : 2 * entry], rows = p.slots ? 1 : list[2 * entry + 1] - row;
     const Items items{entry, row, first, min_of(rows * group, first + ATTEND_ITEMS)};
     if (first >= items.end) {
         return;

@@ -1,18 +1,19 @@
-// The embedding lookup: each token's row of a table. A thread makes 16 elements.
+// The embedding lookup: each token's row of a table, if it is in this shard. A thread makes 16 elements.
 
 #include "formats.cuh"
 #include "metadata.cuh"
 
 template <class Format> INLINE void embed_as(const EmbedArgs &p) {
     const unsigned first = 16 * (blockIdx.y * blockDim.x + threadIdx.x);
-    if (first >= p.columns) {
+    const unsigned row = min_of(row_field(p.metadata, blockIdx.x, p.field), p.last_row) - p.first_row;
+    if (row >= p.rows || first >= p.width) {
         return;
     }
-    const unsigned row = min_of(row_field(p.metadata, blockIdx.x, p.field), p.table.rows - 1);
-    const Piece piece = load_piece(tile_of(p.table, 0, row / TILE_ROWS), first / PIECE_LEN, row % TILE_ROWS);
-    float *output = p.output + (Offset)blockIdx.x * p.columns + first;
+    const Weights table{(const unsigned char *)p.weights, p.rows, p.row_bytes / PIECE_BYTES};
+    const Piece piece = load_piece(tile_of(table, 0, row / TILE_ROWS), first / PIECE_LEN, row % TILE_ROWS);
+    float *output = p.output + (Offset)blockIdx.x * p.width + first;
     if constexpr (Format::IS_FLOAT) {
-        for (unsigned index = 0; index < min_of(16u, p.columns - first); index++) {
+        for (unsigned index = 0; index < min_of(16u, p.width - first); index++) {
             output[index] = float_weight<Format>(piece, first % PIECE_LEN + index);
         }
     } else {

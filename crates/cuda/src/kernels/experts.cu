@@ -22,19 +22,19 @@ INLINE unsigned place_among(const int *ranks, unsigned count, unsigned own) {
 }
 
 INLINE void drop_groups(const RouteArgs &p, RoutingMemory &memory) {
-    const unsigned size = p.op.experts / p.op.groups;
-    for (unsigned group = threadIdx.x; group < p.op.groups; group += blockDim.x) {
+    const unsigned size = p.experts / p.groups;
+    for (unsigned group = threadIdx.x; group < p.groups; group += blockDim.x) {
         int best = DROPPED, second = DROPPED;
         for (unsigned expert = group * size; expert < (group + 1) * size; expert++) {
             second = max_of(second, min_of(best, memory.ranks[expert]));
             best = max_of(best, memory.ranks[expert]);
         }
         const float sum = float_of(ordered(best)) + float_of(ordered(second));
-        memory.group_ranks[group] = p.op.by_top_two ? ordered(bits_of(sum)) : best;
+        memory.group_ranks[group] = p.by_top_two ? ordered(bits_of(sum)) : best;
     }
     sync_block();
-    for (unsigned expert = threadIdx.x; expert < p.op.experts; expert += blockDim.x) {
-        if (place_among(memory.group_ranks, p.op.groups, expert / size) >= p.op.kept) {
+    for (unsigned expert = threadIdx.x; expert < p.experts; expert += blockDim.x) {
+        if (place_among(memory.group_ranks, p.groups, expert / size) >= p.kept) {
             memory.ranks[expert] = DROPPED;
         }
     }
@@ -44,42 +44,42 @@ INLINE void drop_groups(const RouteArgs &p, RoutingMemory &memory) {
 // A block takes one row, and each expert finds its place by counting those before it.
 extern "C" __global__ void __launch_bounds__(256) route(const RouteArgs p) {
     RoutingMemory &memory = shared_memory<RoutingMemory>();
-    const float *scores = p.scores + (Offset)blockIdx.x * p.op.experts;
+    const float *scores = p.scores + (Offset)blockIdx.x * p.experts;
     float max_score = LOWEST, exp_sum = 0.0f;
-    for (unsigned expert = lane(); expert < p.op.experts; expert += 32) {
+    for (unsigned expert = lane(); expert < p.experts; expert += 32) {
         max_score = fmaxf(max_score, scores[expert]);
     }
     max_score = max_over<32>(max_score);
-    for (unsigned expert = lane(); expert < p.op.experts; expert += 32) {
+    for (unsigned expert = lane(); expert < p.experts; expert += 32) {
         exp_sum += expf(scores[expert] - max_score);
     }
     exp_sum = sum_over<32>(exp_sum);
 
-    for (unsigned expert = threadIdx.x; expert < p.op.experts; expert += blockDim.x) {
+    for (unsigned expert = threadIdx.x; expert < p.experts; expert += blockDim.x) {
         const float score = scores[expert],
-                    probability = p.op.sigmoid ? sigmoid(score) : expf(score - max_score) / exp_sum;
+                    probability = p.sigmoid ? sigmoid(score) : expf(score - max_score) / exp_sum;
         memory.probabilities[expert] = probability;
-        memory.ranks[expert] = ordered(bits_of(p.op.by_probability ? probability + p.constants[2 * expert] : score));
+        memory.ranks[expert] = ordered(bits_of(p.by_probability ? probability + p.constants[2 * expert] : score));
     }
     sync_block();
-    if (p.op.groups) {
+    if (p.groups) {
         drop_groups(p, memory);
     }
-    for (unsigned expert = threadIdx.x; expert < p.op.experts; expert += blockDim.x) {
-        memory.chosen[place_among(memory.ranks, p.op.experts, expert)] = expert;
+    for (unsigned expert = threadIdx.x; expert < p.experts; expert += blockDim.x) {
+        memory.chosen[place_among(memory.ranks, p.experts, expert)] = expert;
     }
     sync_block();
 
-    float *output = p.output + (Offset)blockIdx.x * 2 * p.op.top_k;
-    for (unsigned slot = threadIdx.x; slot < p.op.top_k; slot += blockDim.x) {
+    float *output = p.output + (Offset)blockIdx.x * 2 * p.top_k;
+    for (unsigned slot = threadIdx.x; slot < p.top_k; slot += blockDim.x) {
         float sum = 0.0f;
-        for (unsigned other = 0; other < p.op.top_k; other++) {
+        for (unsigned other = 0; other < p.top_k; other++) {
             sum += memory.probabilities[memory.chosen[other]];
         }
         const unsigned expert = memory.chosen[slot];
         output[slot] = (float)expert;
-        output[p.op.top_k + slot] =
-            memory.probabilities[expert] / (p.op.unnormalized ? 1.0f : sum + 1e-20f) * p.constants[2 * expert + 1];
+        output[p.top_k + slot] =
+            memory.probabilities[expert] / (p.unnormalized ? 1.0f : sum + 1e-20f) * p.constants[2 * expert + 1];
     }
 }
 
@@ -92,8 +92,8 @@ struct GroupingMemory {
 extern "C" __global__ void __launch_bounds__(256) group_by_expert(const GroupArgs p) {
     unsigned *places = shared_memory<GroupingMemory>().places;
     const auto take_places = [&](bool is_final) {
-        for (unsigned index = threadIdx.x; index < p.items; index += blockDim.x) {
-            const unsigned row = p.rows[index / p.top_k], slot = index % p.top_k;
+        for (unsigned index = threadIdx.x; index < p.count * p.top_k; index += blockDim.x) {
+            const unsigned row = p.metadata[p.list + index / p.top_k], slot = index % p.top_k;
             const unsigned place =
                 atomic_add(&places[min_of((unsigned)p.routes[2 * row * p.top_k + slot], p.experts - 1)], 1);
             if (is_final) {

@@ -29,6 +29,12 @@ template <class Format> INLINE float float_weight(const Piece &piece, unsigned i
 // Matmuls go through a piece in *steps*: two groups of quantized weights, or one of floats.
 constexpr unsigned STEP_LEN = FORMAT::IS_FLOAT ? 32 : 64, PIECE_STEPS = PIECE_LEN / STEP_LEN;
 
+// Matrices of so many rows, each of so many pieces.
+struct Weights {
+    const unsigned char *bytes;
+    unsigned rows, pieces;
+};
+
 // Where one of a matrix's tiles starts.
 INLINE const unsigned char *tile_of(const Weights &weights, unsigned matrix, unsigned index) {
     const Offset tile = (Offset)matrix * div_ceil(weights.rows, TILE_ROWS) + index;

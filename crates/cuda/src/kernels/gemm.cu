@@ -182,22 +182,23 @@ template <class Format> INLINE void add_floats(Sums &sums, Lines weights, Lines 
 
 template <class Format> INLINE void multiply_tiles(const MatMulArgs &p) {
     GemmMemory &memory = shared_memory<GemmMemory>();
-    const unsigned *items = p.rows + blockIdx.x * BATCH_ITEMS;
-    unsigned expert = 0, count = min_of(BATCH_ITEMS, p.count - blockIdx.x * BATCH_ITEMS);
-    if (p.routing) {
-        const unsigned *grouped = (const unsigned *)p.routing, *batch = grouped + 3 * blockIdx.x;
-        expert = batch[0];
-        items = grouped + batch[1];
+    const unsigned *items = p.metadata + p.list + blockIdx.x * BATCH_ITEMS;
+    unsigned matrix = blockIdx.z, count = min_of(BATCH_ITEMS, p.count - blockIdx.x * BATCH_ITEMS);
+    if (p.is_routed) {
+        const unsigned *batch = p.routing + 3 * blockIdx.x;
+        matrix = batch[0];
+        items = p.routing + batch[1];
         count = batch[2];
     }
     if (count == 0) {
         return;
     }
     // Threads beyond the last item or tile repeat it.
-    const unsigned item = items[min_of(threadIdx.x / 2, count - 1)], section = threadIdx.x % 2;
-    const unsigned own_tile = blockIdx.y * GEMM_WARPS + warp(), tiles = div_ceil(p.weights.rows, TILE_ROWS);
-    const unsigned char *tile = tile_of(p.weights, expert, min_of(own_tile, tiles - 1));
-    const unsigned steps = p.weights.pieces * PIECE_STEPS;
+    const unsigned listed = items[min_of(threadIdx.x / 2, count - 1)], section = threadIdx.x % 2;
+    const unsigned item = p.is_routed ? listed : listed * p.parts + matrix;
+    const unsigned own_tile = blockIdx.y * GEMM_WARPS + warp(), tiles = div_ceil(p.rows, TILE_ROWS);
+    const unsigned char *tile = tile_of({p.weights, p.rows, p.pieces}, matrix, min_of(own_tile, tiles - 1));
+    const unsigned steps = p.pieces * PIECE_STEPS;
     const Unit *input = (const Unit *)p.prepared + ((Offset)part_of(p, item) * steps * 2 + section) * SECTION_UNITS;
     if (section == 0) {
         memory.items[threadIdx.x / 2] = item;

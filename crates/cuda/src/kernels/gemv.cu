@@ -91,20 +91,21 @@ constexpr unsigned BLOCKS_PER_SM = !FORMAT::IS_FLOAT && PIECE_BYTES <= 144 ? 3 :
 extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS, BLOCKS_PER_SM) gemv(const MatMulArgs p) {
     GemvMemory &memory = shared_memory<GemvMemory>();
     // Routed items come one to a block, and are never prepared.
-    const unsigned first = p.prepared ? blockIdx.x * GEMV_ITEMS : blockIdx.x / p.top_k, slot = blockIdx.x % p.top_k;
+    const unsigned first = blockIdx.x * (p.prepared ? GEMV_ITEMS : 1), slot = blockIdx.z;
     const unsigned count = p.prepared ? min_of(GEMV_ITEMS, p.count - first) : 1, warps = blockDim.x / 32;
-    const unsigned *rows = p.rows + first;
-    unsigned expert = 0;
-    if (p.routing) {
-        expert = min_of((unsigned)((const float *)p.routing)[2 * rows[0] * p.top_k + slot], p.experts - 1);
+    const unsigned *rows = p.metadata + p.list + first;
+    unsigned matrix = slot;
+    if (p.is_routed) {
+        matrix = min_of((unsigned)float_of(p.routing[2 * rows[0] * p.parts + slot]), p.matrices - 1);
     }
-    const unsigned char *tile = tile_of(p.weights, expert, blockIdx.y);
+    const unsigned char *tile = tile_of({p.weights, p.rows, p.pieces}, matrix, blockIdx.y);
+    const Source source{p.source, p.input, p.gain};
 
     // Every warp has a first piece, which is on its way while the norm is worked out.
     unsigned index = warp() * STRETCH_PIECES;
     Piece piece = load_piece(tile, index, lane());
-    const unsigned part = part_of(p, rows[0] * p.top_k + slot);
-    const Statistics found = p.prepared ? Statistics{} : statistics(p.source, rows[0], memory.norm_sums);
+    const unsigned part = part_of(p, rows[0] * p.parts + slot);
+    const Statistics found = p.prepared ? Statistics{} : statistics(source, rows[0], memory.norm_sums);
 #pragma unroll
     for (unsigned item = 0; item < GEMV_ITEMS; item++) {
         memory.sums[warp()][item][lane()] = 0.0f;
@@ -114,7 +115,7 @@ extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS, BLOCKS_PER_SM) 
         const unsigned stretch = index / STRETCH_PIECES, within = index % STRETCH_PIECES;
         const unsigned next = within + 1 < STRETCH_PIECES ? index + 1 : (stretch + warps) * STRETCH_PIECES;
         // Before Ada, the second-level cache may not hold a piece for every warp.
-        if (__CUDA_ARCH__ >= 890 && next < p.weights.pieces) {
+        if (__CUDA_ARCH__ >= 890 && next < p.pieces) {
             for (unsigned byte = 128 * lane(); byte < TILE_ROWS * PIECE_BYTES; byte += 128 * 32) {
                 prefetch(tile + (Offset)next * TILE_ROWS * PIECE_BYTES + byte);
             }
@@ -122,17 +123,17 @@ extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS, BLOCKS_PER_SM) 
         if (within == 0) {
             sync_warp();
             if (p.prepared) {
-                const unsigned row_units = p.weights.pieces * PIECE_LEN / 32 * GROUP_UNITS;
+                const unsigned row_units = p.pieces * PIECE_LEN / 32 * GROUP_UNITS;
                 const unsigned start = stretch * STRETCH_UNITS, units = min_of(STRETCH_UNITS, row_units - start);
                 for (unsigned unit = lane(); unit < units; unit += 32) {
 #pragma unroll
                     for (unsigned item = 0; item < GEMV_ITEMS; item++) {
-                        const Offset row = rows[min_of(item, count - 1)];
+                        const Offset row = part_of(p, rows[min_of(item, count - 1)] * p.parts + slot);
                         memory.inputs[warp()][item][unit] = ((const Unit *)p.prepared)[row * row_units + start + unit];
                     }
                 }
             } else {
-                store_stretch(load_normed(p.source, found, part, stretch), memory.inputs[warp()][0]);
+                store_stretch(load_normed(source, found, part, stretch), memory.inputs[warp()][0]);
             }
             sync_warp();
         }
@@ -141,7 +142,7 @@ extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS, BLOCKS_PER_SM) 
             add_step<FORMAT>(memory, count, piece, step, (within * PIECE_LEN + step * STEP_LEN) / 32 * GROUP_UNITS);
         }
         index = next;
-        if (index >= p.weights.pieces) {
+        if (index >= p.pieces) {
             break;
         }
         piece = load_piece(tile, index, lane());
@@ -155,6 +156,6 @@ extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS, BLOCKS_PER_SM) 
         for (unsigned other = 0; other < STRETCH_WARPS; other++) {
             sum += other < warps ? memory.sums[other][item][lane()] : 0.0f;
         }
-        apply_epilogue(p, rows[item] * p.top_k + slot, blockIdx.y * TILE_ROWS + lane(), sum);
+        apply_epilogue(p, rows[item] * p.parts + slot, blockIdx.y * TILE_ROWS + lane(), sum);
     }
 }

@@ -32,6 +32,11 @@ INLINE Eight load_eight(const float *line, unsigned first, unsigned len) {
     return eight;
 }
 
+// Activations, and the gain of their norm.
+struct Source : SourceParams {
+    const float *elements, *gain;
+};
+
 // An element `x` of a row becomes `(x − center) × factor × gain`.
 struct Statistics {
     float center, factor;
@@ -44,7 +49,7 @@ INLINE Statistics statistics(const Source &source, unsigned row, float (&sums)[S
     const float *line = source.elements + (Offset)row * source.width;
     // The first pass finds the mean, and the second the mean square.
 #pragma unroll 1
-    for (unsigned pass = source.gain ? !source.centered : 2; pass < 2; pass++) {
+    for (unsigned pass = source.normed ? !source.centered : 2; pass < 2; pass++) {
         for (unsigned slice = warp(); slice < STRETCH_WARPS; slice += blockDim.x / 32) {
             float sum = 0.0f;
 #pragma unroll 2
@@ -78,7 +83,7 @@ INLINE Statistics statistics(const Source &source, unsigned row, float (&sums)[S
 INLINE Eight load_normed(const Source &source, Statistics statistics, unsigned part, unsigned stretch) {
     const unsigned first = stretch * STRETCH + 8 * lane();
     Eight eight = load_eight(source.elements + (Offset)part * source.columns, first, source.columns);
-    if (source.gain) {
+    if (source.normed) {
         const float *gains = source.gain + part % (source.width / source.columns) * source.columns;
         const Eight gain = load_eight(gains, first, source.columns);
 #pragma unroll

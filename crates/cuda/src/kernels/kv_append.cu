@@ -4,13 +4,13 @@
 #include "attention.cuh"
 
 // Two bytes of what `encode_cached` gives.
-INLINE unsigned encoded(const float *elements, unsigned index, CacheType cached) {
+INLINE unsigned encoded(const float *elements, unsigned index, CacheFormat format) {
     const auto finite = [&](unsigned at) { return clamped(elements[at], LARGEST_HALF); };
-    if (cached.format == CacheFormat::F16) {
+    if (format == F16) {
         return to_half(finite(index));
     }
     // A block is its scale, and then pairs of bytes.
-    const bool is_bytes = cached.format == CacheFormat::Q8_0;
+    const bool is_bytes = format == Q8_0;
     const unsigned block_pairs = is_bytes ? 17 : 9, start = index / block_pairs * 32, pair = index % block_pairs;
     float furthest = 0.0f;
     for (unsigned at = start; at < start + 32; at++) {
@@ -35,20 +35,19 @@ extern "C" __global__ void __launch_bounds__(128) kv_append(const AttentionArgs 
     const bool is_query = blockIdx.y < p.heads, is_value = blockIdx.y >= p.heads + p.kv_heads;
     const unsigned head = is_query ? blockIdx.y : (blockIdx.y - p.heads) % p.kv_heads;
     const Offset index = (Offset)row * (is_query ? p.heads : p.kv_heads) + head;
-    const float *input = (is_query ? p.query : is_value ? p.value : p.key) + index * p.head_size;
+    const unsigned size = is_value ? p.value_size : p.key_size;
+    const float *input = (is_query ? p.query : is_value ? p.value : p.key) + index * size;
     const RopeParams rope{p.rope.angles, is_value ? 0 : p.rope.pairs, p.rope.halves};
-    const CacheType cached{is_value ? p.values.format : p.keys.format,
-                           is_value ? p.values.head_bytes : p.keys.head_bytes};
-    for (unsigned column = threadIdx.x; column < padded_size(p); column += blockDim.x) {
-        elements[column] = column < p.head_size ? rotated(p.metadata, rope, row, input, column) : 0.0f;
+    for (unsigned column = threadIdx.x; column < padded(size); column += blockDim.x) {
+        elements[column] = column < size ? rotated(p.metadata, rope, row, input, column) : 0.0f;
     }
-    hadamard(elements, p.head_size, cached);
+    hadamard(elements, size, is_value ? p.value_rotation : p.key_rotation);
 
     if (is_query) {
         // For each 16 elements, a place in a fragment has one unit: its two high words, then its two low ones.
-        for (unsigned pair = threadIdx.x; pair < padded_size(p) / 2; pair += blockDim.x) {
+        for (unsigned pair = threadIdx.x; pair < padded(size) / 2; pair += blockDim.x) {
             const Split both = split(elements[2 * pair], elements[2 * pair + 1]);
-            unsigned *words = p.queries + index * padded_size(p) + pair / 8 * 16 + pair % 4 * 4 + pair / 4 % 2;
+            unsigned *words = p.queries + index * padded(size) + pair / 8 * 16 + pair % 4 * 4 + pair / 4 % 2;
             words[0] = both.high;
             words[2] = both.low;
         }
@@ -56,7 +55,7 @@ extern "C" __global__ void __launch_bounds__(128) kv_append(const AttentionArgs 
     }
     unsigned char *line = cached_at(p, row, row_field(p.metadata, row, POSITION));
     line += is_value ? value_start(p, head) : key_start(p, head);
-    for (unsigned pair = threadIdx.x; pair < cached.head_bytes / 2; pair += blockDim.x) {
-        ((unsigned short *)line)[pair] = (unsigned short)encoded(elements, pair, cached);
+    for (unsigned pair = threadIdx.x; pair < (is_value ? p.value_bytes : p.key_bytes) / 2; pair += blockDim.x) {
+        ((unsigned short *)line)[pair] = (unsigned short)encoded(elements, pair, is_value ? VALUES : KEYS);
     }
 }

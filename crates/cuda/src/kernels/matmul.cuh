@@ -1,4 +1,4 @@
-// The epilogue of GEMV and GEMM. An *item* is one token's product with one matrix: `row × top_k + slot`.
+// The epilogue of GEMV and GEMM. An *item* is one token's product with one matrix: `row × parts + part`.
 
 #pragma once
 
@@ -7,14 +7,12 @@
 #include "inputs.cuh"
 
 // The input has a part for each item, or one for each token.
-INLINE unsigned part_of(const MatMulArgs &p, unsigned item) {
-    return p.source.width == p.source.columns ? item / p.top_k : item;
-}
+INLINE unsigned part_of(const MatMulArgs &p, unsigned item) { return p.has_parts ? item : item / p.parts; }
 
 // Applies the epilogue to an item's product with one row, and writes it. A warp calls it together, for a tile's rows.
 INLINE void apply_epilogue(const MatMulArgs &p, unsigned item, unsigned row, float sum) {
-    const bool is_inside = row < p.weights.rows, is_paired = p.epilogue.kind == EpilogueKind::GatedPairs;
-    if (p.bias && is_inside) {
+    const bool is_inside = row < p.rows, is_paired = p.epilogue.kind == EpilogueKind::GatedPairs;
+    if (p.has_bias && is_inside) {
         sum += p.bias[row];
     }
     const float up = is_paired ? shuffle_xor(sum, 1) : sum;

@@ -4,7 +4,7 @@
 
 extern "C" __global__ void __launch_bounds__(128) merge(const AttentionArgs p) {
     float *elements = shared_memory<HeadMemory>().elements;
-    const unsigned row = p.list[blockIdx.x], head = blockIdx.y, stride = 2 + padded_size(p);
+    const unsigned row = p.metadata[p.list + blockIdx.x], head = blockIdx.y, stride = 2 + padded(p.value_size);
     const unsigned count = partial_count(p, visible(p, row));
     const float *partials = partial_of(p, blockIdx.x, row, head, 0);
     const float sink = p.scoring.has_sinks ? p.constants[2 * head + 1] : LOWEST;
@@ -14,7 +14,7 @@ extern "C" __global__ void __launch_bounds__(128) merge(const AttentionArgs p) {
     }
     max_score = max_over<32>(max_score);
 
-    for (unsigned column = threadIdx.x; column < p.head_size; column += blockDim.x) {
+    for (unsigned column = threadIdx.x; column < p.value_size; column += blockDim.x) {
         float sum = 0.0f, exp_sum = expf(sink - max_score) * PROBABILITY_SCALE;
 #pragma unroll 8
         for (unsigned slot = 0; slot < count; slot++) {
@@ -24,8 +24,8 @@ extern "C" __global__ void __launch_bounds__(128) merge(const AttentionArgs p) {
         }
         elements[column] = sum / exp_sum;
     }
-    hadamard(elements, p.head_size, p.values);
-    for (unsigned column = threadIdx.x; column < p.head_size; column += blockDim.x) {
-        p.output[((Offset)row * p.heads + head) * p.head_size + column] = elements[column];
+    hadamard(elements, p.value_size, p.value_rotation);
+    for (unsigned column = threadIdx.x; column < p.value_size; column += blockDim.x) {
+        p.output[((Offset)row * p.heads + head) * p.value_size + column] = elements[column];
     }
 }

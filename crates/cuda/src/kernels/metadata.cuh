@@ -5,9 +5,6 @@
 
 #include "arithmetic.cuh"
 
-// A record's fields, as `StepMetadata` writes them.
-enum Field : unsigned { POSITION = 1, SELECTED = 4, SPAN_END = 5, MASK_END = 8 };
-
 INLINE unsigned row_field(const unsigned *metadata, unsigned row, unsigned field) {
     return metadata[RECORD_WORDS * row + field];
 }

@@ -7,10 +7,11 @@ struct PreparationMemory {
 };
 
 extern "C" __global__ void __launch_bounds__(32 * STRETCH_WARPS) prepare(const PrepareArgs p) {
+    const Source source{p.source, p.input, p.gain};
     const unsigned part = blockIdx.x, row = part / (p.source.width / p.source.columns);
-    const Statistics found = statistics(p.source, row, shared_memory<PreparationMemory>().sums);
+    const Statistics found = statistics(source, row, shared_memory<PreparationMemory>().sums);
     for (unsigned stretch = warp(); stretch * STRETCH < p.padded; stretch += blockDim.x / 32) {
-        const Eight eight = load_normed(p.source, found, part, stretch);
+        const Eight eight = load_normed(source, found, part, stretch);
         const Offset start = (Offset)part * p.padded + stretch * STRETCH;
         const unsigned left = p.padded - stretch * STRETCH;
         if (p.form == Form::Int8) {

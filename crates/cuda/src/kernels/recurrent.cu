@@ -3,16 +3,21 @@
 #include "functions.cuh"
 #include "metadata.cuh"
 
-// An entry of the step's list of spans.
+// States are counted from the start of the given segment, and are beyond its end if they lie in another.
 struct Span {
     unsigned first_row, end_row, state_after, state_before;
 };
 
+template <class Args> INLINE Span own_span(const Args &p) {
+    const unsigned *words = p.metadata + p.spans + 4 * blockIdx.x;
+    return {words[0], words[1], words[2] - p.first_state, words[p.is_in_place ? 2 : 3] - p.first_state};
+}
+
 // A causal depthwise convolution. A thread takes one column through a span's rows, with the last eight in registers.
-extern "C" __global__ void __launch_bounds__(128) convolve(const ConvolutionArgs p) {
-    const Span span = ((const Span *)p.spans)[blockIdx.x];
+extern "C" __global__ void __launch_bounds__(128) convolution(const ConvolutionArgs p) {
+    const Span span = own_span(p);
     const unsigned column = blockIdx.y * blockDim.x + threadIdx.x;
-    if (column >= p.width) {
+    if (column >= p.width || span.state_after >= p.bound_states) {
         return;
     }
     // Where a state keeps one of the last `kept` of the eight.
@@ -46,11 +51,15 @@ extern "C" __global__ void __launch_bounds__(128) convolve(const ConvolutionArgs
 // The gated delta rule (Yang et al., 2024). `DELTA_LANES` neighbouring lanes keep one column of a head's state in their
 // registers.
 extern "C" __global__ void __launch_bounds__(128) delta(const DeltaArgs p) {
-    constexpr unsigned PER_LANE = MAX_KEY_SIZE / DELTA_LANES;
-    const Span span = ((const Span *)p.spans)[blockIdx.x];
+    constexpr unsigned DELTA_LANES = 8, PER_LANE = MAX_KEY_SIZE / DELTA_LANES;
+    const Span span = own_span(p);
+    const unsigned first_row = span.first_row + p.skipped, end_row = min_of(span.end_row, first_row + p.taken);
+    if (span.state_after >= p.bound_states || first_row >= end_row) {
+        return;
+    }
     const unsigned head = blockIdx.y, slice = threadIdx.x % DELTA_LANES;
     const unsigned own_column = (blockIdx.z * blockDim.x + threadIdx.x) / DELTA_LANES;
-    const bool is_inside = own_column < p.value_size, has_past = row_field(p.metadata, span.first_row, POSITION) != 0;
+    const bool is_inside = own_column < p.value_size, has_past = row_field(p.metadata, first_row, POSITION) != 0;
     const unsigned column = min_of(own_column, p.value_size - 1);
     const auto stored = [&](unsigned state) {
         return p.states + ((Offset)state * p.value_heads + head) * p.key_size * p.value_size + column;
@@ -65,7 +74,7 @@ extern "C" __global__ void __launch_bounds__(128) delta(const DeltaArgs p) {
 
     const unsigned keys_width = p.key_heads * p.key_size, width = p.value_heads * p.value_size;
 #pragma unroll 1
-    for (Offset row = span.first_row; row < span.end_row; row++) {
+    for (Offset row = first_row; row < end_row; row++) {
         const float *heads = p.heads + row * (2 * keys_width + width);
         const float *queries = heads + head % p.key_heads * p.key_size, *keys = queries + keys_width;
         float key[PER_LANE], key_state = 0.0f, query_state = 0.0f, key_key = 0.0f, query_query = 0.0f, query_key = 0.0f;

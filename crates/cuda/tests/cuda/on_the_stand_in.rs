@@ -8,7 +8,7 @@ use std::{
 
 use ingle_conformance::agreement;
 use ingle_cuda::{Cuda, Options, gpus};
-use ingle_graph::{Backend, Builder, Error, Graph, Limits, PAGE_TOKENS, Reference, Step, Store, Weight};
+use ingle_graph::{Backend, Builder, Error, Graph, Limits, Mask, PAGE_TOKENS, Qkv, Reference, Step, Store, Weight};
 use ingle_models::{Model, Source};
 use ingle_testkit::{Fixture, Format, Tiny};
 
@@ -67,7 +67,7 @@ fn every_family_gives_the_references_logits_and_the_same_bits_in_any_batch() {
     let (_guard, cuda) = open(90);
     for Fixture { name, model, .. } in Fixture::families().into_iter().filter(|fixture| !fixture.is_encoder) {
         let found = agreement(&cuda, &Reference, &graph(&model, Format::F32), 9).unwrap();
-        assert!(found.has_same_bits && found.distances.iter().all(|&distance| distance < 1e-3), "{name}: {found:?}");
+        assert!(found.is_within(1e-3), "{name}: {found:?}");
     }
 }
 
@@ -81,7 +81,7 @@ fn both_phases_attend_accurately_at_position_100_000_beside_many_short_sequences
         let table = graph.weight(Weight::new("table", Format::F32, [1, 4, width], &bytes.into()));
         graph.embed(table)
     });
-    let attended = graph.attention([query, head, head], 32, 0.5, None);
+    let attended = graph.attention(Qkv { query, key: head, value: head }, 32, 0.5, Mask::Causal);
     let graph = graph.finish(attended);
 
     // Three pages stand for all the earlier ones.
@@ -110,7 +110,7 @@ fn both_phases_attend_accurately_at_position_100_000_beside_many_short_sequences
 #[ignore = "needs the stand-in"]
 fn rows_read_from_one_gpu_can_be_written_straight_to_another() {
     let mut graph = Builder::default();
-    let inputs = [(); 2].map(|()| graph.input(1));
+    let inputs = ["left", "right"].map(|name| graph.input(name, 1));
     let sum = graph.add(inputs[0], inputs[1], 1.0);
     let graph = graph.finish(sum);
     let step = decode_step(0, &[0]);
@@ -150,7 +150,7 @@ fn loading_and_dropping_a_hundred_times_leaks_nothing() {
         let step = decode_step(0, &[page]);
         (0..page % 4).for_each(|_| _ = program.run(&step).unwrap());
         // It is dropped with work that nothing has waited for.
-        program.run_nodes(&step, 0..graph.nodes.len()).unwrap();
+        program.submit(&step, 0..graph.nodes.len()).unwrap();
         cuda.free_bytes().unwrap()
     };
     // The device keeps the kernels that it has loaded.

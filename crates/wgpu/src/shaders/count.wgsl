@@ -1,8 +1,6 @@
-// Ends a pass, to show that it ran. In place of a step's tables it is given the count of the passes before it.
-
-@group(0) @binding(1) var<storage, read_write> passes: array<u32>;
+// Ends a pass, to show that it ran. `before` is a copy of the count.
 
 @compute @workgroup_size(1)
 fn main() {
-    passes[0] = metadata[0] + 1u;
+    count[0] = before[0] + 1u;
 }

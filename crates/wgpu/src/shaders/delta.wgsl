@@ -1,13 +1,6 @@
 // The gated delta rule (Yang et al., 2024). A workgroup takes 16 columns of a head's state through some of a span's
 // rows. Each thread keeps every sixteenth element of one column in registers.
 
-@group(0) @binding(1) var<storage> heads: array<f32>;
-@group(0) @binding(2) var<storage> decay: array<f32>;
-@group(0) @binding(3) var<storage> beta: array<f32>;
-@group(0) @binding(4) var<storage> rates: array<f32>;
-@group(0) @binding(5) var<storage, read_write> states: array<f32>;
-@group(0) @binding(6) var<storage, read_write> output: array<f32>;
-
 // Each thread's parts of k·S and q·S, and each slice's of k·k, q·q and q·k.
 var<workgroup> with_state: array<vec2f, 256>;
 var<workgroup> with_each_other: array<vec3f, 16>;
@@ -33,20 +26,22 @@ fn product(left: mat4x4f, right: mat4x4f) -> f32 {
 
 @compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let span = span_at(params.spans, id.z, params.first_state);
+    let span = span_at(id.x);
     let first_row = span.first_row + params.skipped;
-    if span.state >= params.states || first_row >= span.end_row {
+    if span.state_after >= params.bound_states || first_row >= span.end_row {
         return;
     }
     let head = id.y;
     let slice = thread / 16u;
-    let is_inside = 16u * id.x + thread % 16u < params.value_size;
-    let column = min(16u * id.x + thread % 16u, params.value_size - 1u);
-    let stored = (span.state * params.value_heads + head) * params.key_size * params.value_size + column;
+    let is_inside = 16u * id.z + thread % 16u < params.value_size;
+    let column = min(16u * id.z + thread % 16u, params.value_size - 1u);
+    let head_len = params.key_size * params.value_size;
+    let before = (span.state_before * params.value_heads + head) * head_len + column;
+    let after = (span.state_after * params.value_heads + head) * head_len + column;
     var loaded = array<vec4f, 4>();
     if is_inside && row_field(first_row, POSITION) != 0u {
         for (var line = slice; line < params.key_size; line += 16u) {
-            let element = vec4(states[stored + line * params.value_size]);
+            let element = vec4(states[before + line * params.value_size]);
             loaded[line / 64u] = select(loaded[line / 64u], element, COUNTING == vec4(line / 16u % 4u));
         }
     }
@@ -88,7 +83,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     loaded = array(state[0], state[1], state[2], state[3]);
     if is_inside {
         for (var line = slice; line < params.key_size; line += 16u) {
-            states[stored + line * params.value_size] = loaded[line / 64u][line / 16u % 4u];
+            states[after + line * params.value_size] = loaded[line / 64u][line / 16u % 4u];
         }
     }
 }

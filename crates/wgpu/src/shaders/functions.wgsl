@@ -1,4 +1,4 @@
-// Activations, gates and RoPE. Fused and unfused ops share them, and so give the same bits.
+// Element-wise functions and gates. Fused and unfused ops share them, and so give the same bits.
 
 fn sigmoid(x: f32) -> f32 {
     return 1.0 / (1.0 + exp(min(-x, 80.0)));
@@ -19,45 +19,22 @@ fn normal_cdf(x: f32) -> f32 {
     return select(1.0 - tail, tail, x < 0.0);
 }
 
-fn activated(x: f32, kind: u32, limit: f32) -> f32 {
-    switch kind {
-        case FunctionKind_Gelu: { return x * normal_cdf(x); }
-        case FunctionKind_GeluTanh: { return x * sigmoid(1.59576912 * fma(0.044715 * x, x * x, x)); }
-        case FunctionKind_Silu: { return x * sigmoid(x); }
-        case FunctionKind_Sigmoid: { return sigmoid(x); }
-        case FunctionKind_Tanh: { return bounded_tanh(x); }
-        default: { return clamp(x, -limit, limit); }
+fn activated(x: f32, activation: u32, parameter: f32) -> f32 {
+    switch activation {
+        case ACTIVATION_RELU: { return max(x, 0.0); }
+        case ACTIVATION_GELU: { return x * normal_cdf(x); }
+        case ACTIVATION_GELU_TANH: { return x * sigmoid(1.59576912 * fma(0.044715 * x, x * x, x)); }
+        case ACTIVATION_SILU: { return x * sigmoid(x); }
+        case ACTIVATION_SIGMOID: { return sigmoid(x); }
+        case ACTIVATION_TANH: { return bounded_tanh(x); }
+        case ACTIVATION_CLAMP, default: { return clamp(x, -parameter, parameter); }
     }
 }
 
-fn gated(gate: f32, up: f32, kind: u32, limit: f32) -> f32 {
-    if kind == FunctionKind_ClampedSwiGlu {
-        let limited = min(gate, limit);
-        return limited * sigmoid(1.702 * limited) * (clamp(up, -limit, limit) + 1.0);
+fn gated(gate: f32, up: f32, activation: u32, parameter: f32, is_clamped_swiglu: u32) -> f32 {
+    if is_clamped_swiglu != 0u {
+        let limited = min(gate, parameter);
+        return limited * sigmoid(1.702 * limited) * (clamp(up, -parameter, parameter) + 1.0);
     }
-    return activated(gate, kind, limit) * up;
-}
-
-// RoPE (Su et al., 2021). The host works out the cosines and sines, since a GPU's are poor at large angles.
-struct Rope {
-    angles: u32,
-    pairs: u32,
-    halves: u32,
-}
-
-// The column of a head that `column` is rotated with, or itself.
-fn partner(rope: Rope, column: u32) -> u32 {
-    let across = select(column - rope.pairs, column + rope.pairs, column < rope.pairs);
-    return select(column, select(column ^ 1u, across, rope.halves != 0u), column < 2u * rope.pairs);
-}
-
-fn rotated(rope: Rope, row: u32, column: u32, own: f32, partners: f32) -> f32 {
-    let other = partner(rope, column);
-    if other == column {
-        return own;
-    }
-    let pair = select(column / 2u, min(column, other), rope.halves != 0u);
-    let at = rope.angles + 2u * (row * rope.pairs + pair);
-    let sine = bitcast<f32>(metadata[at + 1u] ^ (u32(column < other) << 31u));
-    return fma(own, bitcast<f32>(metadata[at]), partners * sine);
+    return activated(gate, activation, parameter) * up;
 }

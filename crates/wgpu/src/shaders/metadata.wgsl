@@ -1,37 +1,29 @@
 // A step's metadata: a record for each row, then lists whose places come in each kernel's `params`.
 
-@group(0) @binding(0) var<storage> metadata: array<u32>;
-
-// A record's fields, as `StepMetadata` writes them.
-const POSITION = 1u;
-const SELECTED = 4u;
-const SPAN_END = 5u;
-const MASK_END = 8u;
-
-// Stands for minus infinity, which a shader may not rely on.
-const LOWEST = -1e30;
-const COUNTING = vec4(0u, 1u, 2u, 3u);
-
 fn row_field(row: u32, field: u32) -> u32 {
     return metadata[RECORD_WORDS * row + field];
 }
 
-// `count / unit`, rounded up.
-fn div_ceil(count: u32, unit: u32) -> u32 {
-    return (count + unit - 1u) / unit;
+// RoPE (Su et al., 2021). The host works out the cosines and sines, since a GPU's are poor at large angles.
+struct Rope {
+    angles: u32,
+    pairs: u32,
+    halves: u32,
 }
 
-fn signed_bytes(word: u32) -> vec4f {
-    return vec4f(bitcast<vec4i>(vec4(word) << vec4(24u, 16u, 8u, 0u)) >> vec4(24u));
+// The column of a head that `column` is rotated with, or itself.
+fn partner(rope: Rope, column: u32) -> u32 {
+    let across = select(column - rope.pairs, column + rope.pairs, column < rope.pairs);
+    return select(column, select(column ^ 1u, across, rope.halves != 0u), column < 2u * rope.pairs);
 }
 
-fn packed_bytes(bytes: vec4i) -> u32 {
-    let placed = (bitcast<vec4u>(bytes) & vec4(255u)) << (8u * COUNTING);
-    return placed.x | placed.y | placed.z | placed.w;
-}
-
-// `sums + matrix × factors`, in an order that is the same wherever it is inlined.
-fn accumulate(sums: vec4f, matrix: mat4x4f, factors: vec4f) -> vec4f {
-    let two = fma(matrix[1], factors.yyyy, fma(matrix[0], factors.xxxx, sums));
-    return fma(matrix[3], factors.wwww, fma(matrix[2], factors.zzzz, two));
+fn rotated(rope: Rope, row: u32, column: u32, own: f32, partners: f32) -> f32 {
+    let other = partner(rope, column);
+    if other == column {
+        return own;
+    }
+    let pair = select(column / 2u, min(column, other), rope.halves != 0u);
+    let at = rope.angles + 2u * (row * rope.pairs + pair);
+    let sine = bitcast<f32>(metadata[at + 1u] ^ (u32(column < other) << 31u));
+    return fma(own, bitcast<f32>(metadata[at]), partners * sine);
 }

@@ -1,11 +1,6 @@
 // Mixture-of-experts routing: chooses a token's top k experts. A workgroup takes one row, and each expert finds its
 // place by counting those before it.
 
-@group(0) @binding(1) var<storage> scores: array<f32>;
-// Each expert's bias and gain.
-@group(0) @binding(2) var<storage> constants: array<vec2f>;
-@group(0) @binding(3) var<storage, read_write> output: array<f32>;
-
 // The experts' ranks, then the groups'.
 var<workgroup> ranks: array<i32, 2 * MAX_EXPERTS>;
 var<workgroup> chosen: array<u32, MAX_EXPERTS>;
@@ -66,7 +61,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
 
     for (var expert = thread; expert < params.experts; expert += 256u) {
         let score = scores[start + expert];
-        let biased = probability_of(score, max_score, exp_sum) + constants[expert].x;
+        let biased = probability_of(score, max_score, exp_sum) + constants[2u * expert];
         let rank = select(score, biased, params.by_probability != 0u);
         ranks[expert] = ordered(bitcast<i32>(rank));
     }
@@ -88,6 +83,6 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
         let divisor = select(sum + 1e-20, 1.0, params.unnormalized != 0u);
         let probability = probability_of(scores[start + expert], max_score, exp_sum) / divisor;
         output[2u * params.top_k * id.x + slot] = f32(expert);
-        output[2u * params.top_k * id.x + params.top_k + slot] = probability * constants[expert].y;
+        output[2u * params.top_k * id.x + params.top_k + slot] = probability * constants[2u * expert + 1u];
     }
 }

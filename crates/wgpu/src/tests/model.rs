@@ -1,6 +1,6 @@
 //! A small model that has every kind of weight and store.
 
-use ingle_graph::{Builder, Graph, Norm, Rope, RopeLayout, Scoring, Weight};
+use ingle_graph::{Builder, Graph, Mask, Norm, Qkv, Rope, RopeLayout, Scoring, Weight};
 use ingle_quant::Format;
 
 pub const VOCABULARY: usize = 700;
@@ -30,11 +30,11 @@ pub fn model() -> Graph {
     };
     let table = graph.weight(weight(Format::Q8_0, [1, VOCABULARY, WIDTH], 1.0));
     let mut state = graph.embed(table);
-    for window in [None, Some(150)] {
+    for mask in [Mask::Causal, Mask::Sliding(150)] {
         let normed = graph.norm(state, Norm { gain: elements(WIDTH, 1).into(), epsilon: 1e-5, centered: false });
         let [query, key, value] = [WIDTH, 64, 64].map(|rows| project(&mut graph, normed, [1, rows, WIDTH], None));
         let [query, key] = [query, key].map(|heads| graph.rope(heads, &rope()));
-        let attended = graph.attention([query, key, value], 32, Scoring::from(1.0), window);
+        let attended = graph.attention(Qkv { query, key, value }, 32, Scoring::from(1.0), mask);
         state = graph.add(state, attended, 1.0);
     }
 

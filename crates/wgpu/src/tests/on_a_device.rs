@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use ingle_graph::{
-    Backend, Builder, Error, ExpertGroups, Limits, PAGE_TOKENS, Program, Reference, Routing, Scoring, Step, Store,
+    Backend, Builder, Error, ExpertGroups, Limits, Mask, PAGE_TOKENS, Program, Qkv, Reference, Routing, Scoring, Step,
+    Store, top_k,
 };
 use ingle_quant::Format;
 
 use super::model::{VOCABULARY, elements, model, rope, weight};
-use crate::{Gpu, Kind, Options, adapters, program::Compiled};
+use crate::{Gpu, Kind, Options, adapters};
 
 const LIMITS: Limits = Limits { tokens: 41, outputs: 4 };
 
@@ -111,12 +112,12 @@ fn one_large_matmul_is_split_by_rows_without_changing_a_bit() {
     let [(whole, few), (split, many)] = [u64::MAX, 64 * 200 * 32].map(|work_limit| {
         let mut gpu = open(Options::default());
         Arc::get_mut(&mut gpu.0).unwrap().work_limit = work_limit;
-        let mut program = Compiled::new(&gpu.0, &graph, Limits { tokens: 200, outputs: 1 }).unwrap();
-        let before = program.commands.counts.submissions;
-        (program.run(&step).unwrap().to_vec(), program.commands.counts.submissions - before)
+        let mut program = gpu.program(&graph, Limits { tokens: 200, outputs: 1 }).unwrap();
+        let before = program.queue.counts.submissions;
+        (program.run(&step).unwrap().to_vec(), program.queue.counts.submissions - before)
     });
-    // The prefill rows go as 64, 64 and 2, and the decode rows as 64 and 6.
-    assert_eq!((few, many), (1, 5));
+    // The prefill rows go as 64, 64 and 2, and the decode rows as 64 and 6. Reading takes one more.
+    assert_eq!((few, many), (1 + 1, 5 + 1));
     assert!(whole.len() == 200 * 200 && split == whole);
 }
 
@@ -142,7 +143,8 @@ fn both_phases_attend_accurately_at_position_100_000() {
     let table = graph.weight(weight(Format::F32, [1, 8, 32], 1.0));
     let head = graph.embed(table);
     let rotated = graph.rope(head, &rope());
-    let attended = graph.attention([rotated, rotated, head], 32, Scoring::from(1.0), None);
+    let attended =
+        graph.attention(Qkv { query: rotated, key: rotated, value: head }, 32, Scoring::from(1.0), Mask::Causal);
     let both = graph.scale(rotated, 0.01);
     let both = graph.concat(both, attended);
     let graph = graph.finish(both);
@@ -174,10 +176,9 @@ fn the_counts_of_the_largest_models_agree_with_the_reference() {
     let mut graph = Builder::default();
     let [heads, decay, parts, scores] = [24, 1, 128 * 8, 512].map(|width| looked_up(&mut graph, width));
     let recalled = graph.delta([heads, decay, decay], [-0.01].into(), 1, 8);
-    let each = graph.route_parts(128);
     let matrices = graph.weight(weight(Format::F32, [128, 3, 8], 1.0));
-    let [recalled, each, parts, scores] = [recalled, each, parts, scores].map(|value| graph.select(value));
-    let by_part = graph.matmul(parts, matrices, Some(each));
+    let [recalled, parts, scores] = [recalled, parts, scores].map(|value| graph.select(value));
+    let by_part = graph.batched_matmul(parts, matrices);
     let groups = Some(ExpertGroups { count: 8, kept: 4, by_top_two: true });
     let routes = graph.route_by(scores, 10, Routing { sigmoid: true, groups, ..Routing::default() });
     let experts = graph.weight(weight(Format::F32, [512, 3, 8], 1.0));
@@ -197,16 +198,56 @@ fn the_counts_of_the_largest_models_agree_with_the_reference() {
 
 #[test]
 #[ignore = "needs lavapipe"]
-fn a_token_is_one_submission_and_binds_nothing_new() {
+fn a_token_is_started_at_once_is_waited_for_once_and_binds_nothing_new() {
     let gpu = open(Options::default());
-    let mut program = Compiled::new(&gpu.0, &model(), LIMITS).unwrap();
+    let graph = model();
+    let mut program = gpu.program(&graph, LIMITS).unwrap();
     program.run(&one_token(0, 0)).unwrap();
-    let before = program.commands.counts;
     let bytes = gpu.allocated_bytes();
-    (1..=10).for_each(|position| _ = program.run(&one_token(position, 0)).unwrap());
-    assert_eq!(program.commands.counts.submissions, before.submissions + 10);
-    assert_eq!(program.commands.counts.bind_groups, before.bind_groups);
+    for position in 1..=10 {
+        let step = one_token(position, 0);
+        let before = program.queue.counts;
+        program.submit(&step, 0..graph.nodes.len()).unwrap();
+        assert_eq!(program.queue.counts.submissions, before.submissions + 1);
+        assert_eq!(program.queue.counts.waits, before.waits);
+        program.read(&step, graph.output()).unwrap();
+        assert_eq!(program.queue.counts.waits, before.waits + 1);
+        assert_eq!(program.queue.counts.bind_groups, before.bind_groups);
+    }
     assert_eq!(gpu.allocated_bytes(), bytes);
+}
+
+#[test]
+#[ignore = "needs lavapipe"]
+fn steps_follow_each_other_without_a_wait_and_give_the_same_bits() {
+    let gpu = open(Options::default());
+    let graph = model();
+    let steps = Vec::from_iter((0..5).map(|position| one_token(position, 0)));
+    let mut waiting = gpu.program(&graph, LIMITS).unwrap();
+    let mut eager = gpu.program(&graph, LIMITS).unwrap();
+    let waits = eager.queue.counts.waits;
+    let mut expected = Vec::new();
+    for step in &steps {
+        expected = waiting.run(step).unwrap().to_vec();
+        eager.submit(step, 0..graph.nodes.len()).unwrap();
+    }
+    assert_eq!(eager.queue.counts.waits, waits);
+    assert_eq!(eager.read(&steps[4], graph.output()).unwrap(), expected);
+}
+
+#[test]
+#[ignore = "needs lavapipe"]
+fn only_the_top_k_come_back() {
+    let graph = model();
+    let step = one_token(0, 0);
+    let mut program = open(Options::default()).program(&graph, LIMITS).unwrap();
+    let mut expected = Vec::new();
+    top_k(program.run(&step).unwrap(), 40, &mut expected);
+    let before = program.queue.counts.downloaded_bytes;
+    let mut found = Vec::new();
+    program.read_top_k(&step, graph.output(), 40, &mut found).unwrap();
+    assert_eq!(found, expected);
+    assert_eq!(program.queue.counts.downloaded_bytes - before, 40 * 8);
 }
 
 #[test]
@@ -220,10 +261,10 @@ fn loading_and_dropping_a_hundred_times_leaks_nothing() {
     let before = in_the_driver();
     for round in 0..100 {
         let mut program = gpu.compile(&graph, LIMITS).unwrap();
-        // Every other program is dropped with work that was never submitted.
-        program.run_nodes(&one_token(0, round), 0..graph.nodes.len()).unwrap();
+        // Every other program is dropped with work that nothing has waited for.
+        program.submit(&one_token(0, round), 0..graph.nodes.len()).unwrap();
         if round % 2 == 0 {
-            program.read(&one_token(0, round), graph.output).unwrap();
+            program.read(&one_token(0, round), graph.output()).unwrap();
         }
         assert!(gpu.allocated_bytes() > 0 && in_the_driver() > before);
         drop(program);
@@ -253,12 +294,12 @@ fn work_that_the_driver_drops_in_silence_is_an_error_and_not_an_old_result() {
     let graph = model();
     let step = one_token(0, 0);
     for later_steps in [0, 1] {
-        let mut program = Compiled::new(&open(Options::default()).0, &graph, LIMITS).unwrap();
+        let mut program = open(Options::default()).program(&graph, LIMITS).unwrap();
         program.run(&step).unwrap();
-        program.run_nodes(&step, 0..graph.nodes.len()).unwrap();
-        program.commands.discard();
-        (0..later_steps).for_each(|_| program.run_nodes(&step, 0..graph.nodes.len()).unwrap());
-        for text in [advice(program.read(&step, graph.output)), advice(program.run(&step))] {
+        program.queue.drops_next_submission = true;
+        program.submit(&step, 0..graph.nodes.len()).unwrap();
+        (0..later_steps).for_each(|_| program.submit(&step, 0..graph.nodes.len()).unwrap());
+        for text in [advice(program.read(&step, graph.output())), advice(program.run(&step))] {
             assert!(text.contains("left work undone") && text.contains("smaller batch"), "{text}");
         }
     }
@@ -272,11 +313,11 @@ fn a_lost_device_fails_every_call_with_advice() {
     let step = one_token(0, 0);
     let [mut idle, mut busy] = [(); 2].map(|()| gpu.compile(&graph, LIMITS).unwrap());
     idle.run(&step).unwrap();
-    busy.run_nodes(&step, 0..graph.nodes.len()).unwrap();
+    busy.submit(&step, 0..graph.nodes.len()).unwrap();
     gpu.lose();
     let mut page = vec![0; graph.stored_bytes(Store::Pages)];
     for text in [
-        advice(busy.read(&step, graph.output)),
+        advice(busy.read(&step, graph.output())),
         advice(idle.run(&step)),
         advice(idle.save(Store::Pages, 0, &mut page)),
         advice(idle.load(Store::Pages, 0, &page)),

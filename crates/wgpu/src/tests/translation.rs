@@ -2,8 +2,7 @@
 
 use std::collections::HashSet;
 
-use ingle_graph::CacheTypes;
-use ingle_lowering::Type;
+use ingle_lowering::{Constants, Kernel, MAX_PARAM_WORDS};
 use ingle_quant::Format;
 use naga::{
     AddressSpace, TypeInner,
@@ -11,20 +10,17 @@ use naga::{
     valid::{ValidationFlags, Validator},
 };
 
-use crate::shaders::{Features, IMMEDIATE_WORDS, Kernel};
+use crate::shaders::{Features, SHADERS, Shader, source};
 
 fn kernels() -> Vec<Kernel> {
-    let mut all =
-        vec![Kernel::Elementwise, Kernel::Norm, Kernel::Route, Kernel::Group, Kernel::Convolution, Kernel::Delta];
-    all.push(Kernel::Count);
-    for &format in Format::ALL {
-        all.extend([Kernel::Embed, Kernel::Gemv, Kernel::Gemm].map(|kernel| kernel(format)));
-    }
-    for values in CacheTypes::FORMATS {
-        all.push(Kernel::Merge(values));
-        for keys in CacheTypes::FORMATS {
-            all.extend([Kernel::KvAppend, Kernel::AttendPrefill, Kernel::AttendDecode].map(|own| own(keys, values)));
-        }
+    let mut all = Vec::new();
+    for &Shader { name, .. } in &SHADERS {
+        let variants = match name {
+            "embed" | "gemv" | "gemm" => Format::ALL.iter().map(|&format| Constants::of_weights(format)).collect(),
+            "kv_append" | "attend_prefill" | "attend_decode" | "merge" => Constants::of_every_cache(),
+            _ => vec![Constants::default()],
+        };
+        all.extend(variants.into_iter().map(|constants| Kernel { name, constants }));
     }
     all
 }
@@ -34,7 +30,7 @@ fn translate(source: &str, shader_model: hlsl::ShaderModel) -> Result<(), String
     let capabilities = msl::supported_capabilities() & hlsl::supported_capabilities();
     let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
     let info = info.map_err(|error| error.emit_to_string(source))?;
-    for (space, most) in [(AddressSpace::WorkGroup, 16 << 10), (AddressSpace::Immediate, 4 * IMMEDIATE_WORDS as u32)] {
+    for (space, most) in [(AddressSpace::WorkGroup, 16 << 10), (AddressSpace::Immediate, 4 * MAX_PARAM_WORDS as u32)] {
         let variables = module.global_variables.iter().filter(|(_, variable)| variable.space == space);
         let bytes: u32 = variables.map(|(_, variable)| module.types[variable.ty].inner.size(module.to_ctx())).sum();
         assert!(bytes <= most, "{bytes} bytes of {space:?}");
@@ -53,9 +49,9 @@ fn translate(source: &str, shader_model: hlsl::ShaderModel) -> Result<(), String
 
 #[test]
 fn every_kernels_params_are_laid_out_as_in_rust() {
-    for kernel in kernels() {
-        let Some(Type::Struct { bytes, .. }) = kernel.params() else { continue };
-        let source = kernel.source(Features { subgroups: false, integer_dots: false });
+    for kernel in kernels().into_iter().filter(|kernel| kernel.name != "count") {
+        let bytes = Shader::of(kernel).signature.param_bytes;
+        let source = source(kernel, Features { subgroups: false, integer_dots: false });
         let module = naga::front::wgsl::parse_str(&source).unwrap();
         let (_, params) = module.global_variables.iter().find(|(_, own)| own.space == AddressSpace::Immediate).unwrap();
         let TypeInner::Struct { members, .. } = &module.types[params.ty].inner else { panic!("{kernel:?}") };
@@ -77,7 +73,7 @@ fn every_variant_of_every_kernel_translates_to_metal_and_hlsl() {
         // The compiler that comes with Windows stops at 5.1, which has no subgroups.
         let model = if subgroups { hlsl::ShaderModel::V6_0 } else { hlsl::ShaderModel::V5_1 };
         for kernel in kernels() {
-            let source = kernel.source(Features { subgroups, integer_dots });
+            let source = source(kernel, Features { subgroups, integer_dots });
             if seen.insert(source.clone()) {
                 failures.extend(translate(&source, model).err().map(|error| format!("{kernel:?}: {error}")));
             }

@@ -25,10 +25,10 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     if is_seen {
         let lines = lines_of(page_of(row, position), kv_head, position);
         value_lines[thread] = lines.y;
-        let starts = (row * params.heads + heads) * quads();
+        let starts = (row * params.heads + heads) * key_quads();
         var products = vec4(0.0);
-        for (var quad = 0u; quad < quads(); quad++) {
-            products = accumulate(products, query_quads(starts, quad), cached(KEYS, lines.x, PAGE_TOKENS, quad));
+        for (var quad = 0u; quad < key_quads(); quad++) {
+            products = accumulate(products, query_quads(starts, quad), cached_key(lines.x, quad));
         }
         let own = vec4(row_field(row, POSITION));
         let slopes = vec4(constants[heads.x].x, constants[heads.y].x, constants[heads.z].x, constants[heads.w].x);
@@ -45,10 +45,10 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     let partial = partial_at(id.z * params.slots + id.x, heads[team]);
     let has_head = in_group[team] < group;
     let places = clamp(seen, vec2(first + team * TEAM), vec2(first + (team + 1u) * TEAM)) - first;
-    for (var first_quad = 0u; first_quad < quads(); first_quad += TEAM) {
+    for (var first_quad = 0u; first_quad < value_quads(); first_quad += TEAM) {
         let quad = first_quad + lane;
         var sums = mat4x4f();
-        for (var place = places.x; place < select(0u, places.y, quad < quads()); place++) {
+        for (var place = places.x; place < select(0u, places.y, quad < value_quads()); place++) {
             sums = add_value(sums, probabilities[place], place, quad);
         }
         team_sums[thread] = sums[0];
@@ -56,7 +56,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
         team_sums[thread + 2u * CHUNK] = sums[2];
         team_sums[thread + 3u * CHUNK] = sums[3];
         workgroupBarrier();
-        if has_head && quad < quads() {
+        if has_head && quad < value_quads() {
             let at = team * CHUNK + lane;
             let two = team_sums[at] + team_sums[at + TEAM];
             partials[partial + quad] = two + team_sums[at + 2u * TEAM] + team_sums[at + 3u * TEAM];
@@ -64,6 +64,6 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
         workgroupBarrier();
     }
     if has_head && lane == 0u {
-        partials[partial + quads()] = vec4(max_score[team], exp_sum[team], 0.0, 0.0);
+        partials[partial + value_quads()] = vec4(max_score[team], exp_sum[team], 0.0, 0.0);
     }
 }

@@ -3,12 +3,6 @@
 //
 // The rounding is that of `encode_cached`, to the bit, whichever way the device rounds halves and quotients.
 
-@group(0) @binding(1) var<storage> query: array<f32>;
-@group(0) @binding(2) var<storage> key: array<f32>;
-@group(0) @binding(3) var<storage> value: array<f32>;
-@group(0) @binding(4) var<storage, read_write> queries: array<vec4f>;
-@group(0) @binding(5) var<storage, read_write> cache: array<vec2u>;
-
 const QUERY = 0u;
 const KEY = 1u;
 const VALUE = 2u;
@@ -56,10 +50,10 @@ fn scale_block(block: u32, format: u32) {
         let x = finite(vec4(elements[at])).x;
         furthest = select(furthest, x, abs(x) > abs(furthest));
     }
-    var scale = select(furthest * -0.125, quotient(max(abs(furthest), 1e-30), 127.0), format == Q8_0);
+    var scale = select(furthest * -0.125, quotient(max(abs(furthest), 1e-30), 127.0), format == Format_Q8_0);
     let bits = halves_of(vec4(scale)).x;
     scales[block] = bits;
-    if format == Q4_0 {
+    if format == Format_Q4_0 {
         scale = unpack2x16float(bits).x;
     }
     let inverse = sign(scale) * quotient(1.0, max(abs(scale), 1e-33));
@@ -68,14 +62,14 @@ fn scale_block(block: u32, format: u32) {
     }
 }
 
-fn encoded_word(index: u32, format: u32) -> u32 {
-    let codes = 2u * code_units(format);
+fn encoded_word(index: u32, format: u32, size: u32) -> u32 {
+    let codes = 2u * code_units(format, size);
     if index >= codes {
         let block = 2u * (index - codes);
         let pair = vec2(block, block + 1u);
-        let rescale = select(vec2(0u), vec2(scales[pair.x], scales[pair.y]), pair < vec2(params.head_size / 32u));
+        let rescale = select(vec2(0u), vec2(scales[pair.x], scales[pair.y]), pair < vec2(size / 32u));
         return rescale.x | (rescale.y << 16u);
-    } else if format == Q8_0 {
+    } else if format == Format_Q8_0 {
         let x = quad_at(index);
         return packed_bytes(vec4i(sign(x) * min(floor(abs(x) + 0.5), vec4(127.0))));
     }
@@ -84,12 +78,12 @@ fn encoded_word(index: u32, format: u32) -> u32 {
     return packed_bytes(low + 16 * clamp(vec4i(quad_at(quad + 4u) + 8.5), vec4(0), vec4(15)));
 }
 
-fn encoded_unit(unit: u32, format: u32) -> vec2u {
-    if format == F16 {
+fn encoded_unit(unit: u32, format: u32, size: u32) -> vec2u {
+    if format == Format_F16 {
         let halves = halves_of(finite(quad_at(unit)));
         return halves.xz | (halves.yw << vec2(16u));
     }
-    return vec2(encoded_word(2u * unit, format), encoded_word(2u * unit + 1u, format));
+    return vec2(encoded_word(2u * unit, format, size), encoded_word(2u * unit + 1u, format, size));
 }
 
 @compute @workgroup_size(64)
@@ -97,26 +91,28 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     let row = id.y;
     let kind = u32(id.x >= params.heads) + u32(id.x >= params.heads + params.kv_heads);
     let head = id.x - vec3(0u, params.heads, params.heads + params.kv_heads)[kind];
-    let start = (row * select(params.kv_heads, params.heads, kind == QUERY) + head) * params.head_size;
+    let size = select(params.key_size, params.value_size, kind == VALUE);
+    let start = (row * select(params.kv_heads, params.heads, kind == QUERY) + head) * size;
     let rope = Rope(params.rope_angles, select(params.rope_pairs, 0u, kind == VALUE), params.rope_halves);
-    for (var column = thread; column < 4u * quads(); column += 64u) {
+    for (var column = thread; column < 4u * div_ceil(size, 4u); column += 64u) {
         var x = 0.0;
-        if column < params.head_size {
+        if column < size {
             let paired = input_of(kind, start + partner(rope, column));
             x = rotated(rope, row, column, input_of(kind, start + column), paired);
         }
         elements[column] = x;
     }
     let format = select(KEYS, VALUES, kind == VALUE);
-    hadamard(thread, format);
-    if kind != QUERY && format != F16 && thread < params.head_size / 32u {
+    let run = select(params.key_rotation, params.value_rotation, kind == VALUE);
+    hadamard(thread, size, run, select(params.key_rotation_scale, params.value_rotation_scale, kind == VALUE));
+    if kind != QUERY && format != Format_F16 && thread < size / 32u {
         scale_block(thread, format);
     }
     workgroupBarrier();
 
     if kind == QUERY {
-        for (var quad = thread; quad < quads(); quad += 64u) {
-            queries[(row * params.heads + head) * quads() + quad] = quad_at(quad);
+        for (var quad = thread; quad < key_quads(); quad += 64u) {
+            queries[(row * params.heads + head) * key_quads() + quad] = quad_at(quad);
         }
         return;
     }
@@ -125,7 +121,8 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     if page < params.pages {
         let lines = lines_of(page, head, position);
         for (var unit = thread; unit < select(params.value_units, params.key_units, kind == KEY); unit += 64u) {
-            cache[select(lines.y + unit, lines.x + unit * PAGE_TOKENS, kind == KEY)] = encoded_unit(unit, format);
+            let at = select(lines.y + unit, lines.x + unit * PAGE_TOKENS, kind == KEY);
+            cache[at] = encoded_unit(unit, format, size);
         }
     }
 }

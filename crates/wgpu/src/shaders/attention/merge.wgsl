@@ -1,28 +1,22 @@
 // Merges a pass's chunks into a row's softmax partial, in order. After the last pass it makes the output. A workgroup
 // takes one head.
 
-@group(0) @binding(1) var<storage> chunk_partials: array<vec4f>;
-// Each head's ALiBi slope and attention sink.
-@group(0) @binding(2) var<storage> constants: array<vec2f>;
-@group(0) @binding(3) var<storage, read_write> partials: array<vec4f>;
-@group(0) @binding(4) var<storage, read_write> output: array<f32>;
-
 @compute @workgroup_size(64)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
     let head = id.x;
     let row = metadata[params.list + id.y];
     let partial = partial_at(row, head);
     let chunks = chunks_of(visible(row));
-    let before = select(partials[partial + quads()].xy, vec2(LOWEST, 0.0), params.is_first != 0u);
+    let before = select(partials[partial + value_quads()].xy, vec2(LOWEST, 0.0), params.is_first != 0u);
     storageBarrier();
 
-    for (var quad = thread; quad < quads(); quad += 64u) {
+    for (var quad = thread; quad < value_quads(); quad += 64u) {
         var max_score = before.x;
         var exp_sum = before.y;
         var sums = select(partials[partial + quad], vec4(0.0), params.is_first != 0u);
         for (var chunk = chunks.x; chunk < chunks.y; chunk++) {
             let other = partial_at(id.y * params.slots + chunk - chunks.x, head);
-            let others = chunk_partials[other + quads()];
+            let others = chunk_partials[other + value_quads()];
             let new_max = max(max_score, others.x);
             let rescale = rescale_factor(vec4(max_score, others.xxx), vec4(new_max));
             sums = fma(sums, rescale.xxxx, chunk_partials[other + quad] * rescale.y);
@@ -31,7 +25,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
         }
         partials[partial + quad] = sums;
         if quad == 0u {
-            partials[partial + quads()] = vec4(max_score, exp_sum, 0.0, 0.0);
+            partials[partial + value_quads()] = vec4(max_score, exp_sum, 0.0, 0.0);
         }
         if params.scoring_has_sinks != 0u {
             exp_sum += exp(min(constants[head].y - max_score, 80.0));
@@ -43,9 +37,9 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     }
 
     if params.is_last != 0u {
-        hadamard(thread, VALUES);
-        for (var column = thread; column < params.head_size; column += 64u) {
-            output[(row * params.heads + head) * params.head_size + column] = elements[column];
+        hadamard(thread, params.value_size, params.value_rotation, params.value_rotation_scale);
+        for (var column = thread; column < params.value_size; column += 64u) {
+            output[(row * params.heads + head) * params.value_size + column] = elements[column];
         }
     }
 }

@@ -25,24 +25,23 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     let ends = vec4(visible(rows.x).y, visible(rows.y).y, visible(rows.z).y, visible(rows.w).y);
     let scales = scales_at(positions);
     let slopes = vec4(constants[head].x);
-    let starts = (rows * params.heads + head) * quads();
-    let own_partials = (rows * params.heads + head) * (quads() + 1u);
+    let starts = (rows * params.heads + head) * key_quads();
+    let own_partials = (rows * params.heads + head) * (value_quads() + 1u);
 
     var max_score = vec4(LOWEST);
     var exp_sum = vec4(0.0);
     for (var index = 0u; index < own_rows; index++) {
         if params.is_first == 0u {
-            let before = partials[own_partials[index] + quads()];
+            let before = partials[own_partials[index] + value_quads()];
             max_score = select(max_score, before.xxxx, COUNTING == vec4(index));
             exp_sum = select(exp_sum, before.yyyy, COUNTING == vec4(index));
         }
-        for (var quad = lane; quad < select(0u, quads(), params.is_first != 0u); quad += TEAM) {
+        for (var quad = lane; quad < select(0u, value_quads(), params.is_first != 0u); quad += TEAM) {
             partials[own_partials[index] + quad] = vec4(0.0);
         }
     }
 
     let chunks = chunks_of(seen);
-    let own_quads = select(0u, quads(), own_rows != 0u);
     for (var chunk = chunks.x; chunk < chunks.y; chunk++) {
         // Each thread finds one position's lines, and scores four. Those that no row sees stand in for a seen one.
         let first = chunk * CHUNK;
@@ -60,12 +59,12 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
             key_lines[scored_places.w],
         );
         var products = mat4x4f();
-        for (var quad = 0u; quad < own_quads; quad++) {
+        for (var quad = 0u; quad < select(0u, key_quads(), own_rows != 0u); quad++) {
             let elements = query_quads(starts, quad);
-            products[0] = accumulate(products[0], elements, cached(KEYS, keys.x, PAGE_TOKENS, quad));
-            products[1] = accumulate(products[1], elements, cached(KEYS, keys.y, PAGE_TOKENS, quad));
-            products[2] = accumulate(products[2], elements, cached(KEYS, keys.z, PAGE_TOKENS, quad));
-            products[3] = accumulate(products[3], elements, cached(KEYS, keys.w, PAGE_TOKENS, quad));
+            products[0] = accumulate(products[0], elements, cached_key(keys.x, quad));
+            products[1] = accumulate(products[1], elements, cached_key(keys.y, quad));
+            products[2] = accumulate(products[2], elements, cached_key(keys.z, quad));
+            products[3] = accumulate(products[3], elements, cached_key(keys.w, quad));
         }
 
         var new_max = max_score;
@@ -88,7 +87,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
         exp_sum = fma(exp_sum, rescale, reduce(thread, TEAM, added, true));
         max_score = new_max;
 
-        for (var quad = lane; quad < own_quads; quad += TEAM) {
+        for (var quad = lane; quad < select(0u, value_quads(), own_rows != 0u); quad += TEAM) {
             var sums = mat4x4f();
             for (var place = places.x; place < places.y; place++) {
                 sums = add_value(sums, probabilities[team * CHUNK + place], place, quad);
@@ -103,6 +102,6 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     }
     storageBarrier();
     if lane < own_rows {
-        partials[own_partials[lane] + quads()] = vec4(max_score[lane], exp_sum[lane], 0.0, 0.0);
+        partials[own_partials[lane] + value_quads()] = vec4(max_score[lane], exp_sum[lane], 0.0, 0.0);
     }
 }

@@ -1,11 +1,5 @@
 // What the prefill and decode kernels share. Their 128 threads are four teams of 32, and each thread has four queries.
 
-@group(0) @binding(1) var<storage> queries: array<vec4f>;
-@group(0) @binding(2) var<storage> cache: array<vec2u>;
-// Each head's ALiBi slope and attention sink.
-@group(0) @binding(3) var<storage> constants: array<vec2f>;
-@group(0) @binding(4) var<storage, read_write> partials: array<vec4f>;
-
 const TEAM = 32u;
 
 // Where each of a chunk's values starts.
@@ -33,19 +27,31 @@ fn reduce(thread: u32, threads: u32, own: vec4f, is_sum: bool) -> vec4f {
     return result;
 }
 
-// Four elements of a cached key or value.
-fn cached(format: u32, line: u32, stride: u32, quad: u32) -> vec4f {
-    if format == F16 {
+// Four elements of a line that has `size`, and whose units are `stride` apart.
+fn cached(format: u32, size: u32, line: u32, stride: u32, quad: u32) -> vec4f {
+    if format == Format_F16 {
         let unit = cache[line + quad * stride];
         return vec4(unpack2x16float(unit.x), unpack2x16float(unit.y));
     }
     let block = quad / 8u;
-    let scale = unpack2x16float(cache[line + (code_units(format) + block / 4u) * stride][block / 2u % 2u])[block % 2u];
-    if format == Q8_0 {
+    let scales = cache[line + (code_units(format, size) + block / 4u) * stride];
+    let scale = unpack2x16float(scales[block / 2u % 2u])[block % 2u];
+    if format == Format_Q8_0 {
         return scale * signed_bytes(cache[line + quad / 2u * stride][quad % 2u]);
     }
     let word = cache[line + (2u * block + quad / 2u % 2u) * stride][quad % 2u] >> (quad & 4u);
     return scale * (signed_bytes(word & 0x0f0f0f0fu) - 8.0);
+}
+
+fn cached_key(line: u32, quad: u32) -> vec4f {
+    return cached(KEYS, params.key_size, line, PAGE_TOKENS, quad);
+}
+
+fn cached_value(line: u32, quad: u32) -> vec4f {
+    if VALUES_IN_KEYS != 0u {
+        return cached_key(line, quad);
+    }
+    return cached(VALUES, params.value_size, line, 1u, quad);
 }
 
 // A column for each of four elements, with the four queries that start at `starts` side by side.
@@ -72,7 +78,7 @@ fn scored(products: vec4f, scales: vec4f, slopes: vec4f, positions: vec4u, other
 
 // Adds four elements of a value to each query's column, weighted by its probability.
 fn add_value(sums: mat4x4f, probabilities: vec4f, place: u32, quad: u32) -> mat4x4f {
-    let value = cached(VALUES, value_lines[place], 1u, quad);
+    let value = cached_value(value_lines[place], quad);
     return mat4x4(
         fma(value, probabilities.xxxx, sums[0]),
         fma(value, probabilities.yyyy, sums[1]),

@@ -3,29 +3,26 @@
 // Positions are taken in fixed chunks. A softmax *partial* is a head's output so far, not yet divided, in runs of four
 // elements, and one more run that starts with the maximum score and the sum of the exponentials.
 
-const F16 = 0u;
-const Q8_0 = 1u;
-const Q4_0 = 2u;
+fn key_quads() -> u32 {
+    return div_ceil(params.key_size, 4u);
+}
 
-fn quads() -> u32 {
-    return div_ceil(params.head_size, 4u);
+fn value_quads() -> u32 {
+    return div_ceil(params.value_size, 4u);
 }
 
 fn partial_at(index: u32, head: u32) -> u32 {
-    return (index * params.heads + head) * (quads() + 1u);
+    return (index * params.heads + head) * (value_quads() + 1u);
 }
 
 // The first position that a row sees, and the one after its last.
 fn visible(row: u32) -> vec2u {
-    let after = row_field(row, POSITION) + 1u;
-    let own_end = row_field(row, select(MASK_END, SPAN_END, params.scoring_mask == MaskKind_Bidirectional));
-    let end = select(own_end, params.scoring_context, params.scoring_mask == MaskKind_Cross);
-    return vec2(after - min(after, params.scoring_window), end);
+    return vec2(metadata[params.ranges + 2u * row], metadata[params.ranges + 2u * row + 1u]);
 }
 
-// The chunks of this pass that hold some of the `seen` positions.
-fn chunks_of(seen: vec2u) -> vec2u {
-    return vec2(max(seen.x / CHUNK, params.first_chunk), min(div_ceil(seen.y, CHUNK), params.end_chunk));
+// The chunks of this pass that hold some of the `positions`.
+fn chunks_of(positions: vec2u) -> vec2u {
+    return vec2(max(positions.x / CHUNK, params.first_chunk), min(div_ceil(positions.y, CHUNK), params.end_chunk));
 }
 
 fn page_of(row: u32, position: u32) -> u32 {
@@ -36,15 +33,18 @@ fn page_of(row: u32, position: u32) -> u32 {
     return page - params.first_page;
 }
 
-// Where a key starts, whose units are a page's tokens apart, and where a value does, whose units are neighbours.
+// Where a key starts, whose units are a page's tokens apart, and where a value does, whose units are neighbours
+// unless it is the key.
 fn lines_of(page: u32, kv_head: u32, position: u32) -> vec2u {
     let start = (page * params.kv_heads + kv_head) * PAGE_TOKENS * (params.key_units + params.value_units);
     let slot = position % PAGE_TOKENS;
-    return start + vec2(slot, PAGE_TOKENS * params.key_units + slot * params.value_units);
+    let own_value = PAGE_TOKENS * params.key_units + slot * params.value_units;
+    return start + vec2(slot, select(own_value, slot, VALUES_IN_KEYS != 0u));
 }
 
-fn code_units(format: u32) -> u32 {
-    return params.head_size / select(16u, 8u, format == Q8_0);
+// The units of codes in a line of `size` elements.
+fn code_units(format: u32, size: u32) -> u32 {
+    return size / select(16u, 8u, format == Format_Q8_0);
 }
 
 // What a partial is multiplied by when the maximum score rises.

@@ -3,8 +3,7 @@
 // A quantized format is one function. It is given which `group` of 32 weights in the block is wanted and which `half`
 // of that, and gives a `Run`. Offsets in it leave out a scale that is kept apart.
 
-@group(0) @binding(1) var<storage> weights: array<u32>;
-@group(0) @binding(2) var<storage> codebooks: array<u32>;
+@group(0) @binding(CODEBOOKS_BINDING) var<storage> codebooks: array<u32>;
 
 // Sixteen weights, each `scale × code + offset`. The codes are signed bytes.
 struct Run {

@@ -1,30 +1,28 @@
 // GEMM, for prefill rows. A workgroup takes 64 rows and up to 64 items, and stages a few columns of both at a time in
 // workgroup memory. A thread sums four rows for four items, in column order.
 
-// What `group.wgsl` writes.
-@group(0) @binding(4) var<storage> grouped: array<u32>;
-
 // Items that share a matrix.
 struct Batch {
-    expert: u32,
+    matrix: u32,
     first: u32,
     count: u32,
 }
 
-fn batch_at(index: u32) -> Batch {
-    if params.experts != 0u {
-        return Batch(grouped[3u * index], grouped[3u * index + 1u], grouped[3u * index + 2u]);
+// Routed items are in the batches that `group.wgsl` makes. Others are of one `part` of the listed rows.
+fn batch_at(index: u32, part: u32) -> Batch {
+    if params.is_routed != 0u {
+        return Batch(routing[3u * index], routing[3u * index + 1u], routing[3u * index + 2u]);
     }
-    return Batch(0u, params.list + 64u * index, min(64u, params.count - 64u * index));
+    return Batch(part, params.list + 64u * index, min(64u, params.count - 64u * index));
 }
 
 // An index past the batch's end gives its last item.
 fn item_of(batch: Batch, index: u32) -> u32 {
     let at = batch.first + min(index, batch.count - 1u);
-    if params.experts != 0u {
-        return grouped[at];
+    if params.is_routed != 0u {
+        return routing[at];
     }
-    return metadata[at];
+    return metadata[at] * params.parts + batch.matrix;
 }
 
 // Where a row is staged. A thread's rows are 16 apart there, so that neighbouring threads read neighbouring places.
@@ -34,12 +32,12 @@ fn staged(row: u32) -> u32 {
 
 @compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let batch = batch_at(id.x);
+    let batch = batch_at(id.x, id.z);
     if batch.count == 0u {
         return;
     }
     let first_item = thread / 16u * 4u;
-    let start = weights_start(batch.expert, 64u * id.y + thread % 64u);
+    let start = weights_start(batch.matrix, 64u * id.y + thread % 64u);
     var sums = tile_sums(thread, start, input_start(item_of(batch, thread / 4u)), first_item < batch.count);
 
     let first_row = 64u * id.y + thread % 16u * 4u;

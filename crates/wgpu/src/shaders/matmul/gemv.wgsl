@@ -3,8 +3,6 @@
 // A workgroup takes one tile and up to four items. A thread takes one row and one slice of its columns, so neighbours
 // read neighbouring words. Every item goes through the same instructions, so its bits do not depend on the others.
 
-@group(0) @binding(4) var<storage> routes: array<f32>;
-
 const SLICES = 16u;
 // The bits of a thread's index that give its slice. One is low, so that even a small subgroup has sums to fold.
 const SLICE_BITS = 0xe4u;
@@ -24,18 +22,18 @@ fn main(@builtin(workgroup_id) id: vec3u, invocation: Invocation) {
     let slice = ((thread >> 2u) & 1u) | ((thread >> 4u) & 14u);
 
     // Routed items each have a matrix of their own, and so a workgroup.
-    let together = select(4u, 1u, params.experts != 0u);
+    let together = select(4u, 1u, params.is_routed != 0u);
     let count = min(together, params.count - together * id.x);
     let listed = params.list + together * id.x + min(COUNTING, vec4(count - 1u));
     let tokens = vec4(metadata[listed.x], metadata[listed.y], metadata[listed.z], metadata[listed.w]);
-    let items = tokens * params.top_k + id.z;
-    var expert = 0u;
-    if params.experts != 0u {
-        expert = min(u32(routes[2u * params.top_k * tokens.x + id.z]), params.experts - 1u);
+    let items = tokens * params.parts + id.z;
+    var matrix = id.z;
+    if params.is_routed != 0u {
+        matrix = min(u32(bitcast<f32>(routing[2u * params.parts * tokens.x + id.z])), params.matrices - 1u);
     }
 
     let inputs = select(tokens, items, params.has_parts != 0u) * params.groups;
-    let sums = slice_sums(weights_start(expert, id.y * TILE_ROWS + row), slice, inputs, count);
+    let sums = slice_sums(weights_start(matrix, id.y * TILE_ROWS + row), slice, inputs, count);
     let folded = fold(invocation, sums);
     partial_sums[slice * TILE_ROWS + row] = folded.sums;
     workgroupBarrier();

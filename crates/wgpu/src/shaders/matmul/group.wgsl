@@ -1,10 +1,7 @@
-// Sorts prefill items by expert, into batches of up to 64. It runs as one workgroup.
+// Sorts prefill items by expert, into batches of up to `BATCH_ITEMS`. It runs as one workgroup.
 //
 // The result is each batch's expert, first item's place and count, and then the items. Their order within an expert
 // is left to chance, which no item's product depends on.
-
-@group(0) @binding(1) var<storage> routes: array<f32>;
-@group(0) @binding(2) var<storage, read_write> grouped: array<u32>;
 
 // Each expert's count at first, and then where its next item goes.
 var<workgroup> places: array<atomic<u32>, MAX_EXPERTS>;
@@ -32,10 +29,10 @@ fn main(@builtin(local_invocation_index) thread: u32) {
         var batch = 0u;
         for (var expert = 0u; expert < params.experts; expert++) {
             let count = atomicExchange(&places[expert], place);
-            for (var done = 0u; done < count; done += 64u) {
+            for (var done = 0u; done < count; done += BATCH_ITEMS) {
                 grouped[3u * batch] = expert;
                 grouped[3u * batch + 1u] = place + done;
-                grouped[3u * batch + 2u] = min(64u, count - done);
+                grouped[3u * batch + 2u] = min(BATCH_ITEMS, count - done);
                 batch++;
             }
             place += count;

@@ -1,21 +1,15 @@
 // The operands and the epilogue that GEMV and GEMM share.
 //
-// An item is one token's product with one matrix: `row × top_k + slot`.
-
-// Floats, or int8 as `norm.wgsl` writes it.
-@group(0) @binding(3) var<storage> input: array<vec4u>;
-@group(0) @binding(5) var<storage> residual: array<f32>;
-@group(0) @binding(6) var<storage> bias: array<f32>;
-@group(0) @binding(7) var<storage, read_write> output: array<f32>;
+// An item is one token's product with one matrix: `row × parts + part`.
 
 // Where an item's input starts, counted in groups of 32 elements.
 fn input_start(item: u32) -> u32 {
-    return select(item / params.top_k, item, params.has_parts != 0u) * params.groups;
+    return select(item / params.parts, item, params.has_parts != 0u) * params.groups;
 }
 
 // A row past the shard's end reads its last one.
-fn weights_start(expert: u32, row: u32) -> u32 {
-    let first = expert * div_ceil(params.rows, TILE_ROWS) * TILE_ROWS;
+fn weights_start(matrix: u32, row: u32) -> u32 {
+    let first = matrix * div_ceil(params.rows, TILE_ROWS) * TILE_ROWS;
     return row_start(first + min(row, params.rows - 1u), params.row_words);
 }
 
@@ -33,12 +27,14 @@ fn apply_epilogue(item: u32, shard_row: u32, sums: vec2f) {
     let weight = is_past.x + is_past.y + is_past.z;
     let start = vec4(0u, params.ends.xyz)[weight];
     let place = item * (params.ends[weight] - start) + row - start;
-    let at = params.outputs[weight] + place;
+    let at = params.output_starts[weight] + place;
     if params.epilogue_kind == EpilogueKind_GatedByOutput {
         result = vec2(output[at], result.x);
     }
     if params.epilogue_kind >= EpilogueKind_GatedPairs {
-        result.x = gated(result.x, result.y, params.epilogue_function_kind, params.epilogue_function_limit);
+        let activation = params.epilogue_function_activation;
+        let parameter = params.epilogue_function_parameter;
+        result.x = gated(result.x, result.y, activation, parameter, params.epilogue_function_is_clamped_swiglu);
     } else if params.epilogue_kind == EpilogueKind_Add {
         result.x = fma(result.x, params.epilogue_factor, residual[place]);
     }

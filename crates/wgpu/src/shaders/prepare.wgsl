@@ -4,20 +4,16 @@
 // A workgroup writes 1024 elements of one part of a row. As int8, 32 elements are 12 words: eight of codes, their
 // scale, and the sums of their first half, their second half and both.
 
-@group(0) @binding(1) var<storage> input: array<f32>;
-@group(0) @binding(2) var<storage> gain: array<f32>;
-@group(0) @binding(3) var<storage, read_write> output: array<u32>;
-
 var<workgroup> peaks: array<f32, 256>;
 var<workgroup> sums: array<i32, 256>;
 
 fn mean_of(thread: u32, start: u32, center: f32, squared: bool) -> f32 {
     var sum = 0.0;
-    for (var column = thread; column < params.len; column += 256u) {
+    for (var column = thread; column < params.source_width; column += 256u) {
         let x = input[start + column] - center;
         sum = fma(x, select(1.0, x, squared), sum);
     }
-    return reduce(thread, sum, true) / f32(params.len);
+    return reduce(thread, sum, true) / f32(params.source_width);
 }
 
 fn write_int8(thread: u32, elements: vec4f, at: u32, is_inside: bool) {
@@ -49,36 +45,36 @@ fn write_int8(thread: u32, elements: vec4f, at: u32, is_inside: bool) {
 
 @compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let part = id.z * params.parts + id.y;
-    let start = part * params.len;
+    let part = id.z * params.norms_per_row + id.y;
+    let start = part * params.source_width;
     var center = 0.0;
     var factor = 1.0;
-    if params.centered != 0u {
+    if params.source_centered != 0u {
         center = mean_of(thread, start, 0.0, false);
     }
-    if params.normed != 0u {
-        factor = inverseSqrt(mean_of(thread, start, center, true) + params.epsilon);
+    if params.source_normed != 0u {
+        factor = inverseSqrt(mean_of(thread, start, center, true) + params.source_epsilon);
     }
 
-    let written = params.len / params.columns * params.padded;
+    let written = params.source_width / params.source_columns * params.padded;
     let first = 4u * (256u * id.x + thread);
     var elements = vec4(0.0);
     for (var index = 0u; index < 4u; index++) {
         let place = first + index;
-        let column = place / params.padded * params.columns + place % params.padded;
+        let column = place / params.padded * params.source_columns + place % params.padded;
         var x = 0.0;
-        if place < written && place % params.padded < params.columns {
+        if place < written && place % params.padded < params.source_columns {
             x = input[start + column];
-            if params.normed != 0u {
+            if params.source_normed != 0u {
                 x = (x - center) * factor * gain[column];
             }
         }
-        if place < written && params.quantized == 0u {
+        if place < written && params.form == Form_Floats {
             output[part * written + place] = bitcast<u32>(x);
         }
         elements = vec4(elements.yzw, x);
     }
-    if params.quantized != 0u {
+    if params.form == Form_Int8 {
         write_int8(thread, elements, (part * written + first) / 32u * 12u, first < written);
     }
 }

@@ -1,0 +1,83 @@
+//! Describes attention and KV appends to a back end's kernels.
+
+use ingle_graph::{Attention, Error, KvAppend, NewKv, Scoring, Value};
+
+use crate::{
+    dispatcher::Dispatcher,
+    kernels::{AttentionLayer, AttentionParams, Kernels, ScoringParams},
+    metadata::{RopeParams, pages_field},
+    view::View,
+};
+
+pub fn kv_append<K: Kernels>(dispatcher: &mut Dispatcher<K::Queue>, op: KvAppend) -> Result<(), Error> {
+    let step = dispatcher.step;
+    let store = dispatcher.graph.caches[op.cache].store;
+    for span in step.spans() {
+        let has_pages = |row: usize| step.positions()[row] < step.len_in(store, span);
+        assert!(span.rows.clone().all(has_pages), "a span's context is shorter than what is appended to it");
+    }
+    let layer = appending(dispatcher, op.cache, Some(op.new_kv));
+    K::append_kv(dispatcher, &layer)
+}
+
+pub fn attention<K: Kernels>(
+    kernels: &mut K,
+    dispatcher: &mut Dispatcher<K::Queue>,
+    op: &Attention,
+    constants: View,
+    output: Value,
+) -> Result<(), Error> {
+    let appending = appending(dispatcher, op.cache, op.new_kv);
+    let heads = dispatcher.graph.width(op.query) / appending.shape.key_size;
+    let params = AttentionParams {
+        heads: heads as u32,
+        ranges: dispatcher.metadata.ranges(op.mask).start as u32,
+        rope: dispatcher.metadata.rope(op.rope.as_ref()),
+        scoring: scoring_params(&op.scoring),
+        ..appending.params
+    };
+    let query = dispatcher.view(op.query);
+    let layer = AttentionLayer { heads, query, constants, output: dispatcher.view(output), params, ..appending };
+    K::append_kv(dispatcher, &layer)?;
+    kernels.attend(dispatcher, &layer, op.mask)
+}
+
+/// A layer that appends `new_kv` to a cache, and has no queries.
+fn appending<'a, Q>(dispatcher: &Dispatcher<'a, Q>, cache: usize, new_kv: Option<NewKv>) -> AttentionLayer<'a> {
+    let shape = dispatcher.graph.caches[cache];
+    AttentionLayer {
+        shape,
+        cache: &dispatcher.stores.caches[cache],
+        heads: 0,
+        appended_heads: new_kv.map_or(0, |new_kv| new_kv.inputs().count() * shape.heads),
+        query: View::NONE,
+        key: dispatcher.optional_view(new_kv.map(|new_kv| new_kv.key)),
+        value: dispatcher.optional_view(new_kv.and_then(|new_kv| new_kv.value)),
+        constants: View::NONE,
+        output: View::NONE,
+        params: AttentionParams {
+            heads: 0,
+            kv_heads: shape.heads as u32,
+            key_size: shape.key_size as u32,
+            value_size: shape.value_size as u32,
+            key_rotation: shape.key_rotation() as u32,
+            value_rotation: shape.value_rotation() as u32,
+            pages_field: pages_field(shape.store) as u32,
+            ranges: 0,
+            rope: RopeParams::default(),
+            scoring: ScoringParams::default(),
+        },
+    }
+}
+
+fn scoring_params(scoring: &Scoring) -> ScoringParams {
+    // No position reaches the largest word, so it serves for any period beyond it.
+    let period = scoring.temperature.map_or(usize::MAX, |temperature| temperature.period.max(1));
+    ScoringParams {
+        scale: scoring.scale,
+        temperature_period: u32::try_from(period).unwrap_or(u32::MAX),
+        temperature_beta: scoring.temperature.map_or(0.0, |temperature| temperature.beta),
+        soft_cap: scoring.soft_cap.unwrap_or(0.0),
+        has_sinks: scoring.sinks.is_some().into(),
+    }
+}

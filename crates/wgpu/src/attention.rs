@@ -1,0 +1,257 @@
+//! Dispatches attention, which takes each phase's rows through their positions in passes.
+//!
+//! A pass ends where its chunks' softmax partials fill their buffer, where it would run too long, or where the pages
+//! gathered from a cache of several segments do. A partial is carried from pass to pass exactly, so none of that
+//! changes a bit.
+
+use std::ops::Range;
+
+use ingle_graph::{CacheShape, Error, Graph, Limits, Mask, Op, PAGE_TOKENS, Rows, Span};
+use ingle_lowering::{AttentionLayer, AttentionParams, Dispatcher, List, Phase, Queue, View};
+
+use crate::{
+    args::{AttendArgs, KvAppendArgs, MergeArgs, PassParams},
+    commands::Commands,
+    pages::{self, LineUnits},
+    shaders::CHUNK,
+};
+
+/// The most chunks of decode rows that one pass takes.
+const CHUNKS: usize = 512;
+/// The most memory for those chunks' partials.
+const CHUNK_PARTIAL_BYTES: usize = 32 << 20;
+/// The most bytes that are gathered from a cache of several segments at once.
+const GATHERED_BYTES: usize = 32 << 20;
+/// The most elements of a head that a thread takes through one prefill pass. lavapipe ends a loop after 65,535
+/// iterations, which is also long for a real device.
+const PREFILL_ELEMENTS: usize = 1 << 20;
+
+/// The size of the partials of all of a row's `heads`.
+pub fn partial_bytes(shape: CacheShape, heads: usize) -> usize {
+    heads * (shape.value_size.div_ceil(4) + 1) * 16
+}
+
+/// The memory that all attention layers work in.
+#[derive(Default)]
+pub struct AttentionScratch {
+    /// Each row's running softmax partial.
+    partials: View,
+    /// The softmax partials of single chunks.
+    chunk_partials: View,
+    /// Where pages are put in order, once some cache has several segments.
+    gathered: View,
+}
+
+impl AttentionScratch {
+    pub fn new(commands: &mut Commands, graph: &Graph, limits: Limits) -> Result<Self, Error> {
+        let chunk_budget = CHUNK_PARTIAL_BYTES.min(commands.limits().binding_bytes);
+        let mut partials = 0;
+        let mut chunk_partials = 0;
+        for (node, limits) in graph.nodes_with_limits(limits) {
+            if let Op::Attention(op) = &node.op {
+                let shape = graph.caches[op.cache];
+                let each = partial_bytes(shape, graph.width(op.query) / shape.key_size);
+                partials = partials.max(limits.tokens * each);
+                chunk_partials = chunk_partials.max((chunk_budget / each).clamp(1, CHUNKS) * each);
+            }
+        }
+        Ok(Self {
+            partials: commands.allocate("a batch of tokens", partials)?,
+            chunk_partials: commands.allocate("a batch of tokens", chunk_partials)?,
+            gathered: View::NONE,
+        })
+    }
+}
+
+/// The parameters of a layer, for a pass that is yet to be described.
+fn layer_params(layer: &AttentionLayer) -> PassParams {
+    let LineUnits { key_units, value_units } = pages::line_units(layer.shape);
+    let inverse_root = |run: usize| 1.0 / (run as f32).sqrt();
+    PassParams {
+        base: layer.params,
+        key_units: key_units as u32,
+        value_units: value_units as u32,
+        key_rotation_scale: inverse_root(layer.shape.key_rotation()),
+        value_rotation_scale: inverse_root(layer.shape.value_rotation()),
+        first_page: 0,
+        pages: 0,
+        list: 0,
+        first_chunk: 0,
+        end_chunk: 0,
+        slots: 0,
+        is_first: 0,
+        is_last: 0,
+    }
+}
+
+pub fn append_kv(dispatcher: &mut Dispatcher<Commands>, layer: &AttentionLayer) {
+    let grid = [layer.heads + layer.appended_heads, dispatcher.step.tokens().len(), 1];
+    for segment in layer.cache.segments.iter().take(if layer.appended_heads > 0 { usize::MAX } else { 1 }) {
+        let first_page = segment.entries.start as u32;
+        let args = KvAppendArgs {
+            metadata: dispatcher.device_metadata,
+            query: layer.query,
+            key: layer.key,
+            value: layer.value,
+            queries: dispatcher.prepared,
+            cache: segment.buffer,
+            base: PassParams { first_page, pages: segment.entries.len() as u32, ..layer_params(layer) },
+        };
+        dispatcher.queue.dispatch(layer.kernel("kv_append"), grid, &args);
+    }
+}
+
+pub fn attend(
+    dispatcher: &mut Dispatcher<Commands>,
+    scratch: &mut AttentionScratch,
+    layer: &AttentionLayer,
+    mask: Mask,
+) -> Result<(), Error> {
+    let metadata = dispatcher.metadata;
+    let prefill = metadata.rows_in(Rows::Tokens, Phase::Prefill);
+    let decode = metadata.rows_in(Rows::Tokens, Phase::Decode);
+    if layer.cache.segments.len() <= 1 {
+        let mut passes = Passes { dispatcher, scratch, layer, mask, gathered_span: None };
+        passes.prefill(prefill, metadata.tiles.clone())?;
+        return passes.decode(decode);
+    }
+    let chunk_bytes = CHUNK / PAGE_TOKENS * layer.cache.entry_bytes;
+    let gathered_bytes = GATHERED_BYTES.min(dispatcher.queue.limits().binding_bytes).max(chunk_bytes);
+    dispatcher.queue.ensure_capacity(&mut scratch.gathered, gathered_bytes)?;
+    for span in dispatcher.step.spans() {
+        // The part of a list that is the span's. Each entry is so many words, and starts with a row.
+        let within = |list: &List, words: usize| {
+            let rows = metadata.words[list.clone()].iter().step_by(words);
+            let place = |end: usize| list.start + words * rows.clone().take_while(|&&row| (row as usize) < end).count();
+            place(span.rows.start)..place(span.rows.end)
+        };
+        let mut passes = Passes { dispatcher, scratch, layer, mask, gathered_span: Some(span) };
+        passes.prefill(within(&prefill, 1), within(&metadata.tiles, 2))?;
+        passes.decode(within(&decode, 1))?;
+    }
+    Ok(())
+}
+
+/// One layer's attention, on its way through its passes.
+struct Passes<'a, 'step> {
+    dispatcher: &'a mut Dispatcher<'step, Commands>,
+    scratch: &'a AttentionScratch,
+    layer: &'a AttentionLayer<'a>,
+    mask: Mask,
+    /// If the cache has several segments, the one span whose rows attend. Its pages are gathered for each pass.
+    gathered_span: Option<&'a Span>,
+}
+
+impl Passes<'_, '_> {
+    /// The multiplications that one row takes for one chunk.
+    fn chunk_work(&self) -> u64 {
+        (CHUNK * self.layer.heads * (self.layer.shape.key_size + self.layer.shape.value_size)) as u64
+    }
+
+    /// Calls `attend` for each pass of at most `length` chunks over the `visible` positions, with its arguments.
+    fn for_each(
+        &mut self,
+        visible: Range<usize>,
+        mut length: usize,
+        mut attend: impl FnMut(&mut Self, AttendArgs),
+    ) -> Result<(), Error> {
+        let cache = self.layer.cache;
+        if self.gathered_span.is_some() {
+            length = length.min(self.scratch.gathered.bytes / cache.entry_bytes / (CHUNK / PAGE_TOKENS));
+        }
+        let all = visible.start / CHUNK..visible.end.div_ceil(CHUNK);
+        for first in all.clone().step_by(length) {
+            let end = all.end.min(first.saturating_add(length));
+            let mut args = AttendArgs {
+                metadata: self.dispatcher.device_metadata,
+                queries: self.dispatcher.prepared,
+                cache: cache.segments[0].buffer,
+                constants: self.layer.constants,
+                partials: self.scratch.partials,
+                base: PassParams {
+                    first_chunk: first as u32,
+                    end_chunk: end as u32,
+                    is_first: (first == all.start).into(),
+                    is_last: (end == all.end).into(),
+                    ..layer_params(self.layer)
+                },
+            };
+            if let Some(span) = self.gathered_span {
+                let first_page = visible.start.max(first * CHUNK) / PAGE_TOKENS;
+                self.gather(span, first_page..visible.end.min(end * CHUNK).div_ceil(PAGE_TOKENS))?;
+                args.cache = self.scratch.gathered;
+                args.base.first_page = first_page as u32;
+                args.base.base = AttentionParams { pages_field: 0, ..self.layer.params };
+            }
+            attend(self, args);
+        }
+        Ok(())
+    }
+
+    /// Copies some of a span's `pages`, by their places in its page table, into one buffer.
+    fn gather(&mut self, span: &Span, pages: Range<usize>) -> Result<(), Error> {
+        for (index, place) in pages.enumerate() {
+            let page = self.dispatcher.step.page(self.layer.shape.store, span, place * PAGE_TOKENS);
+            let page = self.layer.cache.entry(page);
+            self.dispatcher.queue.copy(page, self.scratch.gathered.part(index * page.bytes, page.bytes))?;
+        }
+        Ok(())
+    }
+
+    fn prefill(&mut self, rows: List, tiles: List) -> Result<(), Error> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let layer = self.layer;
+        let visible = self.dispatcher.metadata.visible(self.mask, &rows, CHUNK);
+        let work = rows.len() as u64 * self.chunk_work();
+        let in_time = (self.dispatcher.queue.device.work_limit / work) as usize;
+        let head_size = layer.shape.key_size.max(layer.shape.value_size);
+        let length = in_time.clamp(1, PREFILL_ELEMENTS / CHUNK / head_size.max(128));
+        self.for_each(visible.positions, length, |own, mut args| {
+            let chunks = (args.base.end_chunk - args.base.first_chunk).min(visible.max_chunks as u32);
+            args.base.list = tiles.start as u32;
+            own.dispatcher.queue.reserve(own.dispatcher.step, u64::from(chunks) * work);
+            own.dispatcher.queue.dispatch(layer.kernel("attend_prefill"), [tiles.len() / 2, layer.heads, 1], &args);
+        })?;
+        self.merge(&rows, PassParams { is_last: 1, ..layer_params(layer) });
+        Ok(())
+    }
+
+    fn decode(&mut self, rows: List) -> Result<(), Error> {
+        let layer = self.layer;
+        let metadata = self.dispatcher.metadata;
+        let kv_heads = layer.shape.heads;
+        let capacity = (self.scratch.chunk_partials.bytes / partial_bytes(layer.shape, layer.heads)).min(CHUNKS);
+        let together = (capacity / metadata.visible(self.mask, &rows, CHUNK).max_chunks).max(1);
+        for first in rows.clone().step_by(together) {
+            let rows = first..rows.end.min(first + together);
+            let visible = metadata.visible(self.mask, &rows, CHUNK);
+            let length = if visible.max_chunks <= capacity { usize::MAX } else { capacity };
+            self.for_each(visible.positions, length, |own, mut args| {
+                let slots = (args.base.end_chunk - args.base.first_chunk).min(visible.max_chunks as u32);
+                args.partials = own.scratch.chunk_partials;
+                args.base.list = rows.start as u32;
+                args.base.slots = slots;
+                let work = rows.len() as u64 * u64::from(slots) * own.chunk_work();
+                own.dispatcher.queue.reserve(own.dispatcher.step, work);
+                let grid = [slots as usize, kv_heads * (layer.heads / kv_heads).div_ceil(4), rows.len()];
+                own.dispatcher.queue.dispatch(layer.kernel("attend_decode"), grid, &args);
+                own.merge(&rows, args.base);
+            })?;
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, rows: &List, pass: PassParams) {
+        let args = MergeArgs {
+            metadata: self.dispatcher.device_metadata,
+            chunk_partials: self.scratch.chunk_partials,
+            constants: self.layer.constants,
+            partials: self.scratch.partials,
+            output: self.layer.output,
+            base: PassParams { list: rows.start as u32, ..pass },
+        };
+        self.dispatcher.queue.dispatch(self.layer.kernel("merge"), [self.layer.heads, rows.len(), 1], &args);
+    }
+}

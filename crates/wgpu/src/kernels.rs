@@ -1,0 +1,99 @@
+//! This back end's part in lowering a graph: its layouts, its matmuls and its attention.
+
+use ingle_graph::{CacheShape, Error, Graph, Limits, Mask};
+use ingle_lowering::{
+    AttentionLayer, Dispatcher, Form, Grid, InputLayout, Kernels, Layout, PageRun, Phase, PrepareArgs, Product, View,
+};
+use ingle_quant::Format;
+
+use crate::{
+    attention::{self, AttentionScratch},
+    commands::Commands,
+    matmul, pages,
+    shaders::Features,
+    values,
+    weights::{self, Blocks},
+};
+
+pub struct WgslKernels {
+    features: Features,
+    scratch: AttentionScratch,
+}
+
+impl WgslKernels {
+    pub fn new(features: Features) -> Self {
+        Self { features, scratch: AttentionScratch::default() }
+    }
+}
+
+impl Layout for WgslKernels {
+    const TILE_ROWS: usize = weights::TILE_ROWS;
+
+    fn row_bytes(format: Format, columns: usize) -> usize {
+        size_of::<u32>() * Blocks::of(format).row_words(columns)
+    }
+
+    fn pack_tile<'a>(format: Format, rows: impl Iterator<Item = &'a [u8]>, tile: &mut [u8]) {
+        weights::pack_tile(format, rows, tile);
+    }
+
+    fn query_bytes(key_size: usize) -> usize {
+        size_of::<f32>() * key_size.next_multiple_of(4)
+    }
+
+    fn page_bytes(shape: CacheShape) -> usize {
+        pages::page_bytes(shape)
+    }
+
+    fn for_each_run(shape: CacheShape, visit: impl FnMut(PageRun)) {
+        pages::for_each_run(shape, visit);
+    }
+}
+
+impl Kernels for WgslKernels {
+    type Queue = Commands;
+
+    const QUERY_TILE_ROWS: usize = 16;
+
+    fn place_values(commands: &mut Commands, graph: &Graph, limits: Limits) -> Result<Vec<View>, Error> {
+        values::place(commands, graph, limits)
+    }
+
+    fn load(&mut self, commands: &mut Commands, graph: &Graph, limits: Limits) -> Result<(), Error> {
+        self.scratch = AttentionScratch::new(commands, graph, limits)?;
+        Ok(())
+    }
+
+    fn input_layout(&self, format: Format, columns: usize, _: Phase) -> InputLayout {
+        let form = if self.features.quantizes_input(format) { Form::Int8 } else { Form::Floats };
+        InputLayout { form, padded: columns.next_multiple_of(32) }
+    }
+
+    fn needs_preparing(product: &Product, input: InputLayout) -> bool {
+        input.form != Form::Floats || input.padded != product.weights.columns || product.source.normed != 0
+    }
+
+    fn prepare_grid(args: &PrepareArgs, rows: usize) -> Grid {
+        let written = args.source.width / args.source.columns * args.padded;
+        Grid { blocks: [written.div_ceil(1024) as usize, args.norms_per_row as usize, rows], threads: 256 }
+    }
+
+    fn multiply(dispatcher: &mut Dispatcher<Commands>, product: &Product) -> Result<(), Error> {
+        matmul::multiply(dispatcher, product);
+        Ok(())
+    }
+
+    fn append_kv(dispatcher: &mut Dispatcher<Commands>, layer: &AttentionLayer) -> Result<(), Error> {
+        attention::append_kv(dispatcher, layer);
+        Ok(())
+    }
+
+    fn attend(
+        &mut self,
+        dispatcher: &mut Dispatcher<Commands>,
+        layer: &AttentionLayer,
+        mask: Mask,
+    ) -> Result<(), Error> {
+        attention::attend(dispatcher, &mut self.scratch, layer, mask)
+    }
+}
