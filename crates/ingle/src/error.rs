@@ -87,6 +87,7 @@ impl Cause for &str {}
 impl Cause for String {}
 impl Cause for std::io::Error {}
 impl Cause for ingle_gguf::Error {}
+impl Cause for ingle_quant::UnknownFormat {}
 impl Cause for ingle_models::Error {}
 impl Cause for ingle_media::Error {}
 
@@ -103,6 +104,12 @@ impl Cause for ingle_engine::Error {
             Self::Constraint(_) => ErrorKind::Constraint,
             _ => ErrorKind::Other,
         }
+    }
+}
+
+impl Cause for ingle_speech::Error {
+    fn kind(&self) -> ErrorKind {
+        if let Self::Setting(_) = self { ErrorKind::Setting } else { ErrorKind::Other }
     }
 }
 

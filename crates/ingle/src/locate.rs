@@ -6,12 +6,10 @@ use std::{
 };
 
 use ingle_hub::{Fetched, Hub, Name};
-use ingle_models::{Model, Projector};
+use ingle_models::Projector;
 use ingle_workshop::quantize::{Mix, Options, Plan};
 
-use crate::{Error, ErrorKind, LoadOptions, Progress, overrides, progress::report};
-
-type AnyError = Box<dyn std::error::Error + Send + Sync>;
+use crate::{Error, ErrorKind, LoadOptions, Progress, loader::Loader, progress::report};
 
 /// The file or folder that a model's name stands for.
 ///
@@ -47,8 +45,9 @@ pub(crate) fn locate_text(name: &Path, progress: &dyn Fn(Progress)) -> Result<Pa
 }
 
 /// A repo's GGUF file, or its safetensors folder, unconverted.
-pub(crate) fn original(name: &Name, progress: &dyn Fn(Progress)) -> Result<PathBuf, AnyError> {
-    let (Fetched::Gguf(path) | Fetched::Folder(path)) = download(&Hub::from_env()?, name, false, progress, || Ok(()))?;
+pub(crate) fn original(name: &Name, progress: &dyn Fn(Progress)) -> Result<PathBuf, Error> {
+    let hub = Hub::from_env().map_err(Error::new)?;
+    let (Fetched::Gguf(path) | Fetched::Folder(path)) = download(&hub, name, false, progress, || Ok(()))?;
     Ok(path)
 }
 
@@ -94,12 +93,12 @@ fn download(
     refresh: bool,
     progress: &dyn Fn(Progress),
     check: impl FnOnce() -> Result<(), ingle_workshop::Error>,
-) -> Result<Fetched, AnyError> {
-    if let Some(folder) = hub.fetch_config(name, refresh, &downloading(progress))? {
-        ingle_models::check_config(&folder)?;
-        check().map_err(|error| format!("{} has no GGUF files, so it must be converted. {error}", name.repo()))?;
+) -> Result<Fetched, Error> {
+    if let Some(folder) = hub.fetch_config(name, refresh, &downloading(progress)).map_err(Error::new)? {
+        ingle_models::check_config(&folder).map_err(Error::new)?;
+        check().map_err(|error| Error::new(format!("{} has no GGUF files, so it must be converted. {error}", name.repo())))?;
     }
-    Ok(hub.fetch(name, refresh, &downloading(progress))?)
+    hub.fetch(name, refresh, &downloading(progress)).map_err(Error::new)
 }
 
 fn fetch(name: &Name, refresh: bool, options: &LoadOptions, progress: &dyn Fn(Progress)) -> Result<PathBuf, Error> {
@@ -107,7 +106,7 @@ fn fetch(name: &Name, refresh: bool, options: &LoadOptions, progress: &dyn Fn(Pr
     let hub = Hub::from_env().map_err(Error::new)?;
     let mix = || name.quant().unwrap_or("Q8_0").parse::<Mix>();
     let fetched = download(&hub, name, refresh, progress, || mix()?.check_without_importance());
-    let folder = match fetched.map_err(Error::new)? {
+    let folder = match fetched? {
         Fetched::Gguf(path) if !wants_projector => return Ok(path),
         Fetched::Gguf(path) => {
             let check =
@@ -124,9 +123,11 @@ fn fetch(name: &Name, refresh: bool, options: &LoadOptions, progress: &dyn Fn(Pr
         let write = |destination: &Path| {
             let options = Options { name: Some(name.repo().into()), ..options };
             let progress = |done, total| report(progress, task, done, total);
-            Ok(Plan::new(&folder, &options)?.write(destination, ingle_cpu::usable_cores(), &progress)?)
+            let plan = Plan::new(&folder, &options);
+            let written = plan.and_then(|plan| plan.write(destination, ingle_cpu::usable_cores(), &progress));
+            written.map_err(|error| ConversionError(Error::new(error)))
         };
-        hub.converted::<AnyError>(name, &folder, label, write).map_err(Error::new)
+        hub.converted(name, &folder, label, write).map_err(|ConversionError(error)| error)
     };
     let model =
         convert(mix.name, &format!("Converting to {}", mix.name), Options { mix: Some(mix), ..Options::default() })?;
@@ -140,11 +141,19 @@ fn fetch(name: &Name, refresh: bool, options: &LoadOptions, progress: &dyn Fn(Pr
     Ok(model)
 }
 
+/// Why a conversion into the hub's cache failed. [`Error`] itself has no `From`, which would make the hub's type public.
+struct ConversionError(Error);
+
+impl From<ingle_hub::Error> for ConversionError {
+    fn from(error: ingle_hub::Error) -> Self {
+        Self(Error::new(error))
+    }
+}
+
 /// Fails as loading `model` with `projector` would. Only their headers matter.
-fn check_projector(model: &Path, options: &LoadOptions, projector: &Path) -> Result<(), AnyError> {
-    let projector = Projector::open(projector)?;
-    Model::build_with_projector(&overrides::open(model, options)?, &[], None, Some(&projector))?;
-    Ok(())
+fn check_projector(model: &Path, options: &LoadOptions, projector: &Path) -> Result<(), Error> {
+    let options = LoadOptions { projector: Some(projector.into()), adapters: Vec::new(), ..options.clone() };
+    Loader::open(model, &options)?.model_and_projector().map(drop)
 }
 
 /// Turns a projector's error into a warning. The model is still of use, unless the caller has cancelled.

@@ -100,7 +100,7 @@ pub fn plan_quantizing(
     {
         mix.check_without_importance().map_err(Error::new)?;
     }
-    let path = original(&name, progress).map_err(Error::new)?;
+    let path = original(&name, progress)?;
     if options.name.is_none() && path.is_dir() {
         options.name = Some(name.repo().into());
     }

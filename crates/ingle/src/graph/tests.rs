@@ -87,7 +87,7 @@ fn row_ops_follow_their_definitions(device: &str) {
         ("rope by halves", graph.rope(x, &halves), rotated(2)),
         ("join", graph.join(x, first), by_row(&|index| [row(&left, index), vec![right[index * WIDTH]]].concat())),
     ];
-    assert_eq!(graph.inner.weights.len(), 2, "the table is there once, beside the constant");
+    assert_eq!(graph.builder.graph().weights.len(), 2, "the table is there once, beside the constant");
     let outputs = Vec::from_iter(cases.iter().map(|(_, value, _)| *value.as_ref().unwrap()));
     let mut program = graph.compile(&outputs, &on(device, 8)).unwrap();
     let results = program.run_at(0, &tokens, &[&left, &[9.0; ROWS], &right]).unwrap();

@@ -6,13 +6,13 @@ mod transcription;
 use std::{path::Path, sync::Arc};
 
 use ingle_media::Mel;
-use ingle_models::{Source, Speech, SpeechSizes};
+use ingle_models::{Speech, SpeechSizes};
 use ingle_speech::Whisper;
 pub use ingle_speech::{Language, Segment, SpokenToken, TranscribeOptions, TranscriptionHandle, Word};
 pub use recording::Recording;
 pub use transcription::Transcription;
 
-use crate::{Error, ErrorKind, LoadOptions, Tokenizer, devices, locate::locate_text};
+use crate::{Error, ErrorKind, LoadOptions, devices, loader::Loader, locate::locate_text};
 
 /// Whether a path that [`locate`](crate::locate) gave is for a [`Transcriber`], and not for a [`Model`](crate::Model).
 pub fn is_speech_model(path: impl AsRef<Path>) -> bool {
@@ -51,14 +51,16 @@ impl Transcriber {
         if !options.metadata_overrides.is_empty() || options.rope != Default::default() {
             tracing::warn!("Overrides of keys and of RoPE have no effect on a speech model.");
         }
-        let source = Source::open(&locate_text(name.as_ref(), &|_| {})?).map_err(Error::new)?;
-        let mut speech = Speech::build(&source).map_err(Error::new)?;
+        let without_overrides = LoadOptions::default();
+        let loader = Loader::open(&locate_text(name.as_ref(), &|_| {})?, &without_overrides)?;
+        let source = &loader.source;
+        let mut speech = Speech::build(source).map_err(Error::new)?;
         speech.graph = speech.graph.with_cache(options.cache_types()).map_err(Error::new)?;
 
         let mut devices = devices::open(options)?;
         devices.set_context(Whisper::cached_positions(&speech));
         tracing::info!("Running {} on {devices}.", source.path.display());
-        let tokenizer = Tokenizer::of(&source)?.0;
+        let tokenizer = loader.tokenizer()?.0;
         let mel = Mel::new(speech.sizes.mel_bins);
         let spectrogram = Box::new(move |samples: &[f32], frames| mel.spectrogram(samples, frames));
         match Whisper::new(speech, tokenizer, spectrogram, &devices, options.threads) {
@@ -66,7 +68,7 @@ impl Transcriber {
             Err(error @ ingle_speech::Error::TooFewTokens) => {
                 Err(Error::new(format!("{}: {error}", source.path.display())))
             }
-            Err(error) => Err(failure(error)),
+            Err(error) => Err(Error::new(error)),
         }
     }
 
@@ -83,17 +85,12 @@ impl Transcriber {
 
     /// Refuses options that [`Transcriber::transcribe`] would refuse, such as an unknown language.
     pub fn check(&self, options: &TranscribeOptions) -> Result<(), Error> {
-        self.0.check(options).map(drop).map_err(failure)
+        self.0.check(options).map(drop).map_err(Error::new)
     }
 
     /// Starts to transcribe a recording. The work is done as its segments are asked for.
     pub fn transcribe(&self, recording: Recording, options: &TranscribeOptions) -> Result<Transcription, Error> {
-        let session = self.0.start(options).map_err(failure)?;
+        let session = self.0.start(options).map_err(Error::new)?;
         Ok(Transcription::new(session, recording))
     }
-}
-
-fn failure(error: ingle_speech::Error) -> Error {
-    let kind = if let ingle_speech::Error::Setting(_) = error { ErrorKind::Setting } else { ErrorKind::Other };
-    Error::of_kind(kind, error)
 }

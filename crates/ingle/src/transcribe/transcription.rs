@@ -4,7 +4,7 @@ use std::vec;
 
 use ingle_speech::{Language, Segment, Session, TranscriptionHandle};
 
-use super::{Recording, failure};
+use super::Recording;
 use crate::Error;
 
 /// The segments of one recording. `next` does the work, a window at a time, so dropping it stops all.
@@ -72,7 +72,7 @@ impl Transcription {
             Err(ingle_speech::Error::Cancelled) => Ok(None),
             Err(error) => {
                 self.has_failed = true;
-                Err(failure(error))
+                Err(Error::new(error))
             }
         }
     }
