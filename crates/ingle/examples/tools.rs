@@ -1,6 +1,6 @@
 //! Lets a model call a tool until it has an answer: `cargo run --example tools MODEL QUESTION`.
 
-use ingle::{Conversation, Event, Message, Model, Tool, ToolCall};
+use ingle::{Message, Model, Tool, ToolCall};
 
 const SCHEMA: &str = r#"{"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}"#;
 
@@ -9,28 +9,24 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Err("Give a model and a question, such as: How many letters does 'strawberry' have?".into());
     };
     let model = Model::load(name)?;
-    let mut conversation = Conversation::new(vec![Message::new("user", question)]);
-    conversation.tools.push(Tool::new("count_letters", "Counts the letters in a text.", SCHEMA));
+    let mut chat = model.chat();
+    chat.set_tools(vec![Tool::new("count_letters", "Counts the letters in a text.", SCHEMA)]);
+    let mut messages = vec![Message::new("user", question)];
     loop {
-        let mut turn = Message::new("assistant", "");
-        for event in model.respond(&conversation, &model.reply_options())? {
-            match event? {
-                Event::Text(text) => turn.content += &text,
-                Event::ToolCall { index, name, .. } => turn.tool_calls.push(ToolCall::new(index.to_string(), name, "")),
-                Event::ToolArguments { index, text, .. } => turn.tool_calls[index].arguments += &text,
-                _ => {}
-            }
-        }
-        if turn.tool_calls.is_empty() {
-            println!("{}", turn.content);
+        let text = chat.send_messages(messages, &model.reply_options())?.text()?;
+        let calls = &chat.messages().last().expect("the reply is a message").tool_calls;
+        if calls.is_empty() {
+            println!("{text}");
             return Ok(());
         }
-        conversation.messages.push(turn.clone());
-        for ToolCall { id, name, arguments, .. } in turn.tool_calls {
-            eprintln!("{name}({arguments})");
-            let arguments: serde_json::Value = serde_json::from_str(&arguments)?;
-            let letters = arguments["text"].as_str().unwrap_or_default().matches(char::is_alphabetic).count();
-            conversation.messages.push(Message::tool_result(id, format!(r#"{{"letters": {letters}}}"#)));
-        }
+        messages = calls.iter().map(run).collect::<Result<_, _>>()?;
     }
+}
+
+/// Runs a call, and gives its result.
+fn run(ToolCall { id, name, arguments, .. }: &ToolCall) -> serde_json::Result<Message> {
+    eprintln!("{name}({arguments})");
+    let arguments: serde_json::Value = serde_json::from_str(arguments)?;
+    let letters = arguments["text"].as_str().unwrap_or_default().matches(char::is_alphabetic).count();
+    Ok(Message::tool_result(id, format!(r#"{{"letters": {letters}}}"#)))
 }

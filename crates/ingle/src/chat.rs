@@ -1,17 +1,17 @@
-//! A conversation, which drops its oldest turns when it outgrows the context.
+//! A conversation that keeps its replies, and drops its oldest turns when it outgrows the context.
 
 use std::sync::Arc;
 
-use ingle_text::{ChatTemplate, Conversation, Image, Message, ReplyParser, ReplyReader};
+use ingle_text::{ChatTemplate, Conversation, Image, Message, Part, Tool, ToolChoice};
 
 use crate::{
-    Error, Event, Model, Reply, ReplyOptions,
-    constraint::after_thinking,
+    Error, Model, Reply, ReplyOptions, Tokenizer,
+    history::{History, drop_oldest_turns, is_system},
     reply::Notification,
     vision::{self, RenderedPrompt, Vision},
 };
 
-/// A conversation with a model. Each turn computes only what the last one did not.
+/// A [`Conversation`] with a model, to which each reply is added. Each turn computes only what the last one did not.
 ///
 /// ```
 /// # let _files = ingle_testkit::example_files(&["chat.gguf"]);
@@ -20,81 +20,66 @@ use crate::{
 /// chat.set_system("Answer in one word.");
 /// chat.send("What is the capital of France?", &model.reply_options())?.text()?;
 /// chat.send("And its largest city?", &model.reply_options())?.text()?;
-/// assert_eq!(chat.turns()[1], ["And its largest city?", "Paris."]);
+/// assert_eq!(chat.messages()[4], ingle::Message::new("assistant", "Paris."));
 /// # Ok::<(), ingle::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Chat {
     model: Model,
-    transcript: Transcript,
-    /// How many of the first turns are left out of the prompt, to fit the context.
-    dropped: usize,
-}
-
-#[derive(Clone, Default)]
-struct Transcript {
-    system: Option<String>,
-    /// Each message, with its answer so far.
-    turns: Vec<[String; 2]>,
-    /// The images of each message.
-    images: Vec<Vec<Image>>,
-}
-
-impl Transcript {
-    fn push_message(&mut self, message: &str, images: &[Image]) {
-        self.turns.push([message.into(), String::new()]);
-        self.images.push(images.into());
-    }
-
-    fn drop_oldest(&mut self, turns: usize) {
-        self.turns.drain(..turns);
-        self.images.drain(..turns);
-    }
+    history: History,
 }
 
 impl Chat {
     pub(crate) fn new(model: Model) -> Self {
-        Self { model, transcript: Transcript::default(), dropped: 0 }
+        Self { model, history: History { conversation: Conversation::new(Vec::new()), dropped_turns: 0 } }
+    }
+
+    /// The messages and tools, as [`Model::respond`] and [`Model::render`] take them.
+    pub fn conversation(&self) -> &Conversation {
+        &self.history.conversation
+    }
+
+    /// The system prompt, if one was set, and every message since, those that no longer fit the context included.
+    pub fn messages(&self) -> &[Message] {
+        &self.history.conversation.messages
+    }
+
+    /// Replaces all messages, the system prompt included, as with some that were saved. The tools stay.
+    pub fn restore(&mut self, messages: Vec<Message>) {
+        self.history.conversation.messages = messages;
+        self.history.dropped_turns = 0;
     }
 
     /// Sets the system prompt, in place of the one that the model's template may have.
     pub fn set_system(&mut self, prompt: impl Into<String>) {
-        self.transcript.system = Some(prompt.into());
+        let messages = &mut self.history.conversation.messages;
+        let old = messages.iter().take_while(|message| is_system(message)).count();
+        messages.splice(..old, [Message::new("system", prompt)]);
     }
 
-    /// The system prompt, if one was set.
+    /// The system prompt, if one was set. If [`Chat::restore`] gave it in several parts, this is the first text.
     pub fn system(&self) -> Option<&str> {
-        self.transcript.system.as_deref()
+        let message = self.messages().first().filter(|message| is_system(message))?;
+        match message.content.first() {
+            Some(Part::Text(text)) => Some(text),
+            _ => Some(""),
+        }
     }
 
-    /// Each message with its answer, those that no longer fit the context included.
-    pub fn turns(&self) -> &[[String; 2]] {
-        &self.transcript.turns
+    /// Sets the tools that the model may call from now on.
+    pub fn set_tools(&mut self, tools: Vec<Tool>) {
+        self.history.conversation.tools = tools;
     }
 
-    /// The images of each of the [`Chat::turns`].
-    pub fn images(&self) -> &[Vec<Image>] {
-        &self.transcript.images
+    /// Sets whether replies call a tool, and which. By default the model decides.
+    pub fn set_tool_choice(&mut self, choice: ToolChoice) {
+        self.history.conversation.tool_choice = choice;
     }
 
-    /// Replaces the whole conversation, as with one that was saved.
-    pub fn restore(&mut self, system: Option<String>, turns: Vec<[String; 2]>) {
-        self.restore_with(system, turns, Vec::new());
-    }
-
-    /// Replaces the whole conversation as [`Chat::restore`] does, with the images of each turn.
-    pub fn restore_with(&mut self, system: Option<String>, turns: Vec<[String; 2]>, mut images: Vec<Vec<Image>>) {
-        images.resize(turns.len(), Vec::new());
-        self.transcript = Transcript { system, turns, images };
-        self.dropped = 0;
-    }
-
-    /// Sends a message. As much of the reply as is read becomes part of the conversation.
+    /// Sends the user's message. As much of the reply as is read becomes the assistant's message, with its reasoning
+    /// and its calls of tools.
     ///
     /// The message is only ever text, even if it spells a control token. If it is refused, the chat is unchanged.
-    ///
-    /// Thinking between tags that are text, such as `<think>`, stays in the text. Where the tags are control tokens,
-    /// which leave no trace there, it comes as [`Event::Reasoning`] and does not become part of the conversation.
     pub fn send(&mut self, message: &str, options: &ReplyOptions) -> Result<Reply<'_>, Error> {
         self.send_with(message, &[], options)
     }
@@ -109,98 +94,109 @@ impl Chat {
     /// options.max_tokens = Some(8);
     /// let mut chat = model.chat();
     /// println!("{}", chat.send_with("What is this?", &[image], &options)?.text()?);
-    /// assert_eq!(chat.images()[0].len(), 1);
+    /// assert_eq!(chat.messages()[0].images().count(), 1);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn send_with(&mut self, message: &str, images: &[Image], options: &ReplyOptions) -> Result<Reply<'_>, Error> {
-        let loaded = &self.model.0;
-        let mut builder = PromptBuilder {
-            template: loaded.template.clone().map_err(Error::new)?,
-            tokenizer: loaded.tokenizer.clone(),
-            vision: loaded.vision.clone(),
-            context: loaded.context,
-            transcript: self.transcript.clone(),
-        };
-        builder.transcript.drop_oldest(self.dropped);
-        builder.transcript.push_message(message, images);
-        let (RenderedPrompt { prompt, images: prompt_images }, dropped) = builder.fit(0)?;
-        let mut prompt_len = prompt.tokens.len();
+        let message = images.iter().cloned().fold(Message::new("user", message), Message::with_image);
+        self.send_messages(vec![message], options)
+    }
 
-        let (mut reply, mut request) = Reply::new(&self.model, prompt.tokens, options);
-        request.images = prompt_images;
-        let tokenizer = &loaded.tokenizer.0;
-        let hidden_tags = prompt.thinking.filter(|tags| tokenizer.controls(tags.close).next().is_some());
-        if hidden_tags.is_some() {
-            reply.reader = Some(Box::new(ReplyReader::new(ReplyParser::new(hidden_tags), tokenizer)));
-        }
-        // Thinking that stays in the text is under the text's constraint.
-        let answer = options.constraint.clone().map(|answer| answer.0);
-        let thinking = if answer.is_some() { hidden_tags } else { prompt.thinking };
-        request.options.constraint = after_thinking(answer, thinking, options.reasoning_budget);
+    /// Sends any messages as [`Chat::send`] sends one, such as the results of the last reply's calls. With none, the
+    /// model answers the chat as it stands.
+    ///
+    /// ```
+    /// # let _files = ingle_testkit::example_files(&["chat.gguf"]);
+    /// use ingle::{Message, Tool, ToolChoice};
+    ///
+    /// # let mut loading = ingle::LoadOptions::default();
+    /// # loading.context = Some(2048);
+    /// # let model = ingle::Model::load_with("chat.gguf", &loading)?;
+    /// let options = model.reply_options();
+    /// let mut chat = model.chat();
+    /// chat.set_tools(vec![Tool::new("clock", "Tells the time.", "")]);
+    /// chat.set_tool_choice(ToolChoice::Named("clock".into()));
+    /// chat.send("What time is it?", &options)?.text()?;
+    ///
+    /// let result = Message::tool_result(&chat.messages()[1].tool_calls[0].id, "Noon");
+    /// chat.set_tool_choice(ToolChoice::Auto);
+    /// println!("{}", chat.send_messages(vec![result], &options)?.text()?);
+    /// # Ok::<(), ingle::Error>(())
+    /// ```
+    pub fn send_messages(&mut self, messages: Vec<Message>, options: &ReplyOptions) -> Result<Reply<'_>, Error> {
+        let mut conversation = self.history.in_context();
+        conversation.messages.extend_from_slice(&messages);
+        let mut fitter = PromptFitter::new(&self.model, conversation)?;
+        let FittedPrompt { rendered, dropped_turns } = fitter.fit(0)?;
+        let (mut reply, mut request) = self.model.prepare_answer(&rendered, &fitter.conversation, options)?;
+
         let notifier = reply.notifier.clone();
         let report = move |turns: usize| {
             if turns > 0 {
                 notifier.send(Notification::DroppedTurns(turns));
             }
         };
-        report(dropped);
+        report(dropped_turns);
+        let mut prompt_len = rendered.prompt.tokens.len();
         request.context_shift = Some(Box::new(move |tokens| {
             let generated = &tokens[prompt_len..];
-            let (RenderedPrompt { prompt, .. }, dropped) = builder.fit(generated.len()).ok()?;
-            report(dropped);
-            prompt_len = prompt.tokens.len();
-            Some([&prompt.tokens, generated].concat())
+            let FittedPrompt { rendered, dropped_turns } = fitter.fit(generated.len()).ok()?;
+            report(dropped_turns);
+            prompt_len = rendered.prompt.tokens.len();
+            Some([&rendered.prompt.tokens, generated].concat())
         }));
         self.model.submit(request)?;
-        self.transcript.push_message(message, images);
-        reply.chat = Some(self);
+
+        self.history.conversation.messages.extend(messages);
+        self.history.conversation.messages.push(Message::new("assistant", ""));
+        reply.history = Some(&mut self.history);
         Ok(reply)
     }
-
-    pub(crate) fn record(&mut self, event: &Event) {
-        match (event, self.transcript.turns.last_mut()) {
-            (Event::Text(text), Some([_, answer])) => answer.push_str(text),
-            (&Event::DroppedTurns(turns), _) => self.dropped += turns,
-            _ => {}
-        }
-    }
 }
 
-/// Makes the prompt for a transcript's last message. It holds no [`Model`], because the model's own thread drops it.
-struct PromptBuilder {
+/// Renders a conversation so that it fits the context. It holds no [`Model`], because the model's own thread drops it.
+struct PromptFitter {
     template: ChatTemplate,
-    tokenizer: crate::Tokenizer,
+    tokenizer: Tokenizer,
     vision: Option<Arc<Vision>>,
     context: usize,
-    transcript: Transcript,
+    conversation: Conversation,
 }
 
-impl PromptBuilder {
-    fn render(&self) -> Result<RenderedPrompt, Error> {
-        let message = |role: &str, content: &String| Message::new(role, content);
-        let mut messages: Vec<_> = self.transcript.system.iter().map(|system| message("system", system)).collect();
-        for ([asked, answer], images) in self.transcript.turns.iter().zip(&self.transcript.images) {
-            let asked = images.iter().cloned().fold(message("user", asked), Message::with_image);
-            messages.extend([asked, message("assistant", answer)]);
-        }
-        messages.pop();
-        vision::prompt(self.vision.as_deref(), &self.template, &self.tokenizer, &Conversation::new(messages))
+struct FittedPrompt {
+    rendered: RenderedPrompt,
+    /// How many more turns had to be dropped.
+    dropped_turns: usize,
+}
+
+impl PromptFitter {
+    fn new(Model(loaded): &Model, conversation: Conversation) -> Result<Self, Error> {
+        Ok(Self {
+            template: loaded.template.clone().map_err(Error::new)?,
+            tokenizer: loaded.tokenizer.clone(),
+            vision: loaded.vision.clone(),
+            context: loaded.context,
+            conversation,
+        })
     }
 
-    /// The prompt, and how many turns were dropped so that it fits with `generated` tokens after it.
+    fn render(&self) -> Result<RenderedPrompt, Error> {
+        vision::prompt(self.vision.as_deref(), &self.template, &self.tokenizer, &self.conversation)
+    }
+
+    /// Drops turns until the prompt fits with `generated` tokens after it, or only one is left.
     ///
     /// Dropping a turn means prefilling all the rest again, so once it comes to that, a quarter of the context is
     /// freed.
-    fn fit(&mut self, generated: usize) -> Result<(RenderedPrompt, usize), Error> {
+    fn fit(&mut self, generated: usize) -> Result<FittedPrompt, Error> {
         let mut rendered = self.render()?;
-        let mut dropped = 0;
+        let mut dropped_turns = 0;
         let mut token_budget = self.context;
-        while rendered.prompt.tokens.len() + generated > token_budget && self.transcript.turns.len() > 1 {
-            self.transcript.drop_oldest(1);
+        while rendered.prompt.tokens.len() + generated > token_budget && drop_oldest_turns(&mut self.conversation, 1) {
             rendered = self.render()?;
-            dropped += 1;
+            dropped_turns += 1;
             token_budget = self.context - self.context / 4;
         }
-        Ok((rendered, dropped))
+        Ok(FittedPrompt { rendered, dropped_turns })
     }
 }

@@ -3,11 +3,12 @@
 use ingle_gguf::Metadata;
 use ingle_grammar::{Calls, Constraint as Grammar};
 use ingle_models::{Projector, Source};
-use ingle_text::{ChatTemplate, Piece, Prompt, ReplyParser, ReplyReader};
+use ingle_text::{ChatTemplate, Prompt, ReplyParser, ReplyReader};
 
 use crate::{
-    Constraint, Conversation, Error, ErrorKind, Event, LoadOptions, Model, Reply, ReplyOptions, ToolChoice,
+    Constraint, Conversation, Error, ErrorKind, LoadOptions, Model, Reply, ReplyOptions, ToolChoice,
     constraint::after_thinking,
+    reply::PendingRequest,
     vision::{self, RenderedPrompt},
 };
 
@@ -62,17 +63,28 @@ impl Model {
 
     fn answer(
         &self,
-        RenderedPrompt { prompt, images }: &RenderedPrompt,
+        rendered: &RenderedPrompt,
         conversation: &Conversation,
         options: &ReplyOptions,
     ) -> Result<Reply<'static>, Error> {
+        let (reply, request) = self.prepare_answer(rendered, conversation, options)?;
+        self.submit(request)?;
+        Ok(reply)
+    }
+
+    /// The reply to a conversation whose prompt is rendered, and the request that is still to be submitted for it.
+    pub(crate) fn prepare_answer(
+        &self,
+        RenderedPrompt { prompt, images }: &RenderedPrompt,
+        conversation: &Conversation,
+        options: &ReplyOptions,
+    ) -> Result<(Reply<'static>, PendingRequest), Error> {
         let (parser, constraint) = parser_and_constraint(prompt, conversation, options)?;
         let (mut reply, mut request) = Reply::new(self, prompt.tokens.clone(), options);
         reply.reader = Some(Box::new(ReplyReader::new(parser, &self.tokenizer().0)));
         request.images = images.clone();
         request.options.constraint = constraint;
-        self.submit(request)?;
-        Ok(reply)
+        Ok((reply, request))
     }
 
     fn prompt(&self, conversation: &Conversation) -> Result<RenderedPrompt, Error> {
@@ -139,13 +151,4 @@ fn parser_and_constraint(
     let grammar = grammar.map_err(Error::new)?;
     let parser = parser.with_calls(prompt.form, tools, is_free).with_judge(grammar.call_judge());
     Ok((parser, after_thinking(Some(grammar), thinking, options.reasoning_budget)))
-}
-
-pub(crate) fn event(piece: Piece) -> Event {
-    match piece {
-        Piece::Reasoning(text) => Event::Reasoning(text),
-        Piece::Text(text) => Event::Text(text),
-        Piece::Call(index, name) => Event::ToolCall { index, name },
-        Piece::Arguments(index, text) => Event::ToolArguments { index, text },
-    }
 }

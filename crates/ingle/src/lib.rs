@@ -20,7 +20,7 @@
 //! | to | start at |
 //! | --- | --- |
 //! | load a model | [`Model::load`], [`LoadOptions`], [`locate`], [`devices()`] |
-//! | chat | [`Model::chat`], or [`Model::respond`] for tools and a history of your own |
+//! | chat | [`Model::chat`], or [`Model::respond`] for a history of your own |
 //! | continue a text | [`Model::complete`], [`ReplyOptions`], [`Reply`] |
 //! | keep to a grammar or a schema | [`Constraint`] |
 //! | embed or rerank | [`Model::embed`], [`Model::rerank`], [`Model::vectors`] |
@@ -63,9 +63,11 @@ mod conversation;
 mod devices;
 mod embed;
 mod error;
+mod event;
 mod format;
 pub mod gguf;
 pub mod graph;
+mod history;
 mod identity;
 mod locate;
 mod model;
@@ -86,23 +88,24 @@ pub use constraint::Constraint;
 pub use devices::{Device, devices};
 pub use embed::{EmbedInput, EmbedOptions, Normalization, Vectors};
 pub use error::{Error, ErrorKind};
+pub use event::Event;
 pub use format::Format;
 pub use ingle_devices::GpuLayers;
 pub use ingle_engine::{Beams, Ending, Pooling, PromptCache, Sampling, Scored, Speculation, Stage, Usage};
 pub use ingle_models::{RopeOverrides, RopeScaling};
-pub use ingle_text::{Conversation, Image, Message, Tool, ToolCall, ToolChoice};
+pub use ingle_text::{Conversation, Image, Message, Part, Tool, ToolCall, ToolChoice};
 pub use locate::{locate, locate_with, pull};
 pub use model::Model;
 pub use options::{CacheType, LoadOptions, ReplyOptions};
 pub use progress::Progress;
 pub use quantize::{QuantizeOptions, quantize};
-pub use reply::{Canceller, Event, Reply};
+pub use reply::{Canceller, Reply};
 pub use tokenizer::Tokenizer;
 pub use trace::{Node, trace};
 pub use transcribe::{
     Language, Recording, Segment, SpokenToken, TranscribeOptions, Transcriber, Transcription, TranscriptionHandle, Word,
 };
-// Hidden items are for the command line and the server, and may change in any release.
+// Hidden items are for the command line, the server and the bindings, and may change in any release.
 #[doc(hidden)]
 pub use {ingle_engine::Activity, overrides::open_subject, quantize::plan_quantizing, transcribe::is_speech_model};
 

@@ -11,47 +11,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ingle_engine::{ContextShift, Ending, Scored, Usage};
+use ingle_engine::{ContextShift, Ending, Usage};
 use ingle_text::{Piece, ReplyReader};
 
 use crate::{
-    Chat, Error, Model, ReplyOptions, Tokenizer, constraint::PendingCheck, conversation, lock, model::ENGINE_STOPPED,
-    vision::PromptImage,
+    Error, Event, Model, ReplyOptions, Tokenizer, constraint::PendingCheck, history::History, lock,
+    model::ENGINE_STOPPED, vision::PromptImage,
 };
-
-/// Something that happens in a reply.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Event {
-    /// More text, in whole characters.
-    Text(String),
-    /// More of what the model thinks before it answers a [`Conversation`](crate::Conversation).
-    Reasoning(String),
-    /// A call of a tool begins.
-    #[non_exhaustive]
-    ToolCall {
-        /// Counts the reply's calls from 0.
-        index: usize,
-        /// The tool's name.
-        name: String,
-    },
-    /// More of the latest call's arguments. The pieces join to a JSON object, unless the reply is cut short.
-    #[non_exhaustive]
-    ToolArguments {
-        /// The call's index.
-        index: usize,
-        /// The next piece of the arguments' JSON text.
-        text: String,
-    },
-    /// A generated token, if [`ReplyOptions::logprobs`] is set. The text that it completes comes next.
-    Token(Scored),
-    /// A token of the prompt, if [`ReplyOptions::prompt_logprobs`] is set. These come before any generated token.
-    PromptToken(Scored),
-    /// This many of a chat's oldest turns, each a message and its answer, were dropped to fit the context.
-    DroppedTurns(usize),
-    /// The last event.
-    End(Ending),
-}
 
 /// What reaches a reply from other threads.
 pub(crate) enum Notification {
@@ -155,7 +121,8 @@ pub struct Reply<'a> {
     pub(crate) reader: Option<Box<ReplyReader>>,
     /// The answer so far, if it has to be checked at its end.
     pending_check: Option<PendingCheck>,
-    pub(crate) chat: Option<&'a mut Chat>,
+    /// The history of the chat that this reply becomes part of.
+    pub(crate) history: Option<&'a mut History>,
     model: Model,
 }
 
@@ -192,7 +159,7 @@ impl Reply<'_> {
             ready: VecDeque::new(),
             reader: None,
             pending_check: options.constraint.as_ref().and_then(PendingCheck::new),
-            chat: None,
+            history: None,
             model: model.clone(),
         };
         let on_event = Box::new(move |event| forwarder.forward(event));
@@ -277,8 +244,8 @@ impl Iterator for Reply<'_> {
     fn next(&mut self) -> Option<Self::Item> {
         self.fill(|receiver| receiver.recv().ok());
         let event = self.ready.pop_front()?;
-        if let (Ok(event), Some(chat)) = (&event, &mut self.chat) {
-            chat.record(event);
+        if let (Ok(event), Some(history)) = (&event, &mut self.history) {
+            history.record(event);
         }
         Some(event)
     }
@@ -345,7 +312,7 @@ impl Reply<'_> {
                 (Piece::Call(..), _) => self.pending_check = None,
                 _ => {}
             }
-            self.ready.push_back(Ok(conversation::event(piece)));
+            self.ready.push_back(Ok(Event::of(piece)));
         }
     }
 

@@ -97,11 +97,7 @@ pub fn prompt(
     conversation: &Conversation,
 ) -> Result<RenderedPrompt, Error> {
     let images = Vec::from_iter(conversation.messages.iter().enumerate().flat_map(|(turn, message)| {
-        message
-            .images
-            .iter()
-            .enumerate()
-            .map(move |(index, (_, image))| (ImageIndex { message: turn, image: index }, image))
+        message.images().enumerate().map(move |(index, image)| (ImageIndex { message: turn, image: index }, image))
     }));
     let prompt_images = match vision {
         _ if images.is_empty() => Vec::new(),

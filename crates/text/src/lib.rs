@@ -19,7 +19,7 @@ mod tokenizer;
 mod vocabulary;
 
 pub use chat::{
-    ChatTemplate, Conversation, Image, ImagePiece, Message, Prompt, PromptImages, Tool, ToolCall, ToolChoice,
+    ChatTemplate, Conversation, Image, ImagePiece, Message, Part, Prompt, PromptImages, Tool, ToolCall, ToolChoice,
 };
 pub use error::Error;
 pub use folder::folder_metadata;

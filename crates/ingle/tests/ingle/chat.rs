@@ -1,9 +1,9 @@
 //! Conversations, checked against completions of the prompts that they should amount to.
 
-use ingle::{Ending, Event, Model};
+use ingle::{Ending, Event, Message, Model, Tool, ToolCall, ToolChoice};
 use ingle_testkit::{END_OF_TURN, Tiny};
 
-use crate::{finish, greedy, load};
+use crate::{finish, greedy, load, script};
 
 /// ChatML for messages that alternate, the user's first.
 fn prompt(system: &str, messages: &[&str]) -> String {
@@ -87,7 +87,7 @@ fn a_reply_that_does_not_fit_drops_the_oldest_turn_and_goes_on() {
     let mut next = chat.send("d", &greedy(8)).unwrap();
     assert_eq!(finish(&mut next).0, complete(&model, &prompt("S", &["b", &answer, "c", &(before + &after), "d"]), 8));
     drop(next);
-    assert_eq!(chat.turns().len(), 4, "a dropped turn can still be saved");
+    assert_eq!(chat.messages().len(), 1 + 2 * 4, "a dropped turn can still be saved");
 }
 
 #[test]
@@ -104,8 +104,8 @@ fn with_nothing_left_to_drop_a_message_is_refused_and_a_reply_is_cut_short() {
 }
 
 #[test]
-fn thinking_between_control_tokens_comes_apart_and_is_not_kept() {
-    for (channel, event, kept) in [(3, Event::Reasoning("H".into()), ""), (4, Event::Text("H".into()), "H")] {
+fn thinking_between_control_tokens_comes_apart_from_the_text() {
+    for (channel, event, text) in [(3, Event::Reasoning("H".into()), ""), (4, Event::Text("H".into()), "H")] {
         let scratch = tempfile::tempdir().unwrap();
         let folder =
             Tiny::reciting(&[b't'.into(), 0, channel, 1, b'H'.into(), END_OF_TURN]).write_folder(scratch.path());
@@ -114,6 +114,76 @@ fn thinking_between_control_tokens_comes_apart_and_is_not_kept() {
         let mut chat = Model::load(&folder).unwrap().chat();
         let events: Vec<_> = chat.send("Hi", &greedy(8)).unwrap().map(Result::unwrap).collect();
         assert_eq!(events, [event, Event::End(Ending::Finished)]);
-        assert_eq!(chat.turns()[0][1], kept);
+        assert_eq!(chat.messages()[1].text(), text);
+    }
+}
+
+#[test]
+fn reasoning_comes_as_events_and_the_template_is_given_it_again() {
+    let scratch = tempfile::tempdir().unwrap();
+    let folder = Tiny::reciting(&script("\n<think>a", &[END_OF_TURN])).write_folder(scratch.path());
+    let template = "{% for m in messages %}({{ m.reasoning_content }}){{ m.content }}{% endfor %}{{ '\n' }}";
+    std::fs::write(folder.join("chat_template.jinja"), template).unwrap();
+    let model = Model::load(&folder).unwrap();
+    let mut chat = model.chat();
+    let events: Vec<_> = chat.send("Hi", &greedy(20)).unwrap().map(Result::unwrap).collect();
+    assert_eq!(events, [Event::Reasoning("a".into()), Event::End(Ending::Finished)]);
+    assert_eq!(chat.send("More", &greedy(1)).unwrap().usage().prompt_tokens, "()Hi(a)()More\n".len());
+}
+
+#[test]
+fn a_call_is_kept_and_its_result_is_answered_from_the_cache() {
+    let (model, _folder) = load(&Tiny::dense(64), 2048);
+    let mut chat = model.chat();
+    chat.set_tools(vec![Tool::new("switch", "", r#"{"properties": {"on": {"const": true}}, "required": ["on"]}"#)]);
+    chat.set_tool_choice(ToolChoice::Named("switch".into()));
+    let mut reply = chat.send("Hi", &greedy(300)).unwrap();
+    assert_eq!(finish(&mut reply), (String::new(), Ending::Finished));
+    let first_prompt = reply.usage().prompt_tokens;
+    drop(reply);
+    let [ToolCall { id, name, arguments, .. }] = &chat.messages()[1].tool_calls[..] else { panic!() };
+    assert_eq!(name, "switch");
+    assert_eq!(serde_json::from_str::<serde_json::Value>(arguments).unwrap()["on"], true);
+
+    let result = Message::tool_result(id, "It is on.");
+    chat.set_tool_choice(ToolChoice::Auto);
+    let mut expected = chat.conversation().clone();
+    expected.messages.push(result.clone());
+    let mut reply = chat.send_messages(vec![result], &greedy(8)).unwrap();
+    let text = reply.text().unwrap();
+    assert!(reply.usage().reused_tokens >= first_prompt);
+    let (prompt, _) = model.render(&expected).unwrap();
+    assert!(prompt.contains("It is on.") && !prompt.contains("has no result"), "{prompt}");
+    assert_eq!(text, model.respond(&expected, &greedy(8)).unwrap().text().unwrap());
+}
+
+#[test]
+fn a_turn_is_dropped_with_its_calls_and_their_results() {
+    let (model, _folder) = load(&Tiny::dense(64), 128);
+    let mut calling = Message::new("assistant", "");
+    calling.tool_calls.push(ToolCall::new("1", "f", "{}"));
+    let mut chat = model.chat();
+    chat.restore(vec![
+        Message::new("user", "a".repeat(100)),
+        calling,
+        Message::tool_result("1", "Done"),
+        Message::new("assistant", "OK"),
+    ]);
+    chat.set_system("S");
+    let mut reply = chat.send("b", &greedy(8)).unwrap();
+    assert_eq!(reply.next().unwrap().unwrap(), Event::DroppedTurns(1));
+    assert_eq!(finish(&mut reply).0, complete(&model, &prompt("S", &["b"]), 8));
+}
+
+#[test]
+fn a_system_prompt_replaces_the_last_one_and_leaves_the_turns() {
+    let (model, _folder) = load(&Tiny::dense(64), 128);
+    let mut chat = model.chat();
+    chat.restore(vec![Message::new("user", "Hi")]);
+    assert_eq!(chat.system(), None);
+    for system in ["One", "", "Two"] {
+        chat.set_system(system);
+        assert_eq!(chat.system(), Some(system));
+        assert_eq!(chat.messages(), [Message::new("system", system), Message::new("user", "Hi")]);
     }
 }

@@ -43,14 +43,13 @@ fn a_model_that_decides_may_answer_in_text() {
 }
 
 #[test]
-fn thinking_is_set_apart_in_a_conversation_and_stays_in_a_chat() {
+fn thinking_is_set_apart_unless_a_model_that_never_thinks_is_constrained() {
     let (model, _folder) = load(&Tiny::reciting(&script("\n<think>a", &[END_OF_TURN])), 1024);
     let conversation = asking(ToolChoice::None);
     assert_eq!(
         events(&model, &conversation, &greedy(20)),
         [Event::Reasoning("a".into()), Event::End(Ending::Finished)]
     );
-    assert_eq!(model.chat().send("Hi", &greedy(20)).unwrap().text().unwrap(), "<think>a");
 
     let mut options = greedy(20);
     options.constraint = Some(Constraint::regex("<think>b").unwrap());
@@ -94,7 +93,9 @@ fn reasoning_ends_with_its_budget_in_a_conversation_and_in_a_chat() {
     let (model, _folder) = load(&Tiny::reciting(&script("\n<think>aa", &[])), 1024);
     let mut options = greedy(20);
     options.reasoning_budget = Some(3);
-    assert_eq!(model.chat().send("Hi", &options).unwrap().text().unwrap(), "<think>aaa\n</think>a");
+    let mut chat = model.chat();
+    assert_eq!(chat.send("Hi", &options).unwrap().text().unwrap(), "a");
+    assert_eq!(chat.messages()[1].reasoning.as_deref(), Some("aaa"));
     for choice in [ToolChoice::None, ToolChoice::Auto] {
         let reasoning = Event::Reasoning("a".into());
         let text = Event::Text("a".into());

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ingle::{
-    Conversation, ErrorKind, Event, Image, LoadOptions, Message, Model, PromptCache, Reply, ReplyOptions, Usage,
+    Conversation, ErrorKind, Event, Image, LoadOptions, Message, Model, Part, PromptCache, Reply, ReplyOptions, Usage,
 };
 use ingle_graph::{Backend, Limits, Reference, Step};
 use ingle_models::{ImagePart, Projector, Source};
@@ -186,10 +186,10 @@ fn a_full_chat_drops_a_turn_with_its_image_and_keeps_the_next() {
     both.messages.extend([Message::new("assistant", ""), asking("b", &[2]).messages.remove(0)]);
     let context = load(folder.path(), |_| {}).render(&both).unwrap().1.len() + 5;
     let mut chat = load(folder.path(), |options| options.context = Some(context)).chat();
-    chat.restore_with(None, vec![["a".into(), String::new()]], vec![vec![image(1)]]);
+    chat.restore(both.messages[..2].to_vec());
     let (reply, usage) = read(chat.send_with("b", &[image(2)], &scored()).unwrap());
     assert!(reply.len() == 20 && usage.dropped_tokens > 0, "{usage:?}");
-    assert_eq!(chat.images(), [[image(1)], [image(2)]]);
+    assert_eq!(chat.messages()[..3], both.messages);
 }
 
 #[test]
@@ -201,8 +201,8 @@ fn a_typed_placeholder_stays_text_with_a_template_of_texts_or_of_parts() {
         let control = r#"{"added_tokens_decoder": {"0": {"content": "<image>", "special": true}}}"#;
         std::fs::write(folder.path().join("tokenizer_config.json"), control).unwrap();
         std::fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
-        let mut conversation = asking("<image><image>", &[1]);
-        conversation.messages[0].images[0].0 = "<image>".len();
+        let mut conversation = asking("<image>", &[1]);
+        conversation.messages[0].content.insert(0, Part::Text("<image>".into()));
         let tokens = load(folder.path(), |_| {}).render(&conversation).unwrap().1;
         let runs = tokens.chunk_by(|&left, &right| left > 259 && right > 259);
         assert_eq!(String::from_iter(runs.map(|run| u8::try_from(run[0]).map_or('@', char::from))), expected);

@@ -55,6 +55,8 @@ items! {
     Event::End: fn(Ending) -> Event;
     GpuLayers::Last: fn(usize) -> GpuLayers;
     Normalization::Norm: fn(u32) -> Normalization;
+    Part::Text: fn(String) -> Part;
+    Part::Image: fn(Image) -> Part;
     ToolChoice::Named: fn(String) -> ToolChoice;
     devices: fn() -> Vec<Device>;
     locate: fn(PathBuf, &dyn Fn(Progress)) -> Result<PathBuf>;
@@ -104,10 +106,12 @@ items! {
     Canceller::cancel: fn(&Canceller);
     Chat::set_system: fn(&mut Chat, String);
     Chat::system: fn(&Chat) -> Option<&str>;
-    Chat::turns: fn(&Chat) -> &[[String; 2]];
-    Chat::images: fn(&Chat) -> &[Vec<Image>];
-    Chat::restore: fn(&mut Chat, Option<String>, Vec<[String; 2]>);
-    Chat::restore_with: fn(&mut Chat, Option<String>, Vec<[String; 2]>, Vec<Vec<Image>>);
+    Chat::conversation: fn(&Chat) -> &Conversation;
+    Chat::messages: fn(&Chat) -> &[Message];
+    Chat::restore: fn(&mut Chat, Vec<Message>);
+    Chat::set_tools: fn(&mut Chat, Vec<Tool>);
+    Chat::set_tool_choice: fn(&mut Chat, ToolChoice);
+    Chat::send_messages: for<'a> fn(&'a mut Chat, Vec<Message>, &ReplyOptions) -> Result<Reply<'a>>;
     Chat::send: for<'a> fn(&'a mut Chat, &str, &ReplyOptions) -> Result<Reply<'a>>;
     Chat::send_with: for<'a> fn(&'a mut Chat, &str, &[Image], &ReplyOptions) -> Result<Reply<'a>>;
     Constraint::gbnf: fn(&str) -> Result<Constraint>;
@@ -130,6 +134,8 @@ items! {
     Message::new: fn(String, String) -> Message;
     Message::with_image: fn(Message, Image) -> Message;
     Message::tool_result: fn(String, String) -> Message;
+    Message::text: fn(&Message) -> String;
+    Message::push_text: fn(&mut Message, &str);
     Model::render: fn(&Model, &Conversation) -> Result<(String, Vec<u32>)>;
     Model::respond: fn(&Model, &Conversation, &ReplyOptions) -> Result<Reply<'static>>;
     Model::embed: fn(&Model, &[String]) -> Result<Vec<Vec<f32>>>;
@@ -208,7 +214,7 @@ fields! {
         pooling: Option<Pooling>, devices: Vec<String>, gpu_layers: GpuLayers, tensor_split: Vec<f32>,
         cpu_moe_layers: usize }
     LoadOptions { cpu_tensors: Vec<String>, metadata_overrides: Vec<(String, gguf::Value)>, rope: RopeOverrides }
-    Message { role: String, content: String, images: Vec<(usize, Image)>, reasoning: Option<String>,
+    Message { role: String, content: Vec<Part>, reasoning: Option<String>,
         tool_calls: Vec<ToolCall>, tool_call_id: Option<String> }
     Node { name: &str, shape: [usize; 2], values: &[f32] }
     Progress { task: &str, done: u64, total: u64 }
@@ -263,7 +269,7 @@ traits! {
     [Debug + Clone + Default + PartialEq + Send + Sync] Sampling, Segment, SpokenToken, Word;
     [Debug + Clone + Default + Send + Sync] EmbedOptions, LoadOptions, QuantizeOptions, ReplyOptions,
         TranscribeOptions, TranscriptionHandle;
-    [Debug + Clone + Eq + Send + Sync] Conversation, Device, Image, Message, Tool, ToolCall;
+    [Debug + Clone + Eq + Send + Sync] Conversation, Device, Image, Message, Part, Tool, ToolCall;
     [Debug + Clone + PartialEq + Send + Sync] Event, gguf::Value, Scored;
     [Debug + Clone + Send + Sync] Gguf, Tensor, Attention, Rope, Canceller, Chat, Constraint, Model, PromptCache,
         Tokenizer, Transcriber;
@@ -290,4 +296,5 @@ const _: fn(Event) -> Option<(usize, String)> =
     |event| if let Event::ToolArguments { index, text, .. } = event { Some((index, text)) } else { None };
 const _: fn(Event) -> Option<(usize, String)> =
     |event| if let Event::ToolCall { index, name, .. } = event { Some((index, name)) } else { None };
+const _: fn(&Message) -> Vec<&Image> = |message| message.images().collect();
 const _: fn(&Gguf) -> Vec<(&str, gguf::Value)> = |file| file.metadata().collect();

@@ -26,15 +26,8 @@ pub fn messages(conversation: &Conversation) -> Result<(), Error> {
             return refuse(field("role"), format!("is {role:?}, but must be one of {}", ROLES.join(", ")));
         } else if role != "assistant" && !message.tool_calls.is_empty() {
             return refuse(field("tool_calls"), "is given, but only the assistant makes calls");
-        } else if !message.images.is_empty() && !matches!(role.as_str(), "user" | "tool") {
-            return refuse(field("images"), "is given, but only the user and tools show images");
-        }
-        let mut offsets = message.images.iter().map(|&(offset, _)| offset);
-        if !offsets.clone().is_sorted() || !offsets.all(|offset| message.content.is_char_boundary(offset)) {
-            return refuse(
-                field("images"),
-                "must be in order, each at an end of the content or between its characters",
-            );
+        } else if message.images().next().is_some() && !matches!(role.as_str(), "user" | "tool") {
+            return refuse(field("content"), "has an image, but only the user and tools show images");
         }
     }
     Ok(())

@@ -24,16 +24,24 @@ impl fmt::Debug for Image {
     }
 }
 
+/// A piece of a message's content.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Part {
+    /// Text. Nothing is put between it and the text of the next part.
+    Text(String),
+    /// An image, which only the user and tools may show.
+    Image(Image),
+}
+
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message {
     /// Who speaks: `system`, `user`, `assistant` or `tool`. `developer` is read as `system`.
     pub role: String,
-    /// The message's text, or a tool's result.
-    pub content: String,
-    /// The images from the user or a tool, in order, each after that many bytes of the content.
-    pub images: Vec<(usize, Image)>,
+    /// What the message says and shows, or a tool's result, in order.
+    pub content: Vec<Part>,
     /// The assistant's reasoning before its answer. The model's template decides whether it is shown again.
     pub reasoning: Option<String>,
     /// The calls that the assistant made.
@@ -43,28 +51,50 @@ pub struct Message {
 }
 
 impl Message {
-    /// A message that is only text.
-    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self {
-            role: role.into(),
-            content: content.into(),
-            images: Vec::new(),
-            reasoning: None,
-            tool_calls: Vec::new(),
-            tool_call_id: None,
-        }
+    /// A message that is only text. With an empty text, it has no parts.
+    pub fn new(role: impl Into<String>, text: impl Into<String>) -> Self {
+        let text = text.into();
+        let content = if text.is_empty() { Vec::new() } else { vec![Part::Text(text)] };
+        Self { role: role.into(), content, reasoning: None, tool_calls: Vec::new(), tool_call_id: None }
     }
 
     /// Adds an image before all of the text, which is where models expect it, and after any others there.
     #[must_use]
     pub fn with_image(mut self, image: Image) -> Self {
-        self.images.insert(self.images.partition_point(|&(offset, _)| offset == 0), (0, image));
+        let leading_images = self.content.iter().take_while(|part| matches!(part, Part::Image(_))).count();
+        self.content.insert(leading_images, Part::Image(image));
         self
     }
 
     /// The result of the call that has this id.
     pub fn tool_result(id: impl Into<String>, content: impl Into<String>) -> Self {
         Self { tool_call_id: Some(id.into()), ..Self::new("tool", content) }
+    }
+
+    /// The texts of the message's parts, joined.
+    pub fn text(&self) -> String {
+        let texts = self.content.iter().filter_map(|part| match part {
+            Part::Text(text) => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect()
+    }
+
+    /// The images among the message's parts, in order.
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        self.content.iter().filter_map(|part| match part {
+            Part::Image(image) => Some(image),
+            _ => None,
+        })
+    }
+
+    /// Adds text at the end of the content, to the last part if that is text.
+    pub fn push_text(&mut self, text: &str) {
+        match self.content.last_mut() {
+            Some(Part::Text(last)) => last.push_str(text),
+            _ if text.is_empty() => {}
+            _ => self.content.push(Part::Text(text.into())),
+        }
     }
 }
 

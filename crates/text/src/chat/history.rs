@@ -92,22 +92,23 @@ pub fn alternate(messages: Vec<Message>) -> Vec<Message> {
     let mut has_question = false;
     for mut message in messages {
         let follows_result = turns.last().is_some_and(|last| last.role == "tool");
+        let text = message.text();
         let is_orphan = message.role == "tool" && message.tool_call_id.is_none();
         if is_system(&message) && !has_question {
             turns.push(message);
             continue;
-        } else if message.role == "assistant" && message.content.is_empty() && message.tool_calls.is_empty() {
+        } else if message.role == "assistant" && text.is_empty() && message.tool_calls.is_empty() {
             continue;
         }
         // Qwen's templates do not count a reported result as a question.
-        let text = message.content.trim_start();
-        let is_question = message.role == "user" && !text.is_empty() && !text.starts_with("<tool_response>");
+        let start = text.trim_start();
+        let is_question = message.role == "user" && !start.is_empty() && !start.starts_with("<tool_response>");
         if !has_question && !is_question {
             turns.push(Message::new("user", NO_QUESTION));
         }
         has_question = true;
         if is_orphan && !follows_result {
-            message = Message::new("user", reported(&message.content));
+            message = Message::new("user", reported(&text));
         } else if is_system(&message) && !follows_result {
             message.role = "user".into();
         } else if message.role == "user" && follows_result {
@@ -126,7 +127,10 @@ pub fn alternate(messages: Vec<Message>) -> Vec<Message> {
 }
 
 fn join(message: &mut Message, next: Message) {
-    add_paragraph(&mut message.content, &next.content);
+    if !message.text().is_empty() && !next.text().is_empty() {
+        message.push_text("\n\n");
+    }
+    message.content.extend(next.content);
     if let Some(reasoning) = next.reasoning {
         add_paragraph(message.reasoning.get_or_insert_default(), &reasoning);
     }

@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 
 use super::escape::unused_stand_ins;
-use super::{Insertion, Message, Rendering};
+use super::{Insertion, Message, Part, Rendering};
 use crate::{Error, Token};
 
 /// A piece of what stands for an image in a prompt.
@@ -53,14 +53,13 @@ impl<'a> Marks<'a> {
         Ok(Self { shown, images, typed, takes_parts })
     }
 
-    /// The messages, with a mark in their text for each image.
+    /// The messages, with a mark in place of each image.
     pub fn mark(&self, messages: &[Message]) -> Vec<Message> {
         let mut marked = messages.to_vec();
-        let mut marks = self.images.iter().rev();
-        for Message { content, images, .. } in marked.iter_mut().rev() {
-            for (&(offset, _), &mark) in images.iter().rev().zip(&mut marks) {
-                content.insert(offset, mark);
-            }
+        let parts = marked.iter_mut().flat_map(|message| &mut message.content);
+        let images = parts.filter(|part| matches!(part, Part::Image(_)));
+        for (image, mark) in images.zip(&self.images) {
+            *image = Part::Text(mark.to_string());
         }
         marked
     }

@@ -29,7 +29,7 @@ pub struct TemplateInputs {
 /// must be applied to the messages before the template gets them.
 pub fn lay_out(messages: &[Message], tools: Vec<Value>, capabilities: &Capabilities) -> TemplateInputs {
     let opening = messages.iter().take_while(|message| is_system(message)).count();
-    let system: Vec<_> = messages[..opening].iter().map(|message| message.content.clone()).collect();
+    let system: Vec<_> = messages[..opening].iter().map(Message::text).collect();
     let generic = *capabilities.form == CallForm::GENERIC;
     let listing = if tools.is_empty() { None } else { Some(capabilities.listing) };
     let system = match listing {
@@ -132,7 +132,7 @@ fn split_parallel_calls(message: &Message, results: &[Message]) -> Vec<Message> 
     let mut messages = Vec::new();
     for call in &message.tool_calls {
         let is_first = messages.is_empty();
-        let said = if is_first { message.content.as_str() } else { "" };
+        let said = if is_first { message.text() } else { String::new() };
         let reasoning = if is_first { message.reasoning.clone() } else { None };
         messages.push(Message { reasoning, tool_calls: vec![call.clone()], ..Message::new("assistant", said) });
         messages.extend(results.next());
@@ -161,7 +161,7 @@ struct Layout<'a> {
 
 impl Layout<'_> {
     fn add(&mut self, message: &Message) {
-        let content = &message.content;
+        let content = &message.text();
         match message.role.as_str() {
             "user" => self.user(content, false),
             "assistant" => self.assistant(message),
@@ -207,9 +207,10 @@ impl Layout<'_> {
         self.joins = converted;
     }
 
-    fn assistant(&mut self, Message { content, reasoning, tool_calls, .. }: &Message) {
-        let mut content = content.clone();
-        let mut reasoning = reasoning.clone();
+    fn assistant(&mut self, message: &Message) {
+        let tool_calls = &message.tool_calls;
+        let mut content = message.text();
+        let mut reasoning = message.reasoning.clone();
         if self.capabilities.text_is_reasoning && !tool_calls.is_empty() && !content.is_empty() {
             let text = std::mem::take(&mut content);
             reasoning = Some(match reasoning {

@@ -21,7 +21,7 @@ use serde_json::{Map, Value, json};
 
 pub(crate) use self::bos::is_left_to_template;
 use self::capabilities::Capabilities;
-pub use self::conversation::{Conversation, Image, Message, Tool, ToolCall, ToolChoice};
+pub use self::conversation::{Conversation, Image, Message, Part, Tool, ToolCall, ToolChoice};
 use self::escape::Escaper;
 use self::images::text_part;
 pub use self::images::{ImagePiece, PromptImages};
@@ -138,7 +138,7 @@ impl ChatTemplate {
     /// message stays text.
     pub fn encode(&self, tokenizer: &Tokenizer, messages: &[Message]) -> Result<Vec<Token>, Error> {
         let messages: Value =
-            messages.iter().map(|Message { role, content, .. }| json!({"role": role, "content": content})).collect();
+            messages.iter().map(|message| json!({"role": message.role, "content": message.text()})).collect();
         Ok(self.tokens(tokenizer, &self.render_escaped(tokenizer, json!({"messages": messages}), |_| {})?))
     }
 

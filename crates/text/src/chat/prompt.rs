@@ -113,7 +113,8 @@ impl Rendering {
     /// Adds `message` as the prefilled start of the assistant's turn, and returns the state of the reasoning after it.
     fn resume(&mut self, message: &Message, thinking: Option<Thinking>) -> Option<Thinking> {
         let mut reasoning = message.reasoning.as_deref().unwrap_or_default();
-        let mut content = &*message.content;
+        let text = message.text();
+        let mut content = text.as_str();
         let Some(tags @ Thinking { open, close, spacing, is_open, .. }) = thinking else {
             self.push_escaped(content);
             return None;

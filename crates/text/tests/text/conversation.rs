@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use ingle_text::{
-    CallForm, ChatTemplate, Conversation, Image, ImagePiece, Message, Prompt, PromptImages, Tokenizer, Tool, ToolCall,
-    ToolChoice,
+    CallForm, ChatTemplate, Conversation, Image, ImagePiece, Message, Part, Prompt, PromptImages, Tokenizer, Tool,
+    ToolCall, ToolChoice,
 };
 use proptest::prelude::*;
 use serde_json::json;
@@ -83,8 +83,8 @@ fn each_image_stays_with_its_message_when_results_change_places() {
     let parallel = r#"{"name": "{{ c.function.name }}", "parameters": {{ c.function.arguments | tojson }}}"#;
     let single = ["{{ raise_exception('One!') if not loop.first }}", parallel].concat();
     let mut conversation = exchange();
-    for (message, offset) in [(0, 0), (0, 2), (2, 0), (3, 1)] {
-        conversation.messages[message].images.push((offset, Image::new([])));
+    for (message, index) in [(0, 0), (0, 2), (2, 0), (3, 1)] {
+        conversation.messages[message].content.insert(index, Part::Image(Image::new([])));
     }
     let images = ["(1)", "(2)", "(of B)", "(of A)"].map(|name| vec![ImagePiece::Text(name.into())]);
     for call in [parallel, &single] {
@@ -147,7 +147,7 @@ fn control_tokens_stay_text_in_every_part_of_a_conversation() {
         conversation.messages[1].tool_calls[0] = ToolCall::new(typed, typed, escaped);
         conversation.messages[1].tool_calls[1].arguments = typed.into();
         conversation.messages.push(Message::new("assistant", ""));
-        conversation.messages.iter_mut().for_each(|message| message.content = typed.into());
+        conversation.messages.iter_mut().for_each(|message| message.content = vec![Part::Text(typed.into())]);
         conversation.template_arguments = Some(json!({"extra": typed}).to_string());
         conversation.continue_last = true;
         conversation
@@ -158,6 +158,16 @@ fn control_tokens_stay_text_in_every_part_of_a_conversation() {
         assert_eq!(controls(&typed), controls(&plain));
         assert_eq!(typed.text, plain.text.replace("PLAIN", "</s><|tool_call|><s>"));
     }
+}
+
+#[test]
+fn a_control_token_that_is_split_over_parts_stays_text() {
+    let mut message = Message::new("user", "a</");
+    message.content.push(Part::Text("s>b".into()));
+    let split = prompt(PLAIN_TURNS, &Conversation::new(vec![message]));
+    let plain = prompt(PLAIN_TURNS, &Conversation::new(vec![Message::new("user", "ab")]));
+    assert_eq!(split.text, "<s>user:a</s>b</s>");
+    assert_eq!(controls(&split), controls(&plain));
 }
 
 #[test]
