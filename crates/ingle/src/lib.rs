@@ -76,6 +76,7 @@ mod overrides;
 mod progress;
 mod quantize;
 mod reply;
+mod reply_overrides;
 mod tokenizer;
 mod trace;
 mod transcribe;
@@ -106,6 +107,8 @@ pub use transcribe::{
     Language, Recording, Segment, SpokenToken, TranscribeOptions, Transcriber, Transcription, TranscriptionHandle, Word,
 };
 // Hidden items are for the command line, the server and the bindings, and may change in any release.
+#[doc(hidden)]
+pub use reply_overrides::{Bias, BiasedToken, OverrideError, ReplyOverrides, SpecType, Texts, one_or_many};
 #[doc(hidden)]
 pub use {ingle_engine::Activity, overrides::open_subject, quantize::plan_quantizing, transcribe::is_speech_model};
 

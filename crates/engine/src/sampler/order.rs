@@ -54,6 +54,13 @@ impl FromStr for Stage {
 }
 
 impl Stage {
+    /// The stage's name in llama.cpp.
+    #[doc(hidden)]
+    pub fn name(self) -> &'static str {
+        let (.., names) = STAGES.into_iter().find(|&(stage, ..)| stage == self).expect("every stage is listed");
+        names[0]
+    }
+
     /// Reads names with `;` or `,` between them.
     #[doc(hidden)]
     pub fn list(names: &str) -> Result<Vec<Self>, String> {
