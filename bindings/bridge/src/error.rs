@@ -63,6 +63,13 @@ impl From<ingle::Error> for Error {
     }
 }
 
+impl From<ingle::OverrideError> for Error {
+    fn from(ingle::OverrideError { field, kind, message }: ingle::OverrideError) -> Self {
+        let kind = if kind == ingle::ErrorKind::Constraint { ErrorKind::Constraint } else { ErrorKind::Setting };
+        Self::new(kind, format!("\"{field}\" is invalid. {message}"))
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&self.message)

@@ -1,21 +1,22 @@
 //! Downloads and quantizes model files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ingle::{Format, Progress, QuantizeOptions};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
 use crate::{
-    Error, ErrorKind, EventKind, Stream,
-    fields::{self, Given, Read, set},
-    options,
+    Error, EventKind, Stream,
+    arguments::{self, Options, Parsed, set_given},
+    loading,
     stream::{Sink, ending},
 };
 
 /// Fetches what loading `name` with these options needs, unless it is at hand. The last event has its `path`.
 pub fn locate(name: &Path, options: Value) -> Result<Stream, Error> {
     let name = name.to_owned();
-    let options = options::load(options)?;
+    let options = loading::language_model(options)?;
     let work = move |sink: &Sink| match ingle::locate_with(name, &options, &|progress| report(progress, sink)) {
         Ok(path) => Ok(json!({"reason": "finished", "path": path.to_string_lossy()})),
         Err(error) => ending(Err(error)),
@@ -25,16 +26,7 @@ pub fn locate(name: &Path, options: Value) -> Result<Stream, Error> {
 
 /// Writes `input` as a GGUF file of a type such as `Q4_K_M`. Unless that finishes, `output` stays as it was.
 pub fn quantize(input: &Path, output: &Path, file_type: &str, options: Value) -> Result<Stream, Error> {
-    let options = fields::options(options, |fields| {
-        let mut options = QuantizeOptions::default();
-        set!(fields, options, imatrix, output_format, embedding_format, leave_output, pure, allow_requantize);
-        set!(fields, options, name, projector, threads);
-        if let Some(formats) = fields.take::<Given>("tensor_formats")? {
-            let formats = formats.entries()?.map(|(pattern, format)| Ok((pattern, format.read()?)));
-            options.tensor_formats = formats.collect::<Result<_, Error>>()?;
-        }
-        Ok(options)
-    })?;
+    let options = Options::new(options)?.rest::<QuantizeFields>()?.options()?;
     let input = input.to_owned();
     let output = output.to_owned();
     let file_type = file_type.to_owned();
@@ -51,8 +43,33 @@ fn report(progress: Progress, sink: &Sink) {
     }
 }
 
-impl Read for Format {
-    fn read(given: Given) -> Result<Self, Error> {
-        given.read::<String>()?.parse::<Self>().map_err(|error| Error::new(ErrorKind::Setting, error.to_string()))
+/// The fields of [`QuantizeOptions`].
+#[derive(Deserialize)]
+struct QuantizeFields {
+    imatrix: Option<String>,
+    /// Formats by patterns. The map keeps their order, which decides between patterns that match the same tensor.
+    tensor_formats: Option<Map<String, Value>>,
+    output_format: Option<Parsed<Format>>,
+    embedding_format: Option<Parsed<Format>>,
+    leave_output: Option<bool>,
+    pure: Option<bool>,
+    allow_requantize: Option<bool>,
+    name: Option<String>,
+    projector: Option<bool>,
+    threads: Option<usize>,
+}
+
+impl QuantizeFields {
+    fn options(self) -> Result<QuantizeOptions, Error> {
+        let mut options = QuantizeOptions::default();
+        set_given!(options <- self: leave_output, pure, allow_requantize, name, projector, threads);
+        options.imatrix = self.imatrix.map(PathBuf::from);
+        options.output_format = self.output_format.map(|Parsed(format)| format);
+        options.embedding_format = self.embedding_format.map(|Parsed(format)| format);
+        for (pattern, format) in self.tensor_formats.unwrap_or_default() {
+            let Parsed(format) = arguments::read(&format, &format!("tensor_formats.{pattern}"))?;
+            options.tensor_formats.push((pattern, format));
+        }
+        Ok(options)
     }
 }

@@ -3,12 +3,12 @@
 //! Options are a JSON object, or null. An unknown key or a wrong type is an error that names the key, and a null value
 //! counts as not given. Whatever is slow is a [`Stream`], which any thread may wait on or cancel.
 
+mod arguments;
 mod conversation;
 mod error;
-mod fields;
 mod files;
+mod loading;
 mod model;
-mod options;
 mod reply;
 mod stream;
 mod threads;
@@ -16,10 +16,10 @@ mod tokenizer;
 mod transcriber;
 mod unforked;
 
+pub use arguments::no_options;
 pub use error::{Error, ErrorKind};
 pub use files::{locate, quantize};
 pub use model::Model;
-pub use options::no_options;
 pub use serde_json::{Map, Value};
 pub use stream::{Event, EventKind, Next, Stream};
 pub use tokenizer::Tokenizer;

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
-use ingle::{EmbedInput, EmbedOptions, Normalization};
+use ingle::{EmbedInput, EmbedOptions, Normalization, ReplyOptions, ReplyOverrides};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    Error, EventKind, Stream, Tokenizer, conversation,
-    fields::{self, Given, set},
-    options::{self, POOLINGS},
+    Error, ErrorKind, EventKind, Stream, Tokenizer,
+    arguments::{self, Options, no_options, shown_type},
+    conversation,
+    loading::{self, POOLINGS},
     reply,
     stream::{Sink, ending},
     threads::with_large_stack,
@@ -22,7 +24,7 @@ pub struct Model(Unforked<ingle::Model>);
 impl Model {
     /// Loads a GGUF file, a safetensors folder or a repo.
     pub fn load(name: &Path, options: Value) -> Result<Self, Error> {
-        with_large_stack(|| Ok(Self(Unforked::new(ingle::Model::load_with(name, &options::load(options)?)?))))
+        with_large_stack(|| Ok(Self(Unforked::new(ingle::Model::load_with(name, &loading::language_model(options)?)?))))
     }
 
     /// The model's properties, as a JSON object.
@@ -47,12 +49,15 @@ impl Model {
     pub fn complete(&self, prompt: Value, options: Value) -> Result<Stream, Error> {
         with_large_stack(|| {
             let model = self.0.get()?;
-            let prompt = Given::new(prompt, "prompt");
-            let options = fields::options(options, |fields| options::reply(fields, model.reply_options()))?;
-            let reply = match &prompt.value {
+            let options = reply_options(model, Options::new(options)?)?;
+            let reply = match &prompt {
                 Value::String(text) => model.complete(text, &options),
-                Value::Array(_) => model.complete_tokens(&prompt.read::<Vec<_>>()?, &options),
-                _ => return Err(prompt.wrong_type("a string or a list of tokens")),
+                Value::Array(_) => model.complete_tokens(&arguments::read::<Vec<_>>(&prompt, "prompt")?, &options),
+                other => {
+                    let message =
+                        format!("\"prompt\" is {}, but must be a string or a list of tokens.", shown_type(other));
+                    return Err(Error::new(ErrorKind::Type, message));
+                }
             };
             reply::stream(reply?, 0)
         })
@@ -62,9 +67,9 @@ impl Model {
     pub fn chat(&self, messages: Value, options: Value) -> Result<Stream, Error> {
         with_large_stack(|| {
             let model = self.0.get()?;
-            let (conversation, options) = fields::options(options, |fields| {
-                Ok((conversation::read(messages, fields)?, options::reply(fields, model.reply_options())?))
-            })?;
+            let mut options = Options::new(options)?;
+            let conversation = conversation::read(messages, &mut options)?;
+            let options = reply_options(model, options)?;
             reply::stream(model.respond(&conversation, &options)?, conversation.messages.len())
         })
     }
@@ -72,21 +77,19 @@ impl Model {
     /// Gives a vector for each text, in order.
     pub fn embed(&self, texts: &[impl AsRef<str>], options: Value) -> Result<Stream, Error> {
         self.0.get()?.check_embeds()?;
-        let options = fields::options(options, |fields| {
-            let mut embed = EmbedOptions::default();
-            set!(fields, embed, dimensions);
-            if fields.take("normalize")? == Some(false) {
-                embed.normalization = Normalization::None;
-            }
-            Ok(embed)
-        })?;
+        let EmbedFields { dimensions, normalize } = Options::new(options)?.rest()?;
+        let mut options = EmbedOptions::default();
+        options.dimensions = dimensions;
+        if normalize == Some(false) {
+            options.normalization = Normalization::None;
+        }
         self.vectors(&Vec::from_iter(texts.iter().map(|text| EmbedInput::Text(text.as_ref()))), &options)
     }
 
     /// Gives a vector of one score for each document, in order. It has no options yet.
     pub fn rerank(&self, query: &str, documents: &[impl AsRef<str>], options: Value) -> Result<Stream, Error> {
         self.0.get()?.check_reranks()?;
-        options::no_options(options)?;
+        no_options(options)?;
         let options = EmbedOptions::default();
         self.vectors(
             &Vec::from_iter(documents.iter().map(|document| EmbedInput::Pair(query, document.as_ref()))),
@@ -103,5 +106,57 @@ impl Model {
             }))
         };
         Stream::spawn(move || canceller.cancel(), work)
+    }
+}
+
+#[derive(Deserialize)]
+struct EmbedFields {
+    dimensions: Option<usize>,
+    normalize: Option<bool>,
+}
+
+/// The model's own options for a reply, with the rest of `options` laid over them.
+fn reply_options(model: &ingle::Model, options: Options) -> Result<ReplyOptions, Error> {
+    Ok(options.rest::<ReplyOverrides>()?.apply(model.reply_options(), model.tokenizer())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use ingle_testkit::Tiny;
+    use serde_aux::serde_introspection::serde_introspect;
+    use serde_json::Map;
+
+    use super::*;
+
+    #[test]
+    fn every_option_of_a_server_has_the_same_effect_here() {
+        let folder = tempfile::tempdir().unwrap();
+        let model = ingle::Model::load(Tiny::dense(64).write_folder(folder.path())).unwrap();
+        let defaults = format!("{:?}", model.reply_options());
+        let values = [
+            json!(1),
+            json!(3),
+            json!(0.5),
+            json!(true),
+            json!("ngram"),
+            json!("k"),
+            json!({"97": 1}),
+            json!("root ::= [a]"),
+        ];
+        let mut in_requests = 0;
+        // These only qualify a constraint.
+        let qualifiers = ["strict_schema", "grammar_trigger"];
+        for &name in serde_introspect::<ReplyOverrides>().iter().filter(|name| !qualifiers.contains(name)) {
+            let effect = |value: &Value| {
+                let options = reply_options(&model, Options::new(json!({name: value})).unwrap()).ok()?;
+                Some((value.clone(), format!("{options:?}"))).filter(|(_, options)| *options != defaults)
+            };
+            let (value, here) = values.iter().find_map(effect).unwrap_or_else(|| panic!("{name} has no effect"));
+            let request = ReplyOverrides::from_request(&Map::from_iter([(name.into(), value)])).unwrap();
+            let served = format!("{:?}", request.apply(model.reply_options(), model.tokenizer()).unwrap());
+            assert!(served == here || served == defaults, "{name}");
+            in_requests += usize::from(served == here);
+        }
+        assert!(in_requests > 40, "{in_requests}");
     }
 }

@@ -15,6 +15,7 @@ fn relay(mut reply: Reply, turn: usize, sink: &Sink) -> Result<Value, Error> {
     let mut answer = String::new();
     let mut reasoning = String::new();
     let mut calls = Vec::new();
+    let mut prompt_logprobs = Vec::new();
     let mut reason = "finished";
     while let Some(event) = reply.next() {
         match event? {
@@ -35,6 +36,7 @@ fn relay(mut reply: Reply, turn: usize, sink: &Sink) -> Result<Value, Error> {
                 sink.send(EventKind::ToolArguments, json!({"index": index, "text": text}));
             }
             Event::Token(scored) => sink.send(EventKind::Token, token(&reply, scored)),
+            Event::PromptToken(scored) => prompt_logprobs.push(token(&reply, scored)),
             Event::End(Ending::StopString) => reason = "stop",
             Event::End(Ending::MaxTokens) => reason = "max_tokens",
             Event::End(Ending::ContextFull) => reason = "context_full",
@@ -52,6 +54,7 @@ fn relay(mut reply: Reply, turn: usize, sink: &Sink) -> Result<Value, Error> {
         "reasoning": reasoning,
         "tool_calls": Vec::from_iter(calls),
         "tokens": reply.tokens(),
+        "prompt_logprobs": prompt_logprobs,
         "usage": {
             "prompt_tokens": usage.prompt_tokens,
             "reused_tokens": usage.reused_tokens,

@@ -2,13 +2,20 @@
 
 use std::path::Path;
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Error, ErrorKind, fields, threads::with_large_stack};
+use crate::{Error, ErrorKind, arguments::Options, threads::with_large_stack};
 
 /// A model's tokenizer.
 #[derive(Clone)]
 pub struct Tokenizer(pub(crate) ingle::Tokenizer);
+
+#[derive(Deserialize)]
+struct EncodeFields {
+    add_special: Option<bool>,
+    parse_special: Option<bool>,
+}
 
 impl Tokenizer {
     /// Loads only the tokenizer of a model.
@@ -23,12 +30,8 @@ impl Tokenizer {
 
     /// The tokens of `text`. By default special tokens such as BOS are added, and a control token's name stays text.
     pub fn encode(&self, text: &str, options: Value) -> Result<Vec<u32>, Error> {
-        let (add_special, parse_special) = fields::options(options, |fields| {
-            let add_special = fields.take("add_special")?.unwrap_or(true);
-            let parse_special = fields.take("parse_special")?.unwrap_or(false);
-            Ok((add_special, parse_special))
-        })?;
-        Ok(self.0.encode(text, add_special, parse_special))
+        let EncodeFields { add_special, parse_special } = Options::new(options)?.rest()?;
+        Ok(self.0.encode(text, add_special.unwrap_or(true), parse_special.unwrap_or(false)))
     }
 
     /// The text that `tokens` stand for.

@@ -6,12 +6,13 @@ use std::{
 };
 
 use ingle::{Language, Recording, Segment, SpokenToken, TranscribeOptions, Transcription, Word};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
     Error, ErrorKind, EventKind, Stream,
-    fields::{self, set},
-    options,
+    arguments::{Options, set_given},
+    loading,
     stream::Sink,
     threads::with_large_stack,
     unforked::Unforked,
@@ -31,23 +32,48 @@ pub enum Audio {
     Samples(Vec<f32>, u32),
 }
 
+/// The fields of [`TranscribeOptions`].
+#[derive(Deserialize)]
+struct TranscribeFields {
+    language: Option<String>,
+    translate: Option<bool>,
+    prompt: Option<String>,
+    carry_prompt: Option<bool>,
+    max_context: Option<usize>,
+    words: Option<bool>,
+    offset: Option<f64>,
+    duration: Option<f64>,
+    beams: Option<usize>,
+    best_of: Option<usize>,
+    temperature: Option<f32>,
+    temperature_increment: Option<f32>,
+    suppress_non_speech: Option<bool>,
+    entropy_threshold: Option<f32>,
+    logprob_threshold: Option<f32>,
+    no_speech_threshold: Option<f32>,
+}
+
+impl TranscribeFields {
+    fn options(self) -> TranscribeOptions {
+        let mut options = TranscribeOptions::default();
+        set_given!(options <- self: language, translate, prompt, carry_prompt, max_context, words, offset, duration);
+        set_given!(options <- self: beams, best_of, temperature, temperature_increment, suppress_non_speech);
+        set_given!(options <- self: entropy_threshold, logprob_threshold, no_speech_threshold);
+        options
+    }
+}
+
 impl Transcriber {
     /// Loads a Whisper.
     pub fn load(name: &Path, options: Value) -> Result<Self, Error> {
-        let options = fields::options(options, options::device_options)?;
+        let options = loading::speech_model(options)?;
         with_large_stack(|| Ok(Self(Unforked::new(ingle::Transcriber::load_with(name, &options)?))))
     }
 
     /// Gives the segments of a recording.
     pub fn transcribe(&self, audio: Audio, options: Value) -> Result<Stream, Error> {
         with_large_stack(|| {
-            let options = fields::options(options, |fields| {
-                let mut options = TranscribeOptions::default();
-                set!(fields, options, language, translate, prompt, carry_prompt, max_context, words, offset, duration);
-                set!(fields, options, beams, best_of, temperature, temperature_increment, suppress_non_speech);
-                set!(fields, options, entropy_threshold, logprob_threshold, no_speech_threshold);
-                Ok(options)
-            })?;
+            let options = Options::new(options)?.rest::<TranscribeFields>()?.options();
             let recording = match audio {
                 Audio::Path(path) => Recording::open(path),
                 Audio::Bytes(file) => Recording::from_reader(Cursor::new(file), "the recording"),
