@@ -7,8 +7,9 @@ mod generation;
 mod input;
 mod output;
 mod overrides;
+mod panics;
 mod placement;
-mod sampling;
+mod reply;
 mod template;
 mod usage;
 mod vision;
@@ -36,6 +37,7 @@ fn main() -> ExitCode {
         // SAFETY: there is no other thread yet.
         unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     }
+    panics::hide_those_of_decoders();
     // SAFETY: as above.
     match unsafe { compat::translate(Arguments::command()) }.and_then(run) {
         Ok(()) => ExitCode::SUCCESS,
@@ -48,18 +50,30 @@ fn main() -> ExitCode {
 }
 
 fn run(compat::Translation { lines, origins }: compat::Translation) -> anyhow::Result<()> {
-    let runs =
-        lines.into_iter().map(Arguments::try_parse_from).collect::<Result<Vec<_>, _>>().unwrap_or_else(|error| {
-            let blamed =
-                [ContextKind::InvalidArg, ContextKind::PriorArg].map(|kind| error.get(kind).map(ToString::to_string));
-            let is_blamed = |flag: &str| blamed.iter().flatten().any(|shown| shown.split(' ').any(|word| word == flag));
-            for compat::Origin { flag, variable } in origins.iter().filter(|origin| is_blamed(&origin.flag)) {
-                output::note(format_args!("{variable} gives {flag}."));
-            }
-            error.exit()
-        });
+    let parsed: Result<Vec<_>, _> = lines.into_iter().map(Arguments::try_parse_from).collect();
+    let runs = parsed.unwrap_or_else(|error| {
+        for blamed in [ContextKind::InvalidArg, ContextKind::PriorArg].into_iter().filter_map(|kind| error.get(kind)) {
+            note_variables(&blamed.to_string(), &origins);
+        }
+        error.exit()
+    });
     let level = if runs.iter().any(|run| run.verbose) { Level::INFO } else { Level::WARN };
     let log = tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr).log_internal_errors(false);
     log.without_time().with_level(false).with_target(false).init();
-    commands::run(runs.into_iter().map(|run| run.command), Arguments::command)
+    let outcome = commands::run(runs.into_iter().map(|run| run.command), Arguments::command);
+    if let Err(error) = &outcome
+        && error.is::<usage::UsageError>()
+    {
+        note_variables(&error.to_string(), &origins);
+    }
+    outcome
+}
+
+/// Says which variables gave the flags that an error's `text` names, since the user did not type those.
+fn note_variables(text: &str, origins: &[compat::Origin]) {
+    for compat::Origin { flag, variable } in origins {
+        if text.split([' ', ':']).any(|word| word == flag) {
+            output::note(format_args!("{variable} gives {flag}."));
+        }
+    }
 }

@@ -12,7 +12,7 @@ use crate::{
     flags::{ModelFlags, listed},
     generation::GenerationFlags,
     input::{Prompt, as_message, read_file},
-    output::{Layout, stream},
+    reply::{Layout, stream},
     template::TemplateFlags,
     vision::{TEXT_ONLY, VisionFlags, read_image},
 };
@@ -65,12 +65,14 @@ impl Chat {
             .flat_map(|list| listed(list))
             .map(|path| read_image(&path))
             .collect::<anyhow::Result<Vec<_>>>()?;
-        let model = self.model.load_with(|options| {
-            self.vision.apply(options);
-            self.template.apply(options)
-        })?;
+        let load = || {
+            self.model.load_with(|options| {
+                self.vision.apply(options);
+                self.template.apply(options)
+            })
+        };
+        let (model, mut options) = self.generation.load(&self.prompt, load)?;
         ensure!(images.is_empty() || model.sees(), TEXT_ONLY);
-        let mut options = self.generation.options(&model, &self.prompt)?;
         options.reasoning_budget = self.template.reasoning_budget();
         let layout = Layout::Answer(self.template.reasoning_format);
         let mut chat = model.chat();

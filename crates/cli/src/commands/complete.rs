@@ -8,7 +8,7 @@ use crate::{
     flags::ModelFlags,
     generation::GenerationFlags,
     input::Prompt,
-    output::{Layout, stream},
+    reply::{Layout, stream},
     usage::usage_error,
 };
 
@@ -37,8 +37,7 @@ impl Complete {
         // In interactive mode, standard input has the user's lines.
         let text = if self.interactive.is_interactive() { self.prompt.given(true)? } else { self.prompt.read(true)? };
         let text = text.unwrap_or_default();
-        let model = self.model.load()?;
-        let options = self.generation.options(&model, &self.prompt)?;
+        let (model, options) = self.generation.load(&self.prompt, || self.model.load())?;
         // In interactive mode, a terminal shows the text anyway.
         let is_shown = self.interactive.is_interactive() && io::stdout().is_terminal();
         let shown = if self.display_prompt && !is_shown && options.logprobs.is_none() { text.as_str() } else { "" };

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{anyhow, bail};
 use clap::{ArgAction, builder::RangedU64ValueParser};
-use ingle::{LoadOptions, Model, ReplyOptions, Transcriber};
+use ingle::{LoadOptions, Model, Transcriber};
 use ingle_hub::Hub;
 use ingle_server::{Access, ChatOptions, Closed, Models, Served, Server, Shelf, Speech};
 
@@ -15,10 +15,9 @@ use super::embed::PoolingFlag;
 use crate::{
     compat::tool_in_use,
     flags::{LoadFlags, ModelName},
-    generation::{ConstraintFlags, SpeculationFlags},
+    generation::ReplyFlags,
     input::{read_file, unescape, with_line_feeds},
     output::{Bars, note},
-    sampling::SamplingFlags,
     template::TemplateFlags,
     usage::usage_error,
     vision::VisionFlags,
@@ -27,6 +26,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(mut_group("ModelName", |group| group.required(false)))]
 #[command(after_help = "With no MODEL, it serves those in the cache, and loads each when a request names it.\n\
+    The flags for replies give the defaults for what a request leaves out.\n\
     A variable may stand for any flag: LLAMA_ARG_PORT for --port, LLAMA_ARG_CTX_SIZE for --ctx-size, and so on.")]
 pub struct Serve {
     #[command(flatten)]
@@ -154,41 +154,6 @@ impl AccessFlags {
     }
 }
 
-/// The defaults for options that a request leaves out.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Generation")]
-struct ReplyFlags {
-    /// The most tokens to generate, unless a request says otherwise; -1 for no limit
-    #[arg(short, long, alias = "predict", value_name = "N", default_value_t = -1, allow_negative_numbers = true)]
-    n_predict: i64,
-    /// End every reply at this text; may be given several times
-    #[arg(long, value_name = "TEXT", action = ArgAction::Append, allow_hyphen_values = true)]
-    stop: Vec<String>,
-    /// Keep the model from ending its turn
-    #[arg(long)]
-    ignore_eos: bool,
-    #[command(flatten)]
-    constraint: ConstraintFlags,
-    #[command(flatten)]
-    speculation: SpeculationFlags,
-    #[command(flatten)]
-    sampling: SamplingFlags,
-}
-
-impl ReplyFlags {
-    fn defaults(&self, model: &Model, reasoning_budget: Option<usize>) -> anyhow::Result<ReplyOptions> {
-        let mut options = model.reply_options();
-        self.sampling.apply(&mut options.sampling, model.tokenizer())?;
-        options.max_tokens = self.n_predict.try_into().ok();
-        options.speculation = self.speculation.settings();
-        options.stop = self.stop.iter().map(|stop| unescape(stop)).collect();
-        options.ignore_eos = self.ignore_eos;
-        options.constraint = self.constraint.read(unescape)?;
-        options.reasoning_budget = reasoning_budget;
-        Ok(options)
-    }
-}
-
 /// A repo's whole name, or a path's last part.
 fn short_name(given: &Path) -> String {
     match given.file_name() {
@@ -215,7 +180,8 @@ impl Serve {
         let mut options = self.load.options()?;
         self.vision.apply(&mut options);
         self.template.apply(&mut options)?;
-        let reasoning_budget = self.template.reasoning_budget();
+        let mut overrides = self.reply.read(unescape)?;
+        overrides.fields.reasoning_budget = self.template.reasoning_budget().map(|budget| budget as i128);
         let path = self.name.as_ref().map(|name| name.locate_with(&options)).transpose()?;
         options.parallel = given_parallel;
         options.pooling = self.pooling.pooling;
@@ -232,10 +198,7 @@ impl Serve {
             Some((name, path)) => {
                 let name = self.alias.unwrap_or(short_name(name.given()));
                 let model = Model::load_with(path, &options)?;
-                (
-                    name.clone(),
-                    Models::one(Served { name, defaults: self.reply.defaults(&model, reasoning_budget)?, model }),
-                )
+                (name.clone(), Models::one(Served { name, defaults: overrides.options(&model)?, model }))
             }
             None if options.draft.is_some() || options.projector.is_some() || !options.adapters.is_empty() => {
                 return Err(usage_error(
@@ -248,9 +211,8 @@ impl Serve {
                     0 => "the cache's models (none yet: fetch one with `ingle pull`)".into(),
                     count => format!("the cache's models ({count})"),
                 };
-                let defaults = Box::new(move |model: &Model| {
-                    self.reply.defaults(model, reasoning_budget).map_err(|error| error.to_string())
-                });
+                let defaults =
+                    Box::new(move |model: &Model| overrides.options(model).map_err(|error| error.to_string()));
                 let bytes = self.models_memory.map(|megabytes| megabytes * 1_000_000);
                 let count = if self.models_max == 0 { usize::MAX } else { self.models_max };
                 (title, Models::cached(Shelf { hub, options: options.clone(), defaults, bytes, count }))

@@ -6,13 +6,14 @@ use std::{
 };
 
 use anyhow::{anyhow, bail, ensure};
-use ingle::{Chat, Image, ReplyOptions};
+use ingle::{Chat, Image, Message, ReplyOptions};
 
 use super::saved;
 use crate::{
     commands::console::{Console, Typed, take_line},
     input::{as_message, read_file},
-    output::{Layout, note, stream},
+    output::note,
+    reply::{Layout, stream},
     vision::{TEXT_ONLY, read_image},
 };
 
@@ -74,7 +75,7 @@ pub fn converse(
         take_line(text, line, multiline)
     };
     let mut failures = 0;
-    while !single_turn || conversation.chat.turns().is_empty() {
+    while !single_turn || turns(conversation.chat.messages()).is_empty() {
         let text = match conversation.console.read("> ", ". ", take)? {
             Typed::Text(text) if text.trim().is_empty() => continue,
             Typed::Text(text) => text,
@@ -103,6 +104,14 @@ pub fn converse(
     Ok(())
 }
 
+/// The messages that follow the system prompt, if there is one.
+fn turns(messages: &[Message]) -> &[Message] {
+    match messages {
+        [first, rest @ ..] if first.role == "system" => rest,
+        _ => messages,
+    }
+}
+
 /// The name and argument of a command. A text that starts with a path, such as `/usr/bin`, is none.
 fn command(text: &str) -> Option<(&str, &str)> {
     let text = text.strip_prefix('/')?;
@@ -128,7 +137,7 @@ impl Conversation {
         match (name, argument) {
             ("help", _) => note(HELP),
             ("clear", "") => {
-                self.chat.restore(self.chat.system().map(str::to_owned), Vec::new());
+                self.chat.restore(Vec::from_iter(self.chat.system().map(|prompt| Message::new("system", prompt))));
                 self.files.clear();
                 if let Some(images) = &mut self.images {
                     images.clear();
@@ -156,10 +165,11 @@ impl Conversation {
             }
             ("save", file) => self.save(&path(file)?)?,
             ("load", file) => {
-                let saved::Saved { system, turns, images } = saved::load(&path(file)?)?;
-                ensure!(self.images.is_some() || images.iter().all(Vec::is_empty), TEXT_ONLY);
-                note(format_args!("[Loaded {} messages.]", 2 * turns.len()));
-                self.chat.restore_with(system, turns, images);
+                let messages = saved::load(&path(file)?)?;
+                let has_images = messages.iter().flat_map(Message::images).next().is_some();
+                ensure!(self.images.is_some() || !has_images, TEXT_ONLY);
+                note(format_args!("[Loaded {} messages.]", turns(&messages).len()));
+                self.chat.restore(messages);
             }
             _ => bail!("There is no command /{name}. See /help, or start with a space to send it as a message."),
         }
@@ -183,16 +193,15 @@ impl Conversation {
     }
 
     fn regenerate(&mut self) -> anyhow::Result<()> {
-        let Some(([message, _], earlier)) = self.chat.turns().split_last() else {
-            bail!("There is no reply to make again.");
-        };
+        let messages = self.chat.messages();
+        ensure!(!turns(messages).is_empty(), "There is no reply to make again.");
         let mut chat = self.chat.clone();
-        chat.restore_with(self.chat.system().map(str::to_owned), earlier.to_vec(), self.chat.images().to_vec());
+        chat.restore(messages[..messages.len() - 1].to_vec());
         self.options.sampling.seed = self.options.sampling.seed.map(|seed| seed.wrapping_add(1));
         if self.options.sampling.temperature <= 0.0 || self.options.beams.count > 1 {
             note("[With --temp 0 or --beams, nothing is left to chance.]");
         }
-        let reply = chat.send_with(message, &self.chat.images()[earlier.len()], &self.options)?;
+        let reply = chat.send_messages(Vec::new(), &self.options)?;
         self.console.watch(&reply);
         stream(reply, self.layout)?;
         self.chat = chat;
@@ -206,7 +215,7 @@ impl Conversation {
         if file.len() < 1 << 28
             && let Ok(old) = saved::load(path)
         {
-            let is_continued = self.chat.turns().starts_with(&old.turns) && self.chat.images().starts_with(&old.images);
+            let is_continued = turns(self.chat.messages()).starts_with(turns(&old));
             return if is_continued { None } else { Some("has messages that this chat does not") };
         }
         Some("is not a saved chat")
@@ -221,7 +230,7 @@ impl Conversation {
             note("[Nothing was saved.]");
             return Ok(());
         }
-        saved::save(&self.chat, path)?;
+        saved::save(self.chat.messages(), path)?;
         note(format_args!("[Saved to {}.]", path.display()));
         Ok(())
     }

@@ -4,98 +4,153 @@ use std::{io::Write, path::Path};
 
 use anyhow::{anyhow, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use ingle::{Chat, Image};
+use ingle::{Image, Message};
 use ingle_gguf::OutputFile;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::input::read_file;
 
 const FORMAT: &str = "ingle-chat";
-/// Version 2 adds images, and is written only for a chat that has some.
-const VERSION: u64 = 2;
+const NEWEST_VERSION: u64 = 3;
 
-#[derive(Debug, PartialEq)]
-pub struct Saved {
-    pub system: Option<String>,
-    pub turns: Vec<[String; 2]>,
-    /// The images of each turn.
-    pub images: Vec<Vec<Image>>,
+/// A message as the file has it. A chat at a terminal has no tools, and puts images before the text.
+#[derive(Deserialize, Serialize)]
+#[serde(expecting = "an object")]
+struct SavedMessage {
+    role: String,
+    content: String,
+    /// The images' files in base64, since version 2.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    images: Vec<String>,
+    /// The assistant's reasoning, since version 3. Before that, any that was kept is part of the content.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning: Option<String>,
 }
 
-pub fn save(chat: &Chat, path: &Path) -> anyhow::Result<()> {
-    let message = |role: &str, content: &str| json!({"role": role, "content": content});
-    let mut messages = Vec::from_iter(chat.system().map(|system| message("system", system)));
-    let mut version = 1;
-    for ([asked, answer], images) in chat.turns().iter().zip(chat.images()) {
-        let mut asked = message("user", asked);
-        if !images.is_empty() {
-            version = VERSION;
-            asked["images"] = images.iter().map(|image| BASE64_STANDARD.encode(image.bytes())).collect();
+impl SavedMessage {
+    fn new(message: &Message) -> Self {
+        Self {
+            role: message.role.clone(),
+            content: message.text(),
+            images: message.images().map(|image| BASE64_STANDARD.encode(image.bytes())).collect(),
+            reasoning: message.reasoning.clone(),
         }
-        messages.extend([asked, message("assistant", answer)]);
     }
+
+    /// The oldest version that holds all of the message. A file gets no newer one than it needs, so that older
+    /// releases open what they can, and refuse what they would lose part of.
+    fn version(&self) -> u64 {
+        if self.reasoning.is_some() {
+            3
+        } else if !self.images.is_empty() {
+            2
+        } else {
+            1
+        }
+    }
+
+    fn into_message(self) -> anyhow::Result<Message> {
+        let mut message = Message::new(self.role, self.content);
+        message.reasoning = self.reasoning;
+        for encoded in self.images {
+            let file = BASE64_STANDARD.decode(encoded).map_err(|_| anyhow!("its images must be base64"))?;
+            message = message.with_image(Image::new(file));
+        }
+        Ok(message)
+    }
+}
+
+pub fn save(messages: &[Message], path: &Path) -> anyhow::Result<()> {
     let mut file = OutputFile::create(path)?;
-    writeln!(file, "{:#}", json!({"format": FORMAT, "version": version, "messages": messages}))
+    file.write_all(to_text(messages).as_bytes())
         .map_err(|error| anyhow!("{} cannot be written: {error}.", path.display()))?;
     Ok(file.commit()?)
 }
 
-pub fn load(path: &Path) -> anyhow::Result<Saved> {
+pub fn load(path: &Path) -> anyhow::Result<Vec<Message>> {
     parse(&read_file(path)?).map_err(|cause| anyhow!("{} cannot be loaded: {cause}.", path.display()))
 }
 
-fn parse(text: &str) -> anyhow::Result<Saved> {
+fn to_text(messages: &[Message]) -> String {
+    let messages = Vec::from_iter(messages.iter().map(SavedMessage::new));
+    let version = messages.iter().map(SavedMessage::version).max().unwrap_or(1);
+    format!("{:#}\n", json!({"format": FORMAT, "version": version, "messages": messages}))
+}
+
+/// The messages of a file: perhaps a system prompt, and then the user's and the assistant's in turn.
+fn parse(text: &str) -> anyhow::Result<Vec<Message>> {
     let file: Value = serde_json::from_str(text).map_err(|error| anyhow!("it is not valid JSON ({error})"))?;
     let not_a_chat = || anyhow!("it is not a chat that /save wrote");
     ensure!(file["format"] == FORMAT, not_a_chat());
     let version = file["version"].as_u64().ok_or_else(not_a_chat)?;
-    let messages = file["messages"].as_array().ok_or_else(not_a_chat)?;
-    ensure!(version <= VERSION, "it has version {version}, which needs a newer ingle");
-    let content = |index: usize, role: &str| {
-        let message = messages.get(index).filter(|message| message["role"] == role);
-        let content = message.and_then(|message| message["content"].as_str()).map(str::to_owned);
-        content.ok_or_else(|| anyhow!("message {} must have the role \"{role}\" and a text as content", index + 1))
-    };
-    let system = content(0, "system").ok();
-    let turn = |index| Ok([content(index, "user")?, content(index + 1, "assistant")?]);
-    let images = |index: usize| {
-        let image = |data: &Value| BASE64_STANDARD.decode(data.as_str()?).ok().map(Image::new);
-        let images: Option<Vec<_>> = messages[index]["images"].as_array().into_iter().flatten().map(image).collect();
-        images.ok_or_else(|| anyhow!("the images of message {} must be base64", index + 1))
-    };
-    let starts = (usize::from(system.is_some())..messages.len()).step_by(2);
-    let turns = starts.clone().map(turn).collect::<anyhow::Result<_>>()?;
-    Ok(Saved { system, turns, images: starts.map(images).collect::<anyhow::Result<_>>()? })
+    let saved = file["messages"].as_array().ok_or_else(not_a_chat)?;
+    ensure!(version <= NEWEST_VERSION, "it has version {version}, which needs a newer ingle");
+
+    let mut messages = Vec::new();
+    let mut next_role = "user";
+    for (number, saved) in (1..).zip(saved) {
+        let message =
+            SavedMessage::deserialize(saved).map_err(anyhow::Error::from).and_then(SavedMessage::into_message);
+        let message = message.map_err(|cause| anyhow!("message {number} is invalid: {cause}"))?;
+        if number > 1 || message.role != "system" {
+            ensure!(message.role == next_role, "message {number} must have the role \"{next_role}\"");
+            next_role = if next_role == "user" { "assistant" } else { "user" };
+        }
+        messages.push(message);
+    }
+    ensure!(next_role == "user", "its last message has no answer");
+    Ok(messages)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const FIRST_VERSION: &str = include_str!("../../../tests/fixtures/chat-v1.json");
+    // The release of version 0.1.0 wrote these.
+    const VERSION_1: &str = include_str!("../../../tests/fixtures/chat-v1.json");
+    const VERSION_1_THINKING: &str = include_str!("../../../tests/fixtures/chat-v1-thinking.json");
+    const VERSION_2: &str = include_str!("../../../tests/fixtures/chat-v2.json");
 
     #[test]
     fn a_file_of_the_first_version_still_opens() {
-        let turns = vec![["What is the capital of Italy?".into(), "It is \"Rome\".\nCiao, 世界!".into()]];
-        assert_eq!(
-            parse(FIRST_VERSION).unwrap(),
-            Saved { system: Some("Be brief.".into()), turns, images: vec![vec![]] }
-        );
+        let expected = [
+            Message::new("system", "Be brief."),
+            Message::new("user", "What is the capital of Italy?"),
+            Message::new("assistant", "It is \"Rome\".\nCiao, 世界!"),
+        ];
+        assert_eq!(parse(VERSION_1).unwrap(), expected);
     }
 
     #[test]
     fn a_file_of_the_second_version_has_images() {
-        let messages = r#"[{"role": "user", "content": "", "images": ["R0lG"]}, {"role": "assistant", "content": ""}]"#;
-        let saved = parse(&format!(r#"{{"format": "ingle-chat", "version": 2, "messages": {messages}}}"#)).unwrap();
-        assert_eq!(saved.images, [[Image::new(*b"GIF")]]);
+        let messages = parse(VERSION_2).unwrap();
+        assert_eq!(Vec::from_iter(messages.iter().map(|message| message.images().count())), [0, 2, 0, 0, 0]);
+        assert!(messages[1].images().all(|image| image.bytes().starts_with(b"BM")));
+    }
+
+    #[test]
+    fn a_released_file_is_saved_again_byte_for_byte() {
+        for file in [VERSION_1, VERSION_1_THINKING, VERSION_2] {
+            assert_eq!(to_text(&parse(file).unwrap()), file);
+        }
+    }
+
+    #[test]
+    fn reasoning_is_kept_in_the_third_version() {
+        let mut messages = parse(VERSION_1).unwrap();
+        messages[2].reasoning = Some("Not Milan.".into());
+        let text = to_text(&messages);
+        assert!(text.contains("\"version\": 3,"), "{text}");
+        assert_eq!(parse(&text).unwrap(), messages);
     }
 
     #[test]
     fn other_files_are_refused_with_the_cause() {
         let changes =
-            [(": 1,", ": 3,", "newer"), ("ingle-chat", "x", "not a chat"), ("assistant", "tool", "message 3")];
+            [(": 1,", ": 4,", "newer"), ("ingle-chat", "x", "not a chat"), ("assistant", "tool", "message 3")];
         for (old, new, cause) in changes {
-            assert!(parse(&FIRST_VERSION.replace(old, new)).unwrap_err().to_string().contains(cause), "{cause}");
+            assert!(parse(&VERSION_1.replace(old, new)).unwrap_err().to_string().contains(cause), "{cause}");
         }
     }
 }

@@ -8,7 +8,8 @@ use ingle::{Ending, Event, Model, ReplyOptions, Usage};
 use crate::{
     commands::console::{Console, Typed, take_line},
     input::Prompt,
-    output::{note, timings},
+    output::note,
+    reply::timings,
 };
 
 /// The editor redraws the line that it is on, which is safe only if that has not wrapped.
