@@ -16,7 +16,6 @@ use crate::{Constraint, ErrorKind, ReplyOptions, Sampling, Stage, Tokenizer};
 /// A reply's options, under the names of OpenAI, llama.cpp and ingle. One that is absent or null keeps its default.
 // Clients send several names of one option at once, which serde's aliases refuse. So each name is a field.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
 #[cfg_attr(feature = "clap", derive(clap::Args), command(next_help_heading = SAMPLING, mut_args = allow_negatives))]
 #[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
 pub struct ReplyOverrides {
@@ -33,12 +32,12 @@ pub struct ReplyOverrides {
     #[cfg_attr(feature = "clap", arg(skip))]
     pub max_tokens: Option<i128>,
     /// End at this text, and leave it out; there may be several
-    #[serde(deserialize_with = "one_or_many")]
+    #[serde(default, deserialize_with = "one_or_many")]
     #[cfg_attr(feature = "clap", arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = GENERATION))]
     #[cfg_attr(feature = "utoipa", schema(value_type = Option<Texts>))]
     pub stop: Option<Vec<String>>,
     /// Anthropic's name for `stop`; both count
-    #[serde(deserialize_with = "one_or_many")]
+    #[serde(default, deserialize_with = "one_or_many")]
     #[cfg_attr(feature = "clap", arg(skip))]
     #[cfg_attr(feature = "utoipa", schema(value_type = Option<Texts>))]
     pub stop_sequences: Option<Vec<String>>,
@@ -95,14 +94,14 @@ pub struct ReplyOverrides {
     #[cfg_attr(feature = "clap", arg(allow_hyphen_values = true, help_heading = CONSTRAINTS))]
     pub regex: Option<String>,
     /// Leave the text free until this comes, and constrain it from there, this included; there may be several
-    #[serde(deserialize_with = "one_or_many")]
+    #[serde(default, deserialize_with = "one_or_many")]
     #[cfg_attr(feature = "clap", arg(long, value_name = "TEXT", requires = "constraint"))]
     #[cfg_attr(feature = "clap", arg(allow_hyphen_values = true, help_heading = CONSTRAINTS))]
     #[cfg_attr(feature = "utoipa", schema(value_type = Option<Texts>))]
     pub grammar_trigger: Option<Vec<String>>,
 
     /// Draft tokens from n-grams in the context, from the draft model, or not at all [default: ngram,draft]
-    #[serde(deserialize_with = "one_or_many")]
+    #[serde(default, deserialize_with = "one_or_many")]
     #[cfg_attr(feature = "clap", arg(long, value_name = "TYPES", value_delimiter = ',', ignore_case = true))]
     #[cfg_attr(feature = "clap", arg(action = clap::ArgAction::Set, help_heading = SPECULATION))]
     #[cfg_attr(feature = "utoipa", schema(ignore, value_type = Option<Texts>))]
@@ -184,7 +183,7 @@ pub struct ReplyOverrides {
     #[cfg_attr(feature = "clap", arg(skip))]
     pub dry_last_n: Option<i128>,
     /// A text that no repeat reaches across; there may be several [default: \n : " *]
-    #[serde(deserialize_with = "one_or_many")]
+    #[serde(default, deserialize_with = "one_or_many")]
     #[cfg_attr(feature = "clap", arg(long = "dry-sequence-breaker", value_name = "TEXT", allow_hyphen_values = true))]
     #[cfg_attr(feature = "utoipa", schema(value_type = Option<Texts>))]
     pub dry_sequence_breakers: Option<Vec<String>>,
@@ -199,7 +198,7 @@ pub struct ReplyOverrides {
     #[cfg_attr(feature = "clap", arg(long = "mirostat-lr", value_name = "ETA"))]
     pub mirostat_eta: Option<f32>,
     /// Amounts to add to logits, as an object or a list of pairs. A token is an id or a text, and `false` bans it
-    #[serde(deserialize_with = "biases")]
+    #[serde(default, deserialize_with = "biases")]
     #[cfg_attr(feature = "clap", arg(short, long, value_name = "ID+BIAS", help = BIAS_HELP))]
     #[cfg_attr(feature = "utoipa", schema(value_type = Option<shapes::Biases>))]
     pub logit_bias: Option<Vec<Bias>>,
