@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ingle_grammar::{Calls, Constraint, Matcher, Vocabulary};
-use ingle_text::{CallForm, Fit, Tokenizer, Tool, ranked_metadata};
+use ingle_grammar::{Calls, Constraint, Error, Matcher, Vocabulary};
+use ingle_text::{CallForm, Tokenizer, Tool, ranked_metadata};
 use serde_json::Value;
 
 #[derive(Default)]
@@ -27,10 +27,23 @@ impl Outcomes {
     }
 }
 
+/// The constraints that one schema gives.
+struct Constraints {
+    relaxed: Constraint,
+    /// Absent if the schema cannot be enforced whole.
+    strict: Option<Constraint>,
+    /// A call of a tool whose arguments have the schema.
+    call: Constraint,
+}
+
 /// Whether `text` can be written under `constraint`, in a vocabulary of bytes.
-fn can_write(constraint: &Constraint, vocabulary: &Vocabulary, text: &str) -> bool {
-    let Ok(mut matcher) = Matcher::new(constraint, vocabulary) else { return false };
-    text.bytes().map(u32::from).chain([256]).all(|token| matcher.accept(token).is_ok())
+fn can_write(constraint: &Constraint, vocabulary: &Vocabulary, text: &str) -> Result<bool, Error> {
+    let mut matcher = Matcher::new(constraint, vocabulary)?;
+    match text.bytes().map(u32::from).chain([256]).try_for_each(|token| matcher.accept(token)) {
+        Ok(()) => Ok(true),
+        Err(Error::Forbidden(_)) => Ok(false),
+        Err(error) => Err(error),
+    }
 }
 
 fn try_case(case: &Value, file: &str, vocabulary: &Vocabulary, outcomes: &mut Outcomes) {
@@ -55,19 +68,34 @@ fn try_case(case: &Value, file: &str, vocabulary: &Vocabulary, outcomes: &mut Ou
     }
     let tools = [Tool::new("f", "", open.to_string())];
     let call = Constraint::calls(Calls { form: &CallForm::LLAMA, tools: &tools, parallel: false });
-    let call = call.expect("a tool that is not strict is never refused").call_judge().expect("it is of calls");
+    let call = call.expect("a tool that is not strict is never refused");
+    let constraints = Constraints { relaxed, strict: strict.ok(), call };
 
     for test in case["tests"].as_array().into_iter().flatten() {
+        if let Err(error) = try_instance(test, &constraints, file, vocabulary, outcomes) {
+            outcomes.report("instances that went past a limit", file, error);
+        }
+    }
+}
+
+fn try_instance(
+    test: &Value,
+    Constraints { relaxed, strict, call }: &Constraints,
+    file: &str,
+    vocabulary: &Vocabulary,
+    outcomes: &mut Outcomes,
+) -> Result<(), Error> {
         let text = test["data"].to_string();
-        let is_written = can_write(&relaxed, vocabulary, &text);
-        let is_argument = || call.fit(&format!(r#"{{"name": "f", "parameters": {text}}}"#)) == Fit::Whole;
+        let is_written = can_write(relaxed, vocabulary, &text)?;
+        let is_argument = || can_write(call, vocabulary, &format!(r#"{{"name": "f", "parameters": {text}}}"#));
+        let passes_strict = || strict.as_ref().map_or(Ok(false), |strict| can_write(strict, vocabulary, &text));
         match (test["valid"] == true, is_written, relaxed.check(&text)) {
             (true, true, Ok(())) => outcomes.count("valid instances written"),
             (true, true, Err(error)) => outcomes.report("valid instances that fail the check", file, error),
-            (true, false, _) if is_argument() => outcomes.count("valid instances written only with keys in any order"),
+            (true, false, _) if is_argument()? => outcomes.count("valid instances written only with keys in any order"),
             (true, false, _) => outcomes.report("valid instances forbidden", file, text),
             (false, false, _) => outcomes.count("invalid instances forbidden"),
-            (false, true, _) if strict.as_ref().is_ok_and(|strict| can_write(strict, vocabulary, &text)) => {
+            (false, true, _) if passes_strict()? => {
                 outcomes.report(
                     "invalid instances passed by a strict schema",
                     file,
@@ -79,7 +107,7 @@ fn try_case(case: &Value, file: &str, vocabulary: &Vocabulary, outcomes: &mut Ou
                 outcomes.report("invalid instances passed", file, format!("{} {text}", test["python_error"]))
             }
         }
-    }
+    Ok(())
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

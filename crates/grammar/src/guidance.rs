@@ -6,8 +6,9 @@ use std::sync::{Arc, LazyLock};
 use ingle_text::{Fit, Token};
 use llguidance::api::{GrammarInit, StopReason, TopLevelGrammar};
 use llguidance::toktrie::{ApproximateTokEnv, SimpleVob, TokEnv};
-use llguidance::{Matcher, ParserFactory};
+use llguidance::{Matcher, ParserFactory, TokenParser};
 
+use crate::fuel::Fuel;
 use crate::{Error, Vocabulary};
 
 /// Schemas are read and compiled by recursion, along their combinations. Unoptimized, that needs more.
@@ -41,6 +42,8 @@ static BYTE_FACTORY: LazyLock<ParserFactory> = LazyLock::new(|| factory(&Approxi
 pub struct Grammar {
     what: &'static str,
     grammar: GrammarInit,
+    /// A parser over plain bytes, at the start. It is only ever copied.
+    byte_parser: TokenParser,
     markers: Vec<&'static str>,
 }
 
@@ -54,8 +57,9 @@ struct Marker {
 impl Grammar {
     /// Takes a first step over plain bytes, so that faults show before there is a model.
     pub fn new(what: &'static str, grammar: GrammarInit) -> Result<Self, Error> {
-        let grammar = Self { what, grammar, markers: Vec::new() };
-        match grammar.start_with(&BYTE_FACTORY)?.mask() {
+        let byte_parser = compile(what, &grammar, &BYTE_FACTORY)?;
+        let grammar = Self { what, grammar, byte_parser, markers: Vec::new() };
+        match grammar.start_over_bytes().mask() {
             Ok(_) => Ok(grammar),
             Err(Error::Stuck) => Err(unusable(what, "no text matches it")),
             Err(error) => Err(error),
@@ -66,14 +70,15 @@ impl Grammar {
         Self::new(what, GrammarInit::Serialized(TopLevelGrammar::from_regex(pattern)))
     }
 
-    /// How `text` compares with the texts that it allows.
-    pub fn fit(&self, text: &str) -> Fit {
-        let Ok(mut cursor) = self.start_with(&BYTE_FACTORY) else { return Fit::No };
-        match cursor.matcher.consume_tokens(&Vec::from_iter(text.bytes().map(Token::from))) {
-            Ok(()) if cursor.may_end() => Fit::Whole,
-            Ok(()) => Fit::Prefix,
-            Err(_) => Fit::No,
+    /// How `text` compares with the texts that it allows. Fails if one of its bytes takes more work than a step may.
+    pub fn fit(&self, text: &str) -> Result<Fit, Error> {
+        let mut cursor = self.start_over_bytes();
+        for byte in text.bytes() {
+            if !cursor.consume(&[byte.into()])? {
+                return Ok(Fit::No);
+            }
         }
+        Ok(if cursor.may_end() { Fit::Whole } else { Fit::Prefix })
     }
 
     /// Lets these texts be written as the control tokens that have them as names.
@@ -87,19 +92,20 @@ impl Grammar {
             let spelling = vocabulary.spell(name.as_bytes())?;
             ((token as usize) < vocabulary.choices()).then_some(Marker { token, name, spelling })
         };
-        Ok(Cursor {
-            markers: self.markers.iter().filter_map(marker).collect(),
-            ..self.start_with(vocabulary.factory())?
-        })
+        let parser = compile(self.what, &self.grammar, vocabulary.factory())?;
+        Ok(Cursor { markers: self.markers.iter().filter_map(marker).collect(), ..Cursor::new(self.what, parser) })
     }
 
-    fn start_with(&self, factory: &ParserFactory) -> Result<Cursor, Error> {
-        let parser = on_a_large_stack(self.what, || {
-            let parser = factory.create_parser_from_init_default(self.grammar.clone());
-            parser.map_err(|error| unusable(self.what, format!("{error:#}")))
-        })?;
-        Ok(Cursor { what: self.what, matcher: Matcher::new(Ok(parser)), markers: Arc::default() })
+    /// A cursor whose tokens are bytes. It has a lexer of its own, since one that has failed stays so.
+    fn start_over_bytes(&self) -> Cursor {
+        Cursor::new(self.what, self.byte_parser.deep_clone())
     }
+}
+
+fn compile(what: &'static str, grammar: &GrammarInit, factory: &ParserFactory) -> Result<TokenParser, Error> {
+    on_a_large_stack(what, || {
+        factory.create_parser_from_init_default(grammar.clone()).map_err(|error| unusable(what, format!("{error:#}")))
+    })
 }
 
 /// Keeps the first line of llguidance's message. The rest is about its own form of the grammar.
@@ -112,10 +118,15 @@ fn unusable(what: &'static str, error: impl Display) -> Error {
 pub struct Cursor {
     what: &'static str,
     matcher: Matcher,
+    fuel: Arc<Fuel>,
     markers: Arc<[Marker]>,
 }
 
 impl Cursor {
+    fn new(what: &'static str, parser: TokenParser) -> Self {
+        Self { what, fuel: Arc::new(Fuel::of(&parser)), matcher: Matcher::new(Ok(parser)), markers: Arc::default() }
+    }
+
     pub fn mask(&mut self) -> Result<SimpleVob, Error> {
         let mut mask = self.matcher.compute_mask_or_eos().map_err(|error| {
             let stuck = error.to_string().starts_with(&StopReason::NoExtensionBias.to_string());
@@ -139,11 +150,22 @@ impl Cursor {
             _ => vocabulary.spell(bytes),
         };
         let Some(tokens) = tokens else { return Ok(false) };
-        let fits = self.matcher.validate_tokens(&tokens).map_err(|error| unusable(self.what, error))? == tokens.len();
-        if fits {
-            self.matcher.consume_tokens(&tokens).map_err(|error| unusable(self.what, error))?;
+        self.consume(&tokens)
+    }
+
+    /// Moves past `tokens`, as one step. Stays, and says so, if they do not fit.
+    fn consume(&mut self, tokens: &[Token]) -> Result<bool, Error> {
+        if !self.matcher.is_error() {
+            self.fuel.refill();
         }
-        Ok(fits)
+        if self.matcher.validate_tokens(tokens).map_err(|error| unusable(self.what, error))? < tokens.len() {
+            return match self.fuel.failure() {
+                Some(cause) => Err(unusable(self.what, cause)),
+                None => Ok(false),
+            };
+        }
+        self.matcher.consume_tokens(tokens).map_err(|error| unusable(self.what, error))?;
+        Ok(true)
     }
 
     pub fn may_end(&mut self) -> bool {
@@ -174,4 +196,15 @@ impl Cursor {
     fn all_forced_bytes(&mut self) -> Vec<u8> {
         if self.at_boundary() { Vec::new() } else { self.matcher.compute_ff_bytes() }
     }
+}
+
+#[test]
+fn a_step_that_runs_out_of_fuel_is_an_error_and_no_mismatch() {
+    let mut grammar = Grammar::of_regex("pattern", "[a-z]{1,50}").unwrap();
+    assert_eq!((grammar.fit("abc"), grammar.fit("ab1")), (Ok(Fit::Whole), Ok(Fit::No)));
+
+    let mut starved = factory(&ApproximateTokEnv::single_byte_env());
+    starved.limits_mut().step_lexer_fuel = 1;
+    grammar.byte_parser = compile("pattern", &grammar.grammar, &starved).unwrap();
+    assert!(matches!(grammar.fit("abc"), Err(Error::Unusable { .. })));
 }

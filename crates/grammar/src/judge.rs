@@ -11,7 +11,11 @@ pub struct Judge(pub Arc<guidance::Grammar>);
 
 impl CallJudge for Judge {
     fn fit(&self, calls: &str) -> Fit {
-        self.0.fit(calls)
+        // These calls may be a mere example in a block of code, so the reply does not fail with them.
+        self.0.fit(calls).unwrap_or_else(|error| {
+            tracing::warn!("A tool call could not be checked, and stays text. {error}.");
+            Fit::No
+        })
     }
 
     fn allows(&self, schema: &Value, name: &str, value: &Value) -> bool {

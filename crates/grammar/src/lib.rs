@@ -10,6 +10,7 @@ mod calls_in_thinking;
 mod constraint;
 mod cursor;
 mod error;
+mod fuel;
 mod gbnf;
 mod guidance;
 mod judge;

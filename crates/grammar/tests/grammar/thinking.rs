@@ -2,7 +2,7 @@
 
 use ingle_grammar::{Calls, Constraint, Matcher};
 use ingle_text::{CallForm, Piece, ReplyParser, Thinking, Tool};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::family::{FORMS, Family, arguments};
 
@@ -49,6 +49,28 @@ fn a_call_in_thinking_that_is_cut_short_is_reasoning_and_one_that_more_thinking_
     assert_eq!(parser.clone().finish(false), [Piece::Reasoning(call.clone())]);
     let more = " No.".repeat(call.len() / 3);
     assert_eq!(parser.push(&more), [Piece::Reasoning(call + &more)]);
+}
+
+/// A grammar and a parser for calls of a tool whose one argument `s` has this schema.
+fn with_argument(schema: Value) -> (Constraint, ReplyParser) {
+    let form = &CallForm::HERMES;
+    let tools = [Tool::new("f", "", json!({"properties": {"s": schema}}).to_string())];
+    let constraint = Constraint::text_or_calls(Calls { form, tools: &tools, parallel: true }).unwrap();
+    let parser = ReplyParser::new(Some(Thinking::THINK)).with_calls(form, &tools, true);
+    (constraint.clone().after(Some(Thinking::THINK)), parser.with_judge(constraint.call_judge()))
+}
+
+#[test]
+fn a_call_whose_pattern_is_costly_counts_in_open_thinking_and_in_an_unclosed_fence() {
+    let family = Family::new(&[]);
+    let (constraint, parser) =
+        with_argument(json!({"type": "string", "pattern": r"^(?:\S+\s+){0,99}\S+$", "maxLength": 5000}));
+    let arguments = format!(r#"{{"s": "{}end"}}"#, "a few words ".repeat(6));
+    let call = FORMS[1].1.replace('@', &arguments);
+    let thinking = format!("<think>{call}");
+    assert!(family.fits(&constraint, &thinking));
+    assert_eq!(family.read(parser.clone(), &thinking)[2..], ["f", &arguments]);
+    assert_eq!(family.read(parser, &format!("```\n{call}"))[2..], ["f", &arguments]);
 }
 
 /// What is forced after each prefix of `text`, up to the first at which anything is.
