@@ -85,28 +85,28 @@ fn try_instance(
     vocabulary: &Vocabulary,
     outcomes: &mut Outcomes,
 ) -> Result<(), Error> {
-        let text = test["data"].to_string();
-        let is_written = can_write(relaxed, vocabulary, &text)?;
-        let is_argument = || can_write(call, vocabulary, &format!(r#"{{"name": "f", "parameters": {text}}}"#));
-        let passes_strict = || strict.as_ref().map_or(Ok(false), |strict| can_write(strict, vocabulary, &text));
-        match (test["valid"] == true, is_written, relaxed.check(&text)) {
-            (true, true, Ok(())) => outcomes.count("valid instances written"),
-            (true, true, Err(error)) => outcomes.report("valid instances that fail the check", file, error),
-            (true, false, _) if is_argument()? => outcomes.count("valid instances written only with keys in any order"),
-            (true, false, _) => outcomes.report("valid instances forbidden", file, text),
-            (false, false, _) => outcomes.count("invalid instances forbidden"),
-            (false, true, _) if passes_strict()? => {
-                outcomes.report(
-                    "invalid instances passed by a strict schema",
-                    file,
-                    format!("{} {text}", test["python_error"]),
-                );
-            }
-            (false, true, Err(_)) => outcomes.count("invalid instances caught by the check"),
-            (false, true, Ok(())) => {
-                outcomes.report("invalid instances passed", file, format!("{} {text}", test["python_error"]))
-            }
+    let text = test["data"].to_string();
+    let is_written = can_write(relaxed, vocabulary, &text)?;
+    let is_argument = || can_write(call, vocabulary, &format!(r#"{{"name": "f", "parameters": {text}}}"#));
+    let passes_strict = || strict.as_ref().map_or(Ok(false), |strict| can_write(strict, vocabulary, &text));
+    match (test["valid"] == true, is_written, relaxed.check(&text)) {
+        (true, true, Ok(())) => outcomes.count("valid instances written"),
+        (true, true, Err(error)) => outcomes.report("valid instances that fail the check", file, error),
+        (true, false, _) if is_argument()? => outcomes.count("valid instances written only with keys in any order"),
+        (true, false, _) => outcomes.report("valid instances forbidden", file, text),
+        (false, false, _) => outcomes.count("invalid instances forbidden"),
+        (false, true, _) if passes_strict()? => {
+            outcomes.report(
+                "invalid instances passed by a strict schema",
+                file,
+                format!("{} {text}", test["python_error"]),
+            );
         }
+        (false, true, Err(_)) => outcomes.count("invalid instances caught by the check"),
+        (false, true, Ok(())) => {
+            outcomes.report("invalid instances passed", file, format!("{} {text}", test["python_error"]))
+        }
+    }
     Ok(())
 }
 

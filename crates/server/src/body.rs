@@ -1,4 +1,4 @@
-//! Reads a request's JSON, with errors that name the field.
+//! Receives a request's body, and parses it as JSON.
 
 use std::time::Duration;
 
@@ -9,21 +9,29 @@ use axum::{
 };
 use serde::Deserialize;
 use serde_json::Value;
-use utoipa::ToSchema;
 
-use crate::{ApiError, state::blocking};
+use crate::{ApiError, field, state::blocking};
 
 pub const MAX_BYTES: usize = 16 << 20;
 /// How long a body may take to arrive.
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A JSON object, whatever the request's content type says. A handler [reads](Self::read) its own fields from it, and
-/// then the [`Settings`](crate::Settings): `#[serde(flatten)]` would lose the name of a faulty field.
+/// A JSON object, whatever the request's content type says.
 pub struct Body(pub Value);
 
 impl Body {
     pub fn read<'a, T: Deserialize<'a>>(&'a self) -> Result<T, ApiError> {
-        read_at("", &self.0)
+        field::read("", &self.0)
+    }
+
+    /// Whether the field `name` asks for anything: it is there, and neither null, false nor empty.
+    pub fn asks_for(&self, name: &str) -> bool {
+        match &self.0[name] {
+            Value::Null | Value::Bool(false) => false,
+            Value::String(text) => !text.is_empty(),
+            Value::Array(entries) => !entries.is_empty(),
+            _ => true,
+        }
     }
 
     fn parse(bytes: &[u8]) -> Result<Self, ApiError> {
@@ -61,80 +69,6 @@ pub fn replace_lone_surrogates(json: &str) -> String {
         rest = &rest[length..];
     }
     repaired + rest
-}
-
-/// The choice of a model.
-#[derive(Deserialize, ToSchema)]
-pub struct ModelChoice {
-    /// The model to use. With one model served, any name means it.
-    pub model: Option<String>,
-}
-
-/// A part of a body, with its path.
-///
-/// A request's struct keeps a field as a [`Value`] if it has several forms, or if history may hold anything there. It
-/// is then read through this type, so that an error can name the very entry that is at fault.
-pub struct Field<'a> {
-    pub path: String,
-    pub value: &'a Value,
-}
-
-impl<'a> Field<'a> {
-    /// The field at `path`, which has this value.
-    pub fn new(path: &str, value: &'a Value) -> Self {
-        Self { path: path.into(), value }
-    }
-
-    /// The field `key` of this object, whose `value` was already read into a struct.
-    pub fn child<'b>(&self, key: &str, value: &'b Value) -> Field<'b> {
-        Field { path: format!("{}.{key}", self.path), value }
-    }
-
-    pub fn get(&self, key: &str) -> Self {
-        self.child(key, &self.value[key])
-    }
-
-    pub fn read<T: Deserialize<'a>>(&self) -> Result<T, ApiError> {
-        read_at(&self.path, self.value)
-    }
-
-    /// The entries of a list that may be absent.
-    pub fn entries(&self) -> Result<Vec<Self>, ApiError> {
-        if !(self.value.is_array() || self.value.is_null()) {
-            return Err(ApiError::invalid(&self.path, "It must be a list."));
-        }
-        let entries = self.value.as_array().into_iter().flatten().enumerate();
-        Ok(entries.map(|(index, value)| Self { path: format!("{}[{index}]", self.path), value }).collect())
-    }
-
-    /// The other fields of an object that has a `type`. Chats keep them under the type's name, and responses beside it.
-    pub fn payload(&self) -> Self {
-        match self.value["type"].as_str() {
-            Some(kind) if self.value[kind].is_object() => self.get(kind),
-            _ => Self { path: self.path.clone(), value: self.value },
-        }
-    }
-
-    /// The refusal of a value that is not what is `expected`.
-    pub fn is_not(&self, expected: &str) -> ApiError {
-        ApiError::invalid(&self.path, format!("It is {:.64}, but must be {expected} here.", self.value.to_string()))
-    }
-}
-
-/// Reads the part of a body whose path is `field`.
-pub fn read_at<'a, T: Deserialize<'a>>(field: &str, value: &'a Value) -> Result<T, ApiError> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let path = error.path().to_string();
-        let message = error.inner().to_string();
-        let missing = message.strip_prefix("missing field `").and_then(|rest| rest.strip_suffix('`'));
-        let parts = [field, path.trim_matches('.'), missing.unwrap_or("")];
-        let field = Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(".").replace(".[", "[");
-        match missing {
-            Some(_) => ApiError::invalid(field, "This field is required."),
-            // The message quotes the value, which may be of any length.
-            None => ApiError::invalid(field, format!("{message:.400}.")),
-        }
-    })
 }
 
 impl<S: Sync + Send> FromRequest<S> for Body {

@@ -94,12 +94,13 @@ impl Generation {
 
     /// Begins every choice with a message that it continues, as if the model had just written that.
     pub fn echo(&mut self, begun: &Message) {
+        let text = begun.text();
         for index in 0..self.replies.len() {
             if let Some(reasoning) = begun.reasoning.clone().filter(|reasoning| !reasoning.is_empty()) {
                 self.push(index, Event::Reasoning(reasoning));
             }
-            if !begun.content.is_empty() {
-                self.push(index, Event::Text(begun.content.clone()));
+            if !text.is_empty() {
+                self.push(index, Event::Text(text.clone()));
             }
         }
     }

@@ -4,32 +4,12 @@
 //! What the user has just sent is refused if it cannot be read. Anything older, and any tool's result, gives way to a
 //! note that tells the model what is missing.
 
-use ingle::{Conversation, Message, ToolCall};
-use serde::{Deserialize, Deserializer};
+use ingle::{Conversation, Message, Part, ToolCall};
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::{ApiError, body};
-
-/// The types of content that is not text, in any API.
-const MEDIA: [&str; 8] =
-    ["image", "image_url", "input_image", "audio", "input_audio", "input_file", "document", "search_result"];
-
-/// Whether an entry of a tool's result is a part of an API's content, rather than the tool's own data.
-fn is_part(entry: &Value) -> bool {
-    match entry["type"].as_str() {
-        Some("text" | "input_text" | "output_text") => entry["text"].is_string(),
-        Some("tool_reference") => entry["tool_name"].is_string(),
-        Some("file") => entry["file"].is_object(),
-        Some(kind) => MEDIA.contains(&kind),
-        None => false,
-    }
-}
-
-/// Whether a tool's result is a list of content parts.
-pub fn has_parts(result: &Value) -> bool {
-    result.as_array().is_some_and(|entries| entries.iter().any(is_part))
-}
+use crate::body;
 
 /// A string as it is, nothing for null, and any other value as JSON.
 pub fn text_of(value: &Value) -> String {
@@ -50,17 +30,13 @@ impl<'de> Deserialize<'de> for LenientText {
     }
 }
 
-/// Reads an object into a struct whose fields take any JSON. What is no object counts as an empty one.
-pub fn read_object<'a, T: Default + Deserialize<'a>>(value: &'a Value) -> T {
-    if value.is_object() { T::deserialize(value).unwrap_or_default() } else { T::default() }
+/// Reads a field of the history, which counts as absent if it is no `T`.
+pub fn or_default<'de, D: Deserializer<'de>, T: Default + DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(deserializer)?).unwrap_or_default())
 }
 
-/// What the model reads in place of a `part` that was refused with `error`.
-pub fn stand_in(part: &Value, error: &ApiError) -> String {
-    if is_part(part) { note(&error.message) } else { text_of(part) }
-}
-
-fn note(cause: &str) -> String {
+/// What the model reads in place of an attachment.
+pub fn note(cause: &str) -> String {
     format!("[An attachment is left out here. {cause}]")
 }
 
@@ -117,16 +93,10 @@ fn image_place(field: &str) -> Option<(usize, usize)> {
 }
 
 fn omit_images(message: &mut Message, is_omitted: impl Fn(usize) -> bool, cause: &str) {
-    let text = std::mem::take(&mut message.content);
-    let mut start = 0;
-    for (index, (offset, image)) in std::mem::take(&mut message.images).into_iter().enumerate() {
-        message.content += &text[start..offset];
-        start = offset;
+    let images = message.content.iter_mut().filter(|part| matches!(part, Part::Image(_)));
+    for (index, image) in images.enumerate() {
         if is_omitted(index) {
-            message.content += &note(cause);
-        } else {
-            crate::images::push(message, image);
+            *image = Part::Text(note(cause));
         }
     }
-    message.content += &text[start..];
 }

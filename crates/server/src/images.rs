@@ -4,7 +4,7 @@ use base64::{
     Engine, alphabet,
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
-use ingle::{Image, Message};
+use ingle::Image;
 use ingle_media::RgbImage;
 
 use crate::ApiError;
@@ -29,9 +29,4 @@ pub fn from_base64(field: &str, data: &str) -> Result<Image, ApiError> {
     let file = file.map_err(|error| ApiError::invalid(field, format!("It is not valid base64. {error}")))?;
     RgbImage::size(&file).map_err(|error| ApiError::invalid(field, format!("The image cannot be read: {error}.")))?;
     Ok(Image::new(file))
-}
-
-/// Adds an image after the message's text so far.
-pub fn push(message: &mut Message, image: Image) {
-    message.images.push((message.content.len(), image));
 }

@@ -138,7 +138,7 @@ impl AppState {
         let permit = self.permits(job.choices()?)?;
         let served = self.model(job.model.as_deref()).await?;
         let state = self.clone();
-        let format = job.settings.reasoning_format.unwrap_or(self.models.chat.reasoning_format);
+        let format = job.settings.reasoning_format.map_or(self.models.chat.reasoning_format, Into::into);
         blocking(move || Ok(Generation::new(job.submit(&served)?, format, Arc::clone(&served), permit, state))).await
     }
 

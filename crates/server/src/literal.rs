@@ -3,10 +3,8 @@
 use serde::{Serialize, Serializer};
 use utoipa::{
     PartialSchema, ToSchema,
-    openapi::{RefOr, Schema},
+    openapi::{ObjectBuilder, RefOr, Schema, Type},
 };
-
-use crate::openapi::string_enum;
 
 macro_rules! literals {
     ($($name:ident = $text:literal;)+) => {$(
@@ -22,7 +20,7 @@ macro_rules! literals {
 
         impl PartialSchema for $name {
             fn schema() -> RefOr<Schema> {
-                string_enum(&[$text]).into()
+                ObjectBuilder::new().schema_type(Type::String).enum_values(Some([$text])).into()
             }
         }
 

@@ -5,10 +5,10 @@ use std::str::FromStr;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ingle::{Ending, Event};
 use serde::Deserialize;
+use utoipa::ToSchema;
 
 /// Where a reply has the model's reasoning. It is parsed from llama-server's names.
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
-#[serde(try_from = "String")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ReasoningFormat {
     /// In the API's own field, item or block: `auto` or `deepseek`.
     #[default]
@@ -19,32 +19,36 @@ pub enum ReasoningFormat {
     Both,
 }
 
-impl ReasoningFormat {
-    /// Each format by llama-server's names for it.
-    pub(crate) const NAMES: [(&str, Self); 4] = [
-        ("auto", Self::Separate),
-        ("deepseek", Self::Separate),
-        ("deepseek-legacy", Self::Both),
-        ("none", Self::Inline),
-    ];
+/// Where a reply has the model's reasoning. `auto` and `deepseek` keep it apart, `none` leaves it in the text, and
+/// `deepseek-legacy` does both.
+#[derive(Clone, Copy, Debug, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schema(as = ReasoningFormat)]
+pub enum FormatName {
+    Auto,
+    Deepseek,
+    DeepseekLegacy,
+    None,
+}
+
+impl From<FormatName> for ReasoningFormat {
+    fn from(name: FormatName) -> Self {
+        match name {
+            FormatName::Auto | FormatName::Deepseek => Self::Separate,
+            FormatName::DeepseekLegacy => Self::Both,
+            FormatName::None => Self::Inline,
+        }
+    }
 }
 
 impl FromStr for ReasoningFormat {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        match Self::NAMES.into_iter().find(|(known, _)| *known == name) {
-            Some((_, format)) => Ok(format),
-            None => Err("it must be auto, deepseek, deepseek-legacy or none"),
+        match serde_json::from_value::<FormatName>(name.into()) {
+            Ok(name) => Ok(name.into()),
+            Err(_) => Err("it must be auto, deepseek, deepseek-legacy or none"),
         }
-    }
-}
-
-impl TryFrom<String> for ReasoningFormat {
-    type Error = &'static str;
-
-    fn try_from(name: String) -> Result<Self, Self::Error> {
-        name.parse()
     }
 }
 

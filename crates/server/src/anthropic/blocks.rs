@@ -1,36 +1,40 @@
-//! The fields of each type of content block in a request. A field that history may hold in any form takes any JSON.
+//! The JSON of a request's content blocks. The fields of a call, a result or a thought take whatever history may hold.
 
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::history::LenientText;
+use crate::{
+    content::Content,
+    field::located,
+    history::{LenientText, or_default},
+    tools::Declaration,
+};
 
-/// A text, or a list of content blocks.
-#[derive(ToSchema)]
-#[serde(untagged)]
-#[expect(dead_code, reason = "blocks are read one at a time, so that history can keep the others")]
-pub enum Content {
-    Text(String),
-    Blocks(Vec<Block>),
-}
-
-#[derive(ToSchema)]
-#[serde(tag = "type", rename_all = "snake_case")]
-#[expect(dead_code, reason = "a block is read as its type's struct, so that an error names the field")]
+#[derive(Deserialize, ToSchema)]
+#[serde(tag = "type", rename_all = "snake_case", expecting = "a content block")]
 pub enum Block {
+    #[serde(deserialize_with = "located")]
     Text(TextBlock),
     Thinking(ThinkingBlock),
     RedactedThinking,
+    #[serde(deserialize_with = "located")]
     Image(ImageBlock),
     ToolUse(ToolUseBlock),
     ToolResult(ToolResultBlock),
+    #[serde(deserialize_with = "located")]
     ToolAddition(ToolChangeBlock),
+    #[serde(deserialize_with = "located")]
     ToolRemoval(ToolChangeBlock),
+    #[serde(deserialize_with = "located")]
     ToolReference(ToolReferenceBlock),
+    #[serde(deserialize_with = "located")]
     SearchResult(SearchResultBlock),
+    #[serde(deserialize_with = "located")]
     Document(DocumentBlock),
     Compaction(CompactionBlock),
+    #[serde(other, skip_serializing)]
+    Other,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -41,7 +45,6 @@ pub struct TextBlock {
 #[derive(Deserialize, ToSchema)]
 pub struct ThinkingBlock {
     #[serde(default)]
-    #[schema(required)]
     pub thinking: LenientText,
     #[serde(default)]
     pub signature: LenientText,
@@ -49,16 +52,16 @@ pub struct ThinkingBlock {
 
 #[derive(Deserialize, ToSchema)]
 pub struct ImageBlock {
-    #[serde(default)]
-    #[schema(value_type = ImageSource, required)]
-    pub source: Value,
+    pub source: ImageSource,
 }
 
-#[derive(ToSchema)]
-#[serde(tag = "type", rename_all = "snake_case")]
-#[expect(dead_code, reason = "a source is read as its type's struct")]
+#[derive(Deserialize, ToSchema)]
+#[serde(tag = "type", rename_all = "snake_case", expecting = "an object with a type")]
 pub enum ImageSource {
+    #[serde(deserialize_with = "located")]
     Base64(DataSource),
+    #[serde(other, skip_serializing)]
+    Unsupported,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -69,35 +72,50 @@ pub struct DataSource {
 #[derive(Deserialize, ToSchema)]
 pub struct ToolUseBlock {
     #[serde(default)]
-    #[schema(required)]
     pub id: LenientText,
     #[serde(default)]
-    #[schema(required)]
     pub name: LenientText,
+    /// The call's arguments: an object, or the text of one.
     #[serde(default)]
-    #[schema(value_type = Object, required)]
     pub input: Value,
 }
 
 #[derive(Deserialize, ToSchema)]
 pub struct ToolResultBlock {
     #[serde(default)]
-    #[schema(required)]
     pub tool_use_id: LenientText,
-    #[serde(default)]
-    #[schema(value_type = Option<Content>, no_recursion)]
-    pub content: Value,
-    #[serde(default)]
-    #[schema(value_type = Option<bool>)]
-    pub is_error: Value,
+    #[schema(no_recursion)]
+    pub content: Option<Content<Block>>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub is_error: Option<bool>,
 }
 
 #[derive(Deserialize, ToSchema)]
 pub struct ToolChangeBlock {
-    /// A `tool_definition` or a `tool_reference`.
-    #[serde(default)]
-    #[schema(value_type = Object, required)]
-    pub tool: Value,
+    pub tool: Option<ChangedTool>,
+}
+
+/// A tool that is added or removed in the course of a conversation.
+#[derive(Deserialize, ToSchema)]
+#[serde(tag = "type", rename_all = "snake_case", expecting = "an object with a type")]
+pub enum ChangedTool {
+    #[serde(deserialize_with = "located")]
+    ToolDefinition(DefinedTool),
+    #[serde(deserialize_with = "located")]
+    ToolReference(NamedTool),
+    /// One of Anthropic's own, such as an MCP server's.
+    #[serde(other, skip_serializing)]
+    Hosted,
+}
+
+#[derive(Deserialize, ToSchema)]
+pub struct DefinedTool {
+    pub definition: Box<Declaration>,
+}
+
+#[derive(Deserialize, ToSchema)]
+pub struct NamedTool {
+    pub name: String,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -109,33 +127,31 @@ pub struct ToolReferenceBlock {
 pub struct SearchResultBlock {
     pub title: Option<String>,
     pub source: Option<String>,
-    #[serde(default)]
-    #[schema(value_type = Content, required, no_recursion)]
-    pub content: Value,
+    #[schema(no_recursion)]
+    pub content: Content<Block>,
 }
 
 #[derive(Deserialize, ToSchema)]
 pub struct DocumentBlock {
     pub title: Option<String>,
     pub context: Option<String>,
-    #[serde(default)]
-    #[schema(value_type = DocumentSource, required)]
-    pub source: Value,
+    pub source: DocumentSource,
 }
 
-#[derive(ToSchema)]
-#[serde(tag = "type", rename_all = "snake_case")]
-#[expect(dead_code, reason = "a source is read as its type's struct")]
+#[derive(Deserialize, ToSchema)]
+#[serde(tag = "type", rename_all = "snake_case", expecting = "an object with a type")]
 pub enum DocumentSource {
+    #[serde(deserialize_with = "located")]
     Text(DataSource),
     Content(ContentSource),
+    #[serde(other, skip_serializing)]
+    Unsupported,
 }
 
 #[derive(Deserialize, ToSchema)]
 pub struct ContentSource {
-    #[serde(default)]
-    #[schema(value_type = Content, required, no_recursion)]
-    pub content: Value,
+    #[schema(no_recursion)]
+    pub content: Content<Block>,
 }
 
 /// A summary that stands for earlier messages.

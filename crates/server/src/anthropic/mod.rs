@@ -1,10 +1,10 @@
 //! Anthropic's Messages API.
 
 mod blocks;
-mod content;
 mod events;
 mod reply;
 mod request;
+mod transcript;
 
 use axum::{
     Json, Router,
@@ -24,15 +24,19 @@ use self::{
 use crate::{
     ApiError, AppState, Body, Dialect, Input, Job, Settings,
     error_body::AnthropicDetails,
-    openapi::{Document, Operation, all_of, schema},
+    field::located,
+    openapi::{Document, Operation, schema},
     sse,
 };
 
 #[derive(Deserialize, ToSchema)]
-struct TokenLimit {
+struct MessageRequest {
     /// The most tokens to generate. 0 only puts the prompt in the prefix cache.
-    #[schema(required, nullable = false)]
-    max_tokens: Option<i64>,
+    max_tokens: i64,
+    #[serde(flatten, deserialize_with = "located")]
+    request: Request,
+    #[serde(flatten, deserialize_with = "located")]
+    settings: Settings,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -46,7 +50,7 @@ pub fn routes() -> Router<AppState> {
 
 pub fn describe(document: &mut Document) {
     let create = Operation::new("Anthropic", "Answer a conversation")
-        .takes(all_of("MessageRequest", [schema::<Request>(), schema::<TokenLimit>(), schema::<Settings>()]))
+        .takes(schema::<MessageRequest>())
         .gives(schema::<Message>())
         .streams(schema::<MessageEvent>());
     document.add(&["/v1/messages"], create);
@@ -55,20 +59,18 @@ pub fn describe(document: &mut Document) {
 }
 
 async fn create(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
-    if !body.0["thread"].is_null() {
+    if body.asks_for("thread") {
         return Ok(refuse_thread());
     }
-    let request: Request = body.read()?;
-    let mut settings: Settings = body.read()?;
-    let TokenLimit { max_tokens } = body.read()?;
-    let limit = max_tokens.ok_or_else(|| ApiError::invalid("max_tokens", "This field is required."))?;
+    let MessageRequest { max_tokens: limit, request, mut settings } = body.read()?;
     // A limit of 0 asks for the prompt to be cached, which takes one token that is never shown.
-    settings.max_tokens = Some(if limit == 0 { 1 } else { limit });
+    settings.overrides.max_tokens = Some(if limit == 0 { 1 } else { limit.into() });
     if let Some(schema) = request.output_schema() {
-        settings.json_schema = Some(schema);
-        settings.schema_field = Some("output_config.format.schema");
+        settings.set_schema("output_config.format.schema", schema);
     }
-    settings.reasoning_budget_tokens = settings.reasoning_budget_tokens.or(request.thinking_budget().map(i64::from));
+    if let Some(budget) = request.thinking_budget() {
+        settings.overrides.reasoning_budget_tokens.get_or_insert(budget.into());
+    }
     let job = Job::new(request.model.clone(), Input::Chat(request.conversation()?), settings);
     let mut writer = Writer::new(state.start(job).await?, request.omits_thinking(), limit == 0);
     if request.stream != Some(true) {

@@ -3,18 +3,17 @@
 use ingle::{Conversation, ToolChoice};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use utoipa::{ToSchema, openapi::Object};
+use utoipa::ToSchema;
 
-use super::{blocks::Content, content::Transcript};
+use super::{blocks::Block, transcript::Transcript};
 use crate::{
     ApiError,
-    body::Field,
+    content::Content,
+    field::required,
     history,
-    openapi::{shapes, string_enum},
-    tools::Toolbox,
+    settings::JsonSchema,
+    tools::{Declaration, Toolbox},
 };
-
-const ROLES: [&str; 3] = ["user", "assistant", "system"];
 
 #[derive(Deserialize, ToSchema)]
 #[schema(as = MessageConversation)]
@@ -23,13 +22,10 @@ pub struct Request {
     pub model: Option<String>,
     /// Asks for server-sent events.
     pub stream: Option<bool>,
-    #[schema(value_type = Option<Content>)]
-    system: Option<Value>,
+    system: Option<Content<Block>>,
     /// A last message from the assistant is continued.
     messages: Vec<Turn>,
-    #[serde(default)]
-    #[schema(value_type = Option<Vec<shapes::AnthropicTool>>)]
-    tools: Value,
+    tools: Option<Vec<Declaration>>,
     tool_choice: Option<Choice>,
     thinking: Option<Thinking>,
     output_config: Option<Output>,
@@ -39,15 +35,28 @@ pub struct Request {
 #[serde(expecting = "a message")]
 #[schema(as = InputMessage)]
 struct Turn {
-    #[schema(schema_with = roles)]
-    role: String,
-    #[serde(default)]
-    #[schema(value_type = Content, required)]
-    content: Value,
+    role: Role,
+    content: Option<Content<Block>>,
 }
 
-fn roles() -> Object {
-    string_enum(&ROLES)
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = InputRole)]
+enum Role {
+    User,
+    Assistant,
+    System,
+}
+
+impl Role {
+    /// The role's name in a template.
+    fn name(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Assistant => "assistant",
+            Self::System => "system",
+        }
+    }
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -76,13 +85,18 @@ enum ChoiceKind {
 #[serde(expecting = "an object with a type")]
 struct Thinking {
     r#type: ThinkingKind,
-    #[schema(schema_with = displays)]
-    display: Option<String>,
+    display: Option<ThinkingDisplay>,
     budget_tokens: Option<u32>,
 }
 
-fn displays() -> Object {
-    string_enum(&["summarized", "omitted"])
+#[derive(Deserialize, PartialEq, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum ThinkingDisplay {
+    Summarized,
+    Omitted,
+    /// Any other, which is taken for `summarized`.
+    #[serde(other, skip_serializing)]
+    Other,
 }
 
 #[derive(Deserialize, PartialEq, ToSchema)]
@@ -102,13 +116,18 @@ struct Output {
 }
 
 #[derive(Deserialize, ToSchema)]
-#[serde(tag = "type", rename_all = "snake_case", expecting = "an object with a type")]
+#[serde(expecting = "an object with a type")]
 #[schema(as = OutputFormat)]
-enum Format {
-    JsonSchema {
-        #[schema(value_type = shapes::JsonSchema)]
-        schema: Value,
-    },
+struct Format {
+    r#type: FormatKind,
+    schema: JsonSchema,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = OutputFormatType)]
+enum FormatKind {
+    JsonSchema,
 }
 
 impl Request {
@@ -116,17 +135,20 @@ impl Request {
         if self.messages.is_empty() {
             return Err(ApiError::invalid("messages", "It is empty. Give at least one message."));
         }
-        let mut transcript = Transcript::new(toolbox(&Field::new("tools", &self.tools))?);
-        if let Some(system) = self.system.as_ref().filter(|system| **system != "") {
-            transcript.add("system", "system", system, true)?;
+        let mut transcript = Transcript::new(toolbox(self.tools.as_deref().unwrap_or_default())?);
+        match &self.system {
+            None => {}
+            Some(Content::Text(text)) if text.is_empty() => {}
+            Some(system) => transcript.add("system", "system", Some(system), true)?,
         }
         let newest = history::newest(self.messages.iter().map(Turn::speaker));
         for (index, Turn { role, content }) in self.messages.iter().enumerate() {
-            if !ROLES.contains(&role.as_str()) {
-                let message = format!("It is \"{role:.40}\", but must be user, assistant or system.");
-                return Err(ApiError::invalid(format!("messages[{index}].role"), message));
-            }
-            transcript.add(role, &format!("messages[{index}].content"), content, Some(index) == newest)?;
+            transcript.add(
+                role.name(),
+                &format!("messages[{index}].content"),
+                content.as_ref(),
+                Some(index) == newest,
+            )?;
         }
 
         let Transcript { messages, mut toolbox } = transcript;
@@ -138,7 +160,8 @@ impl Request {
                 ChoiceKind::Any => ToolChoice::Required,
                 ChoiceKind::None => ToolChoice::None,
                 ChoiceKind::Tool => {
-                    let name = toolbox.choose("tool_choice", choice.namespace.as_deref(), choice.name.as_deref())?;
+                    let name = required(choice.name.as_deref(), "tool_choice", "name")?;
+                    let name = toolbox.choose(choice.namespace.as_deref(), name)?;
                     toolbox.set_shown(&name, true);
                     ToolChoice::Named(name)
                 }
@@ -154,7 +177,8 @@ impl Request {
 
     /// The JSON Schema that the reply must match.
     pub fn output_schema(&self) -> Option<Value> {
-        self.output_config.as_ref()?.format.as_ref().map(|Format::JsonSchema { schema }| schema.clone())
+        let Format { r#type: FormatKind::JsonSchema, schema } = self.output_config.as_ref()?.format.as_ref()?;
+        Some(schema.clone().into())
     }
 
     pub fn thinking_budget(&self) -> Option<u32> {
@@ -162,15 +186,17 @@ impl Request {
     }
 
     pub fn omits_thinking(&self) -> bool {
-        self.thinking.as_ref().is_some_and(|thinking| thinking.display.as_deref() == Some("omitted"))
+        self.thinking.as_ref().is_some_and(|thinking| thinking.display == Some(ThinkingDisplay::Omitted))
     }
 }
 
 impl Turn {
     /// The turn's role, where tools' results count as the tools' own.
     fn speaker(&self) -> &str {
-        let mut blocks = self.content.as_array().into_iter().flatten();
-        if blocks.any(|block| block["type"] == "tool_result") { "tool" } else { &self.role }
+        match &self.content {
+            Some(Content::Parts(blocks)) if blocks.iter().any(|block| block.kind() == "tool_result") => "tool",
+            _ => self.role.name(),
+        }
     }
 }
 
@@ -178,14 +204,13 @@ impl Turn {
 ///
 /// A deferred tool is hidden until the conversation loads it. Anthropic's hosted search cannot do that here, so a
 /// request that relies on it gets all of its tools shown.
-fn toolbox(list: &Field) -> Result<Toolbox, ApiError> {
+fn toolbox(list: &[Declaration]) -> Result<Toolbox, ApiError> {
     let mut toolbox = Toolbox::anthropic();
     toolbox.declare_all(list)?;
-    let entries = list.entries()?;
-    let is_search = |entry: &Field| entry.value["type"].as_str().is_some_and(|kind| kind.starts_with("tool_search_"));
-    if !entries.iter().any(is_search) {
-        for entry in entries.iter().filter(|entry| entry.value["defer_loading"] == true) {
-            toolbox.set_shown(entry.value["name"].as_str().unwrap_or_default(), false);
+    let mut kinds = list.iter().filter_map(|entry| entry.tool.r#type.as_deref());
+    if !kinds.any(|kind| kind.starts_with("tool_search_")) {
+        for entry in list.iter().filter(|entry| entry.defer_loading == Some(true)) {
+            toolbox.set_shown(entry.tool.inline.name.as_deref().unwrap_or_default(), false);
         }
     }
     Ok(toolbox)

@@ -6,7 +6,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::{StreamExt, stream};
-use ingle::Tokenizer;
+use ingle::{ReplyOverrides, Tokenizer};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -14,22 +14,29 @@ use utoipa::ToSchema;
 use super::{
     chunks::Writer,
     infill::{FimTokens, InfillInput},
-    prompt::Reader,
-    props::{self, GenerationSettings},
+    prompt::{Prompts, Reader},
 };
-use crate::{
-    ApiError, AppState, Body, Dialect, Input, Job, Settings,
-    openapi::shapes,
-    settings::{Texts, at_most},
-    sse,
-};
+use crate::{ApiError, AppState, Body, Dialect, Input, Job, Settings, field::located, settings::at_most, sse};
 
 const MAX_RESPONSE_FIELDS: usize = 256;
 
 #[derive(Deserialize, ToSchema)]
-pub struct CompletionPrompt {
-    #[schema(value_type = shapes::Prompts)]
-    prompt: Value,
+pub struct CompletionRequest {
+    prompt: Prompts,
+    #[serde(flatten, deserialize_with = "located")]
+    options: Request,
+    #[serde(flatten, deserialize_with = "located")]
+    settings: Settings,
+}
+
+#[derive(Deserialize, ToSchema)]
+pub struct InfillRequest {
+    #[serde(flatten, deserialize_with = "located")]
+    input: InfillInput,
+    #[serde(flatten, deserialize_with = "located")]
+    options: Request,
+    #[serde(flatten, deserialize_with = "located")]
+    settings: Settings,
 }
 
 /// A completion's fields beyond the prompt and the sampling settings.
@@ -73,74 +80,67 @@ pub struct Plan {
     /// Tokens that end a choice, beyond the model's own.
     pub ends: Vec<u32>,
     /// The reply's `generation_settings`.
-    pub settings: GenerationSettings,
+    pub settings: Value,
     /// Only the prompt is to be computed, for the cache.
     pub is_silent: bool,
 }
 
 /// A request's prompts, tokenized.
-struct Prompts {
+struct Tokenized {
     prompts: Vec<Vec<u32>>,
     /// Tokens that end a reply to them, beyond the model's own.
     ends: Vec<u32>,
 }
 
 pub async fn complete(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
-    let CompletionPrompt { prompt } = body.read()?;
-    generate(state, body, "prompt", move |tokenizer| {
+    let CompletionRequest { prompt, options, settings } = body.read()?;
+    generate(state, options, settings, "prompt", move |tokenizer| {
         let reader = Reader { tokenizer, add_special: true, parse_special: true };
-        Ok(Prompts { prompts: reader.prompts("prompt", &prompt)?, ends: Vec::new() })
+        Ok(Tokenized { prompts: reader.prompts("prompt", &prompt)?, ends: Vec::new() })
     })
     .await
 }
 
 pub async fn infill(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
-    let input: InfillInput = body.read()?;
-    generate(state, body, "input_prefix", move |tokenizer| {
+    let InfillRequest { input, options, settings } = body.read()?;
+    generate(state, options, settings, "input_prefix", move |tokenizer| {
         let message = "It cannot fill in the middle: its vocabulary has no tokens for a prefix, a suffix and a middle, \
                        such as <|fim_prefix|>. Serve a model that was trained for this, such as Qwen2.5-Coder.";
         let fim = FimTokens::find(tokenizer).ok_or_else(|| ApiError::invalid("model", message))?;
-        Ok(Prompts { prompts: vec![fim.prompt(tokenizer, &input)?], ends: fim.ends() })
+        Ok(Tokenized { prompts: vec![fim.prompt(tokenizer, &input)?], ends: fim.ends() })
     })
     .await
 }
 
 async fn generate(
     state: AppState,
-    body: Body,
+    request: Request,
+    mut settings: Settings,
     input_field: &'static str,
-    prompts: impl FnOnce(&Tokenizer) -> Result<Prompts, ApiError> + Send + 'static,
+    prompts: impl FnOnce(&Tokenizer) -> Result<Tokenized, ApiError> + Send + 'static,
 ) -> Result<Response, ApiError> {
-    let request: Request = body.read()?;
-    let mut settings: Settings = body.read()?;
     request.check()?;
-    // Editors ask for this stage, which only llama.cpp has.
-    if let Some(Texts::Several(names)) = &mut settings.samplers {
-        names.retain(|name| name != "infill");
-    }
     let model = request.model.clone();
     let n = request.n_cmpl.or(request.n).unwrap_or(1);
     let alternatives = request.n_probs;
     let (job, plan) = state
         .with_model(request.model.as_deref(), move |served| {
             let tokenizer = served.model.tokenizer();
-            let Prompts { prompts, ends } = prompts(tokenizer)?;
-            // A constraint is slow to compile, and is not needed to tell the settings.
-            let unconstrained = Settings { grammar: None, json_schema: None, ..settings.clone() };
-            let options = unconstrained.apply(served.defaults.clone(), tokenizer)?;
+            let Tokenized { prompts, ends } = prompts(tokenizer)?;
+            let options = settings.unconstrained().apply(served.defaults.clone(), tokenizer)?;
             // Filling the cache takes one token, which is never shown.
             let is_silent = options.max_tokens == Some(0);
             if is_silent {
-                settings.n_predict = Some(1);
+                settings.overrides.n_predict = Some(1);
             }
-            settings.logprobs = match alternatives {
+            settings.overrides.logprobs = match alternatives {
                 Some(count @ 1..) => Some(count),
                 // A token that has no text is only reported with its log probability.
                 _ if !ends.is_empty() => Some(0),
                 _ => None,
             };
             let texts = prompts.iter().map(|prompt| tokenizer.decode(prompt)).collect();
-            let plan = Plan { prompts: texts, n, ends, settings: props::settings(&options), is_silent };
+            let plan = Plan { prompts: texts, n, ends, settings: ReplyOverrides::describe(&options), is_silent };
             Ok((
                 Job { model, inputs: prompts.into_iter().map(Input::Tokens).collect(), n, settings, input_field },
                 plan,

@@ -2,11 +2,10 @@
 
 use ingle::Tokenizer;
 use serde::Deserialize;
-use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::prompt::Reader;
-use crate::{ApiError, openapi::shapes};
+use super::prompt::{Prompt, Reader};
+use crate::ApiError;
 
 /// The tokens for prefix, suffix and middle, in each family of models.
 const FAMILIES: [[&str; 3]; 6] = [
@@ -23,10 +22,8 @@ const FILE: [&str; 3] = ["<|file_sep|>", "<|file_separator|>", "<file_sep>"];
 
 #[derive(Deserialize, ToSchema)]
 pub struct InfillInput {
-    #[schema(value_type = shapes::Prompt)]
-    input_prefix: Value,
-    #[schema(value_type = shapes::Prompt)]
-    input_suffix: Value,
+    input_prefix: Prompt,
+    input_suffix: Prompt,
     /// Other files to read first.
     input_extra: Option<Vec<File>>,
     /// The start of the line that is being typed, which ends the prefix.

@@ -16,15 +16,15 @@ use axum::{
 use utoipa::openapi::path::ParameterIn;
 
 use self::{
-    completion::{CompletionPrompt, Request},
-    infill::InfillInput,
+    completion::{CompletionRequest, InfillRequest},
     props::Props,
     reply::Completion,
     tokens::{DetokenizeRequest, Detokenized, Rendered, TokenizeRequest, Tokens},
 };
 use crate::{
-    AppState, Settings, openai,
-    openapi::{Document, Operation, all_of, schema},
+    AppState,
+    openai::ChatConversation,
+    openapi::{Document, Operation, schema},
 };
 
 pub fn routes() -> Router<AppState> {
@@ -40,20 +40,19 @@ pub fn routes() -> Router<AppState> {
 
 pub fn describe(document: &mut Document) {
     let operation = |summary| Operation::new("llama-server", summary);
-    let generate = |summary, name, prompt| {
-        let request = all_of(name, [prompt, schema::<Request>(), schema::<Settings>()]);
+    let generate = |summary, request| {
         let completion = schema::<Completion>;
         operation(summary).takes(request).gives(completion().or(completion().list())).streams(completion())
     };
-    let complete = generate("Continue a text", "CompletionRequest", schema::<CompletionPrompt>());
+    let complete = generate("Continue a text", schema::<CompletionRequest>());
     document.add(&["/completion", "/completions"], complete);
-    document.add(&["/infill"], generate("Write between two texts", "InfillRequest", schema::<InfillInput>()));
+    document.add(&["/infill"], generate("Write between two texts", schema::<InfillRequest>()));
 
     let tokenize = operation("Turn text into tokens").takes(schema::<TokenizeRequest>());
     document.add(&["/tokenize"], tokenize.gives(schema::<Tokens>()));
     let detokenize = operation("Turn tokens into text").takes(schema::<DetokenizeRequest>());
     document.add(&["/detokenize"], detokenize.gives(schema::<Detokenized>()));
-    let render = operation("Show a conversation's prompt").takes(openai::conversation_schema());
+    let render = operation("Show a conversation's prompt").takes(schema::<ChatConversation>());
     document.add(&["/apply-template"], render.gives(schema::<Rendered>()));
     let props = operation("Describe a model and its default settings").parameter("model", ParameterIn::Query);
     document.add(&["/props"], props.gives(schema::<Props>()));

@@ -4,14 +4,12 @@ use axum::{
     Extension, Json,
     extract::{Query, State, rejection::QueryRejection},
 };
-use ingle::ReplyOptions;
-use serde::Serialize;
+use ingle::ReplyOverrides;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::{ApiError, AppState, Closed, body::ModelChoice};
-
-const SAMPLERS: [&str; 9] =
-    ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"];
+use crate::{ApiError, AppState, Closed};
 
 #[derive(Serialize, ToSchema)]
 pub struct Props {
@@ -34,7 +32,8 @@ pub struct Props {
 
 #[derive(Serialize, ToSchema)]
 struct DefaultSettings {
-    params: GenerationSettings,
+    #[schema(value_type = ReplyOverrides)]
+    params: Value,
     n_ctx: usize,
 }
 
@@ -44,37 +43,9 @@ struct Modalities {
     audio: bool,
 }
 
-/// A reply's options, as the request's fields that would set them.
-#[derive(Clone, Serialize, ToSchema)]
-pub struct GenerationSettings {
-    seed: i128,
-    temperature: f64,
-    dynatemp_range: f64,
-    dynatemp_exponent: f64,
-    top_k: usize,
-    top_p: f64,
-    min_p: f64,
-    top_n_sigma: f64,
-    xtc_probability: f64,
-    xtc_threshold: f64,
-    typical_p: f64,
-    repeat_last_n: i64,
-    repeat_penalty: f64,
-    presence_penalty: f64,
-    frequency_penalty: f64,
-    dry_multiplier: f64,
-    dry_base: f64,
-    dry_allowed_length: usize,
-    dry_penalty_last_n: i64,
-    dry_sequence_breakers: Vec<String>,
-    mirostat: u8,
-    mirostat_tau: f64,
-    mirostat_eta: f64,
-    samplers: Vec<&'static str>,
-    stop: Vec<String>,
-    max_tokens: i64,
-    n_predict: i64,
-    ignore_eos: bool,
+#[derive(Deserialize)]
+pub struct ModelChoice {
+    model: Option<String>,
 }
 
 pub async fn props(
@@ -88,7 +59,7 @@ pub async fn props(
     let spell = |token: Option<u32>| String::from_utf8_lossy(token.map_or(&[], |token| tokenizer.piece(token))).into();
     Ok(Json(Props {
         default_generation_settings: DefaultSettings {
-            params: settings(&served.defaults),
+            params: ReplyOverrides::describe(&served.defaults),
             n_ctx: served.model.context_size(),
         },
         total_slots: state.parallel,
@@ -105,39 +76,4 @@ pub async fn props(
         build_info: concat!("ingle ", env!("CARGO_PKG_VERSION")),
         is_sleeping: false,
     }))
-}
-
-pub fn settings(ReplyOptions { sampling, max_tokens, stop, ignore_eos, .. }: &ReplyOptions) -> GenerationSettings {
-    let count = |count: usize| i64::try_from(count).unwrap_or(-1);
-    let name = |stage| SAMPLERS.into_iter().find(|name| name.parse() == Ok(stage));
-    GenerationSettings {
-        seed: sampling.seed.map_or(-1, i128::from),
-        temperature: sampling.temperature.into(),
-        dynatemp_range: sampling.dynatemp_range.into(),
-        dynatemp_exponent: sampling.dynatemp_exponent.into(),
-        top_k: sampling.top_k,
-        top_p: sampling.top_p.into(),
-        min_p: sampling.min_p.into(),
-        top_n_sigma: sampling.top_n_sigma.into(),
-        xtc_probability: sampling.xtc_probability.into(),
-        xtc_threshold: sampling.xtc_threshold.into(),
-        typical_p: sampling.typical_p.into(),
-        repeat_last_n: count(sampling.repeat_last_n),
-        repeat_penalty: sampling.repeat_penalty.into(),
-        presence_penalty: sampling.presence_penalty.into(),
-        frequency_penalty: sampling.frequency_penalty.into(),
-        dry_multiplier: sampling.dry_multiplier.into(),
-        dry_base: sampling.dry_base.into(),
-        dry_allowed_length: sampling.dry_allowed_length,
-        dry_penalty_last_n: count(sampling.dry_last_n),
-        dry_sequence_breakers: sampling.dry_sequence_breakers.clone(),
-        mirostat: sampling.mirostat,
-        mirostat_tau: sampling.mirostat_tau.into(),
-        mirostat_eta: sampling.mirostat_eta.into(),
-        samplers: sampling.order.iter().copied().filter_map(name).collect(),
-        stop: stop.clone(),
-        max_tokens: max_tokens.map_or(-1, count),
-        n_predict: max_tokens.map_or(-1, count),
-        ignore_eos: *ignore_eos,
-    }
 }

@@ -1,10 +1,10 @@
 //! The JSON of llama-server's completions.
 
+use ingle::ReplyOverrides;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use super::props::GenerationSettings;
 use crate::openai::{Timings, TokenLogprobs};
 
 /// A result, or a chunk of a stream if `stop` is false. A request's `response_fields` can leave out any field.
@@ -38,8 +38,8 @@ pub struct Completion {
 pub struct CompletionOutcome {
     #[schema(required = false)]
     pub model: String,
-    #[schema(required = false)]
-    pub generation_settings: GenerationSettings,
+    #[schema(required = false, value_type = ReplyOverrides)]
+    pub generation_settings: Value,
     #[schema(required = false)]
     pub prompt: String,
     #[schema(required = false)]

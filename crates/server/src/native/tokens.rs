@@ -2,15 +2,12 @@
 
 use axum::{Json, extract::State};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::prompt::{Reader, token};
+use super::prompt::{Prompt, Reader, token};
 use crate::{
-    ApiError, AppState, Body,
-    body::ModelChoice,
-    history, openai,
-    openapi::shapes,
+    ApiError, AppState, Body, history,
+    openai::ChatConversation,
     settings::{MAX_TOKENS, at_most},
 };
 
@@ -20,8 +17,7 @@ const MAX_PIECES: usize = 1 << 18;
 pub struct TokenizeRequest {
     /// The model to use. With one model served, any name means it.
     model: Option<String>,
-    #[schema(value_type = shapes::Prompt)]
-    content: Value,
+    content: Prompt,
     #[schema(default = false)]
     add_special: Option<bool>,
     #[schema(default = true)]
@@ -74,8 +70,7 @@ pub async fn tokenize(State(state): State<AppState>, body: Body) -> Result<Json<
 pub struct DetokenizeRequest {
     /// The model to use. With one model served, any name means it.
     model: Option<String>,
-    #[schema(value_type = Vec<u32>)]
-    tokens: Vec<Value>,
+    tokens: Vec<i64>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -90,7 +85,7 @@ pub async fn detokenize(State(state): State<AppState>, body: Body) -> Result<Jso
         .with_model(model.as_deref(), move |served| {
             let tokenizer = served.model.tokenizer();
             let mut bytes = Vec::new();
-            for (index, id) in tokens.iter().enumerate() {
+            for (index, &id) in tokens.iter().enumerate() {
                 bytes.extend_from_slice(tokenizer.piece(token(tokenizer, "tokens", index, id)?));
             }
             Ok(Json(Detokenized { content: String::from_utf8_lossy(&bytes).into() }))
@@ -105,10 +100,10 @@ pub struct Rendered {
 
 /// Renders the prompt for the body of a chat completion.
 pub async fn apply_template(State(state): State<AppState>, body: Body) -> Result<Json<Rendered>, ApiError> {
-    let ModelChoice { model } = body.read()?;
-    let (mut conversation, _) = openai::conversation(&body, state.models.chat)?;
+    let request: ChatConversation = body.read()?;
+    let (mut conversation, _) = request.read(state.models.chat)?;
     state
-        .with_model(model.as_deref(), move |served| {
+        .with_model(request.model.as_deref(), move |served| {
             history::omit_unsupported_images(&mut conversation, served.model.sees());
             Ok(Json(Rendered { prompt: served.model.render(&conversation)?.0 }))
         })

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use axum::{extract::State, response::Response};
 use ingle::{Ending, Event};
 use serde::Deserialize;
-use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{
@@ -14,16 +13,17 @@ use super::{
         ToolCall,
     },
     choices::{Envelope, FinishReason, Form, Reply, finish_reason},
-    conversation, conversation_schema,
     logprobs::Logprobs,
+    messages::ChatConversation,
     new_id, refuse,
-    steering::{self, Layout},
+    response_format::ResponseFormat,
+    steering,
 };
 use crate::{
     ApiError, AppState, Body, Choice, Input, Job, Settings,
-    body::Field,
+    field::located,
     literal::AssistantRole,
-    openapi::{Document, Operation, all_of, instance, schema, shapes},
+    openapi::{Document, Operation, instance, schema},
     tools::{InputReader, Kind, Toolbox},
 };
 
@@ -34,21 +34,26 @@ const UNSUPPORTED: [(&str, &str); 3] = [
 ];
 
 #[derive(Deserialize, ToSchema)]
-#[schema(as = ChatOptions)]
+#[schema(as = ChatRequest)]
 struct Request {
     logprobs: Option<bool>,
     top_logprobs: Option<usize>,
     /// Only `text` is supported.
     modalities: Option<Vec<String>>,
-    #[serde(default)]
-    #[schema(value_type = Option<shapes::ResponseFormat>)]
-    response_format: Value,
+    response_format: Option<ResponseFormat>,
+    /// Begins a stream with the message that `--prefill-assistant` continues, as a whole reply does.
+    echo: Option<bool>,
+    #[serde(flatten, deserialize_with = "located")]
+    conversation: ChatConversation,
+    #[serde(flatten, deserialize_with = "located")]
+    envelope: Envelope,
+    #[serde(flatten, deserialize_with = "located")]
+    settings: Settings,
 }
 
 pub fn describe(document: &mut Document) {
-    let parts = [conversation_schema(), schema::<Request>(), schema::<Envelope>(), schema::<Settings>()];
     let operation = Operation::new("OpenAI", "Answer a conversation")
-        .takes(all_of("ChatRequest", parts))
+        .takes(schema::<Request>())
         .gives(instance::<Reply<ChatChoice>, ChatChoice>("ChatCompletion"))
         .streams(instance::<Reply<ChatChunkChoice>, ChatChunkChoice>("ChatCompletionChunk"));
     document.add(&["/v1/chat/completions", "/chat/completions"], operation);
@@ -57,7 +62,7 @@ pub fn describe(document: &mut Document) {
 pub async fn create(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
     refuse(&body, &UNSUPPORTED)?;
     let request: Request = body.read()?;
-    let envelope: Envelope = body.read()?;
+    let envelope = request.envelope;
     if request.modalities.iter().flatten().any(|modality| modality != "text") {
         return Err(ApiError::invalid("modalities", "The model writes only text."));
     }
@@ -66,14 +71,18 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
     if alternatives > 0 && !is_scored {
         return Err(ApiError::invalid("top_logprobs", "It needs logprobs to be true."));
     }
-    let mut settings =
-        steering::settings(&body, Field::new("response_format", &request.response_format), Layout::Chat)?;
-    settings.logprobs = is_scored.then_some(alternatives);
-    let (conversation, toolbox) = conversation(&body, state.models.chat)?;
-    let echoed = steering::echoed(&body, &conversation, state.models.chat);
-    let job = Job { n: envelope.n(), ..Job::new(envelope.model.clone(), Input::Chat(conversation), settings) };
+    let mut settings = request.settings;
+    if let Some(format) = request.response_format {
+        format.apply("response_format", &mut settings)?;
+    }
+    settings.overrides.logprobs = is_scored.then_some(alternatives);
+    let (conversation, toolbox) = request.conversation.read(state.models.chat)?;
+    let prefill = steering::prefill(&conversation, state.models.chat);
+    let job = Job { n: envelope.n(), ..Job::new(request.conversation.model, Input::Chat(conversation), settings) };
     let mut generation = state.start(job).await.map_err(steering::rename)?;
-    if let Some(begun) = &echoed {
+    if let Some(begun) = &prefill
+        && (!envelope.is_streamed() || request.echo == Some(true))
+    {
         generation.echo(begun);
     }
     let logprobs = is_scored.then(|| Logprobs::new(generation.served.model.tokenizer()));

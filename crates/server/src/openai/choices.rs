@@ -37,8 +37,6 @@ pub trait Form: Send + 'static {
 #[derive(Deserialize, ToSchema)]
 #[schema(as = Choices)]
 pub struct Envelope {
-    /// The model to use. With one model served, any name means it.
-    pub model: Option<String>,
     #[schema(minimum = 1)]
     n: Option<usize>,
     /// Asks for server-sent events.
@@ -92,9 +90,13 @@ impl Envelope {
         self.n.unwrap_or(1)
     }
 
+    pub fn is_streamed(&self) -> bool {
+        self.stream == Some(true)
+    }
+
     /// Answers with a job that has begun. There is a form for each of its choices.
     pub async fn answer<F: Form>(self, mut generation: Generation, forms: Vec<F>) -> Result<Response, ApiError> {
-        let is_streamed = self.stream == Some(true);
+        let is_streamed = self.is_streamed();
         let header = CompletionHeader {
             id: new_id(F::ID_PREFIX),
             object: if is_streamed { F::CHUNK_OBJECT } else { F::OBJECT },

@@ -11,65 +11,72 @@ use utoipa::ToSchema;
 use super::{
     choices::{Envelope, FinishReason, Form, Reply, finish_reason},
     refuse,
-    steering::{self, Layout},
+    response_format::ResponseFormat,
 };
 use crate::{
     ApiError, AppState, Body, Choice, Input, Job, Settings, blocking,
-    body::Field,
-    openapi::{BodySchema, Document, Operation, all_of, instance, schema, shapes},
+    field::located,
+    openapi::{Document, Operation, instance, schema},
 };
 
 /// What the specification gives a request that does not say.
-const DEFAULT_MAX_TOKENS: i64 = 16;
+const DEFAULT_MAX_TOKENS: i128 = 16;
 
 #[derive(Deserialize, ToSchema)]
-#[schema(as = TextOptions)]
+#[schema(as = TextRequest)]
 struct Request {
-    prompt: Prompt,
     echo: Option<bool>,
     logprobs: Option<usize>,
     /// It may not exceed `n`.
     best_of: Option<usize>,
-    #[serde(default)]
-    #[schema(value_type = Option<shapes::ResponseFormat>)]
-    response_format: Value,
+    response_format: Option<ResponseFormat>,
+    #[serde(flatten, deserialize_with = "located")]
+    prompts: TextPrompts,
+    #[serde(flatten, deserialize_with = "located")]
+    envelope: Envelope,
+    #[serde(flatten, deserialize_with = "located")]
+    settings: Settings,
+}
+
+/// The texts to continue, and the model to do it.
+#[derive(Deserialize, ToSchema)]
+pub struct TextPrompts {
+    /// The model to use. With one model served, any name means it.
+    pub model: Option<String>,
+    prompt: Prompt,
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(untagged, expecting = "expected a string, a list of tokens, or a list of either")]
 #[schema(as = TextPrompt)]
-pub enum Prompt {
+enum Prompt {
     Text(String),
     Texts(Vec<String>),
     Tokens(Vec<u32>),
     TokenLists(Vec<Vec<u32>>),
 }
 
-impl Prompt {
-    pub fn into_inputs(self) -> Vec<Input> {
-        match self {
-            Self::Text(text) => vec![Input::Text(text)],
-            Self::Texts(texts) => texts.into_iter().map(Input::Text).collect(),
-            Self::Tokens(tokens) => vec![Input::Tokens(tokens)],
-            Self::TokenLists(lists) => lists.into_iter().map(Input::Tokens).collect(),
+impl TextPrompts {
+    pub fn inputs(&self) -> Vec<Input> {
+        match &self.prompt {
+            Prompt::Text(text) => vec![Input::Text(text.clone())],
+            Prompt::Texts(texts) => texts.iter().cloned().map(Input::Text).collect(),
+            Prompt::Tokens(tokens) => vec![Input::Tokens(tokens.clone())],
+            Prompt::TokenLists(lists) => lists.iter().cloned().map(Input::Tokens).collect(),
         }
     }
 }
 
-pub fn request_schema() -> BodySchema {
-    all_of("TextRequest", [schema::<Request>(), schema::<Envelope>(), schema::<Settings>()])
-}
-
 pub fn describe(document: &mut Document) {
     let reply = instance::<Reply<TextChoice>, TextChoice>("TextCompletion");
-    let operation = Operation::new("OpenAI", "Continue a text").takes(request_schema());
+    let operation = Operation::new("OpenAI", "Continue a text").takes(schema::<Request>());
     document.add(&["/v1/completions"], operation.gives(reply.clone()).streams(reply));
 }
 
 pub async fn create(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
     refuse(&body, &[("suffix", "Use /infill to write between two texts.")])?;
     let request: Request = body.read()?;
-    let envelope: Envelope = body.read()?;
+    let envelope = request.envelope;
     let n = envelope.n();
     let echo = request.echo == Some(true);
     if request.best_of.is_some_and(|count| count > n) {
@@ -78,15 +85,17 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
             "It may not exceed n. Ask for logprobs, and choose among the replies.",
         ));
     }
-    let mut settings =
-        steering::settings(&body, Field::new("response_format", &request.response_format), Layout::Chat)?;
-    settings.max_tokens.get_or_insert(DEFAULT_MAX_TOKENS);
-    settings.logprobs = request.logprobs;
-    if echo {
-        settings.prompt_logprobs = request.logprobs;
+    let mut settings = request.settings;
+    if let Some(format) = request.response_format {
+        format.apply("response_format", &mut settings)?;
     }
-    let inputs = request.prompt.into_inputs();
-    let job = Job { model: envelope.model.clone(), inputs: inputs.clone(), n, settings, input_field: "prompt" };
+    settings.overrides.max_tokens.get_or_insert(DEFAULT_MAX_TOKENS);
+    settings.overrides.logprobs = request.logprobs;
+    if echo {
+        settings.overrides.prompt_logprobs = request.logprobs;
+    }
+    let inputs = request.prompts.inputs();
+    let job = Job { model: request.prompts.model, inputs: inputs.clone(), n, settings, input_field: "prompt" };
     let generation = state.start(job).await?;
     let tokenizer = generation.served.model.tokenizer().clone();
     let form = move |input| Completion::new(input, echo, request.logprobs.is_some(), &tokenizer);

@@ -6,11 +6,14 @@ mod choices;
 mod completions;
 mod logprobs;
 mod messages;
+mod parts;
 mod render;
+mod response_format;
 mod responses;
 mod steering;
 #[cfg(test)]
 mod tests;
+mod tool_choice;
 mod usage;
 
 use std::{
@@ -19,11 +22,10 @@ use std::{
 };
 
 use axum::{Router, routing::post};
-use serde_json::Value;
 
 pub use self::{
     logprobs::{TokenLogprobs, probabilities},
-    messages::{conversation, conversation_schema},
+    messages::ChatConversation,
     usage::{Timings, timings},
 };
 use crate::{ApiError, AppState, Body, openapi::Document};
@@ -56,13 +58,7 @@ const UNSUPPORTED: [(&str, &str); 2] = [
 
 /// Refuses a request that asks for something with one of these fields. Any other unknown field is ignored.
 fn refuse(body: &Body, unsupported: &[(&str, &str)]) -> Result<(), ApiError> {
-    let asks = |value: &Value| match value {
-        Value::Null | Value::Bool(false) => false,
-        Value::String(text) => !text.is_empty(),
-        Value::Array(entries) => !entries.is_empty(),
-        _ => true,
-    };
-    let found = unsupported.iter().chain(&UNSUPPORTED).find(|(field, _)| asks(&body.0[field]));
+    let found = unsupported.iter().chain(&UNSUPPORTED).find(|(field, _)| body.asks_for(field));
     found.map_or(Ok(()), |&(field, reason)| Err(ApiError::invalid(field, format!("It is not supported. {reason}"))))
 }
 

@@ -8,13 +8,9 @@ use axum::{
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{
-    completions::{self, Prompt},
-    conversation, conversation_schema, responses, steering,
-};
+use super::{completions::TextPrompts, messages::ChatConversation, responses::ResponseConversation, steering};
 use crate::{
     ApiError, AppState, Body, Input, Job, Settings, blocking,
-    body::{ModelChoice, read_at},
     openapi::{Document, Operation, schema},
     settings::{MAX_TOKENS, at_most},
 };
@@ -25,29 +21,38 @@ struct Tokenized {
 }
 
 pub fn describe(document: &mut Document) {
-    let chat = Operation::new("vLLM", "Tokenize a chat's prompt").takes(conversation_schema());
+    let chat = Operation::new("vLLM", "Tokenize a chat's prompt").takes(schema::<ChatConversation>());
     document.add(&["/v1/chat/completions/render"], chat.gives(schema::<Tokenized>()));
-    let completion = Operation::new("vLLM", "Tokenize each prompt").takes(completions::request_schema());
+    let completion = Operation::new("vLLM", "Tokenize each prompt").takes(schema::<TextPrompts>());
     document.add(&["/v1/completions/render"], completion.gives(schema::<Tokenized>().list()));
-    let response = Operation::new("vLLM", "Tokenize a response's prompt").takes(responses::request_schema());
+    let response = Operation::new("vLLM", "Tokenize a response's prompt").takes(schema::<ResponseConversation>());
     document.add(&["/v1/responses/render"], response.gives(schema::<Tokenized>()));
 }
 
 pub async fn chat(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
-    render(&state, &body, vec![Input::Chat(conversation(&body, state.models.chat)?.0)], "messages").await
+    let request: ChatConversation = body.read()?;
+    let (conversation, _) = request.read(state.models.chat)?;
+    render(&state, request.model, vec![Input::Chat(conversation)], "messages").await
 }
 
 pub async fn response(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
-    render(&state, &body, vec![Input::Chat(responses::conversation(&body, state.models.chat)?.0)], "input").await
+    let request: ResponseConversation = body.read()?;
+    let (conversation, _) = request.read(state.models.chat)?;
+    render(&state, request.model, vec![Input::Chat(conversation)], "input").await
 }
 
 pub async fn completion(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
-    let prompt: Prompt = read_at("prompt", &body.0["prompt"])?;
-    render(&state, &body, prompt.into_inputs(), "prompt").await
+    let request: TextPrompts = body.read()?;
+    let inputs = request.inputs();
+    render(&state, request.model, inputs, "prompt").await
 }
 
-async fn render(state: &AppState, body: &Body, inputs: Vec<Input>, field: &'static str) -> Result<Response, ApiError> {
-    let ModelChoice { model } = body.read()?;
+async fn render(
+    state: &AppState,
+    model: Option<String>,
+    inputs: Vec<Input>,
+    field: &'static str,
+) -> Result<Response, ApiError> {
     let job = Job { model, inputs, n: 1, settings: Settings::default(), input_field: field };
     let prompts = state.prompts(job).await.map_err(steering::rename)?;
     blocking(move || spell(prompts, field)).await

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use utoipa::{
     ToSchema,
     openapi::{
-        self, AllOfBuilder, ArrayBuilder, Components, Content, HttpMethod, Object, ObjectBuilder, OneOfBuilder, Paths,
-        Ref, RefOr, Required, ResponseBuilder, Schema, Type,
+        self, ArrayBuilder, Components, Content, HttpMethod, Object, OneOfBuilder, Paths, Ref, RefOr, Required,
+        ResponseBuilder, Schema, Type,
         path::{OperationBuilder, Parameter, ParameterBuilder, ParameterIn},
         request_body::RequestBodyBuilder,
     },
@@ -42,22 +42,6 @@ pub fn instance<T: ToSchema, Argument: ToSchema>(name: &str) -> BodySchema {
     let mut components = schema::<Argument>().components;
     T::schemas(&mut components);
     BodySchema { schema: T::schema(), components }.with_name(name)
-}
-
-/// The schema of a request that a handler reads as each of `parts` in turn.
-pub fn all_of(name: &str, parts: impl IntoIterator<Item = BodySchema>) -> BodySchema {
-    let mut all = AllOfBuilder::new();
-    let mut components = Vec::new();
-    for part in parts {
-        all = all.item(part.schema);
-        components.extend(part.components);
-    }
-    BodySchema { schema: all.into(), components }.with_name(name)
-}
-
-/// The schema of a string that is one of `values`.
-pub fn string_enum(values: &[&str]) -> Object {
-    ObjectBuilder::new().schema_type(Type::String).enum_values(Some(values.iter().copied())).build()
 }
 
 impl BodySchema {

@@ -1,7 +1,6 @@
 //! The OpenAPI document. Each module describes its own routes, beside its router.
 
 mod builder;
-pub mod shapes;
 
 use axum::{Extension, Json, Router, routing::get};
 use serde_json::Value;
@@ -10,7 +9,7 @@ use utoipa::openapi::{
     security::{ApiKey, ApiKeyValue, Http, HttpAuthScheme, SecurityScheme},
 };
 
-pub use self::builder::{BodySchema, Document, OPEN, Operation, all_of, instance, schema, string_enum};
+pub use self::builder::{BodySchema, Document, OPEN, Operation, instance, schema};
 use crate::{AppState, Closed, anthropic, audio, native, openai, page, status, vectors};
 
 pub fn routes() -> Router<AppState> {

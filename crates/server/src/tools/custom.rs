@@ -3,39 +3,68 @@
 use ingle::Tool;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 use super::lark;
-use crate::{ApiError, body::Field};
+use crate::{
+    ApiError,
+    field::{located, required},
+};
 
-#[derive(Deserialize)]
-#[serde(expecting = "a grammar")]
-struct Grammar {
-    syntax: Syntax,
-    definition: String,
+/// What a custom tool's text must match. A chat has a grammar under `grammar`, and a response beside the type.
+#[derive(Deserialize, ToSchema)]
+#[serde(expecting = "an object with a type")]
+pub struct InputFormat {
+    r#type: InputType,
+    grammar: Option<Grammar>,
+    #[serde(flatten, deserialize_with = "located")]
+    inline: Grammar,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq, ToSchema)]
 #[serde(rename_all = "lowercase")]
+enum InputType {
+    Text,
+    Grammar,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(expecting = "a grammar")]
+#[schema(as = InputGrammar)]
+struct Grammar {
+    syntax: Option<Syntax>,
+    definition: Option<String>,
+}
+
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = GrammarSyntax)]
 enum Syntax {
     Lark,
     Regex,
 }
 
-/// The function for a custom tool whose text has this `format`.
-pub fn function(name: &str, description: String, format: &Field) -> Result<Tool, ApiError> {
+/// The function for a custom tool whose text has the `format` that is at `path`.
+pub fn function(name: &str, description: String, path: &str, format: Option<&InputFormat>) -> Result<Tool, ApiError> {
     let mut explanation = String::from("The tool's whole input, as plain text.");
-    let pattern = match format.value["type"].as_str() {
-        _ if format.value.is_null() => None,
-        Some("text") => None,
-        Some("grammar") => match format.payload().read()? {
-            Grammar { syntax: Syntax::Regex, definition } => Some(definition),
-            Grammar { syntax: Syntax::Lark, definition } => {
+    let mut pattern = None;
+    if let Some(format) = format
+        && format.r#type == InputType::Grammar
+    {
+        let (grammar, path) = match &format.grammar {
+            Some(grammar) => (grammar, format!("{path}.grammar")),
+            None => (&format.inline, path.into()),
+        };
+        let syntax = required(grammar.syntax, &path, "syntax")?;
+        let definition = required(grammar.definition.as_deref(), &path, "definition")?;
+        pattern = match syntax {
+            Syntax::Regex => Some(definition.into()),
+            Syntax::Lark => {
                 explanation += &format!(" It follows this Lark grammar:\n{definition}");
-                lark::to_regex(&definition)
+                lark::to_regex(definition)
             }
-        },
-        _ => return Err(format.get("type").is_not("\"text\" or \"grammar\"")),
-    };
+        };
+    }
     let mut input = json!({"type": "string", "description": explanation});
     if let Some(pattern) = pattern {
         input["pattern"] = format!("^(?:{pattern})$").into();
@@ -45,8 +74,8 @@ pub fn function(name: &str, description: String, format: &Field) -> Result<Tool,
 }
 
 /// The function's arguments for an earlier call's input.
-pub fn arguments(input: &Value) -> Value {
-    json!({"input": crate::history::text_of(input)})
+pub fn arguments(input: &str) -> Value {
+    json!({"input": input})
 }
 
 /// Takes the text out of the function's arguments, as their pieces come.

@@ -1,17 +1,20 @@
 //! The tools that the APIs declare, as the plain functions that a model calls.
 
 mod custom;
+mod declaration;
 mod lark;
 
 use std::collections::{HashMap, HashSet};
 
 use ingle::Tool;
-use serde::Deserialize;
-use serde_json::{Map, Value};
-use utoipa::ToSchema;
+use serde_json::Value;
 
-pub use self::custom::{InputReader, arguments as custom_arguments};
-use crate::{ApiError, body::Field, settings::at_most};
+use self::declaration::{Definition, ToolDeclaration};
+pub use self::{
+    custom::{InputReader, arguments as custom_arguments},
+    declaration::Declaration,
+};
+use crate::{ApiError, field::required, settings::at_most};
 
 /// The most tools in a request, deferred ones included. A model is shown fewer.
 const MAX_TOOLS: usize = 4096;
@@ -44,8 +47,8 @@ pub struct Declared {
 /// The tools of one request. The model knows each by a flat name, which has its namespace in it.
 #[derive(Debug)]
 pub struct Toolbox {
-    /// The field of a declaration that holds its schema.
-    schema_key: &'static str,
+    /// Whether declarations are read as Anthropic's, and not as OpenAI's.
+    is_anthropic: bool,
     tools: Vec<(Declared, Tool)>,
     /// Indices into `tools`, by flat name.
     by_flat_name: HashMap<String, usize>,
@@ -55,30 +58,20 @@ pub struct Toolbox {
     hidden: HashSet<String>,
 }
 
-/// What every tool's declaration has.
-#[derive(Deserialize, ToSchema)]
-#[serde(expecting = "a tool")]
-#[schema(as = ToolHeading)]
-pub struct Heading {
-    name: String,
-    description: Option<String>,
-    strict: Option<bool>,
-}
-
 impl Toolbox {
     /// An empty toolbox for OpenAI's declarations.
     pub fn openai() -> Self {
-        Self::new("parameters")
+        Self::new(false)
     }
 
     /// An empty toolbox for Anthropic's declarations.
     pub fn anthropic() -> Self {
-        Self::new("input_schema")
+        Self::new(true)
     }
 
-    fn new(schema_key: &'static str) -> Self {
+    fn new(is_anthropic: bool) -> Self {
         Self {
-            schema_key,
+            is_anthropic,
             tools: Vec::new(),
             by_flat_name: HashMap::new(),
             by_name: HashMap::new(),
@@ -86,13 +79,13 @@ impl Toolbox {
         }
     }
 
-    /// Adds a request's own list, in which no tool may come twice.
-    pub fn declare_all(&mut self, list: &Field) -> Result<(), ApiError> {
-        for entry in list.entries()? {
-            for (declared, tool) in self.read(&entry)? {
+    /// Adds a request's `tools`, among which none may come twice.
+    pub fn declare_all(&mut self, list: &[Declaration]) -> Result<(), ApiError> {
+        for (index, entry) in list.iter().enumerate() {
+            for (declared, tool) in self.read(&format!("tools[{index}]"), entry)? {
                 if self.by_name.contains_key(&key(declared.namespace.as_deref(), &declared.name)) {
                     let problem = format!("It has two tools named \"{:.64}\". Give each its own name.", declared.name);
-                    return Err(ApiError::invalid(&list.path, problem));
+                    return Err(ApiError::invalid("tools", problem));
                 }
                 self.insert(declared, tool);
             }
@@ -101,26 +94,26 @@ impl Toolbox {
     }
 
     /// Adds what is declared in the course of a conversation, over any tool of the same name. Gives the flat names.
-    pub fn declare(&mut self, entry: &Field) -> Result<Vec<String>, ApiError> {
-        let tools = self.read(entry)?;
+    pub fn declare(&mut self, path: &str, entry: &Declaration) -> Result<Vec<String>, ApiError> {
+        let tools = self.read(path, entry)?;
         Ok(tools.into_iter().map(|(declared, tool)| self.insert(declared, tool)).collect())
     }
 
-    fn read(&self, entry: &Field) -> Result<Vec<(Declared, Tool)>, ApiError> {
-        let members = entry.payload().get("tools").value.as_array().map_or(1, Vec::len);
-        at_most(&entry.path, "or more tools", self.tools.len() + members, MAX_TOOLS)?;
-        if entry.value["type"] != "namespace" {
-            return Ok(Vec::from_iter(self.read_tool(entry, None)?));
+    fn read(&self, path: &str, entry: &Declaration) -> Result<Vec<(Declared, Tool)>, ApiError> {
+        at_most(path, "or more tools", self.tools.len() + entry.tools.as_ref().map_or(1, Vec::len), MAX_TOOLS)?;
+        if entry.tool.r#type.as_deref() != Some("namespace") {
+            return Ok(Vec::from_iter(self.read_tool(path, &entry.tool, None)?));
         }
-        let fields = entry.payload();
-        let Heading { name, description, .. } = fields.read()?;
+        let Definition { name, description, .. } = &entry.tool.inline;
+        let name = required(name.as_deref(), path, "name")?;
         let mut tools = Vec::new();
-        for member in fields.get("tools").entries()? {
-            tools.extend(self.read_tool(&member, Some(&name))?);
+        for (index, member) in entry.tools.iter().flatten().enumerate() {
+            tools.extend(self.read_tool(&format!("{path}.tools[{index}]"), member, Some(name))?);
         }
         // A template has no place for a namespace's description, which may be long, so one tool carries it.
-        let description = description.filter(|text| !text.is_empty() && name != DEFAULT_NAMESPACE);
         if let Some(description) = description
+            && !description.is_empty()
+            && name != DEFAULT_NAMESPACE
             && let Some((_, first)) = tools.first_mut()
         {
             first.description += &format!("\n\nAbout all {name} tools: {description}");
@@ -129,46 +122,53 @@ impl Toolbox {
     }
 
     /// Reads one declaration. Gives nothing for a hosted tool, which only its maker's servers run.
-    fn read_tool(&self, entry: &Field, namespace: Option<&str>) -> Result<Option<(Declared, Tool)>, ApiError> {
-        let is_anthropic = self.schema_key == "input_schema";
-        let fields = entry.payload();
-        let schema = fields.get(self.schema_key);
-        let kind = match entry.get("type").read::<Option<&str>>()? {
-            None if is_anthropic => Kind::Function,
+    fn read_tool(
+        &self,
+        path: &str,
+        entry: &ToolDeclaration,
+        namespace: Option<&str>,
+    ) -> Result<Option<(Declared, Tool)>, ApiError> {
+        let refuse_type = |problem: String| Err(ApiError::invalid(format!("{path}.type"), problem));
+        let (definition, path) = entry.definition(path);
+        let schema = if self.is_anthropic { &definition.input_schema } else { &definition.parameters };
+        let kind = match entry.r#type.as_deref() {
+            None if self.is_anthropic => Kind::Function,
             // That is Anthropic's word for a function.
-            Some("custom") if is_anthropic && fields.value["format"].is_null() => Kind::Function,
+            Some("custom") if self.is_anthropic && definition.format.is_none() => Kind::Function,
             Some("function") => Kind::Function,
             Some("custom") => Kind::Custom,
-            Some(TOOL_SEARCH) if fields.value["execution"] == "client" => Kind::Search,
+            Some(TOOL_SEARCH) if definition.execution.as_deref() == Some("client") => Kind::Search,
             Some(TOOL_SEARCH) => return Ok(None),
             Some(kind) if PROPRIETARY.iter().any(|start| kind.starts_with(start)) => {
-                let problem = format!("Only its maker's models know \"{kind:.64}\". Declare it with a schema instead.");
-                return Err(ApiError::invalid(entry.get("type").path, problem));
+                return refuse_type(format!(
+                    "Only its maker's models know \"{kind:.64}\". Declare it with a schema instead."
+                ));
             }
             // With a schema, the type is more likely a misspelling.
-            Some(_) if schema.value.is_null() && entry.value["function"].is_null() => return Ok(None),
-            _ => return Err(entry.get("type").is_not("\"function\", \"custom\" or \"namespace\"")),
-        };
-        let Heading { name, description, strict } = match kind {
-            Kind::Search => {
-                Heading { name: TOOL_SEARCH.into(), description: fields.get("description").read()?, strict: None }
+            Some(_) if schema.is_none() && entry.function.is_none() => return Ok(None),
+            other => {
+                let given = Value::from(other).to_string();
+                return refuse_type(format!(
+                    r#"It is {given:.64}, but must be "function", "custom" or "namespace" here."#
+                ));
             }
-            _ => fields.read()?,
         };
-        let description = description.unwrap_or_default();
+        let name =
+            if kind == Kind::Search { TOOL_SEARCH } else { required(definition.name.as_deref(), &path, "name")? };
+        let description = definition.description.clone().unwrap_or_default();
         let tool = if kind == Kind::Custom {
-            custom::function(&name, description, &fields.get("format"))?
+            custom::function(name, description, &format!("{path}.format"), definition.format.as_deref())?
         } else {
-            let is_object = schema.value.is_object() && schema.value["type"].as_str().is_none_or(|it| it == "object");
-            if is_anthropic && !is_object {
-                return Err(ApiError::invalid(schema.path, "It must be the schema of an object."));
+            let schema = schema.clone().map(Value::Object);
+            let is_of_object = |schema: &Value| schema["type"].as_str().is_none_or(|kind| kind == "object");
+            if self.is_anthropic && !schema.as_ref().is_some_and(is_of_object) {
+                return Err(ApiError::invalid(format!("{path}.input_schema"), "It must be the schema of an object."));
             }
-            let parameters = schema.read::<Option<Map<String, Value>>>()?.map(|schema| Value::from(schema).to_string());
-            let mut tool = Tool::new(&name, description, parameters.unwrap_or_default());
-            tool.strict = strict.unwrap_or(false);
+            let mut tool = Tool::new(name, description, schema.map(|schema| schema.to_string()).unwrap_or_default());
+            tool.strict = kind == Kind::Function && definition.strict == Some(true);
             tool
         };
-        Ok(Some((Declared { kind, namespace: namespace.map(String::from), name }, tool)))
+        Ok(Some((Declared { kind, namespace: namespace.map(String::from), name: name.into() }, tool)))
     }
 
     /// Adds a tool, and gives its flat name.
@@ -200,9 +200,8 @@ impl Toolbox {
         }
     }
 
-    /// The flat name of the tool that is named at `path`. Its namespace may be left out if no other has the name.
-    pub fn choose(&self, path: &str, namespace: Option<&str>, name: Option<&str>) -> Result<String, ApiError> {
-        let name = name.ok_or_else(|| ApiError::invalid(format!("{path}.name"), "This field is required."))?;
+    /// The flat name of the tool that `tool_choice` names. Its namespace may be left out if no other has the name.
+    pub fn choose(&self, namespace: Option<&str>, name: &str) -> Result<String, ApiError> {
         let flat_name = self.flat_name(namespace, name);
         if self.by_flat_name.contains_key(&flat_name) {
             return Ok(flat_name);

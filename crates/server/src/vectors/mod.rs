@@ -1,6 +1,7 @@
 //! The routes that embed and rerank.
 
 mod reply;
+mod request;
 mod truncation;
 
 use axum::{
@@ -12,22 +13,19 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ingle::{EmbedInput, EmbedOptions, ErrorKind, Model, Pooling};
-use serde::Deserialize;
-use serde_json::Value;
-use utoipa::ToSchema;
 
 use self::{
     reply::{
         DocumentText, Embedding, EmbeddingList, EmbeddingUsage, NativeEmbedding, RankedDocument, RankedText, Ranking,
         Vector,
     },
-    truncation::Truncation,
+    request::{EmbeddingRequest, Encoding, Input, Inputs, RerankDocument, RerankRequest},
 };
 use crate::{
     ApiError, AppState, Body, blocking,
-    body::read_at,
+    field::required,
     literal::{EmbeddingObject, ListObject},
-    openapi::{Document, Operation, all_of, schema, shapes},
+    openapi::{Document, Operation, schema},
     settings::at_most,
 };
 
@@ -51,21 +49,14 @@ pub fn routes() -> Router<AppState> {
 }
 
 pub fn describe(document: &mut Document) {
-    let request = all_of("EmbeddingRequest", [schema::<EmbeddingOptions>(), schema::<Truncation>()]);
+    let request = schema::<EmbeddingRequest>();
     let openai = Operation::new("OpenAI", "Embed texts").takes(request.clone());
     document.add(&["/v1/embeddings"], openai.gives(schema::<EmbeddingList>()));
     let native = Operation::new("llama-server", "Embed texts with any pooling").takes(request);
     document.add(&NATIVE_PATHS, native.gives(schema::<NativeEmbedding>().list()));
 
-    let request = all_of("RerankRequest", [schema::<RerankOptions>(), schema::<Truncation>()]);
-    let rerank = Operation::new("llama-server", "Rank documents for a query").takes(request);
+    let rerank = Operation::new("llama-server", "Rank documents for a query").takes(schema::<RerankRequest>());
     document.add(&RERANK_PATHS, rerank.gives(schema::<Ranking>().or(schema::<RankedText>().list())));
-}
-
-/// An [`EmbedInput`] that can go to another thread.
-enum Input {
-    Text(String),
-    Tokens(Vec<u32>),
 }
 
 /// What every route has its model do.
@@ -100,6 +91,26 @@ impl<F: Fn()> Drop for OnDrop<F> {
 }
 
 impl Work {
+    fn of_embedding(
+        request: EmbeddingRequest,
+        check: fn(&Model) -> Result<(), ingle::Error>,
+    ) -> Result<Self, ApiError> {
+        let mut options = request.truncation.options()?;
+        options.dimensions = request.dimensions;
+        if let Some(code) = request.embd_normalize {
+            options.normalization = code.try_into().map_err(|error| ApiError::invalid("embd_normalize", error))?;
+        }
+        let field = if request.input.is_none() && request.content.is_some() { "content" } else { "input" };
+        let inputs = match required(request.input.or(request.content), "", field)? {
+            Inputs::Several(inputs) => inputs,
+            Inputs::One(input) => vec![input],
+        };
+        if inputs.is_empty() {
+            return Err(ApiError::invalid(field, "It is an empty list. Give at least one text."));
+        }
+        Ok(Self { model: request.model, check, field, inputs, query: None, options })
+    }
+
     /// Runs the model. `spell` writes the reply's JSON, off the threads that serve streams, as it may be long.
     async fn run(
         mut self,
@@ -150,65 +161,6 @@ impl Work {
     }
 }
 
-#[derive(Deserialize, ToSchema)]
-struct EmbeddingOptions {
-    /// The model to use. With one model served, any name means it.
-    model: Option<String>,
-    #[serde(default)]
-    #[schema(value_type = Option<shapes::EmbeddingInputs>)]
-    input: Value,
-    /// Another name for `input`.
-    #[serde(default)]
-    #[schema(value_type = Option<shapes::EmbeddingInputs>)]
-    content: Value,
-    #[schema(minimum = 1)]
-    dimensions: Option<usize>,
-    encoding_format: Option<Encoding>,
-    embd_normalize: Option<i32>,
-}
-
-#[derive(Clone, Copy, Deserialize, PartialEq, ToSchema)]
-#[serde(rename_all = "lowercase")]
-enum Encoding {
-    Float,
-    Base64,
-}
-
-impl EmbeddingOptions {
-    fn work(self, body: &Body, check: fn(&Model) -> Result<(), ingle::Error>) -> Result<Work, ApiError> {
-        let mut options = body.read::<Truncation>()?.options()?;
-        options.dimensions = self.dimensions;
-        if let Some(code) = self.embd_normalize {
-            options.normalization = code.try_into().map_err(|error| ApiError::invalid("embd_normalize", error))?;
-        }
-        let (field, given) = if self.input.is_null() && !self.content.is_null() {
-            ("content", &self.content)
-        } else {
-            ("input", &self.input)
-        };
-        let inputs = match given {
-            Value::Null => return Err(ApiError::invalid(field, "This field is required.")),
-            Value::Array(list) if !list.first().is_some_and(Value::is_number) => {
-                let numbered = list.iter().enumerate().map(|(index, item)| input(&format!("{field}[{index}]"), item));
-                numbered.collect::<Result<_, _>>()?
-            }
-            one => vec![input(field, one)?],
-        };
-        if inputs.is_empty() {
-            return Err(ApiError::invalid(field, "It is an empty list. Give at least one text."));
-        }
-        Ok(Work { model: self.model, check, field, inputs, query: None, options })
-    }
-}
-
-fn input(field: &str, value: &Value) -> Result<Input, ApiError> {
-    match value {
-        Value::String(text) => Ok(Input::Text(text.clone())),
-        Value::Array(_) => read_at(field, value).map(Input::Tokens),
-        _ => Err(ApiError::invalid(field, "It must be a text or a list of tokens.")),
-    }
-}
-
 impl Done {
     fn usage(&self) -> EmbeddingUsage {
         EmbeddingUsage { prompt_tokens: self.tokens, total_tokens: self.tokens }
@@ -216,7 +168,7 @@ impl Done {
 }
 
 async fn openai(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
-    let request: EmbeddingOptions = body.read()?;
+    let request: EmbeddingRequest = body.read()?;
     let in_base64 = request.encoding_format == Some(Encoding::Base64);
     let spell = move |done: Done| {
         let mut data = Vec::new();
@@ -231,7 +183,7 @@ async fn openai(State(state): State<AppState>, body: Body) -> Result<Response, A
         }
         serde_json::to_string(&EmbeddingList { object: ListObject, model: &done.model, data, usage: done.usage() })
     };
-    request.work(&body, Model::check_embeds)?.run(state, spell).await
+    Work::of_embedding(request, Model::check_embeds)?.run(state, spell).await
 }
 
 async fn native(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
@@ -243,38 +195,17 @@ async fn native(State(state): State<AppState>, body: Body) -> Result<Response, A
             .map(|(index, rows)| NativeEmbedding { index, embedding: rows.chunks(done.width).collect() });
         serde_json::to_string(&Vec::from_iter(entries))
     };
-    body.read::<EmbeddingOptions>()?.work(&body, |_| Ok(()))?.run(state, spell).await
-}
-
-/// A request to rerank. With `documents` it is Jina's and Cohere's form, and with `texts` that of Text Embeddings
-/// Inference.
-#[derive(Deserialize, ToSchema)]
-struct RerankOptions {
-    /// The model to use. With one model served, any name means it.
-    model: Option<String>,
-    query: String,
-    #[serde(default)]
-    #[schema(value_type = Option<Vec<shapes::RerankDocument>>)]
-    documents: Value,
-    /// In place of `documents`, asks for a bare list.
-    #[serde(default)]
-    #[schema(value_type = Option<Vec<String>>)]
-    texts: Value,
-    top_n: Option<usize>,
-    #[serde(alias = "return_text")]
-    return_documents: Option<bool>,
+    Work::of_embedding(body.read()?, |_| Ok(()))?.run(state, spell).await
 }
 
 async fn rerank(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
-    let RerankOptions { model, query, documents, texts, top_n, return_documents } = body.read()?;
+    let RerankRequest { model, query, documents, texts, top_n, return_documents, truncation } = body.read()?;
     at_most("query", "bytes", query.len(), MAX_QUERY_BYTES)?;
-    let is_bare = documents.is_null() && !texts.is_null();
-    let (field, list) = if is_bare { ("texts", texts) } else { ("documents", documents) };
-    let list = list.as_array().ok_or_else(|| ApiError::invalid(field, "It must be a list of texts."))?;
-    let text = |(index, item): (usize, &Value)| read_at(&format!("{field}[{index}]"), item.get("text").unwrap_or(item));
-    let texts: Vec<String> = list.iter().enumerate().map(text).collect::<Result<_, _>>()?;
+    let is_bare = documents.is_none() && texts.is_some();
+    let field = if is_bare { "texts" } else { "documents" };
+    let texts = Vec::from_iter(required(documents.or(texts), "", field)?.into_iter().map(RerankDocument::into_text));
     let inputs = texts.iter().cloned().map(Input::Text).collect();
-    let options = body.read::<Truncation>()?.options()?;
+    let options = truncation.options()?;
 
     let spell = move |done: Done| {
         let mut ranked = Vec::new();

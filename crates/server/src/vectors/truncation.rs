@@ -1,64 +1,84 @@
 //! The options that cut long inputs, which each API asks for in its own words.
 
 use ingle::EmbedOptions;
-use serde::Deserialize;
-use serde_json::Value;
-use utoipa::{ToSchema, openapi::Object};
-
-use crate::{
-    ApiError,
-    body::Field,
-    history,
-    openapi::{shapes, string_enum},
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, DeserializeOwned},
 };
+use serde_json::Value;
+use utoipa::ToSchema;
 
-/// How long inputs are cut. Without these fields, an input that is too long is refused.
+use crate::ApiError;
+
+/// How long inputs are cut. Without these fields, an input that is too long is refused. Their words are read in any
+/// case.
 #[derive(Deserialize, ToSchema)]
 pub struct Truncation {
-    #[serde(default)]
-    #[schema(value_type = Option<shapes::Truncate>)]
-    truncate: Value,
+    #[serde(default, deserialize_with = "in_any_case")]
+    truncate: Option<Truncate>,
     /// Another name for `truncate`.
-    #[serde(default)]
-    #[schema(value_type = Option<shapes::Truncate>)]
-    truncation: Value,
-    #[serde(default)]
-    #[schema(schema_with = sides)]
-    truncation_direction: Value,
-    #[serde(default)]
-    #[schema(schema_with = sides)]
-    truncation_side: Value,
+    #[serde(default, deserialize_with = "in_any_case")]
+    truncation: Option<Truncate>,
+    #[serde(default, deserialize_with = "in_any_case")]
+    truncation_direction: Option<Side>,
+    /// Another name for `truncation_direction`.
+    #[serde(default, deserialize_with = "in_any_case")]
+    truncation_side: Option<Side>,
     /// The most tokens in an input. -1 is the context's size.
     truncate_prompt_tokens: Option<i64>,
     /// The most tokens in a document that is reranked.
     max_tokens_per_doc: Option<i64>,
 }
 
-fn sides() -> Object {
-    string_enum(&["left", "right", "Left", "Right"])
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(untagged, expecting = "It must be true, false, \"NONE\", \"START\" or \"END\"")]
+enum Truncate {
+    Switch(bool),
+    End(TruncatedEnd),
+}
+
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(rename_all = "UPPERCASE")]
+enum TruncatedEnd {
+    #[serde(alias = "none", alias = "false")]
+    None,
+    #[serde(alias = "start", alias = "left")]
+    Start,
+    #[serde(alias = "end", alias = "right", alias = "true")]
+    End,
+}
+
+#[derive(Clone, Copy, Deserialize, PartialEq, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = TruncatedSide)]
+enum Side {
+    Left,
+    Right,
+}
+
+/// Reads a word as its lower case. An empty one counts as absent.
+fn in_any_case<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Option<T>, D::Error> {
+    let json = match Value::deserialize(deserializer)? {
+        Value::String(word) if word.is_empty() => Value::Null,
+        Value::String(word) => word.to_lowercase().into(),
+        other => other,
+    };
+    serde_json::from_value(json).map_err(de::Error::custom)
 }
 
 impl Truncation {
     pub fn options(&self) -> Result<EmbedOptions, ApiError> {
         let mut options = EmbedOptions::default();
-        for field in [Field::new("truncate", &self.truncate), Field::new("truncation", &self.truncation)] {
-            match history::text_of(field.value).to_lowercase().as_str() {
-                "" | "false" | "none" => continue,
-                "true" | "end" | "right" => {}
-                "start" | "left" => options.truncate_start = true,
-                _ => return Err(field.is_not("true, false, \"NONE\", \"START\" or \"END\"")),
+        for truncate in [self.truncate, self.truncation].into_iter().flatten() {
+            match truncate {
+                Truncate::Switch(false) | Truncate::End(TruncatedEnd::None) => continue,
+                Truncate::Switch(true) | Truncate::End(TruncatedEnd::End) => {}
+                Truncate::End(TruncatedEnd::Start) => options.truncate_start = true,
             }
             options.truncate_to = Some(usize::MAX);
         }
-        for field in [
-            Field::new("truncation_direction", &self.truncation_direction),
-            Field::new("truncation_side", &self.truncation_side),
-        ] {
-            match history::text_of(field.value).to_lowercase().as_str() {
-                "" => {}
-                side @ ("left" | "right") => options.truncate_start = side == "left",
-                _ => return Err(field.is_not("\"left\" or \"right\"")),
-            }
+        if let Some(side) = self.truncation_side.or(self.truncation_direction) {
+            options.truncate_start = side == Side::Left;
         }
         options.truncate_document_to = limit("max_tokens_per_doc", self.max_tokens_per_doc)?;
         if options.truncate_document_to.is_some() {
@@ -74,6 +94,9 @@ fn limit(field: &str, tokens: Option<i64>) -> Result<Option<usize>, ApiError> {
         None => Ok(None),
         Some(-1) => Ok(Some(usize::MAX)),
         Some(limit @ 1..) => Ok(Some(usize::try_from(limit).unwrap_or(usize::MAX))),
-        Some(other) => Err(Field::new(field, &other.into()).is_not("1 or more, or -1 for the context's size,")),
+        Some(other) => Err(ApiError::invalid(
+            field,
+            format!("It is {other}, but must be 1 or more, or -1 for the context's size."),
+        )),
     }
 }

@@ -12,7 +12,6 @@ use axum::{
 use futures_util::{StreamExt, stream};
 use ingle::Conversation;
 use serde::Deserialize;
-use serde_json::Value;
 use utoipa::ToSchema;
 
 use self::{
@@ -23,14 +22,15 @@ use self::{
 use super::{
     logprobs::Logprobs,
     refuse,
-    steering::{self, Layout, Steering},
+    response_format::ResponseFormat,
+    steering::{self, Steering},
 };
 use crate::{
     ApiError, AppState, Body, ChatOptions, Input, Job, Settings,
-    body::Field,
-    openapi::{BodySchema, Document, Operation, all_of, schema, shapes},
+    field::located,
+    openapi::{Document, Operation, schema},
     sse,
-    tools::Toolbox,
+    tools::{Declaration, Toolbox},
 };
 
 const STATELESS: &str = "This server stores nothing. Send the whole conversation as input.";
@@ -43,35 +43,38 @@ const UNSUPPORTED: [(&str, &str); 5] = [
 ];
 
 #[derive(Deserialize, ToSchema)]
-#[schema(as = ResponseOptions)]
+#[schema(as = ResponseRequest)]
 struct Request {
-    /// The model to use. With one model served, any name means it.
-    model: Option<String>,
     /// Asks for server-sent events.
     stream: Option<bool>,
     include: Option<Vec<String>>,
     top_logprobs: Option<usize>,
     text: Option<ResponseText>,
+    /// Begins a stream with the message that `--prefill-assistant` continues, as a whole reply does.
+    echo: Option<bool>,
+    #[serde(flatten, deserialize_with = "located")]
+    conversation: ResponseConversation,
+    #[serde(flatten, deserialize_with = "located")]
+    settings: Settings,
 }
 
-#[derive(Default, Deserialize, ToSchema)]
-struct ResponseText {
-    #[serde(default)]
-    #[schema(value_type = Option<shapes::ResponseFormat>)]
-    format: Value,
-}
-
-/// The fields of a response's request that make up its conversation.
 #[derive(Deserialize, ToSchema)]
-struct ResponseConversation {
-    #[serde(default)]
-    #[schema(value_type = ResponseInput, required)]
-    input: Value,
+#[serde(expecting = "an object")]
+struct ResponseText {
+    format: Option<ResponseFormat>,
+}
+
+/// All that a response's request gives to the model's template.
+#[derive(Deserialize, ToSchema)]
+pub struct ResponseConversation {
+    /// The model to use. With one model served, any name means it.
+    pub model: Option<String>,
+    input: ResponseInput,
     instructions: Option<String>,
-    #[serde(default)]
-    #[schema(value_type = Option<Vec<shapes::Tool>>)]
-    tools: Value,
+    tools: Option<Vec<Declaration>>,
     reasoning: Option<ReasoningOptions>,
+    #[serde(flatten, deserialize_with = "located")]
+    steering: Steering,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -80,49 +83,50 @@ struct ReasoningOptions {
     effort: Option<String>,
 }
 
-pub fn request_schema() -> BodySchema {
-    let parts = [schema::<ResponseConversation>(), schema::<Steering>(), schema::<Request>(), schema::<Settings>()];
-    all_of("ResponseRequest", parts)
-}
-
 pub fn describe(document: &mut Document) {
     let operation = Operation::new("OpenAI", "Answer a list of items")
-        .takes(request_schema())
+        .takes(schema::<Request>())
         .gives(schema::<reply::Response>())
         .streams(schema::<ResponseEvent>());
     document.add(&["/v1/responses", "/responses"], operation);
 }
 
-/// All that a response's body gives to the model's template, and its tools as the client knows them.
-pub fn conversation(body: &Body, options: ChatOptions) -> Result<(Conversation, Toolbox), ApiError> {
-    let ResponseConversation { input, instructions, tools, reasoning } = body.read()?;
-    let mut toolbox = Toolbox::openai();
-    toolbox.declare_all(&Field::new("tools", &tools))?;
-    let messages = input::messages(instructions.as_deref(), &Field::new("input", &input), &mut toolbox)?;
-    let effort = reasoning.and_then(|reasoning| reasoning.effort);
-    let mut conversation = steering::conversation(body, messages, &toolbox, effort.as_deref())?;
-    conversation.continue_last = options.prefill_assistant;
-    Ok((conversation, toolbox))
+impl ResponseConversation {
+    /// The conversation, and its tools as the client knows them.
+    pub fn read(&self, options: ChatOptions) -> Result<(Conversation, Toolbox), ApiError> {
+        let mut toolbox = Toolbox::openai();
+        toolbox.declare_all(self.tools.as_deref().unwrap_or_default())?;
+        let messages = self.input.messages(self.instructions.as_deref(), &mut toolbox)?;
+        let effort = self.reasoning.as_ref().and_then(|reasoning| reasoning.effort.as_deref());
+        let mut conversation = self.steering.conversation(messages, &toolbox, effort)?;
+        conversation.continue_last = options.prefill_assistant;
+        Ok((conversation, toolbox))
+    }
 }
 
 pub async fn create(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
     refuse(&body, &UNSUPPORTED)?;
-    let options: EchoedOptions = body.read()?;
     let request: Request = body.read()?;
-    let format = request.text.unwrap_or_default().format;
-    let mut settings = steering::settings(&body, Field::new("text.format", &format), Layout::Responses)?;
+    let options: EchoedOptions = body.read()?;
+    let is_streamed = request.stream == Some(true);
+    let mut settings = request.settings;
+    if let Some(format) = request.text.and_then(|text| text.format) {
+        format.apply("text.format", &mut settings)?;
+    }
     let includes = |wanted: &str| request.include.iter().flatten().any(|name| name == wanted);
     let is_scored = includes("message.output_text.logprobs");
-    settings.logprobs = match request.top_logprobs {
+    settings.overrides.logprobs = match request.top_logprobs {
         Some(count @ 1..) => Some(count),
         _ if is_scored => Some(0),
         _ => None,
     };
-    let (conversation, toolbox) = conversation(&body, state.models.chat)?;
-    let echoed = steering::echoed(&body, &conversation, state.models.chat);
-    let job = Job { input_field: "input", ..Job::new(request.model.clone(), Input::Chat(conversation), settings) };
+    let (conversation, toolbox) = request.conversation.read(state.models.chat)?;
+    let prefill = steering::prefill(&conversation, state.models.chat);
+    let job = Job { input_field: "input", ..Job::new(request.conversation.model, Input::Chat(conversation), settings) };
     let mut generation = state.start(job).await.map_err(steering::rename)?;
-    if let Some(begun) = &echoed {
+    if let Some(begun) = &prefill
+        && (!is_streamed || request.echo == Some(true))
+    {
         generation.echo(begun);
     }
 
@@ -130,7 +134,7 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
     let response = reply::Response::new(served.name.clone(), options);
     let mut output = Output::new(response, Logprobs::new(served.model.tokenizer()), toolbox);
     output.encodes_reasoning = includes("reasoning.encrypted_content");
-    if request.stream != Some(true) {
+    if !is_streamed {
         while let Some((_, event)) = generation.next().await.transpose()? {
             output.on_event(event, generation.replies()[0].usage());
             output.take_events();

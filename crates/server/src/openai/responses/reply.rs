@@ -6,8 +6,8 @@ use utoipa::ToSchema;
 
 use crate::{
     literal::{AssistantRole, ResponseObject},
-    openai::{Timings, TokenLogprobs, new_id, unix_seconds},
-    openapi::shapes,
+    openai::{Timings, TokenLogprobs, new_id, tool_choice::ToolChoice, unix_seconds},
+    tools::Declaration,
 };
 
 #[derive(Clone, Serialize, ToSchema)]
@@ -46,9 +46,9 @@ pub struct EchoedOptions {
     reasoning: Option<Map<String, Value>>,
     #[schema(value_type = Object)]
     text: Option<Map<String, Value>>,
-    #[schema(value_type = Vec<shapes::Tool>)]
+    #[schema(value_type = Vec<Declaration>)]
     tools: Option<Value>,
-    #[schema(value_type = shapes::ToolChoice)]
+    #[schema(value_type = ToolChoice)]
     tool_choice: Option<Value>,
     parallel_tool_calls: Option<bool>,
     metadata: Option<Value>,
