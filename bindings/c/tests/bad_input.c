@@ -93,7 +93,7 @@ static void each_kind_of_error_has_its_status(void) {
     FAILS(ingle_complete(model, "a", -1, "[]", &stream), INGLE_ERROR_TYPE, "\"options\" is a list");
     FAILS(ingle_complete(model, "a", -1, "{\"stop\": [1]}", &stream), INGLE_ERROR_TYPE, "\"stop[0]\" is 1");
     FAILS(ingle_complete(model, "a", -1, "{\"temp\": 1}", &stream), INGLE_ERROR_UNKNOWN_OPTION, "\"temp\"");
-    FAILS(ingle_complete(model, "a", -1, "{\"top_k\": -1}", &stream), INGLE_ERROR_SETTING, "\"top_k\" is -1");
+    FAILS(ingle_complete(model, "a", -1, "{\"beams\": -1}", &stream), INGLE_ERROR_SETTING, "\"beams\" is -1");
     FAILS(ingle_complete(model, "a", -1, "{\"grammar\": \"root ::= b\"}", &stream), INGLE_ERROR_CONSTRAINT, "b");
     FAILS(ingle_complete(model, prompt, sizeof prompt, NULL, &stream), INGLE_ERROR_TOO_LONG, "600");
     FAILS(ingle_tokenizer_decode(tokenizer, NULL, 0, "{\"a\": 1}", &text, &size), INGLE_ERROR_UNKNOWN_OPTION, "\"a\"");

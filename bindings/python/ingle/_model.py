@@ -51,7 +51,7 @@ class Model(Closing):
         """Starts the assistant's next turn. A string stands for one message from the user.
 
         A message has a `role` and `content`, and may have `images` (paths, or the bytes of files), `reasoning`,
-        `tool_calls` and a `tool_call_id`.
+        `tool_calls` and a `tool_call_id`. Its content is a text, or a list of texts and `{"image": bytes}`.
         """
         return Reply(self._native.chat(as_json(messages, "messages"), as_json(options)))
 

@@ -19,6 +19,19 @@ class DeviceOptions(TypedDict, total=False):
     cache_values: CacheType | None
 
 
+class RopeOverrides(TypedDict, total=False):
+    """RoPE settings in place of a model's own."""
+
+    scaling: Literal["none", "linear", "yarn"] | None
+    scale: float | None
+    freq_base: float | None
+    yarn_original_context: int | None
+    yarn_ext_factor: float | None
+    yarn_attn_factor: float | None
+    yarn_beta_fast: float | None
+    yarn_beta_slow: float | None
+
+
 class LoadOptions(DeviceOptions, total=False):
     """How a `Model` is loaded."""
 
@@ -33,24 +46,49 @@ class LoadOptions(DeviceOptions, total=False):
     template_arguments: Mapping[str, object] | None
     text_only: bool | None
     image_max_tokens: int | None
-    pooling: Literal["mean", "cls", "last", "rank"] | None
+    pooling: Literal["mean", "cls", "last", "rank", "none"] | None
     cpu_moe_layers: int | None
+    cpu_tensors: str | Sequence[str] | None
+    metadata_overrides: Mapping[str, bool | int | float | str] | None
+    rope: RopeOverrides | None
 
 
-class ReplyOptions(TypedDict, total=False):
+class _ServerNames(TypedDict, total=False):
+    """Other names for options of a reply, as a server's requests have them."""
+
+    n_predict: int | None
+    max_completion_tokens: int | None
+    max_output_tokens: int | None
+    stop_sequences: str | Sequence[str] | None
+    reasoning_budget_tokens: int | None
+    thinking_budget_tokens: int | None
+    thinking_token_budget: int | None
+    samplers: str | Sequence[str] | None
+    dry_penalty_last_n: int | None
+
+
+class ReplyOptions(_ServerNames, total=False):
     """How a reply is generated. Sampling starts from the settings that the model recommends."""
 
     max_tokens: int | None
     stop: str | Sequence[str] | None
     ignore_eos: bool | None
     keep: int | None
+    reasoning_budget: int | None
     logprobs: int | None
+    prompt_logprobs: int | None
     beams: int | None
     length_penalty: float | None
 
     grammar: str | None
     regex: str | None
     json_schema: str | Mapping[str, object] | None
+    strict_schema: bool | None
+    grammar_trigger: str | Sequence[str] | None
+
+    spec_type: str | Sequence[str] | None
+    draft_max: int | None
+    draft_min: int | None
 
     seed: int | None
     order: Sequence[str] | None
@@ -76,7 +114,7 @@ class ReplyOptions(TypedDict, total=False):
     mirostat: int | None
     mirostat_tau: float | None
     mirostat_eta: float | None
-    logit_bias: Mapping[int, float] | None
+    logit_bias: Mapping[int, float] | Mapping[str, float] | None
 
 
 class ChatOptions(ReplyOptions, total=False):

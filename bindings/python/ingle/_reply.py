@@ -42,7 +42,7 @@ class ToolArguments:
 
 @dataclass(frozen=True)
 class Token:
-    """A generated token with its log probability, if `logprobs` was given. `top` has that many of the likeliest."""
+    """A token with its log probability. `top` has as many of the likeliest in its place as were asked for."""
 
     id: int
     text: str
@@ -132,6 +132,11 @@ class Reply(Job[Event]):
         return list(self._logprobs.values())
 
     @property
+    def prompt_logprobs(self) -> list[Token]:
+        """Each token of the prompt but the first with its log probability, if `prompt_logprobs` was given."""
+        return [_token(**entry) for entry in self._whole()["prompt_logprobs"]]
+
+    @property
     def reason(self) -> str:
         """Why the reply ended: `finished`, `stop`, `max_tokens`, `context_full` or `cancelled`."""
         return str(self._whole()["reason"])
@@ -144,6 +149,9 @@ class Reply(Job[Event]):
     def _absorb(self, number: int, kind: str, fields: Fields) -> Event:
         if kind != "token":
             return _PLAIN_EVENTS[kind](**fields)
-        top = tuple(Token(**entry) for entry in fields.pop("top"))
-        self._logprobs[number] = token = Token(**fields, top=top)
+        self._logprobs[number] = token = _token(**fields)
         return token
+
+
+def _token(top: list[Fields], **fields: Any) -> Token:
+    return Token(**fields, top=tuple(Token(**entry) for entry in top))

@@ -50,7 +50,7 @@ def _plain(value: object, place: str) -> object:
         case Mapping():
             prefix = place and f"{place}."
             return {_plain(key, place): _plain(item, f"{prefix}{key}") for key, item in value.items()}
-        case bytes() | bytearray() | memoryview() if re.search(r"\.images\[\d+\]$", place):
+        case bytes() | bytearray() | memoryview() if re.search(r"\.images\[\d+\]$|\.content\[\d+\]\.image$", place):
             return {"base64": base64.b64encode(value).decode()}
         case Sequence() if not isinstance(value, Binary):
             return [_plain(item, f"{place}[{index}]") for index, item in enumerate(value)]

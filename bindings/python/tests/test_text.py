@@ -105,6 +105,36 @@ def test_an_image_is_a_path_or_bytes_and_changes_the_reply():
         assert scores(image) == scores(str(image)) == scores(file) != scores(file[:54] + file[:53:-1])
 
 
+def test_content_may_be_parts_in_any_order():
+    file = (MODELS / "image.bmp").read_bytes()
+    with ingle.Model(MODELS / "vision", threads=1) as model:
+
+        def scores(**fields):
+            return model.chat([{"role": "user", **fields}], temperature=0, max_tokens=1, logprobs=2).logprobs
+
+        image_first = scores(content=[{"image": file}, "Wh", {"type": "text", "text": "at?"}])
+        assert scores(content="What?", images=[file]) == image_first != scores(content=["What?", {"image": file}])
+
+
+def test_a_prompt_is_scored_as_its_tokens_were_when_generated(greeter):
+    generated = greeter.complete("\n", temperature=0, max_tokens=2, logprobs=2).logprobs
+    assert greeter.complete("\nHi", max_tokens=1, prompt_logprobs=2).prompt_logprobs == generated
+
+
+def test_a_servers_names_for_options_are_taken(greeter):
+    assert greeter.complete("\n", temperature=0, n_predict=2, max_tokens=5).text == "Hi"
+    assert greeter.complete("\n", temperature=0, stop_sequences=[","], seed=-1, max_tokens=-1).text == "Hi"
+    assert greeter.complete("\n", temperature=0, max_tokens=1, logit_bias={"Q": 1000}).text == "Q"
+
+
+def test_overrides_change_a_model_as_it_loads():
+    def scores(**options):
+        with ingle.Model(MODELS / "endless.gguf", threads=1, context=64, **options) as model:
+            return model.complete("Once upon", temperature=0, max_tokens=1, logprobs=1).logprobs
+
+    assert scores() != scores(rope={"freq_base": 7}) == scores(metadata_overrides={"llama.rope.freq_base": 7.0})
+
+
 def test_threads_share_a_model_and_get_what_they_would_alone(endless):
     def write(seed):
         return endless.complete("Once", seed=seed, temperature=1, max_tokens=20, ignore_eos=True).tokens

@@ -41,7 +41,7 @@ class BadInputTest < IngleTest
     assert_refused(ArgumentError, 'no option "tools"') { greeter.complete('a', tools: []) }
     assert_refused(ArgumentError, 'no option "messages[0].text"') { greeter.chat([{ role: 'user', text: '' }]) }
     assert_refused(ArgumentError, '"messages[0].role" is missing') { greeter.chat([{}]) }
-    assert_refused(ArgumentError, '"seed" is -1') { greeter.chat('', seed: -1) }
+    assert_refused(ArgumentError, '"beams" is -1') { greeter.chat('', beams: -1) }
     assert_refused(ArgumentError, '"top_p" is NaN') { greeter.chat('', top_p: Float::NAN) }
     assert_refused(ArgumentError, 'nested') { greeter.chat('', stop: loop) }
     assert_refused(ArgumentError, 'only one of') { greeter.chat('', regex: 'a', grammar: 'root ::= "a"') }

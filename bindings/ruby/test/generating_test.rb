@@ -111,6 +111,21 @@ class GeneratingTest < IngleTest
     refute_equal without_image, with_image.first
   end
 
+  def test_content_may_be_parts
+    vision = keep(Ingle::Model.new('vision', threads: 1))
+    image = StringIO.new(File.binread('image.bmp'))
+    forms = [{ content: 'What?', images: ['image.bmp'] }, { content: [{ image: }, 'What?'] }]
+    tokens = forms.map { |form| vision.chat([{ role: 'user', **form }], temperature: 0, logprobs: 0).each_event.first }
+
+    assert_equal(*tokens)
+  end
+
+  def test_a_prompt_is_scored
+    scored = model(:greeter).complete("\nHi", max_tokens: 1, prompt_logprobs: 0).prompt_logprobs
+
+    assert_equal(%w[H i], scored.map { |token| token[:text] })
+  end
+
   def test_a_template_of_ones_own_makes_the_prompt
     greeter = model(:greeter, chat_template: '{{ messages[0].content }}{{ tail }}')
 

@@ -6,6 +6,8 @@ module Ingle
   # Checks Ruby's values, and gives them in the forms that C takes. A +place+ is what an error calls one.
   module Arguments
     MAX_DEPTH = 100
+    # The places at which an IO stands for an image's file.
+    IMAGE = /\.images\[|\.content\[\d+\]\.image\z/
 
     class << self
       def wrong_type(value, place, wanted)
@@ -97,7 +99,7 @@ module Ingle
       end
 
       def file(value, place)
-        return { base64: [value.read].pack('m0') } if value.respond_to?(:readpartial) && place.include?('.images[')
+        return { base64: [value.read].pack('m0') } if value.respond_to?(:readpartial) && place.match?(IMAGE)
         return path(value, place) if value.respond_to?(:to_path)
 
         raise wrong_type(value, place, 'a String, a number, true, false, an Array or a Hash')

@@ -45,6 +45,9 @@ module Ingle
 
     def tokens = @stream.result[:tokens].dup
 
+    # A Hash for each token of the prompt but the first, if +prompt_logprobs:+ was given.
+    def prompt_logprobs = @stream.result[:prompt_logprobs].dup
+
     # Why the work ended: +:finished+, +:stop+, +:max_tokens+, +:context_full+ or +:cancelled+.
     def reason = @stream.result[:reason].to_sym
 

@@ -45,6 +45,19 @@ fn reasoning_is_apart_from_the_answer_unless_its_format_is_none() {
 }
 
 #[test]
+fn thinking_between_tags_that_are_text_is_apart_too_and_is_saved() {
+    let script = Vec::from_iter("\n<think>a".bytes().map(u32::from).chain([END_OF_TURN]));
+    let sandbox = Sandbox::with(&Tiny::reciting(&script));
+    sandbox.write("stdin", "Hi\n/save one.json\n/clear\n/load one.json\n/regen\n/save two.json\n");
+    let [answer, said] = sandbox.exits(0, "chat tiny -cnv");
+    assert!(answer.is_empty() && said.starts_with("a\n"), "{answer}{said}");
+    let [one, two] = ["one.json", "two.json"].map(|name| std::fs::read_to_string(sandbox.path(name)).unwrap());
+    let saved: Value = one.parse().unwrap();
+    assert_eq!(saved["messages"][1], json!({"role": "assistant", "content": "", "reasoning": "a"}));
+    assert_eq!(one, two);
+}
+
+#[test]
 fn a_last_message_from_the_assistant_is_continued_as_llama_server_or_on_request() {
     let sandbox = thinker();
     let asked = json!({"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Well"}]});

@@ -50,4 +50,7 @@ fn a_bad_value_is_named() {
     ] {
         sandbox.is_misuse(&format!("complete tiny -p x {flags}"), expected);
     }
+    // No model is loaded first.
+    sandbox.is_misuse("complete absent.gguf -p x --mirostat-lr -1", "--mirostat-lr: ");
+    sandbox.is_misuse("LLAMA_ARG_TOP_P=2 serve absent.gguf --port 0", "LLAMA_ARG_TOP_P gives --top-p");
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use self::flags::*;
 #[cfg(feature = "utoipa")]
 use super::values::shapes;
-use super::values::{Bias, BiasedToken, OverrideError, SpecType, Texts, biases, one_or_many};
+use super::values::{Bias, BiasedToken, OverrideError, SpecType, Texts, biases, one_or_many, schema_or_text};
 use crate::{Constraint, ErrorKind, ReplyOptions, Sampling, Stage, Tokenizer};
 
 /// A reply's options, under the names of OpenAI, llama.cpp and ingle. One that is absent or null keeps its default.
@@ -82,6 +82,7 @@ pub struct ReplyOverrides {
     #[cfg_attr(feature = "clap", arg(allow_hyphen_values = true))]
     pub grammar: Option<String>,
     /// Write JSON that is valid under this JSON Schema; {} allows any
+    #[serde(default, deserialize_with = "schema_or_text")]
     #[cfg_attr(feature = "clap", arg(short, long, value_name = "SCHEMA", group = "constraint"))]
     #[cfg_attr(feature = "clap", arg(help_heading = CONSTRAINTS))]
     #[cfg_attr(feature = "utoipa", schema(value_type = Option<shapes::ReplySchema>))]

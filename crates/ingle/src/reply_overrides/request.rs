@@ -105,3 +105,80 @@ fn at_most(field: &str, what: &str, count: usize, most: usize) -> Result<(), Ove
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Model;
+
+    fn model() -> (Model, tempfile::TempDir) {
+        let folder = tempfile::tempdir().unwrap();
+        (Model::load(ingle_testkit::Tiny::dense(64).write_folder(folder.path())).unwrap(), folder)
+    }
+
+    fn apply(request: Value, defaults: &ReplyOptions, model: &Model) -> Result<ReplyOptions, OverrideError> {
+        ReplyOverrides::from_request(request.as_object().unwrap())?.apply(defaults.clone(), model.tokenizer())
+    }
+
+    #[test]
+    fn the_first_of_several_names_counts_and_minus_one_keeps_the_default() {
+        let (model, _folder) = model();
+        let defaults = ReplyOptions { max_tokens: Some(50), reasoning_budget: Some(100), ..ReplyOptions::default() };
+        for (request, max_tokens, budget) in [
+            (json!({"max_tokens": -1, "thinking_budget_tokens": -1}), 50, 100),
+            (json!({"max_tokens": 1, "max_completion_tokens": 2, "thinking_token_budget": 0}), 2, 0),
+            (json!({"n_predict": null, "max_tokens": 3, "reasoning_budget": 7, "reasoning_budget_tokens": 5}), 3, 5),
+        ] {
+            let options = apply(request, &defaults, &model).unwrap();
+            assert_eq!((options.max_tokens, options.reasoning_budget), (Some(max_tokens), Some(budget)));
+        }
+    }
+
+    #[test]
+    fn what_a_request_cannot_set_is_ignored() {
+        let (model, _folder) = model();
+        let defaults = ReplyOptions::default();
+        let request = json!({"keep": 1, "beams": 64, "draft_min": 9, "logprobs": true, "grammar": "", "novel": [1]});
+        assert_eq!(format!("{:?}", apply(request, &defaults, &model).unwrap()), format!("{defaults:?}"));
+    }
+
+    #[test]
+    fn an_error_names_the_field_as_it_was_sent() {
+        let (model, _folder) = model();
+        for (field, value) in [
+            ("temperature", json!("hot")),
+            ("min_p", json!(2)),
+            ("max_output_tokens", json!(-5)),
+            ("dry_last_n", json!(-2)),
+            ("dry_penalty_last_n", json!(-2)),
+            ("order", json!("top_q")),
+            ("samplers", json!("k".repeat(17))),
+            ("stop_sequences", json!("a".repeat(1025))),
+            ("logit_bias", json!([[260, 1]])),
+            ("logit_bias", json!({"a".repeat(65537): 1})),
+            ("regex", json!("(")),
+        ] {
+            assert_eq!(apply(json!({field: value}), &ReplyOptions::default(), &model).unwrap_err().field, field);
+        }
+    }
+
+    #[test]
+    fn a_description_sent_as_a_request_gives_the_same_options() {
+        let (model, _folder) = model();
+        let defaults = ReplyOptions::default();
+        let request = json!({"seed": u64::MAX, "top_p": 0.3, "repeat_last_n": -1, "samplers": "yk", "stop": "."});
+        let options = apply(request, &defaults, &model).unwrap();
+        let again = apply(ReplyOverrides::describe(&options), &defaults, &model).unwrap();
+        assert_eq!(format!("{again:?}"), format!("{options:?}"));
+        assert_eq!(options.sampling.seed, Some(u64::MAX));
+    }
+
+    #[cfg(feature = "utoipa")]
+    #[test]
+    fn the_schema_leaves_out_what_a_request_cannot_set() {
+        let schema = json!(<ReplyOverrides as utoipa::PartialSchema>::schema());
+        let fields = schema["properties"].as_object().unwrap();
+        assert!(fields.contains_key("top_k") && schema.get("required").is_none(), "{schema}");
+        assert_eq!(NOT_IN_REQUESTS.into_iter().find(|&field| fields.contains_key(field)), None);
+    }
+}

@@ -119,7 +119,7 @@ impl FromStr for Bias {
 
 /// Reads `logit_bias`. JSON has no −∞, so `false` bans a token.
 pub fn biases<'de, D: Deserializer<'de>>(given: D) -> Result<Option<Vec<Bias>>, D::Error> {
-    let malformed = || de::Error::custom("it must map tokens to numbers or false, as an object or a list of pairs");
+    let malformed = || de::Error::custom("expected a map or a list of pairs, from tokens to numbers or false");
     let by_key = |key: String| key.parse().map_or(BiasedToken::Text(key), BiasedToken::Id);
     let pairs: Vec<(BiasedToken, Value)> = match Value::deserialize(given)? {
         Value::Null => return Ok(None),
@@ -132,6 +132,15 @@ pub fn biases<'de, D: Deserializer<'de>>(given: D) -> Result<Option<Vec<Bias>>, 
         biases.push(Bias { token, amount });
     }
     Ok(Some(biases))
+}
+
+/// Reads `json_schema`, which is a schema or its text.
+pub fn schema_or_text<'de, D: Deserializer<'de>>(given: D) -> Result<Option<Value>, D::Error> {
+    match Value::deserialize(given)? {
+        Value::Null => Ok(None),
+        Value::Number(_) | Value::Array(_) => Err(de::Error::custom("expected a JSON Schema, as a map or a string")),
+        schema => Ok(Some(schema)),
+    }
 }
 
 /// The forms of the fields that are read by way of a [`Value`], for the OpenAPI document.
