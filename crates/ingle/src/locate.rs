@@ -96,7 +96,9 @@ fn download(
 ) -> Result<Fetched, Error> {
     if let Some(folder) = hub.fetch_config(name, refresh, &downloading(progress)).map_err(Error::new)? {
         ingle_models::check_config(&folder).map_err(Error::new)?;
-        check().map_err(|error| Error::new(format!("{} has no GGUF files, so it must be converted. {error}", name.repo())))?;
+        check().map_err(|error| {
+            Error::new(format!("{} has no GGUF files, so it must be converted. {error}", name.repo()))
+        })?;
     }
     hub.fetch(name, refresh, &downloading(progress)).map_err(Error::new)
 }

@@ -163,8 +163,7 @@ impl Model {
     /// Whether the engine's thread is alive, and has not found its weights changed.
     #[doc(hidden)]
     pub fn is_running(&self) -> bool {
-        self.0.engine.is_alive()
-            && !self.0.has_lost_weights.load(Ordering::Relaxed)
+        self.0.engine.is_alive() && !self.0.has_lost_weights.load(Ordering::Relaxed)
     }
 
     /// The default options for this model's replies, with the sampling settings that it recommends, and else ingle's.

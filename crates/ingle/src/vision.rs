@@ -22,7 +22,11 @@ const TEXT_ONLY: &str =
 
 /// The most rows under one bidirectional mask, which must go into one step together.
 pub fn bidirectional_rows(projector: &Projector) -> usize {
-    runs(&projector.layout(Size { width: 1, height: 1 })).filter(|run| run.bidirectional).map(|run| run.count).max().unwrap_or(0)
+    runs(&projector.layout(Size { width: 1, height: 1 }))
+        .filter(|run| run.bidirectional)
+        .map(|run| run.count)
+        .max()
+        .unwrap_or(0)
 }
 
 fn runs(layout: &[ImagePart]) -> impl Iterator<Item = &ImageRun> {
@@ -68,11 +72,7 @@ pub fn prompt(
     conversation: &Conversation,
 ) -> Result<RenderedPrompt, Error> {
     let images = Vec::from_iter(conversation.messages.iter().enumerate().flat_map(|(turn, message)| {
-        message
-            .images
-            .iter()
-            .enumerate()
-            .map(move |(index, (_, image))| (ImageIndex { message: turn, image: index }, image))
+        message.images().enumerate().map(move |(index, image)| (ImageIndex { message: turn, image: index }, image))
     }));
     let prompt_images = match vision {
         _ if images.is_empty() => Vec::new(),

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use ingle::{
-    Conversation, ErrorKind, Event, Image, LoadOptions, Message, Model, PromptCache, Reply, ReplyOptions, Usage,
+    Conversation, ErrorKind, Event, Image, LoadOptions, Message, Model, Part, PromptCache, Reply, ReplyOptions, Usage,
 };
 use ingle_graph::{Backend, Limits, Reference, Step};
-use ingle_models::{ImagePart, Projector, Source};
+use ingle_media::{RgbImage, Size};
+use ingle_models::{ImagePart, MediaEncoder, Projector, Source, ports};
 use ingle_testkit::{Tiny, bitmap, test_image};
 use tempfile::TempDir;
 
@@ -14,15 +15,15 @@ use crate::greedy;
 
 /// Tiles; open runs with windows; coordinates and deep rows; and those with recurrent layers.
 const FAMILIES: [&str; 4] = ["smolvlm", "gemma3", "qwen3vl", "qwen35"];
-const SIZE: [usize; 2] = [40, 24];
+const SIZE: Size = Size { width: 40, height: 24 };
 
 fn pixels(shade: u8) -> Vec<u8> {
-    test_image(SIZE[0], SIZE[1]).into_iter().map(|byte| byte ^ shade).collect()
+    test_image(SIZE.width, SIZE.height).into_iter().map(|byte| byte ^ shade).collect()
 }
 
 /// A BMP of those pixels.
 fn image(shade: u8) -> Image {
-    Image::new(bitmap(&pixels(shade), SIZE[0]))
+    Image::new(bitmap(&pixels(shade), SIZE.width))
 }
 
 fn folder(family: &str) -> TempDir {
@@ -66,15 +67,16 @@ fn in_one_step(folder: &Path, tokens: &[u32], shades: &[u8], wanted: usize) -> V
     let projector = Projector::open(folder).unwrap();
     let model =
         ingle_models::Model::build_with_projector(&Source::open(folder).unwrap(), &[], None, Some(&projector)).unwrap();
-    let mut encoder = projector.compile(&Reference).unwrap();
     let width = projector.embedding_width();
     let mut step = Step::default();
     let known = Vec::from_iter(tokens.iter().map(|&token| token.min(259)));
     step.push(&known, 0, &Vec::from_iter(0..tokens.len() as u32), wanted);
 
-    let encode = |&shade: &u8| encoder.encode(projector.prepare(SIZE[0], SIZE[1], &pixels(shade))).unwrap();
+    let encode = |&shade: &u8| {
+        ingle_testkit::encode(&Reference, &projector, &projector.prepare(&RgbImage::new(SIZE, pixels(shade))))
+    };
     let mut elements = shades.iter().flat_map(encode);
-    let layout = projector.layout(SIZE[0], SIZE[1]);
+    let layout = projector.layout(SIZE);
     let mut runs =
         layout.iter().filter_map(|part| if let ImagePart::Tokens(run) = part { Some(run) } else { None }).cycle();
     let mut mask = Vec::new();
@@ -100,9 +102,9 @@ fn in_one_step(folder: &Path, tokens: &[u32], shades: &[u8], wanted: usize) -> V
     }
     assert_eq!(elements.next(), None, "every row has a place");
     let mut program = Reference.compile(&model.graph, Limits { tokens: tokens.len(), outputs: wanted }).unwrap();
-    let inputs = model.image_inputs.unwrap();
-    program.write(inputs.mask, &mask).unwrap();
-    program.write(inputs.rows, &rows).unwrap();
+    let input = |name| model.graph.main().input(name).unwrap();
+    program.write(input(ports::TEXT_MASK), &mask).unwrap();
+    program.write(input(ports::MEDIA_EMBEDDINGS), &rows).unwrap();
     program.run(&step).unwrap().to_vec()
 }
 
@@ -186,10 +188,10 @@ fn a_full_chat_drops_a_turn_with_its_image_and_keeps_the_next() {
     both.messages.extend([Message::new("assistant", ""), asking("b", &[2]).messages.remove(0)]);
     let context = load(folder.path(), |_| {}).render(&both).unwrap().1.len() + 5;
     let mut chat = load(folder.path(), |options| options.context = Some(context)).chat();
-    chat.restore_with(None, vec![["a".into(), String::new()]], vec![vec![image(1)]]);
+    chat.restore(both.messages[..2].to_vec());
     let (reply, usage) = read(chat.send_with("b", &[image(2)], &scored()).unwrap());
     assert!(reply.len() == 20 && usage.dropped_tokens > 0, "{usage:?}");
-    assert_eq!(chat.images(), [[image(1)], [image(2)]]);
+    assert_eq!(chat.messages()[..3], both.messages);
 }
 
 #[test]
@@ -201,8 +203,8 @@ fn a_typed_placeholder_stays_text_with_a_template_of_texts_or_of_parts() {
         let control = r#"{"added_tokens_decoder": {"0": {"content": "<image>", "special": true}}}"#;
         std::fs::write(folder.path().join("tokenizer_config.json"), control).unwrap();
         std::fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
-        let mut conversation = asking("<image><image>", &[1]);
-        conversation.messages[0].images[0].0 = "<image>".len();
+        let mut conversation = asking("<image>", &[1]);
+        conversation.messages[0].content.insert(0, Part::Text("<image>".into()));
         let tokens = load(folder.path(), |_| {}).render(&conversation).unwrap().1;
         let runs = tokens.chunk_by(|&left, &right| left > 259 && right > 259);
         assert_eq!(String::from_iter(runs.map(|run| u8::try_from(run[0]).map_or('@', char::from))), expected);

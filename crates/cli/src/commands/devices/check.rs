@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use ingle_conformance::{Agreement, agreement};
+use ingle_conformance::agreement;
 use ingle_cpu::Cpu;
 use ingle_devices::{DeviceInfo, Kind, Opened};
 use ingle_graph::{Backend, Error, Graph};
@@ -113,16 +113,16 @@ fn report(finding: Result<String, impl ToString>) -> io::Result<bool> {
 }
 
 fn comparison(gpu: &dyn Backend, cpu: &Cpu, graph: &Graph, tokens: usize, tolerance: f32) -> Result<String, String> {
-    let Agreement { distances, has_same_bits } = agreement(gpu, cpu, graph, tokens)?;
-    let prompt = 100.0 * distances[0];
-    let generated = 100.0 * distances[1];
+    let agreement = agreement(gpu, cpu, graph, tokens).map_err(|error| error.to_string())?;
+    let prompt = 100.0 * agreement.prefill_distance;
+    let generated = 100.0 * agreement.decode_distance;
     let allowed = 100.0 * tolerance;
-    let bits = if has_same_bits { "bits do not change" } else { "bits change" };
+    let bits = if agreement.has_same_bits { "bits do not change" } else { "bits change" };
     let finding = format!(
         "logits are {prompt:.2}% from the CPU's in a prompt and {generated:.2}% after it, of {allowed:.0}% allowed; \
          {bits} with batch or neighbours"
     );
-    if has_same_bits && distances.iter().all(|&distance| distance <= tolerance) { Ok(finding) } else { Err(finding) }
+    if agreement.is_within(tolerance) { Ok(finding) } else { Err(finding) }
 }
 
 /// The median speeds, and how much of the memory's `bandwidth` it takes to read what the generated tokens need.

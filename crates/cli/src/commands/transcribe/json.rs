@@ -27,7 +27,7 @@ impl Document {
                 "vocab": sizes.vocabulary,
                 "audio": half(sizes.audio_positions, sizes.audio_heads, sizes.audio_layers),
                 "text": half(sizes.text_positions, sizes.text_heads, sizes.text_layers),
-                "mels": sizes.bands,
+                "mels": sizes.mel_bins,
             },
             "params": {"model": model.to_string_lossy(), "language": options.language, "translate": options.translate},
         });
