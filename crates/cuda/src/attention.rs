@@ -68,8 +68,8 @@ pub fn attend(
     Ok(())
 }
 
-/// Attends from `rows` and merges the result. Decode rows have `slots` for their chunks' partials, and prefill rows have
-/// none.
+/// Attends from `rows` and merges the result. Decode rows have `slots` for their chunks' partials, and prefill rows
+/// have none.
 fn attend_from(
     dispatcher: &mut Dispatcher<Stream>,
     partials: View,

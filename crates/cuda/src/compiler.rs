@@ -107,6 +107,14 @@ impl Compiler {
     }
 }
 
+impl Module {
+    /// The cubin for a compute capability, such as 75 or 90, or PTX for one that NVRTC does not know. It needs NVRTC,
+    /// but no driver.
+    pub fn compile(self, capability: u32) -> Result<Vec<u8>, Unavailable> {
+        Compiler::new(capability, None)?.compile(self)
+    }
+}
+
 impl fmt::Display for Compiler {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{} kernels from NVRTC {}", self.architecture(), self.nvrtc.version)

@@ -5,7 +5,8 @@ use std::{ffi::CStr, path::PathBuf, sync::Arc};
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute};
 
 use crate::{
-    Cuda, Unavailable,
+    Unavailable,
+    backend::Cuda,
     compiler::Compiler,
     device::Device,
     driver::{self, Context, DRIVER, DriverError, Version, check},

@@ -7,9 +7,9 @@ use ingle_graph::{Delta, Index, PAGE_TOKENS};
 use crate::{
     args::{BufferArg, Fields, Signature, Type},
     functions::activation_constants,
-    kernels::BATCH_ITEMS,
     limits::{MAX_EXPERTS, MAX_HEAD_SIZE},
     metadata::{NO_ROW, RECORD_WORDS, index_field},
+    product::BATCH_ITEMS,
     stacks::MAX_STACKED,
 };
 

@@ -68,9 +68,9 @@ impl Phase {
 
 /// The positions that some rows attend to.
 pub struct Visible {
-    /// The positions that any of the rows sees.
+    /// The positions that any of the rows attends to.
     pub positions: Range<usize>,
-    /// The most chunks that one of the rows sees.
+    /// The most chunks that one of the rows attends to.
     pub max_chunks: usize,
 }
 

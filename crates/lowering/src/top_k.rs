@@ -27,7 +27,7 @@ kernel_args! {
         params {
             /// The elements in a row.
             width: u32,
-            /// The equal slices of a row, of which the last also takes what is left over. Each has `k` elements or more.
+            /// The equal slices of a row, each of `k` elements or more. The last also takes what is left over.
             slices: u32,
             k: u32,
             /// Whether the input is pairs, as the output is.

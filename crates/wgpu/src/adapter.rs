@@ -6,9 +6,9 @@ use ingle_graph::Error;
 use ingle_lowering::MAX_PARAM_WORDS;
 
 use crate::{
-    Gpu,
+    backend::Gpu,
     device::Device,
-    native,
+    native::{self, Memory},
     shaders::{Features, MAX_BINDINGS},
 };
 
@@ -23,15 +23,6 @@ pub enum Kind {
     Other,
     /// A driver that runs on the processor.
     Software,
-}
-
-/// A device's memory, in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Memory {
-    /// All the memory. Under Metal and DirectX, all that the system would have this process use.
-    pub total: u64,
-    /// What this process could still take when the device was listed. It is the total if the driver does not say.
-    pub free: u64,
 }
 
 /// A device, as one API shows it. A GPU that has drivers for two APIs is listed twice.

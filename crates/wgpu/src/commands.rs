@@ -17,13 +17,10 @@ use crate::{
     args::CountArgs,
     device::{Buffer, Device, LOST},
     shaders::{CODEBOOKS, CODEBOOKS_BINDING, MAX_BINDINGS},
+    uploads::{Staged, Uploads},
 };
 
-const UPLOAD: BufferUsages = BufferUsages::MAP_WRITE.union(BufferUsages::COPY_SRC);
 const READBACK: BufferUsages = BufferUsages::MAP_READ.union(BufferUsages::COPY_DST);
-
-/// The most uploads between two waits that get staging buffers of their own.
-const MAX_LATE_UPLOADS: usize = 8;
 
 const UNFINISHED: &str = "it left work undone, as it may when a batch takes too long or memory runs out";
 
@@ -56,11 +53,7 @@ pub struct Commands {
     codebooks: View,
     /// What a copy within one buffer goes through, since wgpu has none.
     spare: View,
-    upload_buffer: Buffer,
-    /// How much of the upload buffer is filled. It is unmapped from its submission until the next wait.
-    filled: Option<usize>,
-    /// The staging buffers of uploads that came while the upload buffer was unmapped.
-    late_uploads: Vec<Buffer>,
+    uploads: Uploads,
     readback: Buffer,
     downloaded: Vec<u32>,
     counter: PassCounter,
@@ -103,9 +96,7 @@ impl Commands {
             buffers: Buffers::default(),
             codebooks: View::NONE,
             spare: View::NONE,
-            upload_buffer: device.buffer_for(UPLOAD, "transfers", transfers.upload_bytes)?,
-            filled: Some(0),
-            late_uploads: Vec::new(),
+            uploads: Uploads::new(device, transfers.upload_bytes)?,
             readback: device.buffer_for(READBACK, "transfers", transfers.download_bytes)?,
             downloaded: Vec::new(),
             counter: PassCounter {
@@ -194,31 +185,6 @@ impl Commands {
         self.encoder().copy_buffer_to_buffer(&source, from.start as u64, &target, to.start as u64, from.bytes as u64);
     }
 
-    /// Puts `bytes` in a staging buffer, and gives that and their place in it.
-    fn stage(&mut self, bytes: &[u8]) -> Result<(wgpu::Buffer, u64), Error> {
-        if self.filled.is_none() && self.late_uploads.len() < MAX_LATE_UPLOADS {
-            let buffer = self.device.buffer_for(UPLOAD, "transfers", bytes.len())?;
-            let raw = buffer.raw.clone();
-            self.late_uploads.push(buffer);
-            self.write_mapped(&raw, 0, bytes)?;
-            raw.unmap();
-            return Ok((raw, 0));
-        }
-        if self.filled.is_none_or(|filled| filled + bytes.len() > self.upload_buffer.bytes) {
-            self.wait()?;
-        }
-        let start = self.filled.expect("a wait maps the upload buffer");
-        self.write_mapped(&self.upload_buffer.raw, start, bytes)?;
-        self.filled = Some((start + bytes.len()).next_multiple_of(16));
-        Ok((self.upload_buffer.raw.clone(), start as u64))
-    }
-
-    fn write_mapped(&self, buffer: &wgpu::Buffer, start: usize, bytes: &[u8]) -> Result<(), Error> {
-        let mapped = buffer.get_mapped_range_mut(start as u64..(start + bytes.len()) as u64);
-        mapped.map_err(|_| self.device.fail(LOST))?.copy_from_slice(bytes);
-        Ok(())
-    }
-
     /// Submits what is recorded, if anything is. Copies at the end are counted only by a pass after them.
     fn submit_counted(&mut self) {
         if self.encoder.is_some() {
@@ -231,10 +197,7 @@ impl Commands {
         self.end_pass();
         self.work = 0;
         let Some(encoder) = self.encoder.take() else { return };
-        if self.filled.is_some_and(|filled| filled > 0) {
-            self.upload_buffer.raw.unmap();
-            self.filled = None;
-        }
+        self.uploads.unmap();
         #[cfg(test)]
         {
             self.counts.submissions += 1;
@@ -259,15 +222,14 @@ impl Commands {
         self.submit_recorded();
 
         let mut wanted = vec![(&self.counter.readback, MapMode::Read, 4)];
-        if self.filled.is_none() {
-            wanted.push((&self.upload_buffer, MapMode::Write, self.upload_buffer.bytes));
+        if !self.uploads.is_mapped() {
+            wanted.push((&self.uploads.buffer, MapMode::Write, self.uploads.buffer.bytes));
         }
         if bytes > 0 {
             wanted.push((&self.readback, MapMode::Read, bytes));
         }
         self.map(&wanted)?;
-        self.filled = Some(0);
-        self.late_uploads.clear();
+        self.uploads.reset();
         #[cfg(test)]
         {
             self.counts.waits += 1;
@@ -327,9 +289,12 @@ impl Queue for Commands {
 
     fn upload(&mut self, to: View, bytes: &[u8]) -> Result<(), Error> {
         self.device.check()?;
-        let most = self.upload_buffer.bytes;
+        let most = self.uploads.buffer.bytes;
         for (index, piece) in bytes.chunks(most).enumerate() {
-            let (source, start) = self.stage(piece)?;
+            if !self.uploads.has_room(piece.len()) {
+                self.wait()?;
+            }
+            let Staged { buffer: source, start } = self.uploads.stage(&self.device, piece)?;
             let to = to.part(index * most, piece.len());
             let target = self.buffers.get(to).raw.clone();
             self.encoder().copy_buffer_to_buffer(&source, start, &target, to.start as u64, to.bytes as u64);

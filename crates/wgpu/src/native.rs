@@ -1,6 +1,13 @@
 //! What wgpu does not report, asked of the API beneath it.
 
-use crate::Memory;
+/// A device's memory, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Memory {
+    /// All the memory. Under Metal and DirectX, all that the system would have this process use.
+    pub total: u64,
+    /// What this process could still take when the device was listed. It is the total if the driver does not say.
+    pub free: u64,
+}
 
 /// The system's version, since Metal's drivers are part of it and have none of their own.
 #[cfg(target_vendor = "apple")]

@@ -2,7 +2,7 @@
 //
 // An *item* is one query head of one row. A block takes items of one GQA group, 16 to a warp, and a *slab* of their
 // output's columns. It goes through positions in KV tiles that start at fixed multiples: in prefill through all that
-// its rows see, and in decode through one chunk (split-KV). A masked position adds exactly zero.
+// its rows attend to, and in decode through one chunk (split-KV). A masked position adds exactly zero.
 //
 // Queries and probabilities go in as `Split`s, and so does a quantized cache, so the result is as precise as in floats.
 
@@ -32,10 +32,10 @@ INLINE float decoded(const unsigned char *head, unsigned column, CacheFormat for
     return code * from_half(*(const unsigned short *)block);
 }
 
-// Loads this thread's part of a slab of a head of `size` elements. A position that no item sees has no `line`: it may
-// hold anything.
-INLINE void load_slab(const AttentionArgs &p, Planes &planes, CacheFormat format, unsigned size, const unsigned char *line,
-                      unsigned start, unsigned slab) {
+// Loads this thread's part of a slab of a head of `size` elements. A position that no item attends to has no `line`: it
+// may hold anything.
+INLINE void load_slab(const AttentionArgs &p, Planes &planes, CacheFormat format, unsigned size,
+                      const unsigned char *line, unsigned start, unsigned slab) {
     const unsigned position = threadIdx.x / 4, first_unit = threadIdx.x % 4;
     if (format == F16 && (size % 8 | position_bytes(p) % 16 | start % 16) == 0) {
         Unit loaded[SLAB_UNITS / 4];
@@ -72,7 +72,7 @@ INLINE void load_slab(const AttentionArgs &p, Planes &planes, CacheFormat format
 struct Item {
     bool is_real;
     unsigned row, head, position;
-    Positions seen;
+    Positions visible;
     const Unit *query;
     float scale, slope, max_score, exp_sum;
 };
@@ -125,8 +125,8 @@ INLINE float online_softmax(const AttentionArgs &p, Scores &scores, Item &item, 
         if (p.scoring.soft_cap != 0.0f) {
             score = p.scoring.soft_cap * tanhf(score);
         }
-        score = item.seen.holds(position) ? fmaf(-item.slope, fabsf((float)(int)(item.position - position)), score)
-                                          : LOWEST;
+        score = item.visible.holds(position) ? fmaf(-item.slope, fabsf((float)(int)(item.position - position)), score)
+                                             : LOWEST;
         max_score = fmaxf(max_score, score);
     }
     max_score = max_over<4>(max_score);
@@ -183,7 +183,8 @@ struct Items {
 INLINE void attend_range(const AttentionArgs &p, Items own_items, Positions range, unsigned slot) {
     AttendMemory &memory = shared_memory<AttendMemory>();
     const unsigned first_row = own_items.first_row, first_item = own_items.first, end_item = own_items.end;
-    const unsigned group = p.heads / p.kv_heads, key_slabs = div_ceil(p.key_size, SLAB), value_slabs = div_ceil(p.value_size, SLAB);
+    const unsigned group = p.heads / p.kv_heads, key_slabs = div_ceil(p.key_size, SLAB),
+                   value_slabs = div_ceil(p.value_size, SLAB);
     const unsigned kv_head = blockIdx.z / value_slabs, own_slab = blockIdx.z % value_slabs;
     const bool has_items = first_item + 16 * warp() < end_item;
     Item items[2];
@@ -195,9 +196,9 @@ INLINE void attend_range(const AttentionArgs &p, Items own_items, Positions rang
         item.row = first_row + index / group;
         item.head = kv_head * group + index % group;
         item.position = row_field(p.metadata, item.row, POSITION);
-        item.seen = visible(p, item.row);
-        item.query =
-            (const Unit *)(p.queries + ((Offset)item.row * p.heads + item.head) * padded(p.key_size)) + fragment_place();
+        item.visible = visible_to(p, item.row);
+        item.query = (const Unit *)(p.queries + ((Offset)item.row * p.heads + item.head) * padded(p.key_size)) +
+                     fragment_place();
         const float temperature =
             fmaf(p.scoring.temperature_beta, logf((float)(1 + item.position / p.scoring.temperature_period)), 1.0f);
         item.scale = p.scoring.scale * temperature / (p.scoring.soft_cap != 0.0f ? p.scoring.soft_cap : 1.0f);
@@ -274,12 +275,12 @@ extern "C" __global__ void __launch_bounds__(ATTEND_THREADS, 2) attend(const Att
     if (first >= items.end) {
         return;
     }
-    // Neither end of what a row sees comes before that of the row above.
-    const Positions seen{visible(p, row + first / group).start, visible(p, row + (items.end - 1) / group).end};
+    // Neither end of a row's visible range comes before that of the row above.
+    const Positions visible{visible_to(p, row + first / group).start, visible_to(p, row + (items.end - 1) / group).end};
 #pragma unroll 1
-    for (unsigned slot = blockIdx.y; slot < partial_count(p, seen); slot += gridDim.y) {
-        const unsigned start = (seen.start / CHUNK + slot) * CHUNK;
-        const Positions chunk{max_of(seen.start, start), min_of(seen.end, start + CHUNK)};
-        attend_range(p, items, p.slots ? chunk : seen, slot);
+    for (unsigned slot = blockIdx.y; slot < partial_count(p, visible); slot += gridDim.y) {
+        const unsigned start = (visible.start / CHUNK + slot) * CHUNK;
+        const Positions chunk{max_of(visible.start, start), min_of(visible.end, start + CHUNK)};
+        attend_range(p, items, p.slots ? chunk : visible, slot);
     }
 }

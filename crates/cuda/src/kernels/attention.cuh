@@ -22,7 +22,7 @@ struct Positions {
     INLINE bool holds(unsigned position) const { return start <= position && position < end; }
 };
 
-INLINE Positions visible(const AttentionArgs &p, unsigned row) {
+INLINE Positions visible_to(const AttentionArgs &p, unsigned row) {
     const unsigned *range = p.metadata + p.ranges + 2 * row;
     return {range[0], range[1]};
 }
@@ -47,8 +47,8 @@ INLINE unsigned value_start(const AttentionArgs &p, unsigned head) {
 INLINE unsigned padded(unsigned size) { return 16 * div_ceil(size, 16); }
 
 // How many partials a head of a row has.
-INLINE unsigned partial_count(const AttentionArgs &p, Positions seen) {
-    return p.slots ? div_ceil(seen.end, CHUNK) - seen.start / CHUNK : 1;
+INLINE unsigned partial_count(const AttentionArgs &p, Positions visible) {
+    return p.slots ? div_ceil(visible.end, CHUNK) - visible.start / CHUNK : 1;
 }
 
 // The partial in one of a head's slots. `entry` is the row's place in the list.

@@ -5,7 +5,7 @@
 extern "C" __global__ void __launch_bounds__(128) merge(const AttentionArgs p) {
     float *elements = shared_memory<HeadMemory>().elements;
     const unsigned row = p.metadata[p.list + blockIdx.x], head = blockIdx.y, stride = 2 + padded(p.value_size);
-    const unsigned count = partial_count(p, visible(p, row));
+    const unsigned count = partial_count(p, visible_to(p, row));
     const float *partials = partial_of(p, blockIdx.x, row, head, 0);
     const float sink = p.scoring.has_sinks ? p.constants[2 * head + 1] : LOWEST;
     float max_score = fmaxf(sink, FLOOR);

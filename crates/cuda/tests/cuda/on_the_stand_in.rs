@@ -108,6 +108,36 @@ fn both_phases_attend_accurately_at_position_100_000_beside_many_short_sequences
 
 #[test]
 #[ignore = "needs the stand-in"]
+fn a_state_is_carried_through_a_span_that_takes_several_launches() {
+    const TOKENS: usize = 600;
+    let mut graph = Builder::default();
+    let heads = graph.input("heads", 12);
+    let gate = graph.slice_in_parts(heads, 12, 0..1);
+    let recalled = graph.delta([heads, gate, gate], [-0.01].into(), 1, 4);
+    let graph = graph.finish(recalled);
+    let rows = Vec::from_iter((0..12 * TOKENS).map(|index| ((index * index % 1009) as f32).sin()));
+
+    let (_guard, cuda) = open(90);
+    let [found, expected] = [&cuda as &dyn Backend, &Reference].map(|backend| {
+        let mut program = backend.compile(&graph, Limits { tokens: TOKENS, outputs: 1 }).unwrap();
+        let mut results = Vec::new();
+        for state in 0..2 {
+            let mut step = Step::default();
+            step.push(&[0; TOKENS], state as usize * TOKENS, &[0; 2 * TOKENS / PAGE_TOKENS], 0);
+            step.set_states(state, state + 1);
+            program.write(heads, &rows).unwrap();
+            results.extend_from_slice(program.run(&step).unwrap());
+        }
+        results
+    });
+    assert_eq!(found.len(), 2 * 4 * TOKENS);
+    for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
+        assert!((found - expected).abs() < 1e-4, "value {index} is {found}, not {expected}");
+    }
+}
+
+#[test]
+#[ignore = "needs the stand-in"]
 fn rows_read_from_one_gpu_can_be_written_straight_to_another() {
     let mut graph = Builder::default();
     let inputs = ["left", "right"].map(|name| graph.input(name, 1));

@@ -3,8 +3,9 @@
 use ingle_graph::{Attention, Error, KvAppend, NewKv, Scoring, Value};
 
 use crate::{
+    attention_layer::{AttentionLayer, AttentionParams, ScoringParams},
     dispatcher::Dispatcher,
-    kernels::{AttentionLayer, AttentionParams, Kernels, ScoringParams},
+    kernels::Kernels,
     metadata::{RopeParams, pages_field},
     view::View,
 };

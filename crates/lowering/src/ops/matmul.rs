@@ -8,11 +8,10 @@ use crate::{
     functions::FunctionParams,
     kernel::Kernel,
     kernel_args,
-    kernels::{
-        BATCH_ITEMS, EpilogueKind, EpilogueParams, Form, Kernels, PrepareArgs, Product, ProductParams, SourceParams,
-    },
+    kernels::Kernels,
     metadata::Phase,
     plans::{NodePlan, StackedMatMul},
+    product::{BATCH_ITEMS, EpilogueKind, EpilogueParams, Form, PrepareArgs, Product, ProductParams, SourceParams},
     queue::{Grid, Queue},
     stacks::MAX_STACKED,
     view::View,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ingle_graph::{
     Backend, Builder, Error, ExpertGroups, Limits, Mask, PAGE_TOKENS, Program, Qkv, Reference, Routing, Scoring, Step,
-    Store, top_k,
+    Store, Task, top_k,
 };
 use ingle_quant::Format;
 
@@ -95,6 +95,43 @@ fn weights_stores_and_submissions_are_split_without_changing_a_bit() {
 
     let refusal = advice(small.compile(&model(), Limits { tokens: 41, outputs: 41 }));
     assert!(refusal.contains("in one binding") && refusal.contains("--device cpu"), "{refusal}");
+}
+
+#[test]
+#[ignore = "needs lavapipe"]
+fn a_context_and_a_latent_cache_are_split_without_changing_a_bit() {
+    const CONTEXT: usize = 150;
+    let mut graph = Builder::default();
+    let table = graph.weight(weight(Format::F32, [1, 8, 64], 1.0));
+    let encoded = graph.embed(table);
+    let context = graph.append_context(encoded, encoded, 32);
+    graph.end_entry_point("encoder", Some(Limits { tokens: CONTEXT, outputs: 1 }));
+    let head = graph.embed(table);
+    let crossed = graph.cross_attention(head, context, 0.2);
+    let attended = graph.latent_attention(crossed, head, 64, 0.2);
+    let graph = graph.finish(attended);
+
+    // Both caches' pages lie far apart, and so in several segments.
+    let pages = [0, 1].map(|own| Vec::from_iter((0..10).map(|page| 14 * page + own)));
+    let run = |backend: &dyn Backend| {
+        let mut program = backend.compile(&graph, LIMITS).unwrap();
+        let mut decoding = Step::default();
+        for (pages, len) in pages.iter().zip([CONTEXT, 70]) {
+            let tokens = Vec::from_iter((0..len as u32).map(|position| (position * position + pages[0]) % 8));
+            let mut encoding = Step::default();
+            encoding.push_uncached(&tokens, 0);
+            encoding.set_context(pages, len);
+            Task::start(&mut *program, "encoder", encoding, &[]).unwrap().finish(&mut *program).unwrap();
+            decoding.push(&tokens[..20], 0, &pages[3..], 0);
+            decoding.mark_generated(2);
+            decoding.set_context(pages, len);
+        }
+        let mut task = Task::start(&mut *program, "main", decoding, &[]).unwrap();
+        task.read(&mut *program, "output").unwrap().to_vec()
+    };
+    let whole = run(&open(Options::default()));
+    assert_near(&whole, &run(&Reference), 1e-3);
+    assert!(run(&open(Options { binding_limit: Some(48 << 10), ..Options::default() })) == whole);
 }
 
 #[test]

@@ -7,8 +7,8 @@ var<workgroup> team_sums: array<vec4f, 4 * CHUNK>;
 @compute @workgroup_size(CHUNK)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
     let row = metadata[params.list + id.z];
-    let seen = visible(row);
-    let chunks = chunks_of(seen);
+    let visible = visible_to(row);
+    let chunks = chunks_of(visible);
     if chunks.x + id.x >= chunks.y {
         return;
     }
@@ -20,9 +20,9 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
 
     // Each thread scores one position.
     let position = first + thread;
-    let is_seen = position >= seen.x && position < seen.y;
+    let is_visible = position >= visible.x && position < visible.y;
     var scores = vec4(LOWEST);
-    if is_seen {
+    if is_visible {
         let lines = lines_of(page_of(row, position), kv_head, position);
         value_lines[thread] = lines.y;
         let starts = (row * params.heads + heads) * key_quads();
@@ -35,7 +35,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
         scores = scored(products, scales_at(own), slopes, own, position);
     }
     let max_score = reduce(thread, CHUNK, scores, false);
-    let probability = select(vec4(0.0), exp(scores - max_score), is_seen);
+    let probability = select(vec4(0.0), exp(scores - max_score), is_visible);
     probabilities[thread] = probability;
     let exp_sum = reduce(thread, CHUNK, probability, true);
 
@@ -44,7 +44,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     let lane = thread % TEAM;
     let partial = partial_at(id.z * params.slots + id.x, heads[team]);
     let has_head = in_group[team] < group;
-    let places = clamp(seen, vec2(first + team * TEAM), vec2(first + (team + 1u) * TEAM)) - first;
+    let places = clamp(visible, vec2(first + team * TEAM), vec2(first + (team + 1u) * TEAM)) - first;
     for (var first_quad = 0u; first_quad < value_quads(); first_quad += TEAM) {
         let quad = first_quad + lane;
         var sums = mat4x4f();

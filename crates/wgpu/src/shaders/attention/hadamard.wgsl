@@ -2,8 +2,7 @@
 
 var<workgroup> elements: array<f32, MAX_HEAD_SIZE>;
 
-// Transforms each `run` of `size` elements. Every thread must call it.
-// It also waits for `elements` to be written.
+// Transforms each `run` of `size` elements. Every thread must call it. It also waits for `elements` to be written.
 fn hadamard(thread: u32, size: u32, run: u32, scale: f32) {
     workgroupBarrier();
     for (var apart = 1u; apart < run; apart *= 2u) {

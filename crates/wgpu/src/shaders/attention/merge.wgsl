@@ -6,7 +6,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     let head = id.x;
     let row = metadata[params.list + id.y];
     let partial = partial_at(row, head);
-    let chunks = chunks_of(visible(row));
+    let chunks = chunks_of(visible_to(row));
     let before = select(partials[partial + value_quads()].xy, vec2(LOWEST, 0.0), params.is_first != 0u);
     storageBarrier();
 

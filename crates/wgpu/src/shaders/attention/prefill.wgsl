@@ -19,10 +19,10 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     let own_rows = min(4u, end_row - min(end_row, first_row + 4u * team));
     let rows = min(first_row + 4u * team + COUNTING, vec4(end_row - 1u));
 
-    let seen = vec2(visible(first_row).x, visible(end_row - 1u).y);
+    let visible = vec2(visible_to(first_row).x, visible_to(end_row - 1u).y);
     let positions = row_field(first_row, POSITION) + rows - first_row;
-    let firsts = vec4(visible(rows.x).x, visible(rows.y).x, visible(rows.z).x, visible(rows.w).x);
-    let ends = vec4(visible(rows.x).y, visible(rows.y).y, visible(rows.z).y, visible(rows.w).y);
+    let firsts = vec4(visible_to(rows.x).x, visible_to(rows.y).x, visible_to(rows.z).x, visible_to(rows.w).x);
+    let ends = vec4(visible_to(rows.x).y, visible_to(rows.y).y, visible_to(rows.z).y, visible_to(rows.w).y);
     let scales = scales_at(positions);
     let slopes = vec4(constants[head].x);
     let starts = (rows * params.heads + head) * key_quads();
@@ -41,11 +41,11 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
         }
     }
 
-    let chunks = chunks_of(seen);
+    let chunks = chunks_of(visible);
     for (var chunk = chunks.x; chunk < chunks.y; chunk++) {
-        // Each thread finds one position's lines, and scores four. Those that no row sees stand in for a seen one.
+        // Each thread finds one position's lines, and scores four. A masked position is replaced by a visible one.
         let first = chunk * CHUNK;
-        let places = clamp(seen, vec2(first), vec2(first + CHUNK)) - first;
+        let places = clamp(visible, vec2(first), vec2(first + CHUNK)) - first;
         let found = first + clamp(thread, places.x, places.y - 1u);
         let lines = lines_of(page_of(first_row, found), kv_head, found);
         key_lines[thread] = lines.x;
@@ -69,8 +69,9 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
 
         var new_max = max_score;
         for (var place = lane; place < CHUNK; place += TEAM) {
-            let is_seen = (vec4(first + place) >= firsts) & (vec4(first + place) < ends);
-            let scores = select(vec4(LOWEST), scored(products[0], scales, slopes, positions, first + place), is_seen);
+            let is_visible = (vec4(first + place) >= firsts) & (vec4(first + place) < ends);
+            let unmasked = scored(products[0], scales, slopes, positions, first + place);
+            let scores = select(vec4(LOWEST), unmasked, is_visible);
             probabilities[team * CHUNK + place] = scores;
             new_max = max(new_max, scores);
             products = mat4x4(products[1], products[2], products[3], products[0]);

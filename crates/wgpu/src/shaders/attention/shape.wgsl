@@ -15,8 +15,8 @@ fn partial_at(index: u32, head: u32) -> u32 {
     return (index * params.heads + head) * (value_quads() + 1u);
 }
 
-// The first position that a row sees, and the one after its last.
-fn visible(row: u32) -> vec2u {
+// The first position that a row attends to, and the one after its last.
+fn visible_to(row: u32) -> vec2u {
     return vec2(metadata[params.ranges + 2u * row], metadata[params.ranges + 2u * row + 1u]);
 }
 

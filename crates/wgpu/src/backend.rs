@@ -1,0 +1,56 @@
+//! An open device as a [`Backend`].
+
+use std::sync::Arc;
+
+use ingle_graph::{Backend, Error, Graph, Limits, Node, Program};
+use ingle_lowering::{Compiled, Transfers};
+
+use crate::{
+    commands::Commands, device::Device, kernels::WgslKernels, shaders::Features, unsupported_op::unsupported_op,
+};
+
+/// An open device. Its programs share its pipelines, and may outlive it.
+#[derive(Clone)]
+pub struct Gpu(pub(crate) Arc<Device>);
+
+impl Gpu {
+    pub(crate) fn program(&self, graph: &Graph, limits: Limits) -> Result<Compiled<WgslKernels>, Error> {
+        let commands = Commands::new(&self.0, Transfers::of(graph, limits))?;
+        Compiled::new(WgslKernels::new(self.0.features), commands, graph, limits)
+    }
+
+    /// The size of all the buffers that the device and its programs hold.
+    #[cfg(test)]
+    pub(crate) fn allocated_bytes(&self) -> u64 {
+        self.0.allocated_bytes() as u64
+    }
+
+    /// The optional features that the kernels use, in words.
+    pub fn features(&self) -> String {
+        let Features { subgroups, integer_dots } = self.0.features;
+        match (subgroups, integer_dots) {
+            (true, true) => "subgroups, packed integer dot products",
+            (true, false) => "subgroups",
+            (false, true) => "packed integer dot products",
+            (false, false) => "no optional features",
+        }
+        .to_owned()
+    }
+
+    /// Destroys the device under its programs, as a driver's reset does.
+    #[cfg(test)]
+    pub(crate) fn lose(&self) {
+        self.0.raw.destroy();
+    }
+}
+
+impl Backend for Gpu {
+    fn compile(&self, graph: &Graph, limits: Limits) -> Result<Box<dyn Program>, Error> {
+        ingle_lowering::accept(self, &self.0.name, graph, limits)?;
+        Ok(Box::new(self.program(graph, limits)?))
+    }
+
+    fn unsupported_op(&self, graph: &Graph, node: &Node, limits: Limits) -> Option<String> {
+        unsupported_op(&self.0, graph, node, limits)
+    }
+}
