@@ -1,6 +1,6 @@
 //! The steps that workloads are made of, and the inputs that go with them.
 //!
-//! A graph's last entry point is its decoder. If it has two, the first is an encoder, which fills cross-attention pages.
+//! A graph's last entry point is its decoder. If it has two, the first is an encoder that fills cross-attention pages.
 
 use std::ops::Range;
 

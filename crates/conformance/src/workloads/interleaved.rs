@@ -6,17 +6,21 @@ use ingle_graph::{Backend, Error, Graph, Limits, Step};
 
 use crate::steps::{Context, Text, decode, decoder, encode, encoder_step, write_inputs};
 
-/// The decoder's tokens, which are far fewer than the encoder's own limit.
-const TEXT: Text = Text { len: 9, seed: 3 };
+/// The decoder's spans. They are far shorter than the encoder's own limit, and the second one's rows have other
+/// positions than the same rows of the encoder's step.
+const TEXTS: [Text; 2] = [Text { len: 4, seed: 3 }, Text { len: 7, seed: 4 }];
 
 /// All outputs of two steps whose entry points take turns of up to `nodes_per_turn`, and then the decoder's result on
 /// the context that was encoded meanwhile.
 pub fn run(backend: &dyn Backend, graph: &Graph, nodes_per_turn: usize) -> Result<Vec<f32>, Error> {
-    let mut program = backend.compile(graph, Limits { tokens: TEXT.len, outputs: TEXT.len })?;
+    let tokens = TEXTS.iter().map(|text| text.len).sum();
+    let mut program = backend.compile(graph, Limits { tokens, outputs: tokens })?;
     let decoder_step = |context: Context| {
         let mut step = Step::default();
-        TEXT.push(&mut step, 0..TEXT.len, &[0]);
-        context.attach(&mut step);
+        for (text, page) in TEXTS.into_iter().zip(0..) {
+            text.push(&mut step, 0..text.len, &[page]);
+            context.attach(&mut step);
+        }
         step
     };
     encode(&mut *program, &[Context::SHORT])?;

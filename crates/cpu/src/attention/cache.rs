@@ -1,9 +1,9 @@
 //! The paged KV cache.
 //!
-//! A page holds 16 positions of all its layers and heads. A head has a *part* for its keys, and one for its values unless
-//! they are inside the keys. A part has a *square* for each 16 elements of the head, and a square has 16 *lines*: of keys,
-//! one element of each position; of values, 16 elements of one position. Q4_0 keeps a block's two squares in the two
-//! halves of the same bytes. A quantized part ends with each block's scales, one for each position.
+//! A page holds 16 positions of all its layers and heads. A head has a *part* for its keys, and one for its values
+//! unless they are inside the keys. A part has a *square* for each 16 elements of the head, and a square has 16
+//! *lines*: of keys, one element of each position; of values, 16 elements of one position. Q4_0 keeps a block's two
+//! squares in the two halves of the same bytes. A quantized part ends with each block's scales, one for each position.
 
 use std::ops::Range;
 

@@ -4,12 +4,10 @@
 //! cache, and all its passes read the result. The codes and scales are copied as they are, so the bits are those of a
 //! cache that stored the values.
 
-use std::array::from_fn;
-
 use bytemuck::cast;
 
 use super::cache::Part;
-use crate::simd::{LANES, Simd, vectorized};
+use crate::simd::{LANES, Simd, eight_times, vectorized};
 
 /// A quarter of a vector, within which [`Simd::interleave_low`] works.
 type Quarter = [u32; 4];
@@ -29,54 +27,71 @@ pub unsafe fn values_from_keys<S: Simd>(s: S, keys: Part, key_page: *const u8, v
         let key_lines = std::slice::from_raw_parts(from.lines.cast(), quarters);
         let value_lines = std::slice::from_raw_parts_mut(to.lines.cast_mut().cast(), quarters);
         if format.is_float() {
-            vectorized!(s, transpose::<S, 8>(s, key_lines, value_lines));
+            transpose::<S, 8>(s, key_lines, value_lines);
         } else {
-            vectorized!(s, transpose::<S, 16>(s, key_lines, value_lines));
+            transpose::<S, 16>(s, key_lines, value_lines);
             from.scales.copy_to_nonoverlapping(to.scales.cast_mut(), values.size / format.block_len());
         }
     }
 }
 
-/// Transposes squares whose elements go `N` to a [`Quarter`].
-///
-/// A square of bytes is one block of `N` × `N`, and a square of F16s is four. Each quarter of `N` vectors takes a block,
-/// which log₂ `N` perfect shuffles transpose (Stone, 1971).
-#[inline(always)]
+/// Transposes squares whose elements go `N` to a [`Quarter`]. A square of bytes is one block of `N` × `N`, and a square
+/// of F16s is four.
 fn transpose<S: Simd, const N: usize>(s: S, from: &[Quarter], to: &mut [Quarter]) {
+    vectorized!(s, {
+        for (from, to) in from.chunks_exact(4 * N).zip(to.chunks_exact_mut(4 * N)) {
+            transpose_four_blocks::<S, N>(s, from, to);
+        }
+    });
+    let rest = from.len() % (4 * N);
+    if rest > 0 {
+        let whole = from.len() - rest;
+        let mut padded = [[Quarter::default(); N]; 4];
+        let mut transposed = padded;
+        padded.as_flattened_mut()[..rest].copy_from_slice(&from[whole..]);
+        transpose::<S, N>(s, padded.as_flattened(), transposed.as_flattened_mut());
+        to[whole..].copy_from_slice(&transposed.as_flattened()[..rest]);
+    }
+}
+
+/// Gives each block a quarter of `N` vectors, in which log₂ `N` perfect shuffles transpose it (Stone, 1971).
+#[inline(always)]
+fn transpose_four_blocks<S: Simd, const N: usize>(s: S, from: &[Quarter], to: &mut [Quarter]) {
     // Both the bytes in an element and the quarters in a line.
     let bytes = LANES / N;
-    let blocks = from.len() / N;
-    for first in (0..blocks).step_by(4) {
-        let mut sources = [0; 4];
-        let mut targets = [0; 4];
-        for quarter in 0..4 {
-            // Spare quarters repeat the last block.
-            let block = (first + quarter).min(blocks - 1);
-            let square = block / (bytes * bytes) * LANES * bytes;
-            let row = block / bytes % bytes;
-            let column = block % bytes;
-            sources[quarter] = square + row * LANES + column;
-            targets[quarter] = square + column * LANES + row;
-        }
-        let len = (N - 1) * bytes + 1;
-        let sources = sources.map(|start| &from[start..][..len]);
-        let mut lines = [s.word(0); N];
-        for line in 0..N {
-            let quarters: [Quarter; 4] = from_fn(|quarter| sources[quarter][line * bytes]);
-            lines[line] = s.load_words(&cast(quarters));
-        }
-        for _ in 0..N.ilog2() {
-            let before = lines;
-            for line in 0..N / 2 {
-                lines[2 * line] = s.interleave_low(before[line], before[line + N / 2], bytes);
-                lines[2 * line + 1] = s.interleave_high(before[line], before[line + N / 2], bytes);
-            }
-        }
-        for (quarter, start) in targets.into_iter().enumerate() {
-            let target = &mut to[start..][..len];
-            for line in 0..N {
-                target[line * bytes] = cast::<_, [Quarter; 4]>(s.to_words(lines[line]))[quarter];
-            }
-        }
+    // Where each block starts. The two F16 blocks that are off the diagonal change places.
+    let sources = if bytes == 1 { [0, 16, 32, 48] } else { [0, 16, 1, 17] };
+    let targets = if bytes == 1 { [0, 16, 32, 48] } else { [0, 1, 16, 17] };
+    // The compiler would not unroll a loop over 16 lines, and they would not stay in registers.
+    macro_rules! each_line {
+        (|$line:ident| $body:block) => {
+            eight_times!(PAIR, {
+                if PAIR < N / 2 {
+                    for $line in [2 * PAIR, 2 * PAIR + 1] $body
+                }
+            })
+        };
     }
+    let mut lines = [s.word(0); N];
+    each_line!(|line| {
+        let mut quarters = [Quarter::default(); 4];
+        for block in 0..4 {
+            quarters[block] = from[sources[block] + line * bytes];
+        }
+        lines[line] = s.load_words(&cast(quarters));
+    });
+    for _ in 0..N.ilog2() {
+        let before = lines;
+        each_line!(|line| {
+            let a = before[line / 2];
+            let b = before[line / 2 + N / 2];
+            lines[line] = if line % 2 == 0 { s.interleave_low(a, b, bytes) } else { s.interleave_high(a, b, bytes) };
+        });
+    }
+    each_line!(|line| {
+        let quarters: [Quarter; 4] = cast(s.to_words(lines[line]));
+        for block in 0..4 {
+            to[targets[block] + line * bytes] = quarters[block];
+        }
+    });
 }

@@ -115,7 +115,8 @@ unsafe fn block<S: Simd, U: Unpack, W: Source<S>, const R: usize, const T: usize
                 }
             }
         });
-        let [scale, min_scale] = W::scales(s, tiles[r]);
+        let scale = W::scale(s, tiles[r]);
+        let min_scale = W::min_scale(s, tiles[r]);
         for t in 0..T {
             let is_float = matches!(U::SHAPE.sub_scales, SubScales::Float);
             let mut value = s.mul(if is_float { s.with_bits(dots[t][r]) } else { s.to_float(dots[t][r]) }, scale);

@@ -38,8 +38,10 @@ struct Scratch {
 struct Arrays {
     slab: [[u32; LANES]; SLAB_LINES],
     indices: formats::Indices,
-    /// The outputs of the weight, and of the second of a gated pair.
-    totals: [[Totals; 2 * PANELS]; 2],
+    /// The outputs of the weight, which is the gate of a gated pair.
+    products: [Totals; 2 * PANELS],
+    /// The outputs of a gated pair's second weight.
+    ups: [Totals; 2 * PANELS],
     inputs: Inputs,
 }
 
@@ -118,7 +120,7 @@ impl<S: Simd> MatMulRunner<S> {
                 let count = PANELS.min(tasks.len()).min(layout(output).panels - panel);
                 tasks.start += count;
                 let weights = if let Epilogue::Gated(_) = matmul.epilogue { 0..2 } else { output..output + 1 };
-                for (projection, totals) in weights.zip(&mut arrays.totals) {
+                for (projection, totals) in weights.zip([&mut arrays.products, &mut arrays.ups]) {
                     let layout = layout(projection);
                     let Projection { weight, bias } = &matmul.projections[projection];
                     let kernel = &self.kernels[weight.0];
@@ -148,7 +150,7 @@ impl<S: Simd> MatMulRunner<S> {
                 let places = &self.groups.outputs[group.members.clone()];
                 let rows = panel * PANEL_ROWS..width.min((panel + count) * PANEL_ROWS);
                 let piece = Piece { places, width, rows, out: values.output(outputs[output]) };
-                vectorized!(s, piece.epilogue(s, matmul.epilogue, &arrays.totals, values));
+                vectorized!(s, piece.epilogue(s, matmul.epilogue, arrays, values));
             }
         });
     }
@@ -201,13 +203,7 @@ struct Piece<'a> {
 
 impl Piece<'_> {
     #[inline(always)]
-    fn epilogue<S: Simd>(
-        &self,
-        s: S,
-        epilogue: Epilogue,
-        [products, ups]: &[[Totals; 2 * PANELS]; 2],
-        values: &Values,
-    ) {
+    fn epilogue<S: Simd>(&self, s: S, epilogue: Epilogue, Arrays { products, ups, .. }: &Arrays, values: &Values) {
         let residual = if let Epilogue::Add { residual, .. } = epilogue { values.read(residual) } else { &[] };
         for (member, place) in self.places.iter().enumerate() {
             let start = place * self.width + self.rows.start;

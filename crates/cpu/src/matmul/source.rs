@@ -9,7 +9,7 @@ use crate::{
     tile::Tile,
 };
 
-/// Where the kernel gets a tile's numbers, in the form that it multiplies.
+/// Where the kernel gets a tile's codes and scales, in the form that it multiplies.
 pub trait Source<S: Simd> {
     const IN_PLACE: bool;
     /// Whether each two words of codes have been through [`Simd::zip`], for [`Simd::dot_square`].
@@ -18,8 +18,8 @@ pub trait Source<S: Simd> {
     fn codes(s: S, tile: Tile, strip: usize, word: usize, part: usize) -> S::I;
     fn multiplier(s: S, tile: Tile, group: usize) -> S::I;
     fn sub_mins(s: S, tile: Tile, pair: usize) -> S::I;
-    /// The scale and the min scale.
-    fn scales(s: S, tile: Tile) -> [S::F; 2];
+    fn scale(s: S, tile: Tile) -> S::F;
+    fn min_scale(s: S, tile: Tile) -> S::F;
 }
 
 pub struct InPlace<U>(PhantomData<U>);
@@ -53,8 +53,13 @@ impl<S: Simd, U: Unpack> Source<S> for InPlace<U> {
     }
 
     #[inline(always)]
-    fn scales(s: S, tile: Tile) -> [S::F; 2] {
-        [U::scale(s, tile), U::min_scale(s, tile)]
+    fn scale(s: S, tile: Tile) -> S::F {
+        U::scale(s, tile)
+    }
+
+    #[inline(always)]
+    fn min_scale(s: S, tile: Tile) -> S::F {
+        U::min_scale(s, tile)
     }
 }
 
@@ -98,8 +103,11 @@ impl<S: Simd, U: Unpack, const SQUARES: bool> Widened<S, U, SQUARES> {
                 lines[Self::MINS + PAIR] = s.to_words(U::sub_mins(s, tile, PAIR));
             }
         });
-        for (line, scale) in lines[Self::SCALES..Self::LINES].iter_mut().zip(InPlace::<U>::scales(s, tile)) {
-            *line = s.to_words(s.to_bits(scale));
+        let scale = U::scale(s, tile);
+        let min_scale = U::min_scale(s, tile);
+        lines[Self::SCALES] = s.to_words(s.to_bits(scale));
+        if U::SHAPE.has_mins {
+            lines[Self::SCALES + 1] = s.to_words(s.to_bits(min_scale));
         }
     }
 }
@@ -128,7 +136,12 @@ impl<S: Simd, U: Unpack, const SQUARES: bool> Source<S> for Widened<S, U, SQUARE
     }
 
     #[inline(always)]
-    fn scales(s: S, tile: Tile) -> [S::F; 2] {
-        [s.with_bits(tile.flat_line(s, Self::SCALES)), s.with_bits(tile.flat_line(s, Self::LINES - 1))]
+    fn scale(s: S, tile: Tile) -> S::F {
+        s.with_bits(tile.flat_line(s, Self::SCALES))
+    }
+
+    #[inline(always)]
+    fn min_scale(s: S, tile: Tile) -> S::F {
+        s.with_bits(tile.flat_line(s, Self::LINES - 1))
     }
 }
