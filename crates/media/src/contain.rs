@@ -2,8 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// Runs `work`, and turns a panic in it into the error that `damaged` makes of a cause. The panic hook is the program's
-/// own affair, and still sees the panic.
+/// Runs `work`, and turns a panic in it into the error that `damaged` makes of a cause. The program's panic hook
+/// is still called.
 pub fn contain<T, E>(damaged: fn(&'static str) -> E, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(damaged("its decoder failed")))
 }

@@ -43,7 +43,9 @@ impl Filter {
 }
 
 /// A filter's taps for each new pixel along one axis.
-pub struct Taps(Vec<PixelTaps>);
+pub struct Taps {
+    pixels: Vec<PixelTaps>,
+}
 
 /// The old pixels that make one new pixel: the first, and the weights from there on.
 struct PixelTaps {
@@ -69,20 +71,20 @@ impl Taps {
             let weights = weights.iter().map(|weight| (weight / sum * f64::from(1 << FRACTION)).round() as i32);
             PixelTaps { first: near.start, weights: weights.collect() }
         };
-        Self(wanted.map(taps).collect())
+        Self { pixels: wanted.map(taps).collect() }
     }
 
     /// The old pixels that count.
     pub fn reach(&self) -> Range<usize> {
-        let last = &self.0[self.0.len() - 1];
-        self.0[0].first..last.first + last.weights.len()
+        let last = &self.pixels[self.pixels.len() - 1];
+        self.pixels[0].first..last.first + last.weights.len()
     }
 
     /// Resamples each line of `width` pixels.
     pub fn along_lines(&self, rgb: &[u8], width: usize) -> Vec<u8> {
-        let mut out = Vec::with_capacity(rgb.len() / width * self.0.len());
+        let mut out = Vec::with_capacity(rgb.len() / width * self.pixels.len());
         for line in rgb.as_chunks::<3>().0.chunks(width) {
-            for PixelTaps { first, weights } in &self.0 {
+            for PixelTaps { first, weights } in &self.pixels {
                 let [mut red, mut green, mut blue] = [0; 3];
                 for (pixel, &weight) in line[*first..].iter().zip(weights) {
                     red = add(red, pixel[0], weight);
@@ -97,11 +99,11 @@ impl Taps {
 
     /// Resamples each column, given the lines of [`Taps::reach`].
     pub fn between_lines(&self, rgb: &[u8], width: usize) -> Vec<u8> {
-        let mut out = Vec::with_capacity(3 * width * self.0.len());
+        let mut out = Vec::with_capacity(3 * width * self.pixels.len());
         let mut sums = vec![0; 3 * width];
-        for PixelTaps { first, weights } in &self.0 {
+        for PixelTaps { first, weights } in &self.pixels {
             sums.fill(0);
-            for (line, &weight) in rgb[3 * width * (first - self.0[0].first)..].chunks(3 * width).zip(weights) {
+            for (line, &weight) in rgb[3 * width * (first - self.pixels[0].first)..].chunks(3 * width).zip(weights) {
                 sums.iter_mut().zip(line).for_each(|(sum, &byte)| *sum = add(*sum, byte, weight));
             }
             out.extend(sums.iter().map(|&sum| rounded(sum)));

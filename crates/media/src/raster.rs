@@ -70,12 +70,12 @@ impl RgbImage {
         let down = taps(self.size.height, size.height, kept.height);
         let Size { width, height } = self.size;
         let lines = down.reach();
-        let band = &self.rgb[3 * width * lines.start..3 * width * lines.end];
+        let strip = &self.rgb[3 * width * lines.start..3 * width * lines.end];
         // Each pass rounds, so their order shows. As in Pillow 13, a height that shrinks much more goes first.
         let rgb = if height > size.height && height - size.height + 2 * size.width > 2 * width {
-            across.along_lines(&down.between_lines(band, width), width)
+            across.along_lines(&down.between_lines(strip, width), width)
         } else {
-            down.between_lines(&across.along_lines(band, width), kept.width)
+            down.between_lines(&across.along_lines(strip, width), kept.width)
         };
         Self::new(kept, rgb)
     }

@@ -161,7 +161,8 @@ fn a_decoder_saved_without_its_output_layer_embeds_and_does_not_generate() {
     let model = model.with("architectures", json!(["Qwen3Model"]));
     for source in [folder(&model).unwrap(), converted(&model)] {
         let built = Model::build(&source).unwrap();
-        assert_eq!((built.graph.output, built.pooling_type), (built.hidden, Some(3)));
+        assert_eq!(built.graph.main().output(ingle_models::ports::HIDDEN), Some(built.graph.output()));
+        assert_eq!(built.pooling_type, Some(3));
         assert!(built.check_generates(&source).unwrap_err().to_string().contains("ingle embed"));
     }
 }
