@@ -32,8 +32,8 @@ ORIENTATION = 0x0112
 pillow_heif.register_heif_opener()
 
 
-def saved(picture: Image.Image, kind: str, **options: Any) -> bytes:
-    picture.save(file := io.BytesIO(), kind, **options)
+def saved(image: Image.Image, kind: str, **options: Any) -> bytes:
+    image.save(file := io.BytesIO(), kind, **options)
     return file.getvalue()
 
 
@@ -45,9 +45,9 @@ def turned(orientation: int) -> Image.Exif:
 
 def ink() -> Image.Image:
     """Black everywhere, so that only its transparency shows the sign."""
-    picture = Image.new("RGBA", sign().size)
-    picture.putalpha(ImageOps.invert(sign().convert("L")))
-    return picture
+    image = Image.new("RGBA", sign().size)
+    image.putalpha(ImageOps.invert(sign().convert("L")))
+    return image
 
 
 QUICK: dict[str, Any] = {"enc_params": {"preset": "ultrafast"}}
@@ -97,26 +97,26 @@ def asking(*addresses: str) -> Any:
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    folder, source = tmp_path_factory.mktemp("seeing"), download("HuggingFaceTB/SmolVLM-256M-Instruct")
+    folder, source = tmp_path_factory.mktemp("vision"), download("HuggingFaceTB/SmolVLM-256M-Instruct")
     ingle("convert", source, "--outfile", folder / "smolvlm.gguf", "--outtype", "q8_0")
     ingle("convert", source, "--outfile", folder / "mmproj-smolvlm.gguf", "--outtype", "q8_0", "--mmproj")
     return folder / "smolvlm.gguf"
 
 
 @pytest.fixture(scope="module")
-def seeing(model: Path) -> Iterator[str]:
+def vision_server(model: Path) -> Iterator[str]:
     with serve(model, "-c", 512, *FLAGS) as address:
         yield address
 
 
 @pytest.fixture(scope="module")
-def client(seeing: str) -> openai.OpenAI:
-    return openai.OpenAI(base_url=f"{seeing}/v1", api_key="none", max_retries=0)
+def client(vision_server: str) -> openai.OpenAI:
+    return openai.OpenAI(base_url=f"{vision_server}/v1", api_key="none", max_retries=0)
 
 
 def pixels(file: bytes, folder: Path) -> subprocess.CompletedProcess[bytes]:
-    (folder / "picture.txt").write_bytes(file)
-    return subprocess.run([INGLE.parent / "examples/pixels", folder / "picture.txt"], capture_output=True, check=False)
+    (folder / "image.txt").write_bytes(file)
+    return subprocess.run([INGLE.parent / "examples/pixels", folder / "image.txt"], capture_output=True, check=False)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -138,8 +138,8 @@ def test_pixels_are_pillows_upright_and_on_white(form: str, tmp_path: Path) -> N
 )
 def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_image(options: dict[str, Any], tmp_path: Path) -> None:
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8))
-    for picture in [noise, sign()]:
-        file = saved(picture, "JPEG", **options)
+    for image in [noise, sign()]:
+        file = saved(image, "JPEG", **options)
         whole = pixels(file, tmp_path).stdout
         assert whole
         for lost in [1, 2]:
@@ -167,8 +167,8 @@ def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_image(options: dict[str,
     ids=["avif", "raw", "tiff-palette"],
 )
 def test_a_format_with_no_decoder_is_refused_by_name_with_a_remedy(file: bytes, kind: str, tmp_path: Path) -> None:
-    (tmp_path / "picture").write_bytes(file)
-    command = [str(INGLE), "chat", "missing.gguf", "--image", str(tmp_path / "picture"), "-p", QUESTION]
+    (tmp_path / "image").write_bytes(file)
+    command = [str(INGLE), "chat", "missing.gguf", "--image", str(tmp_path / "image"), "-p", QUESTION]
     result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
     assert result.returncode == 1
     assert f"it is {kind}" in result.stderr
@@ -207,10 +207,10 @@ def test_another_sign_of_the_same_size_is_read_afresh_through_responses(client: 
     assert "no entry" in client.responses.create(model="any", input=[message]).output_text.lower()
 
 
-def test_anthropics_client_reads_the_sign_and_may_give_no_url(seeing: str) -> None:
+def test_anthropics_client_reads_the_sign_and_may_give_no_url(vision_server: str) -> None:
     def ask(source: dict[str, str]) -> Any:
         content: Any = [{"type": "image", "source": source}, {"type": "text", "text": QUESTION}]
-        messages: Any = anthropic.Anthropic(base_url=seeing, api_key="none", max_retries=0).messages
+        messages: Any = anthropic.Anthropic(base_url=vision_server, api_key="none", max_retries=0).messages
         return (
             messages.create(model="any", max_tokens=16, messages=[{"role": "user", "content": content}]).content[0].text
         )
@@ -218,13 +218,13 @@ def test_anthropics_client_reads_the_sign_and_may_give_no_url(seeing: str) -> No
     data = base64.b64encode(FORMS["png"]).decode()
     assert "road closed" in ask({"type": "base64", "media_type": "image/png", "data": data}).lower()
     with pytest.raises(anthropic.BadRequestError, match="fetches no URL"):
-        ask({"type": "url", "url": f"{seeing}/page/icon.svg"})
+        ask({"type": "url", "url": f"{vision_server}/page/icon.svg"})
 
 
-def test_the_server_refuses_with_the_cause(client: openai.OpenAI, seeing: str, tmp_path: Path) -> None:
+def test_the_server_refuses_with_the_cause(client: openai.OpenAI, vision_server: str, tmp_path: Path) -> None:
     (file := tmp_path / "sign.png").write_bytes(FORMS["png"])
     for addresses, cause in [
-        ([f"{seeing}/page/icon.svg"], "fetches no URL"),
+        ([f"{vision_server}/page/icon.svg"], "fetches no URL"),
         ([str(file)], "opens no file"),
         ([file.as_uri()], "opens no file"),
         (["data:image/png;base64,???"], "not valid base64"),
@@ -237,13 +237,16 @@ def test_the_server_refuses_with_the_cause(client: openai.OpenAI, seeing: str, t
             client.chat.completions.create(model="any", messages=[asking(*addresses)], stream=True)
 
 
-def test_a_text_model_says_that_it_does_not_see(server: str, seeing: str) -> None:
-    assert [httpx2.get(f"{base}/props").json()["modalities"]["vision"] for base in (server, seeing)] == [False, True]
+def test_a_text_model_says_that_it_has_no_vision(server: str, vision_server: str) -> None:
+    assert [httpx2.get(f"{base}/props").json()["modalities"]["vision"] for base in (server, vision_server)] == [
+        False,
+        True,
+    ]
     refusal = httpx2.post(f"{server}/v1/chat/completions", json={"messages": [asking(url(FORMS["png"]))]})
     assert (refusal.status_code, "reads only text" in refusal.text) == (400, True)
 
 
-def test_the_page_takes_picked_pasted_and_dropped_images_and_keeps_them(seeing: str) -> None:
+def test_the_page_takes_picked_pasted_and_dropped_images_and_keeps_them(vision_server: str) -> None:
     deliver = """([kind, data]) => {
         const files = new DataTransfer();
         files.items.add(new File([Uint8Array.from(atob(data), (c) => c.charCodeAt(0))], kind, {type: "image/png"}));
@@ -254,7 +257,7 @@ def test_the_page_takes_picked_pasted_and_dropped_images_and_keeps_them(seeing: 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
         page = browser.new_page()
-        page.goto(seeing)
+        page.goto(vision_server)
         expect(page.get_by_label("Model", exact=True)).to_have_value("smolvlm.gguf", timeout=60_000)
         for kind in ["paste", "drop"]:
             page.evaluate(deliver, [kind, base64.b64encode(FORMS["png"]).decode()])

@@ -14,27 +14,28 @@ from smolvlm import QUESTION, draw_sign, link_model
 from test_architectures import EXPECTED, converted
 
 
-def test_prompt_pixels_rows_and_greedy_answer_match_transformers(tmp_path: Path) -> None:
-    """The rows reach about 100. Their tolerances allow for the keys and values being cached as F16."""
+def test_prompt_pixels_embeddings_and_greedy_answer_match_transformers(tmp_path: Path) -> None:
+    """The embeddings reach about 100. Their tolerances allow for the keys and values being cached as F16."""
     model, sign = link_model(tmp_path / "model"), draw_sign(tmp_path / "sign.png")
-    processor, picture = AutoProcessor.from_pretrained(model, backend="pil"), Image.open(sign)
+    processor, image = AutoProcessor.from_pretrained(model, backend="pil"), Image.open(sign)
     message = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": QUESTION}]}
     prompt = processor.apply_chat_template([message], add_generation_prompt=True)
-    inputs = processor(text=prompt, images=[picture], return_tensors="pt")
-    theirs, rows = AutoModelForImageTextToText.from_pretrained(model, dtype=torch.float32), []
-    theirs.model.connector.register_forward_hook(lambda _module, _inputs, output: rows.append(output))
+    inputs = processor(text=prompt, images=[image], return_tensors="pt")
+    theirs, embeddings = AutoModelForImageTextToText.from_pretrained(model, dtype=torch.float32), []
+    theirs.model.connector.register_forward_hook(lambda _module, _inputs, output: embeddings.append(output))
     answer = theirs.generate(**inputs, do_sample=False, max_new_tokens=16)[0, inputs["input_ids"].shape[1] :]
 
-    (tmp_path / "rgb").write_bytes(picture.tobytes())
-    printed = run(INGLE.parent / "examples/encode_image", model, *picture.size, tmp_path).decode()
+    (tmp_path / "rgb").write_bytes(image.tobytes())
+    printed = run(INGLE.parent / "examples/encode_image", model, *image.size, tmp_path).decode()
     layout = printed.replace("#", "<image>")
     assert prompt.replace("<image>", layout) == processor.decode(inputs["input_ids"][0])
     # Squares of 4 x 4 patches, of 16 x 16 pixels each.
     pixels = inputs["pixel_values"].reshape(-1, 3, 8, 4, 16, 8, 4, 16).permute(0, 2, 5, 3, 6, 1, 4, 7)
     assert np.abs(np.fromfile(tmp_path / "pixels", "<f4") - pixels.flatten().numpy()).max() < 1e-6
-    difference = np.abs(np.fromfile(tmp_path / "rows", "<f4") - rows[0].flatten().numpy())
+    difference = np.abs(np.fromfile(tmp_path / "embeddings", "<f4") - embeddings[0].flatten().numpy())
     print(
-        f"rows of up to {rows[0].abs().max():.0f} differ by {difference.mean():.5f}, and {difference.max():.4f} at most"
+        f"embeddings of up to {embeddings[0].abs().max():.0f} differ by {difference.mean():.5f},"
+        f" and {difference.max():.4f} at most"
     )
     assert difference.mean() < 0.002
     assert difference.max() < 0.05
@@ -45,8 +46,8 @@ def test_prompt_pixels_rows_and_greedy_answer_match_transformers(tmp_path: Path)
 
 
 @pytest.mark.parametrize("name", ["llava", "llava-next", "gemma3", "qwen3vl", "qwen35"])
-def test_llama_cpp_takes_a_picture_with_each_familys_converted_files(name: str, tmp_path: Path) -> None:
-    """It resizes pictures in its own way, so its numbers are no oracle. SmolVLM is in llama_cpp_sees.py."""
+def test_llama_cpp_takes_an_image_with_each_familys_converted_files(name: str, tmp_path: Path) -> None:
+    """It resizes images in its own way, so its numbers are no oracle. SmolVLM is in llama_cpp_sees.py."""
     case = next(case for case in json.loads((EXPECTED / "images.json").read_bytes()) if case["name"] == name)
     text, projector = converted(case | {"gains": {}}, tmp_path), tmp_path / "mmproj.gguf"
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(case["config"]["preprocessor"]))

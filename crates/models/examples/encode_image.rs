@@ -1,5 +1,5 @@
-//! `encode_image PROJECTOR WIDTH HEIGHT FOLDER` reads an image's bytes from FOLDER/rgb. It prints the image's layout, with a
-//! `#` for each row, and writes FOLDER/pixels and FOLDER/rows as little-endian `f32`.
+//! `encode_image PROJECTOR WIDTH HEIGHT FOLDER` reads an image's bytes from FOLDER/rgb. It prints the image's layout,
+//! with a `#` for each token, and writes FOLDER/pixels and FOLDER/embeddings as little-endian `f32`.
 
 use std::{env, error::Error, fs, path::Path};
 
@@ -25,5 +25,5 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     let image = projector.prepare(&RgbImage::new(size, fs::read(folder.join("rgb"))?));
     write("pixels", image.pixel_values())?;
-    Ok(write("rows", ingle_testkit::encode(&Cpu::new(None)?, &projector, &image))?)
+    Ok(write("embeddings", ingle_testkit::encode(&Cpu::new(None)?, &projector, &image))?)
 }

@@ -75,7 +75,8 @@ impl<'a> Net<'a> {
         }
     }
 
-    /// Enters a decoder's layer, or leaves them all. Within one, a key that has a value for each layer gives that layer's.
+    /// Enters a decoder's layer, or leaves them all. Within one, a key that has a value for each layer gives that
+    /// layer's.
     pub fn layer(&mut self, layer: Option<usize>) {
         match layer {
             Some(layer) => self.enter_layer(format!("blk.{layer}.")),

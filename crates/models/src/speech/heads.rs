@@ -32,8 +32,8 @@ struct Published {
     heads: &'static [i32],
 }
 
-/// OpenAI's choice for each of its models. Large-v1 and large-v2 differ in their heads and not in their sizes, so neither
-/// is here.
+/// OpenAI's choice for each of its models. Large-v1 and large-v2 differ in their heads and not in their sizes, so
+/// neither is here.
 #[rustfmt::skip]
 const PUBLISHED: &[Published] = &[
     Published {
@@ -100,7 +100,9 @@ pub fn import(folder: &Path, metadata: &mut Metadata) -> Result<(), Error> {
 /// A distilled model may have kept its teacher's list, so one that does not fit is skipped.
 pub fn load(net: &Net, sizes: &SpeechSizes) -> Result<Vec<AlignmentHead>, ModelError> {
     let &SpeechSizes { audio_layers, text_layers, text_heads, vocabulary, .. } = sizes;
-    let published = PUBLISHED.iter().find(|model| model.audio_layers == audio_layers && model.text_layers == text_layers && model.vocabulary == vocabulary);
+    let published = PUBLISHED.iter().find(|model| {
+        model.audio_layers == audio_layers && model.text_layers == text_layers && model.vocabulary == vocabulary
+    });
     for list in net.optional::<&[i32]>(KEY)?.into_iter().chain(published.map(|model| model.heads)) {
         let pair = |&[layer, head]: &[i32; 2]| AlignmentHead { layer: layer as usize, head: head as usize };
         let mut heads: Vec<_> = list.as_chunks().0.iter().map(pair).collect();

@@ -28,7 +28,8 @@ pub struct Speech {
     ///
     /// - `ENCODER`, whose step is one span of `audio_positions` tokens, with the context pages to fill. It takes `MEL`,
     ///   with two frames for each position. It gives `HIDDEN`, and `cross_keys` for each layer of `alignment_heads`.
-    /// - `TEXT`, the decoder, whose spans attend to such pages. It gives `LOGITS`, and `cross_queries` for those layers.
+    /// - `TEXT`, the decoder, whose spans attend to such pages. It gives `LOGITS`, and `cross_queries` for those
+    ///   layers.
     pub graph: Graph,
     /// The cross-attention heads that follow the audio in time, in order.
     pub alignment_heads: Vec<AlignmentHead>,

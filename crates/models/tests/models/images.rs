@@ -1,4 +1,5 @@
-//! Every family's pixel values, rows and logits against those that `fixtures/generate_images.py` got from `transformers`.
+//! Every family's pixel values, embeddings and logits against those that `fixtures/generate_images.py` got from
+//! `transformers`.
 
 use std::{fs, path::Path};
 

@@ -101,7 +101,7 @@ fn rope_2d(head_size: usize) -> Result<Rope, ModelError> {
     Ok(Rope { head_size, layout: RopeLayout::Halves, frequencies, magnitude: 1.0, axes })
 }
 
-/// Projects one layer's `merged` patches to a DeepStack part. Unlike the last merger, it norms them once they are merged.
+/// Projects one layer's `merged` patches to a DeepStack part. Unlike the last merger, it norms them after merging.
 fn deepstack_merger(net: &mut Net, merged: Value, text_width: usize) -> Result<Value, ModelError> {
     let normed = net.layer_norm("norm", merged)?;
     let up = net.linear("fc1", normed, net.width(normed))?;
