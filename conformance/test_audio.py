@@ -96,13 +96,13 @@ def metric(url, name):
     return float(re.search(rf"^ingle_{name} (\S+)", call(url, "/metrics").text, re.MULTILINE)[1])
 
 
-@pytest.mark.parametrize("bands", [80, 128])
-def test_the_spectrogram_matches_transformers(bands, tmp_path):
+@pytest.mark.parametrize("mel_bins", [80, 128])
+def test_the_spectrogram_matches_transformers(mel_bins, tmp_path):
     # Sound up to the window's end is mirrored there.
     run(*FFMPEG, "-stream_loop", 2, "-i", JFK, tmp_path / "long.wav")
     for file in (JFK, tmp_path / "long.wav"):
-        expected = WhisperFeatureExtractor(feature_size=bands)(decode(file), sampling_rate=16000).input_features[0]
-        assert np.abs(decode(file, bands).reshape(3000, bands).T - expected).max() < 1e-4
+        expected = WhisperFeatureExtractor(feature_size=mel_bins)(decode(file), sampling_rate=16000).input_features[0]
+        assert np.abs(decode(file, mel_bins).reshape(3000, mel_bins).T - expected).max() < 1e-4
 
 
 def test_samples_match_ffmpegs(clips):
@@ -113,8 +113,8 @@ def test_samples_match_ffmpegs(clips):
 def test_the_same_clip_in_every_format_gives_the_same_words(clips):
     command = [INGLE, "transcribe", download(TINY), "-t", "1", "-bs", "1", "-otxt", *clips, "-"]
     piped = subprocess.run(command, input=clips[4].read_bytes(), stdout=subprocess.PIPE, check=True, timeout=600)
-    heard = {file.name: words(Path(f"{file}.txt").read_text()) for file in clips}
-    assert heard == dict.fromkeys(FORMATS, SPEECH)
+    transcripts = {file.name: words(Path(f"{file}.txt").read_text()) for file in clips}
+    assert transcripts == dict.fromkeys(FORMATS, SPEECH)
     assert words(piped.stdout.decode()) == " ".join([SPEECH] * (len(clips) + 1))
 
 

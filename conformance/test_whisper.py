@@ -44,9 +44,9 @@ def tiny_q8(tmp_path_factory):
     return file
 
 
-def heard(tmp_path, model, audio, *flags):
-    ingle("transcribe", model, "-f", audio, "-ojf", "-of", tmp_path / "heard", *flags)
-    return json.loads((tmp_path / "heard.json").read_text(encoding="utf-8"))
+def transcribed(tmp_path, model, audio, *flags):
+    ingle("transcribe", model, "-f", audio, "-ojf", "-of", tmp_path / "transcript", *flags)
+    return json.loads((tmp_path / "transcript.json").read_text(encoding="utf-8"))
 
 
 def written(tmp_path, samples):
@@ -78,7 +78,7 @@ def test_greedy_tokens_and_their_times_match_transformers(tmp_path, samples, pro
     pairs = zip(result["sequences"][0].tolist(), result["token_timestamps"][0].tolist(), strict=True)
     expected = [(token, end) for token, end in pairs if token < processor.tokenizer.eos_token_id]
 
-    document = heard(tmp_path, download(TINY), JFK, "-bs", 1)
+    document = transcribed(tmp_path, download(TINY), JFK, "-bs", 1)
     tokens = [token for segment in document["transcription"] for token in segment["tokens"]]
     assert document["result"]["language"] == "en"
     assert [token["id"] for token in tokens] == [token for token, _ in expected]
@@ -92,7 +92,7 @@ def test_speech_is_whole_across_a_window_edge_and_after_silence(tmp_path, sample
     """The first window's edge falls within the second speech."""
     hiss = np.random.default_rng(0).normal(0, 40, 11 * RATE)
     audio = written(tmp_path, np.concatenate([samples, hiss, samples, np.zeros(100 * RATE), samples]))
-    segments = heard(tmp_path, tiny_q8, audio, "-mc", 0)["transcription"]
+    segments = transcribed(tmp_path, tiny_q8, audio, "-mc", 0)["transcription"]
     once = "and so my fellow americans ask not what your country can do for you ask what you can do for your country"
     assert words("".join(segment["text"] for segment in segments)) == once.split() * 3
     starts = [
@@ -101,7 +101,7 @@ def test_speech_is_whole_across_a_window_edge_and_after_silence(tmp_path, sample
     assert starts == pytest.approx([300, 22_300, 133_300], abs=400)
 
 
-def test_a_clip_under_a_second_is_heard_and_noise_gives_no_words(tmp_path, samples, tiny_q8):
+def test_a_clip_under_a_second_is_transcribed_and_noise_gives_no_words(tmp_path, samples, tiny_q8):
     clip = written(tmp_path, samples[int(0.25 * RATE) : RATE])
     assert words(ingle("transcribe", tiny_q8, "-f", clip, "-nt", "-l", "en")) == ["and", "so"]
     noise = written(tmp_path, np.random.default_rng(0).normal(0, 1000, 8 * RATE))

@@ -160,11 +160,10 @@ fn a_file_learns_where_prompts_part_and_is_refused_if_its_checkpoints_are_damage
 }
 
 #[test]
-fn the_files_of_every_version_still_open() {
+fn files_of_version_2_still_open() {
     const PROMPT: &str = "A prompt that is longer than its window, and more.";
     // Each was saved from its model, and can go on after the first 39 tokens of the prompt.
-    let saved =
-        [("1-windowed", all_windowed()), ("2-windowed", all_windowed()), ("2-recurrent", Fixture::named("LFM2").model)];
+    let saved = [("2-windowed", all_windowed()), ("2-recurrent", Fixture::named("LFM2").model)];
     for (name, tiny) in saved {
         let folder = tempfile::tempdir().unwrap();
         let mut options = without_drafts(12);

@@ -2,8 +2,8 @@
 
 use std::{fs, path::PathBuf};
 
-use ingle::{CacheType, LoadOptions, Model, PromptCache, ReplyOptions};
-use ingle_testkit::Tiny;
+use ingle::{CacheType, Event, LoadOptions, Model, PromptCache, ReplyOptions, Scored};
+use ingle_testkit::{Fixture, Tiny};
 use tempfile::TempDir;
 
 use crate::greedy;
@@ -45,6 +45,24 @@ impl Runs {
         plain.prompt_cache = None;
         assert_eq!(found.0, self.run(prompt, &plain).unwrap().0);
         found
+    }
+
+    /// Each token of the reply with the log probabilities of the likeliest in its place, and how many were reused.
+    fn scores(&self, prompt_cache: Option<PromptCache>) -> (Vec<Scored>, usize) {
+        let mut options = self.options.clone();
+        options.prompt_cache = prompt_cache;
+        options.logprobs = Some(256);
+        options.ignore_eos = true;
+        let model = Model::load_with(self.folder.path(), &self.loading).unwrap();
+        let mut reply = model.complete(PROMPT, &options).unwrap();
+        let mut scores = Vec::new();
+        for event in &mut reply {
+            if let Event::Token(scored) = event.unwrap() {
+                scores.push(scored);
+            }
+        }
+        assert_eq!(scores.len(), 12);
+        (scores, reply.usage().reused_tokens)
     }
 
     #[track_caller]
@@ -150,4 +168,28 @@ fn a_file_of_version_1_still_opens() {
     // It was saved from this model and the first 20 tokens of the prompt.
     fs::copy(crate::fixture("version-1.cache"), &runs.file).unwrap();
     assert_eq!(runs.reuse(PROMPT).1, 20);
+}
+
+#[test]
+fn a_file_that_holds_mlas_keys_twice_gives_the_logits_of_a_fresh_run_and_is_saved_at_half_the_size() {
+    // Each was saved from this model and the first 20 tokens of the prompt. The last one's keys were computed from
+    // values of another type than the model now has, so reusing them would change the logits.
+    let saved = [
+        ("f16", CacheType::F16, CacheType::F16, 20),
+        ("q8_0", CacheType::Q8_0, CacheType::Q8_0, 20),
+        ("q4_0-q8_0", CacheType::Q4_0, CacheType::Q8_0, 0),
+    ];
+    for (name, keys, values, reused) in saved {
+        let mut runs = Runs::of(&Fixture::named("DeepSeek V3").model);
+        runs.loading.cache_keys = keys;
+        runs.loading.cache_values = values;
+        fs::copy(crate::fixture(&format!("version-1-mla-{name}.cache")), &runs.file).unwrap();
+        let token_bytes = || u64::from_le_bytes(fs::read(&runs.file).unwrap()[48..56].try_into().unwrap());
+        let doubled = token_bytes();
+        let (expected, _) = runs.scores(None);
+        for reused in [reused, PROMPT.len() - 1] {
+            assert!(runs.scores(runs.options.prompt_cache.clone()) == (expected.clone(), reused), "{name}, {reused}");
+        }
+        assert!(keys != values || 2 * token_bytes() == doubled, "{name}");
+    }
 }

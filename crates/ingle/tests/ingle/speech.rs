@@ -3,12 +3,16 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    sync::{Arc, mpsc},
     thread,
 };
 
 use ingle::{
     CacheType, ErrorKind, LoadOptions, Model, Recording, Segment, TranscribeOptions, Transcriber, is_speech_model,
 };
+use ingle_engine::{Capacity, Compiled, EncoderInput, Engine, Event, Extensions, Request, Scored};
+use ingle_graph::Backend;
+use ingle_models::{Source, Speech, ports};
 use ingle_testkit::{Format, Tensor, Tiny};
 use ingle_workshop::quantize::{Options, Plan};
 
@@ -40,8 +44,8 @@ fn transcribe(transcriber: &Transcriber, recording: Recording) -> Vec<Segment> {
 }
 
 /// A model whose embeddings are its output layer too, as all of OpenAI's are.
-fn tied(bands: usize) -> Tiny {
-    let mut model = Tiny::whisper(bands, 150).with("tie_word_embeddings", true);
+fn tied(mel_bins: usize) -> Tiny {
+    let mut model = Tiny::whisper(mel_bins, 150).with("tie_word_embeddings", true);
     model.tensors.retain(|tensor| tensor.name != "proj_out.weight");
     model
 }
@@ -50,10 +54,10 @@ fn tied(bands: usize) -> Tiny {
 fn ggml(model: &Tiny, format: Format) -> Vec<u8> {
     let size = |key: &str| model.config[key].as_u64().unwrap() as usize;
     let words = |words: &[usize]| Vec::from_iter(words.iter().flat_map(|&word| (word as u32).to_le_bytes()));
-    let bands = size("num_mel_bins");
+    let mel_bins = size("num_mel_bins");
     let kind = if format.is_float() { 1 } else { 2007 };
     let mut file = words(&[0x6767_6d6c, size("vocab_size"), size("max_source_positions"), 64, 2, 2, 64, 64, 2, 2]);
-    file.extend(words(&[&[bands, kind, bands, 201][..], &vec![0; bands * 201], &[257]].concat()));
+    file.extend(words(&[&[mel_bins, kind, mel_bins, 201][..], &vec![0; mel_bins * 201], &[257]].concat()));
     file.extend((0..=u8::MAX).flat_map(|byte| [1, 0, 0, 0, byte]).chain(*b"\x02\0\0\0##"));
     #[rustfmt::skip]
     let names = [
@@ -108,10 +112,10 @@ fn a_scripted_model_is_transcribed_with_its_language_times_and_words() {
 #[test]
 fn every_way_to_store_a_model_gives_the_same_segments() {
     let folder = tempfile::tempdir().unwrap();
-    for bands in [80, 128] {
-        let model = tied(bands);
+    for mel_bins in [80, 128] {
+        let model = tied(mel_bins);
         let folder = folder.path();
-        let safetensors = model.write_folder(folder.join(format!("safetensors{bands}")));
+        let safetensors = model.write_folder(folder.join(format!("safetensors{mel_bins}")));
         let expected = transcribe(&load(&safetensors, 1), sound(4, 0));
         // The weights have so few bits that every float type holds them.
         let bin = written(folder, "ggml.bin", &ggml(&model, Format::F16));
@@ -159,6 +163,65 @@ fn segments_have_the_same_bits_whatever_the_threads_and_the_company() {
         assert_eq!(words.iter().map(|word| word.text.as_str()).collect::<String>(), text);
         assert!(words.iter().flat_map(|word| [word.start, word.end]).is_sorted() && start <= end && end <= 8.0);
     }
+}
+
+/// Asks `engine` for three beams of 20 tokens under a window of audio that follows from `seed`.
+fn submit_window(engine: &mut Engine, seed: usize) -> (Arc<EncoderInput>, mpsc::Receiver<Scored>) {
+    let frames = (0..2 * 150 * 80).map(|index| ((index * (seed + 1)) as f32).sin()).collect();
+    let input = Arc::new(EncoderInput { positions: 150, inputs: vec![(ports::MEL, frames)], outputs: Vec::new() });
+    let (sender, tokens) = mpsc::channel();
+    // The prompt fills a page, which windows must not share.
+    let mut request = Request::new((1..20).collect(), move |event| match event {
+        Event::Token { scored, .. } => sender.send(scored.unwrap()).unwrap(),
+        Event::End(..) => {}
+        other => panic!("{other:?}"),
+    });
+    request.beams.count = 3;
+    request.max_tokens = Some(20);
+    request.ignore_eos = true;
+    request.logprobs = Some(5);
+    engine.submit_with(request, Extensions { encoder_input: Some(input.clone()), ..Extensions::default() });
+    (input, tokens)
+}
+
+#[test]
+fn windows_share_steps_up_to_a_limit_and_each_gets_the_bits_that_it_would_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = Source::open(&Tiny::whisper(80, 150).write_folder(folder.path())).unwrap();
+    let new_engine = || {
+        let capacity = Capacity { context: 512, batch: 64, sequences: 16 };
+        let graph = Speech::build(&source).unwrap().graph.fused();
+        let program = ingle_cpu::Cpu::new(Some(1)).unwrap().compile(&graph, capacity.limits()).unwrap();
+        let tokenizer = ingle_text::Tokenizer::of_model(&source.path, &source.metadata).unwrap();
+        let mut engine = Engine::new(Compiled::new(program), None, tokenizer.into(), capacity);
+        engine.limit_encoder_inputs(2);
+        engine
+    };
+    let steps = |engine: &mut Engine| {
+        let mut count = 0;
+        while engine.has_work() {
+            engine.step();
+            count += 1;
+        }
+        count
+    };
+    let mut steps_alone = 0;
+    let alone = [0, 1, 2].map(|seed| {
+        let mut engine = new_engine();
+        let (_input, tokens) = submit_window(&mut engine, seed);
+        steps_alone = steps(&mut engine);
+        Vec::from_iter(tokens)
+    });
+    assert!(alone[0].len() == 20 && alone[0] != alone[1]);
+
+    let mut engine = new_engine();
+    let windows = [0, 1, 2].map(|seed| submit_window(&mut engine, seed));
+    // The second window starts late by its encoder's step, and by at most five chunks of its prompt.
+    assert!(steps(&mut engine) <= steps_alone + 6);
+    assert_eq!(engine.activity().waiting, 1);
+    engine.release(&windows[0].0);
+    steps(&mut engine);
+    assert_eq!(windows.map(|(_, tokens)| Vec::from_iter(tokens.try_iter())), alone);
 }
 
 #[test]
