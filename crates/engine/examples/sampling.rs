@@ -4,7 +4,7 @@ use std::{error::Error, hint::black_box, time::Instant};
 
 use ingle_engine::{
     Random, Sampling,
-    sampler::{Sampler, log_softmax},
+    sampler::{Sampler, softmax::log_sum_exp},
 };
 use ingle_gguf::Metadata;
 use ingle_text::{Token, Tokenizer};
@@ -56,6 +56,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         let mut sampler = Sampler::new(sampling, &tokenizer);
         time(name, &logits, |row| sampler.sample(row, &history));
     }
-    time("log_softmax", &logits, log_softmax);
+    time("log-sum-exp", &logits, |logits| _ = black_box(log_sum_exp(logits)));
     Ok(())
 }

@@ -119,7 +119,7 @@ impl Embedder {
         self.sweep(cache, |job| job.request.cancelled.load(Ordering::Relaxed));
         let Some(output) = self.jobs.front().map(|job| job.request.output) else { return };
         let graph = model.program.graph();
-        let is_encoder = graph.caches.iter().any(|shape| shape.store == Store::Scratch);
+        let is_encoder = graph.stores(&model.text).contains(&Store::Scratch);
         self.step.clear();
         for job in &mut self.jobs {
             if is_encoder {

@@ -21,8 +21,14 @@ pub struct EncoderCache {
     /// The encoder's program, which takes no memory until the first image.
     program: Option<Box<dyn Program>>,
     job: Option<Job>,
-    /// Each image's embeddings, least recently used first.
-    kept: VecDeque<(ImageKey, Arc<[f32]>)>,
+    /// The latest images, least recently used first.
+    kept: VecDeque<Kept>,
+}
+
+/// An image's embeddings.
+struct Kept {
+    key: ImageKey,
+    rows: Arc<[f32]>,
 }
 
 /// How far the encoder has got with an image.
@@ -55,11 +61,11 @@ impl EncoderCache {
             self.job = Some(job);
             return Ok(());
         }
-        self.kept.push_back((image.key, image.input.arrange(job.embeddings).into()));
+        self.kept.push_back(Kept { key: image.key, rows: image.input.arrange(job.embeddings).into() });
         for image in &missing {
             self.recall(image);
         }
-        while self.kept.iter().map(|(_, rows)| size_of_val(&**rows)).sum::<usize>() > KEPT_BYTES {
+        while self.kept.iter().map(|kept| size_of_val(&*kept.rows)).sum::<usize>() > KEPT_BYTES {
             self.kept.pop_front();
         }
         Ok(())
@@ -93,10 +99,10 @@ impl EncoderCache {
 
     /// Gives `image` its embeddings, and says whether they were cached.
     fn recall(&mut self, image: &Image) -> bool {
-        let found = self.kept.iter().position(|(key, _)| *key == image.key).and_then(|place| self.kept.remove(place));
-        let Some((key, rows)) = found else { return false };
-        image.rows.get_or_init(|| rows.clone());
-        self.kept.push_back((key, rows));
+        let found = self.kept.iter().position(|kept| kept.key == image.key).and_then(|place| self.kept.remove(place));
+        let Some(kept) = found else { return false };
+        image.rows.get_or_init(|| kept.rows.clone());
+        self.kept.push_back(kept);
         true
     }
 }

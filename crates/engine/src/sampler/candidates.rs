@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use ingle_graph::Ranked;
 use ingle_text::Token;
 
 use super::softmax::{self, exp};
@@ -10,11 +11,9 @@ use crate::Random;
 /// Logits are looked at one by one only in a run of this many that has one of interest.
 const RUN: usize = 32;
 
-/// A score and a place among the candidates.
-type Ranked = (f32, u32);
-
+/// Orders candidates by their scores, and then by their places.
 fn best_first(left: &Ranked, right: &Ranked) -> Ordering {
-    right.0.total_cmp(&left.0).then(left.1.cmp(&right.1))
+    right.value.total_cmp(&left.value).then(left.index.cmp(&right.index))
 }
 
 /// The candidates' logits in token order. −∞ is a token that was ruled out, and at least one is finite.
@@ -61,8 +60,8 @@ impl<'a> Candidates<'a> {
     }
 
     fn keep(&mut self, mut kept: Vec<Ranked>) {
-        kept.sort_unstable_by_key(|&(_, place)| place);
-        let places = || kept.iter().map(|&(_, place)| place as usize);
+        kept.sort_unstable_by_key(|ranked| ranked.index);
+        let places = || kept.iter().map(|ranked| ranked.index as usize);
         self.tokens = Some(places().map(|place| self.token(place)).collect());
         places().enumerate().for_each(|(to, from)| self.logits[to] = self.logits[from]);
         self.logits = &mut std::mem::take(&mut self.logits)[..kept.len()];
@@ -87,9 +86,9 @@ impl<'a> Candidates<'a> {
         let mut best = Vec::new();
         let mut floor = f32::MIN;
         let prune = |best: &mut Vec<Ranked>| {
-            let least = best.select_nth_unstable_by(count - 1, best_first).1.0;
+            let (_, &mut least, _) = best.select_nth_unstable_by(count - 1, best_first);
             best.truncate(count);
-            least.next_up()
+            least.value.next_up()
         };
         for (run, first) in self.logits.chunks(RUN).zip((0..).step_by(RUN)) {
             collect(run, first, floor, &mut best);
@@ -115,7 +114,7 @@ impl<'a> Candidates<'a> {
         let units = |probability: f32| (probability * (1_u64 << 48) as f32) as i64;
         let weights: Vec<f32> = self.logits.iter().map(|logit| exp(logit - shift)).collect();
         let mut ranked = self.at_least(f32::MIN);
-        ranked.iter_mut().for_each(|(logit, _)| *logit = score(*logit));
+        ranked.iter_mut().for_each(|candidate| candidate.value = score(candidate.value));
         // The last one to keep lies in `start..end`, and those before `start` leave `missing` to be found.
         let mut start = 0;
         let mut end = ranked.len();
@@ -123,7 +122,7 @@ impl<'a> Candidates<'a> {
         while end - start > 1 {
             let half = (end - start) / 2;
             let (better, ..) = ranked[start..end].select_nth_unstable_by(half, best_first);
-            let found: i64 = better.iter().map(|&(_, place)| units(weights[place as usize])).sum();
+            let found: i64 = better.iter().map(|ranked| units(weights[ranked.index as usize])).sum();
             if found >= missing {
                 end = start + half;
             } else {
@@ -155,6 +154,7 @@ impl<'a> Candidates<'a> {
 #[inline(always)]
 fn collect(run: &[f32], first: u32, floor: f32, found: &mut Vec<Ranked>) {
     if run.iter().fold(false, |any, &logit| any | (logit >= floor)) {
-        found.extend(run.iter().copied().zip(first..).filter(|&(logit, _)| logit >= floor));
+        let all = run.iter().zip(first..).map(|(&value, index)| Ranked { index, value });
+        found.extend(all.filter(|ranked| ranked.value >= floor));
     }
 }

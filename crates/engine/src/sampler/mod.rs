@@ -20,7 +20,6 @@ use dry::Dry;
 use ingle_text::{Token, Tokenizer};
 pub use order::Stage;
 pub use settings::Sampling;
-pub use softmax::log_softmax;
 use softmax::log_sum_exp;
 
 use crate::Random;

@@ -56,12 +56,6 @@ pub fn log_sum_exp(logits: &[f32]) -> f32 {
     (f64::from(peak) + libm::log(sum(logits, logits, |logit, _| exp(logit - peak)))) as f32
 }
 
-/// Turns logits into log probabilities. −∞ stays −∞.
-pub fn log_softmax(logits: &mut [f32]) {
-    let shift = log_sum_exp(logits);
-    logits.iter_mut().for_each(|logit| *logit -= shift);
-}
-
 /// The entropy of the distribution that `logits` stand for, in nats.
 pub(super) fn entropy(logits: &[f32]) -> f32 {
     let shift = log_sum_exp(logits);
@@ -81,10 +75,8 @@ mod tests {
     }
 
     #[test]
-    fn log_softmax_gives_the_logs_of_probabilities() {
-        let mut logits: Vec<f32> = (0..=100).map(|weight| (weight as f32).ln() + 20.0).collect();
-        log_softmax(&mut logits);
-        assert_eq!(logits[0], f32::NEG_INFINITY);
-        assert!((1..=100).all(|weight| (logits[weight] - (weight as f32 / 5050.0).ln()).abs() < 1e-5));
+    fn log_sum_exp_is_the_log_of_the_total_weight() {
+        let logits: Vec<f32> = (0..=100).map(|weight| (weight as f32).ln() + 20.0).collect();
+        assert!((log_sum_exp(&logits) - 20.0 - 5050_f32.ln()).abs() < 1e-5);
     }
 }

@@ -57,9 +57,9 @@ impl Candidates<'_> {
     pub fn exclude_top_choices(&mut self, probability: f32, threshold: f32, random: &mut Random) {
         let top = self.at_least(log_sum_exp(self.logits) + libm::logf(threshold));
         if top.len() > 1 && random.unit() < f64::from(probability) {
-            let least = top.iter().rev().min_by(|left, right| left.0.total_cmp(&right.0));
-            for (_, place) in top.iter().filter(|&candidate| Some(candidate) != least) {
-                self.logits[*place as usize] = f32::NEG_INFINITY;
+            let least = top.iter().rev().min_by(|left, right| left.value.total_cmp(&right.value));
+            for excluded in top.iter().filter(|&candidate| Some(candidate) != least) {
+                self.logits[excluded.index as usize] = f32::NEG_INFINITY;
             }
         }
     }
@@ -88,7 +88,7 @@ impl Candidates<'_> {
     /// law.
     pub fn mirostat_count(&self, surprise: f64) -> usize {
         const FITTED_TOKENS: usize = 100;
-        let mut top: Vec<f64> = self.top_k(FITTED_TOKENS).iter().map(|&(logit, _)| logit.into()).collect();
+        let mut top: Vec<f64> = self.top_k(FITTED_TOKENS).iter().map(|ranked| ranked.value.into()).collect();
         top.sort_unstable_by(|left, right| right.total_cmp(left));
         let mut products = 0.0;
         let mut squares = 0.0;

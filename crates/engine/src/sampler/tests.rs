@@ -24,7 +24,7 @@ fn plain() -> Sampling {
 fn narrowed(settings: Sampling, logits: &[f32], history: &[Token]) -> (Vec<Token>, Vec<f32>) {
     let mut logits = logits.to_vec();
     let candidates = sampler(settings).narrow(&mut logits, history).unwrap();
-    candidates.at_least(f32::MIN).iter().map(|&(logit, place)| (candidates.token(place as usize), logit)).unzip()
+    candidates.at_least(f32::MIN).iter().map(|kept| (candidates.token(kept.index as usize), kept.value)).unzip()
 }
 
 /// Draws from probabilities of 0.2, 0.4, 0.1 and 0.3, beside a token that a grammar ruled out.
