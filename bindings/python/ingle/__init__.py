@@ -11,7 +11,15 @@ from ingle._errors import ConstraintError, Error, TooLongError
 from ingle._files import Progress, quantize
 from ingle._model import Model
 from ingle._native import VERSION as _VERSION
-from ingle._options import ChatOptions, DeviceOptions, LoadOptions, QuantizeOptions, ReplyOptions, TranscribeOptions
+from ingle._options import (
+    ChatOptions,
+    DeviceOptions,
+    LoadOptions,
+    QuantizeOptions,
+    ReplyOptions,
+    RopeOverrides,
+    TranscribeOptions,
+)
 from ingle._reply import Event, Reasoning, Reply, Text, Token, ToolArguments, ToolCall, ToolCallStart, Usage
 from ingle._speech import Segment, SpokenToken, Transcriber, Transcription, Word
 from ingle._tokenizer import Tokenizer
@@ -30,6 +38,7 @@ __all__ = [
     "Reasoning",
     "Reply",
     "ReplyOptions",
+    "RopeOverrides",
     "Segment",
     "SpokenToken",
     "Text",

@@ -134,7 +134,7 @@ class Reply(Job[Event]):
     @property
     def prompt_logprobs(self) -> list[Token]:
         """Each token of the prompt but the first with its log probability, if `prompt_logprobs` was given."""
-        return [_token(**entry) for entry in self._whole()["prompt_logprobs"]]
+        return [_token(entry) for entry in self._whole()["prompt_logprobs"]]
 
     @property
     def reason(self) -> str:
@@ -149,9 +149,10 @@ class Reply(Job[Event]):
     def _absorb(self, number: int, kind: str, fields: Fields) -> Event:
         if kind != "token":
             return _PLAIN_EVENTS[kind](**fields)
-        self._logprobs[number] = token = _token(**fields)
+        self._logprobs[number] = token = _token(fields)
         return token
 
 
-def _token(top: list[Fields], **fields: Any) -> Token:
-    return Token(**fields, top=tuple(Token(**entry) for entry in top))
+def _token(fields: Fields) -> Token:
+    top = tuple(Token(**entry) for entry in fields["top"])
+    return Token(fields["id"], fields["text"], fields["logprob"], top)

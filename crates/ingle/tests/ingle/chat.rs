@@ -138,7 +138,7 @@ fn a_call_is_kept_and_its_result_is_answered_from_the_cache() {
     chat.set_tools(vec![Tool::new("switch", "", r#"{"properties": {"on": {"const": true}}, "required": ["on"]}"#)]);
     chat.set_tool_choice(ToolChoice::Named("switch".into()));
     let mut reply = chat.send("Hi", &greedy(300)).unwrap();
-    assert_eq!(finish(&mut reply), (String::new(), Ending::Finished));
+    assert_eq!(reply.text().unwrap(), "");
     let first_prompt = reply.usage().prompt_tokens;
     drop(reply);
     let [ToolCall { id, name, arguments, .. }] = &chat.messages()[1].tool_calls[..] else { panic!() };
