@@ -238,6 +238,53 @@ def test_the_other_dialects_match_the_document(ours, path, body, stream):
     assert ours(path, {"stream": stream}, 400)["error"]
 
 
+def test_a_request_may_give_a_regular_expression(ours):
+    assert ours("/completion", {**GREEDY, "n_predict": 9, "regex": " Os(lo){2}"})["content"] == " Oslolo"
+
+
+def said(*parts):
+    return [{"role": "user", "content": list(parts)}]
+
+
+CHAT, MESSAGES = "/apply-template", "/v1/messages/count_tokens"
+
+
+@pytest.mark.parametrize(
+    ("path", "field", "build", "good", "bad"),
+    [
+        (CHAT, "messages[0].content[0].text", lambda v: {"messages": said({"type": "input_text", "text": v})}, "a", 1),
+        (
+            CHAT,
+            "tools[0].function.strict",
+            lambda v: {"messages": HELLO, "tools": [{"type": "function", "function": {"name": "f", "strict": v}}]},
+            True,
+            "yes",
+        ),
+        (CHAT, "tool_choice", lambda v: {"messages": HELLO, "tool_choice": v}, "none", "never"),
+        (
+            "/v1/responses",
+            "text.format.schema",
+            lambda v: {"input": "a", "n_predict": 1, "text": {"format": {"type": "json_schema", "schema": v}}},
+            {},
+            [],
+        ),
+        (
+            MESSAGES,
+            "messages[0].content[0].source.data",
+            lambda v: {"messages": said({"type": "document", "source": {"type": "text", "data": v}})},
+            "a",
+            1,
+        ),
+        ("/completion", "prompt[1][0]", lambda v: {**GREEDY, "prompt": ["a", [v]]}, 5, 0.5),
+    ],
+)
+def test_the_document_and_the_server_refuse_the_same_nested_field(document, ours, path, field, build, good, bad):
+    assert ours(path, build(good))
+    assert ours(path, build(bad), 400)["error"]["message"].startswith(f"{field}: ")
+    schema = document["paths"][path]["post"]["requestBody"]["content"]["application/json"]["schema"]
+    assert not jsonschema.Draft202012Validator({**schema, "components": document["components"]}).is_valid(build(bad))
+
+
 @pytest.mark.parametrize("path", ["/v1/models", "/slots", "/health"])
 def test_the_status_matches_the_document(ours, path):
     assert ours(path)

@@ -1,7 +1,7 @@
 //! The budget of work, or fuel, that llguidance's lexer has for one step.
 //!
-//! llguidance refills it only when it computes a mask, and a lexer that has run out rejects every byte. But text is also
-//! followed with no masks, as a call in open thinking is.
+//! llguidance refills it only when it computes a mask, and a lexer that has run out rejects every byte. But text is
+//! also followed with no masks, as a call in open thinking is.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -1,8 +1,8 @@
 //! Reads JSON into a request's type, with errors that name the field.
 //!
-//! serde loses an error's path wherever it buffers its input: in a flattened field, in a variant of an internally tagged
-//! enum, and in an untagged enum. [`located`] carries the path across the first two, and [`deserialize_by_shape`] across
-//! the third.
+//! serde loses an error's path wherever it buffers its input: in a flattened field, in a variant of an internally
+//! tagged enum, and in an untagged enum. [`located`] carries the path across the first two, and
+//! [`deserialize_by_shape`] across the third.
 
 use std::fmt::Display;
 
@@ -62,7 +62,10 @@ macro_rules! deserialize_by_shape {
                 let json = <serde_json::Value as serde::Deserialize>::deserialize(deserializer)?;
                 let variant = match &json {
                     $($shape $(if $guard)? => $crate::field::located(json).map(Self::$variant),)+
-                    _ => Err(serde::de::Error::custom(format!("It is {:.64}, but must be {}", json.to_string(), $expected))),
+                    _ => {
+                        let message = format!("It is {:.64}, but must be {}", json.to_string(), $expected);
+                        Err(serde::de::Error::custom(message))
+                    }
                 };
                 variant.map_err(serde::de::Error::custom)
             }

@@ -78,7 +78,7 @@ pub fn omit_unsupported_images(conversation: &mut Conversation, has_vision: bool
 
 /// Puts a note in place of the image that `error` blames, and says whether that was one of the history.
 pub fn omit_damaged_image(conversation: &mut Conversation, error: &ingle::Error) -> bool {
-    let Some((turn, image)) = error.field().and_then(image_place) else { return false };
+    let Some(ImagePlace { turn, image }) = error.field().and_then(image_place) else { return false };
     if Some(turn) == newest_message(conversation) {
         return false;
     }
@@ -87,9 +87,14 @@ pub fn omit_damaged_image(conversation: &mut Conversation, error: &ingle::Error)
 }
 
 /// The indices in `messages[1].images[0]`.
-fn image_place(field: &str) -> Option<(usize, usize)> {
+struct ImagePlace {
+    turn: usize,
+    image: usize,
+}
+
+fn image_place(field: &str) -> Option<ImagePlace> {
     let (turn, image) = field.strip_prefix("messages[")?.strip_suffix(']')?.split_once("].images[")?;
-    Some((turn.parse().ok()?, image.parse().ok()?))
+    Some(ImagePlace { turn: turn.parse().ok()?, image: image.parse().ok()? })
 }
 
 fn omit_images(message: &mut Message, is_omitted: impl Fn(usize) -> bool, cause: &str) {

@@ -33,9 +33,16 @@ pub struct Cursor {
 /// What the clones of a cursor have worked out so far.
 struct Shared {
     automaton: Automaton,
-    /// The token of each token term, and whether the term is negated.
-    terms: Vec<(Token, bool)>,
+    terms: Vec<NamedToken>,
     masks: HashMap<State, SimpleVob>,
+}
+
+/// A token term, resolved in a model's vocabulary.
+#[derive(Clone, Copy)]
+struct NamedToken {
+    token: Token,
+    /// Whether the term matches every token of text but this one.
+    negated: bool,
 }
 
 impl Cursor {
@@ -44,7 +51,8 @@ impl Cursor {
             let token = term.id.or_else(|| vocabulary.named(&term.spelling));
             let missing =
                 || Error::at(WHAT, &program.text, term.offset, format!("the model has no token {}", term.spelling));
-            Ok((token.filter(|&token| (token as usize) < vocabulary.choices()).ok_or_else(missing)?, term.negated))
+            let token = token.filter(|&token| (token as usize) < vocabulary.choices()).ok_or_else(missing)?;
+            Ok(NamedToken { token, negated: term.negated })
         };
         let terms = program.tokens.iter().map(resolve).collect::<Result<_, _>>()?;
         let mut automaton = Automaton::new(program.clone());
@@ -70,8 +78,10 @@ impl Cursor {
         for node in automaton.expects(self.state) {
             let Node::Token { term, .. } = node else { continue };
             match terms[term as usize] {
-                (token, false) => mask.allow_token(token),
-                (token, true) => mask.or_minus(vocabulary.text_tokens(), &trie.singleton_token_set(token)),
+                NamedToken { token, negated: false } => mask.allow_token(token),
+                NamedToken { token, negated: true } => {
+                    mask.or_minus(vocabulary.text_tokens(), &trie.singleton_token_set(token))
+                }
             }
         }
         if masks.len() == MASKS {
@@ -86,8 +96,8 @@ impl Cursor {
         let state = {
             let Shared { automaton, terms, .. } = &mut *self.shared();
             let fits = |term: usize| match (terms[term], token) {
-                ((named, false), Some(token)) => token == named,
-                ((named, true), Some(token)) => token != named && !bytes.is_empty(),
+                (named, Some(token)) if !named.negated => token == named.token,
+                (named, Some(token)) => token != named.token && !bytes.is_empty(),
                 (_, None) => false,
             };
             automaton.limited(|automaton| automaton.after_token(self.state, bytes, fits))?
@@ -106,7 +116,7 @@ impl Cursor {
     pub fn at_boundary(&self) -> bool {
         let shared = self.shared();
         shared.automaton.expects(self.state).all(|node| match node {
-            Node::Token { term, .. } => !shared.terms[term as usize].1,
+            Node::Token { term, .. } => !shared.terms[term as usize].negated,
             node => matches!(node, Node::Done),
         })
     }
@@ -115,7 +125,10 @@ impl Cursor {
     pub fn forced_token(&self) -> Option<Token> {
         let shared = self.shared();
         only(shared.automaton.expects(self.state).map(|node| match node {
-            Node::Token { term, .. } => Some(shared.terms[term as usize]).filter(|term| !term.1).map(|term| term.0),
+            Node::Token { term, .. } => {
+                let NamedToken { token, negated } = shared.terms[term as usize];
+                if negated { None } else { Some(token) }
+            }
             _ => None,
         }))
     }

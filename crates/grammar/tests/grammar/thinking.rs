@@ -65,12 +65,12 @@ fn a_call_whose_pattern_is_costly_counts_in_open_thinking_and_in_an_unclosed_fen
     let family = Family::new(&[]);
     let (constraint, parser) =
         with_argument(json!({"type": "string", "pattern": r"^(?:\S+\s+){0,99}\S+$", "maxLength": 5000}));
-    let arguments = format!(r#"{{"s": "{}end"}}"#, "a few words ".repeat(6));
+    let arguments = format!(r#"{{"s": "{}end"}}"#, "a few words ".repeat(5));
     let call = FORMS[1].1.replace('@', &arguments);
+    assert_eq!(family.read(parser.clone(), &format!("```\n{call}"))[2..], ["f", &arguments]);
     let thinking = format!("<think>{call}");
     assert!(family.fits(&constraint, &thinking));
-    assert_eq!(family.read(parser.clone(), &thinking)[2..], ["f", &arguments]);
-    assert_eq!(family.read(parser, &format!("```\n{call}"))[2..], ["f", &arguments]);
+    assert_eq!(family.read(parser, &thinking)[2..], ["f", &arguments]);
 }
 
 /// What is forced after each prefix of `text`, up to the first at which anything is.

@@ -75,7 +75,7 @@ impl Writer {
             r#type: MessageType,
             role: AssistantRole,
             model: self.generation.served.name.clone(),
-            content: self.blocks.0.iter().map(|(kind, text)| kind.block(text)).collect(),
+            content: self.blocks.0.iter().map(|Written { kind, text }| kind.block(text)).collect(),
             stop: self.stop(),
             usage: self.usage(),
         }
@@ -86,7 +86,7 @@ impl Writer {
             Ending::MaxTokens => StopReason::MaxTokens,
             Ending::StopString => StopReason::StopSequence,
             Ending::ContextFull => StopReason::ModelContextWindowExceeded,
-            _ if self.blocks.0.iter().any(|(kind, _)| matches!(kind, Kind::Call { .. })) => StopReason::ToolUse,
+            _ if self.blocks.0.iter().any(|block| matches!(block.kind, Kind::Call { .. })) => StopReason::ToolUse,
             _ => StopReason::EndTurn,
         });
         let stop_sequence = match self.ending {
@@ -148,22 +148,28 @@ impl Kind {
     }
 }
 
-/// Each content block with its text. Only the last is open.
+/// A content block, with its text so far.
+struct Written {
+    kind: Kind,
+    text: String,
+}
+
+/// The content blocks so far. Only the last is open.
 #[derive(Default)]
-struct Blocks(Vec<(Kind, String)>);
+struct Blocks(Vec<Written>);
 
 impl Blocks {
     /// Adds to the open block if it is of this kind, and otherwise starts another.
     fn add(&mut self, kind: Kind, text: &str) -> Vec<MessageEvent> {
         let mut events = Vec::new();
-        if self.0.last().is_none_or(|(open, _)| *open != kind) {
+        if self.0.last().is_none_or(|open| open.kind != kind) {
             events = self.stop();
             let mut block = kind.block("");
             if let OutputBlock::Thinking { signature, .. } = &mut block {
                 signature.clear();
             }
             events.push(MessageEvent::ContentBlockStart { index: self.0.len(), content_block: block });
-            self.0.push((kind, String::new()));
+            self.0.push(Written { kind, text: String::new() });
         }
         events.extend(self.extend(text));
         events
@@ -173,7 +179,7 @@ impl Blocks {
         if more.is_empty() {
             return None;
         }
-        let (kind, text) = self.0.last_mut()?;
+        let Written { kind, text } = self.0.last_mut()?;
         text.push_str(more);
         let delta = kind.delta(more)?;
         Some(self.delta(delta))
@@ -184,7 +190,7 @@ impl Blocks {
     }
 
     fn stop(&self) -> Vec<MessageEvent> {
-        let Some((kind, text)) = self.0.last() else { return Vec::new() };
+        let Some(Written { kind, text }) = self.0.last() else { return Vec::new() };
         let mut events = Vec::new();
         if let OutputBlock::Thinking { signature, .. } = kind.block(text) {
             events.push(self.delta(BlockDelta::Signature { signature }));

@@ -44,16 +44,38 @@ pub struct Declared {
     pub name: String,
 }
 
+/// A tool as the client knows it, and as the model does.
+#[derive(Debug)]
+struct Listing {
+    declared: Declared,
+    /// The function that the model calls, under its flat name.
+    function: Tool,
+}
+
+/// What tells tools apart. The default namespace is the empty one.
+#[derive(Debug, Hash, PartialEq, Eq)]
+struct QualifiedName {
+    namespace: String,
+    name: String,
+}
+
+impl QualifiedName {
+    fn new(namespace: Option<&str>, name: &str) -> Self {
+        let namespace = namespace.filter(|&namespace| namespace != DEFAULT_NAMESPACE).unwrap_or_default();
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
 /// The tools of one request. The model knows each by a flat name, which has its namespace in it.
 #[derive(Debug)]
 pub struct Toolbox {
     /// Whether declarations are read as Anthropic's, and not as OpenAI's.
     is_anthropic: bool,
-    tools: Vec<(Declared, Tool)>,
+    tools: Vec<Listing>,
     /// Indices into `tools`, by flat name.
     by_flat_name: HashMap<String, usize>,
     /// Indices into `tools`, by namespace and name.
-    by_name: HashMap<(String, String), usize>,
+    by_name: HashMap<QualifiedName, usize>,
     /// The flat names of the tools that the model is not shown.
     hidden: HashSet<String>,
 }
@@ -82,12 +104,13 @@ impl Toolbox {
     /// Adds a request's `tools`, among which none may come twice.
     pub fn declare_all(&mut self, list: &[Declaration]) -> Result<(), ApiError> {
         for (index, entry) in list.iter().enumerate() {
-            for (declared, tool) in self.read(&format!("tools[{index}]"), entry)? {
-                if self.by_name.contains_key(&key(declared.namespace.as_deref(), &declared.name)) {
+            for listing in self.read(&format!("tools[{index}]"), entry)? {
+                let declared = &listing.declared;
+                if self.by_name.contains_key(&QualifiedName::new(declared.namespace.as_deref(), &declared.name)) {
                     let problem = format!("It has two tools named \"{:.64}\". Give each its own name.", declared.name);
                     return Err(ApiError::invalid("tools", problem));
                 }
-                self.insert(declared, tool);
+                self.insert(listing);
             }
         }
         Ok(())
@@ -96,10 +119,10 @@ impl Toolbox {
     /// Adds what is declared in the course of a conversation, over any tool of the same name. Gives the flat names.
     pub fn declare(&mut self, path: &str, entry: &Declaration) -> Result<Vec<String>, ApiError> {
         let tools = self.read(path, entry)?;
-        Ok(tools.into_iter().map(|(declared, tool)| self.insert(declared, tool)).collect())
+        Ok(tools.into_iter().map(|listing| self.insert(listing)).collect())
     }
 
-    fn read(&self, path: &str, entry: &Declaration) -> Result<Vec<(Declared, Tool)>, ApiError> {
+    fn read(&self, path: &str, entry: &Declaration) -> Result<Vec<Listing>, ApiError> {
         at_most(path, "or more tools", self.tools.len() + entry.tools.as_ref().map_or(1, Vec::len), MAX_TOOLS)?;
         if entry.tool.r#type.as_deref() != Some("namespace") {
             return Ok(Vec::from_iter(self.read_tool(path, &entry.tool, None)?));
@@ -114,9 +137,9 @@ impl Toolbox {
         if let Some(description) = description
             && !description.is_empty()
             && name != DEFAULT_NAMESPACE
-            && let Some((_, first)) = tools.first_mut()
+            && let Some(first) = tools.first_mut()
         {
-            first.description += &format!("\n\nAbout all {name} tools: {description}");
+            first.function.description += &format!("\n\nAbout all {name} tools: {description}");
         }
         Ok(tools)
     }
@@ -127,7 +150,7 @@ impl Toolbox {
         path: &str,
         entry: &ToolDeclaration,
         namespace: Option<&str>,
-    ) -> Result<Option<(Declared, Tool)>, ApiError> {
+    ) -> Result<Option<Listing>, ApiError> {
         let refuse_type = |problem: String| Err(ApiError::invalid(format!("{path}.type"), problem));
         let (definition, path) = entry.definition(path);
         let schema = if self.is_anthropic { &definition.input_schema } else { &definition.parameters };
@@ -156,7 +179,7 @@ impl Toolbox {
         let name =
             if kind == Kind::Search { TOOL_SEARCH } else { required(definition.name.as_deref(), &path, "name")? };
         let description = definition.description.clone().unwrap_or_default();
-        let tool = if kind == Kind::Custom {
+        let function = if kind == Kind::Custom {
             custom::function(name, description, &format!("{path}.format"), definition.format.as_deref())?
         } else {
             let schema = schema.clone().map(Value::Object);
@@ -168,33 +191,36 @@ impl Toolbox {
             tool.strict = kind == Kind::Function && definition.strict == Some(true);
             tool
         };
-        Ok(Some((Declared { kind, namespace: namespace.map(String::from), name: name.into() }, tool)))
+        let declared = Declared { kind, namespace: namespace.map(String::from), name: name.into() };
+        Ok(Some(Listing { declared, function }))
     }
 
     /// Adds a tool, and gives its flat name.
-    fn insert(&mut self, declared: Declared, mut tool: Tool) -> String {
-        let key = key(declared.namespace.as_deref(), &declared.name);
-        tool.name = self.flat_name(declared.namespace.as_deref(), &declared.name);
+    fn insert(&mut self, mut listing: Listing) -> String {
+        let Declared { namespace, name, .. } = &listing.declared;
+        let key = QualifiedName::new(namespace.as_deref(), name);
+        let mut flat_name = self.flat_name(namespace.as_deref(), name);
         if let Some(&index) = self.by_name.get(&key) {
-            self.hidden.remove(&tool.name);
-            self.tools[index] = (declared, tool);
-            return self.tools[index].1.name.clone();
+            self.hidden.remove(&flat_name);
+            listing.function.name.clone_from(&flat_name);
+            self.tools[index] = listing;
+            return flat_name;
         }
-        while self.by_flat_name.contains_key(&tool.name) {
-            tool.name += &format!("_{}", self.tools.len());
+        while self.by_flat_name.contains_key(&flat_name) {
+            flat_name += &format!("_{}", self.tools.len());
         }
-        let flat_name = tool.name.clone();
+        listing.function.name.clone_from(&flat_name);
         self.by_name.insert(key, self.tools.len());
         self.by_flat_name.insert(flat_name.clone(), self.tools.len());
-        self.tools.push((declared, tool));
+        self.tools.push(listing);
         flat_name
     }
 
     /// What the model calls a tool, whether or not it is still declared.
     pub fn flat_name(&self, namespace: Option<&str>, name: &str) -> String {
-        let key = key(namespace, name);
-        match (self.by_name.get(&key), key.0.as_str()) {
-            (Some(&index), _) => self.tools[index].1.name.clone(),
+        let key = QualifiedName::new(namespace, name);
+        match (self.by_name.get(&key), key.namespace.as_str()) {
+            (Some(&index), _) => self.tools[index].function.name.clone(),
             (None, "") => name.into(),
             (None, namespace) => format!("{}__{name}", namespace.trim_end_matches('_')),
         }
@@ -206,9 +232,9 @@ impl Toolbox {
         if self.by_flat_name.contains_key(&flat_name) {
             return Ok(flat_name);
         }
-        let namesakes = Vec::from_iter(self.tools.iter().filter(|(declared, _)| declared.name == name));
+        let namesakes = Vec::from_iter(self.tools.iter().filter(|listing| listing.declared.name == name));
         let problem = match namesakes[..] {
-            [(_, tool)] if namespace.is_none() => return Ok(tool.name.clone()),
+            [only] if namespace.is_none() => return Ok(only.function.name.clone()),
             [_, _, ..] if namespace.is_none() => "is in several namespaces",
             _ => "is not among the tools that the model can call",
         };
@@ -217,8 +243,8 @@ impl Toolbox {
 
     /// The flat names of a namespace's tools.
     pub fn members(&self, namespace: &str) -> impl Iterator<Item = String> {
-        let members = self.tools.iter().filter(move |(declared, _)| declared.namespace.as_deref() == Some(namespace));
-        members.map(|(_, tool)| tool.name.clone())
+        let members = self.tools.iter().filter(move |listing| listing.declared.namespace.as_deref() == Some(namespace));
+        members.map(|listing| listing.function.name.clone())
     }
 
     /// Shows a tool to the model, or stops doing so.
@@ -232,18 +258,15 @@ impl Toolbox {
 
     /// The functions that the model is shown.
     pub fn functions(&self) -> Vec<Tool> {
-        self.tools.iter().map(|(_, tool)| tool).filter(|tool| !self.hidden.contains(&tool.name)).cloned().collect()
+        let functions = self.tools.iter().map(|listing| &listing.function);
+        functions.filter(|function| !self.hidden.contains(&function.name)).cloned().collect()
     }
 
     /// The tool that the model has called.
     pub fn called(&self, flat_name: String) -> Declared {
         match self.by_flat_name.get(&flat_name) {
-            Some(&index) => self.tools[index].0.clone(),
+            Some(&index) => self.tools[index].declared.clone(),
             None => Declared { kind: Kind::Function, namespace: None, name: flat_name },
         }
     }
-}
-
-fn key(namespace: Option<&str>, name: &str) -> (String, String) {
-    (namespace.filter(|&namespace| namespace != DEFAULT_NAMESPACE).unwrap_or_default().into(), name.into())
 }
