@@ -107,7 +107,7 @@ impl Cpu {
 
 impl Backend for Cpu {
     fn compile(&self, graph: &Graph, limits: Limits) -> Result<Box<dyn Program>, ingle_graph::Error> {
-        (self.isa.compile)(&self.pool, graph, limits, self.memory.unwrap_or_else(memory::available))
+        (self.isa.compile)(&self.pool, graph, limits, self.memory.unwrap_or_else(ingle_memory::available))
     }
 }
 

@@ -72,6 +72,13 @@ impl Entries {
         Ok(())
     }
 
+    /// Frees the buffers that hold none of the first `count` entries.
+    pub fn truncate(&mut self, count: usize) {
+        let per_buffer = Self::GROWTH.div_ceil(self.bytes.max(1));
+        self.buffers.truncate(count.div_ceil(per_buffer));
+        self.starts.truncate(self.buffers.len() * per_buffer);
+    }
+
     #[inline(always)]
     pub fn starts(&self) -> &[*mut u8] {
         &self.starts
@@ -85,24 +92,6 @@ impl Entries {
         }
         Ok(())
     }
-}
-
-/// What the system and the process's container can give without swapping.
-pub fn available() -> usize {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    available_in(&system)
-}
-
-fn available_in(system: &sysinfo::System) -> usize {
-    // A sandbox may hide /proc/meminfo.
-    if system.total_memory() == 0 {
-        return usize::MAX;
-    }
-    let container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
-    // macOS fills its memory with what it can compress, and so reports little as available.
-    let free = if cfg!(target_os = "macos") { system.total_memory() / 4 * 3 } else { system.available_memory() };
-    usize::try_from(free.min(container)).unwrap_or(usize::MAX)
 }
 
 /// A mutable slice whose parts go to different threads. Bounds are checked; overlap is the caller's business.
@@ -148,9 +137,4 @@ impl<'a, T> Disjoint<'a, T> {
         // SAFETY: the range is in bounds, and nobody changes it.
         unsafe { std::slice::from_raw_parts(self.narrowed(start, len).start, len) }
     }
-}
-
-#[test]
-fn a_system_that_does_not_tell_its_memory_sets_no_limit() {
-    assert_eq!(available_in(&sysinfo::System::new()), usize::MAX);
 }

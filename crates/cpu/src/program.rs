@@ -149,6 +149,11 @@ impl<S: Simd> Program for Compiled<S> {
         self.entries(store).copy(from as usize, to as usize)
     }
 
+    fn truncate(&mut self, store: Store, entries: usize) -> Result<(), Error> {
+        self.entries(store).truncate(entries);
+        Ok(())
+    }
+
     fn save(&mut self, store: Store, entry: u32, out: &mut [u8]) -> Result<(), Error> {
         match store {
             Store::States => self.recurrence.save(entry as usize, out),

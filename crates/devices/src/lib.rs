@@ -13,6 +13,7 @@ use choice::Find;
 pub use info::{DeviceInfo, Kind, Opened, Search, Unavailable, find, list};
 use ingle_cpu::Cpu;
 use ingle_graph::{Backend, Graph, Limits, Program, Weight};
+use ingle_memory::Budget;
 pub use ingle_placement::GpuLayers;
 use ingle_placement::{Device, PlacementOptions, Placer};
 use regex_lite::Regex;
@@ -114,7 +115,7 @@ impl Devices {
         let mut devices = Vec::new();
         let mut tensor_split = Vec::new();
         for (info, proportion) in &chosen {
-            let Opened { backend, .. } = match checked.open(info, &cpu) {
+            let Opened { backend, features, .. } = match checked.open(info, &cpu) {
                 Ok(opened) => opened,
                 Err(error) => {
                     let instead = if chosen.len() > 1 { "It is left out" } else { "The CPU is used instead" };
@@ -123,7 +124,15 @@ impl Devices {
                 }
             };
             let twins = chosen.iter().filter(|(other, _)| other.name == info.name).count() as u64;
-            devices.push(Device { name: info.name.clone(), backend, free: info.free.map(|free| free / twins) });
+            // A GPU that has no memory of its own, or does not say how much, is held to the host's budget.
+            let budget = match info.free {
+                Some(free) if info.kind == Kind::Discrete => Budget::device(&info.name, free as usize),
+                _ => Budget::host(),
+            };
+            let cached = budget.cached() as u64;
+            let free = info.free.map(|free| (free + cached) / twins);
+            let identity = format!("{:?} {:?} {features:?}", info.description, info.driver);
+            devices.push(Device { name: info.name.clone(), backend, free, budget, identity });
             tensor_split.push(*proportion);
         }
         let &DeviceOptions { layers, cpu_moe_layers, .. } = choice;

@@ -146,18 +146,17 @@ impl CrossCache {
         program: &mut dyn Program,
         cache: &mut Cache,
     ) -> Result<Job, Error> {
-        assert!(cache.pools.layers.is_full_attention(), "checkpoints are found by their tokens alone");
         self.runs += 1;
         let count = input.positions.div_ceil(PAGE_TOKENS);
         let ids = (slot * count..(slot + 1) * count).map(|page| page as PageId);
-        let pages = CrossPages { salt: Salt(self.runs), pages: ids.collect(), positions: input.positions };
+        let pages = CrossPages { salt: Salt::Encoded(self.runs), pages: ids.collect(), positions: input.positions };
         let mut step = Step::default();
         step.push_uncached(&vec![0; input.positions], 0);
         pages.add_to_step(&mut step);
 
         let empty = Slot { input: Weak::new(), is_pinned: false, encoded: Encoded { pages, outputs: Arc::default() } };
         match self.slots.get_mut(slot) {
-            Some(used) => cache.allocator.forget(std::mem::replace(used, empty).encoded.pages.salt),
+            Some(used) => cache.forget(std::mem::replace(used, empty).encoded.pages.salt),
             None => self.slots.push(empty),
         }
         let inputs = Vec::from_iter(input.inputs.iter().map(|(name, rows)| (*name, &rows[..])));

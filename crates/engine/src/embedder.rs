@@ -14,7 +14,7 @@ use ingle_text::Token;
 
 use crate::{
     Compiled, Error,
-    cache::{Cache, PageTable},
+    cache::{Cache, Headroom, Need, PageTable},
 };
 
 /// The most tokens in a step while replies are under way, each of which pauses for it.
@@ -72,6 +72,8 @@ struct Job {
     pooled: Vec<f32>,
     /// The tokens and the wanted rows that its passages have in the planned step.
     planned: Vec<Planned>,
+    /// Whether there is no memory for the first passage, even alone.
+    is_starved: bool,
 }
 
 /// One passage's part of a step.
@@ -98,6 +100,7 @@ impl Embedder {
             page_table: PageTable::default(),
             pooled: Vec::new(),
             planned: Vec::new(),
+            is_starved: false,
         });
     }
 
@@ -129,7 +132,10 @@ impl Embedder {
             }
         }
         if self.step.tokens().is_empty() {
-            return;
+            for Job { request, .. } in self.jobs.iter_mut().filter(|job| job.is_starved) {
+                (request.on_event)(Err(cache.no_memory(request.passages[0].tokens.len())));
+            }
+            return self.sweep(cache, |job| job.is_starved);
         }
         let wanted = model.text.output(output).expect("the model has the output");
         let width = graph.width(wanted);
@@ -191,7 +197,13 @@ impl Job {
             let count = left.min(if wants_all { budget.tokens.min(budget.outputs) } else { budget.tokens });
             let fits = count > 0 && budget.outputs > 0;
             let has_state = !cache.pools.layers.is_recurrent() || step.spans().len() < STATES;
-            if !fits || !has_state || !cache.allocator.reserve(&mut self.page_table.pages, tokens.len()) {
+            if !fits || !has_state {
+                return;
+            }
+            let need = if cache.allocator.in_use() == self.page_table.pages.len() { Need::Alone } else { Need::Shared };
+            let headroom = Headroom { sequences: 1, tokens: count };
+            if !cache.reserve(&mut self.page_table.pages, tokens.len(), need) || !cache.provide(headroom, need) {
+                self.is_starved = need == Need::Alone && !cache.may_get_room;
                 return;
             }
             let wanted = if wants_all { count } else { usize::from(count == left) };

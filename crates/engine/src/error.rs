@@ -15,6 +15,11 @@ pub enum Error {
          images, lower the tokens for each, or raise the context size."
     )]
     ImagesTooLong { tokens: usize, rows: usize, context: usize },
+    #[error(
+        "The prompt has {tokens} tokens, but there is memory for only about {room}. Shorten it, use a smaller KV cache \
+         type, or free some memory."
+    )]
+    NoMemory { tokens: usize, room: usize },
     #[error("A prompt with images {0}.")]
     WithImages(&'static str),
     #[error("The prompt is empty, and this model has no token to start from. Give it some text.")]

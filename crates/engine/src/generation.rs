@@ -11,6 +11,7 @@ use ingle_grammar::Matcher;
 use crate::{
     EncoderInput, Ending, Error, Event, Extensions, Request,
     beams::{Beam, BeamSearch},
+    cache::Salt,
     logits::Logits,
     logprobs::check_finite,
     output::Output,
@@ -41,6 +42,8 @@ enum Method {
 pub struct Generation {
     pub output: Output,
     method: Method,
+    /// The salt of the request's sequences, unless they cross-attend.
+    pub salt: Salt,
     /// What the request's sequences cross-attend to.
     pub encoder_input: Option<Arc<EncoderInput>>,
     /// Sequences for the scheduler to take up, once any `encoder_input` is encoded.
@@ -78,14 +81,20 @@ impl Generation {
             let sampler = Sampler::new(request.sampling.clone(), &scratch.tokenizer);
             Method::Sampling(Box::new(SequenceSampler::new(sampler, mask)))
         };
+        let salt = request.prefixes.salt(id);
         let mut sequence = Sequence::new(prompt, SequenceId { request: id, beam: 0 }).with_images(&request.images);
+        sequence.arrival = id;
+        sequence.salt = salt;
         if request.prompt_logprobs.is_some() {
             sequence = sequence.with_all_logits();
         }
         if request.beams.count > 1 {
             sequence = sequence.in_group(id);
         }
-        (Self { output, method, encoder_input, successors: Vec::new(), outcome: None, is_prefilled: false }, sequence)
+        (
+            Self { output, method, salt, encoder_input, successors: Vec::new(), outcome: None, is_prefilled: false },
+            sequence,
+        )
     }
 
     /// What proposers need to know of the request's `sequence`, if it is decoding a token that is sampled.
@@ -99,6 +108,7 @@ impl Generation {
         let left = request.max_tokens.map_or(usize::MAX, |most| most.saturating_sub(usage.generated_tokens + 1));
         Some(Decoding {
             request: sequence.owner.request,
+            salt: sequence.salt,
             tokens: sequence.tokens(),
             prompt: sequence.prompt(),
             sampler,

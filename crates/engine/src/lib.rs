@@ -32,11 +32,12 @@ mod stops;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod tiers;
 mod token_mask;
 mod trace;
 
 pub use beams::{BeamStopping, Beams};
-pub use cache::Layers;
+pub use cache::{CacheLimits, Layers};
 pub use compiled::Compiled;
 pub use cross_cache::EncoderInput;
 pub use embedder::{EmbedRequest, Passage, Pooling};
@@ -48,9 +49,10 @@ pub use logits_processor::LogitsProcessor;
 pub use logprobs::Scored;
 pub use prompt_cache::{Identity, PromptCache, SavedPrompt};
 pub use random::Random;
-pub use request::{ContextShift, Extensions, Request, keep_first};
+pub use request::{ContextShift, Extensions, PrefixSharing, Request, keep_first};
 pub use sampler::{Sampling, Stage};
 pub use scheduler::Capacity;
 pub use speculation::Speculation;
 pub use thread::EngineThread;
+pub use tiers::DiskTier;
 pub use trace::{Trace, TraceRequest};

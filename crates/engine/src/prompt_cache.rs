@@ -88,7 +88,7 @@ impl SavedPrompt {
         let lengths = self.index.lengths(layers, sequence.divergence);
         let load = |store, place, entry| entries.load(store, place, entry, &mut *runner.model.program);
         let tokens = &sequence.tokens()[..lengths.last().copied().unwrap_or(0)];
-        runner.scheduler.cache.restore(tokens, &lengths, load)
+        runner.scheduler.cache.restore(sequence.salt, tokens, &lengths, load)
     }
 
     /// Writes the file if it is due: the first call saves the prompt, and the one at the end may save the reply.
@@ -109,7 +109,7 @@ impl SavedPrompt {
             return Ok(());
         }
         let mut file = OutputFile::create(&self.settings.path)?;
-        let checkpoints = worth_saving(tokens, &page_table.hybrid, cache);
+        let checkpoints = worth_saving(tokens, page_table, cache);
         let written = file::write(&mut file, &self.identity, tokens, &page_table.pages, &checkpoints, program);
         self.index = written.map_err(|error| self.settings.error(format!("cannot be written: {error}.")))?;
         Ok(file.commit()?)
@@ -123,11 +123,12 @@ impl SavedPrompt {
 }
 
 /// Checkpoints on the way to `tokens`, with their lengths, shortest first: the last few, then ever further apart.
-fn worth_saving<'a>(tokens: &'a [Token], own: &'a HybridState, cache: &'a Cache) -> Vec<(usize, &'a HybridState)> {
-    let mut all = Vec::from_iter(cache.checkpoints.before(tokens).map(|kept| (kept.tokens.len(), &kept.hybrid)));
+fn worth_saving<'a>(tokens: &'a [Token], own: &'a PageTable, cache: &'a Cache) -> Vec<(usize, &'a HybridState)> {
+    let mut all =
+        Vec::from_iter(cache.checkpoints.before(own.salt, tokens).map(|kept| (kept.tokens.len(), &kept.hybrid)));
     // The end itself is not worth a state if it spares a single token.
     if all.last().is_none_or(|&(length, _)| length + 1 < tokens.len()) {
-        all.push((tokens.len(), own));
+        all.push((tokens.len(), &own.hybrid));
     }
     all.dedup_by_key(|&mut (length, _)| length);
     while all.len() > CHECKPOINTS {

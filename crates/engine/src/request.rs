@@ -7,6 +7,7 @@ use ingle_text::Token;
 
 use crate::{
     BeamStopping, Beams, EncoderInput, Error, Event, Image, LogitsProcessor, Sampling, SavedPrompt, Speculation,
+    cache::Salt,
     images::{Placeholders, is_image_token},
 };
 
@@ -24,6 +25,31 @@ pub fn keep_first(keep: usize) -> ContextShift {
         let keep = keep.min(tokens.len().saturating_sub(4));
         Some([&tokens[..keep], &tokens[keep + (tokens.len() - keep) / 2..]].concat())
     })
+}
+
+/// Which requests a request shares its prefixes with.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum PrefixSharing {
+    /// All that have no salt.
+    #[default]
+    Common,
+    /// Those with the same salt.
+    Salted(String),
+    /// None. It takes nothing from the prefix cache, and leaves nothing in it.
+    Off,
+}
+
+impl PrefixSharing {
+    pub(crate) fn salt(&self, request: u64) -> Salt {
+        match self {
+            Self::Common => Salt::default(),
+            Self::Salted(salt) => {
+                let digest = ring::digest::digest(&ring::digest::SHA256, salt.as_bytes());
+                Salt::Shared(u128::from_le_bytes(*digest.as_ref().first_chunk().expect("SHA-256 has 32 bytes")))
+            }
+            Self::Off => Salt::Request(request),
+        }
+    }
 }
 
 /// Something to generate.
@@ -50,6 +76,8 @@ pub struct Request {
     pub logprobs: Option<usize>,
     /// Asks for the log probability of each prompt token but the first, and of this many of the likeliest in its place.
     pub prompt_logprobs: Option<usize>,
+    /// Whose prefixes the request may reuse.
+    pub prefixes: PrefixSharing,
     /// A file to take computed tokens from, and to leave them in.
     pub saved: Option<SavedPrompt>,
     /// Makes room in a full context, unless there are several beams.
@@ -87,6 +115,7 @@ impl Request {
             ignore_eos: false,
             logprobs: None,
             prompt_logprobs: None,
+            prefixes: PrefixSharing::Common,
             saved: None,
             context_shift: None,
             cancelled: Arc::default(),

@@ -2,8 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use ingle_graph::{Quota, Store};
+
 use crate::{
     Capacity, Compiled, Error, Layers,
+    cache::PageCopy,
     scheduler::{Next, Plan, Row, Scheduler},
 };
 
@@ -16,12 +19,25 @@ pub struct Runner<T> {
 
 impl<T> Runner<T> {
     pub fn new(model: Compiled, capacity: Capacity) -> Self {
-        let scheduler = Scheduler::new(capacity, Layers::of(model.program.graph()));
+        let quota = Quota::new(&model.program.residence().footprints);
+        let scheduler = Scheduler::new(capacity, Layers::of(model.program.graph()), quota);
         Self { model, scheduler, plan: Plan::default() }
     }
 
     pub fn plan(&mut self) {
         self.scheduler.plan(&mut self.plan);
+    }
+
+    /// Gives back about `bytes` of the memory that holds idle prefixes.
+    pub fn shrink(&mut self, bytes: usize) -> Result<(), Error> {
+        let cache = &mut self.scheduler.cache;
+        for PageCopy { store, from, to } in cache.shrink(bytes) {
+            self.model.program.copy(store, from, to)?;
+        }
+        for store in [Store::Pages, Store::WindowPages, Store::States] {
+            self.model.program.truncate(store, cache.quota.granted(store))?;
+        }
+        Ok(())
     }
 
     /// Starts the plan on the device, and says whether it has a step to wait for. A sequence that waits for an image

@@ -1,5 +1,6 @@
 //! Decides which tokens go into each step. It knows nothing of models or tensors.
 
+mod admission;
 mod checkpoint_lengths;
 mod plan;
 mod sequence;
@@ -8,19 +9,22 @@ mod tests;
 
 use std::collections::VecDeque;
 
-use ingle_graph::Limits;
+use ingle_graph::{Limits, Quota};
 use ingle_text::Token;
 
 pub use self::{
     plan::Plan,
     sequence::{Next, Row, Sequence},
 };
-use crate::cache::{Cache, Layers, common_prefix};
+use crate::cache::{Cache, CacheLimits, Conversations, Layers};
+
+/// How many finished sequences can be reused to their last token, in a cache that has room for idle prefixes.
+const TAILS: usize = 32;
 
 /// How much an engine takes on. Each is at least 1.
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
-    /// The tokens in the KV cache, which all sequences share, and so the most in any one.
+    /// The most tokens in a sequence and, until the cache is given other limits, in all of them together.
     pub context: usize,
     /// The token budget of a step.
     pub batch: usize,
@@ -59,21 +63,36 @@ pub struct Scheduler<T> {
     pub cache: Cache,
     /// The admitted sequences, oldest first. Each has pages for all its tokens once a step is planned.
     running: Vec<Sequence<T>>,
+    /// The sequences that have not started or were preempted, oldest first.
     waiting: VecDeque<Sequence<T>>,
+    conversations: Conversations,
+    /// Whether the latest plan found no memory for the oldest sequence, though nothing else was running.
+    is_starved: bool,
+    /// How many times a sequence has started.
+    starts: u64,
 }
 
 impl<T> Scheduler<T> {
-    pub fn new(capacity: Capacity, layers: Layers) -> Self {
+    pub fn new(capacity: Capacity, layers: Layers, quota: Quota) -> Self {
         Self {
             parallel: usize::MAX,
             prefill_budget: usize::MAX,
             control_tokens: Vec::new(),
             busiest: 1,
             capacity,
-            cache: Cache::new(layers, capacity.context),
+            cache: Cache::new(layers, capacity.context, quota),
             running: Vec::new(),
             waiting: VecDeque::new(),
+            conversations: Conversations::default(),
+            is_starved: false,
+            starts: 0,
         }
+    }
+
+    /// Bounds the cache by `limits`, in place of one context. Call it before [`Self::limit_checkpoints`].
+    pub fn limit_cache(&mut self, limits: CacheLimits) {
+        self.cache.set_limits(limits);
+        self.cache.allocator.max_tails = TAILS;
     }
 
     /// Keeps this many checkpoints, however many sequences run. Call it before any is added.
@@ -86,17 +105,34 @@ impl<T> Scheduler<T> {
         self.running.is_empty() && self.waiting.is_empty()
     }
 
+    /// Queues a new request's sequence, after finding out whether it continues a conversation.
+    pub fn add_request(&mut self, mut sequence: Sequence<T>) {
+        let messages = checkpoint_lengths::messages(&sequence.tokens, &self.control_tokens);
+        sequence.continuation = self.conversations.observe(sequence.salt, messages);
+        self.add(sequence);
+    }
+
     pub fn add(&mut self, sequence: Sequence<T>) {
         self.waiting.push_back(sequence);
     }
 
-    /// Adds a sequence that takes over from one that was running, and so does not queue.
+    /// Adds a sequence that takes over from one that was running, and so queues only behind older requests.
     pub fn add_first(&mut self, sequence: Sequence<T>) {
-        self.waiting.push_front(sequence);
+        self.waiting.insert(self.waiting.partition_point(|other| other.arrival < sequence.arrival), sequence);
     }
 
     pub fn running(&mut self) -> &mut [Sequence<T>] {
         &mut self.running
+    }
+
+    /// The running sequences, and the cache for one to be changed in.
+    pub fn running_and_cache(&mut self) -> (&mut [Sequence<T>], &mut Cache) {
+        (&mut self.running, &mut self.cache)
+    }
+
+    /// The oldest sequence, if the latest plan found no memory for it even alone.
+    pub fn starved(&self) -> Option<&Sequence<T>> {
+        if self.is_starved { self.waiting.front() } else { None }
     }
 
     /// The running sequences, and where their tokens lie.
@@ -106,9 +142,7 @@ impl<T> Scheduler<T> {
 
     /// Forgets every sequence, and all that the cache holds.
     pub fn clear(&mut self) {
-        let most = self.cache.checkpoints.most;
-        self.cache = Cache::new(self.cache.pools.layers, self.capacity.context);
-        self.cache.checkpoints.most = most;
+        self.cache.clear();
         self.running.clear();
         self.waiting.clear();
     }
@@ -120,37 +154,6 @@ impl<T> Scheduler<T> {
         self.admit();
         self.grow_cache_limits();
         self.allocate(plan);
-    }
-
-    /// Reserves pages for every running sequence's tokens, and preempts the newest sequences while there are too few.
-    /// A preempted sequence waits, and recomputes whatever of it has been evicted by then.
-    fn preempt(&mut self) {
-        let mut next = 0;
-        while let Some(sequence) = self.running.get_mut(next) {
-            if self.cache.allocator.reserve(&mut sequence.page_table.pages, sequence.tokens.len()) {
-                next += 1;
-            } else if let Some(mut newest) = self.running.pop() {
-                newest.free(&mut self.cache);
-                self.waiting.push_front(newest);
-            }
-        }
-    }
-
-    /// Starts waiting sequences in order, while there are pages for them. One is passed over if a running sequence is
-    /// about to compute a prefix that it could reuse.
-    fn admit(&mut self) {
-        let max_running = self.capacity.limits().outputs.min(self.parallel);
-        let is_full_attention = self.cache.pools.layers.is_full_attention();
-        let mut index = 0;
-        while self.running.len() < max_running
-            && let Some(sequence) = self.waiting.get(index)
-        {
-            if self.running.iter_mut().any(|running| running.will_serve(sequence, is_full_attention)) {
-                index += 1;
-            } else if !self.try_start(index) {
-                break;
-            }
-        }
     }
 
     /// Divides the step's token budget among the running sequences, oldest first, and writes the step into `plan`.
@@ -179,7 +182,9 @@ impl<T> Scheduler<T> {
                 _ => self.capacity.context,
             };
             let mut max_tokens = budget.tokens.min(without_logits + 1 + budget.logit_rows).min(end - sequence.computed);
-            if !sequence.is_decoding() {
+            if sequence.is_restoring {
+                max_tokens = 0;
+            } else if !sequence.is_decoding() {
                 let reserved = if index < shortest { shortest_length.min(prefill_budget / 2) } else { 0 };
                 max_tokens = max_tokens.min(prefill_budget.saturating_sub(reserved + plan.prefill_tokens));
                 max_tokens = sequence.placeholders.fit(sequence.computed, max_tokens, budget.tokens);
@@ -193,33 +198,6 @@ impl<T> Scheduler<T> {
                 sequence.push(logit_rows, &mut self.cache, plan);
             }
         }
-    }
-
-    /// Starts the sequence that waits at `index`, if there are pages for all its tokens.
-    fn try_start(&mut self, index: usize) -> bool {
-        let waiting = &self.waiting[index];
-        let reusable = waiting.reusable(&self.cache);
-        let Some((page_table, computed)) = self.cache.resume(waiting.salt(), reusable, waiting.tokens.len()) else {
-            return false;
-        };
-        let mut sequence = self.waiting.remove(index).expect("it is there");
-        sequence.page_table = page_table;
-        sequence.computed = computed;
-        sequence.reused.get_or_insert(sequence.computed);
-        if !self.cache.pools.layers.is_full_attention() {
-            let prompt = &sequence.tokens[..sequence.prompt];
-            let running = self.running.iter().map(|other| common_prefix(&other.tokens, prompt));
-            let divergences = [sequence.divergence, running.fold(self.cache.checkpoints.agreement(prompt), usize::max)];
-            sequence.checkpoint_lengths =
-                checkpoint_lengths::checkpoint_lengths(prompt, sequence.computed, &divergences, &self.control_tokens);
-            sequence.checkpoint_lengths.retain(|&length| sequence.placeholders.resumable(length) == length);
-            if let Some(group) = sequence.group {
-                sequence.checkpoint_lengths.push(sequence.tokens.len());
-                self.cache.advance_group(group, sequence.tokens.len());
-            }
-        }
-        self.running.push(sequence);
-        true
     }
 
     /// Lets the cache remember more, as more sequences run at once.
@@ -255,15 +233,16 @@ impl<T> Scheduler<T> {
     /// Frees the sequences that stopped and those whose owners `is_over` picks, and queues those that restart. Their
     /// pages stay in the prefix cache. Call it after each [`Self::commit`].
     pub fn sweep(&mut self, is_over: impl Fn(&T) -> bool) {
-        for mut sequence in
-            self.running.extract_if(.., |sequence| sequence.outcome.is_some() || is_over(&sequence.owner))
-        {
+        let ended = self.running.extract_if(.., |sequence| sequence.outcome.is_some() || is_over(&sequence.owner));
+        for mut sequence in Vec::from_iter(ended) {
             sequence.free(&mut self.cache);
             if let Some(Next::Restart(tokens)) = sequence.outcome {
                 let images = Vec::from_iter(sequence.placeholders.images(0).cloned());
                 let mut restarted = Sequence::new(tokens, sequence.owner).with_images(&images);
                 restarted.cross_pages = sequence.cross_pages;
-                self.waiting.push_front(restarted);
+                restarted.arrival = sequence.arrival;
+                restarted.salt = sequence.salt;
+                self.add_first(restarted);
             }
         }
         self.waiting.retain(|sequence| !is_over(&sequence.owner));

@@ -26,6 +26,7 @@ use self::{
     costs::{Costs, DraftEstimate},
     proposer::DraftOrder,
 };
+use crate::runner::Runner;
 use crate::scratch::Scratch;
 
 /// Decides, before each step, which proposer drafts for each sequence and how far.
@@ -137,10 +138,8 @@ impl Speculator {
         }
     }
 
-    /// Has each proposer with a cache of its own keep this many checkpoints.
-    pub fn limit_checkpoints(&mut self, most: usize) {
-        for proposer in &mut self.proposers {
-            proposer.limit_checkpoints(most);
-        }
+    /// The programs and schedulers of the proposers that have a KV cache of their own.
+    pub fn runners(&mut self) -> impl Iterator<Item = &mut Runner<usize>> {
+        self.proposers.iter_mut().filter_map(|proposer| proposer.runner())
     }
 }

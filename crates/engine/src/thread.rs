@@ -2,7 +2,11 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex, PoisonError, mpsc},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicUsize, Ordering},
+        mpsc,
+    },
     thread::{self, JoinHandle},
 };
 
@@ -14,12 +18,19 @@ type Command = Box<dyn FnOnce(&mut Engine) + Send>;
 /// An engine on a thread of its own, which sleeps while it has no work. Dropping it waits for that work to end.
 pub struct EngineThread {
     // Fields are dropped in order, and the thread ends only once no more commands can come.
-    commands: mpsc::Sender<Command>,
+    commands: Arc<mpsc::Sender<Command>>,
     thread: JoinOnDrop,
     activity: Arc<Mutex<Activity>>,
 }
 
-struct JoinOnDrop(Option<JoinHandle<()>>);
+/// A thread that is waited for when this is dropped.
+pub struct JoinOnDrop(Option<JoinHandle<()>>);
+
+impl JoinOnDrop {
+    pub fn new(thread: JoinHandle<()>) -> Self {
+        Self(Some(thread))
+    }
+}
 
 impl Drop for JoinOnDrop {
     fn drop(&mut self) {
@@ -31,12 +42,24 @@ impl Drop for JoinOnDrop {
 
 impl EngineThread {
     /// Starts the thread.
-    pub fn spawn(engine: Engine) -> io::Result<Self> {
-        let (commands, queue) = mpsc::channel();
+    pub fn spawn(mut engine: Engine) -> io::Result<Self> {
+        let (commands, queue) = mpsc::channel::<Command>();
+        let commands = Arc::new(commands);
+        let weak = Arc::downgrade(&commands);
+        // Pressure that comes again before the engine has answered is the same pressure.
+        let wanted = Arc::new(AtomicUsize::new(0));
+        engine.on_pressure(move |bytes| {
+            if wanted.fetch_max(bytes, Ordering::Relaxed) == 0
+                && let Some(commands) = weak.upgrade()
+            {
+                let wanted = wanted.clone();
+                _ = commands.send(Box::new(move |engine| engine.shrink(wanted.swap(0, Ordering::Relaxed))));
+            }
+        });
         let activity = Arc::default();
         let shown = Arc::clone(&activity);
         let thread = thread::Builder::new().name("ingle".into()).spawn(move || serve(engine, &queue, &shown))?;
-        Ok(Self { commands, thread: JoinOnDrop(Some(thread)), activity })
+        Ok(Self { commands, thread: JoinOnDrop::new(thread), activity })
     }
 
     /// Has `command` run before the engine's next step, after all that were sent earlier.

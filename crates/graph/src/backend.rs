@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ingle_quant::Format;
 
-use crate::{Graph, Limits, Node, Ranked, Step, Store, Value, top_k};
+use crate::{Footprint, Graph, Limits, Node, Ranked, Step, Store, Value, top_k};
 
 /// Why a device could not compile or run a graph.
 #[derive(Debug, thiserror::Error)]
@@ -47,11 +47,25 @@ pub trait Backend {
     }
 }
 
+/// Where a program lies.
+#[derive(Default)]
+pub struct Residence {
+    /// The program's part on each device. With none, its memory has no bound.
+    pub footprints: Vec<Footprint>,
+    /// Names the devices and their nodes. Programs of one graph that have the same give the same bits.
+    pub placement: String,
+}
+
 /// A compiled graph, with its stores. Each grows to the highest entry that a step names, if the step's entry point
 /// [uses](Graph::stores) it.
 pub trait Program: Send {
     /// The graph that was compiled. Its weights may be left out.
     fn graph(&self) -> &Graph;
+
+    /// Where the program lies, which a placer knows.
+    fn residence(&self) -> Residence {
+        Residence::default()
+    }
 
     /// Starts one or more nodes of an entry point, and need not wait for them. A step goes through all of its entry
     /// point's nodes in order, in any number of calls, unless it is abandoned. Other entry points may run in between.
@@ -84,6 +98,11 @@ pub trait Program: Send {
 
     /// Sets an entry to what [`Program::save`] gave.
     fn load(&mut self, store: Store, entry: u32, bytes: &[u8]) -> Result<(), Error>;
+
+    /// Frees what it can of a store beyond its first `entries`. Those after them then hold anything.
+    fn truncate(&mut self, _store: Store, _entries: usize) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// Runs a whole step of [`Graph::main`], and gives the rows of [`Graph::output`].
     fn run(&mut self, step: &Step) -> Result<&[f32], Error> {

@@ -12,6 +12,7 @@ mod gather;
 mod graph;
 mod op;
 mod plan;
+mod quota;
 mod recurrent;
 mod reference;
 mod step;
@@ -20,7 +21,7 @@ mod top_k;
 mod weight;
 
 pub use attention::{Attention, KvAppend, Mask, NewKv, Scoring, Temperature};
-pub use backend::{Backend, Error, Program};
+pub use backend::{Backend, Error, Program, Residence};
 pub use builder::{Builder, Qkv};
 pub use cache::{CacheShape, CacheTypes, Store, encode_cached, hadamard};
 pub use elementwise::{Activation, Elementwise, Gating, Operand, Stage};
@@ -29,6 +30,7 @@ pub use graph::{EntryPoint, Graph, Limits, Node, Port, Rows, Value, ValueInfo, V
 pub use ingle_gguf::MappedFiles;
 pub use op::{Epilogue, ExpertGroups, Index, MatMul, Matrices, Norm, Op, Projection, Rope, RopeLayout, Routing};
 pub use plan::MemoryPlan;
+pub use quota::{Footprint, Quota};
 pub use recurrent::{Convolution, Delta};
 pub use reference::Reference;
 pub use step::{PAGE_TOKENS, Span, Step};

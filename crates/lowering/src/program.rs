@@ -170,6 +170,10 @@ impl<K: Kernels> Program for Compiled<K> {
         self.stores.copy(&mut self.queue, store, from, to)
     }
 
+    fn truncate(&mut self, store: Store, entries: usize) -> Result<(), Error> {
+        self.stores.truncate(&mut self.queue, store, entries)
+    }
+
     fn save(&mut self, store: Store, entry: u32, out: &mut [u8]) -> Result<(), Error> {
         self.stores.save::<K>(&mut self.queue, &self.graph, store, entry, out)
     }

@@ -59,6 +59,20 @@ impl LayerStore {
         }
         Ok(outgrown)
     }
+
+    /// Keeps only the first `capacity` entries. The segment in which they end is replaced by a shorter one.
+    fn truncate(&mut self, queue: &mut impl Queue, capacity: usize) -> Result<(), Error> {
+        while let Some(beyond) = self.segments.pop_if(|segment| segment.entries.start >= capacity) {
+            queue.free(beyond.buffer);
+        }
+        if let Some(last) = self.segments.last_mut().filter(|last| last.entries.end > capacity) {
+            let entries = last.entries.start..capacity;
+            let buffer = queue.allocate("the context", entries.len() * self.entry_bytes)?;
+            queue.copy(last.buffer.part(0, entries.len() * self.entry_bytes), buffer)?;
+            queue.free(std::mem::replace(last, Segment { entries, buffer }).buffer);
+        }
+        Ok(())
+    }
 }
 
 /// All of a program's stores.
@@ -93,6 +107,17 @@ impl Stores {
             if outgrown > OUTGROWN_BYTES {
                 queue.wait()?;
                 outgrown = 0;
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees a store beyond its first `entries`, a layer at a time so that little more is needed meanwhile.
+    pub(crate) fn truncate(&mut self, queue: &mut impl Queue, store: Store, entries: usize) -> Result<(), Error> {
+        for layer in self.caches.iter_mut().chain(&mut self.states) {
+            if layer.store == store && layer.capacity() > entries {
+                layer.truncate(queue, entries)?;
+                queue.wait()?;
             }
         }
         Ok(())

@@ -5,15 +5,21 @@
 
 mod fit;
 mod layers;
+mod leased;
 mod needs;
 mod partition;
 mod split;
 mod stores;
 
-use std::sync::{Mutex, PoisonError};
+use std::{
+    cell::RefCell,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use fit::Problem;
-use ingle_graph::{Backend, Error, Graph, Limits, Program};
+use ingle_graph::{Backend, Error, Footprint, Graph, Limits, Program};
+use ingle_memory::Budget;
+use leased::Leased;
 use regex_lite::Regex;
 use split::Split;
 
@@ -29,6 +35,10 @@ pub struct Device {
     pub backend: Box<dyn Backend + Send + Sync>,
     /// The device's free bytes. If they are unknown, everything is tried.
     pub free: Option<u64>,
+    /// The budget that the device's memory counts against.
+    pub budget: Arc<Budget>,
+    /// All that the device's bits depend on, such as its model and its driver.
+    pub identity: String,
 }
 
 /// How many of a model's last layers run on GPUs. The output layer counts as one.
@@ -90,24 +100,41 @@ impl<C: Backend> Placer<C> {
 
     /// Compiles each owner's nodes on its back end. A failure comes with the owner that had it.
     fn build(&self, graph: &Graph, limits: Limits, owners: &[Owner]) -> Result<Box<dyn Program>, (Owner, Error)> {
+        let parts = RefCell::new(Vec::new());
         let compile = |owner: Owner, graph: &Graph| {
-            let backend: &dyn Backend = if owner == CPU { &self.cpu } else { &*self.devices[owner - 1].backend };
+            let (backend, budget): (&dyn Backend, _) = match owner.checked_sub(1).map(|index| &self.devices[index]) {
+                Some(device) => (&*device.backend, device.budget.clone()),
+                None => (&self.cpu, Budget::host()),
+            };
+            let lease = budget.lease();
+            let bytes = needs::fixed_bytes(graph, limits);
+            lease.reclaim(bytes);
+            lease.charge(bytes);
+            parts.borrow_mut().push((Footprint::new(graph, budget), lease));
             backend.compile(graph, limits).map_err(|error| (owner, error))
         };
         let mut working =
             graph.nodes.iter().zip(owners).filter(|(node, _)| partition::computes(node)).map(|(_, &own)| own);
         let first = working.next().unwrap_or(CPU);
-        if working.all(|owner| owner == first) {
-            return compile(first, graph);
-        }
-        Ok(Box::new(Split::new(graph, owners, compile)?))
+        let program = match working.all(|owner| owner == first) {
+            true => compile(first, graph)?,
+            false => Box::new(Split::new(graph, owners, compile)?),
+        };
+        let (footprints, leases) = parts.into_inner().into_iter().unzip();
+        Ok(Box::new(Leased { program, footprints, placement: self.describe(owners), _leases: leases }))
+    }
+
+    /// Names the device of each run of nodes. The CPU gives the same bits on every machine, so it needs no more.
+    fn describe(&self, owners: &[Owner]) -> String {
+        let name = |owner: Owner| owner.checked_sub(1).map_or("cpu", |index| &self.devices[index].identity);
+        owners.chunk_by(Owner::eq).map(|run| format!("{} on {}\n", run.len(), name(run[0]))).collect()
     }
 }
 
 impl<C: Backend> Backend for Placer<C> {
     fn compile(&self, graph: &Graph, limits: Limits) -> Result<Box<dyn Program>, Error> {
         if self.devices.is_empty() {
-            return self.cpu.compile(graph, limits);
+            return self.build(graph, limits, &vec![CPU; graph.nodes.len()]).map_err(|(_, error)| error);
         }
         let mut budgets = self.budgets.lock().unwrap_or_else(PoisonError::into_inner);
         let problem = Problem::new(graph, limits, &self.devices, &self.options);

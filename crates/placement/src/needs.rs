@@ -61,3 +61,9 @@ impl<'a> MemoryEstimate<'a> {
         activations + states + weights.chain(caches).sum::<u64>()
     }
 }
+
+/// The bytes that a program of `graph` takes however long its sequences are: all but its KV cache and its states.
+pub fn fixed_bytes(graph: &Graph, limits: Limits) -> usize {
+    let without_sequences = MemoryEstimate::new(graph, limits, &PlacementOptions::default());
+    usize::try_from(without_sequences.of(graph.nodes.iter())).unwrap_or(usize::MAX)
+}

@@ -123,6 +123,10 @@ impl Program for Split {
         holders.try_for_each(|part| part.program.copy(store, from, to))
     }
 
+    fn truncate(&mut self, store: Store, entries: usize) -> Result<(), Error> {
+        self.parts.iter_mut().try_for_each(|part| part.program.truncate(store, entries))
+    }
+
     fn save(&mut self, store: Store, entry: u32, out: &mut [u8]) -> Result<(), Error> {
         for PartProgram { program, runs, .. } in &mut self.parts {
             let Some(runs) = runs.get(&store) else { continue };

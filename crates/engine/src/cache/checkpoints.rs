@@ -1,5 +1,7 @@
 //! The places in earlier sequences from which a windowed or recurrent model can go on, and which of them to keep.
 
+use std::time::Instant;
+
 use ingle_graph::PAGE_TOKENS;
 use ingle_text::Token;
 
@@ -9,16 +11,19 @@ use super::{
     pages::{Claim, PageAllocator, PageCopy, PageId, Salt, common_prefix},
 };
 
-/// By default there are as many checkpoints as fit in this many bytes, within the two bounds below.
-const BUDGET: usize = 512 << 20;
-const MIN_CHECKPOINTS: usize = 6;
-const MAX_CHECKPOINTS: usize = 32;
+/// The bounds on how many checkpoints are kept, unless the user sets that.
+pub const MIN_CHECKPOINTS: usize = 6;
+pub const MAX_CHECKPOINTS: usize = 128;
+/// There are usually as many checkpoints as fit in this many bytes, and at most so many.
+const USUAL_BYTES: usize = 512 << 20;
+const MAX_USUAL: usize = 32;
 
 /// Names a sequence group: sequences that follow from one another, as a search's beams or a request's drafts do.
 pub type GroupId = u64;
 
 /// A prefix from which a windowed or recurrent model can resume.
 pub struct Checkpoint {
+    pub salt: Salt,
     pub tokens: Vec<Token>,
     pub hybrid: HybridState,
     /// The page of its last token. Those before it are found as any full page is.
@@ -27,17 +32,24 @@ pub struct Checkpoint {
     group: Option<GroupId>,
     /// [`Checkpoints::made`] when it was made or last used.
     used: u64,
+    /// Until when it outranks those of one-off requests, if it is from a conversation's latest turn.
+    protected_until: Option<Instant>,
 }
 
 impl Checkpoint {
+    /// The page of the checkpoint's last token, unless that has been evicted.
+    pub fn last_page(&self, allocator: &PageAllocator) -> Option<PageId> {
+        allocator.claimed(self.last_page)
+    }
+
     fn release(self, allocator: &mut PageAllocator, pools: &mut HybridPools) {
         allocator.disclaim(self.last_page);
         pools.release(self.hybrid);
     }
 
-    fn starts(&self, tokens: &[Token]) -> bool {
+    fn starts(&self, salt: Salt, tokens: &[Token]) -> bool {
         // The last token tells most apart at once, however long they start alike.
-        tokens.get(self.tokens.len() - 1) == self.tokens.last() && tokens.starts_with(&self.tokens)
+        tokens.get(self.tokens.len() - 1) == self.tokens.last() && self.salt == salt && tokens.starts_with(&self.tokens)
     }
 }
 
@@ -61,12 +73,12 @@ pub struct Checkpoints {
 }
 
 impl Layers {
-    fn usual_checkpoints(self, context: usize) -> usize {
-        let bytes = self.state_bytes + self.pages_in_window(context).len() * self.window_page_bytes;
-        (BUDGET / bytes.max(1)).clamp(MIN_CHECKPOINTS, MAX_CHECKPOINTS)
+    /// How many checkpoints a cache keeps until it is given limits, and how many a GPU reserves memory for.
+    pub(super) fn usual_checkpoints(self, context: usize) -> usize {
+        (USUAL_BYTES / self.checkpoint_bytes(context).max(1)).clamp(MIN_CHECKPOINTS, MAX_USUAL)
     }
 
-    /// The most states, or windows, that `parallel` replies and all `checkpoints` hold. A draft takes a second one.
+    /// The states, or windows, to reserve for `parallel` replies and for `checkpoints`. A draft takes a second one.
     pub fn max_hybrid_states(self, context: usize, parallel: usize, checkpoints: Option<usize>) -> usize {
         // Each checkpoint ends at a position of its own.
         2 * parallel + checkpoints.unwrap_or(self.usual_checkpoints(context) + parallel - 1).min(context)
@@ -74,23 +86,36 @@ impl Layers {
 }
 
 impl Checkpoints {
-    pub fn new(layers: Layers, context: usize) -> Self {
-        Self { list: Vec::new(), most: layers.usual_checkpoints(context), made: 0 }
+    pub fn new(most: usize) -> Self {
+        Self { list: Vec::new(), most, made: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.list.len()
     }
 
     /// The checkpoints on the way to `tokens`, shortest first.
-    pub fn before<'a>(&'a self, tokens: &'a [Token]) -> impl Iterator<Item = &'a Checkpoint> {
-        self.list.iter().filter(move |checkpoint| checkpoint.starts(tokens))
+    pub fn before<'a>(&'a self, salt: Salt, tokens: &'a [Token]) -> impl DoubleEndedIterator<Item = &'a Checkpoint> {
+        self.list.iter().filter(move |checkpoint| checkpoint.starts(salt, tokens))
     }
 
     /// The most of `tokens` that any checkpoint starts with.
-    pub fn agreement(&self, tokens: &[Token]) -> usize {
-        self.list.iter().map(|checkpoint| common_prefix(&checkpoint.tokens, tokens)).max().unwrap_or(0)
+    pub fn agreement(&self, salt: Salt, tokens: &[Token]) -> usize {
+        let own = self.list.iter().filter(|checkpoint| checkpoint.salt == salt);
+        own.map(|checkpoint| common_prefix(&checkpoint.tokens, tokens)).max().unwrap_or(0)
     }
 
     /// The checkpoint that covers the most of `tokens`, of which `shared` full pages are at hand.
-    pub fn find(&self, tokens: &[Token], shared: usize, allocator: &PageAllocator, layers: Layers) -> Start {
-        let starts = self.list.iter().enumerate().filter_map(|(index, checkpoint)| {
+    pub fn find(
+        &self,
+        salt: Salt,
+        tokens: &[Token],
+        shared: usize,
+        allocator: &PageAllocator,
+        layers: Layers,
+    ) -> Start {
+        let own = self.list.iter().enumerate().filter(|(_, checkpoint)| checkpoint.salt == salt);
+        let starts = own.filter_map(|(index, checkpoint)| {
             let common = common_prefix(&checkpoint.tokens, tokens);
             let kept = checkpoint.tokens.len();
             let full = shared.min(common / PAGE_TOKENS);
@@ -135,7 +160,10 @@ impl Checkpoints {
         if !tokens.is_empty() && !pools.layers.is_full_attention() {
             let hybrid = pools.share(&page_table.hybrid, tokens.len());
             let last_page = allocator.claim(page_table.pages[(tokens.len() - 1) / PAGE_TOKENS]);
-            self.insert(Checkpoint { tokens: tokens.into(), hybrid, last_page, group, used: 0 }, allocator, pools);
+            let salt = page_table.salt;
+            let protected_until = page_table.continuation.map(|continuation| continuation.protected_until());
+            let new = Checkpoint { salt, tokens: tokens.into(), hybrid, last_page, group, used: 0, protected_until };
+            self.insert(new, allocator, pools);
         }
     }
 
@@ -144,17 +172,39 @@ impl Checkpoints {
         // A window that still reaches the start serves every place before it.
         let serves_all = !pools.layers.is_recurrent() && new.hybrid.first_page == 0;
         self.remove(allocator, pools, |old| {
-            old.group == new.group && (serves_all || old.tokens.len() == new.tokens.len()) && old.starts(&new.tokens)
+            old.group == new.group
+                && (serves_all || old.tokens.len() == new.tokens.len())
+                && old.starts(new.salt, &new.tokens)
         });
         let Self { list, most, made } = self;
         *made += u64::from(new.group.is_none());
         new.used = *made;
         list.insert(list.partition_point(|old| old.tokens.len() <= new.tokens.len()), new);
         if list.iter().filter(|checkpoint| checkpoint.group.is_none()).count() > *most {
-            let index = self.least_worth();
-            let evicted = self.list.remove(index);
-            evicted.release(allocator, pools);
+            self.evict(allocator, pools);
         }
+    }
+
+    /// Drops the checkpoint that is worth least, unless all are those of sequence groups.
+    pub fn evict(&mut self, allocator: &mut PageAllocator, pools: &mut HybridPools) -> bool {
+        let Some(index) = self.least_worth() else { return false };
+        self.list.remove(index).release(allocator, pools);
+        true
+    }
+
+    /// Ends the protection of the checkpoints from a conversation's earlier turns, which start with `messages` or lie
+    /// within them.
+    pub fn supersede(&mut self, salt: Salt, messages: &[Token]) {
+        for checkpoint in self.list.iter_mut().filter(|checkpoint| checkpoint.salt == salt) {
+            if checkpoint.tokens.starts_with(messages) || checkpoint.starts(salt, messages) {
+                checkpoint.protected_until = None;
+            }
+        }
+    }
+
+    /// Keeps up with pages that have been given other numbers.
+    pub fn follow_moves(&mut self, moves: &[PageCopy]) {
+        self.list.iter_mut().for_each(|checkpoint| checkpoint.last_page.follow(moves));
     }
 
     /// Drops the checkpoints whose pages have been reused, unless a window still serves where the rest of them end.
@@ -163,7 +213,7 @@ impl Checkpoints {
             if allocator.claimed(checkpoint.last_page).is_some() {
                 continue;
             }
-            let pages = allocator.find_prefix(Salt::default(), &checkpoint.tokens);
+            let pages = allocator.find_prefix(checkpoint.salt, &checkpoint.tokens);
             let kept = checkpoint.tokens.len();
             let length = pages.len() * PAGE_TOKENS;
             if let Some(&last) = pages.last()
@@ -182,17 +232,19 @@ impl Checkpoints {
     }
 
     /// A checkpoint is worth the tokens back to the one before it, divided by its age. So the older a stretch of a
-    /// conversation is, the further apart its checkpoints come to lie.
-    fn least_worth(&self) -> usize {
+    /// conversation is, the further apart its checkpoints come to lie. One that is protected goes only if all are.
+    fn least_worth(&self) -> Option<usize> {
         let Self { list, made, .. } = self;
         let worth = |index: usize| {
-            let Checkpoint { tokens, used, .. } = &list[index];
-            let before = list[..index].iter().rfind(|other| other.group.is_none() && other.starts(tokens));
+            let Checkpoint { salt, tokens, used, .. } = &list[index];
+            let before = list[..index].iter().rfind(|other| other.group.is_none() && other.starts(*salt, tokens));
             (tokens.len() - before.map_or(0, |before| before.tokens.len())) as f32 / (made - used + 1) as f32
         };
+        let now = Instant::now();
+        let is_protected = |index: usize| list[index].protected_until.is_some_and(|until| until > now);
         let candidates = (0..list.len()).filter(|&index| list[index].group.is_none());
-        let worths = candidates.map(|index| (index, worth(index)));
-        worths.min_by(|left, right| left.1.total_cmp(&right.1)).expect("there are too many").0
+        // The bits of a float that is not negative have its order.
+        candidates.min_by_key(|&index| (is_protected(index), worth(index).to_bits()))
     }
 
     /// Drops the checkpoints that a group has outgrown, now that a sequence of it has started with `length` tokens.

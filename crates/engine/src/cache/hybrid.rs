@@ -49,6 +49,11 @@ impl Layers {
         (length + 1).saturating_sub(window) / PAGE_TOKENS..length.div_ceil(PAGE_TOKENS)
     }
 
+    /// The most that one checkpoint holds, in a `context` of so many tokens.
+    pub(crate) fn checkpoint_bytes(self, context: usize) -> usize {
+        self.state_bytes + self.pages_in_window(context).len() * self.window_page_bytes
+    }
+
     /// Whether what was kept after `kept` tokens, with window pages from `first_page` on, serves after `length` of
     /// them.
     pub(crate) fn serves(self, kept: usize, first_page: usize, length: usize) -> bool {
@@ -84,6 +89,18 @@ impl Pool {
         self.add_ref(entry)
     }
 
+    /// Forgets the free entries after the last that is in use, and says how many entries are left.
+    fn truncate(&mut self) -> usize {
+        let size = self.ref_count.iter().rposition(|&count| count > 0).map_or(0, |last| last + 1);
+        self.ref_count.truncate(size);
+        self.free.retain(|&entry| (entry as usize) < size);
+        size
+    }
+
+    fn in_use(&self) -> usize {
+        self.ref_count.len() - self.free.len()
+    }
+
     fn add_ref(&mut self, entry: u32) -> u32 {
         self.ref_count[entry as usize] += 1;
         entry
@@ -99,8 +116,7 @@ impl Pool {
     }
 }
 
-/// How many entries of each kind [`HybridPools`] has handed out.
-#[derive(PartialEq)]
+/// A count of each kind of entry in [`HybridPools`].
 pub struct PoolSizes {
     pub window_pages: usize,
     pub states: usize,
@@ -123,9 +139,14 @@ impl HybridPools {
         PoolSizes { window_pages: self.windows.ref_count.len(), states: self.states.ref_count.len() }
     }
 
-    #[cfg(test)]
-    pub fn is_all_free(&self) -> bool {
-        self.sizes() == PoolSizes { window_pages: self.windows.free.len(), states: self.states.free.len() }
+    /// How many window pages and states sequences and checkpoints hold.
+    pub fn in_use(&self) -> PoolSizes {
+        PoolSizes { window_pages: self.windows.in_use(), states: self.states.in_use() }
+    }
+
+    /// Forgets each pool's free entries after its last that is in use, and gives the sizes that are left.
+    pub fn truncate(&mut self) -> PoolSizes {
+        PoolSizes { window_pages: self.windows.truncate(), states: self.states.truncate() }
     }
 
     /// New references to what `hybrid` has for going on after `length` tokens. Its owner may still append to it.

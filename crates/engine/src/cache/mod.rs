@@ -1,26 +1,36 @@
 //! The KV cache's bookkeeping, with prefix caching. It knows nothing of tensors.
 
 mod checkpoints;
+mod conversations;
 mod cross_pages;
+mod growth;
 mod hybrid;
 mod page_table;
 mod pages;
 
-use ingle_graph::{PAGE_TOKENS, Store};
+use ingle_graph::{PAGE_TOKENS, Quota, Store};
 use ingle_text::Token;
 
 pub use self::{
     checkpoints::GroupId,
+    conversations::{Continuation, Conversations},
     cross_pages::CrossPages,
+    growth::{CacheLimits, Headroom, Need},
     hybrid::{HybridState, Layers, PoolSizes},
     page_table::PageTable,
-    pages::{PageCopy, PageId, Salt, common_prefix},
+    pages::{PageCopy, PageId, Salt, common_prefix, key_tokens},
 };
 use self::{
     checkpoints::{Checkpoints, Start},
     hybrid::HybridPools,
     pages::PageAllocator,
 };
+
+/// Some tokens that have been computed.
+pub struct Prefix {
+    pub salt: Salt,
+    pub tokens: Vec<Token>,
+}
 
 /// Accounts for all that a program stores between steps, and finds it again by its tokens.
 pub struct Cache {
@@ -30,16 +40,41 @@ pub struct Cache {
     pub checkpoints: Checkpoints,
     /// The page copies to make before the next step, in order.
     pub copies: Vec<PageCopy>,
+    /// The prefixes that are yet to be given to the tiers, if there are any tiers.
+    pub unsaved: Option<Vec<Prefix>>,
+    pub quota: Quota,
+    /// Whether another program had memory to give when the quota was last refused.
+    pub may_get_room: bool,
+    limits: CacheLimits,
+    /// The most that one checkpoint holds.
+    checkpoint_bytes: usize,
 }
 
 impl Cache {
-    pub fn new(layers: Layers, context: usize) -> Self {
-        let allocator = PageAllocator::new(context.div_ceil(PAGE_TOKENS));
-        let checkpoints = Checkpoints::new(layers, context);
-        Self { allocator, pools: HybridPools::new(layers), checkpoints, copies: Vec::new() }
+    /// A cache that grows to hold one `context`, until it is given [other limits](Self::set_limits).
+    pub fn new(layers: Layers, context: usize, quota: Quota) -> Self {
+        Self {
+            allocator: PageAllocator::new(),
+            pools: HybridPools::new(layers),
+            checkpoints: Checkpoints::new(layers.usual_checkpoints(context)),
+            copies: Vec::new(),
+            unsaved: None,
+            quota,
+            may_get_room: false,
+            limits: CacheLimits { running_tokens: Some(context), idle_bytes: 0 },
+            checkpoint_bytes: layers.checkpoint_bytes(context),
+        }
     }
 
-    /// The size of all the entries that have been handed out. They are reused, but never freed.
+    /// Forgets all that the cache holds. The stores keep their size.
+    pub fn clear(&mut self) {
+        self.allocator = PageAllocator::new();
+        self.pools = HybridPools::new(self.pools.layers);
+        self.checkpoints = Checkpoints::new(self.checkpoints.most);
+        self.copies.clear();
+    }
+
+    /// The size of all the entries that have been handed out. They are reused, and freed only under pressure.
     pub fn bytes(&self) -> usize {
         let layers = self.pools.layers;
         let PoolSizes { window_pages, states } = self.pools.sizes();
@@ -48,15 +83,31 @@ impl Cache {
             + states * layers.state_bytes
     }
 
-    /// Takes pages for `length` tokens, if there are that many, and says how many of the first are `known` already.
-    pub fn resume(&mut self, salt: Salt, known: &[Token], length: usize) -> Option<(PageTable, usize)> {
+    /// Takes pages for `length` tokens, if there is memory for them beside the `running` sequences' next step, and says
+    /// how many of the first are `known` already.
+    pub fn resume(
+        &mut self,
+        salt: Salt,
+        known: &[Token],
+        length: usize,
+        running: Headroom,
+        need: Need,
+    ) -> Option<(PageTable, usize)> {
         let mut page_table = self.share_prefix(salt, known);
         let start = self.find(salt, known, &page_table.pages);
         let full = start.length / PAGE_TOKENS;
         self.allocator.release(&page_table.pages.split_off(full));
-        if !self.allocator.reserve(&mut page_table.pages, length) {
+        // The whole window must fit, or the sequence would soon be preempted again.
+        let window = self.pools.layers.window.unwrap_or(0).min(length - start.length);
+        let headroom = Headroom { sequences: running.sequences + 1, tokens: running.tokens + window };
+        let checkpoints = self.checkpoints.len();
+        if !self.reserve(&mut page_table.pages, length, need) || !self.provide(headroom, need) {
             self.release(page_table);
             return None;
+        } else if self.checkpoints.len() < checkpoints {
+            // The one to go on from may be gone.
+            self.release(page_table);
+            return self.resume(salt, known, length, running, need);
         }
         // Even if `reserve` has just handed the tail's page out, nothing is written to it before this copy.
         if let Some(from) = start.tail
@@ -85,13 +136,13 @@ impl Cache {
 
     /// A page table of the full pages that `tokens` start with.
     fn share_prefix(&mut self, salt: Salt, tokens: &[Token]) -> PageTable {
-        PageTable { salt, pages: self.allocator.share_prefix(salt, tokens), hybrid: HybridState::default() }
+        PageTable { salt, pages: self.allocator.share_prefix(salt, tokens), ..PageTable::default() }
     }
 
     /// Where `tokens` can start, given their full pages.
     fn find(&self, salt: Salt, tokens: &[Token], pages: &[PageId]) -> Start {
         if !self.pools.layers.is_full_attention() {
-            return self.checkpoints.find(tokens, pages.len(), &self.allocator, self.pools.layers);
+            return self.checkpoints.find(salt, tokens, pages.len(), &self.allocator, self.pools.layers);
         }
         let full = pages.len() * PAGE_TOKENS;
         let (tail, count) = self.allocator.find_tail(salt, pages, &tokens[full..]).unzip();
@@ -115,11 +166,32 @@ impl Cache {
 
     /// Frees a sequence's pages. Its checkpoints, or a full-attention model's `tokens`, stay in the prefix cache.
     pub fn free(&mut self, page_table: PageTable, tokens: &[Token]) {
+        if let Some(continuation) = page_table.continuation {
+            self.allocator.protect(&page_table.pages, continuation.protected_until());
+        }
         if self.pools.layers.is_full_attention() {
             self.allocator.free(page_table.salt, page_table.pages, tokens)
         } else {
             self.release(page_table)
         }
+    }
+
+    /// Drops all that is kept under a `salt` that no sequence will have again.
+    pub fn forget(&mut self, salt: Salt) {
+        self.checkpoints.remove(&mut self.allocator, &mut self.pools, |checkpoint| checkpoint.salt == salt);
+        self.allocator.forget(salt);
+    }
+
+    /// Notes that `tokens` are worth saving, as far as they have been computed.
+    pub fn mark_unsaved(&mut self, salt: Salt, tokens: &[Token]) {
+        if let Some(unsaved) = &mut self.unsaved {
+            unsaved.push(Prefix { salt, tokens: tokens.into() });
+        }
+    }
+
+    /// Takes the prefixes that [`Self::mark_unsaved`] has noted.
+    pub fn take_unsaved(&mut self) -> Vec<Prefix> {
+        self.unsaved.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// Drops a page table's references, and keeps no partly filled page.
@@ -132,15 +204,15 @@ impl Cache {
     /// of which is theirs. `load` fills each missing entry, given the index of a page or the length before a state.
     pub fn restore<E>(
         &mut self,
+        salt: Salt,
         tokens: &[Token],
         lengths: &[usize],
         mut load: impl FnMut(Store, usize, u32) -> Result<(), E>,
     ) -> Result<(), E> {
-        let salt = Salt::default();
         let mut page_table = self.share_prefix(salt, tokens);
         let shared = page_table.pages.len();
         if self.find(salt, tokens, &page_table.pages).length == tokens.len()
-            || !self.allocator.reserve(&mut page_table.pages, tokens.len())
+            || !self.reserve(&mut page_table.pages, tokens.len(), Need::Shared)
         {
             self.release(page_table);
             return Ok(());
@@ -152,6 +224,9 @@ impl Cache {
                 self.allocator.publish(salt, &mut page_table.pages[..=place], tokens);
             }
             for &length in lengths {
+                if !self.provide_for_loading(length) {
+                    break;
+                }
                 self.pools.load(&mut page_table.hybrid, length, &mut load)?;
                 self.checkpoint(&tokens[..length], &page_table, None);
             }

@@ -1,6 +1,7 @@
 //! One sequence's part of the KV cache.
 
 use super::{
+    conversations::Continuation,
     hybrid::HybridState,
     pages::{PageId, Salt},
 };
@@ -9,6 +10,8 @@ use super::{
 #[derive(Default)]
 pub struct PageTable {
     pub salt: Salt,
+    /// Set if the sequence is a conversation's next turn.
+    pub continuation: Option<Continuation>,
     pub pages: Vec<PageId>,
     pub hybrid: HybridState,
 }

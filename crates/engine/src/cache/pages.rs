@@ -1,6 +1,11 @@
 //! Allocates the KV cache's pages, and finds them again by the tokens that led up to them.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    mem::take,
+    ops::Range,
+    time::Instant,
+};
 
 use ingle_graph::{PAGE_TOKENS, Store};
 use ingle_text::Token;
@@ -9,10 +14,22 @@ use crate::images::{KEY_ROWS, is_image_token};
 
 pub type PageId = u32;
 
-/// Stands for whatever a sequence's keys and values depend on besides its tokens, such as the audio that it
-/// cross-attends to. Sequences share pages only under the same salt. The default stands for nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Salt(pub u64);
+/// Keeps sequences apart that must share no pages, though their tokens may be the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Salt {
+    /// Stands for a user or an API key. Its prefixes may be saved.
+    Shared(u128),
+    /// Stands for one request, which takes nothing from the prefix cache and leaves nothing in it.
+    Request(u64),
+    /// Stands for one run of an encoder, such as over the audio that the sequences cross-attend to.
+    Encoded(u64),
+}
+
+impl Default for Salt {
+    fn default() -> Self {
+        Self::Shared(0)
+    }
+}
 
 /// All that comes before a page.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -30,15 +47,19 @@ pub struct PageCopy {
     pub to: PageId,
 }
 
-/// With this many idle pages, the oldest is reused before the cache grows.
-const IDLE_PAGES: usize = 4096 / PAGE_TOKENS;
+/// The order of eviction among idle pages, lowest first. A page's is never above that of the page before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Priority {
+    /// When the page was last used or, if that is later, until when its conversation is taken to go on.
+    time: Instant,
+    tick: u64,
+}
 
 /// A full page's key in the prefix cache. It is compared whole, so nothing collides.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Key {
     parent: Parent,
-    /// The page's tokens. It may hold too few of an image's rows to tell which image it is, so the rows that go on past
-    /// it count too.
+    /// The page's [`key_tokens`], and then zeros.
     tokens: [Token; PAGE_TOKENS + KEY_ROWS - 1],
 }
 
@@ -49,7 +70,10 @@ struct Page {
     key: Option<Key>,
     /// A number that stands for the page's contents and all before them. Never used twice.
     serial: u64,
-    idle_since: u64,
+    /// The page's place among the idle ones, once it has been there.
+    priority: Option<Priority>,
+    /// Until when the page outranks those of one-off requests.
+    protected_until: Option<Instant>,
     /// When the page was allocated.
     born: u64,
     claims: usize,
@@ -62,12 +86,19 @@ pub struct Claim {
     born: u64,
 }
 
+impl Claim {
+    /// Follows its page, if that is among `moves`.
+    pub fn follow(&mut self, moves: &[PageCopy]) {
+        self.page = moves.iter().find(|copy| copy.from == self.page).map_or(self.page, |copy| copy.to);
+    }
+}
+
 /// The partly filled last page of a sequence that has left. It is copied, never shared.
 struct Tail {
     parent: Parent,
     tokens: Vec<Token>,
     page: PageId,
-    idle_since: u64,
+    priority: Priority,
 }
 
 /// Allocates reference-counted KV pages, as in PagedAttention (Kwon et al., 2023), and is the prefix cache over them.
@@ -77,21 +108,20 @@ pub struct PageAllocator {
     pub max_tails: usize,
     /// The tails that are kept, oldest first.
     tails: VecDeque<Tail>,
-    capacity: usize,
     pages: Vec<Page>,
     empty: Vec<PageId>,
     full: HashMap<Key, PageId>,
-    /// Full or claimed pages that nobody uses, longest idle first.
-    idle: BTreeMap<u64, PageId>,
+    /// Full or claimed pages that nobody uses, in the order of their eviction.
+    idle: BTreeMap<Priority, PageId>,
     clock: u64,
 }
 
 impl PageAllocator {
-    pub fn new(capacity: usize) -> Self {
-        Self { capacity, max_tails: 4, ..Self::default() }
+    pub fn new() -> Self {
+        Self { max_tails: 4, ..Self::default() }
     }
 
-    /// How many pages have ever been in use.
+    /// How many pages have been handed out, and not given up by [`Self::compact`].
     pub fn size(&self) -> usize {
         self.pages.len()
     }
@@ -101,45 +131,77 @@ impl PageAllocator {
         self.pages.len() - self.empty.len() - self.idle.len() - self.tails.len()
     }
 
-    /// Lengthens a sequence's `pages` to hold `tokens`, or changes nothing and returns false.
-    pub fn reserve(&mut self, pages: &mut Vec<PageId>, tokens: usize) -> bool {
-        let needed = tokens.div_ceil(PAGE_TOKENS).saturating_sub(pages.len());
-        let fits = needed <= self.capacity - self.in_use();
-        if fits {
-            pages.extend((0..needed).map(|_| self.allocate()));
-        }
-        fits
+    /// How many pages hold only prefixes that may be reused.
+    pub fn idle(&self) -> usize {
+        self.idle.len() + self.tails.len()
     }
 
-    fn allocate(&mut self) -> PageId {
-        let id = self.empty.pop().unwrap_or_else(|| {
-            if self.pages.len() < self.capacity && self.idle.len() < IDLE_PAGES {
+    /// Adds `count` pages to a sequence's. The pool grows to `capacity`, which must hold them, before any is evicted.
+    pub fn extend(&mut self, pages: &mut Vec<PageId>, count: usize, capacity: usize) {
+        for _ in 0..count {
+            if self.empty.is_empty() && self.pages.len() < capacity {
+                self.empty.push(self.pages.len() as PageId);
                 self.pages.push(Page::default());
-                return self.pages.len() as PageId - 1;
+            } else if self.empty.is_empty() {
+                self.evict();
             }
-            let oldest = self.idle.first_key_value().map_or(u64::MAX, |(&since, _)| since);
-            match self.tails.pop_front_if(|tail| tail.idle_since < oldest) {
-                Some(tail) => tail.page,
-                None => self.idle.pop_first().expect("`reserve` counted it").1,
-            }
-        });
-        self.clock += 1;
-        let fresh = Page { ref_count: 1, born: self.clock, ..Page::default() };
-        if let Some(key) = std::mem::replace(&mut self.pages[id as usize], fresh).key {
+            let id = self.empty.pop().expect("the capacity holds it");
+            self.clock += 1;
+            self.pages[id as usize] = Page { ref_count: 1, born: self.clock, ..Page::default() };
+            pages.push(id);
+        }
+    }
+
+    /// Empties the idle page or the tail with the lowest priority, if there is any.
+    fn evict(&mut self) {
+        let lowest = self.idle.first_key_value().map(|(&priority, _)| priority);
+        let tail = self.tails.pop_front_if(|tail| lowest.is_none_or(|lowest| tail.priority < lowest));
+        let Some(id) = tail.map(|tail| tail.page).or_else(|| Some(self.idle.pop_first()?.1)) else { return };
+        if let Some(key) = take(&mut self.pages[id as usize]).key {
             self.full.remove(&key);
         }
-        id
+        self.empty.push(id);
+    }
+
+    /// Shrinks the pool to `size` pages, or to its last that is in use. The idle pages that would be evicted last are
+    /// kept, and some of them move to lower numbers, which takes the copies that it gives.
+    pub fn compact(&mut self, size: usize) -> Vec<PageCopy> {
+        let is_tail = |id: usize| self.tails.iter().any(|tail| tail.page as usize == id);
+        let last_in_use = (size..self.pages.len()).rfind(|&id| self.pages[id].ref_count > 0 && !is_tail(id));
+        let size = last_in_use.map_or(size, |last| last + 1).min(self.pages.len());
+        while self.pages.len() - self.empty.len() > size {
+            self.evict();
+        }
+        self.empty.retain(|&id| (id as usize) < size);
+        let mut moves = Vec::new();
+        let kept = self.idle.values_mut().chain(self.tails.iter_mut().map(|tail| &mut tail.page));
+        for id in kept.filter(|id| **id as usize >= size) {
+            let to = self.empty.pop().expect("enough were evicted");
+            self.pages.swap(*id as usize, to as usize);
+            if let Some(key) = self.pages[to as usize].key {
+                self.full.insert(key, to);
+            }
+            moves.push(PageCopy { store: Store::Pages, from: std::mem::replace(id, to), to });
+        }
+        self.pages.truncate(size);
+        moves
+    }
+
+    /// Makes a sequence's `pages` outrank those of one-off requests `until` some time, once they are idle.
+    pub fn protect(&mut self, pages: &[PageId], until: Instant) {
+        pages.iter().for_each(|&id| self.pages[id as usize].protected_until = Some(until));
     }
 
     /// Gives pages back, last first, so that a prefix outlives what followed it.
     pub fn release(&mut self, pages: &[PageId]) {
+        let now = Instant::now();
         for &id in pages.iter().rev() {
             let page = &mut self.pages[id as usize];
             page.ref_count -= 1;
             if page.ref_count == 0 && (page.key.is_some() || page.claims > 0) {
                 self.clock += 1;
-                page.idle_since = self.clock;
-                self.idle.insert(self.clock, id);
+                let time = page.protected_until.map_or(now, |until| until.max(now));
+                self.idle.insert(*page.priority.insert(Priority { time, tick: self.clock }), id);
             } else if page.ref_count == 0 {
                 self.empty.push(id);
             }
@@ -155,7 +217,7 @@ impl PageAllocator {
 
     /// The claimed page, unless it has been reused.
     pub fn claimed(&self, claim: Claim) -> Option<PageId> {
-        (self.pages[claim.page as usize].born == claim.born).then_some(claim.page)
+        (self.pages.get(claim.page as usize)?.born == claim.born).then_some(claim.page)
     }
 
     pub fn disclaim(&mut self, claim: Claim) {
@@ -163,7 +225,7 @@ impl PageAllocator {
         let page = &mut self.pages[id as usize];
         page.claims -= 1;
         if page.claims == 0 && page.ref_count == 0 && page.key.is_none() {
-            self.empty.extend(self.idle.remove(&page.idle_since));
+            self.empty.extend(page.priority.and_then(|priority| self.idle.remove(&priority)));
         }
     }
 
@@ -174,7 +236,8 @@ impl PageAllocator {
             self.clock += 1;
             let parent = self.parent(salt, &pages[..full.len()]);
             let page = pages.remove(full.len());
-            self.tails.push_back(Tail { parent, tokens: rest.into(), page, idle_since: self.clock });
+            let priority = Priority { time: Instant::now(), tick: self.clock };
+            self.tails.push_back(Tail { parent, tokens: rest.into(), page, priority });
             if self.tails.len() > self.max_tails {
                 pages.extend(self.tails.pop_front().map(|tail| tail.page));
             }
@@ -188,7 +251,7 @@ impl PageAllocator {
             let page = &mut self.pages[id as usize];
             page.key = None;
             if page.ref_count == 0 {
-                self.empty.extend(self.idle.remove(&page.idle_since));
+                self.empty.extend(page.priority.and_then(|priority| self.idle.remove(&priority)));
             }
         }
         let salted = self.tails.iter().filter(|tail| tail.parent.salt == salt);
@@ -236,11 +299,9 @@ impl PageAllocator {
 
     /// The key of the page of `tokens` that follows those `before`.
     fn key(&self, salt: Salt, before: &[PageId], tokens: &[Token]) -> Key {
-        let tokens = &tokens[before.len() * PAGE_TOKENS..];
-        let rows = tokens[PAGE_TOKENS - 1..].iter().take(KEY_ROWS).take_while(|&&token| is_image_token(token)).count();
-        let length = PAGE_TOKENS + rows.saturating_sub(1);
+        let tokens = key_tokens(tokens, before.len() * PAGE_TOKENS..(before.len() + 1) * PAGE_TOKENS);
         let mut key = [0; PAGE_TOKENS + KEY_ROWS - 1];
-        key[..length].copy_from_slice(&tokens[..length]);
+        key[..tokens.len()].copy_from_slice(tokens);
         Key { parent: self.parent(salt, before), tokens: key }
     }
 
@@ -250,12 +311,21 @@ impl PageAllocator {
 
     fn add_ref(&mut self, id: PageId) -> PageId {
         let page = &mut self.pages[id as usize];
-        if page.ref_count == 0 {
-            self.idle.remove(&page.idle_since);
+        if page.ref_count == 0
+            && let Some(priority) = page.priority
+        {
+            self.idle.remove(&priority);
         }
         page.ref_count += 1;
         id
     }
+}
+
+/// The tokens that identify a run of `tokens`. The run may end with too few of an image's rows to tell which image it is,
+/// so the rows that go on past it count too.
+pub fn key_tokens(tokens: &[Token], run: Range<usize>) -> &[Token] {
+    let rows = tokens[run.end - 1..].iter().take(KEY_ROWS).take_while(|&&token| is_image_token(token)).count();
+    &tokens[run.start..run.end + rows.saturating_sub(1)]
 }
 
 /// How many tokens two lists start with alike.
@@ -268,26 +338,13 @@ pub fn common_prefix(left: &[Token], right: &[Token]) -> usize {
 }
 
 #[test]
-fn unrelated_requests_do_not_fill_a_large_context() {
-    let mut allocator = PageAllocator::new(100 * IDLE_PAGES);
-    for token in 0..10 * IDLE_PAGES as Token {
-        let mut pages = Vec::new();
-        assert!(allocator.reserve(&mut pages, PAGE_TOKENS));
-        allocator.publish(Salt::default(), &mut pages, &[token; PAGE_TOKENS]);
-        assert_eq!(allocator.in_use(), 1);
-        allocator.release(&pages);
-    }
-    assert_eq!(allocator.pages.len(), IDLE_PAGES);
-}
-
-#[test]
 fn pages_are_found_only_under_their_salt_and_are_reused_once_it_is_forgotten() {
-    let mut allocator = PageAllocator::new(100);
+    let mut allocator = PageAllocator::new();
     let tokens = [7; PAGE_TOKENS + 3];
-    for salt in (1..10).map(Salt) {
+    for salt in (1..10).map(Salt::Encoded) {
         assert!(allocator.find_prefix(salt, &tokens).is_empty());
         let mut pages = Vec::new();
-        assert!(allocator.reserve(&mut pages, tokens.len()));
+        allocator.extend(&mut pages, 2, 100);
         allocator.publish(salt, &mut pages[..1], &tokens);
         allocator.free(salt, pages.clone(), &tokens);
         assert_eq!(allocator.find_prefix(salt, &tokens), pages[..1]);

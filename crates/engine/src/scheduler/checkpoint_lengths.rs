@@ -27,7 +27,7 @@ pub fn checkpoint_lengths(
         return Vec::new();
     }
     let is_control = |&position: &usize| control_tokens.binary_search(&prompt[position]).is_ok();
-    let opening = (prompt.len().saturating_sub(OPENING)..last).find(is_control);
+    let opening = opening(prompt, control_tokens);
     let message = (start..opening.unwrap_or(last)).rfind(is_control).map(|position| position + 1);
     let distances = std::iter::successors(Some(FIRST_INTERVAL), |distance| Some(4 * distance));
     let intervals = distances.take_while(|distance| start + distance + distance / 2 <= last);
@@ -45,6 +45,18 @@ pub fn checkpoint_lengths(
     });
     checkpoint_lengths.push(last);
     checkpoint_lengths
+}
+
+/// The prompt's messages, which a next turn has too: all before its opening of the reply or, in plain text, before its
+/// last token, which may merge with what follows.
+pub fn messages<'a>(prompt: &'a [Token], control_tokens: &[Token]) -> &'a [Token] {
+    &prompt[..opening(prompt, control_tokens).unwrap_or(prompt.len() - 1)]
+}
+
+/// The position of the control token that ends the prompt's last message.
+fn opening(prompt: &[Token], control_tokens: &[Token]) -> Option<usize> {
+    let mut positions = prompt.len().saturating_sub(OPENING)..prompt.len() - 1;
+    positions.find(|&position| control_tokens.binary_search(&prompt[position]).is_ok())
 }
 
 #[test]

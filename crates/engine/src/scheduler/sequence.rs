@@ -7,16 +7,29 @@ use ingle_text::Token;
 
 use super::plan::Plan;
 use crate::{
-    cache::{Cache, CrossPages, GroupId, PageTable, Salt, common_prefix},
+    cache::{Cache, Continuation, CrossPages, GroupId, HybridState, Need, PageTable, Salt, common_prefix},
     images::{Image, Placeholders, is_image_token},
 };
 
 /// A long reply has a checkpoint after about every so many tokens.
 const REPLY_INTERVAL: usize = 1024;
 
+/// A long prompt is saved after about every so many tokens, so that an interruption loses little of it.
+const SAVE_INTERVAL: usize = 1024;
+
 /// Some tokens, and how far the model has got with them.
 pub struct Sequence<T> {
     pub owner: T,
+    /// Orders the sequences by when their requests came. An earlier one is never held up by a later.
+    pub arrival: u64,
+    /// Keeps the sequence's prefixes apart from those of other users.
+    pub salt: Salt,
+    /// Set if the sequence is a conversation's next turn.
+    pub continuation: Option<Continuation>,
+    /// Whether the sequence has started, but computes nothing until the tiers have given what they have of it.
+    pub is_restoring: bool,
+    /// Numbers the sequence's latest start among all of its scheduler's.
+    pub run: u64,
     /// The draft tokens to verify. The next plan takes as many as its budget allows, and drops the rest.
     pub draft: Vec<Token>,
     /// The length at which another prompt is known to diverge from this one.
@@ -28,8 +41,10 @@ pub struct Sequence<T> {
     /// How many of the tokens were not generated.
     pub(super) prompt: usize,
     pub(super) group: Option<GroupId>,
+    /// Whether the sequence has been preempted.
+    pub(super) was_preempted: bool,
     /// How many tokens were found in the cache when it first ran.
-    pub(super) reused: Option<usize>,
+    pub(super) reused: usize,
     /// The first position whose logits are yet to be processed. It is never before `computed`.
     pub(super) next_logits: usize,
     pub(super) computed: usize,
@@ -76,6 +91,11 @@ impl<T> Sequence<T> {
     pub fn new(tokens: Vec<Token>, owner: T) -> Self {
         Self {
             owner,
+            arrival: 0,
+            salt: Salt::default(),
+            continuation: None,
+            is_restoring: false,
+            run: 0,
             draft: Vec::new(),
             divergence: 0,
             cross_pages: None,
@@ -84,7 +104,8 @@ impl<T> Sequence<T> {
             tokens,
             placeholders: Placeholders::default(),
             group: None,
-            reused: None,
+            was_preempted: false,
+            reused: 0,
             computed: 0,
             scheduled: 0,
             first_row: 0,
@@ -136,16 +157,35 @@ impl<T> Sequence<T> {
         self.placeholders.images(self.computed)
     }
 
-    /// What the sequence's keys and values depend on besides its tokens.
-    pub(super) fn salt(&self) -> Salt {
-        self.cross_pages.as_ref().map_or(Salt::default(), |cross_pages| cross_pages.salt)
+    /// The lengths that the sequence could skip to, if they had been computed.
+    pub fn skippable(&self) -> Range<usize> {
+        self.computed + 1..self.next_logits + 1
+    }
+
+    /// Whether the sequence can go on from a prefix of `length`, which it cannot within some images.
+    pub fn can_resume_at(&self, length: usize) -> bool {
+        self.placeholders.resumable(length) == length
+    }
+
+    /// Goes on from `length`. Its pages have been loaded up to there, and `hybrid` has the rest.
+    pub fn skip_to(&mut self, length: usize, hybrid: HybridState, cache: &mut Cache) {
+        cache.pools.release(std::mem::replace(&mut self.page_table.hybrid, hybrid));
+        let before = std::mem::replace(&mut self.computed, length);
+        if !self.was_preempted {
+            self.reused = length;
+        }
+        self.checkpoint_lengths.retain(|&later| later > length);
+        if !cache.pools.layers.is_full_attention() {
+            self.checkpoint_lengths.insert(0, length);
+        }
+        self.publish(before, cache);
     }
 
     /// The tokens to look for in `cache`. One whose logits are wanted is always computed, because logits are not kept.
     pub(super) fn reusable(&self, cache: &Cache) -> &[Token] {
         let mut known = &self.tokens[..self.next_logits];
         while self.placeholders.images(0).next().is_some() {
-            let reach = cache.reach(self.salt(), known);
+            let reach = cache.reach(self.salt, known);
             match self.placeholders.resumable(reach) {
                 earlier if earlier < reach => known = &known[..earlier],
                 _ => break,
@@ -177,7 +217,7 @@ impl<T> Sequence<T> {
     /// Whether the sequence's prefill is about to reach a prefix that `other` could reuse, rather than compute as well.
     /// If that takes a checkpoint, it will make one.
     pub(super) fn will_serve(&mut self, other: &Self, is_full_attention: bool) -> bool {
-        if self.is_decoding() || self.salt() != other.salt() {
+        if self.is_decoding() || self.salt != other.salt {
             return false;
         }
         let shared = self.placeholders.resumable(common_prefix(&self.tokens, &other.tokens[..other.next_logits]));
@@ -194,7 +234,7 @@ impl<T> Sequence<T> {
     /// Schedules up to `max_tokens` for the next step, and cuts the draft to what fits in those and in the free pages.
     pub(super) fn schedule(&mut self, max_tokens: usize, cache: &mut Cache) {
         self.draft.truncate(max_tokens.saturating_sub(self.uncomputed()));
-        while !cache.allocator.reserve(&mut self.page_table.pages, self.tokens.len() + self.draft.len()) {
+        while !cache.reserve(&mut self.page_table.pages, self.tokens.len() + self.draft.len(), Need::Shared) {
             self.draft.pop();
         }
         self.scheduled = max_tokens.min(self.uncomputed() + self.draft.len());
@@ -228,7 +268,7 @@ impl<T> Sequence<T> {
             let history = &self.tokens[..=position];
             let known = self.tokens.get(position + 1).copied();
             let drafted = if known.is_none() { draft.next() } else { None };
-            let reused = self.reused.unwrap_or(0);
+            let reused = self.reused;
             self.next_logits += 1;
             match process_logits(Row { index, owner: &self.owner, history, known, drafted, reused }) {
                 Next::Token(_) if known.is_some() => {}
@@ -278,6 +318,11 @@ impl<T> Sequence<T> {
         if interval(self.computed) > interval(before) && self.group.is_none() {
             cache.checkpoint(&tokens[..self.computed], page_table, None);
         }
+        let ends_prefill = before < self.prompt && self.computed >= self.prompt;
+        let is_due = ends_prefill || self.computed / SAVE_INTERVAL > before / SAVE_INTERVAL;
+        if is_due && before < self.prompt {
+            cache.mark_unsaved(self.salt, tokens);
+        }
         let needed = tokens.len().div_ceil(PAGE_TOKENS).min(page_table.pages.len());
         cache.allocator.release(&page_table.pages.split_off(needed));
         cache.pools.trim(&mut page_table.hybrid, self.computed);
@@ -288,9 +333,11 @@ impl<T> Sequence<T> {
         let tokens = &self.tokens[..take(&mut self.computed)];
         if self.group.is_none() {
             cache.checkpoint(tokens, &self.page_table, None);
+            cache.mark_unsaved(self.salt, &self.tokens);
         }
         cache.free(take(&mut self.page_table), tokens);
         self.draft.clear();
         self.replays = false;
+        self.was_preempted = true;
     }
 }

@@ -4,11 +4,12 @@ mod bench;
 mod checkpoints;
 mod device;
 mod images;
+mod memory;
 mod random;
 
 use self::bench::Bench;
 use super::*;
-use crate::cache::PoolSizes;
+use crate::cache::{PoolSizes, Salt};
 
 fn counting(length: Token) -> Vec<Token> {
     (0..length).collect()
@@ -90,7 +91,7 @@ fn a_sequence_with_all_logits_takes_nothing_from_the_cache_and_keeps_to_the_rows
 fn restored_tokens_are_reused_to_the_last_one_unless_loading_fails() {
     for (works, computed) in [(true, 3), (false, 40)] {
         let mut bench = Bench::new(48, 64, 4);
-        let loaded = bench.scheduler.cache.restore(&counting(37), &[37], |store, place, page| {
+        let loaded = bench.scheduler.cache.restore(Salt::default(), &counting(37), &[37], |store, place, page| {
             bench.device.load(store, place, page, &counting(if works { 48 } else { 20 }))
         });
         assert_eq!((loaded.is_ok(), bench.add(&counting(40), 1).drain()), (works, vec![computed]));

@@ -75,7 +75,9 @@ impl DraftModel {
         let text = sequence.tokens.iter().filter(|&&token| !is_image_token(token));
         let text = Vec::from_iter(text.map(|&token| token.min(last_token)));
         let prompt = sequence.prompt - (sequence.tokens.len() - text.len());
-        self.runner.scheduler.add(Sequence::new(text, index).with_prompt(prompt).in_group(sequence.request));
+        let mut draft = Sequence::new(text, index).with_prompt(prompt).in_group(sequence.request);
+        draft.salt = sequence.salt;
+        self.runner.scheduler.add(draft);
     }
 
     /// Learns from the step that has just run, unless it was a prefill. No single step moves the estimate far.
@@ -134,7 +136,9 @@ impl Proposer for DraftModel {
                 // A failed step only cuts the drafts short.
                 Err(_) => self.runner.scheduler.clear(),
             }
-            self.runner.scheduler.sweep(|_| false);
+            // So does a lack of memory.
+            let is_starved = self.runner.scheduler.starved().is_some();
+            self.runner.scheduler.sweep(|_| is_starved);
         }
         drafts.into_iter().map(|draft| draft.tokens).collect()
     }
@@ -150,7 +154,7 @@ impl Proposer for DraftModel {
         self.runner.scheduler.cache.end_group(request);
     }
 
-    fn limit_checkpoints(&mut self, most: usize) {
-        self.runner.scheduler.limit_checkpoints(most);
+    fn runner(&mut self) -> Option<&mut Runner<usize>> {
+        Some(&mut self.runner)
     }
 }

@@ -5,11 +5,13 @@ use std::time::Duration;
 use ingle_text::Token;
 
 use super::settings::Speculation;
-use crate::{scratch::Scratch, sequence_sampler::SequenceSampler};
+use crate::{cache::Salt, runner::Runner, scratch::Scratch, sequence_sampler::SequenceSampler};
 
 /// A sequence in the decode phase, for which a draft may be made.
 pub struct Decoding<'a> {
     pub request: u64,
+    /// What a proposer learns from the sequence may serve only those with the same salt.
+    pub salt: Salt,
     /// The prompt and all that was generated. The target model has computed all but the last.
     pub tokens: &'a [Token],
     /// How many of `tokens` are the prompt.
@@ -67,6 +69,8 @@ pub trait Proposer: Send {
     /// Forgets a request that is over, which it may not have taken on.
     fn finish(&mut self, request: u64);
 
-    /// Keeps this many checkpoints, if it has a cache of its own.
-    fn limit_checkpoints(&mut self, _most: usize) {}
+    /// The KV cache's bookkeeping and the program that holds it, if the proposer has a cache of its own.
+    fn runner(&mut self) -> Option<&mut Runner<usize>> {
+        None
+    }
 }

@@ -207,3 +207,23 @@ fn an_unsupported_op_sends_a_node_to_the_cpu_with_those_that_share_its_cache() {
     assert_eq!(Vec::from_iter(own.map(|value| &cpu.values[value.0].name)), ["blk.2.attention", "blk.3.attention"]);
     assert!(cpu.weights.is_empty() && cpu.caches.len() == 1);
 }
+
+#[test]
+fn a_program_holds_its_part_of_each_budget_while_it_lives_and_tells_its_placement() {
+    let graph = Design::default().graph();
+    let device = crate::device(Spy::default());
+    let budget = device.budget.clone();
+    let mut placer = ingle_placement::Placer::new(Spy::default(), vec![device], last(3));
+    let program = placer.compile(&graph, LIMITS).unwrap();
+    let before = budget.left();
+    assert!((2 * 9_984..100_000).contains(&(budget.total() - before)));
+    // Of the two layers on the device, one has full attention, at 64 bytes a token.
+    let mut quota = ingle_graph::Quota::new(&program.residence().footprints);
+    assert!(quota.grow(ingle_graph::Store::Pages, 10) && quota.is_on_gpu());
+    assert_eq!(before - budget.left(), 10 * 16 * 64);
+
+    placer.options = last(4);
+    assert_ne!(placer.compile(&graph, LIMITS).unwrap().residence().placement, program.residence().placement);
+    drop((program, quota));
+    assert_eq!(budget.left(), budget.total());
+}

@@ -7,6 +7,7 @@ mod running;
 use std::sync::{Arc, Mutex};
 
 use ingle_graph::{Backend, Error, Graph, Limits, Node, Program, Reference};
+use ingle_memory::Budget;
 use ingle_placement::{Device, GpuLayers, PlacementOptions, Placer};
 
 const LIMITS: Limits = Limits { tokens: 24, outputs: 24 };
@@ -51,8 +52,8 @@ impl Machine {
     fn of(kind: &Spy, free: &[Option<u64>], options: PlacementOptions) -> Self {
         let mut spies = vec![Spy::default()];
         spies.extend(free.iter().map(|_| Spy { graphs: Arc::default(), ..kind.clone() }));
-        let device = |(spy, &free): (&Spy, _)| Device { name: "spy".into(), backend: Box::new(spy.clone()), free };
-        let placer = Placer::new(spies[0].clone(), spies[1..].iter().zip(free).map(device).collect(), options);
+        let with_memory = |(spy, &free): (&Spy, _)| Device { free, ..device(spy.clone()) };
+        let placer = Placer::new(spies[0].clone(), spies[1..].iter().zip(free).map(with_memory).collect(), options);
         Self { placer, spies }
     }
 
@@ -65,4 +66,14 @@ impl Machine {
 
 fn last(layers: usize) -> PlacementOptions {
     PlacementOptions { layers: GpuLayers::Last(layers), ..PlacementOptions::default() }
+}
+
+fn device(backend: impl Backend + Send + Sync + 'static) -> Device {
+    Device {
+        name: "spy".into(),
+        backend: Box::new(backend),
+        free: None,
+        budget: Budget::new(1 << 30),
+        identity: "spy".into(),
+    }
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, ops::Range};
 
 use ingle_graph::{Backend, Error, Graph, Limits, Node, Op, Program, Reference, Step, Store, Task, Value};
-use ingle_placement::{Device, PlacementOptions, Placer};
+use ingle_placement::{PlacementOptions, Placer};
 
 use crate::{
     LIMITS, Machine, Spy, last,
@@ -129,7 +129,7 @@ fn every_value_and_saved_entry_is_the_whole_graphs() {
             assert!(expected.0.iter().flat_map(|(_, rows)| rows).all(|element| element.is_finite()));
             for (devices, layers, cpu_moe_layers) in [(1, 1, 0), (1, 4, 0), (1, 7, 6), (2, 7, 0), (2, 6, 4), (3, 7, 6)]
             {
-                let device = |_| Device { name: "strict".into(), backend: Box::new(Strict), free: None };
+                let device = |_| crate::device(Strict);
                 let placer = Placer::new(
                     Strict,
                     (0..devices).map(device).collect(),
@@ -141,7 +141,7 @@ fn every_value_and_saved_entry_is_the_whole_graphs() {
                 );
             }
             for pattern in ["up_exps", "down_exps"] {
-                let device = Device { name: "strict".into(), backend: Box::new(Strict), free: None };
+                let device = crate::device(Strict);
                 let options = PlacementOptions { cpu_tensors: vec![pattern.parse().unwrap()], ..last(7) };
                 assert!(
                     history(&Placer::new(Strict, vec![device], options), &graph, observed) == expected,
@@ -186,7 +186,7 @@ fn entry_points_take_turns_and_share_caches_wherever_their_layers_are() {
     let (second, first) = expected.split_last().unwrap();
     assert!(first.iter().all(|logits| *logits == first[0] && logits != second));
     for (devices, layers) in [(1, 1), (1, 2), (1, 4), (1, 5), (2, 6), (3, 6)] {
-        let device = |_| Device { name: "strict".into(), backend: Box::new(Strict), free: None };
+        let device = |_| crate::device(Strict);
         let placer = Placer::new(Strict, (0..devices).map(device).collect(), last(layers));
         assert!(interleaved_logits(&placer) == expected, "{devices} {layers}");
     }

@@ -1,11 +1,12 @@
 //! Drives a scheduler as the engine does, and checks each step.
 
-use ingle_graph::PAGE_TOKENS;
+use ingle_graph::{Quota, Store};
 use ingle_text::Token;
 
 use super::device::Device;
 use crate::{
     Capacity, Layers,
+    cache::PoolSizes,
     scheduler::{Next, Plan, Scheduler, Sequence},
 };
 
@@ -26,6 +27,7 @@ pub struct Bench {
     pub processed: Vec<usize>,
     /// The history with which each sequence stopped.
     pub finished: Vec<Vec<Token>>,
+    submitted: u64,
 }
 
 impl Bench {
@@ -34,13 +36,37 @@ impl Bench {
     }
 
     pub fn with(capacity: Capacity, layers: Layers) -> Self {
-        let scheduler = Scheduler { control_tokens: vec![CONTROL], ..Scheduler::new(capacity, layers) };
-        Self { scheduler, device: Device::new(layers), draft_length: 0, processed: Vec::new(), finished: Vec::new() }
+        Self::within(capacity, layers, Quota::default())
+    }
+
+    pub fn within(capacity: Capacity, layers: Layers, quota: Quota) -> Self {
+        let scheduler = Scheduler { control_tokens: vec![CONTROL], ..Scheduler::new(capacity, layers, quota) };
+        Self {
+            scheduler,
+            device: Device::new(layers),
+            draft_length: 0,
+            processed: Vec::new(),
+            finished: Vec::new(),
+            submitted: 0,
+        }
     }
 
     pub fn add(&mut self, tokens: &[Token], length: usize) -> &mut Self {
-        self.scheduler.add(Sequence::new(tokens.into(), length));
+        self.submit(Sequence::new(tokens.into(), length));
         self
+    }
+
+    /// Queues the sequence of the latest request.
+    pub fn submit(&mut self, mut sequence: Sequence<usize>) {
+        self.submitted += 1;
+        sequence.arrival = self.submitted;
+        self.scheduler.add_request(sequence);
+    }
+
+    /// Gives back about `bytes`, as for another program.
+    pub fn shrink(&mut self, bytes: usize) {
+        let moves = self.scheduler.cache.shrink(bytes);
+        self.device.shrink(&moves, &self.scheduler.cache.quota);
     }
 
     /// Runs a step, and gives its size. Then the sequences that are to stop at the length `cancelled` are taken out.
@@ -55,7 +81,13 @@ impl Bench {
         assert!((1..=capacity.batch).contains(&step.tokens().len()));
         assert!(step.outputs().len() <= capacity.limits().outputs);
         assert!(step.positions().iter().all(|&position| position < capacity.context));
-        assert!(self.scheduler.cache.allocator.size() <= capacity.context.div_ceil(PAGE_TOKENS));
+        let cache = &self.scheduler.cache;
+        let PoolSizes { window_pages, states } = cache.pools.sizes();
+        for (store, size) in
+            [(Store::Pages, cache.allocator.size()), (Store::WindowPages, window_pages), (Store::States, states)]
+        {
+            assert!(size <= cache.quota.granted(store), "{store:?} has outgrown its quota");
+        }
 
         let mut histories = Vec::new();
         let mut rows = Vec::new();

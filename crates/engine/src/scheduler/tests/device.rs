@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use ingle_graph::{PAGE_TOKENS, Span, Step, Store};
+use ingle_graph::{PAGE_TOKENS, Quota, Span, Step, Store};
 use ingle_text::Token;
 
 use crate::{Layers, cache::PageCopy, scheduler::Plan};
@@ -43,9 +43,7 @@ impl Device {
 
     /// Runs a plan, whose spans should end `histories`.
     pub fn run(&mut self, Plan { copies, step, .. }: &Plan, histories: &[Vec<Token>]) {
-        for &PageCopy { store, from, to } in copies {
-            self.entries.insert((store, to as usize), self.entries[&(store, from as usize)]);
-        }
+        self.copy(copies);
         assert_eq!(step.spans().len(), histories.len());
         let spans = Vec::from_iter(step.spans().iter().zip(histories.iter().map(|history| slots(history))));
         for (span, slots) in &spans {
@@ -90,5 +88,17 @@ impl Device {
             assert_eq!(self.entries[&(Store::States, span.state_before)][0], slots[last], "the state is wrong");
         }
         self.entries.entry((Store::States, span.state_after)).or_default()[0] = slots[slots.len() - 1];
+    }
+
+    /// Makes a shrunk cache's `moves`, and forgets every entry beyond its `quota`.
+    pub fn shrink(&mut self, moves: &[PageCopy], quota: &Quota) {
+        self.copy(moves);
+        self.entries.retain(|&(store, entry), _| entry < quota.granted(store));
+    }
+
+    fn copy(&mut self, copies: &[PageCopy]) {
+        for &PageCopy { store, from, to } in copies {
+            self.entries.insert((store, to as usize), self.entries[&(store, from as usize)]);
+        }
     }
 }

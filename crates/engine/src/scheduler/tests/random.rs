@@ -1,6 +1,7 @@
 //! Any mix of requests on any kind of model, with too few pages and checkpoints. The bench checks every read.
 
-use ingle_graph::PAGE_TOKENS;
+use ingle_graph::{Footprint, PAGE_TOKENS};
+use ingle_memory::Budget;
 use proptest::{collection::vec, option, prelude::*, sample::Index, test_runner::RngSeed};
 
 use super::{
@@ -30,6 +31,8 @@ struct Request {
     length: usize,
     /// How many steps come before the next request.
     steps: usize,
+    /// The bytes that another program then asks for.
+    pressure: Option<usize>,
 }
 
 fn request() -> impl Strategy<Value = Request> {
@@ -42,8 +45,17 @@ fn request() -> impl Strategy<Value = Request> {
         1 => Just(Kind::Drafts),
     ];
     let own = vec(prop_oneof![9 => 0..2_u32, 1 => Just(CONTROL)], 1..40);
-    (kind, any::<Index>(), 0..150_usize, own, 1..120_usize, 0..30_usize)
-        .prop_map(|(kind, earlier, shared, own, length, steps)| Request { kind, earlier, shared, own, length, steps })
+    (kind, any::<Index>(), 0..150_usize, own, 1..120_usize, 0..30_usize, option::weighted(0.2, 1..400_usize)).prop_map(
+        |(kind, earlier, shared, own, length, steps, pressure)| Request {
+            kind,
+            earlier,
+            shared,
+            own,
+            length,
+            steps,
+            pressure,
+        },
+    )
 }
 
 /// Runs until the sequences of the sequence group are over.
@@ -58,14 +70,14 @@ fn start(bench: &mut Bench, Request { kind, length, .. }: &Request, prompt: Vec<
     let sequence = Sequence::new(prompt.clone(), *length);
     let context = bench.scheduler.capacity.context;
     match kind {
-        Kind::Reply => bench.scheduler.add(sequence),
-        Kind::Scored => bench.scheduler.add(sequence.with_all_logits()),
-        Kind::Cancelled => bench.scheduler.add(Sequence::new(prompt, context)),
+        Kind::Reply => bench.submit(sequence),
+        Kind::Scored => bench.submit(sequence.with_all_logits()),
+        Kind::Cancelled => bench.submit(Sequence::new(prompt, context)),
         Kind::Restored(first) => {
             let mut lengths = vec![first.index(prompt.len()) + 1, prompt.len()];
             lengths.dedup();
             let load = |store, place, entry| bench.device.load(store, place, entry, &prompt);
-            bench.scheduler.cache.restore(&prompt, &lengths, load).unwrap();
+            bench.scheduler.cache.restore(Salt::default(), &prompt, &lengths, load).unwrap();
             bench.add(&[prompt, vec![1]].concat(), *length);
         }
         Kind::Beams(count) => {
@@ -100,9 +112,16 @@ proptest! {
         context in prop_oneof![Just(150_usize), 150..600_usize],
         (batch, sequences, chunk) in (1..40_usize, 1..8_usize, 1..50_usize),
         (draft_length, checkpoints) in (0..20_usize, 1..10_usize),
+        (budget, idle_bytes) in (option::of(450..1500_usize), option::of(0..200_000_usize)),
         requests in vec(request(), 1..12),
     ) {
-        let mut bench = Bench::with(Capacity { context, batch, sequences }, layers(window, is_recurrent));
+        let layers = layers(window, is_recurrent);
+        let budget = Budget::new(budget.map_or(usize::MAX, |bytes| bytes + if window.is_some() { 900 } else { 0 }));
+        let quota = Quota::new(&[Footprint::with_sizes(budget.clone(), |store| layers.bytes(store))]);
+        let mut bench = Bench::within(Capacity { context, batch, sequences }, layers, quota);
+        if let Some(idle_bytes) = idle_bytes {
+            bench.scheduler.limit_cache(CacheLimits { running_tokens: Some(context), idle_bytes });
+        }
         bench.draft_length = draft_length;
         bench.scheduler.prefill_budget = chunk;
         bench.scheduler.limit_checkpoints(checkpoints);
@@ -117,6 +136,9 @@ proptest! {
                 if !bench.scheduler.is_idle() { bench.step(usize::MAX); }
             }
             bench.scheduler.sweep(|&length| length == context);
+            if let Some(bytes) = request.pressure {
+                bench.shrink(bytes);
+            }
             if matches!(request.kind, Kind::Reply | Kind::Scored) {
                 replies.push((prompt.clone(), request.length.max(prompt.len())));
             }
@@ -135,7 +157,8 @@ proptest! {
         prop_assert!(window_pages <= (kept + sequences) * pages + batch.div_ceil(PAGE_TOKENS) + sequences);
         prop_assert!(states <= kept + 2 * sequences);
         cache.checkpoints.remove(&mut cache.allocator, &mut cache.pools, |_| true);
-        prop_assert!(cache.pools.is_all_free(), "a window page or a state was never given back");
-        prop_assert!(cache.allocator.reserve(&mut Vec::new(), context), "a page was never given back");
+        prop_assert!(idle_bytes.is_some() || cache.allocator.size() <= context.div_ceil(PAGE_TOKENS));
+        bench.shrink(usize::MAX);
+        prop_assert_eq!(budget.left(), budget.total(), "a page or a state was never given back");
     }
 }

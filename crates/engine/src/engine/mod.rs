@@ -1,8 +1,11 @@
 //! Takes requests, and runs steps until they are over.
 
+mod memory;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, atomic::Ordering},
+    time::Instant,
 };
 
 use ingle_graph::Backend;
@@ -12,6 +15,7 @@ use ingle_text::{Token, Tokenizer};
 use crate::{
     Activity, Capacity, Compiled, EmbedRequest, EncoderInput, Ending, Error, Event, Extensions, Request, TraceRequest,
     Usage, batch,
+    cache::{Need, Salt},
     cross_cache::CrossCache,
     embedder::Embedder,
     encoder_cache::EncoderCache,
@@ -21,6 +25,7 @@ use crate::{
     sampling_threads::SamplingThreads,
     scratch::Scratch,
     speculation::{DraftModel, NgramProposer, Proposer, Speculator},
+    tiers::Tiers,
 };
 
 /// A model's program and everything that is running on it.
@@ -34,9 +39,14 @@ pub struct Engine {
     /// The media encoder, if the model has one.
     encoder_cache: Option<EncoderCache>,
     cross_cache: CrossCache,
+    tiers: Tiers,
     generations: BTreeMap<u64, Generation>,
     traces: Vec<TraceRequest>,
     submitted: u64,
+    /// Since when no step has run for lack of memory.
+    starved_since: Option<Instant>,
+    /// The latest request for which all the stores were given back.
+    emptied_for: Option<u64>,
 }
 
 impl Engine {
@@ -61,9 +71,12 @@ impl Engine {
             embedder: Embedder::default(),
             encoder_cache: None,
             cross_cache: CrossCache::default(),
+            tiers: Tiers::default(),
             generations: BTreeMap::new(),
             traces: Vec::new(),
             submitted: 0,
+            starved_since: None,
+            emptied_for: None,
         }
     }
 
@@ -105,7 +118,7 @@ impl Engine {
     /// Keeps this many checkpoints of a windowed or recurrent model, in place of as many as suit their size.
     pub fn limit_checkpoints(&mut self, most: usize) {
         self.runner.scheduler.limit_checkpoints(most);
-        self.speculator.limit_checkpoints(most);
+        self.speculator.runners().for_each(|runner| runner.scheduler.limit_checkpoints(most));
     }
 
     /// What is running and waiting.
@@ -150,7 +163,7 @@ impl Engine {
             self.cross_cache.pin(input);
             generation.successors.push(sequence);
         } else {
-            self.runner.scheduler.add(sequence);
+            self.runner.scheduler.add_request(sequence);
         }
         self.generations.insert(self.submitted, generation);
     }
@@ -180,6 +193,7 @@ impl Engine {
             || self.traces.iter().any(|trace| is_ready(&trace.encoder_input))
             || self.cross_cache.has_work()
             || !self.embedder.is_idle()
+            || self.is_saving()
     }
 
     /// Runs a piece of any encoder's work, and one step of the requests that are ready.
@@ -190,6 +204,7 @@ impl Engine {
             }
         }
         self.settle();
+        self.exchange_with_tiers();
         self.encode_images();
         self.encode_input();
         self.run_traces();
@@ -207,9 +222,10 @@ impl Engine {
         self.runner.scheduler.prefill_budget = self.prefill_budget.chunk();
         self.runner.plan();
         if self.runner.plan.step.tokens().is_empty() && self.runner.plan.copies.is_empty() {
-            // The embedder has the pages that are needed, or an encoder is not done.
-            return;
+            // The embedder has the pages that are needed, an encoder or a tier is not done, or memory is short.
+            return self.relieve_starvation();
         }
+        self.starved_since = None;
         for sequence in self.runner.scheduler.running() {
             let usage = &mut owner(&mut self.generations, &sequence.owner).output.usage;
             usage.drafted_tokens += sequence.draft.len();
@@ -246,7 +262,9 @@ impl Engine {
     fn encode_images(&mut self) {
         let Some(encoder_cache) = &mut self.encoder_cache else { return };
         let running = &*self.runner.scheduler.running();
-        let Err((key, error)) = encoder_cache.work(running.iter().flat_map(|sequence| sequence.images_left())) else {
+        let Err((key, error)) = encoder_cache
+            .work(running.iter().filter(|sequence| !sequence.is_restoring).flat_map(|sequence| sequence.images_left()))
+        else {
             return;
         };
         for sequence in running.iter().filter(|sequence| sequence.images_left().any(|image| image.key == key)) {
@@ -277,13 +295,13 @@ impl Engine {
     /// Runs each trace whose input is encoded, if it can borrow pages.
     fn run_traces(&mut self) {
         let Runner { model, scheduler, .. } = &mut self.runner;
-        let allocator = &mut scheduler.cache.allocator;
+        let cache = &mut scheduler.cache;
         for trace in std::mem::take(&mut self.traces) {
             let mut pages = Vec::new();
             match self.cross_cache.get(&trace.encoder_input) {
-                Some(encoded) if allocator.reserve(&mut pages, trace.tokens.len()) => {
+                Some(encoded) if cache.reserve(&mut pages, trace.tokens.len(), Need::Alone) => {
                     let result = trace.run(encoded, &pages, &mut *model.program);
-                    allocator.release(&pages);
+                    cache.allocator.release(&pages);
                     (trace.on_result)(result);
                 }
                 _ => self.traces.push(trace),
@@ -329,7 +347,7 @@ impl Engine {
             }
         }
         scheduler.sweep(|id| self.generations[&id.request].outcome.is_some());
-        self.generations.retain(|&request, Generation { output, encoder_input, successors, outcome, .. }| {
+        self.generations.retain(|&request, Generation { output, salt, encoder_input, successors, outcome, .. }| {
             match outcome.take() {
                 Some(Ok(ending)) => (output.request.on_event)(Event::End(ending, output.usage)),
                 Some(Err(error)) => (output.request.on_event)(Event::Failed(error)),
@@ -338,6 +356,8 @@ impl Engine {
                     if encoded.is_some() || encoder_input.is_none() {
                         for mut sequence in successors.drain(..).rev() {
                             sequence.cross_pages = encoded.map(|encoded| encoded.pages.clone());
+                            sequence.salt = encoded.map_or(*salt, |encoded| encoded.pages.salt);
+                            sequence.arrival = request;
                             scheduler.add_first(sequence);
                         }
                     }
@@ -346,6 +366,10 @@ impl Engine {
             }
             scheduler.cache.end_group(request);
             self.speculator.finish(request);
+            if let Salt::Request(_) = salt {
+                scheduler.cache.forget(*salt);
+                self.speculator.runners().for_each(|runner| runner.scheduler.cache.forget(*salt));
+            }
             false
         });
     }

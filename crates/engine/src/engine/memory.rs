@@ -1,0 +1,113 @@
+//! The engine's memory: the limits of its KV cache, the tiers behind that, and what it does when memory is short.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use ingle_graph::{PAGE_TOKENS, Store};
+use ingle_memory::Budget;
+
+use super::{Engine, owner};
+use crate::{
+    CacheLimits, DiskTier, Ending,
+    runner::Runner,
+    tiers::{HostTier, Tier},
+};
+
+/// How long a step that can only wait for another thread does so.
+const PAUSE: Duration = Duration::from_millis(2);
+/// How long a sequence waits for other programs to free memory. Two that wait for each other must not do so for ever.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+impl Engine {
+    /// Bounds the KV cache by `limits` and the memory budget, in place of one context. If it lies on a GPU, host memory
+    /// keeps as many bytes of prefixes again. Call it before [`Engine::limit_checkpoints`].
+    pub fn limit_cache(&mut self, limits: CacheLimits) {
+        self.runner.scheduler.limit_cache(limits);
+        if self.runner.scheduler.cache.quota.is_on_gpu() && limits.idle_bytes > 0 {
+            self.add_tier(Box::new(HostTier::new(Budget::host().lease(), limits.idle_bytes)));
+        }
+    }
+
+    /// Keeps prefixes on `disk` too. `identity` names all that the model's keys and values depend on, but its placement.
+    pub fn save_prefixes(&mut self, disk: DiskTier, identity: &str) {
+        self.tiers.set_identity(&format!("{identity}\n{}", self.runner.model.program.residence().placement));
+        self.add_tier(Box::new(disk));
+    }
+
+    /// How many tokens the memory budget has room for in the KV cache now, if that takes any memory.
+    pub fn room(&self) -> Option<usize> {
+        let quota = &self.runner.scheduler.cache.quota;
+        quota.granted(Store::Pages).checked_add(quota.spare(Store::Pages))?.checked_mul(PAGE_TOKENS)
+    }
+
+    /// Has `shrink` called, on any thread, with the bytes that another program wants of this engine's.
+    pub(crate) fn on_pressure(&mut self, shrink: impl Fn(usize) + Clone + Send + Sync + 'static) {
+        self.runner.scheduler.cache.quota.on_pressure(shrink.clone());
+        self.tiers.leases().for_each(|lease| lease.on_pressure(shrink.clone()));
+    }
+
+    /// Gives back about `bytes` of the memory that holds idle prefixes, in each place that has some.
+    pub(crate) fn shrink(&mut self, bytes: usize) {
+        self.tiers.shrink(bytes);
+        let mut shrunk = self.runner.shrink(bytes);
+        // A draft model would at once compute its running requests' tokens again.
+        if self.generations.is_empty() {
+            shrunk = self.speculator.runners().fold(shrunk, |shrunk, runner| shrunk.and(runner.shrink(bytes)));
+        }
+        if let Err(error) = shrunk {
+            self.fail_all(&error);
+            self.settle();
+        }
+    }
+
+    /// Whether some prefix is yet to be given to a tier.
+    pub(super) fn is_saving(&self) -> bool {
+        self.tiers.has_backlog()
+            || self.runner.scheduler.cache.unsaved.as_ref().is_some_and(|unsaved| !unsaved.is_empty())
+    }
+
+    /// Saves what was computed lately, and loads a piece of what the running sequences need not compute.
+    pub(super) fn exchange_with_tiers(&mut self) {
+        let Runner { model, scheduler, .. } = &mut self.runner;
+        let (running, cache) = scheduler.running_and_cache();
+        let program = &mut *model.program;
+        if let Err(error) = self.tiers.save(cache, program).and_then(|()| self.tiers.restore(running, cache, program)) {
+            self.fail_all(&error);
+            self.settle();
+        } else if self.tiers.has_backlog() && self.generations.is_empty() && self.embedder.is_idle() {
+            thread::sleep(PAUSE);
+        }
+    }
+
+    /// Helps a sequence that finds no memory even alone. It waits for the embedder and for other programs, then has all
+    /// the stores given back so that they can grow as it needs them, and at last is ended.
+    pub(super) fn relieve_starvation(&mut self) {
+        let scheduler = &self.runner.scheduler;
+        let Some(sequence) = scheduler.starved() else { return };
+        if scheduler.cache.allocator.in_use() > 0 {
+            return;
+        } else if scheduler.cache.may_get_room
+            && self.starved_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE
+        {
+            return thread::sleep(PAUSE);
+        }
+        let id = sequence.owner;
+        let error = scheduler.cache.no_memory(sequence.tokens().len());
+        let has_other_stores = scheduler.cache.granted_bytes() > scheduler.cache.granted_page_bytes();
+        if has_other_stores && self.emptied_for.replace(id.request) != Some(id.request) {
+            return self.shrink(usize::MAX);
+        }
+        self.starved_since = None;
+        let generation = owner(&mut self.generations, &id);
+        generation.outcome =
+            Some(if generation.output.usage.generated_tokens > 0 { Ok(Ending::ContextFull) } else { Err(error) });
+        self.settle();
+    }
+
+    fn add_tier(&mut self, tier: Box<dyn Tier>) {
+        self.tiers.add(tier);
+        self.runner.scheduler.cache.unsaved = Some(Vec::new());
+    }
+}

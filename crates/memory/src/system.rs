@@ -1,0 +1,51 @@
+//! How much more memory the machine, the process's container and its `ulimit`s allow.
+
+use sysinfo::System;
+
+/// The bytes that are free under each kind of limit. One that is unknown or absent is `usize::MAX`.
+#[derive(Clone, Copy)]
+pub struct Free {
+    /// What the machine can give without swapping. The user's other programs draw on it too.
+    pub machine: usize,
+    /// What is left under the tightest of the process's own limits: its cgroup, `ulimit -v` and `ulimit -d`.
+    pub process: usize,
+}
+
+impl Free {
+    pub fn now() -> Self {
+        let mut system = System::new();
+        system.refresh_memory();
+        let machine = match system.total_memory() {
+            // A sandbox may hide /proc/meminfo.
+            0 => u64::MAX,
+            // macOS fills its memory with what it can compress, and so reports little as available.
+            total if cfg!(target_os = "macos") => total / 4 * 3,
+            _ => system.available_memory(),
+        };
+        #[cfg(target_os = "linux")]
+        let process = crate::linux::free_under_limits().unwrap_or(u64::MAX);
+        #[cfg(not(target_os = "linux"))]
+        let process = u64::MAX;
+        let [machine, process] = [machine, process].map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
+        Self { machine, process }
+    }
+
+    pub fn least(self) -> usize {
+        self.machine.min(self.process)
+    }
+}
+
+/// The bytes that the process can take now, without swapping and within its limits.
+pub fn available() -> usize {
+    Free::now().least()
+}
+
+/// Keeps glibc from spending a `ulimit -v` on arenas, each of which takes 64 MiB of addresses for a thread. A program
+/// calls it before it starts threads.
+pub fn fit_allocator_to_limits() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    if crate::linux::free_under_ulimits().is_some() {
+        // SAFETY: it only sets a number in the allocator, under that allocator's lock.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 2) };
+    }
+}
