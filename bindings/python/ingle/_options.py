@@ -39,6 +39,9 @@ class LoadOptions(DeviceOptions, total=False):
     batch: int | None
     parallel: int | None
     checkpoints: int | None
+    cache_ram: int | None
+    prefix_cache_dir: Path | None
+    prefix_cache_size: int | None
     adapters: Sequence[Path | Mapping[str, object]] | None
     draft: Path | None
     projector: Path | None
@@ -75,6 +78,8 @@ class ReplyOptions(_ServerNames, total=False):
     ignore_eos: bool | None
     keep: int | None
     reasoning_budget: int | None
+    cache_salt: str | None
+    cache_prompt: bool | None
     logprobs: int | None
     prompt_logprobs: int | None
     beams: int | None

@@ -141,6 +141,15 @@ pub struct LoadFlags {
     /// Checkpoints that a model with sliding windows or recurrent layers can resume from [default: by their size]
     #[arg(long, value_name = "N")]
     checkpoints: Option<usize>,
+    /// The most memory for finished replies' prefixes, beyond -c; -1 for all of the memory budget [default: 8192]
+    #[arg(long, alias = "cram", value_name = "MIB", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..))]
+    cache_ram: Option<i64>,
+    /// Keep prefixes in this folder too, so that they outlive a restart [default: none, as prompts are private]
+    #[arg(long, value_name = "DIR")]
+    prefix_cache_dir: Option<PathBuf>,
+    /// The most that the prefixes in that folder take [default: 16384]
+    #[arg(long, value_name = "MIB", requires = "prefix_cache_dir")]
+    prefix_cache_size: Option<u32>,
     #[command(flatten)]
     device: Device,
     #[command(flatten)]
@@ -185,6 +194,10 @@ impl LoadFlags {
         options.context = positive(self.ctx_size.map(i64::from));
         options.threads = positive(self.threads);
         options.checkpoints = self.checkpoints;
+        options.cache_ram =
+            self.cache_ram.map(|mib| usize::try_from(mib).map_or(usize::MAX, |mib| mib.saturating_mul(1 << 20)));
+        options.prefix_cache_dir = self.prefix_cache_dir.clone();
+        options.prefix_cache_size = self.prefix_cache_size.map(|mib| u64::from(mib) << 20);
         options.batch = Some(self.device.batch());
         self.device.placement.apply(&mut options);
         self.overrides.apply(&mut options);

@@ -37,6 +37,7 @@ fn main() -> ExitCode {
         // SAFETY: there is no other thread yet.
         unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     }
+    ingle::memory::fit_allocator_to_limits();
     panics::hide_those_of_decoders();
     // SAFETY: as above.
     match unsafe { compat::translate(Arguments::command()) }.and_then(run) {

@@ -94,9 +94,9 @@ impl Cause for ingle_media::Error {}
 impl Cause for ingle_engine::Error {
     fn kind(&self) -> ErrorKind {
         match *self {
-            Self::PromptTooLong { tokens, context } | Self::ImagesTooLong { tokens, context, .. } => {
-                ErrorKind::TooLong { tokens, context }
-            }
+            Self::PromptTooLong { tokens, context }
+            | Self::ImagesTooLong { tokens, context, .. }
+            | Self::NoMemory { tokens, room: context } => ErrorKind::TooLong { tokens, context },
             Self::EmptyPrompt | Self::WithImages(_) | Self::UnknownToken { .. } => ErrorKind::Input,
             Self::BadSetting { .. } | Self::BadCount { .. } | Self::UnknownBias { .. } | Self::NothingAllowed => {
                 ErrorKind::Setting

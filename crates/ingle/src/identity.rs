@@ -8,7 +8,7 @@ use std::{
 
 use ingle_engine::{Identity, Layers};
 use ingle_gguf::{Bytes, Metadata, Writer};
-use ingle_graph::{CacheShape, CacheTypes, Graph, Weight};
+use ingle_graph::{CacheShape, CacheTypes, Graph, Op, Rope, Weight};
 use ingle_models::{Projector, Source, Stored};
 use ingle_text::Token;
 use twox_hash::XxHash3_64;
@@ -24,6 +24,8 @@ pub struct Fingerprint {
     adapters: u64,
     types: CacheTypes,
     layers: Layers,
+    /// The graph's RoPEs, which may follow the context size.
+    ropes: Vec<Rope>,
     caches: Vec<CacheShape>,
 }
 
@@ -56,7 +58,24 @@ impl Fingerprint {
         let adapters = if adapters.is_empty() { 0 } else { hasher.finish() };
         let tensors = vision.into_iter().chain([source]).flat_map(|source| source.tensors.clone()).collect();
         let layers = Layers::of(graph);
-        Ok(Self { settings, tensors, model: OnceLock::new(), adapters, types, layers, caches: graph.caches.clone() })
+        let mut ropes = Vec::new();
+        for node in &graph.nodes {
+            if let Op::Rope { rope, .. } = &node.op
+                && !ropes.contains(rope)
+            {
+                ropes.push(rope.clone());
+            }
+        }
+        Ok(Self {
+            settings,
+            tensors,
+            model: OnceLock::new(),
+            adapters,
+            ropes,
+            types,
+            layers,
+            caches: graph.caches.clone(),
+        })
     }
 
     pub fn identity(&self) -> Result<Identity, Error> {
@@ -77,6 +96,12 @@ impl Fingerprint {
             layers: self.layers,
             caches: self.caches.clone(),
         })
+    }
+
+    /// Names all that the KV cache's bits depend on, besides the tokens and the devices. Another release may compute
+    /// other bits.
+    pub fn describe(&self) -> Result<String, Error> {
+        Ok(format!("{} {:?} {:?}", env!("CARGO_PKG_VERSION"), self.identity()?, self.ropes))
     }
 
     fn hash_model(&self) -> u64 {

@@ -74,6 +74,7 @@ mod locate;
 mod model;
 mod options;
 mod overrides;
+mod prefixes;
 mod progress;
 mod quantize;
 mod reply;
@@ -108,6 +109,8 @@ pub use transcribe::{
     Language, Recording, Segment, SpokenToken, TranscribeOptions, Transcriber, Transcription, TranscriptionHandle, Word,
 };
 // Hidden items are for the command line, the server and the bindings, and may change in any release.
+#[doc(hidden)]
+pub use ingle_memory as memory;
 #[doc(hidden)]
 pub use reply_overrides::{Bias, BiasedToken, OverrideError, ReplyOverrides, SpecType, Texts, one_or_many};
 #[doc(hidden)]

@@ -9,7 +9,7 @@ use std::{
 };
 
 use ingle_devices::{DEFAULT_CONTEXT, DEFAULT_PARALLEL};
-use ingle_engine::{Activity, Compiled, Engine, EngineThread, Request, Sampling, SavedPrompt};
+use ingle_engine::{Activity, Compiled, Engine, EngineThread, PrefixSharing, Request, Sampling, SavedPrompt};
 use ingle_grammar::{Matcher, Vocabulary};
 use ingle_graph::{Backend, Graph};
 use ingle_models::{SUPPRESS_TOKENS, Source};
@@ -21,7 +21,7 @@ use crate::{
     gguf::Value,
     identity::Fingerprint,
     loader::{Loader, draft_graph},
-    locate_with, overrides,
+    locate_with, overrides, prefixes,
     reply::PendingRequest,
     vision::{self, PromptImage, Vision},
 };
@@ -43,6 +43,7 @@ pub(crate) struct Loaded {
     pub vision: Option<Arc<Vision>>,
     pub context: usize,
     pub embed_config: EmbedConfig,
+    room: Option<usize>,
     vocabulary: usize,
     sampling: Sampling,
     fingerprint: Fingerprint,
@@ -72,6 +73,7 @@ impl Model {
     /// ```
     pub fn load_with(name: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Error> {
         let mut devices = crate::devices::open(options)?;
+        let disk = prefixes::open_folder(options)?;
         let loader = Loader::open(&locate_with(name, options, &|_| {})?, options)?;
         let (model, projector) = loader.model_and_projector()?;
         let tokenizer = loader.tokenizer()?;
@@ -110,9 +112,8 @@ impl Model {
         let mut engine = Engine::new(compile(graph).map_err(Error::new)?, draft, tokenizer.0.clone(), capacity);
         engine.suppress(suppressed_tokens(&source)?);
         engine.limit_parallel(parallel);
-        if let Some(most) = options.checkpoints {
-            engine.limit_checkpoints(most);
-        }
+        prefixes::configure(&mut engine, options, context, disk, &fingerprint)?;
+        let room = engine.room();
         if let Some(threads) = options.threads {
             engine.limit_threads(threads);
         }
@@ -124,6 +125,7 @@ impl Model {
             template,
             vision: projector.map(|projector| Arc::new(Vision::new(projector, options))),
             context,
+            room,
             embed_config,
             vocabulary,
             sampling: Sampling::recommended(&source.metadata),
@@ -152,6 +154,12 @@ impl Model {
     /// How many tokens the context holds.
     pub fn context_size(&self) -> usize {
         self.0.context
+    }
+
+    /// How many tokens the memory budget had room for in the KV cache when the model was loaded, if they take any.
+    #[doc(hidden)]
+    pub fn room(&self) -> Option<usize> {
+        self.0.room
     }
 
     /// The replies that were running and waiting after the engine's latest step.
@@ -223,6 +231,11 @@ impl Model {
             || grammar_vocabulary.get_or_init(|| Vocabulary::new(&tokenizer.0, tokenizer.0.len().min(*vocabulary)));
         let matcher = options.constraint.map(|Constraint(constraint)| Matcher::new(&constraint, grammar_vocabulary()));
         let open = |cache| SavedPrompt::open(&cache, fingerprint.identity()?).map_err(Error::new);
+        let prefixes = match options.cache_salt {
+            _ if options.skip_prefix_cache => PrefixSharing::Off,
+            Some(salt) => PrefixSharing::Salted(salt),
+            None => PrefixSharing::Common,
+        };
         let request = Request {
             prompt,
             images: images.collect::<Result<_, _>>()?,
@@ -235,6 +248,7 @@ impl Model {
             ignore_eos: options.ignore_eos,
             logprobs: options.logprobs,
             prompt_logprobs: options.prompt_logprobs,
+            prefixes,
             saved: options.prompt_cache.map(open).transpose()?,
             context_shift,
             cancelled,

@@ -20,16 +20,24 @@ const MAX_BATCH: usize = 1 << 16;
 pub struct LoadOptions {
     /// The CPU threads. By default, one for each physical core that the process may use.
     pub threads: Option<usize>,
-    /// Tokens in the context, which takes memory only as it fills. By default, the length that the model was trained
-    /// on.
+    /// Tokens in the context, which all running replies share, and which takes memory only as it fills. By default, each
+    /// reply may have the length that the model was trained on, and the memory budget bounds them together.
     pub context: Option<usize>,
     /// The most tokens in one step. By default, 512.
     pub batch: Option<usize>,
     /// The most replies or beams in a batch. By default, 64. Others wait in a queue.
     pub parallel: Option<usize>,
     /// How many checkpoints a model with sliding windows or recurrent layers keeps to resume from. By default,
-    /// as many as fit in 512 MiB, from 6 to 32, and one more for each further request that has run concurrently.
+    /// as many as fit in half of `cache_ram`, from 6 to 128, and one more for each further request that has run
+    /// concurrently.
     pub checkpoints: Option<usize>,
+    /// The most bytes that the prefixes of finished replies take, beyond a given `context` and within the memory
+    /// budget. By default, 8 GiB.
+    pub cache_ram: Option<usize>,
+    /// A folder that keeps prefixes from one run to the next. By default there is none, as prompts are private.
+    pub prefix_cache_dir: Option<PathBuf>,
+    /// The most bytes of prefixes in `prefix_cache_dir`, of all models together. By default, 16 GiB.
+    pub prefix_cache_size: Option<u64>,
     /// LoRA adapters, each a GGUF file or a PEFT folder, with their scales.
     pub adapters: Vec<(PathBuf, f32)>,
     /// A draft model for speculative decoding: a smaller one with the same tokenizer. It is named as any model is.
@@ -153,4 +161,8 @@ pub struct ReplyOptions {
     pub prompt_logprobs: Option<usize>,
     /// A file that keeps the prompt's KV cache between runs.
     pub prompt_cache: Option<PromptCache>,
+    /// Keeps users apart: a reply reuses only the prefixes of those with the same salt.
+    pub cache_salt: Option<String>,
+    /// Takes nothing from the prefix cache, and leaves nothing in it.
+    pub skip_prefix_cache: bool,
 }

@@ -341,7 +341,8 @@ pub fn common_prefix(left: &[Token], right: &[Token]) -> usize {
 fn pages_are_found_only_under_their_salt_and_are_reused_once_it_is_forgotten() {
     let mut allocator = PageAllocator::new();
     let tokens = [7; PAGE_TOKENS + 3];
-    for salt in (1..10).map(Salt::Encoded) {
+    for run in 1..10 {
+        let salt = Salt::Encoded(run);
         assert!(allocator.find_prefix(salt, &tokens).is_empty());
         let mut pages = Vec::new();
         allocator.extend(&mut pages, 2, 100);
@@ -349,7 +350,7 @@ fn pages_are_found_only_under_their_salt_and_are_reused_once_it_is_forgotten() {
         allocator.free(salt, pages.clone(), &tokens);
         assert_eq!(allocator.find_prefix(salt, &tokens), pages[..1]);
         assert_eq!(allocator.find_tail(salt, &pages[..1], &tokens), Some((pages[1], 3)));
-        allocator.forget(Salt(salt.0 - 1));
+        allocator.forget(Salt::Encoded(run - 1));
     }
     assert_eq!((allocator.size(), allocator.in_use()), (4, 0));
 }

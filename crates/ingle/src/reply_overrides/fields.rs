@@ -60,6 +60,12 @@ pub struct ReplyOverrides {
     /// The library's name for `reasoning_budget_tokens`
     #[cfg_attr(feature = "clap", arg(skip))]
     pub reasoning_budget: Option<i128>,
+    /// Reuse only the prefixes of requests with the same salt
+    #[cfg_attr(feature = "clap", arg(skip))]
+    pub cache_salt: Option<String>,
+    /// Whether to use the prefix cache; false takes nothing from it and leaves nothing in it
+    #[cfg_attr(feature = "clap", arg(skip))]
+    pub cache_prompt: Option<bool>,
     /// Give each generated token's log probability, with this many alternatives
     #[cfg_attr(feature = "clap", arg(skip))]
     #[cfg_attr(feature = "utoipa", schema(ignore))]
@@ -293,6 +299,8 @@ impl ReplyOverrides {
         }
         options.stop.extend(self.stop.iter().chain(&self.stop_sequences).flatten().cloned());
         options.ignore_eos = self.ignore_eos.unwrap_or(options.ignore_eos);
+        options.cache_salt = self.cache_salt.clone().or(options.cache_salt.take());
+        options.skip_prefix_cache = self.cache_prompt.map_or(options.skip_prefix_cache, |caches| !caches);
         options.logprobs = self.logprobs.or(options.logprobs);
         options.prompt_logprobs = self.prompt_logprobs.or(options.prompt_logprobs);
         Ok(())

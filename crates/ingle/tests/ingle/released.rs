@@ -214,6 +214,7 @@ fields! {
         pooling: Option<Pooling>, devices: Vec<String>, gpu_layers: GpuLayers, tensor_split: Vec<f32>,
         cpu_moe_layers: usize }
     LoadOptions { cpu_tensors: Vec<String>, metadata_overrides: Vec<(String, gguf::Value)>, rope: RopeOverrides }
+    LoadOptions { cache_ram: Option<usize>, prefix_cache_dir: Option<PathBuf>, prefix_cache_size: Option<u64> }
     Message { role: String, content: Vec<Part>, reasoning: Option<String>,
         tool_calls: Vec<ToolCall>, tool_call_id: Option<String> }
     Node { name: &str, shape: [usize; 2], values: &[f32] }
@@ -226,6 +227,7 @@ fields! {
         keep: Option<usize>, constraint: Option<Constraint>, beams: Beams, speculation: Speculation,
         logprobs: Option<usize>, prompt_logprobs: Option<usize>, prompt_cache: Option<PromptCache> }
     ReplyOptions { reasoning_budget: Option<usize> }
+    ReplyOptions { cache_salt: Option<String>, skip_prefix_cache: bool }
     RopeOverrides { scaling: Option<RopeScaling>, scale: Option<f32>, freq_base: Option<f32>,
         yarn_original_context: Option<usize>, yarn_ext_factor: Option<f32>, yarn_attn_factor: Option<f32>,
         yarn_beta_fast: Option<f32>, yarn_beta_slow: Option<f32> }

@@ -160,7 +160,7 @@ fn a_window_that_reaches_the_start_serves_any_prefix_even_when_later_pages_are_g
 fn restored_checkpoints_are_found() {
     for mut bench in benches() {
         let load = |store, place, entry| bench.device.load(store, place, entry, &counting(300));
-        bench.scheduler.cache.restore(&counting(299), &[70, 290, 299], load).unwrap();
+        bench.scheduler.cache.restore(Salt::default(), &counting(299), &[70, 290, 299], load).unwrap();
         for kept in [299, 290, 70] {
             assert_eq!(bench.add(&[counting(kept), vec![0; 5]].concat(), 1).work(), 5);
         }

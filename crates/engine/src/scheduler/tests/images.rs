@@ -55,7 +55,8 @@ fn images_whose_keys_differ_only_at_the_end_share_no_page() {
     let [key, mut other] = [[7; 32]; 2];
     other[28] = 8;
     for text in 1..PAGE_TOKENS {
-        let mut scheduler = Scheduler::new(Capacity { context: 256, batch: 16, sequences: 1 }, layers(None, false));
+        let mut scheduler =
+            Scheduler::new(Capacity { context: 256, batch: 16, sequences: 1 }, layers(None, false), Default::default());
         let [first, second, again] = [key, other, key].map(|key| run(&mut scheduler, text, key));
         assert!(second.0 <= text && second.1 != first.1, "after {text} tokens: {first:?}, {second:?}");
         assert!(again.0 >= 2 * PAGE_TOKENS && again.1 == first.1, "after {text} tokens: {first:?}, {again:?}");
