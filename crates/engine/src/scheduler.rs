@@ -182,7 +182,7 @@ impl<T> Scheduler<T> {
                 _ => self.capacity.context,
             };
             let mut max_tokens = budget.tokens.min(without_logits + 1 + budget.logit_rows).min(end - sequence.computed);
-            if sequence.is_restoring {
+            if sequence.is_restoring || sequence.is_paused {
                 max_tokens = 0;
             } else if !sequence.is_decoding() {
                 let reserved = if index < shortest { shortest_length.min(prefill_budget / 2) } else { 0 };

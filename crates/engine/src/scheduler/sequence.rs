@@ -28,6 +28,8 @@ pub struct Sequence<T> {
     pub continuation: Option<Continuation>,
     /// Whether the sequence has started, but computes nothing until the tiers have given what they have of it.
     pub is_restoring: bool,
+    /// Whether the sequence sits out steps, keeping its pages, as while its owner is not ready for more logits.
+    pub is_paused: bool,
     /// Numbers the sequence's latest start among all of its scheduler's.
     pub run: u64,
     /// The draft tokens to verify. The next plan takes as many as its budget allows, and drops the rest.
@@ -95,6 +97,7 @@ impl<T> Sequence<T> {
             salt: Salt::default(),
             continuation: None,
             is_restoring: false,
+            is_paused: false,
             run: 0,
             draft: Vec::new(),
             divergence: 0,

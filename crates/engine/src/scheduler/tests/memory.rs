@@ -108,7 +108,9 @@ fn a_prefix_serves_only_its_own_salt() {
         let mut bench = within(1 << 30, layers, UNBOUNDED);
         let mut work = |salts: &[u128]| {
             for &salt in salts {
-                bench.submit(Sequence { salt: Salt::Shared(salt), ..Sequence::new(message(0, 100), 0) });
+                let mut sequence = Sequence::new(message(0, 100), 0);
+                sequence.salt = Salt::Shared(salt);
+                bench.submit(sequence);
             }
             bench.work()
         };
