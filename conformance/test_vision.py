@@ -47,7 +47,7 @@ def test_prompt_pixels_embeddings_and_greedy_answer_match_transformers(tmp_path:
 
 @pytest.mark.parametrize("name", ["llava", "llava-next", "gemma3", "qwen3vl", "qwen35"])
 def test_llama_cpp_takes_an_image_with_each_familys_converted_files(name: str, tmp_path: Path) -> None:
-    """It resizes images in its own way, so its numbers are no oracle. SmolVLM is in llama_cpp_sees.py."""
+    """It resizes images in its own way, so its numbers are no oracle. SmolVLM is in llama_cpp_vision.py."""
     case = next(case for case in json.loads((EXPECTED / "images.json").read_bytes()) if case["name"] == name)
     text, projector = converted(case | {"gains": {}}, tmp_path), tmp_path / "mmproj.gguf"
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(case["config"]["preprocessor"]))

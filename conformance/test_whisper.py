@@ -8,7 +8,7 @@ import pytest
 import torch
 from transformers import AutoProcessor, WhisperForConditionalGeneration
 
-from hearing import words
+from measure_speech import words
 from programs import DATA, INGLE, download, ingle, run
 
 TINY, JFK, RATE = "openai/whisper-tiny", DATA / "jfk.wav", 16_000

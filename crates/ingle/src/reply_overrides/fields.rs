@@ -9,7 +9,7 @@ use serde_json::Value;
 #[cfg(feature = "clap")]
 use self::flags::*;
 #[cfg(feature = "utoipa")]
-use super::values::shapes;
+use super::values::{Biases, ReplySchema};
 use super::values::{Bias, BiasedToken, OverrideError, SpecType, Texts, biases, one_or_many, schema_or_text};
 use crate::{Constraint, ErrorKind, ReplyOptions, Sampling, Stage, Tokenizer};
 
@@ -91,7 +91,7 @@ pub struct ReplyOverrides {
     #[serde(default, deserialize_with = "schema_or_text")]
     #[cfg_attr(feature = "clap", arg(short, long, value_name = "SCHEMA", group = "constraint"))]
     #[cfg_attr(feature = "clap", arg(help_heading = CONSTRAINTS))]
-    #[cfg_attr(feature = "utoipa", schema(value_type = Option<shapes::ReplySchema>))]
+    #[cfg_attr(feature = "utoipa", schema(value_type = Option<ReplySchema>))]
     pub json_schema: Option<Value>,
     /// Refuse a schema that cannot be enforced whole, in place of checking the finished reply against the rest
     #[cfg_attr(feature = "clap", arg(skip))]
@@ -207,7 +207,7 @@ pub struct ReplyOverrides {
     /// Amounts to add to logits, as an object or a list of pairs. A token is an id or a text, and `false` bans it
     #[serde(default, deserialize_with = "biases")]
     #[cfg_attr(feature = "clap", arg(short, long, value_name = "ID+BIAS", help = BIAS_HELP))]
-    #[cfg_attr(feature = "utoipa", schema(value_type = Option<shapes::Biases>))]
+    #[cfg_attr(feature = "utoipa", schema(value_type = Option<Biases>))]
     pub logit_bias: Option<Vec<Bias>>,
     /// The samplers to run, in order [default: penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature]
     #[cfg_attr(feature = "clap", arg(long = "samplers", value_name = "NAMES", overrides_with = "samplers"))]

@@ -6,7 +6,7 @@ use serde::{
     Deserialize, Deserializer,
     de::{self, IntoDeserializer, SeqAccess, Visitor, value::SeqAccessDeserializer},
 };
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::ErrorKind;
 
@@ -117,15 +117,26 @@ impl FromStr for Bias {
     }
 }
 
-/// Reads `logit_bias`. JSON has no −∞, so `false` bans a token.
+/// The forms of `logit_bias`. JSON has no −∞, so `false` in place of a number bans a token.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a map or a list of pairs, from tokens to numbers or false")]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+pub enum Biases {
+    #[cfg_attr(feature = "utoipa", schema(value_type = Object))]
+    ByToken(Map<String, Value>),
+    #[cfg_attr(feature = "utoipa", schema(value_type = Vec<Vec<Value>>))]
+    Pairs(Vec<(BiasedToken, Value)>),
+}
+
+/// Reads `logit_bias`.
 pub fn biases<'de, D: Deserializer<'de>>(given: D) -> Result<Option<Vec<Bias>>, D::Error> {
-    let malformed = || de::Error::custom("expected a map or a list of pairs, from tokens to numbers or false");
     let by_key = |key: String| key.parse().map_or(BiasedToken::Text(key), BiasedToken::Id);
-    let pairs: Vec<(BiasedToken, Value)> = match Value::deserialize(given)? {
-        Value::Null => return Ok(None),
-        Value::Object(entries) => entries.into_iter().map(|(key, amount)| (by_key(key), amount)).collect(),
-        list => Vec::deserialize(list).map_err(|_| malformed())?,
+    let pairs = match Option::deserialize(given)? {
+        None => return Ok(None),
+        Some(Biases::ByToken(entries)) => entries.into_iter().map(|(key, amount)| (by_key(key), amount)).collect(),
+        Some(Biases::Pairs(pairs)) => pairs,
     };
+    let malformed = || de::Error::custom("expected a map or a list of pairs, from tokens to numbers or false");
     let mut biases = Vec::new();
     for (token, amount) in pairs {
         let amount = if amount == false { f32::NEG_INFINITY } else { amount.as_f64().ok_or_else(malformed)? as f32 };
@@ -134,37 +145,22 @@ pub fn biases<'de, D: Deserializer<'de>>(given: D) -> Result<Option<Vec<Bias>>, 
     Ok(Some(biases))
 }
 
-/// Reads `json_schema`, which is a schema or its text.
-pub fn schema_or_text<'de, D: Deserializer<'de>>(given: D) -> Result<Option<Value>, D::Error> {
-    match Value::deserialize(given)? {
-        Value::Null => Ok(None),
-        Value::Number(_) | Value::Array(_) => Err(de::Error::custom("expected a JSON Schema, as a map or a string")),
-        schema => Ok(Some(schema)),
-    }
+/// A JSON Schema, or its text.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a JSON Schema, as a map or a string")]
+#[cfg_attr(feature = "utoipa", derive(utoipa::ToSchema))]
+pub enum ReplySchema {
+    #[cfg_attr(feature = "utoipa", schema(value_type = Object))]
+    Object(Map<String, Value>),
+    Constant(bool),
+    Text(String),
 }
 
-/// The forms of the fields that are read by way of a [`Value`], for the OpenAPI document.
-#[cfg(feature = "utoipa")]
-#[expect(dead_code, reason = "only their schemas are used")]
-pub mod shapes {
-    use serde_json::Value;
-    use utoipa::ToSchema;
-
-    #[derive(ToSchema)]
-    #[serde(untagged)]
-    pub enum Biases {
-        #[schema(value_type = Object)]
-        ByToken(Value),
-        Pairs(Vec<Vec<Value>>),
-    }
-
-    /// A JSON Schema, or its text.
-    #[derive(ToSchema)]
-    #[serde(untagged)]
-    pub enum ReplySchema {
-        #[schema(value_type = Object)]
-        Object(Value),
-        Constant(bool),
-        Text(String),
-    }
+/// Reads `json_schema`.
+pub fn schema_or_text<'de, D: Deserializer<'de>>(given: D) -> Result<Option<Value>, D::Error> {
+    Ok(Option::deserialize(given)?.map(|schema| match schema {
+        ReplySchema::Object(keywords) => keywords.into(),
+        ReplySchema::Constant(allows_all) => allows_all.into(),
+        ReplySchema::Text(text) => text.into(),
+    }))
 }
