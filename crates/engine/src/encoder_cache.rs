@@ -50,18 +50,18 @@ impl EncoderCache {
     /// Gives the `needed` images their cached embeddings, and works on one of the others. A failure names it.
     pub fn work<'a>(&mut self, needed: impl Iterator<Item = &'a Arc<Image>>) -> Result<(), (ImageKey, Error)> {
         let missing = Vec::from_iter(needed.filter(|image| image.rows.get().is_none() && !self.recall(image)));
-        let unfinished = self.job.take().filter(|job| missing.iter().any(|image| image.key == job.key));
+        let unfinished = self.job.take().filter(|job| missing.iter().any(|image| image.cache_key == job.key));
         let started = unfinished.as_ref().map(|job| job.key);
-        let Some(image) = missing.iter().find(|image| started.is_none_or(|key| image.key == key)) else {
+        let Some(image) = missing.iter().find(|image| started.is_none_or(|key| image.cache_key == key)) else {
             return Ok(());
         };
-        let mut job = unfinished.unwrap_or(Job { key: image.key, passes: 0, embeddings: Vec::new(), task: None });
-        self.advance(&mut job, &*image.input).map_err(|error| (image.key, error))?;
+        let mut job = unfinished.unwrap_or(Job { key: image.cache_key, passes: 0, embeddings: Vec::new(), task: None });
+        self.advance(&mut job, &*image.input).map_err(|error| (image.cache_key, error))?;
         if job.passes < image.input.pass_count() {
             self.job = Some(job);
             return Ok(());
         }
-        self.kept.push_back(Kept { key: image.key, rows: image.input.arrange(job.embeddings).into() });
+        self.kept.push_back(Kept { key: image.cache_key, rows: image.input.arrange(job.embeddings).into() });
         for image in &missing {
             self.recall(image);
         }
@@ -99,7 +99,8 @@ impl EncoderCache {
 
     /// Gives `image` its embeddings, and says whether they were cached.
     fn recall(&mut self, image: &Image) -> bool {
-        let found = self.kept.iter().position(|kept| kept.key == image.key).and_then(|place| self.kept.remove(place));
+        let found =
+            self.kept.iter().position(|kept| kept.key == image.cache_key).and_then(|place| self.kept.remove(place));
         let Some(kept) = found else { return false };
         image.rows.get_or_init(|| kept.rows.clone());
         self.kept.push_back(kept);

@@ -31,7 +31,9 @@ pub fn is_image_token(token: Token) -> bool {
 
 /// An image of a prompt, in which its runs come in order.
 pub struct Image {
-    pub(crate) key: ImageKey,
+    key: ImageKey,
+    /// Names the image in the encoder cache.
+    pub(crate) cache_key: ImageKey,
     runs: Vec<ImageRun>,
     pub(crate) input: Arc<dyn MediaInput>,
     /// The image's embeddings, which are encoded only if some of its rows must be computed.
@@ -41,7 +43,12 @@ pub struct Image {
 impl Image {
     /// Makes an image of at least one run, whose rows the engine's media encoder makes of `input`.
     pub fn new(key: ImageKey, runs: Vec<ImageRun>, input: Arc<dyn MediaInput>) -> Self {
-        Self { key, runs, input, rows: OnceLock::new() }
+        Self { key, cache_key: key, runs, input, rows: OnceLock::new() }
+    }
+
+    /// Has the image share its embeddings only with those that have the same `cache_key`, which so keeps users apart.
+    pub fn cached_as(self, cache_key: ImageKey) -> Self {
+        Self { cache_key, ..self }
     }
 
     /// Whether the image's ids spell enough of its key that no other image has the same.

@@ -226,16 +226,16 @@ impl Model {
             let rows = images.iter().map(PromptImage::rows).sum();
             return Err(Error::new(ingle_engine::Error::ImagesTooLong { tokens, rows, context: *context }));
         }
-        let images = vision.iter().flat_map(|vision| images.iter().map(|image| vision.prepare(image)));
-        let grammar_vocabulary =
-            || grammar_vocabulary.get_or_init(|| Vocabulary::new(&tokenizer.0, tokenizer.0.len().min(*vocabulary)));
-        let matcher = options.constraint.map(|Constraint(constraint)| Matcher::new(&constraint, grammar_vocabulary()));
-        let open = |cache| SavedPrompt::open(&cache, fingerprint.identity()?).map_err(Error::new);
         let prefixes = match options.cache_salt {
             _ if options.skip_prefix_cache => PrefixSharing::Off,
             Some(salt) => PrefixSharing::Salted(salt),
             None => PrefixSharing::Common,
         };
+        let images = vision.iter().flat_map(|vision| images.iter().map(|image| vision.prepare(image, &prefixes)));
+        let grammar_vocabulary =
+            || grammar_vocabulary.get_or_init(|| Vocabulary::new(&tokenizer.0, tokenizer.0.len().min(*vocabulary)));
+        let matcher = options.constraint.map(|Constraint(constraint)| Matcher::new(&constraint, grammar_vocabulary()));
+        let open = |cache| SavedPrompt::open(&cache, fingerprint.identity()?).map_err(Error::new);
         let request = Request {
             prompt,
             images: images.collect::<Result<_, _>>()?,

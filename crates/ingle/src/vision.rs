@@ -2,10 +2,13 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
-use ingle_engine::{ImageKey, placeholder_ids};
+use ingle_engine::{ImageKey, PrefixSharing, placeholder_ids};
 use ingle_media::{ImageError, RgbImage, Size};
 use ingle_models::{ImagePart, ImageRun, ProcessedImage, Projector};
 use ingle_text::{ChatTemplate, Conversation, Image, ImagePiece, Prompt, PromptImages};
@@ -104,6 +107,12 @@ fn key_prefix(max_tokens: Option<usize>, layout: &[ImagePart]) -> String {
     format!("{max_tokens:?} [{}]\n", Vec::from_iter(layout.iter().map(part)).join(", "))
 }
 
+fn sha256(parts: &[&[u8]]) -> ImageKey {
+    let mut hash = Context::new(&SHA256);
+    parts.iter().for_each(|part| hash.update(part));
+    hash.finish().as_ref().try_into().expect("SHA-256 has 32 bytes")
+}
+
 fn unreadable(ImageIndex { message, image }: ImageIndex, error: ImageError) -> Error {
     let field = format!("messages[{message}].images[{image}]");
     let problem = format!("cannot be read: {error}");
@@ -133,20 +142,31 @@ impl Vision {
     fn read_header(&self, index: ImageIndex, image: &Image) -> Result<PromptImage, Error> {
         let size = RgbImage::size(image.bytes()).map_err(|error| unreadable(index, error))?;
         let layout = self.projector.layout(size);
-        let mut hash = Context::new(&SHA256);
-        hash.update(key_prefix(self.max_tokens, &layout).as_bytes());
-        hash.update(image.bytes());
-        let key = hash.finish().as_ref().try_into().expect("SHA-256 has 32 bytes");
+        let key = sha256(&[key_prefix(self.max_tokens, &layout).as_bytes(), image.bytes()]);
         Ok(PromptImage { image: image.clone(), index, key, layout })
     }
 
-    /// Decodes and resizes an image, unless that was done lately. The engine encodes it if it needs its rows.
-    pub fn prepare(&self, image: &PromptImage) -> Result<Arc<ingle_engine::Image>, Error> {
-        let pixels = self.preprocess(image)?;
-        Ok(Arc::new(ingle_engine::Image::new(image.key, runs(&image.layout).cloned().collect(), pixels)))
+    /// Decodes and resizes an image, unless that was done lately for a request that it shares prefixes with. The
+    /// engine encodes it if it needs its rows.
+    pub fn prepare(&self, image: &PromptImage, sharing: &PrefixSharing) -> Result<Arc<ingle_engine::Image>, Error> {
+        static UNSHARED: AtomicU64 = AtomicU64::new(0);
+        let owner = match sharing {
+            PrefixSharing::Common => String::new(),
+            PrefixSharing::Salted(salt) => format!("salt {salt}"),
+            PrefixSharing::Off => format!("alone {}", UNSHARED.fetch_add(1, Ordering::Relaxed)),
+        };
+        let cache_key = sha256(&[&image.key, owner.as_bytes()]);
+        let pixels = self.preprocess(image, &cache_key)?;
+        Ok(Arc::new(
+            ingle_engine::Image::new(image.key, runs(&image.layout).cloned().collect(), pixels).cached_as(cache_key),
+        ))
     }
 
-    fn preprocess(&self, PromptImage { image, index, key, .. }: &PromptImage) -> Result<Arc<ProcessedImage>, Error> {
+    fn preprocess(
+        &self,
+        PromptImage { image, index, .. }: &PromptImage,
+        key: &ImageKey,
+    ) -> Result<Arc<ProcessedImage>, Error> {
         // Holding the lock keeps a crowd of requests from having more than one image in memory at its full size.
         let mut cache = lock(&self.prepared);
         let pixels = match cache.iter().position(|(other, _)| other == key).and_then(|index| cache.remove(index)) {

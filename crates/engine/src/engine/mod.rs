@@ -267,7 +267,7 @@ impl Engine {
         else {
             return;
         };
-        for sequence in running.iter().filter(|sequence| sequence.images_left().any(|image| image.key == key)) {
+        for sequence in running.iter().filter(|sequence| sequence.images_left().any(|image| image.cache_key == key)) {
             owner(&mut self.generations, &sequence.owner).outcome = Some(Err(error.clone()));
         }
         self.settle();

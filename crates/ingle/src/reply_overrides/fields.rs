@@ -8,9 +8,9 @@ use serde_json::Value;
 
 #[cfg(feature = "clap")]
 use self::flags::*;
+use super::values::{Bias, BiasedToken, OverrideError, SpecType, Texts, biases, one_or_many, schema_or_text};
 #[cfg(feature = "utoipa")]
 use super::values::{Biases, ReplySchema};
-use super::values::{Bias, BiasedToken, OverrideError, SpecType, Texts, biases, one_or_many, schema_or_text};
 use crate::{Constraint, ErrorKind, ReplyOptions, Sampling, Stage, Tokenizer};
 
 /// A reply's options, under the names of OpenAI, llama.cpp and ingle. One that is absent or null keeps its default.

@@ -237,3 +237,12 @@ fn an_image_that_cannot_be_taken_is_refused_with_the_cause() {
     let error = Model::load_with(folder.path(), &options).err().unwrap();
     assert!(error.to_string().contains("gemma3"), "{error}");
 }
+
+#[test]
+fn an_image_has_the_ids_that_released_prompt_caches_hold() {
+    for (family, first_id) in FAMILIES.into_iter().zip([2_451_205_628, 4_037_055_447, 2_307_554_172, 2_307_554_172]) {
+        let folder = folder(family);
+        let tokens = load(folder.path(), |_| {}).render(&asking("What?", &[1])).unwrap().1;
+        assert_eq!(tokens.into_iter().find(|&token| token > 259), Some(first_id), "{family}");
+    }
+}

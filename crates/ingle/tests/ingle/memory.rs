@@ -24,8 +24,15 @@ fn load(tiny: &Tiny, budget: &Arc<Budget>, idle_bytes: usize) -> Loaded {
     let source = Source::open(&tiny.write_gguf(folder.path().join("tiny.gguf"), Format::Q8_0)).unwrap();
     let graph = Model::build(&source).unwrap().graph.fused();
     let cpu = || Cpu::new(Some(1)).unwrap();
-    let gpu = Device { name: "gpu".into(), backend: Box::new(cpu()), free: None, budget: budget.clone(), identity: "gpu".into() };
-    let program = Placer::new(cpu(), vec![gpu], PlacementOptions::default()).compile(&graph, CAPACITY.limits()).unwrap();
+    let gpu = Device {
+        name: "gpu".into(),
+        backend: Box::new(cpu()),
+        free: None,
+        budget: budget.clone(),
+        identity: "gpu".into(),
+    };
+    let program =
+        Placer::new(cpu(), vec![gpu], PlacementOptions::default()).compile(&graph, CAPACITY.limits()).unwrap();
     let tokenizer = Tokenizer::of_model(&source.path, &source.metadata).unwrap();
     let mut engine = Engine::new(Compiled::new(program), None, Arc::new(tokenizer), CAPACITY);
     engine.limit_cache(CacheLimits { running_tokens: None, idle_bytes });
@@ -52,7 +59,7 @@ fn run(model: &Loaded, seed: usize, length: usize, max_tokens: usize) -> Result<
     let mut logprobs = Vec::new();
     loop {
         match events.recv().unwrap() {
-            Event::Token(scored) => logprobs.push(scored.logprob),
+            Event::Token { scored, .. } => logprobs.extend(scored.map(|scored| scored.logprob)),
             Event::End(ending, usage) => return Ok((logprobs, ending, usage)),
             Event::Failed(error) => return Err(error),
             _ => {}
@@ -62,7 +69,8 @@ fn run(model: &Loaded, seed: usize, length: usize, max_tokens: usize) -> Result<
 
 #[test]
 fn a_prefix_that_a_gpu_has_evicted_comes_back_from_host_memory() {
-    let recurrent = Fixture::families().into_iter().find(|fixture| fixture.family.starts_with("qwen3_5")).unwrap().model;
+    let recurrent =
+        Fixture::families().into_iter().find(|fixture| fixture.family.starts_with("qwen3_5")).unwrap().model;
     for tiny in [Tiny::dense(64), recurrent] {
         for (idle_bytes, is_reused) in [(1 << 30, true), (0, false)] {
             let budget = Budget::new(1 << 30);

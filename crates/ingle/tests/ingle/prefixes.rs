@@ -40,7 +40,8 @@ impl Setup {
         reply(&mut options);
         let run = |model: Model| {
             let mut reply = model.complete_tokens(prompt, &options).unwrap();
-            let events = Vec::from_iter(reply.by_ref().map(Result::unwrap).filter(|event| matches!(event, Event::Token(_))));
+            let events =
+                Vec::from_iter(reply.by_ref().map(Result::unwrap).filter(|event| matches!(event, Event::Token(_))));
             (events, reply.usage().reused_tokens)
         };
         let without_disk = self.load(|options| {
@@ -135,13 +136,13 @@ fn an_entry_under_another_ones_name_is_a_miss() {
 
 #[test]
 fn another_model_or_setting_finds_nothing() {
-    let setup = Setup::new(&Tiny::dense(64));
+    let setup = Setup::new(&Tiny::dense(128));
     let prompt = text(0, 100);
     setup.plainly_reused(&prompt);
     assert_eq!(setup.reused(&prompt, |options| options.cache_keys = CacheType::Q8_0, |_| {}), 0);
     assert_eq!(setup.reused(&prompt, |options| options.rope.freq_base = Some(77.0), |_| {}), 0);
     assert_eq!(setup.reused(&prompt, |options| options.batch = Some(7), |_| {}), 96);
-    Tiny::dense(64).write_gguf(setup.model.clone(), Format::Q4_0);
+    Tiny::dense(128).write_gguf(setup.model.clone(), Format::Q4_0);
     assert_eq!(setup.plainly_reused(&prompt), 0);
 }
 
