@@ -1,23 +1,32 @@
-"""Soaks a server with too few pages, on Linux: INGLE=target/release/ingle python conformance/soak.py MODEL [SECONDS]
+"""Soaks a server under a limit on its address space, on Linux, with ordinary, malformed and burdensome requests.
 
-It fails on a 5xx, an error within a stream, a changed seeded reply, a hang, or growth in memory.
+It fails on a 5xx or a 429, an error within a stream, a changed seeded reply, a hang, an abort, or growth in memory.
 """
 
+import argparse
+import functools
+import itertools
 import json
+import os
 import random
 import re
+import resource
 import statistics
+import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from calls import call, receive, send, working
-from serving import serve_process
+from burdens import CONTEXT, DOUBLING, MODEL, Burdens, unread_reply
+from calls import call, metrics, receive, send, wait_until, working
+from serving import publish, serve, serve_process
 
-CLIENTS, CONTEXT, HANG_SECONDS, GROWTH_MB = 10, 256, 120, 4
+CLIENTS, HANG_SECONDS, GROWTH_MB = 4, 300, 32
 WORDS = ("river", "lamp", "seven", "walks", "é", "雪", "🙂", "<|im_end|>", "\n", "blue")
 JUNK: list[object] = [None, True, -1, 0, 2**64, 1e39, -0.5]
 JUNK += ["", "x", "\ud800", [], [[]], [-1], [10**9], {}, {"9999999": 1}, [{}]]
@@ -25,12 +34,12 @@ FIELDS = (
     "model prompt messages input n stop seed temperature top_k top_p min_p logit_bias logprobs top_logprobs n_probs "
     "grammar json_schema response_format tools tool_choice samplers mirostat dry_base dry_multiplier stream echo system"
 )
-CANARY = {"prompt": "The river", "max_tokens": 12, "seed": 7, "logprobs": 2}
+CANARY = {"model": MODEL, "prompt": "The river", "max_tokens": 12, "seed": 7, "logprobs": 2}
 
 
 def request(dice: random.Random) -> tuple[str, dict[str, Any]]:
     """A well-formed request to some route. A few have a prompt that is too long."""
-    text = " ".join(dice.choices(WORDS, k=dice.choice([1, 3, 3, 8, 8, 30, 400])))
+    text = " ".join(dice.choices(WORDS, k=dice.choice([1, 3, 3, 8, 8, 30, 100, 3000])))
     chat, limit = [{"role": "user", "content": text}], dice.choice([1, 4, 16, 48])
     tools = [{"name": "look", "input_schema": {"type": "object", "properties": {"far": {"type": "boolean"}}}}]
     requests: list[tuple[str, dict[str, Any]]] = [
@@ -45,7 +54,7 @@ def request(dice: random.Random) -> tuple[str, dict[str, Any]]:
         ("/v1/embeddings", {"input": text}),
     ]
     path, body = dice.choice(requests)
-    return path, {"model": "any", "max_tokens": limit, "stream": dice.random() < 0.5, **body}
+    return path, {"model": MODEL, "max_tokens": limit, "stream": dice.random() < 0.5, **body}
 
 
 def act(url: str, dice: random.Random, canary: object) -> str:
@@ -65,63 +74,121 @@ def act(url: str, dice: random.Random, canary: object) -> str:
     status, _, text = answer = receive(connection)
     failed_midway = status == 200 and re.search(r'^(event: (error|response\.failed)|data: \{"error")', text, re.M)
     unexplained = status != 200 and not answer.json()["error"]["message"]
-    changed = kind == "seeded" and status != 429 and answer.json()["choices"] != canary
-    if status >= 500 or failed_midway or unexplained or changed:
+    changed = kind == "seeded" and status == 200 and answer.json()["choices"] != canary
+    if status >= 500 or status == 429 or failed_midway or unexplained or changed:
         raise RuntimeError(f"{kind}: {path} {data[:1000]!r} gave {status} {text[-500:]}")
-    if status == 429:
-        time.sleep(int(answer.headers["Retry-After"]))
     return f"{kind} {status}"
 
 
-def resident_mb(process: int) -> float:
-    return int(Path(f"/proc/{process}/status").read_text().split("VmRSS:")[1].split()[0]) / 1e3
+class Sample(NamedTuple):
+    """The server's memory at one time, in MB."""
+
+    resident: float
+    cached: float
+    # Its private memory outside the KV caches. A leak shows only here, as the caches shrink to make room for it.
+    other: float
+
+    @classmethod
+    def take(cls, url: str, process: int) -> "Sample":
+        cached = metrics(url)["ingle_memory_cached_bytes"] / 1e6
+        sizes = dict(re.findall(r"(\w+):\s+(\d+) kB", Path(f"/proc/{process}/status").read_text()))
+        return cls(int(sizes["VmRSS"]) * 1024 / 1e6, cached, int(sizes["VmData"]) * 1024 / 1e6 - cached)
 
 
-def main(model: str, seconds: int = 600) -> None:
-    outcomes: list[str] = []
-    failures: list[str] = []
-    # A sample for each second. Counting these, and not the clock, leaves out any time for which the run is suspended.
-    memory: list[float] = []
-    began = [0] * CLIENTS
+class Soak:
+    """A run against one server. Its clock is the count of samples, which leaves out any time that it is suspended."""
 
-    def client(number: int) -> None:
-        dice = random.Random(number)
-        while len(memory) < seconds:
-            began[number] = len(memory)
-            try:
-                outcomes.append(act(url, dice, canary))
-            except Exception as error:
-                failures.append(repr(error))
-                print(failures[-1], flush=True)
-                time.sleep(1)
+    def __init__(self, seconds: int) -> None:
+        self.seconds = seconds
+        self.samples: list[Sample] = []
+        self.outcomes: list[str] = []
+        self.failures: list[str] = []
+        self.began: dict[threading.Thread, int] = {}
+        self.slowest = 0
 
-    with serve_process(model, "-t", 1, "-c", CONTEXT, "-np", 4, "--max-queue", 8) as (url, process):
-        canary = call(url, "/v1/completions", CANARY).json()["choices"]
-        clients = [threading.Thread(target=client, args=[number], daemon=True) for number in range(CLIENTS)]
-        for thread in clients:
-            thread.start()
-        longest = 0
-        while waits := [len(memory) - began[number] for number in range(CLIENTS) if clients[number].is_alive()]:
-            if (longest := max(longest, *waits)) > HANG_SECONDS:
-                sys.exit(f"A request has hung for {longest} s.")
+    def repeat(self, action: Callable[[], str]) -> None:
+        """Starts a client that does `action` until the time is up."""
+
+        def client() -> None:
+            while len(self.samples) < self.seconds:
+                self.began[thread] = len(self.samples)
+                try:
+                    self.outcomes.append(action())
+                except Exception as error:
+                    self.failures.append(repr(error))
+                    print(f"At {len(self.samples)} s: {error!r}", flush=True)
+                time.sleep(0.5)
+
+        thread = threading.Thread(target=client, daemon=True)
+        self.began[thread] = 0
+        thread.start()
+
+    def watch(self, url: str, process: "subprocess.Popen[str]") -> None:
+        """Samples the memory each second until the clients are done, and then stops the server."""
+        while waits := [len(self.samples) - began for thread, began in self.began.items() if thread.is_alive()]:
+            self.slowest = max(self.slowest, *waits)
+            if self.slowest > HANG_SECONDS:
+                raise TimeoutError(f"A client has hung for {self.slowest} s.")
             time.sleep(1)
-            memory.append(resident_mb(process.pid))
-        time.sleep(2)
-        if working(url) != (0, 0):
-            failures.append("Work is left though every client has gone.")
+            self.samples.append(Sample.take(url, process.pid))
+        wait_until(lambda: working(url) == (0, 0))
+        read = unread_reply(url)
         process.terminate()
-        if process.wait():
-            failures.append(f"The server ended with status {process.returncode}.")
+        time.sleep(12)
+        read()
+        process.wait(HANG_SECONDS)
 
-    tenths = [statistics.median(memory[part * seconds // 10 : (part + 1) * seconds // 10]) for part in range(10)]
-    print(f"{len(outcomes)} requests in {seconds} s, the slowest {longest} s:", dict(sorted(Counter(outcomes).items())))
-    print("Resident MB in each tenth:", *(f"{size:.1f}" for size in tenths))
-    if tenths[-1] - tenths[2] > GROWTH_MB:
-        failures.append("Memory has grown.")
-    sys.exit("\n".join(failures) or None)
+    def report(self) -> None:
+        """Prints what happened. Memory has grown if its floor in the last third is above that in the second."""
+        counts = dict(sorted(Counter(self.outcomes).items()))
+        print(f"{len(self.outcomes)} actions in {len(self.samples)} s, the slowest {self.slowest} s: {counts}")
+        if len(self.samples) < 10:
+            return
+        for field in Sample._fields:
+            medians = [statistics.median(part) for part in self.parts(field, 10)]
+            print(f"Median MB in each tenth, {field}:", *(f"{size:.0f}" for size in medians))
+        print(f"Most MB resident: {max(sample.resident for sample in self.samples):.0f}")
+        _, second, last = (statistics.quantiles(part, n=4)[0] for part in self.parts("other", 3))
+        if last - second > GROWTH_MB:
+            self.failures.append(f"Memory outside the caches has grown from {second:.0f} to {last:.0f} MB.")
+
+    def parts(self, field: str, count: int) -> list[list[float]]:
+        sizes = [getattr(sample, field) for sample in self.samples]
+        return [sizes[part * len(sizes) // count : (part + 1) * len(sizes) // count] for part in range(count)]
+
+
+def main(model: Path, minutes: float, limit_mb: int, folder: Path) -> None:
+    with serve(model) as url:
+        template = DOUBLING + call(url, "/props").json()["chat_template"]
+    flags = ["-t", 1, "-c", CONTEXT, "-np", 8, "--models-max", 1, "--chat-template", template]
+    flags += ["--prefix-cache-dir", folder / "prefixes", "--prefix-cache-size", 512]
+    env = publish(folder / "hub", "main", model) | publish(folder / "hub", "other", model)
+    revisions = itertools.count(1)
+    soak = Soak(round(minutes * 60))
+    with serve_process(*flags, env=env, ulimit=f"-v {limit_mb * 10**6 // 1024}") as (url, process):
+        canary = call(url, "/v1/completions", CANARY).json()["choices"]
+        for number in range(CLIENTS):
+            soak.repeat(functools.partial(act, url, random.Random(number), canary))
+        soak.repeat(Burdens(url, lambda: publish(folder / "hub", "main", model, next(revisions))).impose_next)
+        try:
+            soak.watch(url, process)
+        except Exception as error:
+            soak.failures.append(repr(error))
+            time.sleep(1)
+        if process.poll() != 0:
+            soak.failures.append(f"The server's exit status is {process.returncode}.")
+    soak.report()
+    sys.exit("\n".join([f"{len(soak.failures)} failures:", *soak.failures[-20:]]) if soak.failures else None)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    main(sys.argv[1], *map(int, sys.argv[2:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ingle", help="the program")
+    parser.add_argument("model", type=Path, help="a small chat model's GGUF file")
+    parser.add_argument("--minutes", type=float, default=30)
+    parser.add_argument("--limit-mb", type=int, default=2000, help="the server's address space")
+    arguments = parser.parse_args()
+    os.environ["INGLE"] = arguments.ingle
+    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
+    with tempfile.TemporaryDirectory() as scratch:
+        main(arguments.model, arguments.minutes, arguments.limit_mb, Path(scratch))

@@ -8,6 +8,8 @@ use axum::{
     middleware::Next,
     response::Response,
 };
+use base64::{Engine, prelude::BASE64_STANDARD};
+use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 
 use crate::ApiError;
@@ -40,6 +42,25 @@ pub struct Closed {
 pub struct Guard {
     pub access: Access,
     pub is_loopback: bool,
+}
+
+/// The API key that a request came with. A server without keys has no callers.
+#[derive(Clone)]
+pub struct Caller {
+    digest: String,
+    /// Whether the server has other keys, from whose requests this one must learn nothing.
+    pub has_peers: bool,
+}
+
+impl Caller {
+    /// The salt for a request whose own is `given`. It starts with the key's digest, whose length is fixed, so no salt
+    /// under one key equals any under another. It is the same in every run, as prefixes on disk need.
+    pub fn salt(&self, given: Option<&str>) -> String {
+        match given {
+            Some(given) => format!("{}:{given}", self.digest),
+            None => self.digest.clone(),
+        }
+    }
 }
 
 /// The header `name`. One that is not text is there all the same, and matches nothing.
@@ -98,12 +119,15 @@ impl Guard {
         }
     }
 
-    fn has_key(&self, headers: &HeaderMap) -> bool {
+    fn caller(&self, headers: &HeaderMap) -> Option<Caller> {
         let authorization = header(headers, AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
         let bearer = authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key);
-        let is_key = |given: &str| self.access.keys.iter().any(|key| key.as_bytes().ct_eq(given.as_bytes()).into());
-        self.access.keys.is_empty()
-            || [bearer, header(headers, "x-api-key")].into_iter().flatten().map(str::trim).any(is_key)
+        let is_key = |given: &&str| self.access.keys.iter().any(|key| key.as_bytes().ct_eq(given.as_bytes()).into());
+        let key = [bearer, header(headers, "x-api-key")].into_iter().flatten().map(str::trim).find(is_key)?;
+        Some(Caller {
+            digest: BASE64_STANDARD.encode(digest(&SHA256, key.as_bytes())),
+            has_peers: self.access.keys.iter().any(|other| other != key),
+        })
     }
 }
 
@@ -114,9 +138,15 @@ pub async fn check_source(State(guard): State<Arc<Guard>>, request: Request, nex
     Ok(next.run(request).await)
 }
 
-/// Middleware that asks for the key.
-pub async fn check_key(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Result<Response, ApiError> {
-    if !guard.has_key(request.headers()) {
+/// Middleware that asks for the key, and notes the [`Caller`].
+pub async fn check_key(
+    State(guard): State<Arc<Guard>>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    if let Some(caller) = guard.caller(request.headers()) {
+        request.extensions_mut().insert(caller);
+    } else if !guard.access.keys.is_empty() {
         let message =
             "The API key is missing or wrong. Send it as \"Authorization: Bearer KEY\" or \"x-api-key: KEY\".";
         return Err(ApiError::new(StatusCode::UNAUTHORIZED, message));

@@ -15,7 +15,19 @@ const REQUIRED: &str = "This field is required.";
 
 /// Reads the part of a body that is at `path`.
 pub fn read<'a, T: Deserialize<'a>>(path: &str, json: &'a Value) -> Result<T, ApiError> {
-    located(json).map_err(|error| refusal(path, &error.to_string()))
+    read_from(path, json)
+}
+
+/// Reads the part of a body that is at `path`, from JSON in any form.
+pub fn read_from<'de, T: Deserialize<'de>>(
+    path: &str,
+    json: impl Deserializer<'de, Error = serde_json::Error>,
+) -> Result<T, ApiError> {
+    located(json).map_err(|error| {
+        // The position is within one field's text, and so would mislead.
+        let position = format!(" at line {} column {}", error.line(), error.column());
+        refusal(path, error.to_string().trim_end_matches(&position))
+    })
 }
 
 /// Deserializes a `T`. An error's message begins with the path of the fault within it.

@@ -10,14 +10,15 @@ use std::{
 use futures_util::{Stream, StreamExt};
 use ingle::{Ending, Event, Message, Reply, Scored, Usage};
 
-use crate::{ApiError, AppState, ReasoningFormat, Served, reasoning::ReasoningWriter, state::Permit};
+use crate::{ApiError, AppState, ReasoningFormat, Served, allowance, reasoning::ReasoningWriter, state::Permit};
 
 /// A stream of each choice's index and [`Event`]. A choice's last is [`Event::End`], and an error ends them all.
 /// Dropping it stops the work.
 pub struct Generation {
+    // Fields are dropped in order, and a model counts as idle once `served` is.
+    replies: Vec<Reply<'static>>,
     /// The model, and the name to give it in the reply.
     pub served: Arc<Served>,
-    replies: Vec<Reply<'static>>,
     /// The choices that have not ended. They take turns.
     open: VecDeque<usize>,
     /// A reasoning writer for each choice.
@@ -87,6 +88,7 @@ impl Generation {
         permit: Permit,
         state: AppState,
     ) -> Self {
+        allowance::pass_peak();
         let open = (0..replies.len()).collect();
         let writers = vec![ReasoningWriter::new(format); replies.len()];
         Self { served, replies, open, writers, ready: VecDeque::new(), permit: Some(permit), state }

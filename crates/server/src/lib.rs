@@ -1,6 +1,7 @@
 //! The HTTP server. Each API is a thin translation of one request type, the `Job`.
 
 mod access;
+mod allowance;
 mod anthropic;
 mod audio;
 mod body;
@@ -12,6 +13,7 @@ mod field;
 mod generation;
 mod history;
 mod images;
+mod inputs;
 mod job;
 mod listen;
 mod literal;
@@ -33,6 +35,7 @@ use axum::Router;
 
 pub use self::{
     access::{Access, Closed},
+    allowance::Allowance,
     audio::Speech,
     listen::Server,
     models::{ChatOptions, Defaults, Models, Served, Shelf},

@@ -4,28 +4,33 @@ use std::{io, net::TcpListener, sync::Arc, time::Duration};
 
 use axum::{
     Extension, Router,
-    extract::DefaultBodyLimit,
     http::{Method, StatusCode, Uri, header::RETRY_AFTER},
     middleware::{from_fn, from_fn_with_state},
 };
 use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 
 use crate::{
-    Access, ApiError, AppState, Models,
+    Access, Allowance, ApiError, AppState, Models,
     access::{self, Guard},
-    audio, body, connections, error, status,
+    allowance, audio,
+    connections::{self, Limits},
+    error, status,
 };
 
-/// How long a connection that has no work may hold up the end.
-const GRACE: Duration = Duration::from_secs(5);
 /// How long a connection may wait for a request's headers. Proxies drop an unused one sooner, so they never reuse one
 /// just as it closes.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
+/// How many connections may be open beyond one for each place in the queue.
+const SPARE_CONNECTIONS: usize = 2048;
+/// The most threads that parse, render and tokenize at once. Each one's stack counts against a `ulimit`.
+const BLOCKING_THREADS: usize = 64;
 
 /// A server that is ready to run.
 pub struct Server {
     /// The models to serve.
     pub models: Models,
+    /// The memory for requests in flight.
+    pub allowance: Allowance,
     /// Who may call the server.
     pub access: Access,
     /// How many replies of one model run side by side, as in the options that it is loaded with.
@@ -37,14 +42,18 @@ pub struct Server {
 }
 
 impl Server {
-    /// Serves until SIGTERM or Ctrl-C, and then finishes the replies in flight. A second signal cuts those short.
-    /// `ready` is called once signals are heeded.
+    /// Serves until SIGTERM or Ctrl-C, and then delivers the replies in flight and drops the models, which finishes
+    /// their writes to disk. A second signal cuts that short. `ready` is called once signals are heeded.
     pub fn run(self, listener: TcpListener, ready: impl FnOnce()) -> io::Result<()> {
         audio::check_defaults(&self.form_defaults, &self.models)
             .map_err(|error| io::Error::other(format!("A default for transcribing is wrong. {}", error.sentence())))?;
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        let runtime = runtime.worker_threads(2).max_blocking_threads(BLOCKING_THREADS).enable_all().build()?;
         let served = runtime.block_on(self.serve(listener, ready));
-        runtime.shutdown_background();
+        // Otherwise the runtime is dropped, which waits for any thread that still holds a model.
+        if served.is_err() {
+            runtime.shutdown_background();
+        }
         served
     }
 
@@ -52,11 +61,19 @@ impl Server {
         let guard = Guard { access: self.access, is_loopback: listener.local_addr()?.ip().is_loopback() };
         let state = AppState::new(self.models, self.parallel, self.queue, self.form_defaults);
         let mut signals = Signals::new()?;
+        // In a burst of connections, one that finds the backlog full would wait a second to try again.
+        _ = socket2::SockRef::from(&listener).listen(SPARE_CONNECTIONS as i32);
         listener.set_nonblocking(true)?;
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-        let router = router(Arc::new(guard)).with_state(state.clone());
-        let serving = connections::serve(listener, router, HEADER_TIMEOUT, stopped);
+        let router = router(Arc::new(guard)).layer(from_fn_with_state(Arc::new(self.allowance), allowance::reserve));
+        let places = self.parallel.saturating_add(self.queue).min(1 << 20);
+        let connections = connections::make_room_for(places + SPARE_CONNECTIONS);
+        let limits = Limits { header_timeout: HEADER_TIMEOUT, connections };
+        let serving = async {
+            connections::serve(listener, router.with_state(state.clone()), limits, stopped).await;
+            state.models.unload_all().await;
+        };
         ready();
         let ending = async {
             signals.next().await;
@@ -64,24 +81,12 @@ impl Server {
             if !state.is_idle() {
                 tracing::warn!("Finishing the replies in flight. Interrupt again to stop at once.");
             }
-            tokio::select! {
-                () = signals.next() => Err(io::Error::other("Stopped before the replies in flight were finished.")),
-                () = stays_idle(&state) => Ok(()),
-            }
+            signals.next().await;
+            Err(io::Error::other("Stopped before the replies in flight were finished."))
         };
         tokio::select! {
             () = serving => Ok(()),
             ended = ending => ended,
-        }
-    }
-}
-
-async fn stays_idle(state: &AppState) {
-    loop {
-        let was_idle = state.is_idle();
-        tokio::time::sleep(GRACE).await;
-        if was_idle && state.is_idle() {
-            return;
         }
     }
 }
@@ -108,7 +113,6 @@ pub fn router(guard: Arc<Guard>) -> Router<AppState> {
         .merge(crate::open_routes(closed).method_not_allowed_fallback(misused))
         .fallback(missing)
         .layer(Extension(closed))
-        .layer(DefaultBodyLimit::max(body::MAX_BYTES))
         .layer(cors)
         .layer(from_fn_with_state(guard, access::check_source))
         .layer(from_fn(error::render))

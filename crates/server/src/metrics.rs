@@ -1,11 +1,8 @@
 //! Counts the work done, for Prometheus. The names are llama-server's for dashboards, and vLLM's for routers.
 
-use std::{
-    sync::{Arc, atomic::AtomicU64},
-    time::Duration,
-};
+use std::{sync::atomic::AtomicU64, time::Duration};
 
-use ingle::{Activity, Usage};
+use ingle::{Activity, Usage, memory::Budget};
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -15,7 +12,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::Served;
+use crate::Models;
 
 type Seconds = Counter<f64, AtomicU64>;
 
@@ -53,13 +50,18 @@ impl Metrics {
         self.transcription_time.inc_by(time.as_secs_f64());
     }
 
-    /// The OpenMetrics text, given the loaded text models, and how many speech models are loaded.
-    pub fn encode(&self, models: &[Arc<Served>], speech_models: usize) -> String {
+    /// The OpenMetrics text.
+    pub fn encode(&self, all: &Models) -> String {
+        let models = all.loaded();
+        let speech_models = all.loaded_speech().len();
         let mut root = Registry::default();
         let ours = root.sub_registry_with_prefix("ingle");
         ours.register("prompt_tokens_cached", "Prompt tokens that were found in the cache", self.reused.clone());
         ours.register("requests_refused", "Requests that found the queue full", self.refused.clone());
         ours.register("models_loaded", "Models in memory", ConstGauge::new((models.len() + speech_models) as i64));
+        let budget = Budget::host();
+        ours.register("memory_budget_bytes", "The budget of host memory", ConstGauge::new(budget.total() as i64));
+        ours.register("memory_cached_bytes", "The part of it in KV caches", ConstGauge::new(budget.cached() as i64));
         ours.register("transcriptions_processing", "Transcriptions that are running", self.transcribing.clone());
         ours.register("audio_seconds", "Audio that was transcribed", self.audio_time.clone());
         ours.register("transcription_seconds", "Time spent on that", self.transcription_time.clone());
@@ -75,8 +77,8 @@ impl Metrics {
         let running = total(|model| model.running.len());
         let waiting = total(|model| model.waiting);
         let pages: usize =
-            models.iter().map(|served| served.model.context_size().div_ceil(Activity::PAGE_TOKENS)).sum();
-        let in_use = total(|model| model.pages_in_use) / pages.max(1) as f64;
+            models.iter().map(|served| all.token_capacity(&served.model).div_ceil(Activity::PAGE_TOKENS)).sum();
+        let in_use = (total(|model| model.pages_in_use) / pages.max(1) as f64).min(1.0);
         let gauges = [
             ("llamacpp:prompt_tokens_seconds", "Mean speed of a prompt", rate(&self.computed, &self.prompt_time)),
             (

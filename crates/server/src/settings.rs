@@ -1,7 +1,12 @@
 //! The fields that steer a reply, which are the same in every dialect.
 
+use std::fmt;
+
 use ingle::{ReplyOptions, ReplyOverrides, Tokenizer};
-use serde::{Deserialize, Deserializer};
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, MapAccess, Visitor},
+};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
@@ -23,8 +28,31 @@ pub struct Settings {
 }
 
 fn overrides<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ReplyOverrides, D::Error> {
-    let fields = Map::deserialize(deserializer)?;
+    let fields = deserializer.deserialize_map(SettingFields)?;
     ReplyOverrides::from_request(&fields).map_err(|error| field::error_at(error.field, error.message))
+}
+
+/// Collects a request's fields, but for those of its conversation, which would be costly to copy.
+struct SettingFields;
+
+impl<'de> Visitor<'de> for SettingFields {
+    type Value = Map<String, Value>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut request: A) -> Result<Self::Value, A::Error> {
+        let mut fields = Map::new();
+        while let Some(name) = request.next_key::<String>()? {
+            if ["messages", "input", "tools"].contains(&name.as_str()) {
+                request.next_value::<IgnoredAny>()?;
+            } else {
+                fields.insert(name, request.next_value()?);
+            }
+        }
+        Ok(fields)
+    }
 }
 
 /// A JSON Schema.

@@ -5,7 +5,7 @@ use std::{ops::Deref, sync::Arc};
 use axum::http::StatusCode;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{ApiError, Served, metrics::Metrics, models::Models};
+use crate::{ApiError, Served, allowance, metrics::Metrics, models::Models};
 
 /// A place in the queue, until it is dropped.
 pub type Permit = OwnedSemaphorePermit;
@@ -19,6 +19,8 @@ pub struct Shared {
     /// How many replies of one model run side by side.
     pub parallel: usize,
     pub form_defaults: Vec<(String, String)>,
+    /// The threads that may wait for vectors, so that embedding leaves most to other work.
+    pub vector_threads: Semaphore,
     /// How many replies may run or wait.
     capacity: usize,
     queue: Arc<Semaphore>,
@@ -37,7 +39,15 @@ impl AppState {
         let capacity = parallel.saturating_add(waiting).min(1 << 24);
         let models = Arc::new(models);
         let queue = Arc::new(Semaphore::new(capacity));
-        Self(Arc::new(Shared { models, metrics: Metrics::default(), parallel, form_defaults, capacity, queue }))
+        Self(Arc::new(Shared {
+            models,
+            metrics: Metrics::default(),
+            parallel,
+            form_defaults,
+            vector_threads: Semaphore::new(24),
+            capacity,
+            queue,
+        }))
     }
 
     /// The model that a request's `model` means, loaded if need be. It is not unloaded while this is held.
@@ -88,5 +98,5 @@ impl AppState {
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
 ) -> Result<T, ApiError> {
-    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
+    tokio::task::spawn_blocking(allowance::holding(work)).await.map_err(ApiError::internal)?
 }

@@ -3,13 +3,16 @@
 use std::{
     net::TcpListener,
     path::{Path, PathBuf},
+    thread,
+    time::Duration,
 };
 
 use anyhow::{anyhow, bail};
 use clap::{ArgAction, builder::RangedU64ValueParser};
-use ingle::{LoadOptions, Model, Transcriber};
-use ingle_hub::Hub;
-use ingle_server::{Access, ChatOptions, Closed, Models, Served, Server, Shelf, Speech};
+use indicatif::{DecimalBytes, HumanCount};
+use ingle::{LoadOptions, Model, Transcriber, memory::Budget};
+use ingle_hub::{Cached, Hub};
+use ingle_server::{Access, Allowance, ChatOptions, Closed, Models, Served, Server, Shelf, Speech};
 
 use super::embed::PoolingFlag;
 use crate::{
@@ -55,7 +58,7 @@ pub struct Serve {
     /// With no MODEL: the most models that are loaded at once; 0 for no limit
     #[arg(long, value_name = "N", default_value_t = 4)]
     models_max: usize,
-    /// With no MODEL: the memory for loaded models' weights [default: three quarters of the free memory]
+    /// With no MODEL: the most that loaded models' weights take [default: what the memory budget holds]
     #[arg(long, value_name = "MB", conflicts_with = "ModelName", value_parser = RangedU64ValueParser::<u64>::new().range(1..1 << 40))]
     models_memory: Option<u64>,
     /// On OpenAI's routes, continue a last message from the assistant [default: only under the name llama-server]
@@ -64,6 +67,11 @@ pub struct Serve {
     /// Take a last message from the assistant as finished, and write another
     #[arg(long)]
     no_prefill_assistant: bool,
+    /// Keep no prefix, unless a request sets cache_prompt
+    #[arg(long, overrides_with = "cache_prompt_flag")]
+    no_cache_prompt: bool,
+    #[arg(long = "cache-prompt", hide = true)]
+    cache_prompt_flag: bool,
     #[command(flatten)]
     pooling: PoolingFlag,
     #[command(flatten)]
@@ -166,6 +174,20 @@ fn load_speech(name: String, path: &Path, options: &LoadOptions) -> anyhow::Resu
     Ok(Speech::new(name, Transcriber::load_with(path, options)?))
 }
 
+/// If the named model at `path` is the cache's newest revision, says when it no longer is. It is not replaced, since
+/// its adapters, draft model and flags were chosen for this one.
+fn watch_for_pulls(path: &Path) {
+    let Ok(hub) = Hub::from_env() else { return };
+    let Some(served) = hub.list().into_iter().flatten().find(|cached| cached.path == path) else { return };
+    thread::spawn(move || {
+        let is_newer = |cached: &Cached| cached.name == served.name && cached.path != served.path;
+        while !hub.list().is_ok_and(|cache| cache.iter().any(is_newer)) {
+            thread::sleep(Duration::from_secs(2));
+        }
+        note(format_args!("A new revision of {} has been pulled. Start the server again to serve it.", served.name));
+    });
+}
+
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
         let host = self.host.trim_matches(['[', ']']);
@@ -182,9 +204,17 @@ impl Serve {
         self.template.apply(&mut options)?;
         let mut overrides = self.reply.read(unescape)?;
         overrides.fields.reasoning_budget = self.template.reasoning_budget().map(|budget| budget as i128);
+        if self.no_cache_prompt {
+            overrides.fields.cache_prompt = Some(false);
+        }
         let path = self.name.as_ref().map(|name| name.locate_with(&options)).transpose()?;
         options.parallel = given_parallel;
         options.pooling = self.pooling.pooling;
+        let allowance = Allowance::set_aside(&Budget::host());
+        let mut budget = format!("The memory budget is {}", DecimalBytes(Budget::host().total() as u64));
+        if let Some(path) = &path {
+            watch_for_pulls(path);
+        }
         let (mut title, mut models) = match self.name.zip(path) {
             Some((name, path)) if ingle::is_speech_model(&path) => {
                 if self.speech_model.is_some() {
@@ -198,6 +228,9 @@ impl Serve {
             Some((name, path)) => {
                 let name = self.alias.unwrap_or(short_name(name.given()));
                 let model = Model::load_with(path, &options)?;
+                if let Some(tokens) = model.room() {
+                    budget += &format!(", with room for {} tokens in the KV cache", HumanCount(tokens as u64));
+                }
                 (name.clone(), Models::one(Served { name, defaults: overrides.options(&model)?, model }))
             }
             None if options.draft.is_some() || options.projector.is_some() || !options.adapters.is_empty() => {
@@ -220,6 +253,7 @@ impl Serve {
         };
         if let Some(given) = &self.speech_model {
             let path = ingle::locate(given, &Bars::default().hub())?;
+            watch_for_pulls(&path);
             // These flags are meant for the other model.
             let defaults = LoadOptions::default();
             options.metadata_overrides = defaults.metadata_overrides;
@@ -234,7 +268,7 @@ impl Serve {
         }
         let chat =
             ChatOptions { reasoning_format: self.template.reasoning_format, prefill_assistant: self.prefill_assistant };
-        let models = models.with_chat_options(chat);
+        let models = models.with_chat_options(chat).with_shared_context(options.context.is_some());
         let address = listener.local_addr()?;
         let admission = if !access.keys.is_empty() {
             "An API key is needed."
@@ -243,13 +277,14 @@ impl Serve {
         } else {
             "No API key is needed. Anyone who can reach this machine can use the server. Set --api-key to prevent that."
         };
-        let server = Server { models, access, parallel, queue: self.max_queue, form_defaults: self.speech_default };
+        let server =
+            Server { models, allowance, access, parallel, queue: self.max_queue, form_defaults: self.speech_default };
         // Scripts wait for these words.
         let ready = match tool_in_use().map(|tool| tool.name) {
             Some("whisper-server") => "whisper server listening at".into(),
             Some(_) => "main: server is listening on".into(),
             None => format!("Serving {title} at"),
         };
-        Ok(server.run(listener, || note(format_args!("{ready} http://{address}\n{admission}")))?)
+        Ok(server.run(listener, || note(format_args!("{ready} http://{address}\n{admission}\n{budget}.")))?)
     }
 }

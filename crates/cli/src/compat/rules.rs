@@ -104,7 +104,7 @@ pub const RULES: &[Rule] = &[
     ("serve", ExpandsTo("--hf-repo=ggml-org/Qwen2.5-Coder-3B-Q8_0-GGUF --port=8012"), "--fim-qwen-3b-default"),
     ("serve", ExpandsTo("--hf-repo=ggml-org/Qwen2.5-Coder-7B-Q8_0-GGUF --port=8012"), "--fim-qwen-7b-default"),
     ("serve", TUNING, "-cb,--cont-batching -nocb,--no-cont-batching
-        --cache-idle-slots --no-cache-idle-slots --cache-prompt --no-cache-prompt --cache-reuse= --threads-http=
+        --cache-idle-slots --no-cache-idle-slots --cache-reuse= --threads-http=
         -sps,--slot-prompt-similarity= -to,--timeout= --sleep-idle-seconds= --reuse-port -lcs,--lookup-cache-static=
         -lcd,--lookup-cache-dynamic="),
     ("serve", Ignored("that route is always served"), "--embedding,--embeddings --rerank,--reranking --props"),

@@ -1,6 +1,6 @@
 //! Reads an upload: a form whose `file` goes to a temporary file, so that its size costs no memory.
 
-use std::{fs::File, io::Write, pin::pin, sync::mpsc, task::Poll, time::Duration};
+use std::{pin::pin, sync::mpsc, task::Poll, time::Duration};
 
 use axum::{
     body::{Body, BodyDataStream, Bytes},
@@ -11,7 +11,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 use utoipa::ToSchema;
 
 use super::{fields::Fields, order::TranscriptionOptions};
-use crate::{ApiError, blocking, settings::at_most};
+use crate::{ApiError, allowance::Reservation, body::TempFile, settings::at_most};
 
 pub const MAX_BYTES: usize = 1 << 30;
 /// The limit on all fields but `file` together, with their names.
@@ -25,7 +25,7 @@ const UPLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 #[derive(ToSchema)]
 pub struct AudioForm {
     #[schema(value_type = String, content_media_type = "application/octet-stream")]
-    pub file: File,
+    pub file: TempFile,
     #[serde(flatten)]
     #[schema(value_type = TranscriptionOptions)]
     pub fields: Fields,
@@ -83,12 +83,13 @@ pub async fn read(request: Request) -> Result<AudioForm, ApiError> {
     if stated.is_some_and(|length| length > MAX_BYTES as u64) {
         return Err(too_large());
     }
+    let reservation = Reservation::of(&request);
     let (feed, request) = Feed::new(request);
     let form = Multipart::from_request(request, &()).await.map_err(|_| {
         let message = "The request's body must be multipart/form-data, as from curl -F file=@talk.mp3.";
         ApiError::new(StatusCode::BAD_REQUEST, message)
     })?;
-    tokio::time::timeout(UPLOAD_TIMEOUT, receive(form, feed)).await.map_err(|_| {
+    tokio::time::timeout(UPLOAD_TIMEOUT, receive(form, feed, &reservation)).await.map_err(|_| {
         let message = format!("The upload did not arrive within {} s.", UPLOAD_TIMEOUT.as_secs());
         ApiError::new(StatusCode::REQUEST_TIMEOUT, message)
     })?
@@ -106,8 +107,7 @@ fn refusal(error: MultipartError) -> ApiError {
     }
 }
 
-async fn receive(mut form: Multipart, mut feed: Feed) -> Result<AudioForm, ApiError> {
-    let unsaved = |error| ApiError::internal(format!("The upload cannot be saved to a temporary file: {error}."));
+async fn receive(mut form: Multipart, mut feed: Feed, reservation: &Reservation) -> Result<AudioForm, ApiError> {
     let mut upload = None;
     let mut fields = Vec::new();
     let mut text_bytes = 0;
@@ -116,9 +116,9 @@ async fn receive(mut form: Multipart, mut feed: Feed) -> Result<AudioForm, ApiEr
         if name == "file" && upload.is_some() {
             return Err(ApiError::invalid("file", "It is given twice. Send one recording in each request."));
         } else if name == "file" {
-            let mut file = tempfile::tempfile().map_err(unsaved)?;
+            let mut file = TempFile::new()?;
             while let Some(chunk) = feed.drive(field.chunk()).await? {
-                file = blocking(move || file.write_all(&chunk).map(|()| file).map_err(unsaved)).await?;
+                file = file.append(chunk, reservation).await?;
             }
             upload = Some(file);
             continue;
@@ -165,6 +165,8 @@ mod tests {
         let request = Request::builder().header(CONTENT_TYPE, "multipart/form-data; boundary=edge");
         let mut request = request.body(Body::from_stream(stream::iter(chunks))).unwrap();
         DefaultBodyLimit::max(MAX_BYTES).apply(&mut request);
+        let allowance = crate::Allowance::set_aside(&ingle::memory::Budget::new(0));
+        request.extensions_mut().insert(Reservation::new(allowance.into()));
         (read(request).await, taken.load(Relaxed))
     }
 
@@ -182,7 +184,7 @@ mod tests {
     async fn a_fast_upload_is_taken_whole_unless_it_breaks_off() {
         let end = "\r\n--edge\r\nContent-Disposition: form-data; name=\"language\"\r\n\r\nde\r\n--edge--\r\n";
         let AudioForm { file, fields } = upload(FILE, end).await.0.unwrap();
-        assert_eq!(file.metadata().unwrap().len(), 32 * CHUNK as u64);
+        assert_eq!(file.file.metadata().unwrap().len(), 32 * CHUNK as u64);
         assert_eq!(fields.0, [("language".into(), "de".into())]);
         assert_eq!(upload(FILE, "").await.0.err().unwrap().status, StatusCode::BAD_REQUEST);
     }

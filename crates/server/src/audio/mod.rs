@@ -66,9 +66,9 @@ pub fn check_defaults(defaults: &[(String, String)], models: &Models) -> Result<
 }
 
 async fn transcribe(route: Route, state: AppState, request: Request) -> Result<Response, ApiError> {
-    // An upload has its place in the queue from the start, which bounds the disk that they all take.
+    let AudioForm { file: upload, fields } = form::read(request).await?;
+    // Only now, so that uploads that stall take no places.
     let permit = state.permit()?;
-    let AudioForm { file, fields } = form::read(request).await?;
     let form: TranscriptionOptions = fields.read(&state.form_defaults)?;
     let order = Order::new(route, &form)?;
     let speech = state.models.speech(form.model.as_deref()).await?;
@@ -78,7 +78,7 @@ async fn transcribe(route: Route, state: AppState, request: Request) -> Result<R
         let mut language_alone = TranscribeOptions::default();
         language_alone.language = options.language.clone();
         transcriber.check(&language_alone).map_err(|error| ApiError::invalid("language", error))?;
-        transcriber.transcribe(Recording::from_file(file, "the upload").map_err(blame)?, &options).map_err(blame)
+        transcriber.transcribe(Recording::from_file(upload.file, "the upload").map_err(blame)?, &options).map_err(blame)
     });
     let work = Work::start(transcription.await?, &order, speech, permit, state);
     if order.stream { Ok(reply::stream(order, work)) } else { reply::whole(order, work).await }

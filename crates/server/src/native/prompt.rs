@@ -1,11 +1,19 @@
-//! Reads prompts, which may mix text with token ids.
+//! Reads prompts, which may mix text with token ids. No list is buffered on the way, as it may have millions.
 
 use ingle::Tokenizer;
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::Value;
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, SeqAccess},
+};
+use serde_untagged::{
+    UntaggedEnumVisitor,
+    de::{Error, Seq},
+};
 use utoipa::ToSchema;
 
-use crate::{ApiError, field::deserialize_by_shape};
+use crate::{ApiError, field::error_at, inputs::read_rest};
+
+const TEXT_OR_LIST: &str = "a string, or a list of strings and token ids";
 
 /// One prompt or several. A list is several unless it has a token id in it.
 #[derive(ToSchema)]
@@ -15,10 +23,52 @@ pub enum Prompts {
     One(Prompt),
 }
 
-deserialize_by_shape!(Prompts, "a string, a list of strings and token ids, or a list of such prompts", {
-    Value::Array(entries) if !entries.iter().any(Value::is_number) => Several,
-    Value::String(_) | Value::Array(_) | Value::Object(_) => One,
-});
+impl<'de> Deserialize<'de> for Prompts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        UntaggedEnumVisitor::new()
+            .expecting("a string, a list of strings and token ids, or a list of such prompts")
+            .string(|text| Ok(Self::One(Prompt::text(text))))
+            .map(|object| Ok(Self::One(Prompt::Wrapped(object.deserialize()?))))
+            .seq(Self::from_list)
+            .deserialize(deserializer)
+    }
+}
+
+impl Prompts {
+    /// Reads entries as prompts, until a token id shows them to be the parts of one.
+    fn from_list(mut list: Seq) -> Result<Self, Error> {
+        let mut prompts = Vec::new();
+        let id = loop {
+            match list.next_element()? {
+                Some(PromptOrToken::Prompt(prompt)) => prompts.push(prompt),
+                Some(PromptOrToken::Token(id)) => break id,
+                None => return Ok(Self::Several(prompts)),
+            }
+        };
+        let mut parts = Vec::new();
+        for (index, prompt) in prompts.into_iter().enumerate() {
+            let Prompt::Bare(PromptString::Text(text)) = prompt else {
+                return Err(error_at(format!("[{index}]"), "It must be a string or a token id"));
+            };
+            parts.push(TextOrToken::Text(text.into()));
+        }
+        parts.push(TextOrToken::Token(id));
+        Ok(Self::One(Prompt::Bare(PromptString::Mixed(read_rest(parts, list)?))))
+    }
+}
+
+/// An entry of a list that may be one prompt or several.
+enum PromptOrToken {
+    Prompt(Prompt),
+    Token(i64),
+}
+
+impl<'de> Deserialize<'de> for PromptOrToken {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let visitor = Prompt::visitor(Self::Prompt).i64(|id| Ok(Self::Token(id)));
+        visitor.expecting("a prompt or a token id").deserialize(deserializer)
+    }
+}
 
 /// A prompt of llama-server's API.
 #[derive(ToSchema)]
@@ -28,10 +78,25 @@ pub enum Prompt {
     Wrapped(WrappedPrompt),
 }
 
-deserialize_by_shape!(Prompt, "a string, or a list of strings and token ids", {
-    Value::String(_) | Value::Array(_) => Bare,
-    Value::Object(_) => Wrapped,
-});
+impl Prompt {
+    fn text(text: &str) -> Self {
+        Self::Bare(PromptString::Text(text.into()))
+    }
+
+    /// A visitor for each form of a prompt, which it gives to `wrap`.
+    fn visitor<'de, T: 'static>(wrap: fn(Self) -> T) -> UntaggedEnumVisitor<'static, 'de, T> {
+        UntaggedEnumVisitor::new()
+            .string(move |text| Ok(wrap(Self::text(text))))
+            .seq(move |list| Ok(wrap(Self::Bare(PromptString::Mixed(list.deserialize()?)))))
+            .map(move |object| Ok(wrap(Self::Wrapped(object.deserialize()?))))
+    }
+}
+
+impl<'de> Deserialize<'de> for Prompt {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::visitor(|prompt| prompt).expecting(TEXT_OR_LIST).deserialize(deserializer)
+    }
+}
 
 #[derive(Deserialize, ToSchema)]
 pub struct WrappedPrompt {
@@ -48,22 +113,33 @@ pub enum PromptString {
     Mixed(Vec<TextOrToken>),
 }
 
-deserialize_by_shape!(PromptString, "a string, or a list of strings and token ids", {
-    Value::String(_) => Text,
-    Value::Array(_) => Mixed,
-});
+impl<'de> Deserialize<'de> for PromptString {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        UntaggedEnumVisitor::new()
+            .expecting(TEXT_OR_LIST)
+            .string(|text| Ok(Self::Text(text.into())))
+            .seq(|list| list.deserialize().map(Self::Mixed))
+            .deserialize(deserializer)
+    }
+}
 
 #[derive(ToSchema)]
 #[serde(untagged)]
 pub enum TextOrToken {
-    Text(String),
+    #[schema(value_type = String)]
+    Text(Box<str>),
     Token(i64),
 }
 
-deserialize_by_shape!(TextOrToken, "a string or a token id", {
-    Value::String(_) => Text,
-    json if json.is_i64() => Token,
-});
+impl<'de> Deserialize<'de> for TextOrToken {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        UntaggedEnumVisitor::new()
+            .expecting("a string or a token id")
+            .string(|text| Ok(Self::Text(text.into())))
+            .i64(|id| Ok(Self::Token(id)))
+            .deserialize(deserializer)
+    }
+}
 
 /// How the text in a prompt is read. The fields are those of [`Tokenizer::encode`].
 #[derive(Clone, Copy)]

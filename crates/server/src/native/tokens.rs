@@ -28,14 +28,20 @@ pub struct TokenizeRequest {
 
 #[derive(Serialize, ToSchema)]
 pub struct Tokens {
-    tokens: Vec<Token>,
+    tokens: TokenList,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(untagged)]
-enum Token {
-    Id(u32),
-    WithPiece { id: u32, piece: Piece },
+enum TokenList {
+    Ids(Vec<u32>),
+    WithPieces(Vec<TokenWithPiece>),
+}
+
+#[derive(Serialize, ToSchema)]
+struct TokenWithPiece {
+    id: u32,
+    piece: Piece,
 }
 
 /// A token's text, or its bytes if they are not whole characters.
@@ -56,12 +62,14 @@ pub async fn tokenize(State(state): State<AppState>, body: Body) -> Result<Json<
             let tokens = Reader { tokenizer, add_special, parse_special }.prompt("content", &content)?;
             let most = if with_pieces == Some(true) { MAX_PIECES } else { MAX_TOKENS };
             at_most("content", "tokens", tokens.len(), most)?;
-            let describe = |&id: &u32| match (with_pieces, str::from_utf8(tokenizer.piece(id))) {
-                (Some(true), Ok(text)) => Token::WithPiece { id, piece: Piece::Text(text.into()) },
-                (Some(true), Err(_)) => Token::WithPiece { id, piece: Piece::Bytes(tokenizer.piece(id).into()) },
-                _ => Token::Id(id),
+            if with_pieces != Some(true) {
+                return Ok(Json(Tokens { tokens: TokenList::Ids(tokens) }));
+            }
+            let describe = |id| match str::from_utf8(tokenizer.piece(id)) {
+                Ok(text) => TokenWithPiece { id, piece: Piece::Text(text.into()) },
+                Err(_) => TokenWithPiece { id, piece: Piece::Bytes(tokenizer.piece(id).into()) },
             };
-            Ok(Json(Tokens { tokens: tokens.iter().map(describe).collect() }))
+            Ok(Json(Tokens { tokens: TokenList::WithPieces(tokens.into_iter().map(describe).collect()) }))
         })
         .await
 }

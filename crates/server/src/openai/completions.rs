@@ -16,6 +16,7 @@ use super::{
 use crate::{
     ApiError, AppState, Body, Choice, Input, Job, Settings, blocking,
     field::located,
+    inputs::Inputs,
     openapi::{Document, Operation, instance, schema},
 };
 
@@ -30,41 +31,14 @@ struct Request {
     /// It may not exceed `n`.
     best_of: Option<usize>,
     response_format: Option<ResponseFormat>,
-    #[serde(flatten, deserialize_with = "located")]
-    prompts: TextPrompts,
+    /// The model to use. With one model served, any name means it.
+    model: Option<String>,
+    // It is not flattened, which would buffer it.
+    prompt: Inputs,
     #[serde(flatten, deserialize_with = "located")]
     envelope: Envelope,
     #[serde(flatten, deserialize_with = "located")]
     settings: Settings,
-}
-
-/// The texts to continue, and the model to do it.
-#[derive(Deserialize, ToSchema)]
-pub struct TextPrompts {
-    /// The model to use. With one model served, any name means it.
-    pub model: Option<String>,
-    prompt: Prompt,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(untagged, expecting = "expected a string, a list of tokens, or a list of either")]
-#[schema(as = TextPrompt)]
-enum Prompt {
-    Text(String),
-    Texts(Vec<String>),
-    Tokens(Vec<u32>),
-    TokenLists(Vec<Vec<u32>>),
-}
-
-impl TextPrompts {
-    pub fn inputs(&self) -> Vec<Input> {
-        match &self.prompt {
-            Prompt::Text(text) => vec![Input::Text(text.clone())],
-            Prompt::Texts(texts) => texts.iter().cloned().map(Input::Text).collect(),
-            Prompt::Tokens(tokens) => vec![Input::Tokens(tokens.clone())],
-            Prompt::TokenLists(lists) => lists.iter().cloned().map(Input::Tokens).collect(),
-        }
-    }
 }
 
 pub fn describe(document: &mut Document) {
@@ -94,8 +68,8 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
     if echo {
         settings.overrides.prompt_logprobs = request.logprobs;
     }
-    let inputs = request.prompts.inputs();
-    let job = Job { model: request.prompts.model, inputs: inputs.clone(), n, settings, input_field: "prompt" };
+    let inputs = super::prompt::inputs(request.prompt);
+    let job = Job { model: request.model, inputs: inputs.clone(), n, settings, input_field: "prompt" };
     let generation = state.start(job).await?;
     let tokenizer = generation.served.model.tokenizer().clone();
     let form = move |input| Completion::new(input, echo, request.logprobs.is_some(), &tokenizer);

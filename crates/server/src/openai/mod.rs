@@ -7,6 +7,7 @@ mod completions;
 mod logprobs;
 mod messages;
 mod parts;
+mod prompt;
 mod render;
 mod response_format;
 mod responses;

@@ -8,7 +8,12 @@ use axum::{
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{completions::TextPrompts, messages::ChatConversation, responses::ResponseConversation, steering};
+use super::{
+    messages::ChatConversation,
+    prompt::{self, TextPrompts},
+    responses::ResponseConversation,
+    steering,
+};
 use crate::{
     ApiError, AppState, Body, Input, Job, Settings, blocking,
     openapi::{Document, Operation, schema},
@@ -43,8 +48,7 @@ pub async fn response(State(state): State<AppState>, body: Body) -> Result<Respo
 
 pub async fn completion(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
     let request: TextPrompts = body.read()?;
-    let inputs = request.inputs();
-    render(&state, request.model, inputs, "prompt").await
+    render(&state, request.model, prompt::inputs(request.prompt), "prompt").await
 }
 
 async fn render(

@@ -20,9 +20,9 @@ fn answer(script: &str, template: Option<&str>, options: ChatOptions, request: V
     let state = State(AppState::new(models.with_chat_options(options), 1, 0, Vec::new()));
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let response = if request["input"].is_null() {
-            chat::create(state, Body(request)).await
+            chat::create(state, Body::of(&request)).await
         } else {
-            responses::create(state, Body(request)).await
+            responses::create(state, Body::of(&request)).await
         };
         String::from_utf8(to_bytes(response.unwrap().into_body(), usize::MAX).await.unwrap().into()).unwrap()
     })

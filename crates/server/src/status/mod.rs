@@ -3,7 +3,7 @@
 mod reply;
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::{Path, State},
     http::{HeaderMap, StatusCode, header::CONTENT_TYPE},
     response::IntoResponse,
@@ -14,6 +14,7 @@ use utoipa::openapi::path::ParameterIn;
 use self::reply::{Health, InputModality, LoadState, Model, ModelList, ModelMeta, ModelStatus, Slot, SlotProgress};
 use crate::{
     ApiError, AppState, Closed,
+    access::Caller,
     literal::{ListObject, ModelObject, OkStatus},
     models::Listed,
     openapi::{Document, OPEN, Operation, schema},
@@ -109,18 +110,21 @@ async fn model(
     Ok(Json(entry(&state, &state.models.look_up(&name).await?, &headers)))
 }
 
-async fn slots(State(state): State<AppState>) -> Json<Vec<Slot>> {
+async fn slots(State(state): State<AppState>, caller: Option<Extension<Caller>>) -> Json<Vec<Slot>> {
+    // The counts would tell one key how long another's prompts and replies are.
+    let hides_counts = caller.is_some_and(|caller| caller.has_peers);
     let mut slots = Vec::new();
     for served in state.models.loaded() {
         let running = served.model.activity().running;
         for usage in (0..state.parallel).map(|place| running.get(place)) {
+            let shown = if hides_counts { None } else { usage };
             slots.push(Slot {
                 id: slots.len(),
                 model: served.name.clone(),
                 n_ctx: served.model.context_size(),
                 is_processing: usage.is_some(),
-                n_prompt_tokens: usage.map(|usage| usage.prompt_tokens),
-                next_token: usage.map(|usage| vec![SlotProgress { n_decoded: usage.generated_tokens }]),
+                n_prompt_tokens: shown.map(|usage| usage.prompt_tokens),
+                next_token: shown.map(|usage| vec![SlotProgress { n_decoded: usage.generated_tokens }]),
             });
         }
     }
@@ -128,7 +132,7 @@ async fn slots(State(state): State<AppState>) -> Json<Vec<Slot>> {
 }
 
 async fn metrics(State(state): State<AppState>) -> impl IntoResponse {
-    let text = state.metrics.encode(&state.models.loaded(), state.models.loaded_speech().len());
+    let text = state.metrics.encode(&state.models);
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
 }
 

@@ -19,11 +19,12 @@ use self::{
         DocumentText, Embedding, EmbeddingList, EmbeddingUsage, NativeEmbedding, RankedDocument, RankedText, Ranking,
         Vector,
     },
-    request::{EmbeddingRequest, Encoding, Input, Inputs, RerankDocument, RerankRequest},
+    request::{EmbeddingRequest, Encoding, RerankDocument, RerankRequest},
 };
 use crate::{
     ApiError, AppState, Body, blocking,
     field::required,
+    inputs::TextOrTokens,
     literal::{EmbeddingObject, ListObject},
     openapi::{Document, Operation, schema},
     settings::at_most,
@@ -66,7 +67,7 @@ struct Work {
     check: fn(&Model) -> Result<(), ingle::Error>,
     /// The field that the inputs came from.
     field: &'static str,
-    inputs: Vec<Input>,
+    inputs: Vec<TextOrTokens>,
     /// A reranker's query, which is paired with each text.
     query: Option<String>,
     options: EmbedOptions,
@@ -101,10 +102,7 @@ impl Work {
             options.normalization = code.try_into().map_err(|error| ApiError::invalid("embd_normalize", error))?;
         }
         let field = if request.input.is_none() && request.content.is_some() { "content" } else { "input" };
-        let inputs = match required(request.input.or(request.content), "", field)? {
-            Inputs::Several(inputs) => inputs,
-            Inputs::One(input) => vec![input],
-        };
+        let inputs = required(request.input.or(request.content), "", field)?.into_vec();
         if inputs.is_empty() {
             return Err(ApiError::invalid(field, "It is an empty list. Give at least one text."));
         }
@@ -125,6 +123,7 @@ impl Work {
             blocking(move || self.start(&model).map(|(all, width)| (all, width, permit))).await?;
         let canceller = vectors.canceller();
         let _cancel = OnDrop(move || canceller.cancel());
+        let _thread = state.vector_threads.acquire().await;
         let text = blocking(move || {
             let tokens = vectors.tokens();
             let vectors = vectors.collect::<Result<_, _>>()?;
@@ -139,16 +138,16 @@ impl Work {
     fn start(&self, model: &Model) -> Result<(ingle::Vectors, usize), ApiError> {
         (self.check)(model).map_err(|error| ApiError::invalid("model", error))?;
         for input in &self.inputs {
-            if let Input::Tokens(tokens) = input {
+            if let TextOrTokens::Tokens(tokens) = input {
                 model
                     .check_special_tokens(tokens)
                     .map_err(|error| ApiError::invalid(self.field, format!("{error} {SEND_TEXT}")))?;
             }
         }
         let inputs = self.inputs.iter().map(|input| match (input, &self.query) {
-            (Input::Text(text), Some(query)) => EmbedInput::Pair(query, text),
-            (Input::Text(text), None) => EmbedInput::Text(text),
-            (Input::Tokens(tokens), _) => EmbedInput::Tokens(tokens),
+            (TextOrTokens::Text(text), Some(query)) => EmbedInput::Pair(query, text),
+            (TextOrTokens::Text(text), None) => EmbedInput::Text(text),
+            (TextOrTokens::Tokens(tokens), _) => EmbedInput::Tokens(tokens),
         });
         let vectors = model.vectors(&Vec::from_iter(inputs), &self.options).map_err(|error| {
             let field = if error.kind() == ErrorKind::Setting { "dimensions" } else { self.field };
@@ -204,7 +203,7 @@ async fn rerank(State(state): State<AppState>, body: Body) -> Result<Response, A
     let is_bare = documents.is_none() && texts.is_some();
     let field = if is_bare { "texts" } else { "documents" };
     let texts = Vec::from_iter(required(documents.or(texts), "", field)?.into_iter().map(RerankDocument::into_text));
-    let inputs = texts.iter().cloned().map(Input::Text).collect();
+    let inputs = texts.iter().cloned().map(TextOrTokens::Text).collect();
     let options = truncation.options()?;
 
     let spell = move |done: Done| {

@@ -1,11 +1,10 @@
 //! The JSON of the requests to embed and to rerank.
 
 use serde::Deserialize;
-use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::truncation::Truncation;
-use crate::field::{deserialize_by_shape, located};
+use crate::{field::located, inputs::Inputs};
 
 #[derive(Deserialize, ToSchema)]
 pub struct EmbeddingRequest {
@@ -21,33 +20,6 @@ pub struct EmbeddingRequest {
     #[serde(flatten, deserialize_with = "located")]
     pub truncation: Truncation,
 }
-
-#[derive(ToSchema)]
-#[serde(untagged)]
-#[schema(as = EmbeddingInputs)]
-pub enum Inputs {
-    Several(Vec<Input>),
-    One(Input),
-}
-
-deserialize_by_shape!(Inputs, "a text, a list of tokens, or a list of either", {
-    Value::Array(entries) if !entries.first().is_some_and(Value::is_number) => Several,
-    Value::String(_) | Value::Array(_) => One,
-});
-
-/// A text, or its tokens.
-#[derive(ToSchema)]
-#[serde(untagged)]
-#[schema(as = EmbeddingInput)]
-pub enum Input {
-    Text(String),
-    Tokens(Vec<u32>),
-}
-
-deserialize_by_shape!(Input, "a text or a list of tokens", {
-    Value::String(_) => Text,
-    Value::Array(_) => Tokens,
-});
 
 #[derive(Clone, Copy, Deserialize, PartialEq, ToSchema)]
 #[serde(rename_all = "lowercase")]

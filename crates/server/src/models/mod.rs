@@ -1,17 +1,22 @@
 //! The models that are served: those that were named, or all of the cache's, loaded on demand.
 
+mod residents;
+
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    pin::pin,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use axum::http::StatusCode;
-use ingle::{LoadOptions, Model, ReplyOptions, Transcriber, is_speech_model};
+use ingle::{LoadOptions, Model, ReplyOptions, Transcriber, is_speech_model, memory::Budget};
 use ingle_hub::{Cached, Hub};
 
+pub use self::residents::Served;
+use self::residents::{Loaded, POLL, Residents, Room};
 use crate::{ApiError, ReasoningFormat, Speech, state::blocking};
 
-/// How long a model waits for a busy one to become idle, so that it can be evicted.
+/// How long after its arrival a request stops waiting for a busy model to make room for its own.
 const EVICTION_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Gives the options that a model's replies start from.
@@ -27,16 +32,6 @@ pub struct ChatOptions {
     pub prefill_assistant: bool,
 }
 
-/// A model in memory.
-pub struct Served {
-    /// The model's name in replies and in `/v1/models`.
-    pub name: String,
-    /// The model itself.
-    pub model: Model,
-    /// The options that a request's settings are laid over.
-    pub defaults: ReplyOptions,
-}
-
 /// The models of a Hugging Face cache, and how many of them may be in memory.
 pub struct Shelf {
     /// The hub, of which only the cache is read. Nothing is ever downloaded.
@@ -45,40 +40,10 @@ pub struct Shelf {
     pub options: LoadOptions,
     /// Gives each model's default reply options.
     pub defaults: Defaults,
-    /// The memory budget for all models' weights. By default, three quarters of the memory that is free at the start.
+    /// The most that all models' files may take together. The memory budget bounds them too.
     pub bytes: Option<u64>,
     /// The most models that are loaded at once.
     pub count: usize,
-}
-
-/// A model in memory, of either kind.
-#[derive(Clone)]
-enum Loaded {
-    Text(Arc<Served>),
-    Speech(Arc<Speech>),
-}
-
-impl Loaded {
-    fn name(&self) -> &str {
-        match self {
-            Self::Text(served) => &served.name,
-            Self::Speech(speech) => &speech.name,
-        }
-    }
-
-    /// Whether no request holds it.
-    fn is_idle(&self) -> bool {
-        match self {
-            Self::Text(served) => Arc::strong_count(served) == 1,
-            Self::Speech(speech) => Arc::strong_count(speech) == 1,
-        }
-    }
-}
-
-/// A loaded model, and what it takes of the memory budget.
-struct Resident {
-    model: Loaded,
-    bytes: u64,
 }
 
 /// A model that can be asked for.
@@ -97,27 +62,28 @@ impl From<Cached> for Listed {
 #[derive(Default)]
 pub struct Models {
     shelf: Option<Shelf>,
-    bytes: u64,
-    /// The models in memory, least recently used first.
-    loaded: Mutex<Vec<Resident>>,
-    /// Models are loaded one at a time.
+    residents: Residents,
+    /// Models are loaded one at a time, in the order in which they were asked for.
     loading: Arc<tokio::sync::Mutex<()>>,
     /// The speech model that was named at the start. It is never unloaded.
     speech: Option<Arc<Speech>>,
     pub(crate) chat: ChatOptions,
+    /// Whether one context bounds all of a model's running replies, and not the memory budget.
+    shares_context: bool,
 }
 
 impl Models {
     /// One model, which answers to any name.
     pub fn one(served: Served) -> Self {
-        let resident = Resident { model: Loaded::Text(Arc::new(served)), bytes: 0 };
-        Self { loaded: Mutex::new(vec![resident]), ..Self::default() }
+        let models = Self::default();
+        let files = Cached { name: served.name.clone(), bytes: 0, path: Default::default() };
+        models.residents.add(Loaded::Text(Arc::new(served)), files);
+        models
     }
 
     /// The cache's models, each loaded when a request names it.
     pub fn cached(shelf: Shelf) -> Self {
-        let bytes = shelf.bytes.unwrap_or_else(|| free_memory() / 4 * 3);
-        Self { shelf: Some(shelf), bytes, ..Self::default() }
+        Self { shelf: Some(shelf), ..Self::default() }
     }
 
     /// Adds a speech model that transcribes every recording, whatever its request calls it.
@@ -130,26 +96,40 @@ impl Models {
         Self { chat, ..self }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Vec<Resident>> {
-        self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Says whether the models are loaded with a context size, which then bounds their running replies together.
+    pub fn with_shared_context(self, shares_context: bool) -> Self {
+        Self { shares_context, ..self }
+    }
+
+    /// How many tokens the running replies of `model` may hold together.
+    pub(crate) fn token_capacity(&self, model: &Model) -> usize {
+        match model.room() {
+            Some(room) if !self.shares_context => room,
+            _ => model.context_size(),
+        }
     }
 
     /// The text models in memory, least recently used first.
     pub(crate) fn loaded(&self) -> Vec<Arc<Served>> {
-        let text = |resident: &Resident| match &resident.model {
-            Loaded::Text(served) => Some(served.clone()),
+        let text = |model| match model {
+            Loaded::Text(served) => Some(served),
             Loaded::Speech(_) => None,
         };
-        self.lock().iter().filter_map(text).collect()
+        self.residents.all().into_iter().filter_map(text).collect()
     }
 
     /// The speech models in memory.
     pub(crate) fn loaded_speech(&self) -> Vec<Arc<Speech>> {
-        let speech = |resident: &Resident| match &resident.model {
-            Loaded::Speech(speech) => Some(speech.clone()),
+        let speech = |model| match model {
+            Loaded::Speech(speech) => Some(speech),
             Loaded::Text(_) => None,
         };
-        self.lock().iter().filter_map(speech).chain(self.speech.clone()).collect()
+        self.residents.all().into_iter().filter_map(speech).chain(self.speech.clone()).collect()
+    }
+
+    /// Drops each model of the cache, or the one text model, as soon as it is idle.
+    pub(crate) async fn unload_all(&self) {
+        self.residents.unload_when_idle(|_| true).await;
     }
 
     /// Whether there is at most one of each kind, whatever a request calls it.
@@ -201,10 +181,11 @@ impl Models {
     }
 
     pub(crate) async fn get(self: &Arc<Self>, name: Option<&str>) -> Result<Arc<Served>, ApiError> {
-        let model = match (self.touch(name), &self.speech) {
+        let only = if self.is_single() { self.residents.all().pop() } else { None };
+        let model = match (only, &self.speech) {
             (Some(model), _) => model,
             (None, Some(speech)) if self.is_single() || name == Some(&speech.name) => Loaded::Speech(speech.clone()),
-            (None, _) => self.fetch(find(self.of_kind(name, false).await?, name)?).await?,
+            (None, _) => self.fetch(self.resolve(name, false).await?).await?,
         };
         let Loaded::Text(served) = model else {
             let message =
@@ -217,19 +198,23 @@ impl Models {
     /// The speech model that `name` means. With OpenAI's name for Whisper, or none, that is the one used last, or else
     /// the cache's first.
     pub(crate) async fn speech(self: &Arc<Self>, name: Option<&str>) -> Result<Arc<Speech>, ApiError> {
-        let takes_any = self.speech.is_some() || self.is_single() || name == Some("whisper-1");
-        let name = if takes_any { None } else { name };
-        if let Some(speech) = self.loaded_speech().pop().filter(|speech| name.is_none_or(|name| name == speech.name)) {
-            self.touch(Some(&speech.name));
-            return Ok(speech);
+        if let Some(speech) = &self.speech {
+            return Ok(speech.clone());
         }
+        let last_used = self.loaded_speech().pop().map(|speech| speech.name.clone());
+        let name = match name {
+            Some(name) if !self.is_single() && name != "whisper-1" => Some(name),
+            _ => last_used.as_deref(),
+        };
         let refusal = |cause: &str| {
             ApiError::invalid("model", format!("{cause} Start the server with --speech-model openai/whisper-base."))
         };
-        let cached = self.of_kind(name, true).await?;
         let cached = match name {
-            Some(_) => find(cached, name)?,
-            None => cached.into_iter().next().ok_or_else(|| refusal("No speech model is served."))?,
+            Some(_) => self.resolve(name, true).await?,
+            None => {
+                let first = self.of_kind(None, true).await?.into_iter().next();
+                first.ok_or_else(|| refusal("No speech model is served."))?
+            }
         };
         match self.fetch(cached).await? {
             Loaded::Speech(speech) => Ok(speech),
@@ -248,61 +233,53 @@ impl Models {
         .await
     }
 
+    /// The files that `name` means now. A loaded model that has left the cache keeps its name until it is unloaded.
+    async fn resolve(self: &Arc<Self>, name: Option<&str>, is_speech: bool) -> Result<Cached, ApiError> {
+        let mut cached = self.of_kind(name, is_speech).await?;
+        cached.extend(name.and_then(|name| self.residents.files_of(name)));
+        find(cached, name)
+    }
+
     /// A model of the cache, which is loaded if need be.
     async fn fetch(self: &Arc<Self>, cached: Cached) -> Result<Loaded, ApiError> {
-        if let Some(model) = self.touch(Some(&cached.name)) {
+        let arrival = Instant::now();
+        let mut turn = pin!(self.loading.clone().lock_owned());
+        let load_lock = loop {
+            if let Some(model) = self.residents.touch(&cached, arrival) {
+                return Ok(model);
+            }
+            if let Ok(load_lock) = tokio::time::timeout(POLL, &mut turn).await {
+                break load_lock;
+            }
+        };
+        // A pull may have ended during the wait, and an older revision must not replace a newer.
+        let cached = self.resolve(Some(&cached.name), false).await?;
+        if let Some(model) = self.residents.touch(&cached, arrival) {
             return Ok(model);
         }
-        let load_lock = self.loading.clone().lock_owned().await;
-        if let Some(model) = self.touch(Some(&cached.name)) {
-            return Ok(model);
+        let shelf = self.shelf.as_ref().expect("only a shelf has cached models");
+        let is_newer = self.residents.files_of(&cached.name).is_some();
+        let room = Room { budget: Budget::host(), bytes: shelf.bytes.unwrap_or(u64::MAX), count: shelf.count };
+        if !self.residents.make_room(cached.bytes, &room, arrival + EVICTION_TIMEOUT).await {
+            let message = "There is no room for this model while the others are busy. Try again later.";
+            return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, message).at("model"));
         }
-        self.evict_for(cached.bytes).await?;
         // Once begun, a load is finished and counted even if its client leaves.
         let this = self.clone();
         blocking(move || {
-            let model = this.load(cached);
+            let model = this.load(cached.clone())?;
+            if is_newer {
+                tracing::warn!("Serving the revision of {} that was pulled since it was loaded.", cached.name);
+            }
+            this.residents.add(model.clone(), cached);
             drop(load_lock);
-            model
+            tokio::spawn(async move { this.residents.unload_when_idle(|resident| resident.is_superseded).await });
+            Ok(model)
         })
         .await
     }
 
-    /// The loaded model of this name, which becomes the most recently used.
-    fn touch(&self, name: Option<&str>) -> Option<Loaded> {
-        let mut loaded = self.lock();
-        let place = loaded.iter().position(|resident| self.is_single() || name == Some(resident.model.name()))?;
-        loaded[place..].rotate_left(1);
-        loaded.last().map(|resident| resident.model.clone())
-    }
-
-    /// Unloads idle models until one of `bytes` fits, or none is left.
-    async fn evict_for(&self, bytes: u64) -> Result<(), ApiError> {
-        let start = Instant::now();
-        let count = self.shelf.as_ref().map_or(1, |shelf| shelf.count);
-        while start.elapsed() < EVICTION_TIMEOUT {
-            let idle = {
-                let mut loaded = self.lock();
-                let needed = bytes + loaded.iter().map(|resident| resident.bytes).sum::<u64>();
-                if loaded.is_empty() || (needed <= self.bytes && loaded.len() < count) {
-                    return Ok(());
-                }
-                let place = loaded.iter().position(|resident| resident.model.is_idle());
-                place.map(|place| loaded.remove(place).model)
-            };
-            match idle {
-                Some(model) => {
-                    tracing::info!("Unloading {}.", model.name());
-                    tokio::task::spawn_blocking(|| drop(model)).await.map_err(ApiError::internal)?;
-                }
-                None => tokio::time::sleep(Duration::from_millis(20)).await,
-            }
-        }
-        let message = "There is no room for this model while the others are busy. Try again later.";
-        Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, message).at("model"))
-    }
-
-    fn load(&self, Cached { name, bytes, path }: Cached) -> Result<Loaded, ApiError> {
+    fn load(&self, Cached { name, path, .. }: Cached) -> Result<Loaded, ApiError> {
         let shelf = self.shelf.as_ref().expect("only a shelf has cached models");
         // The cache is shared with other programs, so it may well hold models that ingle cannot run.
         let refusal = |cause: String| ApiError::invalid("model", format!("{name} cannot be loaded. {cause}"));
@@ -315,7 +292,6 @@ impl Models {
             let defaults = (shelf.defaults)(&model).map_err(refusal)?;
             Loaded::Text(Arc::new(Served { name, model, defaults }))
         };
-        self.lock().push(Resident { model: model.clone(), bytes });
         Ok(model)
     }
 }
@@ -337,12 +313,4 @@ fn find(mut models: Vec<Cached>, name: Option<&str>) -> Result<Cached, ApiError>
         let message = format!("\"{name:.200}\" is not in the cache. See /v1/models, or fetch it with `ingle pull`.");
         ApiError::new(StatusCode::NOT_FOUND, message).at("model")
     })
-}
-
-fn free_memory() -> u64 {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    let quota = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-    // It is 0 where the system does not say.
-    Some(system.available_memory()).filter(|&bytes| bytes > 0).unwrap_or(quota).min(quota)
 }
