@@ -173,3 +173,52 @@ def test_claude_codes_billing_header_is_no_part_of_the_prompt(url):
         return post(url, "/v1/messages/count_tokens", {"system": blocks, "messages": [GO]})
 
     assert count("x-anthropic-billing-header: cc_version=2.1.358.79a; cc_entrypoint=cli;", "Work") == count("Work")
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/messages/count_tokens", lambda text: {"system": text, "messages": [GO]}),
+        ("/v1/chat/completions/render", lambda text: {"messages": [said("system", text), GO]}),
+        ("/v1/responses/render", lambda text: {"instructions": text, "input": [GO]}),
+    ],
+    ids=["messages", "chat", "responses"],
+)
+def test_the_billing_header_is_dropped_when_a_gateway_has_joined_it_to_the_system_prompt(url, path, body):
+    joined = "x-anthropic-billing-header: cc_version=2.1.358.79a; cc_entrypoint=cli;\nWork"
+    assert post(url, path, body(joined)) == post(url, path, body("Work"))
+
+
+def test_a_tool_that_a_response_loads_is_described_after_the_earlier_prompt(url):
+    def prompt(*items):
+        body = {"tools": [{"type": "function", "name": "f"}], "input": [GO, api.call({}), api.result("1"), *items]}
+        return post(url, "/detokenize", {"tokens": post(url, "/v1/responses/render", body)["token_ids"]})["content"]
+
+    api = Responses()
+    tools = [{"type": "function", "name": "f"}, {"type": "function", "name": "g", "description": "Is new."}]
+    search = {"type": "tool_search_call", "call_id": "b", "arguments": {}}
+    found = {"type": "tool_search_output", "call_id": "b", "tools": tools}
+    earlier = prompt().rpartition("<|im_end|>")[0]
+    for later in [prompt(search, found, search, found), prompt({"type": "additional_tools", "tools": tools})]:
+        assert later.startswith(earlier)
+        assert later.count("Is new.") == 1
+
+
+@pytest.mark.parametrize("how", ["a result", "an addition"])
+def test_a_tool_that_a_message_loads_is_described_after_the_cached_prompt(url, how):
+    def ask(*later):
+        tools = [{"name": "f", "input_schema": {}}]
+        tools.append({"name": "g", "description": "Stop", "input_schema": {}, "defer_loading": True})
+        history = [said("user", f"Load it by {how}. " * 20), *later]
+        return post(url, "/v1/messages", {"tools": tools, "messages": history, "max_tokens": 9})
+
+    api = Messages()
+    addition = said("system", [{"type": "tool_addition", "tool": {"type": "tool_reference", "name": "g"}}])
+    loading = {
+        "a result": [api.result([{"type": "tool_reference", "tool_name": "g"}])],
+        "an addition": [api.result("1"), addition],
+    }
+    first = ask()["usage"]
+    second = ask(api.call({}), *loading[how])
+    assert second["content"][0]["text"] == "Stopping."
+    assert second["usage"]["cache_read_input_tokens"] > first["input_tokens"] + first["cache_read_input_tokens"] - 16

@@ -1,5 +1,6 @@
 //! Anthropic's Messages API.
 
+pub mod billing_header;
 mod blocks;
 mod events;
 mod reply;

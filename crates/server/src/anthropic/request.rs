@@ -151,7 +151,7 @@ impl Request {
             )?;
         }
 
-        let Transcript { messages, mut toolbox } = transcript;
+        let Transcript { messages, mut toolbox, .. } = transcript;
         let mut conversation = Conversation::new(messages);
         conversation.continue_last = true;
         if let Some(choice) = &self.tool_choice {

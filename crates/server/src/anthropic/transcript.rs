@@ -1,10 +1,15 @@
 //! Turns a request's content blocks into the messages that a chat template takes.
 
+use std::collections::HashSet;
+
 use ingle::{Message, Part};
 
-use super::blocks::{
-    Block, ChangedTool, DocumentBlock, DocumentSource, ImageSource, SearchResultBlock, ThinkingBlock, ToolChangeBlock,
-    ToolResultBlock, ToolUseBlock,
+use super::{
+    billing_header,
+    blocks::{
+        Block, ChangedTool, DocumentBlock, DocumentSource, ImageSource, SearchResultBlock, ThinkingBlock,
+        ToolChangeBlock, ToolResultBlock, ToolUseBlock,
+    },
 };
 use crate::{
     ApiError,
@@ -14,20 +19,20 @@ use crate::{
 };
 
 const FAILED: &str = "Error: ";
-/// How a block begins that Claude Code addresses to Anthropic's servers. It differs between conversations, so it would
-/// keep them from sharing the cached prompt that follows it.
-const BILLING_HEADER: &str = "x-anthropic-billing-header:";
 
 /// The messages so far. Neighbours with one role become one message, and each tool's result is one of its own.
 pub struct Transcript {
     pub messages: Vec<Message>,
     /// The request's tools, as the messages have added and removed them.
     pub toolbox: Toolbox,
+    /// The names of the tools that the model has been shown so far.
+    known_tools: HashSet<String>,
 }
 
 impl Transcript {
     pub fn new(toolbox: Toolbox) -> Self {
-        Self { messages: Vec::new(), toolbox }
+        let known_tools = toolbox.functions().into_iter().map(|tool| tool.name).collect();
+        Self { messages: Vec::new(), toolbox, known_tools }
     }
 
     /// Adds the `content` that is at `path`. What cannot be read of it is refused only if it `is_newest`.
@@ -42,7 +47,7 @@ impl Transcript {
             Some(Content::Parts(entries)) => entries,
             None | Some(Content::Other(_)) if is_newest => return Err(refuse_content(path)),
             _ => {
-                push_text(self.turn(role), content.map(Content::to_text).unwrap_or_default());
+                self.add_text(role, &content.map(Content::to_text).unwrap_or_default());
                 return Ok(());
             }
         };
@@ -58,7 +63,7 @@ impl Transcript {
     fn add_block(&mut self, role: &str, path: &str, entry: &Entry<Block>) -> Result<(), ApiError> {
         let kind = entry.kind();
         match (entry.read(path)?, role) {
-            (Block::Text(block), "system") if is_billing_header(&block.text) => {}
+            (Block::Text(block), _) => self.add_text(role, &block.text),
             (Block::Thinking(ThinkingBlock { thinking, signature }), "assistant") => {
                 let thought = reasoning::decode(&signature.0).unwrap_or(thinking.0);
                 join_paragraph(self.turn(role).reasoning.get_or_insert_default(), &thought);
@@ -66,15 +71,15 @@ impl Transcript {
             // Only Anthropic can read it.
             (Block::RedactedThinking, "assistant") => {}
             (Block::ToolUse(ToolUseBlock { id, name, input }), "assistant") => {
-                self.toolbox.set_shown(&name.0, true);
+                self.load_tool(&name.0);
                 self.turn(role).tool_calls.push(history::call(&id.0, name.0, &input));
             }
             (Block::ToolResult(result), "user") => self.add_result(path, result),
             (Block::Thinking(_) | Block::RedactedThinking | Block::ToolUse(_) | Block::ToolResult(_), _) => {
                 return Err(refuse_type(path, format!("A {kind} block cannot come from the {role}.")));
             }
-            (Block::ToolAddition(change), _) => self.change_tool(path, change, true)?,
-            (Block::ToolRemoval(change), _) => self.change_tool(path, change, false)?,
+            (Block::ToolAddition(change), _) => self.change_tool(role, path, change, true)?,
+            (Block::ToolRemoval(change), _) => self.change_tool(role, path, change, false)?,
             // The work of hosted tools, in a conversation that began at Anthropic.
             (Block::Other, _) if kind.ends_with("_tool_use") || kind.ends_with("_tool_result") => {}
             (block, _) => push_paragraph(self.turn(role), vec![part(block, kind, path)?]),
@@ -82,15 +87,38 @@ impl Transcript {
         Ok(())
     }
 
-    fn change_tool(&mut self, path: &str, change: ToolChangeBlock, is_added: bool) -> Result<(), ApiError> {
-        match change.tool {
+    fn add_text(&mut self, role: &str, text: &str) {
+        let kept = if role == "system" { billing_header::strip(text) } else { text };
+        let is_only_header = kept.is_empty() && !text.is_empty();
+        if !is_only_header {
+            push_text(self.turn(role), kept.into());
+        }
+    }
+
+    fn change_tool(&mut self, role: &str, path: &str, change: ToolChangeBlock, is_added: bool) -> Result<(), ApiError> {
+        let added = match change.tool {
             Some(ChangedTool::ToolDefinition(tool)) => {
-                self.toolbox.declare(&format!("{path}.tool.definition"), &tool.definition)?;
+                self.toolbox.declare(&format!("{path}.tool.definition"), &tool.definition)?
             }
-            Some(ChangedTool::ToolReference(tool)) => self.toolbox.set_shown(&tool.name, is_added),
-            Some(ChangedTool::Hosted) | None => {}
+            Some(ChangedTool::ToolReference(tool)) if is_added => vec![tool.name],
+            Some(ChangedTool::ToolReference(tool)) => {
+                self.toolbox.set_shown(&tool.name, false);
+                Vec::new()
+            }
+            Some(ChangedTool::Hosted) | None => Vec::new(),
+        };
+        for name in added {
+            if self.load_tool(&name) {
+                self.turn(role).loaded_tools.push(name);
+            }
         }
         Ok(())
+    }
+
+    /// Shows a tool to the model, and says whether that is the first time.
+    fn load_tool(&mut self, name: &str) -> bool {
+        self.toolbox.set_shown(name, true);
+        self.known_tools.insert(name.into())
     }
 
     fn add_result(&mut self, path: &str, ToolResultBlock { tool_use_id, content, is_error }: ToolResultBlock) {
@@ -98,7 +126,7 @@ impl Transcript {
         match &content {
             Some(content @ Content::Parts(entries)) if content.has_parts() || entries.is_empty() => {
                 for (index, entry) in entries.iter().enumerate() {
-                    match self.result_part(&format!("{path}.content[{index}]"), entry) {
+                    match self.result_part(&mut result, &format!("{path}.content[{index}]"), entry) {
                         Ok(part) => push_paragraph(&mut result, vec![part]),
                         Err(error) => push_text(&mut result, entry.stand_in(&error)),
                     }
@@ -114,11 +142,13 @@ impl Transcript {
         self.messages.push(result);
     }
 
-    /// A part of a tool's result. One that refers to a tool loads it.
-    fn result_part(&mut self, path: &str, entry: &Entry<Block>) -> Result<Part, ApiError> {
+    /// A part of `result`. One that refers to a tool loads it.
+    fn result_part(&mut self, result: &mut Message, path: &str, entry: &Entry<Block>) -> Result<Part, ApiError> {
         let block = entry.read(path)?;
-        if let Block::ToolReference(reference) = &block {
-            self.toolbox.set_shown(&reference.tool_name, true);
+        if let Block::ToolReference(reference) = &block
+            && self.load_tool(&reference.tool_name)
+        {
+            result.loaded_tools.push(reference.tool_name.clone());
         }
         part(block, entry.kind(), path)
     }
@@ -129,10 +159,6 @@ impl Transcript {
         }
         self.messages.last_mut().expect("there is one by now")
     }
-}
-
-fn is_billing_header(text: &str) -> bool {
-    text.starts_with(BILLING_HEADER) && !text.trim_end().contains('\n')
 }
 
 fn push_text(message: &mut Message, paragraph: String) {

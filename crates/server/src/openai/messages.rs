@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     ApiError, ChatOptions,
+    anthropic::billing_header,
     content::{Content, Entry},
     field::located,
     history::{self, LenientText, or_default},
@@ -130,6 +131,7 @@ impl Turn {
     fn message(&self, path: &str, is_newest: bool, toolbox: &Toolbox) -> Result<Message, ApiError> {
         let empty = Message::new(self.role.name(), "");
         let mut message = with_content(empty, &format!("{path}.content"), self.content.as_ref(), is_newest)?;
+        billing_header::remove(&mut message);
         for entry in self.tool_calls.iter().flatten() {
             message.tool_calls.push(entry.read(path).unwrap_or_default().call(toolbox));
         }

@@ -48,6 +48,10 @@ pub struct Message {
     pub tool_calls: Vec<ToolCall>,
     /// The call that a tool's result answers.
     pub tool_call_id: Option<String>,
+    /// The names of those of [`Conversation::tools`] that arrive with this message, as with the result of a search for
+    /// tools. After the assistant's first turn, they are described here rather than in the template's list, so that the
+    /// prompt before this message stays cached.
+    pub loaded_tools: Vec<String>,
 }
 
 impl Message {
@@ -55,7 +59,14 @@ impl Message {
     pub fn new(role: impl Into<String>, text: impl Into<String>) -> Self {
         let text = text.into();
         let content = if text.is_empty() { Vec::new() } else { vec![Part::Text(text)] };
-        Self { role: role.into(), content, reasoning: None, tool_calls: Vec::new(), tool_call_id: None }
+        Self {
+            role: role.into(),
+            content,
+            reasoning: None,
+            tool_calls: Vec::new(),
+            tool_call_id: None,
+            loaded_tools: Vec::new(),
+        }
     }
 
     /// Adds an image before all of the text, which is where models expect it, and after any others there.

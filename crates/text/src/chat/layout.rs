@@ -40,16 +40,16 @@ pub fn lay_out(messages: &[Message], tools: Vec<Value>, capabilities: &Capabilit
     };
 
     let mut layout = Layout { capabilities, turns: Vec::new(), joins: false, calls: HashMap::new(), count: 0 };
-    let ends_with_user = messages.last().is_some_and(|message| message.role == "user");
-    let shows_system = capabilities.first_system && (ends_with_user || capabilities.lasting_system);
+    let mut floating_system = None;
     match listing {
         _ if system.is_empty() => {}
         Some(ToolListing::SystemField) => {
             let tools = dumps(&tools.iter().map(|tool| tool["function"].clone()).collect());
             layout.turns.push(json!({"role": "system", "content": system, "tools": tools}));
         }
-        _ if shows_system => layout.turns.push(json!({"role": "system", "content": system})),
-        _ => layout.user(&system.concat(), true),
+        _ if !capabilities.first_system => layout.user(&system.concat(), true),
+        _ if !capabilities.lasting_system => floating_system = Some(system),
+        _ => layout.turns.push(json!({"role": "system", "content": system})),
     }
     let rest = &messages[opening..];
     for group in rest.chunk_by(|_, next| next.role == "tool") {
@@ -65,6 +65,9 @@ pub fn lay_out(messages: &[Message], tools: Vec<Value>, capabilities: &Capabilit
         if generic && group.last().is_some_and(|message| message.role == "tool") {
             layout.user(AFTER_RESULTS, true);
         }
+    }
+    if let Some(system) = floating_system {
+        layout.floating_system(&system);
     }
     let tools = if listing == Some(ToolListing::Variable) { tools.into() } else { Value::Null };
     TemplateInputs { messages: layout.turns.into(), tools }
@@ -190,6 +193,21 @@ impl Layout<'_> {
         match result.map(|result| &mut result["content"]) {
             Some(Value::String(content)) => content.extend(["\n\n", text]),
             _ => self.user(text, true),
+        }
+    }
+
+    /// Adds the system prompt for a template that writes it into the user's last turn, but only if no other follows. It
+    /// stays in that turn through the round of calls, so that each of the round's prompts extends the one before.
+    fn floating_system(&mut self, system: &[String]) {
+        match self.turns.iter().rposition(|turn| turn["role"] == "user") {
+            Some(last) if last + 1 == self.turns.len() => {
+                self.turns.insert(0, json!({"role": "system", "content": system}));
+            }
+            Some(last) => {
+                let question = self.turns[last]["content"].as_str().unwrap_or_default();
+                self.turns[last]["content"] = format!("{}\n\n{question}", system.concat()).into();
+            }
+            None => self.turns.insert(0, json!({"role": "user", "content": system.concat()})),
         }
     }
 

@@ -10,6 +10,7 @@ mod history;
 mod images;
 mod jinja;
 mod layout;
+mod loaded_tools;
 mod prompt;
 mod tojson;
 

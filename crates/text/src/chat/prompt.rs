@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::capabilities::Capabilities;
 use super::images::{Marks, PromptImages};
+use super::loaded_tools::{self, Described};
 use super::{ChatTemplate, Conversation, Message, Rendering, check, history, layout};
 use crate::{CallForm, Error, Thinking, Token, Tokenizer};
 
@@ -37,7 +38,8 @@ impl ChatTemplate {
         shown: Option<PromptImages>,
     ) -> Result<Prompt, Error> {
         check::messages(conversation)?;
-        let tools = check::tools(conversation)?;
+        let Described { messages, listed: tools } =
+            loaded_tools::describe(&conversation.messages, check::tools(conversation)?);
         let template = match &self.for_tools {
             Some(for_tools) if !tools.is_empty() => for_tools,
             _ => self,
@@ -47,13 +49,13 @@ impl ChatTemplate {
             Capabilities::probe(source, tokenizer, |variables| template.render(tokenizer, variables).ok())
         });
         check::names(conversation, capabilities.form)?;
-        let (messages, prefilled) = match conversation.messages.split_last() {
+        let (messages, prefilled) = match messages.split_last() {
             Some((last, earlier))
                 if conversation.continue_last && last.role == "assistant" && last.tool_calls.is_empty() =>
             {
                 (earlier, Some(last))
             }
-            _ => (&conversation.messages[..], None),
+            _ => (&messages[..], None),
         };
 
         let own = check::template_arguments(conversation.template_arguments.as_deref())?;

@@ -139,6 +139,51 @@ fn a_system_prompt_is_kept_though_the_template_shows_it_only_with_a_last_questio
 }
 
 #[test]
+fn such_a_system_prompt_stays_with_the_last_question_through_a_round_of_calls() {
+    let system =
+        "{{ messages[0].content ~ '\\n\\n' if loop.last and m.role == 'user' and messages[0].role == 'system' }}";
+    let source = lenient()
+        .replace("in messages", "in messages if m.role != 'system'")
+        .replace("{{ m.content }}", &[system, "{{ m.content }}"].concat());
+    let asked = "system:S|user:1|assistant:2|user:3";
+    assert_eq!(turns(&source, asked), "user:1|assistant:2|user:S\n\n3");
+    assert_eq!(
+        turns(&source, &[asked, "|calls:a|=a:A"].concat()),
+        "user:1|assistant:2|user:S\n\n3|assistant:f()|tool:A"
+    );
+}
+
+/// [`exchange`], with a second tool `g` that `message` loads at `index`.
+fn loading(index: usize, mut message: Message) -> Conversation {
+    let mut conversation = exchange();
+    conversation.tools.push(Tool::new("g", "Ends with </s>.", ""));
+    message.loaded_tools.push("g".into());
+    conversation.messages.insert(index, message);
+    conversation
+}
+
+#[test]
+fn a_tool_that_is_loaded_later_is_described_there_and_leaves_the_prompts_start_alone() {
+    for source in [&lenient(), &granite(), PLAIN_TURNS] {
+        let before = prompt(source, &exchange());
+        let after = prompt(source, &loading(4, Message::new("user", "More")));
+        let added = after.text.strip_prefix(before.text.trim_end_matches("</s>")).unwrap();
+        assert!(added.contains("More\n\nYou can now call"), "{added}");
+        assert!(added.contains(r#"{"name": "g", "description": "Ends with </s>.", "parameters": {"#), "{added}");
+        assert!(!controls(&after).contains("</s></s>"));
+    }
+}
+
+#[test]
+fn a_loaded_tool_is_listed_before_the_first_reply_and_when_no_other_is() {
+    let unloaded = prompt(&lenient(), &exchange()).text;
+    assert_eq!(prompt(&lenient(), &loading(1, Message::new("system", ""))).text, unloaded.replacen("f;", "fg;", 1));
+    let mut conversation = loading(4, Message::new("system", ""));
+    conversation.tools.remove(0);
+    assert_eq!(prompt(&lenient(), &conversation).text, unloaded.replacen("f;", "g;", 1));
+}
+
+#[test]
 fn control_tokens_stay_text_in_every_part_of_a_conversation() {
     let conversation = |typed: &str| {
         let mut conversation = exchange();

@@ -1,5 +1,7 @@
 //! Turns a response's input items into messages.
 
+use std::collections::HashSet;
+
 use ingle::{Message, ToolCall};
 use serde::Deserialize;
 use serde_json::Value;
@@ -7,6 +9,7 @@ use utoipa::ToSchema;
 
 use crate::{
     ApiError,
+    anthropic::billing_header,
     content::{Content, Entry, join_paragraph, push_paragraph},
     field::{deserialize_by_shape, required},
     history::{self, LenientText, or_default},
@@ -85,40 +88,37 @@ impl ResponseInput {
             Self::Text(text) => messages.push(Message::new("user", text)),
             Self::Items(items) => {
                 let newest = history::newest(items.iter().map(Item::speaker));
+                let mut known_tools: HashSet<_> = toolbox.functions().into_iter().map(|tool| tool.name).collect();
                 for (index, item) in items.iter().enumerate() {
-                    if let Some(message) = read(item, &format!("input[{index}]"), Some(index) == newest, toolbox)? {
+                    let path = format!("input[{index}]");
+                    let message = match item.kind() {
+                        "additional_tools" | "tool_search_output" => {
+                            load_tools(item, &path, toolbox, &mut known_tools)?
+                        }
+                        _ => read(item, &path, Some(index) == newest, toolbox)?,
+                    };
+                    if let Some(message) = message {
                         append(&mut messages, message);
                     }
                 }
             }
         }
+        messages.iter_mut().for_each(billing_header::remove);
         Ok(messages)
     }
 }
 
 /// The message that the item at `path` becomes, or `None` if it has nothing for the model to read.
-fn read(item: &Item, path: &str, is_newest: bool, toolbox: &mut Toolbox) -> Result<Option<Message>, ApiError> {
+fn read(item: &Item, path: &str, is_newest: bool, toolbox: &Toolbox) -> Result<Option<Message>, ApiError> {
     let message = |role: &str, is_newest| {
         with_content(Message::new(role, ""), &format!("{path}.content"), item.content.as_ref(), is_newest)
     };
     let call_id = item.call_id.as_ref().map_or("", |id| &id.0);
-    let result = |content: String| Message::tool_result(call_id, content);
     // The calls of hosted tools have no id, as no client answers them.
     let has_call_id = item.call_id.is_some();
     Ok(match item.kind() {
         "message" => Some(message(required(item.role, path, "role")?.name(), is_newest)?),
         "reasoning" => Some(thought(item, path)?),
-        "additional_tools" | "tool_search_output" => {
-            let declarations = match &item.tools {
-                Some(tools) => tools.read(&format!("{path}.tools"))?,
-                None => Vec::new(),
-            };
-            let mut names = Vec::new();
-            for (index, declaration) in declarations.iter().enumerate() {
-                names.extend(toolbox.declare(&format!("{path}.tools[{index}]"), declaration)?);
-            }
-            if has_call_id { Some(result(format!("Tools found: {}", Value::from(names)))) } else { None }
-        }
         "item_reference" | "compaction_trigger" => {
             let problem = format!("An item of type {} is not supported. {}", item.kind(), super::STATELESS);
             return Err(ApiError::invalid(format!("{path}.type"), problem));
@@ -128,13 +128,42 @@ fn read(item: &Item, path: &str, is_newest: bool, toolbox: &mut Toolbox) -> Resu
             turn.tool_calls.push(call(item, call_id, toolbox));
             Some(turn)
         }
-        kind if kind.ends_with("_output") => {
-            Some(with_content(result(String::new()), &format!("{path}.output"), item.output.as_ref(), false)?)
-        }
+        kind if kind.ends_with("_output") => Some(with_content(
+            Message::tool_result(call_id, ""),
+            &format!("{path}.output"),
+            item.output.as_ref(),
+            false,
+        )?),
         // Such as one agent's message to another.
         _ if item.content.is_some() => Some(message("user", false)?),
         _ => None,
     })
+}
+
+/// Declares the tools of the item at `path`, and gives the message that brings those that are not yet `known`.
+fn load_tools(
+    item: &Item,
+    path: &str,
+    toolbox: &mut Toolbox,
+    known: &mut HashSet<String>,
+) -> Result<Option<Message>, ApiError> {
+    let declarations = match &item.tools {
+        Some(tools) => tools.read(&format!("{path}.tools"))?,
+        None => Vec::new(),
+    };
+    let mut names = Vec::new();
+    for (index, declaration) in declarations.iter().enumerate() {
+        names.extend(toolbox.declare(&format!("{path}.tools[{index}]"), declaration)?);
+    }
+    let found = format!("Tools found: {}", Value::from(names.clone()));
+    names.retain(|name| known.insert(name.clone()));
+    let mut message = match &item.call_id {
+        Some(id) => Message::tool_result(&id.0, found),
+        None if names.is_empty() => return Ok(None),
+        None => Message::new("developer", ""),
+    };
+    message.loaded_tools = names;
+    Ok(Some(message))
 }
 
 fn call(item: &Item, id: &str, toolbox: &Toolbox) -> ToolCall {
@@ -178,6 +207,7 @@ fn append(messages: &mut Vec<Message>, next: Message) {
                 join_paragraph(last.reasoning.get_or_insert_default(), &reasoning);
             }
             last.tool_calls.extend(next.tool_calls);
+            last.loaded_tools.extend(next.loaded_tools);
         }
         _ => messages.push(next),
     }
