@@ -1,22 +1,23 @@
 //! Jinja as `transformers` sets it up.
 
-use std::fmt::Write;
-use std::io;
+mod amplifiers;
+mod guards;
+pub mod meter;
 
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use minijinja::machinery;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, ErrorKind};
 
+use self::guards::guarded;
+use self::meter::{INPUT_SIZE, MAX_OUTPUT_BYTES, failure, too_long};
 use super::tojson::tojson;
 use crate::Error;
 
 const NAME: &str = "template";
-
-/// The most instructions in one rendering. A message takes about a hundred, and 64 bytes of data count as one.
-const FUEL: u64 = 20_000_000;
-
-/// The most text from one rendering, or from one `tojson`.
-pub const MAX_OUTPUT_BYTES: usize = 64 << 20;
 
 /// The most punctuation and words in one tag. The compiler's stack grows with an expression's length, and its time
 /// with the square of that.
@@ -25,6 +26,8 @@ const MAX_TAG_PARTS: usize = 1000;
 /// One compiled template.
 #[derive(Clone, Debug)]
 pub struct Jinja {
+    /// Holds the template. It is not the one that renders, where the template could include itself without its guards.
+    compiler: Environment<'static>,
     environment: Environment<'static>,
     source: String,
 }
@@ -39,18 +42,21 @@ impl Jinja {
             )));
         }
         let invalid = |error: minijinja::Error| Error::TemplateSyntax(error.to_string());
+        let mut compiler = Environment::empty();
+        compiler.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(invalid)?);
+        compiler.add_template_owned(NAME, without_generation_tags(&source)).map_err(invalid)?;
+
         let mut environment = Environment::new();
-        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(invalid)?);
-        environment.set_auto_escape_callback(|_| AutoEscape::None);
-        environment.set_fuel(Some(FUEL));
-        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        // It prints every variable, and Python's Jinja does not have it.
+        environment.remove_global("debug");
+        guards::add_tests(&mut environment);
+        amplifiers::add_to(&mut environment);
         // Templates ask this of `tools`, and Python's None is not iterable.
         environment.add_test("iterable", |value: &minijinja::Value| !value.is_none() && value.try_iter().is_ok());
         environment.add_filter("tojson", tojson);
         environment.add_function("strftime_now", strftime_now);
         environment.add_function("raise_exception", |message: String| Err::<(), _>(failure(message)));
-        environment.add_template_owned(NAME, without_generation_tags(&source)).map_err(invalid)?;
-        Ok(Self { environment, source })
+        Ok(Self { compiler, environment, source })
     }
 
     pub fn source(&self) -> &str {
@@ -58,39 +64,29 @@ impl Jinja {
     }
 
     pub fn render(&self, context: &serde_json::Value) -> Result<String, Error> {
-        let mut output = Output::default();
-        let template = self.environment.get_template(NAME);
-        template.and_then(|template| template.render_captured_to(Serde(context), &mut output)).map_err(|error| {
-            Error::TemplateRender(match (error.kind(), error.detail(), error.line()) {
-                (ErrorKind::OutOfFuel, ..) => format!("it ran past the limit of {FUEL} steps"),
-                (ErrorKind::WriteFailure, ..) => too_long(),
+        let input_size = meter::input_size(context);
+        let max_steps = meter::max_steps(input_size);
+        let mut environment = self.environment.clone();
+        environment.set_fuel(Some(max_steps));
+        environment.add_global(INPUT_SIZE, input_size);
+
+        let template = self.compiler.get_template(NAME).expect("it was added");
+        let compiled = machinery::get_compiled_template(&template);
+        let instructions = guarded(&compiled.instructions);
+        let blocks = BTreeMap::from_iter(compiled.blocks.iter().map(|(&name, block)| (name, guarded(block))));
+        let mut text = String::new();
+        let mut output = machinery::make_string_output(&mut text);
+        let root = Serde(context).into();
+        if let Err(error) = machinery::eval(&environment, &instructions, root, &blocks, &mut output, AutoEscape::None) {
+            return Err(Error::TemplateRender(match (error.kind(), error.detail(), error.line()) {
+                (ErrorKind::OutOfFuel, ..) => format!("it ran past the limit of {max_steps} steps"),
                 (_, Some(detail), Some(line)) => format!("{} (line {line})", detail.trim_end_matches('.')),
                 _ => error.to_string(),
-            })
-        })?;
-        Ok(String::from_utf8(output.0).expect("templates write text"))
-    }
-}
-
-/// A buffer for a rendering, which takes bytes up to [`MAX_OUTPUT_BYTES`].
-#[derive(Default)]
-pub struct Output(Vec<u8>);
-
-impl io::Write for Output {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > MAX_OUTPUT_BYTES {
-            return Err(io::Error::other(too_long()));
+            }));
         }
-        self.0.write(bytes)
+        drop(output);
+        if text.len() > MAX_OUTPUT_BYTES { Err(Error::TemplateRender(too_long())) } else { Ok(text) }
     }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-pub fn too_long() -> String {
-    format!("it wrote more than the limit of {} MiB", MAX_OUTPUT_BYTES >> 20)
 }
 
 /// The most words and signs in any `{{ }}` or `{% %}`. A string counts as one.
@@ -126,10 +122,6 @@ fn longest_tag(source: &str) -> usize {
         }
     }
     longest
-}
-
-pub fn failure(message: impl ToString) -> minijinja::Error {
-    minijinja::Error::new(ErrorKind::InvalidOperation, message.to_string())
 }
 
 fn strftime_now(format: &str) -> Result<String, minijinja::Error> {

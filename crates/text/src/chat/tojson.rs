@@ -1,18 +1,19 @@
 //! The `tojson` filter, which writes what Python's `json.dumps` does.
 
-use minijinja::value::Kwargs;
+use minijinja::{State, value::Kwargs};
 use serde_json::Value;
 
 use super::escape::STAND_INS;
-use super::jinja::{MAX_OUTPUT_BYTES, Output, failure, too_long};
+use super::jinja::meter::{MAX_OUTPUT_BYTES, Meter, failure, too_long};
 
 const MAX_INDENT: usize = 256;
 
 pub fn tojson(
-    value: &minijinja::Value,
+    state: &mut State,
+    value: minijinja::Value,
     ensure_ascii: Option<bool>,
     options: Kwargs,
-) -> Result<String, minijinja::Error> {
+) -> Result<minijinja::Value, minijinja::Error> {
     let indent = match options.get::<Option<minijinja::Value>>("indent")? {
         None => None,
         Some(indent) => Some(match (indent.as_str(), indent.as_usize()) {
@@ -26,16 +27,20 @@ pub fn tojson(
         None => [if indent.is_some() { "," } else { ", " }, ": "].map(String::from),
     };
     let ensure_ascii = ensure_ascii.or(options.get("ensure_ascii")?).unwrap_or(false);
-    // A small value may hold the same list many times over, so it is measured before it is copied.
-    serde_json::to_writer(Output::default(), value).map_err(failure)?;
-    let mut value = serde_json::to_value(value).map_err(failure)?;
+    let mut value = serde_json::to_value(&value).map_err(failure)?;
     if options.get::<Option<bool>>("sort_keys")? == Some(true) {
         value.sort_all_objects();
     }
     options.assert_all_used()?;
     let mut text = String::new();
     Style { indent, comma, colon, ensure_ascii, limit: MAX_OUTPUT_BYTES }.write(&value, 0, &mut text);
-    if text.len() > MAX_OUTPUT_BYTES { Err(failure(too_long())) } else { Ok(text) }
+    if text.len() > MAX_OUTPUT_BYTES {
+        return Err(failure(too_long()));
+    }
+    let text = text.into();
+    // `map` calls a filter many times before any guard.
+    Meter::of(state).track(&text)?;
+    Ok(text)
 }
 
 /// What the `tojson` filter writes without options.

@@ -111,9 +111,9 @@ fn a_failing_template_says_why() {
     for (source, mention) in [
         ("\n{% if %}", "template:2"),
         ("{{ raise_exception('Roles must alternate.') }}", "Roles must alternate"),
-        ("{% for a in range(9999) %}{% for b in range(9999) %}{{ '' }}{% endfor %}{% endfor %}", "limit of 20000000"),
+        ("{% for a in range(9999) %}{% for b in range(9999) %}{{ '' }}{% endfor %}{% endfor %}", "ran past the limit"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
-        ("{% set a = 'a' * 1000000 %}{% for _ in range(99) %}{{ a }}{% endfor %}", "limit of 64 MiB"),
+        ("{% set a = 'a' * 1000000 %}{% for _ in range(99) %}{{ a }}{% endfor %}", "limit of 8 MiB"),
         ("{{ (range(999) | list | tojson(indent='a' * 1000000))[0] }}", "limit of 64 MiB"),
         ("{{ strftime_now('%Q') }}", "%Q"),
         ("{{ [1] | tojson(indent=100000) }}", "indent"),

@@ -7,5 +7,6 @@ mod fixture;
 mod folder;
 mod gguf;
 mod layouts;
+mod limits;
 mod reply;
 mod stream;
