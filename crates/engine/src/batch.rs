@@ -53,7 +53,7 @@ pub fn run(
     let mut parts = by_request(scheduler, generations);
 
     // The device works on the step meanwhile.
-    let masks: usize = parts.iter_mut().map(|part| part.generation.grammar_masks().len()).sum();
+    let masks: usize = parts.iter().map(|part| part.generation.unprepared_masks()).sum();
     if masks > 0 {
         threads.for_each(&mut parts, masks * vocabulary, |part, _| part.generation.prepare_masks());
     }

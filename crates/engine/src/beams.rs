@@ -7,6 +7,7 @@ use ingle_text::{Token, Tokenizer};
 use crate::{
     Error, LogitsProcessor, Scored,
     detokenizer::Detokenizer,
+    grammar::Effort,
     logprobs::{likeliest, log_normalizer},
     scratch::Scratch,
     token_mask::TokenMask,
@@ -48,12 +49,14 @@ pub struct Beam {
     logprob: f32,
     mask: TokenMask,
     detokenizer: Detokenizer,
+    /// Whether the beam's logits have come in this step.
+    is_processed: bool,
 }
 
 impl Beam {
     /// A beam that has generated nothing.
     pub fn new(mask: TokenMask, detokenizer: Detokenizer) -> Self {
-        Self { branch: Vec::new(), logprob: 0.0, mask, detokenizer }
+        Self { branch: Vec::new(), logprob: 0.0, mask, detokenizer, is_processed: false }
     }
 }
 
@@ -90,8 +93,6 @@ pub struct BeamSearch {
     max_length: usize,
     /// The live beams, likeliest first.
     running: Vec<Beam>,
-    /// How many beams' logits this step has had.
-    processed: usize,
     candidates: Vec<Candidate>,
     /// The scores of the best finished replies, best first.
     finished_scores: Vec<f32>,
@@ -107,7 +108,6 @@ impl BeamSearch {
             length: 0,
             max_length,
             running: vec![first],
-            processed: 0,
             candidates: Vec::new(),
             finished_scores: Vec::new(),
             best: None,
@@ -123,9 +123,14 @@ impl BeamSearch {
         self.running.iter().map(|beam| self.history(&beam.branch))
     }
 
-    /// The mask of each beam.
-    pub fn masks(&mut self) -> impl Iterator<Item = &mut TokenMask> {
-        self.running.iter_mut().map(|beam| &mut beam.mask)
+    /// How many of the beams that wait for logits need work on a grammar first.
+    pub fn unprepared(&self) -> usize {
+        self.running.iter().filter(|beam| !beam.is_processed && !beam.mask.is_prepared()).count()
+    }
+
+    /// Works out the masks of the beams that wait for logits.
+    pub fn prepare(&mut self, effort: Effort) -> Result<(), ingle_grammar::Error> {
+        self.running.iter_mut().filter(|beam| !beam.is_processed).try_for_each(|beam| beam.mask.prepare(effort))
     }
 
     fn history(&self, branch: &[Scored]) -> Vec<Token> {
@@ -154,8 +159,8 @@ impl BeamSearch {
             let last = Scored::new(token, logprob, top.clone(), &scratch.tokenizer);
             self.candidates.push(Candidate { parent, last, logprob: beam.logprob + logprob });
         }
-        self.processed += 1;
-        Ok(self.processed == self.running.len())
+        beam.is_processed = true;
+        Ok(self.running.iter().all(|beam| beam.is_processed))
     }
 
     /// Chooses the next beams, and gives the tokens that are now certain. At the end, that is the rest of the reply.
@@ -164,9 +169,8 @@ impl BeamSearch {
         tokenizer: &Tokenizer,
         processor: Option<&dyn LogitsProcessor>,
     ) -> Result<Vec<Scored>, Error> {
-        self.processed = 0;
         self.length += 1;
-        self.select(tokenizer, processor)?;
+        self.select(tokenizer, processor);
         if self.is_decided() {
             self.running.clear();
         } else if self.length == self.max_length {
@@ -184,7 +188,7 @@ impl BeamSearch {
     }
 
     /// Fills the beams with the likeliest candidates that go on, and records those that end on the way.
-    fn select(&mut self, tokenizer: &Tokenizer, processor: Option<&dyn LogitsProcessor>) -> Result<(), Error> {
+    fn select(&mut self, tokenizer: &Tokenizer, processor: Option<&dyn LogitsProcessor>) {
         let parents = take(&mut self.running);
         let mut candidates = take(&mut self.candidates);
         let count = self.settings.count;
@@ -202,13 +206,12 @@ impl BeamSearch {
             let branch = parent.branch.iter().cloned().chain([last]).collect();
             if !ends {
                 let mut mask = parent.mask.clone();
-                mask.accept(token)?;
-                self.running.push(Beam { branch, logprob, mask, detokenizer });
+                mask.accept(token);
+                self.running.push(Beam { branch, logprob, mask, detokenizer, is_processed: false });
             } else if rank < count || self.stopping == BeamStopping::Early {
                 self.finish(branch, logprob, processor);
             }
         }
-        Ok(())
     }
 
     /// The score of a reply that ends now, with this log probability.

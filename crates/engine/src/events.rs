@@ -86,3 +86,16 @@ pub enum Event {
     /// The request failed, and nothing more will come.
     Failed(Error),
 }
+
+impl Event {
+    /// About how much memory the event takes.
+    pub fn bytes(&self) -> usize {
+        let of_scored = |scored: &Scored| scored.text.len() + size_of_val(scored.top.as_slice());
+        let on_heap = match self {
+            Self::Prompt(scored) => of_scored(scored),
+            Self::Token { scored, text, .. } => text.len() + scored.as_ref().map_or(0, of_scored),
+            Self::End(..) | Self::Failed(_) => 0,
+        };
+        size_of::<Self>() + on_heap
+    }
+}

@@ -1,19 +1,23 @@
 //! One request under way: rows of logits in, events out.
 
 use std::{
-    mem::take,
+    mem::{replace, take},
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
 };
 
-use ingle_grammar::Matcher;
+use ingle_text::Token;
 
 use crate::{
     EncoderInput, Ending, Error, Event, Extensions, Request,
     beams::{Beam, BeamSearch},
     cache::Salt,
+    grammar::{Debt, Effort, Grammar},
+    grammar_threads::Pending,
     logits::Logits,
     logprobs::check_finite,
+    method::Method,
     output::Output,
     sampler::Sampler,
     scheduler::{Next, Row, Sequence},
@@ -30,18 +34,11 @@ pub struct SequenceId {
     pub beam: usize,
 }
 
-/// How a request's tokens are decoded.
-enum Method {
-    Sampling(Box<SequenceSampler>),
-    Searching(Box<BeamSearch>),
-    /// The search has found its reply, whose pages are now wanted for a file.
-    Recomputing(Ending),
-}
-
 /// A request that has been submitted, and is not over.
 pub struct Generation {
     pub output: Output,
     method: Method,
+    grammar_debt: Arc<Debt>,
     /// The salt of the request's sequences, unless they cross-attend.
     pub salt: Salt,
     /// What the request's sequences cross-attend to.
@@ -67,8 +64,9 @@ impl Generation {
         let mut output = Output::new(request, processor, context);
         let request = &mut output.request;
         let prompt = take(&mut request.prompt);
+        let grammar_debt = Arc::<Debt>::default();
         let mask = TokenMask {
-            matcher: request.matcher.take(),
+            grammar: request.matcher.take().map(|matcher| Grammar::new(matcher, grammar_debt.clone())),
             ignore_eos: request.ignore_eos,
             suppressed: scratch.suppressed.clone(),
         };
@@ -79,7 +77,10 @@ impl Generation {
             Method::Searching(Box::new(BeamSearch::new(request.beams, beam_stopping, prompt.clone(), longest, first)))
         } else {
             let sampler = Sampler::new(request.sampling.clone(), &scratch.tokenizer);
-            Method::Sampling(Box::new(SequenceSampler::new(sampler, mask)))
+            let mut sampler = SequenceSampler::new(sampler, mask);
+            // This can only be interrupted, and is then done again with the first mask.
+            _ = sampler.find_forced(Effort::Brief);
+            Method::Sampling(Box::new(sampler))
         };
         let salt = request.prefixes.salt(id);
         let mut sequence = Sequence::new(prompt, SequenceId { request: id, beam: 0 }).with_images(&request.images);
@@ -92,7 +93,16 @@ impl Generation {
             sequence = sequence.in_group(id);
         }
         (
-            Self { output, method, salt, encoder_input, successors: Vec::new(), outcome: None, is_prefilled: false },
+            Self {
+                output,
+                method,
+                grammar_debt,
+                salt,
+                encoder_input,
+                successors: Vec::new(),
+                outcome: None,
+                is_prefilled: false,
+            },
             sequence,
         )
     }
@@ -100,12 +110,16 @@ impl Generation {
     /// What proposers need to know of the request's `sequence`, if it is decoding a token that is sampled.
     pub fn decoding<'a>(&'a self, sequence: &'a Sequence<SequenceId>) -> Option<Decoding<'a>> {
         let Method::Sampling(sampler) = &self.method else { return None };
-        if sequence.uncomputed() != 1 {
+        if sequence.uncomputed() != 1 || self.is_paused() {
             return None;
         }
         let Output { request, usage, context, .. } = &self.output;
         // The last token needs no step after it.
-        let left = request.max_tokens.map_or(usize::MAX, |most| most.saturating_sub(usage.generated_tokens + 1));
+        let mut left = request.max_tokens.map_or(usize::MAX, |most| most.saturating_sub(usage.generated_tokens + 1));
+        if self.grammar_debt.is_high() {
+            // A slow grammar has no mask within a step, so every row of a draft must have a forced token.
+            left = left.min(sampler.forced.len().checked_sub(1)?);
+        }
         Some(Decoding {
             request: sequence.owner.request,
             salt: sequence.salt,
@@ -122,18 +136,46 @@ impl Generation {
         self.encoder_input.as_ref().is_some_and(|own| Arc::ptr_eq(own, input))
     }
 
-    /// The grammars whose masks the request's next rows need.
-    pub fn grammar_masks(&mut self) -> Vec<&mut Matcher> {
-        match &mut self.method {
-            Method::Sampling(sampler) => Vec::from_iter(sampler.next_mask().and_then(|mask| mask.matcher.as_mut())),
-            Method::Searching(search) => search.masks().filter_map(|mask| mask.matcher.as_mut()).collect(),
-            Method::Recomputing(_) => Vec::new(),
+    /// How many masks the request's next rows need worked out.
+    pub fn unprepared_masks(&self) -> usize {
+        self.method.unprepared()
+    }
+
+    /// Works out those masks before the logits come, unless the grammar is slow.
+    pub fn prepare_masks(&mut self) {
+        self.guarded(|generation| generation.method.prepare(Effort::Brief));
+    }
+
+    /// Has `submit` take a slow grammar's work to another thread, given the grammar's debt.
+    pub fn offload_grammar(&mut self, submit: impl FnOnce(Duration, Method) -> Pending<Result<Method, Error>>) {
+        if self.grammar_debt.is_high() && self.method.unprepared() > 0 {
+            let method = replace(&mut self.method, Method::Recomputing(Ending::Cancelled));
+            self.method = Method::Preparing(submit(self.grammar_debt.get(), method));
         }
     }
 
-    /// Works out [`Self::grammar_masks`] before the logits come.
-    pub fn prepare_masks(&mut self) {
-        self.guarded(|generation| Ok(generation.grammar_masks().into_iter().try_for_each(Matcher::prepare_mask)?));
+    /// Takes the grammar back from another thread, if that is done with it.
+    pub fn collect_grammar(&mut self) {
+        let Method::Preparing(pending) = &self.method else { return };
+        match pending.take() {
+            Some(Ok(method)) => self.method = method,
+            Some(Err(error)) => self.outcome = Some(Err(error)),
+            None => {}
+        }
+    }
+
+    /// Whether the request's sequences must sit out the next step: its reader is far behind, or its grammar is away.
+    pub fn is_paused(&self) -> bool {
+        matches!(self.method, Method::Preparing(_)) || self.output.request.backlog.is_full()
+    }
+
+    /// Whether nothing can become of the request until another thread wakes the engine.
+    pub fn is_asleep(&self) -> bool {
+        let is_waiting = match &self.method {
+            Method::Preparing(pending) => !pending.is_done(),
+            _ => self.output.request.backlog.is_full(),
+        };
+        is_waiting && !self.output.request.cancelled.load(Ordering::Relaxed)
     }
 
     /// How many of a row's highest logits the request needs, unless it needs all.
@@ -175,6 +217,22 @@ impl Generation {
         }
     }
 
+    /// A sequence that takes over from one of the request's, and finds its `tokens` in the cache.
+    fn successor(output: &Output, owner: SequenceId, tokens: Vec<Token>) -> Sequence<SequenceId> {
+        let prompt = output.usage.prompt_tokens;
+        Sequence::new(tokens, owner).with_prompt(prompt).with_images(&output.request.images)
+    }
+
+    /// Gives up a row for which the grammar has turned out too slow. A successor computes it again once there is a mask.
+    fn put_off(&mut self, row: &Row<SequenceId>) -> Next {
+        let mut successor = Self::successor(&self.output, *row.owner, row.history.to_vec());
+        if matches!(self.method, Method::Searching(_)) {
+            successor = successor.in_group(row.owner.request);
+        }
+        self.successors.push(successor);
+        Next::Stop
+    }
+
     /// Follows a row, after the request's logits processor has had it.
     fn process_and_follow(
         &mut self,
@@ -182,6 +240,15 @@ impl Generation {
         logits: Logits,
         scratch: &mut Scratch,
     ) -> Result<Next, Error> {
+        if row.known.is_none() {
+            if !replace(&mut self.is_prefilled, true) {
+                self.output.usage.reused_tokens = row.reused;
+                self.output.usage.prompt_time = self.output.submitted.elapsed();
+            }
+            if !self.method.prepare(Effort::Brief)? {
+                return Ok(self.put_off(row));
+            }
+        }
         let (Some(processor), Logits::All(raw), None) = (&mut self.output.processor, logits, row.known) else {
             return self.follow(row, logits, scratch);
         };
@@ -204,10 +271,6 @@ impl Generation {
             (output.request.on_event)(Event::Prompt(scored));
             return Ok(Next::Token(token));
         }
-        if !std::mem::replace(&mut self.is_prefilled, true) {
-            output.usage.prompt_time = output.submitted.elapsed();
-            output.usage.reused_tokens = row.reused;
-        }
         let top = output.request.logprobs;
         let ending = match &mut self.method {
             _ if output.request.max_tokens == Some(0) => Ending::MaxTokens,
@@ -225,16 +288,12 @@ impl Generation {
                     return Ok(Next::Stop);
                 }
                 let start = search.stem().len();
-                let prompt = output.usage.prompt_tokens;
-                let images = output.request.images.clone();
-                let successor = |beam, tokens| {
-                    Sequence::new(tokens, SequenceId { beam, ..*row.owner }).with_prompt(prompt).with_images(&images)
-                };
                 let mut ending = None;
                 for (length, scored) in (start..).zip(search.advance(&scratch.tokenizer, output.processor.as_deref())?)
                 {
                     ending = output.emit(&search.stem()[..length], scored.token, top.and(Some(scored)), scratch).err();
                 }
+                let successor = |beam, tokens| Self::successor(output, SequenceId { beam, ..*row.owner }, tokens);
                 let beams = search.beams().enumerate();
                 self.successors.extend(beams.map(|(beam, all)| successor(beam, all).in_group(row.owner.request)));
                 let Some(ending) = ending else { return Ok(Next::Stop) };
@@ -246,6 +305,7 @@ impl Generation {
                 }
                 ending
             }
+            Method::Preparing(_) => unreachable!("its rows are put off"),
             Method::Recomputing(ending) => *ending,
         };
         self.outcome = Some(Ok(ending));

@@ -1,5 +1,6 @@
 //! One loop that serves any number of requests: continuous batching over shared pages, sampling, and text.
 
+mod backlog;
 mod batch;
 mod beams;
 mod cache;
@@ -12,10 +13,13 @@ mod engine;
 mod error;
 mod events;
 mod generation;
+mod grammar;
+mod grammar_threads;
 mod images;
 mod logits;
 mod logits_processor;
 mod logprobs;
+mod method;
 mod output;
 mod prefill_budget;
 mod prompt_cache;
@@ -36,6 +40,7 @@ mod tiers;
 mod token_mask;
 mod trace;
 
+pub use backlog::Backlog;
 pub use beams::{BeamStopping, Beams};
 pub use cache::{CacheLimits, Layers};
 pub use compiled::Compiled;

@@ -6,7 +6,8 @@ use ingle_grammar::Matcher;
 use ingle_text::Token;
 
 use crate::{
-    BeamStopping, Beams, EncoderInput, Error, Event, Image, LogitsProcessor, Sampling, SavedPrompt, Speculation,
+    Backlog, BeamStopping, Beams, EncoderInput, Error, Event, Image, LogitsProcessor, Sampling, SavedPrompt,
+    Speculation,
     cache::Salt,
     images::{Placeholders, is_image_token},
 };
@@ -82,8 +83,11 @@ pub struct Request {
     pub saved: Option<SavedPrompt>,
     /// Makes room in a full context, unless there are several beams.
     pub context_shift: Option<ContextShift>,
-    /// Ends the request before the next step, once it is set.
+    /// Ends the request before the next step, once it is set. If the request may be paused, call
+    /// [`Backlog::wake_engine`] after setting it.
     pub cancelled: Arc<AtomicBool>,
+    /// Pauses the request while it is full. Whoever passes the events on keeps its count.
+    pub backlog: Arc<Backlog>,
     /// Receives the request's events.
     pub on_event: Box<dyn FnMut(Event) + Send>,
 }
@@ -119,6 +123,7 @@ impl Request {
             saved: None,
             context_shift: None,
             cancelled: Arc::default(),
+            backlog: Arc::default(),
             on_event: Box::new(on_event),
         }
     }

@@ -130,9 +130,16 @@ impl<T> Scheduler<T> {
         (&mut self.running, &mut self.cache)
     }
 
-    /// The oldest sequence, if the latest plan found no memory for it even alone.
+    /// Has the sequences whose owners `is_paused` picks sit out steps, and all others go on.
+    pub fn pause(&mut self, is_paused: impl Fn(&T) -> bool) {
+        for sequence in self.running.iter_mut().chain(&mut self.waiting) {
+            sequence.is_paused = is_paused(&sequence.owner);
+        }
+    }
+
+    /// The oldest sequence that is not paused, if the latest plan found no memory for it even alone.
     pub fn starved(&self) -> Option<&Sequence<T>> {
-        if self.is_starved { self.waiting.front() } else { None }
+        if self.is_starved { self.waiting.iter().find(|sequence| !sequence.is_paused) } else { None }
     }
 
     /// The running sequences, and where their tokens lie.
@@ -165,16 +172,17 @@ impl<T> Scheduler<T> {
         plan.prefill_tokens = 0;
 
         let limits = self.capacity.limits();
-        let decoding = self.running.iter().filter(|sequence| sequence.is_decoding()).count();
+        let unpaused = self.running.iter().enumerate().filter(|(_, sequence)| !sequence.is_paused);
+        let decoding = unpaused.clone().filter(|(_, sequence)| sequence.is_decoding()).count();
         let mut budget = Budget { tokens: limits.tokens - decoding, logit_rows: limits.outputs - self.running.len() };
         let prefill_budget = if decoding > 0 { self.prefill_budget.min(budget.tokens) } else { budget.tokens };
         // Older prefills leave up to half of the budget to the shortest, which so never waits for a long one to end.
-        let prefills = self.running.iter().enumerate().filter(|(_, sequence)| !sequence.is_decoding());
+        let prefills = unpaused.filter(|(_, sequence)| !sequence.is_decoding());
         let lengths = prefills.map(|(index, sequence)| (index, sequence.uncomputed()));
         let (shortest, shortest_length) = lengths.min_by_key(|&(_, length)| length).unwrap_or_default();
 
         for (index, sequence) in self.running.iter_mut().enumerate() {
-            budget.tokens += usize::from(sequence.is_decoding());
+            budget.tokens += usize::from(sequence.is_decoding() && !sequence.is_paused);
             let without_logits = sequence.next_logits - sequence.computed;
             // Only the recurrent state at the end of a span is kept, so a span ends where a checkpoint is due.
             let end = match sequence.checkpoint_lengths.first() {

@@ -5,7 +5,10 @@ use std::collections::VecDeque;
 use ingle_graph::Ranked;
 use ingle_text::Token;
 
-use crate::{Error, logits::Logits, logprobs::check_finite, sampler::Sampler, scratch::Scratch, token_mask::TokenMask};
+use crate::{
+    Error, grammar::Effort, logits::Logits, logprobs::check_finite, sampler::Sampler, scratch::Scratch,
+    token_mask::TokenMask,
+};
 
 /// Samples one sequence's tokens. It sees each position once and in order, so drafts cannot change the text.
 #[derive(Clone)]
@@ -14,21 +17,38 @@ pub struct SequenceSampler {
     mask: TokenMask,
     /// The next tokens, where the constraint leaves no choice.
     pub forced: VecDeque<Token>,
+    /// Whether the grammar has been asked for `forced` since that ran out.
+    knows_forced: bool,
 }
 
 impl SequenceSampler {
-    pub fn new(sampler: Sampler, mut mask: TokenMask) -> Self {
-        Self { forced: mask.forced(&sampler), sampler, mask }
+    pub fn new(sampler: Sampler, mask: TokenMask) -> Self {
+        Self { sampler, mask, forced: VecDeque::new(), knows_forced: false }
     }
 
-    /// The mask that the next token will be sampled under, unless that token is forced.
-    pub fn next_mask(&mut self) -> Option<&mut TokenMask> {
-        if self.forced.is_empty() { Some(&mut self.mask) } else { None }
+    /// Whether the next token can be sampled with no work on a grammar.
+    pub fn is_prepared(&self) -> bool {
+        self.mask.grammar.is_none() || (self.knows_forced && (!self.forced.is_empty() || self.mask.is_prepared()))
+    }
+
+    /// Finds the tokens that the grammar forces next, or else those that it allows.
+    pub fn prepare(&mut self, effort: Effort) -> Result<(), ingle_grammar::Error> {
+        self.find_forced(effort)?;
+        if self.forced.is_empty() { self.mask.prepare(effort) } else { Ok(()) }
+    }
+
+    /// Finds the tokens that the grammar forces next, which the next step can take as its draft.
+    pub fn find_forced(&mut self, effort: Effort) -> Result<(), ingle_grammar::Error> {
+        if !self.knows_forced {
+            self.forced = self.mask.forced(&self.sampler, effort)?;
+            self.knows_forced = true;
+        }
+        Ok(())
     }
 
     /// How many of the likeliest tokens that the mask allows decide the next token, if no others matter.
     pub fn top_k(&self) -> Option<usize> {
-        if self.mask.matcher.is_some() { None } else { self.sampler.top_k() }
+        if self.mask.grammar.is_some() { None } else { self.sampler.top_k() }
     }
 
     /// Whether a row's `top` logits give the very token that the whole row would.
@@ -40,6 +60,7 @@ impl SequenceSampler {
 
     /// Samples the token that follows `history` from a row of logits, and moves past it.
     pub fn sample(&mut self, logits: Logits, history: &[Token], scratch: &mut Scratch) -> Result<Token, Error> {
+        self.prepare(Effort::Brief)?;
         let token = match (self.forced.pop_front(), logits) {
             (Some(token), _) => token,
             (None, Logits::All(row)) => {
@@ -57,9 +78,11 @@ impl SequenceSampler {
             }
         };
         if !scratch.tokenizer.ends_generation(token) {
-            self.mask.accept(token)?;
-            if self.forced.is_empty() {
-                self.forced = self.mask.forced(&self.sampler);
+            self.mask.accept(token);
+            self.knows_forced = !self.forced.is_empty();
+            match self.find_forced(Effort::Brief) {
+                Ok(()) | Err(ingle_grammar::Error::Interrupted) => {}
+                Err(error) => return Err(error.into()),
             }
         }
         Ok(token)

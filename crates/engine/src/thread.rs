@@ -3,10 +3,11 @@
 use std::{
     io,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex, PoisonError, Weak,
         atomic::{AtomicUsize, Ordering},
         mpsc,
     },
+    task::{Wake, Waker},
     thread::{self, JoinHandle},
 };
 
@@ -15,7 +16,19 @@ use crate::{Activity, Engine, Error};
 /// Something to do with the engine, between two of its steps.
 type Command = Box<dyn FnOnce(&mut Engine) + Send>;
 
-/// An engine on a thread of its own, which sleeps while it has no work. Dropping it waits for that work to end.
+/// Wakes an engine's thread with an empty command. It does not keep the thread from ending.
+struct Alarm(Weak<mpsc::Sender<Command>>);
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        if let Some(commands) = self.0.upgrade() {
+            _ = commands.send(Box::new(|_| {}));
+        }
+    }
+}
+
+/// An engine on a thread of its own, which sleeps while it has no work or all of that is paused. Dropping it waits for
+/// the work that is not paused to end.
 pub struct EngineThread {
     // Fields are dropped in order, and the thread ends only once no more commands can come.
     commands: Arc<mpsc::Sender<Command>>,
@@ -46,6 +59,7 @@ impl EngineThread {
         let (commands, queue) = mpsc::channel::<Command>();
         let commands = Arc::new(commands);
         let weak = Arc::downgrade(&commands);
+        engine.set_waker(Waker::from(Arc::new(Alarm(weak.clone()))));
         // Pressure that comes again before the engine has answered is the same pressure.
         let wanted = Arc::new(AtomicUsize::new(0));
         engine.on_pressure(move |bytes| {

@@ -2,15 +2,19 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use ingle_grammar::Matcher;
 use ingle_text::Token;
 
-use crate::{Error, sampler::Sampler, scratch::Scratch};
+use crate::{
+    Error,
+    grammar::{Effort, Grammar},
+    sampler::Sampler,
+    scratch::Scratch,
+};
 
 /// What one sequence may generate: whatever its grammar allows, less some tokens.
 #[derive(Clone)]
 pub struct TokenMask {
-    pub matcher: Option<Matcher>,
+    pub grammar: Option<Grammar>,
     pub ignore_eos: bool,
     /// The tokens that the model must never generate, in order.
     pub suppressed: Arc<[Token]>,
@@ -19,8 +23,8 @@ pub struct TokenMask {
 impl TokenMask {
     /// Sets the logits of forbidden tokens to minus infinity.
     pub fn apply(&mut self, Scratch { tokenizer, end_tokens, logits, .. }: &mut Scratch) -> Result<(), Error> {
-        if let Some(matcher) = &mut self.matcher {
-            matcher.restrict(logits)?;
+        if let Some(grammar) = &mut self.grammar {
+            grammar.restrict(logits)?;
         }
         self.suppressed.iter().for_each(|&token| logits[token as usize] = f32::NEG_INFINITY);
         let goes_on = |(token, logit): (Token, &f32)| logit.is_finite() && !tokenizer.ends_generation(token);
@@ -36,21 +40,28 @@ impl TokenMask {
         (token as usize) < scratch.logits.len() && !is_ignored && self.suppressed.binary_search(&token).is_err()
     }
 
+    /// Whether [`Self::apply`] has no grammar to consult first.
+    pub fn is_prepared(&self) -> bool {
+        self.grammar.as_ref().is_none_or(Grammar::has_mask)
+    }
+
+    /// Works out which tokens the grammar allows.
+    pub fn prepare(&mut self, effort: Effort) -> Result<(), ingle_grammar::Error> {
+        self.grammar.as_mut().map_or(Ok(()), |grammar| grammar.prepare_mask(effort))
+    }
+
     /// Moves past a token that does not end the reply.
-    pub fn accept(&mut self, token: Token) -> Result<(), Error> {
-        if let Some(matcher) = &mut self.matcher {
-            matcher.accept(token)?;
+    pub fn accept(&mut self, token: Token) {
+        if let Some(grammar) = &mut self.grammar {
+            grammar.push(token);
         }
-        Ok(())
     }
 
     /// The tokens that the grammar forces, up to a banned or suppressed one, in whose place the sampler spells the text
     /// another way.
-    pub fn forced(&mut self, sampler: &Sampler) -> VecDeque<Token> {
-        let forced = self.matcher.as_mut().map(Matcher::forced).unwrap_or_default();
-        forced
-            .into_iter()
-            .take_while(|&token| !sampler.bans(token) && self.suppressed.binary_search(&token).is_err())
-            .collect()
+    pub fn forced(&mut self, sampler: &Sampler, effort: Effort) -> Result<VecDeque<Token>, ingle_grammar::Error> {
+        let Some(grammar) = &mut self.grammar else { return Ok(VecDeque::new()) };
+        let is_allowed = |&token: &Token| !sampler.bans(token) && self.suppressed.binary_search(&token).is_err();
+        Ok(grammar.forced(effort)?.into_iter().take_while(is_allowed).collect())
     }
 }

@@ -35,6 +35,11 @@ impl Branch {
         self.header.as_mut().unwrap_or(&mut self.cursor)
     }
 
+    /// The place in the branch's grammar, if that is in GBNF.
+    pub fn gbnf(&self) -> Option<&gbnf::Cursor> {
+        if let Cursor::Gbnf(cursor) = &self.cursor { Some(cursor) } else { None }
+    }
+
     pub fn is_waiting(&self) -> bool {
         self.watch.is_some()
     }

@@ -61,6 +61,9 @@ pub enum Error {
     /// Every token is forbidden.
     #[error("The model has no token with which the constraint could go on")]
     Stuck,
+    /// Work under [`Matcher::briefly`](crate::Matcher::briefly) took too many steps, and was undone.
+    #[error("The constraint needs more time")]
+    Interrupted,
 }
 
 impl Error {

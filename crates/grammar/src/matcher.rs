@@ -9,7 +9,7 @@ use crate::branch::Branch;
 use crate::budget::Budget;
 use crate::calls_in_thinking::CallsInThinking;
 use crate::thought::{Phase, Thought};
-use crate::{Constraint, Error, Vocabulary};
+use crate::{Constraint, Error, Vocabulary, gbnf};
 
 /// How far [`Matcher::forced`] looks. A grammar may force text without end.
 const MAX_FORCED_BYTES: usize = 1024;
@@ -47,6 +47,38 @@ impl Matcher {
         let budget = budget.map(|(tags, tokens)| Budget::new(tags, tokens, vocabulary));
         let vocabulary = vocabulary.clone();
         Ok(Self { vocabulary, branches, thought, calls_in_thinking, budget, previous: None, prepared_mask: None })
+    }
+
+    /// Does `work`, unless that takes a GBNF grammar `steps` or more. Then it fails with [`Error::Interrupted`], and the
+    /// matcher is where it was. Other kinds of constraint cannot be interrupted.
+    pub fn briefly<T>(&mut self, steps: usize, work: impl FnOnce(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
+        if self.gbnf_cursors().next().is_none() {
+            return work(self);
+        }
+        let before = self.clone();
+        for cursor in before.gbnf_cursors() {
+            cursor.interrupt_after(Some(steps));
+        }
+        let result = work(self);
+        let mut is_interrupted = false;
+        for cursor in before.gbnf_cursors() {
+            is_interrupted |= cursor.interrupt_after(None) == Some(0);
+        }
+        if is_interrupted {
+            *self = before;
+            return Err(Error::Interrupted);
+        }
+        result
+    }
+
+    fn gbnf_cursors(&self) -> impl Iterator<Item = &gbnf::Cursor> {
+        let after_thinking = self.thought.iter().flat_map(|(_, fresh)| fresh);
+        self.branches.iter().chain(after_thinking).filter_map(Branch::gbnf)
+    }
+
+    /// Whether [`Matcher::prepare_mask`] has nothing to do.
+    pub fn has_mask(&self) -> bool {
+        self.prepared_mask.is_some()
     }
 
     /// Works out now which tokens may come next, so that [`Matcher::restrict`] need not.

@@ -215,7 +215,7 @@ impl Model {
 
     /// Hands a request to the engine. Whatever is slow or may be refused happens here, on the caller's thread.
     pub(crate) fn submit(&self, pending: PendingRequest) -> Result<(), Error> {
-        let PendingRequest { prompt, images, options, context_shift, cancelled, on_event } = pending;
+        let PendingRequest { prompt, images, options, context_shift, cancelled, backlog, on_event } = pending;
         if self.is_encoder() {
             let message = "This model is an encoder or has no output layer. It can embed or rank, but not generate.";
             return Err(Error::of_kind(ErrorKind::Input, message));
@@ -252,6 +252,7 @@ impl Model {
             saved: options.prompt_cache.map(open).transpose()?,
             context_shift,
             cancelled,
+            backlog,
             on_event,
         };
         request.check(*context, *vocabulary).map_err(Error::new)?;

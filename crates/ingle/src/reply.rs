@@ -11,12 +11,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ingle_engine::{ContextShift, Ending, Usage};
+use ingle_engine::{Backlog, ContextShift, Ending, Usage};
 use ingle_text::{Piece, ReplyReader};
 
 use crate::{
     Error, Event, Model, ReplyOptions, Tokenizer, constraint::PendingCheck, history::History, lock, vision::PromptImage,
 };
+
+/// The bytes of unread events at which a reply pauses, until it is given another limit. They are those of some 300,000
+/// tokens, so replies that are read one after another still run side by side.
+const MAX_UNREAD_BYTES: usize = 64 << 20;
 
 /// What reaches a reply from other threads.
 pub(crate) enum Notification {
@@ -32,6 +36,8 @@ pub(crate) enum Notification {
 pub(crate) struct Notifier {
     sender: mpsc::Sender<Notification>,
     waker: Arc<Mutex<Option<Waker>>>,
+    /// Counts the engine's events that have been sent and not received.
+    backlog: Arc<Backlog>,
 }
 
 impl Notifier {
@@ -54,6 +60,7 @@ pub(crate) struct PendingRequest {
     pub options: ReplyOptions,
     pub context_shift: Option<ContextShift>,
     pub cancelled: Arc<AtomicBool>,
+    pub backlog: Arc<Backlog>,
     pub on_event: Box<dyn FnMut(ingle_engine::Event) + Send>,
 }
 
@@ -82,6 +89,7 @@ impl Canceller {
         self.cancelled.store(true, Ordering::Relaxed);
         if let Some(notifier) = &self.notifier {
             notifier.send(Notification::Cancelled);
+            notifier.backlog.wake_engine();
         }
     }
 }
@@ -130,6 +138,7 @@ struct EventForwarder(Notifier);
 
 impl EventForwarder {
     fn forward(&self, event: ingle_engine::Event) {
+        self.0.backlog.add(event.bytes());
         self.0.send(Notification::Engine(Box::new(event)));
     }
 }
@@ -143,7 +152,9 @@ impl Drop for EventForwarder {
 impl Reply<'_> {
     pub(crate) fn new(model: &Model, prompt: Vec<u32>, options: &ReplyOptions) -> (Self, PendingRequest) {
         let (sender, receiver) = mpsc::channel();
-        let notifier = Notifier { sender, waker: Arc::default() };
+        let backlog = Arc::<Backlog>::default();
+        backlog.set_limit(MAX_UNREAD_BYTES);
+        let notifier = Notifier { sender, waker: Arc::default(), backlog: backlog.clone() };
         let cancelled = Arc::default();
         let forwarder = EventForwarder(notifier.clone());
         let mut usage = Usage::default();
@@ -170,6 +181,7 @@ impl Reply<'_> {
                 options: options.clone(),
                 context_shift: None,
                 cancelled,
+                backlog,
                 on_event,
             },
         )
@@ -178,6 +190,12 @@ impl Reply<'_> {
     /// A handle that stops this reply.
     pub fn canceller(&self) -> Canceller {
         Canceller { cancelled: self.cancelled.clone(), notifier: Some(self.notifier.clone()) }
+    }
+
+    /// Pauses the generation while the events that have not been read take more than about `bytes` of memory, in place
+    /// of 64 MiB. It goes on, with the same text, once half of them have been read.
+    pub fn limit_unread(&self, bytes: usize) {
+        self.notifier.backlog.set_limit(bytes);
     }
 
     /// Waits at most `timeout` for an event, and says whether `next` would now return at once, as it does at the end.
@@ -257,7 +275,10 @@ impl Reply<'_> {
             && let Some(receiver) = &self.receiver
         {
             match receive(receiver) {
-                Some(Notification::Engine(event)) => self.enqueue(*event),
+                Some(Notification::Engine(event)) => {
+                    self.notifier.backlog.remove(event.bytes());
+                    self.enqueue(*event);
+                }
                 Some(Notification::Cancelled) => self.enqueue(ingle_engine::Event::End(Ending::Cancelled, self.usage)),
                 Some(Notification::Abandoned) => self.enqueue_last(Err(Error::new(ingle_engine::Error::Stopped))),
                 Some(Notification::DroppedTurns(turns)) => self.ready.push_back(Ok(Event::DroppedTurns(turns))),
@@ -324,5 +345,6 @@ impl Reply<'_> {
 impl Drop for Reply<'_> {
     fn drop(&mut self) {
         self.cancelled.store(true, Ordering::Relaxed);
+        self.notifier.backlog.wake_engine();
     }
 }

@@ -51,6 +51,7 @@ impl Engine {
     /// Gives back about `bytes` of the memory that holds idle prefixes, in each place that has some.
     pub(crate) fn shrink(&mut self, bytes: usize) {
         self.tiers.shrink(bytes);
+        self.runner.scheduler.preempt_paused();
         let mut shrunk = self.runner.shrink(bytes);
         // A draft model would at once compute its running requests' tokens again.
         if self.generations.is_empty() {

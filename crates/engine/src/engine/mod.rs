@@ -5,6 +5,7 @@ mod memory;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, atomic::Ordering},
+    task::Waker,
     time::Instant,
 };
 
@@ -20,6 +21,7 @@ use crate::{
     embedder::Embedder,
     encoder_cache::EncoderCache,
     generation::{Generation, SequenceId},
+    grammar_threads::GrammarThreads,
     prefill_budget::PrefillBudget,
     runner::Runner,
     sampling_threads::SamplingThreads,
@@ -33,6 +35,9 @@ pub struct Engine {
     runner: Runner<SequenceId>,
     capacity: Capacity,
     threads: SamplingThreads,
+    pub(crate) grammar_threads: GrammarThreads,
+    /// Tells whoever runs the steps that a paused request may go on.
+    waker: Waker,
     speculator: Speculator,
     prefill_budget: PrefillBudget,
     embedder: Embedder,
@@ -66,6 +71,8 @@ impl Engine {
             runner,
             capacity,
             threads: SamplingThreads::new(Scratch::new(tokenizer, tokens)),
+            grammar_threads: GrammarThreads::default(),
+            waker: Waker::noop().clone(),
             speculator,
             prefill_budget: PrefillBudget::default(),
             embedder: Embedder::default(),
@@ -121,6 +128,12 @@ impl Engine {
         self.speculator.runners().for_each(|runner| runner.scheduler.limit_checkpoints(most));
     }
 
+    /// Has `waker` woken whenever a paused request may give the engine [work](Self::has_work) again. Call it before the
+    /// first request.
+    pub fn set_waker(&mut self, waker: Waker) {
+        self.waker = waker;
+    }
+
     /// What is running and waiting.
     pub fn activity(&mut self) -> Activity {
         let requests =
@@ -150,6 +163,7 @@ impl Engine {
             return (request.on_event)(Event::End(Ending::MaxTokens, usage));
         }
         self.submitted += 1;
+        request.backlog.set_engine(self.waker.clone());
         let (mut generation, mut sequence) =
             Generation::new(request, extensions, self.submitted, self.capacity.context, &self.threads.scratch);
         let request = &mut generation.output.request;
@@ -186,10 +200,11 @@ impl Engine {
         self.end_users_of(input, &Error::Released);
     }
 
-    /// Whether a step can get anywhere. If not, every request has ended or waits for an input to be released.
+    /// Whether a step can get anywhere. If not, every request has ended, is paused, or waits for an input to be released.
     pub fn has_work(&self) -> bool {
         let is_ready = |input: &Arc<EncoderInput>| self.cross_cache.get(input).is_some();
-        self.generations.values().any(|generation| generation.encoder_input.as_ref().is_none_or(is_ready))
+        let mut awake = self.generations.values().filter(|generation| !generation.is_asleep());
+        awake.any(|generation| generation.encoder_input.as_ref().is_none_or(is_ready))
             || self.traces.iter().any(|trace| is_ready(&trace.encoder_input))
             || self.cross_cache.has_work()
             || !self.embedder.is_idle()
@@ -199,6 +214,7 @@ impl Engine {
     /// Runs a piece of any encoder's work, and one step of the requests that are ready.
     pub fn step(&mut self) {
         for generation in self.generations.values_mut() {
+            generation.collect_grammar();
             if generation.output.request.cancelled.load(Ordering::Relaxed) {
                 generation.outcome = Some(Ok(Ending::Cancelled));
             }
@@ -208,17 +224,36 @@ impl Engine {
         self.encode_images();
         self.encode_input();
         self.run_traces();
+        self.pause();
         let Runner { model, scheduler, .. } = &mut self.runner;
-        let is_alone = self.generations.is_empty();
+        if !self.embedder.is_idle() {
+            scheduler.preempt_paused();
+        }
+        let is_alone = self.generations.values().all(Generation::is_paused);
         self.embedder.step(model, &mut scheduler.cache, self.capacity.limits(), is_alone);
         if !is_alone {
             self.generate();
         }
+        self.grammar_threads.set_engine_busy(self.has_work());
+    }
+
+    /// Hands slow grammars to other threads, and has their sequences sit out steps, like those whose readers are far
+    /// behind.
+    fn pause(&mut self) {
+        for generation in self.generations.values_mut() {
+            generation.offload_grammar(|debt, method| {
+                let cores = self.threads.max_threads;
+                self.grammar_threads.submit(debt, cores, self.waker.clone(), || method.into_prepared())
+            });
+        }
+        self.runner.scheduler.pause(|id| self.generations[&id.request].is_paused());
     }
 
     /// Plans and runs a step of the generating requests.
     fn generate(&mut self) {
         self.propose();
+        // A draft model may have found a grammar slow.
+        self.pause();
         self.runner.scheduler.prefill_budget = self.prefill_budget.chunk();
         self.runner.plan();
         if self.runner.plan.step.tokens().is_empty() && self.runner.plan.copies.is_empty() {

@@ -1,4 +1,4 @@
-//! Decides which sequences run: preempts the newest when memory is short, and admits those that fit.
+//! Decides which sequences run: preempts the paused and the newest when memory is short, and admits those that fit.
 
 use std::collections::HashSet;
 
@@ -8,7 +8,7 @@ use super::{Scheduler, checkpoint_lengths::checkpoint_lengths};
 use crate::cache::{Headroom, Need, common_prefix};
 
 impl<T> Scheduler<T> {
-    /// Reserves memory for every running sequence's tokens, and preempts the newest sequences while there is too little.
+    /// Reserves memory for every running sequence's tokens, and preempts sequences while there is too little.
     /// A preempted sequence waits, and recomputes whatever of it has been evicted by then.
     pub(super) fn preempt(&mut self) {
         let mut next = 0;
@@ -18,36 +18,48 @@ impl<T> Scheduler<T> {
             if self.cache.reserve(&mut sequence.page_table.pages, sequence.tokens.len(), need) {
                 next += 1;
             } else {
-                self.preempt_newest();
+                self.preempt_one();
+                // The one that went may have come before this.
+                next = next.saturating_sub(1);
             }
         }
         while !self.running.is_empty() && !self.provide_for_step() {
-            self.preempt_newest();
+            self.preempt_one();
         }
     }
 
     /// Starts waiting sequences in order. One is passed over if a running sequence is about to compute a prefix that it
     /// could reuse, or if it does not fit yet. Those that pass it are preempted as soon as that makes it fit.
+    ///
+    /// Paused sequences give way to any other, and take their slots back from later ones when they go on.
     pub(super) fn admit(&mut self) {
         let max_running = self.capacity.limits().outputs.min(self.parallel);
         let is_full_attention = self.cache.pools.layers.is_full_attention();
         self.is_starved = false;
         let mut is_blocked = false;
+        let mut paused = self.running.iter().filter(|sequence| sequence.is_paused).count();
         let mut index = 0;
-        while self.running.len() < max_running
-            && let Some(sequence) = self.waiting.get(index)
-        {
+        while let Some(sequence) = self.waiting.get(index) {
+            let has_slot = self.running.len() < max_running;
+            let outranks_newest = self.running.last().is_some_and(|newest| sequence.arrival < newest.arrival);
+            let can_take_slot = paused > 0 || (sequence.gave_way && outranks_newest);
+            if sequence.is_paused || !(has_slot || can_take_slot) {
+                index += 1;
+                continue;
+            }
             // Looking for a prefix is too slow to do for a whole queue in every step.
             let is_too_long = is_blocked && sequence.tokens.len().div_ceil(PAGE_TOKENS) > self.cache.free_pages();
             if is_too_long || self.running.iter_mut().any(|running| running.will_serve(sequence, is_full_attention)) {
                 index += 1;
-            } else if self.try_start(index) {
+            } else if has_slot && self.try_start(index) {
                 continue;
             } else if self.running.is_empty() {
                 self.is_starved = true;
                 return;
-            } else if self.fits_without_later(index) {
-                self.preempt_newest();
+            } else if !has_slot || paused > 0 || self.fits_without_later(index) {
+                paused = paused.saturating_sub(1);
+                // If that queues a sequence before this one, the loop only looks again at one that it has passed.
+                self.preempt_one();
             } else {
                 is_blocked = true;
                 index += 1;
@@ -55,11 +67,20 @@ impl<T> Scheduler<T> {
         }
     }
 
-    fn preempt_newest(&mut self) {
-        if let Some(mut newest) = self.running.pop() {
-            newest.free(&mut self.cache);
-            self.add_first(newest);
+    /// Frees the pages of all paused sequences, for something that is no sequence.
+    pub fn preempt_paused(&mut self) {
+        while self.running.iter().any(|sequence| sequence.is_paused) {
+            self.preempt_one();
         }
+    }
+
+    /// Preempts the newest of the paused sequences, or else the newest of all.
+    fn preempt_one(&mut self) {
+        let paused = self.running.iter().rposition(|sequence| sequence.is_paused);
+        let mut sequence = self.running.remove(paused.unwrap_or(self.running.len() - 1));
+        sequence.gave_way = sequence.is_paused;
+        sequence.free(&mut self.cache);
+        self.add_first(sequence);
     }
 
     /// Makes sure of the window pages and states for a step of the running sequences.
@@ -70,7 +91,8 @@ impl<T> Scheduler<T> {
 
     /// The most tokens in the next step, if a new sequence has so many `more` to compute.
     fn step_tokens(&self, more: usize) -> usize {
-        let uncomputed = self.running.iter().map(|sequence| sequence.uncomputed() + sequence.draft.len());
+        let unpaused = self.running.iter().filter(|sequence| !sequence.is_paused);
+        let uncomputed = unpaused.map(|sequence| sequence.uncomputed() + sequence.draft.len());
         (uncomputed.sum::<usize>() + more).min(self.capacity.batch)
     }
 
@@ -101,6 +123,7 @@ impl<T> Scheduler<T> {
         let mut sequence = self.waiting.remove(index).expect("it is there");
         self.starts += 1;
         sequence.run = self.starts;
+        sequence.gave_way = false;
         page_table.continuation = sequence.continuation;
         sequence.page_table = page_table;
         sequence.computed = computed;

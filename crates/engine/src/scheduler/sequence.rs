@@ -28,8 +28,10 @@ pub struct Sequence<T> {
     pub continuation: Option<Continuation>,
     /// Whether the sequence has started, but computes nothing until the tiers have given what they have of it.
     pub is_restoring: bool,
-    /// Whether the sequence sits out steps, keeping its pages, as while its owner is not ready for more logits.
-    pub is_paused: bool,
+    /// Whether the sequence sits out steps. It keeps its slot and its pages only until another needs them.
+    pub(super) is_paused: bool,
+    /// Whether the sequence waits because it was preempted while paused.
+    pub(super) gave_way: bool,
     /// Numbers the sequence's latest start among all of its scheduler's.
     pub run: u64,
     /// The draft tokens to verify. The next plan takes as many as its budget allows, and drops the rest.
@@ -98,6 +100,7 @@ impl<T> Sequence<T> {
             continuation: None,
             is_restoring: false,
             is_paused: false,
+            gave_way: false,
             run: 0,
             draft: Vec::new(),
             divergence: 0,
@@ -220,7 +223,7 @@ impl<T> Sequence<T> {
     /// Whether the sequence's prefill is about to reach a prefix that `other` could reuse, rather than compute as well.
     /// If that takes a checkpoint, it will make one.
     pub(super) fn will_serve(&mut self, other: &Self, is_full_attention: bool) -> bool {
-        if self.is_decoding() || self.salt != other.salt {
+        if self.is_decoding() || self.is_paused || self.salt != other.salt {
             return false;
         }
         let shared = self.placeholders.resumable(common_prefix(&self.tokens, &other.tokens[..other.next_logits]));

@@ -1,6 +1,7 @@
 //! How the whole engine turns logits into tokens, on a fake model.
 
 pub mod fake;
+mod pauses;
 
 use std::{
     collections::HashSet,

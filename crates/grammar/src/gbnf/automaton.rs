@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use foldhash::HashSet;
 use foldhash::fast::RandomState;
@@ -16,9 +17,15 @@ use crate::error::Error;
 
 /// The most threads that one [`Automaton::limited`] call may visit.
 const MAX_WORK: usize = 20_000_000;
+/// The most memory of all the process's automata together.
 const MAX_BYTES: usize = 512 << 20;
+/// The memory that an automaton may have whatever the others take.
+const OWN_BYTES: usize = 8 << 20;
 /// About what an entry of a table of sets costs, besides its threads.
 const SET_BYTES: usize = 48;
+
+/// The memory of all the process's automata.
+static TOTAL_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 pub type State = u32;
 
@@ -44,8 +51,18 @@ pub struct Automaton {
     columns: [u8; 256],
     width: usize,
     next: Vec<State>,
+    /// The threads that may still be visited before the automaton is interrupted, if it is to be.
+    pub steps_left: Option<usize>,
     work: usize,
+    max_work: usize,
     bytes: usize,
+    max_bytes: usize,
+}
+
+impl Drop for Automaton {
+    fn drop(&mut self) {
+        TOTAL_BYTES.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
 }
 
 impl Automaton {
@@ -62,23 +79,45 @@ impl Automaton {
         }
         let width = usize::from(columns[255]) + 1;
         let empty = || Sets::from_iter([Box::default()]);
-        Self { program, states: empty(), callers: empty(), columns, width, next: vec![DEAD; width], work: 0, bytes: 0 }
+        Self {
+            program,
+            states: empty(),
+            callers: empty(),
+            columns,
+            width,
+            next: vec![DEAD; width],
+            steps_left: None,
+            work: 0,
+            max_work: MAX_WORK,
+            bytes: 0,
+            max_bytes: MAX_BYTES,
+        }
     }
 
     /// Does `steps` within the limits. Past them every new step leads to [`DEAD`], and the result is thrown away.
     pub fn limited<T>(&mut self, steps: impl FnOnce(&mut Self) -> T) -> Result<T, Error> {
+        let bytes_before = self.bytes;
+        let others_bytes = TOTAL_BYTES.load(Ordering::Relaxed).saturating_sub(bytes_before);
+        self.max_bytes = MAX_BYTES.saturating_sub(others_bytes).max(OWN_BYTES);
+        self.max_work = self.steps_left.unwrap_or(MAX_WORK).min(MAX_WORK);
         self.work = 0;
         let result = steps(self);
-        let cause = match (self.exhausted(), self.work > MAX_WORK) {
-            (false, _) => return Ok(result),
-            (_, true) => format!("it is so ambiguous that one token takes over the limit of {MAX_WORK} steps"),
-            (_, false) => format!("following it takes over the limit of {} MiB", MAX_BYTES >> 20),
+        TOTAL_BYTES.fetch_add(self.bytes - bytes_before, Ordering::Relaxed);
+        self.steps_left = self.steps_left.map(|left| left.saturating_sub(self.work));
+        let cause = if !self.exhausted() {
+            return Ok(result);
+        } else if self.bytes > self.max_bytes {
+            format!("following it and any other grammars in use takes over the limit of {} MiB", MAX_BYTES >> 20)
+        } else if self.max_work < MAX_WORK {
+            return Err(Error::Interrupted);
+        } else {
+            format!("it is so ambiguous that one token takes over the limit of {MAX_WORK} steps")
         };
         Err(Error::Unusable { what: WHAT, cause })
     }
 
     fn exhausted(&self) -> bool {
-        self.work > MAX_WORK || self.bytes > MAX_BYTES
+        self.work > self.max_work || self.bytes > self.max_bytes
     }
 
     pub fn start(&mut self) -> State {

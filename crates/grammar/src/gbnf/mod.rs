@@ -64,6 +64,11 @@ impl Cursor {
         self.shared.lock().expect("nothing panics while it holds the automaton")
     }
 
+    /// Has the cursor and its clones interrupted after so many more `steps`, or never. Gives the steps that were left.
+    pub fn interrupt_after(&self, steps: Option<usize>) -> Option<usize> {
+        std::mem::replace(&mut self.shared().automaton.steps_left, steps)
+    }
+
     pub fn mask(&self, vocabulary: &Vocabulary) -> Result<SimpleVob, Error> {
         let Shared { automaton, terms, masks } = &mut *self.shared();
         if let Some(mask) = masks.get(&self.state) {

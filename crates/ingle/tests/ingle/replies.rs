@@ -232,3 +232,35 @@ fn a_model_loads_and_replies_on_half_a_mebibyte_of_stack() {
     };
     assert_eq!(std::thread::Builder::new().stack_size(512 << 10).spawn(reply).unwrap().join().unwrap(), "bcd");
 }
+
+#[test]
+fn replies_that_are_paused_unread_hold_up_no_other_and_lose_nothing() {
+    let (model, _folder) = load(&Tiny::reciting(&script("abcdea", &[])), 512);
+    let start = || {
+        let reply = model.complete("a", &greedy(400)).unwrap();
+        reply.limit_unread(1000);
+        reply
+    };
+    // Together they need more than the context, and the last is read first.
+    let mut replies = [start(), start(), start()];
+    for reply in replies.iter_mut().rev() {
+        assert_eq!(finish(reply), ("bcdea".repeat(80), Ending::MaxTokens));
+    }
+}
+
+#[test]
+fn dropping_a_paused_reply_frees_its_pages() {
+    let (model, _folder) = load(&Tiny::reciting(&script("abcdea", &[])), 4096);
+    let mut options = greedy(usize::MAX);
+    options.keep = Some(1);
+    let mut endless = model.complete("a", &options).unwrap();
+    endless.limit_unread(0);
+    assert!(endless.wait(Duration::from_secs(600)));
+    assert_eq!(finish(&mut model.complete("a", &greedy(5)).unwrap()).0, "bcdea");
+    drop(endless);
+    let gone = (0..60_000).any(|_| {
+        std::thread::sleep(Duration::from_millis(1));
+        model.activity().pages_in_use == 0
+    });
+    assert!(gone, "the engine slept on");
+}

@@ -93,6 +93,7 @@ impl Bench {
         let mut rows = Vec::new();
         let planned = self.scheduler.running.iter().filter(|sequence| sequence.scheduled > 0);
         for (sequence, span) in planned.zip(step.spans()) {
+            assert!(!sequence.is_paused);
             let history = [&sequence.tokens[..], &sequence.draft].concat();
             for (row, position) in span.rows.clone().zip(sequence.computed..) {
                 assert_eq!((step.positions()[row], step.generated()[row]), (position, position >= sequence.prompt));

@@ -41,7 +41,10 @@ fn eight_users_and_a_long_side_request_all_keep_their_prefixes_while_there_is_me
         (0..8).for_each(|user| _ = answer(&mut bench, &message(user, 1000)));
         answer(&mut bench, &message(9, 5000));
         for user in 0..8 {
-            assert!(answer(&mut bench, &[message(user, 1000), message(20, 7)].concat()) <= 13, "{layers:?}");
+            assert!(
+                answer(&mut bench, &[message(user, 1000), message(20, 7)].concat()) <= 10 + PAGE_TOKENS,
+                "{layers:?}"
+            );
         }
     }
 }
@@ -126,6 +129,7 @@ fn shrinking_keeps_the_prefixes_that_would_be_evicted_last() {
         let before = bench.scheduler.cache.granted_bytes();
         bench.shrink(2500);
         assert!(bench.scheduler.cache.granted_bytes() <= before - 2500);
-        assert_eq!([3, 0].map(|user| answer(&mut bench, &message(user, 1000))), [1, 1003], "{layers:?}");
+        let [kept, evicted] = [3, 0].map(|user| answer(&mut bench, &message(user, 1000)));
+        assert!(kept <= PAGE_TOKENS && evicted == 1003, "{layers:?}: {kept} and {evicted}");
     }
 }

@@ -33,6 +33,8 @@ struct Request {
     steps: usize,
     /// The bytes that another program then asks for.
     pressure: Option<usize>,
+    /// In those steps, the sequences are paused whose final lengths are multiples of this.
+    paused: Option<usize>,
 }
 
 fn request() -> impl Strategy<Value = Request> {
@@ -45,8 +47,17 @@ fn request() -> impl Strategy<Value = Request> {
         1 => Just(Kind::Drafts),
     ];
     let own = vec(prop_oneof![9 => 0..2_u32, 1 => Just(CONTROL)], 1..40);
-    (kind, any::<Index>(), 0..150_usize, own, 1..120_usize, 0..30_usize, option::weighted(0.2, 1..400_usize)).prop_map(
-        |(kind, earlier, shared, own, length, steps, pressure)| Request {
+    (
+        kind,
+        any::<Index>(),
+        0..150_usize,
+        own,
+        1..120_usize,
+        0..30_usize,
+        option::weighted(0.2, 1..400_usize),
+        option::of(1..4_usize),
+    )
+        .prop_map(|(kind, earlier, shared, own, length, steps, pressure, paused)| Request {
             kind,
             earlier,
             shared,
@@ -54,8 +65,8 @@ fn request() -> impl Strategy<Value = Request> {
             length,
             steps,
             pressure,
-        },
-    )
+            paused,
+        })
 }
 
 /// Runs until the sequences of the sequence group are over.
@@ -132,9 +143,13 @@ proptest! {
             let earlier = request.earlier.get(&texts);
             let prompt = [&earlier[..request.shared.min(earlier.len()).min(90)], &request.own].concat();
             start(&mut bench, request, prompt.clone());
+            bench.scheduler.pause(|length| request.paused.is_some_and(|divisor| length % divisor == 0));
             for _ in 0..request.steps {
-                if !bench.scheduler.is_idle() { bench.step(usize::MAX); }
+                // The bench checks that a step is never empty, as it would be if paused sequences held up another.
+                let Scheduler { running, waiting, .. } = &bench.scheduler;
+                if running.iter().chain(waiting).any(|sequence| !sequence.is_paused) { bench.step(usize::MAX); }
             }
+            bench.scheduler.pause(|_| false);
             bench.scheduler.sweep(|&length| length == context);
             if let Some(bytes) = request.pressure {
                 bench.shrink(bytes);
