@@ -7,7 +7,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use futures_util::{Stream, StreamExt};
+use futures_util::Stream;
 use ingle::{Ending, Event, Message, Reply, Scored, Usage};
 
 use crate::{ApiError, AppState, ReasoningFormat, Served, allowance, reasoning::ReasoningWriter, state::Permit};
@@ -114,16 +114,6 @@ impl Generation {
     /// Each choice's reply, for its `usage()`, `tokens()` and `stop_string()` up to its latest event.
     pub fn replies(&self) -> &[Reply<'static>] {
         &self.replies
-    }
-
-    /// Waits for every choice.
-    pub async fn whole(&mut self) -> Result<Vec<Choice>, ApiError> {
-        let mut choices = vec![Choice::default(); self.replies.len()];
-        while let Some((index, event)) = self.next().await.transpose()? {
-            choices[index].push(event);
-            choices[index].usage = self.replies[index].usage();
-        }
-        Ok(choices)
     }
 
     /// Stops the choices that are left, and gives the job's place in the queue back.

@@ -4,13 +4,19 @@ use std::sync::Arc;
 
 use ingle::{Conversation, ErrorKind, Model, Reply, ReplyOptions};
 
-use crate::{ApiError, AppState, Generation, Served, Settings, history, settings::at_most, state::blocking};
+use crate::{
+    ApiError, AppState, Generation, Served, Settings, held::MAX_LOGPROBS, history, settings::at_most, state::blocking,
+};
 
 const MAX_N: usize = 128;
 /// The most choices in a request: its inputs times `n`.
 const MAX_CHOICES: usize = 2048;
-/// The most log probabilities in a request: its scored tokens, times one more than their alternatives.
-const MAX_LOGPROBS: usize = 1 << 20;
+/// The most entries of `logit_bias` in a request, of which each choice has a copy.
+const MAX_BIASES: usize = 1 << 19;
+/// A request's choices pause when the events that its client has yet to read take this many bytes.
+const MAX_UNREAD_BYTES: usize = 256 << 10;
+/// The least of those that one choice may have.
+const MIN_UNREAD_BYTES: usize = 16 << 10;
 /// The most damaged images that are left out of a history. Each costs another rendering of the prompt.
 const MAX_DAMAGED_IMAGES: usize = 32;
 
@@ -79,10 +85,10 @@ impl Job {
             prompt_tokens += tokens.len().min(model.context_size());
             *input = Input::Tokens(tokens);
         }
-        let reply_tokens = self.inputs.len() * options.max_tokens.unwrap_or(0).min(model.context_size());
-        let count = |top: Option<usize>, tokens: usize| top.map_or(0, |top| self.n * tokens * (1 + top));
-        let logprobs = count(options.prompt_logprobs, prompt_tokens) + count(options.logprobs, reply_tokens);
+        let logprobs = options.prompt_logprobs.map_or(0, |top| self.n * prompt_tokens * (1 + top));
         at_most("logprobs", "log probabilities in all", logprobs, MAX_LOGPROBS)?;
+        let biases = self.inputs.len() * self.n * options.sampling.logit_bias.len();
+        at_most("logit_bias", "biases for all the choices together", biases, MAX_BIASES)?;
 
         let mut choices = vec![options; self.n];
         for (offset, ReplyOptions { sampling, .. }) in (0..).zip(&mut choices) {
@@ -99,6 +105,9 @@ impl Job {
                 }
             };
             replies.extend(started.map_err(|error| self.blame(error))?);
+        }
+        for reply in &replies {
+            reply.limit_unread((MAX_UNREAD_BYTES / replies.len()).max(MIN_UNREAD_BYTES));
         }
         Ok(replies)
     }

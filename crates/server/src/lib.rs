@@ -11,6 +11,7 @@ mod error;
 mod error_body;
 mod field;
 mod generation;
+mod held;
 mod history;
 mod images;
 mod inputs;

@@ -5,7 +5,10 @@ use std::convert::Infallible;
 pub use axum::response::sse::Event;
 use axum::response::{IntoResponse, Response, Sse, sse::KeepAlive};
 use futures_util::{Stream, StreamExt};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+
+/// Log probabilities that wait for some text to be sent with are sent without any, once there are this many.
+pub const MAX_UNSENT_LOGPROBS: usize = 4096;
 
 const SERIALIZES: &str = "a reply's maps have only strings as keys";
 
@@ -16,8 +19,14 @@ pub fn data(value: &impl Serialize) -> Event {
 
 /// An event whose `event:` line repeats the value's `type`.
 pub fn typed(value: &impl Serialize) -> Event {
-    let value = serde_json::to_value(value).expect(SERIALIZES);
-    Event::default().event(value["type"].as_str().unwrap_or("message")).data(value.to_string())
+    #[derive(Deserialize)]
+    struct Typed<'a> {
+        r#type: &'a str,
+    }
+    // A `serde_json::Value` of a large event would take ten times the memory of its text.
+    let json = serde_json::to_string(value).expect(SERIALIZES);
+    let name = serde_json::from_str::<Typed>(&json).map_or("message", |typed| typed.r#type);
+    Event::default().event(name).data(&json)
 }
 
 /// The event that ends OpenAI's streams.

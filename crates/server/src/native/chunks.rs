@@ -1,6 +1,6 @@
 //! Writes a completion as llama-server does: in a stream, a chunk for each piece of text, and then a result.
 
-use std::{collections::BTreeMap, mem, time::Duration};
+use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
 use ingle::{Ending, Event, Scored, Usage};
@@ -12,13 +12,16 @@ use super::{
 };
 use crate::{
     ApiError, Generation,
-    openai::{probabilities, timings},
+    held::Held,
+    openai::{TokenLogprobs, timings},
+    sse::MAX_UNSENT_LOGPROBS,
 };
 
 pub struct Writer {
     generation: Generation,
     request: Request,
     plan: Plan,
+    response_fields: Arc<[String]>,
     choices: Vec<Unsent>,
 }
 
@@ -33,17 +36,18 @@ struct Unsent {
 }
 
 impl Writer {
-    pub fn new(generation: Generation, request: Request, plan: Plan) -> Self {
+    pub fn new(generation: Generation, mut request: Request, plan: Plan) -> Self {
         let time = request.t_max_predict_ms.filter(|&time| time > 0).map(|time| Duration::from_millis(time as u64));
         let cutoff = Cutoff::new(request.n_indent.unwrap_or(0), time);
         let choices = vec![Unsent { cutoff, ..Unsent::default() }; generation.replies().len()];
-        Self { generation, request, plan, choices }
+        let response_fields = request.response_fields.take().unwrap_or_default().into();
+        Self { generation, request, plan, response_fields, choices }
     }
 
     /// Waits for each choice's result.
-    pub async fn results(&mut self) -> Result<Vec<Sent>, ApiError> {
+    pub async fn results(mut self, held: &mut Held) -> Result<Vec<Sent>, ApiError> {
         let mut results = BTreeMap::new();
-        while let Some((index, event)) = self.generation.next().await.transpose()? {
+        while let Some((index, event)) = held.next(&mut self.generation).await.transpose()? {
             if let Some(ending) = self.take(index, event) {
                 results.insert(index, self.result(index, ending));
             }
@@ -57,7 +61,9 @@ impl Writer {
             let ending = self.take(index, event);
             let has_tokens = ending.is_some() && !self.unsent_tokens(index).is_empty();
             let mut chunks = Vec::new();
-            if has_tokens || !self.choices[index].text.is_empty() {
+            let Unsent { text, scored, .. } = &self.choices[index];
+            let logprobs = scored.len() * (1 + self.request.n_probs.unwrap_or(0));
+            if has_tokens || !text.is_empty() || logprobs >= MAX_UNSENT_LOGPROBS {
                 chunks.push(self.chunk(index).into());
             }
             if let Some(ending) = ending {
@@ -128,7 +134,7 @@ impl Writer {
         if self.request.n_probs > Some(0) && !scored.is_empty() {
             let tokenizer = self.generation.served.model.tokenizer();
             chunk.completion_probabilities =
-                Some(scored.iter().map(|scored| probabilities(tokenizer, scored)).collect());
+                Some(scored.into_iter().map(|scored| TokenLogprobs::new(tokenizer, scored)).collect());
         }
         if self.request.timings_per_token == Some(true) {
             chunk.timings = Some(timings(&usage));
@@ -156,6 +162,6 @@ impl Writer {
             tokens_cached: usage.prompt_tokens + usage.generated_tokens.saturating_sub(1),
         };
         let result = Completion { stop: true, outcome: Some(outcome), timings: Some(timings(&usage)), ..chunk };
-        result.pick(self.request.response_fields.as_deref().unwrap_or_default())
+        result.pick(&self.response_fields)
     }
 }

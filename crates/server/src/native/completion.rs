@@ -1,10 +1,8 @@
 //! `/completion` and `/infill`, which differ only in how the prompt is made.
 
-use axum::{
-    Json,
-    extract::State,
-    response::{IntoResponse, Response},
-};
+use std::sync::Arc;
+
+use axum::{extract::State, response::Response};
 use futures_util::{StreamExt, stream};
 use ingle::{ReplyOverrides, Tokenizer};
 use serde::Deserialize;
@@ -16,7 +14,9 @@ use super::{
     infill::{FimTokens, InfillInput},
     prompt::{Prompts, Reader},
 };
-use crate::{ApiError, AppState, Body, Dialect, Input, Job, Settings, field::located, settings::at_most, sse};
+use crate::{
+    ApiError, AppState, Body, Dialect, Input, Job, Settings, field::located, held::Held, settings::at_most, sse,
+};
 
 const MAX_RESPONSE_FIELDS: usize = 256;
 
@@ -74,13 +74,13 @@ pub struct Request {
 /// What a request comes to, once its model is known.
 pub struct Plan {
     /// Each prompt, as text.
-    pub prompts: Vec<String>,
+    pub prompts: Vec<Arc<str>>,
     /// The number of choices for each prompt.
     pub n: usize,
     /// Tokens that end a choice, beyond the model's own.
     pub ends: Vec<u32>,
     /// The reply's `generation_settings`.
-    pub settings: Value,
+    pub settings: Arc<Value>,
     /// Only the prompt is to be computed, for the cache.
     pub is_silent: bool,
 }
@@ -139,8 +139,8 @@ async fn generate(
                 _ if !ends.is_empty() => Some(0),
                 _ => None,
             };
-            let texts = prompts.iter().map(|prompt| tokenizer.decode(prompt)).collect();
-            let plan = Plan { prompts: texts, n, ends, settings: ReplyOverrides::describe(&options), is_silent };
+            let texts = prompts.iter().map(|prompt| tokenizer.decode(prompt).into()).collect();
+            let plan = Plan { prompts: texts, n, ends, settings: ReplyOverrides::describe(&options).into(), is_silent };
             Ok((
                 Job { model, inputs: prompts.into_iter().map(Input::Tokens).collect(), n, settings, input_field },
                 plan,
@@ -154,13 +154,13 @@ async fn generate(
         Some("logprobs") => error.at("n_probs"),
         _ => error,
     });
-    let mut writer = Writer::new(generation?, request, plan);
+    let writer = Writer::new(generation?, request, plan);
     if !is_streamed {
-        let results = writer.results().await?;
-        return Ok(match &results[..] {
-            [only] => Json(only).into_response(),
-            several => Json(several).into_response(),
-        });
+        let mut held = Held::default();
+        return match <[_; 1]>::try_from(writer.results(&mut held).await?) {
+            Ok([only]) => held.respond(only).await,
+            Err(several) => held.respond(several).await,
+        };
     }
     let events = stream::unfold(writer, async |mut writer| {
         let events = match writer.next().await? {

@@ -1,8 +1,13 @@
 //! The JSON of llama-server's completions.
 
+use std::sync::Arc;
+
 use ingle::ReplyOverrides;
-use serde::Serialize;
-use serde_json::{Map, Value};
+use serde::{
+    Serialize, Serializer,
+    ser::{Error, SerializeMap},
+};
+use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::openai::{Timings, TokenLogprobs};
@@ -39,9 +44,11 @@ pub struct CompletionOutcome {
     #[schema(required = false)]
     pub model: String,
     #[schema(required = false, value_type = ReplyOverrides)]
-    pub generation_settings: Value,
-    #[schema(required = false)]
-    pub prompt: String,
+    #[serde(serialize_with = "shared")]
+    pub generation_settings: Arc<Value>,
+    #[schema(required = false, value_type = String)]
+    #[serde(serialize_with = "shared")]
+    pub prompt: Arc<str>,
     #[schema(required = false)]
     pub has_new_line: bool,
     /// Whether the context filled up.
@@ -53,6 +60,11 @@ pub struct CompletionOutcome {
     pub stopping_word: String,
     #[schema(required = false)]
     pub tokens_cached: usize,
+}
+
+/// Serializes what all of a request's choices have in common.
+fn shared<T: Serialize + ?Sized, S: Serializer>(value: &Arc<T>, serializer: S) -> Result<S::Ok, S::Error> {
+    T::serialize(value, serializer)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -68,8 +80,7 @@ pub enum StopType {
 #[serde(untagged)]
 pub enum Sent {
     Whole(Box<Completion>),
-    /// The fields that a request picked, by their paths.
-    Picked(Map<String, Value>),
+    Picked(Box<Picked>),
 }
 
 impl From<Completion> for Sent {
@@ -80,12 +91,50 @@ impl From<Completion> for Sent {
 
 impl Completion {
     /// Keeps the fields at `paths`, such as `timings/prompt_n`, or all if there are no paths.
-    pub fn pick(self, paths: &[String]) -> Sent {
+    pub fn pick(mut self, paths: &Arc<[String]>) -> Sent {
         if paths.is_empty() {
             return self.into();
         }
-        let all = serde_json::to_value(self).expect("a completion has no maps");
-        let pick = |path: &String| Some((path.clone(), all.pointer(&format!("/{path}"))?.clone()));
-        Sent::Picked(paths.iter().filter_map(pick).collect())
+        let probabilities = self.completion_probabilities.take();
+        Sent::Picked(Box::new(Picked { rest: self, probabilities, paths: paths.clone() }))
+    }
+}
+
+/// The fields of a completion that a request picked, by their paths.
+pub struct Picked {
+    /// The `completion_probabilities`, which are too large to become a [`Value`] all at once.
+    probabilities: Option<Vec<TokenLogprobs>>,
+    rest: Completion,
+    paths: Arc<[String]>,
+}
+
+impl Picked {
+    /// The value at `path` within the probabilities, such as `0/logprob`.
+    fn probability(&self, path: &str) -> Option<Value> {
+        let (index, pointer) = path.split_at(path.find('/').unwrap_or(path.len()));
+        let entry = self.probabilities.as_ref()?.get(index.parse::<usize>().ok()?)?;
+        serde_json::to_value(entry).ok()?.pointer_mut(pointer).map(Value::take)
+    }
+}
+
+impl Serialize for Picked {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let rest = serde_json::to_value(&self.rest).map_err(S::Error::custom)?;
+        let mut map = serializer.serialize_map(None)?;
+        for (index, path) in self.paths.iter().enumerate() {
+            if self.paths[..index].contains(path) {
+                continue;
+            }
+            if let ("completion_probabilities", Some(all)) = (path.as_str(), &self.probabilities) {
+                map.serialize_entry(path, all)?;
+            } else if let Some(value) =
+                path.strip_prefix("completion_probabilities/").and_then(|path| self.probability(path))
+            {
+                map.serialize_entry(path, &value)?;
+            } else if let Some(value) = rest.pointer(&format!("/{path}")) {
+                map.serialize_entry(path, value)?;
+            }
+        }
+        map.end()
     }
 }

@@ -1,9 +1,6 @@
 //! The envelope that chat and text completions share: a list of choices, whole or in chunks.
 
-use axum::{
-    Json,
-    response::{IntoResponse, Response},
-};
+use axum::response::Response;
 use futures_util::{StreamExt, stream};
 use ingle::{Ending, Event};
 use serde::{Deserialize, Serialize};
@@ -13,12 +10,16 @@ use super::{
     Timings, new_id, timings, unix_seconds,
     usage::{self, Counts},
 };
-use crate::{ApiError, Choice, Dialect, Generation, blocking, sse};
+use crate::{
+    ApiError, Choice, Dialect, Generation, blocking,
+    held::{Held, logprobs_in},
+    sse,
+};
 
 /// How a route spells one choice.
 pub trait Form: Send + 'static {
     /// A choice of an unstreamed reply.
-    type Whole: Serialize;
+    type Whole: Serialize + Send + 'static;
     /// A choice of a stream's chunk.
     type Delta: Serialize;
 
@@ -105,18 +106,19 @@ impl Envelope {
             system_fingerprint: concat!("ingle-", env!("CARGO_PKG_VERSION")),
         };
         if is_streamed {
-            return Ok(Chunks { envelope: self, header, open: forms.len(), forms, generation }.respond());
+            let unsent_logprobs = vec![0; forms.len()];
+            return Ok(
+                Chunks { envelope: self, header, open: forms.len(), forms, unsent_logprobs, generation }.respond()
+            );
         }
-        let choices = generation.whole().await?;
+        let mut held = Held::default();
+        let choices = held.choices(&mut generation).await?;
         let total = usage::total(&generation, self.n());
-        // With log probabilities, this can be megabytes.
-        blocking(move || {
-            let numbered = forms.into_iter().zip(choices).enumerate();
-            let choices = numbered.map(|(index, (form, choice))| form.whole(index, choice)).collect();
-            let reply = Reply { header, choices, usage: Some(usage::counts(total)), timings: Some(timings(&total)) };
-            Ok(Json(reply).into_response())
-        })
-        .await
+        drop(generation);
+        let numbered = forms.into_iter().zip(choices).enumerate();
+        let choices =
+            blocking(|| Ok(numbered.map(|(index, (form, choice))| form.whole(index, choice)).collect())).await?;
+        held.respond(Reply { header, choices, usage: Some(usage::counts(total)), timings: Some(timings(&total)) }).await
     }
 }
 
@@ -124,6 +126,8 @@ struct Chunks<F> {
     envelope: Envelope,
     header: CompletionHeader,
     forms: Vec<F>,
+    /// How many log probabilities each form has gathered since its last chunk.
+    unsent_logprobs: Vec<usize>,
     /// How many choices have not ended.
     open: usize,
     generation: Generation,
@@ -151,7 +155,13 @@ impl<F: Form> Chunks<F> {
     /// The chunks that an event of choice `index` makes.
     fn on_event(&mut self, index: usize, event: Event) -> Vec<Reply<F::Delta>> {
         self.open -= usize::from(matches!(event, Event::End(_)));
-        let Some(choice) = self.forms[index].chunk(index, event) else { return Vec::new() };
+        self.unsent_logprobs[index] += logprobs_in(&event);
+        let mut choice = self.forms[index].chunk(index, event);
+        if choice.is_none() && self.unsent_logprobs[index] >= sse::MAX_UNSENT_LOGPROBS {
+            choice = self.forms[index].chunk(index, Event::Text(String::new()));
+        }
+        let Some(choice) = choice else { return Vec::new() };
+        self.unsent_logprobs[index] = 0;
         let mut chunk = self.chunk(vec![choice]);
         if self.open > 0 && self.envelope.timings_per_token != Some(true) {
             return vec![chunk];

@@ -1,10 +1,10 @@
 //! `/v1/completions`.
 
-use std::mem::take;
+use std::{mem::take, sync::Arc};
 
 use axum::{extract::State, response::Response};
 use ingle::{Ending, Event, Scored, Tokenizer};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
@@ -79,16 +79,30 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
 
 #[derive(Serialize, ToSchema)]
 struct TextChoice {
-    text: String,
+    #[schema(value_type = String)]
+    text: Text,
     logprobs: Option<Columns>,
     finish_reason: Option<FinishReason>,
     index: usize,
 }
 
+/// A choice's text. The choices of one prompt share its echo.
+#[derive(Clone, Default)]
+struct Text {
+    echo: Arc<str>,
+    generated: String,
+}
+
+impl Serialize for Text {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{}{}", self.echo, self.generated))
+    }
+}
+
 /// The text and the tokens of a choice that have not been sent yet.
 #[derive(Clone)]
 struct Completion {
-    text: String,
+    text: Text,
     scores: Option<Scores>,
 }
 
@@ -102,7 +116,8 @@ impl Completion {
         };
         let echoed = if echo { Some(&tokens[..]) } else { None };
         let scores = if is_scored { Some(Scores::new(&prompt, echoed, tokenizer)) } else { None };
-        Self { text: if echo { prompt } else { String::new() }, scores }
+        let echo = if echo { prompt.into() } else { Arc::default() };
+        Self { text: Text { echo, generated: String::new() }, scores }
     }
 
     fn take(&mut self, index: usize, ending: Option<Ending>) -> TextChoice {
@@ -126,12 +141,12 @@ impl Form for Completion {
     fn chunk(&mut self, index: usize, event: Event) -> Option<TextChoice> {
         match event {
             Event::Text(text) => {
-                self.text += &text;
+                self.text.generated += &text;
                 Some(self.take(index, None))
             }
             Event::End(ending) => Some(self.take(index, Some(ending))),
             Event::PromptToken(scored) | Event::Token(scored) => {
-                self.scores.as_mut()?.push(&scored);
+                self.scores.as_mut()?.push(scored);
                 None
             }
             _ => None,
@@ -139,9 +154,9 @@ impl Form for Completion {
     }
 
     fn whole(mut self, index: usize, choice: Choice) -> TextChoice {
-        self.text += &choice.text;
+        self.text.generated = choice.text;
         if let Some(scores) = &mut self.scores {
-            choice.prompt_scored.iter().chain(&choice.scored).for_each(|scored| scores.push(scored));
+            choice.prompt_scored.into_iter().chain(choice.scored).for_each(|scored| scores.push(scored));
         }
         self.take(index, Some(choice.ending))
     }
@@ -156,8 +171,26 @@ struct Columns {
     tokens: Vec<String>,
     token_logprobs: Vec<Option<f64>>,
     #[schema(value_type = Vec<Option<std::collections::BTreeMap<String, f64>>>)]
-    top_logprobs: Vec<Option<Map<String, Value>>>,
+    top_logprobs: Vec<Option<Alternatives>>,
     text_offset: Vec<isize>,
+}
+
+/// The likeliest tokens in a token's place, and always the token itself. They are named only while they are serialized.
+#[derive(Clone)]
+struct Alternatives {
+    tokenizer: Tokenizer,
+    scored: Scored,
+}
+
+impl Serialize for Alternatives {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { tokenizer, scored } = self;
+        let mut top = Map::new();
+        for &(token, logprob) in scored.top.iter().chain([&(scored.token, scored.logprob)]) {
+            top.entry(name(tokenizer, token)).or_insert(Value::from(logprob));
+        }
+        top.serialize(serializer)
+    }
 }
 
 #[derive(Clone)]
@@ -183,31 +216,27 @@ impl Scores {
         scores
     }
 
-    /// Adds a row. The token itself is always among its alternatives.
-    fn push(&mut self, scored: &Scored) {
-        let mut top = Map::new();
-        for &(token, logprob) in scored.top.iter().chain([&(scored.token, scored.logprob)]) {
-            top.entry(self.name(token)).or_insert(logprob.into());
-        }
-        self.add(scored.token, Some(scored.logprob), Some(top));
+    /// Adds a row.
+    fn push(&mut self, scored: Scored) {
+        self.add(scored.token, Some(scored.logprob), Some(Alternatives { tokenizer: self.tokenizer.clone(), scored }));
     }
 
-    fn add(&mut self, token: u32, logprob: Option<f32>, top: Option<Map<String, Value>>) {
+    fn add(&mut self, token: u32, logprob: Option<f32>, top: Option<Alternatives>) {
         let piece = self.tokenizer.piece(token);
         let start = self.position - isize::from(piece.first().is_some_and(continues_character));
         self.position += characters(piece);
         self.columns.text_offset.push(start.max(0));
-        self.columns.tokens.push(self.name(token));
+        self.columns.tokens.push(name(&self.tokenizer, token));
         self.columns.token_logprobs.push(logprob.map(f64::from));
         self.columns.top_logprobs.push(top);
     }
+}
 
-    /// A token's name. Names are keys, so parts of characters may not all become U+FFFD.
-    fn name(&self, token: u32) -> String {
-        let piece = self.tokenizer.piece(token);
-        let escaped = || piece.iter().fold("bytes:".to_owned(), |name, byte| name + &format!("\\x{byte:02x}"));
-        str::from_utf8(piece).map_or_else(|_| escaped(), Into::into)
-    }
+/// A token's name. Names are keys, so parts of characters may not all become U+FFFD.
+fn name(tokenizer: &Tokenizer, token: u32) -> String {
+    let piece = tokenizer.piece(token);
+    let escaped = || piece.iter().fold("bytes:".to_owned(), |name, byte| name + &format!("\\x{byte:02x}"));
+    str::from_utf8(piece).map_or_else(|_| escaped(), Into::into)
 }
 
 fn continues_character(byte: &u8) -> bool {

@@ -1,11 +1,16 @@
 //! Log probabilities, as chats, responses and llama-server's completions list them.
 
+use std::sync::Arc;
+
 use ingle::{Scored, Tokenizer};
 use serde::Serialize;
-use utoipa::ToSchema;
+use utoipa::{
+    PartialSchema, ToSchema,
+    openapi::{RefOr, Schema},
+};
 
 /// A token and its log probability.
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Serialize, ToSchema)]
 struct Logprob {
     id: u32,
     token: String,
@@ -14,11 +19,50 @@ struct Logprob {
 }
 
 /// A generated token, with its likeliest alternatives.
-#[derive(Clone, Serialize, ToSchema)]
-pub struct TokenLogprobs {
+#[derive(Serialize, ToSchema)]
+struct Entry {
     #[serde(flatten)]
     sampled: Logprob,
     top_logprobs: Vec<Logprob>,
+}
+
+/// A generated token, which becomes an [`Entry`] only while it is serialized. That takes 15 times the memory.
+#[derive(Clone, Serialize)]
+#[serde(into = "Entry")]
+pub struct TokenLogprobs {
+    tokenizer: Tokenizer,
+    scored: Arc<Scored>,
+}
+
+impl TokenLogprobs {
+    pub fn new(tokenizer: &Tokenizer, scored: Scored) -> Self {
+        Self { tokenizer: tokenizer.clone(), scored: Arc::new(scored) }
+    }
+}
+
+impl From<TokenLogprobs> for Entry {
+    fn from(TokenLogprobs { tokenizer, scored }: TokenLogprobs) -> Self {
+        let describe = |&(id, logprob): &(u32, f32)| {
+            let bytes = tokenizer.piece(id);
+            Logprob { id, token: String::from_utf8_lossy(bytes).into(), bytes: bytes.into(), logprob: logprob.into() }
+        };
+        Self {
+            sampled: describe(&(scored.token, scored.logprob)),
+            top_logprobs: scored.top.iter().map(describe).collect(),
+        }
+    }
+}
+
+impl PartialSchema for TokenLogprobs {
+    fn schema() -> RefOr<Schema> {
+        Entry::schema()
+    }
+}
+
+impl ToSchema for TokenLogprobs {
+    fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
+        Entry::schemas(schemas);
+    }
 }
 
 /// Gathers tokens until there is something to send them with, since one may be part of a character or a stop string.
@@ -36,23 +80,11 @@ impl Logprobs {
     /// Adds a token. The one that ends the turn is left out, as it is from the text.
     pub fn push(&mut self, scored: Scored) {
         if !self.tokenizer.ends_generation(scored.token) {
-            self.entries.push(probabilities(&self.tokenizer, &scored));
+            self.entries.push(TokenLogprobs::new(&self.tokenizer, scored));
         }
     }
 
     pub fn take(&mut self) -> Vec<TokenLogprobs> {
         std::mem::take(&mut self.entries)
-    }
-}
-
-/// A token's entry, with those of its alternatives.
-pub fn probabilities(tokenizer: &Tokenizer, scored: &Scored) -> TokenLogprobs {
-    let describe = |&(id, logprob): &(u32, f32)| {
-        let bytes = tokenizer.piece(id);
-        Logprob { id, token: String::from_utf8_lossy(bytes).into(), bytes: bytes.into(), logprob: logprob.into() }
-    };
-    TokenLogprobs {
-        sampled: describe(&(scored.token, scored.logprob)),
-        top_logprobs: scored.top.iter().map(describe).collect(),
     }
 }

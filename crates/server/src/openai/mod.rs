@@ -25,7 +25,7 @@ use std::{
 use axum::{Router, routing::post};
 
 pub use self::{
-    logprobs::{TokenLogprobs, probabilities},
+    logprobs::TokenLogprobs,
     messages::ChatConversation,
     usage::{Timings, timings},
 };

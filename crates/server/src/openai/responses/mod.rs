@@ -4,11 +4,7 @@ mod input;
 mod output;
 mod reply;
 
-use axum::{
-    Json,
-    extract::State,
-    response::{IntoResponse, Response},
-};
+use axum::{extract::State, response::Response};
 use futures_util::{StreamExt, stream};
 use ingle::Conversation;
 use serde::Deserialize;
@@ -28,6 +24,7 @@ use super::{
 use crate::{
     ApiError, AppState, Body, ChatOptions, Input, Job, Settings,
     field::located,
+    held::Held,
     openapi::{Document, Operation, schema},
     sse,
     tools::{Declaration, Toolbox},
@@ -135,19 +132,22 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
     let mut output = Output::new(response, Logprobs::new(served.model.tokenizer()), toolbox);
     output.encodes_reasoning = includes("reasoning.encrypted_content");
     if !is_streamed {
-        while let Some((_, event)) = generation.next().await.transpose()? {
+        let mut held = Held::default();
+        while let Some((_, event)) = held.next(&mut generation).await.transpose()? {
             output.on_event(event, generation.replies()[0].usage());
             output.take_events();
         }
-        return Ok(Json(output.response).into_response());
+        drop(generation);
+        return held.respond(output.response).await;
     }
     let opening = stream::iter(output.take_events());
-    let rest = stream::unfold((generation, output), |(mut generation, mut output)| async move {
-        match generation.next().await? {
-            Ok((_, event)) => output.on_event(event, generation.replies()[0].usage()),
-            Err(error) => output.fail(&error),
-        }
-        Some((stream::iter(output.take_events()), (generation, output)))
-    });
+    let rest =
+        stream::unfold((generation, output, Held::repeated()), |(mut generation, mut output, mut held)| async move {
+            match held.next(&mut generation).await? {
+                Ok((_, event)) => output.on_event(event, generation.replies()[0].usage()),
+                Err(error) => output.fail(&error),
+            }
+            Some((stream::iter(output.take_events()), (generation, output, held)))
+        });
     Ok(sse::respond(opening.chain(rest.flatten()).map(|event| sse::typed(&event))))
 }
