@@ -19,12 +19,7 @@ impl Elementwise {
 
     /// The values that the op reads, `input` first.
     pub fn inputs(&self) -> Vec<Value> {
-        let others = self.stages.iter().filter_map(|stage| match stage {
-            Stage::Activate(_) => None,
-            Stage::Multiply(operand) | Stage::Add { operand, .. } => operand.value(),
-            Stage::Gate { up, .. } => Some(*up),
-        });
-        [self.input].into_iter().chain(others).collect()
+        [self.input].into_iter().chain(self.stages.iter().filter_map(Stage::value)).collect()
     }
 }
 
@@ -40,6 +35,20 @@ pub enum Stage {
     Add { scale: f32, operand: Operand },
     /// `gating` of `x`, which is the gate, and `up`, which is as wide.
     Gate { gating: Gating, up: Value },
+}
+
+impl Stage {
+    /// The value that the stage reads, if it reads one.
+    pub fn value(&self) -> Option<Value> {
+        match *self {
+            Self::Activate(_) => None,
+            Self::Gate { up, .. } => Some(up),
+            Self::Multiply(ref operand) | Self::Add { ref operand, .. } => match *operand {
+                Operand::Constant(_) | Operand::Vector(_) => None,
+                Operand::PerExpert { routes: value, .. } | Operand::Value(value) => Some(value),
+            },
+        }
+    }
 }
 
 /// What a [`Stage`] multiplies or adds.
@@ -58,15 +67,6 @@ pub enum Operand {
     },
     /// A value with the same rows. If it is narrower, each of its elements stands for an equal run of columns.
     Value(Value),
-}
-
-impl Operand {
-    fn value(&self) -> Option<Value> {
-        match *self {
-            Self::Constant(_) | Self::Vector(_) => None,
-            Self::PerExpert { routes: value, .. } | Self::Value(value) => Some(value),
-        }
-    }
 }
 
 /// An element-wise function.

@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use ingle_graph::{Activation, Elementwise, Gating, Graph, Operand, Stage, Value};
+use ingle_graph::{Activation, Elementwise, Gating, Graph, Operand, Stage};
 
 use crate::kernel_types;
 
@@ -76,18 +76,6 @@ impl From<Gating> for FunctionParams {
     }
 }
 
-/// The value that a stage reads, if it reads one.
-pub fn stage_value(stage: &Stage) -> Option<Value> {
-    match *stage {
-        Stage::Activate(_) => None,
-        Stage::Gate { up, .. } => Some(up),
-        Stage::Multiply(ref operand) | Stage::Add { ref operand, .. } => match *operand {
-            Operand::Constant(_) | Operand::Vector(_) => None,
-            Operand::PerExpert { routes: value, .. } | Operand::Value(value) => Some(value),
-        },
-    }
-}
-
 /// A chain's constants: its [`StageParams`], and then its stages' vectors.
 pub fn chain_words(graph: &Graph, chain: &Elementwise) -> Vec<u32> {
     const STAGE_WORDS: usize = size_of::<StageParams>() / size_of::<u32>();
@@ -101,7 +89,7 @@ pub fn chain_words(graph: &Graph, chain: &Elementwise) -> Vec<u32> {
             Stage::Add { scale, ref operand } => (StageKind::Add, Some(operand.clone()), scale, none),
             Stage::Gate { gating, up } => (StageKind::Gate, Some(Operand::Value(up)), 1.0, gating.into()),
         };
-        let value_width = stage_value(stage).map_or(0, |value| graph.width(value));
+        let value_width = stage.value().map_or(0, |value| graph.width(value));
         let (operand, run, vector) = match &operand {
             None => (OperandKind::None, 1, &[][..]),
             Some(Operand::Constant(constant)) => (OperandKind::Constants, width, std::slice::from_ref(constant)),

@@ -88,24 +88,27 @@ impl KvCache {
         self.pages.starts()[step.page(self.store, span, position)]
     }
 
-    /// Calls `visit` with each part and place, and where that lies in a saved page.
-    fn each_saved_row(&self, mut visit: impl FnMut(Part, usize, Range<usize>)) {
-        let mut start = 0;
-        for place in 0..PAGE_TOKENS {
-            for heads in &self.layers {
-                let keys = heads.iter().map(|head| head.keys);
-                for part in keys.chain(heads.iter().filter_map(|head| head.values)) {
-                    let end = start + part.format.row_bytes(part.size);
-                    visit(part, place, start..end);
-                    start = end;
+    /// Calls `visit` with each part and place, and where that lies in a saved page of `bytes`. It goes part by part, so
+    /// that each stays in the L1 cache until it is done.
+    #[inline(always)]
+    fn each_saved_row(&self, bytes: usize, mut visit: impl FnMut(Part, usize, Range<usize>)) {
+        let mut offset = 0;
+        for heads in &self.layers {
+            let keys = heads.iter().map(|head| head.keys);
+            for part in keys.chain(heads.iter().filter_map(|head| head.values)) {
+                let len = part.format.row_bytes(part.size);
+                for place in 0..PAGE_TOKENS {
+                    let start = place * (bytes / PAGE_TOKENS) + offset;
+                    visit(part, place, start..start + len);
                 }
+                offset += len;
             }
         }
     }
 
     pub fn save_page(&mut self, page: usize, out: &mut [u8]) -> Result<(), Error> {
         self.pages.grow_to(page + 1)?;
-        self.each_saved_row(|part, place, range| {
+        self.each_saved_row(out.len(), |part, place, range| {
             let row = &mut out[range];
             // SAFETY: `pieces` stays within the part, and nothing else uses the cache meanwhile.
             part.pieces(self.pages.starts()[page], place, |at, stored, len| unsafe {
@@ -118,7 +121,7 @@ impl KvCache {
     pub fn load_page(&mut self, page: usize, bytes: &[u8]) -> Result<(), Error> {
         self.pages.grow_to(page + 1)?;
         // SAFETY: the page is this cache's, and nothing else uses the cache meanwhile.
-        self.each_saved_row(|part, place, range| unsafe {
+        self.each_saved_row(bytes.len(), |part, place, range| unsafe {
             part.write(self.pages.starts()[page], place, &bytes[range])
         });
         Ok(())

@@ -32,7 +32,7 @@ pub struct Checkpoint {
     group: Option<GroupId>,
     /// [`Checkpoints::made`] when it was made or last used.
     used: u64,
-    /// Until when it outranks those of one-off requests, if it is from a conversation's latest turn.
+    /// Until when it outranks those of one-off requests, if a conversation's next turn may go on from it.
     protected_until: Option<Instant>,
 }
 
@@ -161,7 +161,10 @@ impl Checkpoints {
             let hybrid = pools.share(&page_table.hybrid, tokens.len());
             let last_page = allocator.claim(page_table.pages[(tokens.len() - 1) / PAGE_TOKENS]);
             let salt = page_table.salt;
-            let protected_until = page_table.continuation.map(|continuation| continuation.protected_until());
+            let protected_until = match page_table.continuation {
+                Some(turn) if tokens.len() >= turn.messages => Some(turn.protected_until()),
+                _ => None,
+            };
             let new = Checkpoint { salt, tokens: tokens.into(), hybrid, last_page, group, used: 0, protected_until };
             self.insert(new, allocator, pools);
         }
@@ -193,10 +196,13 @@ impl Checkpoints {
     }
 
     /// Ends the protection of the checkpoints from a conversation's earlier turns, which start with `messages` or lie
-    /// within them.
+    /// within them. Those within count as just used, since a template may rewrite the history from any of them on.
     pub fn supersede(&mut self, salt: Salt, messages: &[Token]) {
         for checkpoint in self.list.iter_mut().filter(|checkpoint| checkpoint.salt == salt) {
-            if checkpoint.tokens.starts_with(messages) || checkpoint.starts(salt, messages) {
+            if checkpoint.starts(salt, messages) {
+                checkpoint.used = self.made;
+                checkpoint.protected_until = None;
+            } else if checkpoint.tokens.starts_with(messages) {
                 checkpoint.protected_until = None;
             }
         }

@@ -20,6 +20,8 @@ const PAUSE: Duration = Duration::from_secs(30 * 60);
 pub struct Continuation {
     /// How many tokens it shares with the earlier prompt.
     pub shared: usize,
+    /// How many of its tokens are messages, which the next turn will share.
+    pub messages: usize,
 }
 
 impl Continuation {
@@ -45,7 +47,7 @@ impl Conversations {
         let mut continuation = None;
         for (shared, &token) in messages.iter().enumerate() {
             if self.hashes.contains(&hash) {
-                continuation = Some(Continuation { shared });
+                continuation = Some(Continuation { shared, messages: messages.len() });
             }
             hash = (hash.rotate_left(23) ^ u64::from(token)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         }

@@ -15,7 +15,8 @@ const FIRST_INTERVAL: usize = 256;
 ///
 /// Control tokens tell where messages lie, whatever the template. The first among the last few tokens ends the last
 /// message, and the next turn may have other tokens from there on. The one before it starts that message, which may be
-/// edited. The last token is left out, since its logits are wanted again by every reply to this prompt.
+/// edited. The first after a long stretch ends the system prompt and the tools, which other conversations share.
+/// The last token is left out, since its logits are wanted again by every reply to this prompt.
 pub fn checkpoint_lengths(
     prompt: &[Token],
     start: usize,
@@ -29,11 +30,12 @@ pub fn checkpoint_lengths(
     let is_control = |&position: &usize| control_tokens.binary_search(&prompt[position]).is_ok();
     let opening = opening(prompt, control_tokens);
     let message = (start..opening.unwrap_or(last)).rfind(is_control).map(|position| position + 1);
+    let instructions = (FIRST_INTERVAL..last).find(is_control);
     let distances = std::iter::successors(Some(FIRST_INTERVAL), |distance| Some(4 * distance));
     let intervals = distances.take_while(|distance| start + distance + distance / 2 <= last);
 
     let mut checkpoint_lengths = Vec::from_iter(intervals.map(|distance| last - distance));
-    checkpoint_lengths.extend(divergences.iter().copied().chain(opening).chain(message));
+    checkpoint_lengths.extend(divergences.iter().copied().chain(opening).chain(message).chain(instructions));
     checkpoint_lengths.sort_unstable();
     let mut previous = start;
     checkpoint_lengths.retain(|&length| {
@@ -62,8 +64,8 @@ fn opening(prompt: &[Token], control_tokens: &[Token]) -> Option<usize> {
 #[test]
 fn checkpoints_lie_around_the_last_message_where_prompts_part_and_ever_closer_towards_the_end() {
     let mut prompt = vec![0; 10_001];
-    [100, 9_900, 9_902, 9_990, 9_992].into_iter().for_each(|position| prompt[position] = 7);
-    assert_eq!(checkpoint_lengths(&prompt, 0, &[500], &[7]), [500, 5_904, 8_976, 9_744, 9_903, 9_990, 10_000]);
+    [100, 3_000, 9_900, 9_902, 9_990, 9_992].into_iter().for_each(|position| prompt[position] = 7);
+    assert_eq!(checkpoint_lengths(&prompt, 0, &[500], &[7]), [500, 3_000, 5_904, 8_976, 9_744, 9_903, 9_990, 10_000]);
     assert_eq!(
         checkpoint_lengths(&prompt, 9_900, &[9_900], &[7]),
         [9_990, 10_000],

@@ -4,7 +4,7 @@ use ingle_graph::{Elementwise, Error, Index, Op, Routing, Value};
 
 use crate::{
     dispatcher::Dispatcher,
-    functions::{StageParams, stage_value},
+    functions::StageParams,
     kernel::{Constants, Kernel},
     kernel_args, kernel_types,
     metadata::{RopeParams, index_field},
@@ -113,7 +113,9 @@ impl<Q: Queue> Dispatcher<'_, Q> {
         let width = self.graph.width(output);
         let args = ElementwiseArgs {
             input: self.view(chain.input),
-            values: std::array::from_fn(|stage| self.optional_view(chain.stages.get(stage).and_then(stage_value))),
+            values: std::array::from_fn(|stage| {
+                self.optional_view(chain.stages.get(stage).and_then(ingle_graph::Stage::value))
+            }),
             stages: constants,
             constants,
             output: self.view(output),
