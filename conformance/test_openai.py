@@ -293,7 +293,7 @@ def test_fields_that_change_nothing_are_accepted(client: OpenAI) -> None:
         (chat, {"tools": [{"type": "custom", "custom": {}}]}, "tools[0].custom.name"),
         (chat, {"tools": CHAT_TOOLS, "tool_choice": {"type": "function", "function": {"name": "x"}}}, "tool_choice"),
         (chat, {"response_format": {"type": "yaml"}}, "response_format.type"),
-        (complete, {"prompt": ["text", 1]}, "prompt"),
+        (complete, {"prompt": ["text", 1]}, "prompt[1]"),
         (complete, {"prompt": []}, "prompt"),
         (complete, {"prompt": [2**31], "echo": True}, "prompt"),
         (complete, {"suffix": "end"}, "suffix"),

@@ -217,6 +217,7 @@ fields! {
     LoadOptions { cache_ram: Option<usize>, prefix_cache_dir: Option<PathBuf>, prefix_cache_size: Option<u64> }
     Message { role: String, content: Vec<Part>, reasoning: Option<String>,
         tool_calls: Vec<ToolCall>, tool_call_id: Option<String> }
+    Message { loaded_tools: Vec<String> }
     Node { name: &str, shape: [usize; 2], values: &[f32] }
     Progress { task: &str, done: u64, total: u64 }
     PromptCache { path: PathBuf, with_reply: bool, read_only: bool }
