@@ -163,6 +163,7 @@ items! {
     Recording::duration: fn(&Recording) -> Option<f64>;
     Reply::canceller: fn(&Reply<'static>) -> Canceller;
     Reply::wait: fn(&mut Reply<'static>, Duration) -> bool;
+    Reply::limit_unread: fn(&Reply<'static>, usize);
     Reply::usage: fn(&Reply<'static>) -> Usage;
     Reply::tokens: for<'a> fn(&'a Reply<'static>) -> &'a [u32];
     Reply::stop_string: for<'a> fn(&'a Reply<'static>) -> Option<&'a str>;
