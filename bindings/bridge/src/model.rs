@@ -138,6 +138,7 @@ mod tests {
             json!(3),
             json!(0.5),
             json!(true),
+            json!(false),
             json!("ngram"),
             json!("k"),
             json!({"97": 1}),

@@ -109,6 +109,9 @@ impl<T> Scheduler<T> {
     pub fn add_request(&mut self, mut sequence: Sequence<T>) {
         let messages = checkpoint_lengths::messages(&sequence.tokens, &self.control_tokens);
         sequence.continuation = self.conversations.observe(sequence.salt, messages);
+        if let Some(continuation) = &mut sequence.continuation {
+            continuation.last_message = checkpoint_lengths::last_message(messages, &self.control_tokens);
+        }
         self.add(sequence);
     }
 

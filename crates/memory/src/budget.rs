@@ -43,6 +43,8 @@ struct Holder {
     promised: usize,
     /// How many of the bytes the holder can give back, once its work is done.
     elastic: usize,
+    /// Whether the holder will soon give all back by itself.
+    is_loan: bool,
     shrink: Option<Shrink>,
 }
 
@@ -111,6 +113,19 @@ impl Budget {
         Lease { budget: self.clone(), id }
     }
 
+    /// The bytes that caches must give back before the budget, and the system too, has `bytes` more.
+    fn shortfall(&self, ledger: &Ledger, bytes: usize) -> usize {
+        let in_budget = ledger.sum(|holder| holder.bytes).saturating_add(bytes).saturating_sub(self.total);
+        let wanted = bytes.saturating_add(SLACK + ledger.sum(|holder| holder.promised));
+        in_budget.max(self.probe.map_or(0, |probe| wanted.saturating_sub(probe().least())))
+    }
+
+    /// Whether the system has `bytes` free now, and some to spare. It may have less than the budget has left, as the
+    /// allocator and other programs take memory that no lease shows.
+    pub fn has_free(&self, bytes: usize) -> bool {
+        self.probe.is_none_or(|probe| bytes.saturating_add(SLACK) <= probe().least())
+    }
+
     /// Whether the system really has `bytes` more, with `spare` left over. They are then counted as taken.
     fn is_there(&self, ledger: &mut Ledger, bytes: usize, spare: usize) -> bool {
         let Some(probe) = self.probe else { return true };
@@ -153,6 +168,12 @@ impl Lease {
         });
     }
 
+    /// Sets memory aside for a short while. A request that finds none meanwhile waits for it.
+    pub fn borrow(&self, bytes: usize) {
+        self.promise(bytes);
+        self.update(|holder| holder.is_loan = true);
+    }
+
     /// Takes `bytes` for a cache, if the budget has them and the system still does.
     pub fn try_grow(&self, bytes: usize) -> bool {
         let mut ledger = lock(&self.budget.ledger);
@@ -183,25 +204,25 @@ impl Lease {
         self.update(|holder| holder.shrink = Some(Arc::new(shrink)));
     }
 
-    /// Asks other holders to shrink until `bytes` are left in the budget, and says whether any has something to give.
+    /// Asks other holders to shrink until there is room for `bytes`, and says whether waiting for them may bring any.
     pub fn ask_others(&self, bytes: usize) -> bool {
         let ledger = lock(&self.budget.ledger);
-        let wanted = (ledger.sum(|holder| holder.bytes).saturating_add(bytes)).saturating_sub(self.budget.total);
-        let others = ledger.holders.iter().filter(|&(&id, holder)| id != self.id && holder.elastic > 0);
-        let shrinks = Vec::from_iter(others.filter_map(|(_, holder)| holder.shrink.clone()));
+        let others = ledger.holders.iter().filter(|&(&id, _)| id != self.id).map(|(_, holder)| holder);
+        let has_loan = others.clone().any(|holder| holder.is_loan);
+        let shrinks =
+            Vec::from_iter(others.filter(|holder| holder.elastic > 0).filter_map(|holder| holder.shrink.clone()));
+        let wanted = if shrinks.is_empty() { 0 } else { self.budget.shortfall(&ledger, bytes) };
         drop(ledger);
-        // Where the budget has room but the system has none, the whole amount is wanted.
-        let wanted = if wanted == 0 { bytes } else { wanted };
-        shrinks.iter().for_each(|shrink| shrink(wanted));
-        !shrinks.is_empty()
+        if wanted > 0 {
+            shrinks.iter().for_each(|shrink| shrink(wanted));
+        }
+        has_loan || !shrinks.is_empty()
     }
 
     /// Makes room for `bytes` as [`Lease::ask_others`] does, and waits a little for it.
     pub fn reclaim(&self, bytes: usize) {
-        let is_short = |ledger: &mut Ledger| {
-            let used = ledger.sum(|holder| holder.bytes);
-            used.saturating_add(bytes) > self.budget.total && ledger.sum(|holder| holder.elastic) > 0
-        };
+        let is_short =
+            |ledger: &mut Ledger| ledger.sum(|holder| holder.elastic) > 0 && self.budget.shortfall(ledger, bytes) > 0;
         if is_short(&mut lock(&self.budget.ledger)) && self.ask_others(bytes) {
             drop(self.budget.freed.wait_timeout_while(lock(&self.budget.ledger), RECLAIM_WAIT, is_short));
         }
@@ -275,6 +296,21 @@ mod tests {
         FREE.store(GIB, Ordering::Relaxed);
         lease.shrink(3 * GIB + 1);
         assert!(!lease.try_grow(GIB) && lease.try_grow(GIB / 2));
+    }
+
+    #[test]
+    fn caches_shrink_for_a_loan_that_the_budget_has_room_for_but_the_system_has_not() {
+        static FREE: AtomicUsize = AtomicUsize::new(8 * GIB);
+        let budget = Budget::following(|| Free { machine: usize::MAX, process: FREE.load(Ordering::Relaxed) });
+        let [cache, loan] = [budget.lease(), budget.lease()];
+        assert!(cache.try_grow(2 * GIB));
+        let (sender, requests) = mpsc::channel();
+        cache.on_pressure(move |bytes| sender.send(bytes).unwrap());
+        FREE.store(GIB, Ordering::Relaxed);
+        loan.borrow(2 * GIB);
+        assert!(budget.left() > 0 && !budget.has_free(2 * GIB) && loan.ask_others(0));
+        assert_eq!(requests.try_recv(), Ok(GIB + SLACK));
+        assert!(cache.ask_others(1), "the loan is worth waiting for");
     }
 
     #[test]

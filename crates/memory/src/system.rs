@@ -40,12 +40,15 @@ pub fn available() -> usize {
     Free::now().least()
 }
 
-/// Keeps glibc from spending a `ulimit -v` on arenas, each of which takes 64 MiB of addresses for a thread. A program
-/// calls it before it starts threads.
+/// Keeps glibc from spending a `ulimit -v` on arenas, each of which takes 64 MiB of addresses for a thread, and from
+/// keeping large blocks once they are freed. A program calls it before it starts threads.
 pub fn fit_allocator_to_limits() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     if crate::linux::free_under_ulimits().is_some() {
-        // SAFETY: it only sets a number in the allocator, under that allocator's lock.
-        unsafe { libc::mallopt(libc::M_ARENA_MAX, 2) };
+        // SAFETY: these only set numbers in the allocator, under that allocator's lock.
+        unsafe {
+            libc::mallopt(libc::M_ARENA_MAX, 2);
+            libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        }
     }
 }

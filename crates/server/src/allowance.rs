@@ -111,9 +111,9 @@ impl Allowance {
             return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
         }
         let lease = Arc::new(budget.lease());
-        lease.charge(bytes);
+        lease.borrow(bytes);
         let start = Instant::now();
-        while budget.left() == 0 {
+        while budget.left() == 0 || !budget.has_free(bytes + self.max_share) {
             if start.elapsed() > LOAN_TIMEOUT {
                 let message = "There is no memory to read so large a request while others run. Try again later.";
                 return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, message));

@@ -162,7 +162,7 @@ impl Checkpoints {
             let last_page = allocator.claim(page_table.pages[(tokens.len() - 1) / PAGE_TOKENS]);
             let salt = page_table.salt;
             let protected_until = match page_table.continuation {
-                Some(turn) if tokens.len() >= turn.messages => Some(turn.protected_until()),
+                Some(turn) if turn.may_resume_at(tokens.len()) => Some(turn.protected_until()),
                 _ => None,
             };
             let new = Checkpoint { salt, tokens: tokens.into(), hybrid, last_page, group, used: 0, protected_until };

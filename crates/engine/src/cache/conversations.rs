@@ -22,9 +22,16 @@ pub struct Continuation {
     pub shared: usize,
     /// How many of its tokens are messages, which the next turn will share.
     pub messages: usize,
+    /// Where its last message starts, which may be edited.
+    pub last_message: Option<usize>,
 }
 
 impl Continuation {
+    /// Whether the conversation's next request is likely to go on after `length` tokens.
+    pub fn may_resume_at(self, length: usize) -> bool {
+        length >= self.messages || Some(length) == self.last_message
+    }
+
     /// Until when what the sequence leaves now outranks whatever one-off requests leave.
     pub fn protected_until(self) -> Instant {
         Instant::now() + PAUSE
@@ -47,7 +54,7 @@ impl Conversations {
         let mut continuation = None;
         for (shared, &token) in messages.iter().enumerate() {
             if self.hashes.contains(&hash) {
-                continuation = Some(Continuation { shared, messages: messages.len() });
+                continuation = Some(Continuation { shared, messages: messages.len(), last_message: None });
             }
             hash = (hash.rotate_left(23) ^ u64::from(token)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         }

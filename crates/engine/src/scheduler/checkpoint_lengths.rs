@@ -29,7 +29,7 @@ pub fn checkpoint_lengths(
     }
     let is_control = |&position: &usize| control_tokens.binary_search(&prompt[position]).is_ok();
     let opening = opening(prompt, control_tokens);
-    let message = (start..opening.unwrap_or(last)).rfind(is_control).map(|position| position + 1);
+    let message = last_message(&prompt[..opening.unwrap_or(last)], control_tokens);
     let instructions = (FIRST_INTERVAL..last).find(is_control);
     let distances = std::iter::successors(Some(FIRST_INTERVAL), |distance| Some(4 * distance));
     let intervals = distances.take_while(|distance| start + distance + distance / 2 <= last);
@@ -53,6 +53,11 @@ pub fn checkpoint_lengths(
 /// last token, which may merge with what follows.
 pub fn messages<'a>(prompt: &'a [Token], control_tokens: &[Token]) -> &'a [Token] {
     &prompt[..opening(prompt, control_tokens).unwrap_or(prompt.len() - 1)]
+}
+
+/// Where the last of some `messages` starts: after the last control token.
+pub fn last_message(messages: &[Token], control_tokens: &[Token]) -> Option<usize> {
+    messages.iter().rposition(|token| control_tokens.binary_search(token).is_ok()).map(|position| position + 1)
 }
 
 /// The position of the control token that ends the prompt's last message.

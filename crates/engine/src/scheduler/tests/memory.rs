@@ -133,3 +133,18 @@ fn shrinking_keeps_the_prefixes_that_would_be_evicted_last() {
         assert!(kept <= PAGE_TOKENS && evicted == 1003, "{layers:?}: {kept} and {evicted}");
     }
 }
+
+#[test]
+fn a_long_tool_loop_leaves_the_checkpoint_at_the_start_of_its_round() {
+    for layers in &kinds()[1..] {
+        let mut bench = within(1 << 30, *layers, UNBOUNDED);
+        bench.scheduler.limit_checkpoints(8);
+        let start = message(0, 2000);
+        let mut history = start.clone();
+        for call in 1..40 {
+            answer(&mut bench, &history);
+            history.extend(message(call, 60));
+        }
+        assert!(answer(&mut bench, &[start, message(99, 60)].concat()) <= 63 + 256, "{layers:?}");
+    }
+}
