@@ -14,7 +14,7 @@ use axum::{
     middleware::Next,
     response::Response,
 };
-use ingle::memory::{Budget, Lease};
+use ingle::memory::{Budget, Lease, available};
 use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 
 use crate::ApiError;
@@ -28,6 +28,8 @@ const SMALL_BYTES: usize = 8 << 20;
 const DISK_BYTES: u64 = 64 << 30;
 /// How long a request that is too large for the allowance waits for running replies to leave it the rest.
 const LOAN_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long it waits once no cache has anything left to give.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a request takes of memory, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -100,21 +102,26 @@ impl Allowance {
     /// Takes `bytes` of the budget, and waits until the caches have shrunk by what was missing.
     async fn borrow(&self, bytes: usize) -> Result<Arc<Lease>, ApiError> {
         let budget = self.lease.budget();
-        let spare = budget.left() + budget.cached();
-        if bytes >= spare {
+        let too_large = |spare: usize| {
             let message = format!(
                 "The request may take {} MiB of memory to read, but the server has {} MiB beside its models. \
                  Send less at once, or give the server more memory.",
                 (bytes + self.max_share) >> 20,
                 (spare + self.max_share) >> 20
             );
-            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+            Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message))
+        };
+        let spare = budget.left() + budget.cached();
+        if bytes >= spare {
+            return too_large(spare);
         }
         let lease = Arc::new(budget.lease());
         lease.borrow(bytes);
         let start = Instant::now();
         while budget.left() == 0 || !budget.has_free(bytes + self.max_share) {
-            if start.elapsed() > LOAN_TIMEOUT {
+            if budget.cached() == 0 && start.elapsed() > IDLE_TIMEOUT {
+                return too_large(available().saturating_sub(self.max_share).min(bytes));
+            } else if start.elapsed() > LOAN_TIMEOUT {
                 let message = "There is no memory to read so large a request while others run. Try again later.";
                 return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, message));
             }

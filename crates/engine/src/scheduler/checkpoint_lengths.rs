@@ -30,12 +30,16 @@ pub fn checkpoint_lengths(
     let is_control = |&position: &usize| control_tokens.binary_search(&prompt[position]).is_ok();
     let opening = opening(prompt, control_tokens);
     let message = last_message(&prompt[..opening.unwrap_or(last)], control_tokens);
-    let instructions = (FIRST_INTERVAL..last).find(is_control);
     let distances = std::iter::successors(Some(FIRST_INTERVAL), |distance| Some(4 * distance));
     let intervals = distances.take_while(|distance| start + distance + distance / 2 <= last);
 
     let mut checkpoint_lengths = Vec::from_iter(intervals.map(|distance| last - distance));
-    checkpoint_lengths.extend(divergences.iter().copied().chain(opening).chain(message).chain(instructions));
+    checkpoint_lengths.extend(divergences.iter().copied().chain(opening).chain(message));
+    if let Some(instructions) = (FIRST_INTERVAL..last).find(is_control)
+        && checkpoint_lengths.iter().all(|other| other.abs_diff(instructions) >= NEAR)
+    {
+        checkpoint_lengths.push(instructions);
+    }
     checkpoint_lengths.sort_unstable();
     let mut previous = start;
     checkpoint_lengths.retain(|&length| {

@@ -135,7 +135,7 @@ fn shrinking_keeps_the_prefixes_that_would_be_evicted_last() {
 }
 
 #[test]
-fn a_long_tool_loop_leaves_the_checkpoint_at_the_start_of_its_round() {
+fn a_long_tool_loop_leaves_checkpoints_all_along_its_history() {
     for layers in &kinds()[1..] {
         let mut bench = within(1 << 30, *layers, UNBOUNDED);
         bench.scheduler.limit_checkpoints(8);
@@ -145,6 +145,7 @@ fn a_long_tool_loop_leaves_the_checkpoint_at_the_start_of_its_round() {
             answer(&mut bench, &history);
             history.extend(message(call, 60));
         }
-        assert!(answer(&mut bench, &[start, message(99, 60)].concat()) <= 63 + 256, "{layers:?}");
+        // Four of the eight are for its next turn.
+        assert!(answer(&mut bench, &[start, message(99, 60)].concat()) <= 63 + history.len() / 4, "{layers:?}");
     }
 }
