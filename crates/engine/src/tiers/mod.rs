@@ -14,11 +14,8 @@ use std::collections::{HashMap, VecDeque};
 use ingle_graph::{PAGE_TOKENS, Program, Store};
 use ingle_memory::Lease;
 
+use self::keys::{Chain, Key, digest};
 pub use self::{disk::DiskTier, host::HostTier};
-use self::{
-    keys::{Chain, Key, digest},
-    restore::Loading,
-};
 use crate::{
     Error,
     cache::{Cache, Prefix, Salt},
@@ -64,6 +61,15 @@ struct Save {
     salt: Salt,
     chain: Chain,
     /// How many of its first pages the tier has.
+    pages_done: usize,
+}
+
+/// How far a sequence has got with what the tiers have of it.
+struct Loading {
+    chain: Chain,
+    /// The length from which the sequence will go on.
+    length: usize,
+    /// How many of the sequence's first full pages hold their tokens.
     pages_done: usize,
 }
 

@@ -4,21 +4,12 @@ use std::{ops::Range, sync::mpsc, thread};
 
 use ingle_graph::{PAGE_TOKENS, Program, Store};
 
-use super::{BYTES_PER_STEP, Tiers, keys::Chain};
+use super::{BYTES_PER_STEP, Loading, Tiers, keys::Chain};
 use crate::{
     Error, Layers,
     cache::{Cache, HybridState, PageId, Salt},
     scheduler::Sequence,
 };
-
-/// How far a sequence has got with what the tiers have of it.
-pub struct Loading {
-    chain: Chain,
-    /// The length from which the sequence will go on.
-    length: usize,
-    /// How many of the sequence's first full pages hold their tokens.
-    pages_done: usize,
-}
 
 /// Why an entry was not loaded.
 enum Failure {
