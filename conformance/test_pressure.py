@@ -7,7 +7,7 @@ import resource
 import socket
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -32,7 +32,7 @@ def test_sixteen_of_the_largest_bodies_take_turns_under_2_gb_while_small_ones_pa
         ids, _, word, _ = large_bodies()
         padded = (COMPLETE, json.dumps({**SHORT, "user": "a" * 16_000_000}).encode())
         answers = [pool.submit(call, url, *request) for request in [ids, word] + [padded] * 14]
-        wait_until(lambda: any(answer.done() for answer in answers))
+        wait(answers, return_when=FIRST_COMPLETED)
         assert call(url, COMPLETE, SHORT).status == 200
         assert not all(answer.done() for answer in answers)
         assert [answer.result().status for answer in answers] == [400] * 2 + [200] * 14
