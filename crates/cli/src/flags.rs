@@ -5,22 +5,24 @@ use std::{
     str::FromStr,
 };
 
+use anyhow::anyhow;
 use clap::{ArgAction, Args};
 use ingle::{CacheType, LoadOptions, Model};
 use ingle_cpu::MAX_THREADS;
 use ingle_graph::CacheTypes;
 use ingle_quant::Format;
 
-use crate::{output::Bars, overrides::OverrideFlags, placement::TensorPlacementFlags};
+use crate::{compat::tool_in_use, output::Bars, overrides::OverrideFlags, placement::TensorPlacementFlags};
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
 pub struct ModelName {
-    /// A GGUF file, a safetensors folder, or a Hugging Face repo as owner/name[:QUANT]
+    /// A GGUF file, a safetensors folder, a Hugging Face repo as owner/name[:QUANT] or as its address, or a name that
+    /// `ingle list` shows
     #[arg(value_name = "MODEL")]
     name: Option<PathBuf>,
     /// The model, in place of MODEL
-    #[arg(short, long)]
+    #[arg(short, long, conflicts_with = "hf_repo")]
     model: Option<PathBuf>,
     /// A Hugging Face repo, in place of MODEL (-hf)
     #[arg(long, aliases = ["hf", "hfr"], value_name = "REPO")]
@@ -29,18 +31,35 @@ pub struct ModelName {
 
 impl ModelName {
     pub fn given(&self) -> &Path {
-        [&self.name, &self.model, &self.hf_repo].into_iter().flatten().next().expect("clap requires one")
+        [&self.model, &self.hf_repo, &self.name].into_iter().flatten().next().expect("clap requires one")
+    }
+
+    /// The argument in MODEL's place, if a flag names the model. Only a command that takes more arguments allows that.
+    pub fn spare_argument(&self) -> Option<String> {
+        let spare = self.name.as_ref().filter(|_| self.model.is_some() || self.hf_repo.is_some());
+        spare.map(|word| word.to_string_lossy().into())
     }
 
     /// The model's path, as [`locate`] finds it.
     pub fn locate(&self) -> anyhow::Result<PathBuf> {
         locate(self.given())
     }
+}
 
-    /// The model's path, after any download, with the projector that `options` would use.
-    pub fn locate_with(&self, options: &LoadOptions) -> anyhow::Result<PathBuf> {
-        Ok(ingle::locate_with(self.given(), options, &Bars::default().hub())?)
+/// The path by which to load a model, after any download, with the projector that `options` would use.
+pub fn locate_whole(name: &Path, options: &LoadOptions) -> anyhow::Result<PathBuf> {
+    Ok(ingle::locate_whole(name, options, &Bars::default().hub())?)
+}
+
+/// Downloads `name` from Ollama's library, if it is such a name and means nothing on this machine.
+pub fn fetch_from_library(name: &Path) -> anyhow::Result<()> {
+    if let Some(name) = name.to_str().filter(|name| tool_in_use().is_none() && ingle::is_missing_library_name(name)) {
+        let pulled = ingle::pull_if_it_fits(name, &Bars::default().hub());
+        pulled.map_err(|error| {
+            anyhow!("{name} does not exist here, and was not fetched from Ollama's library: {error}")
+        })?;
     }
+    Ok(())
 }
 
 /// A model's path, after any download and conversion of all but its image projector and its MTP head.
@@ -188,7 +207,7 @@ impl ModelFlags {
     pub fn load_with(&self, adjust: impl FnOnce(&mut LoadOptions) -> anyhow::Result<()>) -> anyhow::Result<Model> {
         let mut options = self.load.options()?;
         adjust(&mut options)?;
-        Ok(Model::load_with(self.name.locate_with(&options)?, &options)?)
+        Ok(Model::load_with(locate_whole(self.name.given(), &options)?, &options)?)
     }
 }
 

@@ -57,12 +57,16 @@ impl ReplyFlags {
 impl Overrides {
     /// The options that `model` recommends, with the overrides laid over them.
     pub fn options(&self, model: &Model) -> anyhow::Result<ReplyOptions> {
-        let options = self.fields.apply(model.reply_options(), model.tokenizer());
-        options.map_err(|error| match (error.kind, &self.constraint_file) {
+        self.fields.apply(model.reply_options(), model.tokenizer()).map_err(|error| self.blame(error))
+    }
+
+    /// The error that names the flag or the file for a refused field.
+    pub fn blame(&self, error: OverrideError) -> anyhow::Error {
+        match (error.kind, &self.constraint_file) {
             (ErrorKind::Constraint, Some(path)) => anyhow!("{}: {}", path.display(), error.message),
             (ErrorKind::Constraint, None) => anyhow!(error.message),
             _ => blame_flag(error),
-        })
+        }
     }
 }
 

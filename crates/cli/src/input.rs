@@ -8,6 +8,8 @@ use std::{
 use anyhow::{anyhow, ensure};
 use clap::Args;
 
+use crate::usage::usage_error;
+
 #[derive(Args)]
 pub struct Prompt {
     /// The text
@@ -24,6 +26,17 @@ pub struct Prompt {
 }
 
 impl Prompt {
+    /// Takes a question that was given as plain arguments. It has no escapes.
+    pub fn set_question(&mut self, question: String) -> anyhow::Result<()> {
+        if self.prompt.is_some() || self.file.is_some() {
+            return Err(usage_error(format!(
+                "There is both a question, {question:.40?}, and -p or -f. Give one of them."
+            )));
+        }
+        self.prompt = Some(if self.no_escape { question } else { question.replace('\\', r"\\") });
+        Ok(())
+    }
+
     /// The text of `-p` or `-f`, or else of a pipe. With `escape_all`, escapes count in those two as well.
     pub fn read(&self, escape_all: bool) -> anyhow::Result<Option<String>> {
         match self.given(escape_all)? {

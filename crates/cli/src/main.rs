@@ -11,6 +11,7 @@ mod panics;
 mod placement;
 mod reply;
 mod template;
+mod terminal;
 mod usage;
 mod vision;
 
@@ -21,7 +22,7 @@ use tracing::Level;
 
 /// Run language models on your own machine.
 #[derive(Parser)]
-#[command(name = "ingle", version, args_override_self = true)]
+#[command(name = "ingle", version, args_override_self = true, after_help = commands::examples())]
 struct Arguments {
     #[command(subcommand)]
     command: commands::Command,
@@ -44,6 +45,9 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => ExitCode::SUCCESS,
         Err(error) => {
+            if let Some(commands::AgentStatus(status)) = error.downcast_ref() {
+                return ExitCode::from(*status);
+            }
             output::note(format_args!("error: {error}"));
             if error.is::<usage::UsageError>() { ExitCode::from(2) } else { ExitCode::FAILURE }
         }
@@ -51,7 +55,7 @@ fn main() -> ExitCode {
 }
 
 fn run(compat::Translation { lines, origins }: compat::Translation) -> anyhow::Result<()> {
-    let parsed: Result<Vec<_>, _> = lines.into_iter().map(Arguments::try_parse_from).collect();
+    let parsed: Result<Vec<_>, _> = lines.iter().map(Arguments::try_parse_from).collect();
     let runs = parsed.unwrap_or_else(|error| {
         for blamed in [ContextKind::InvalidArg, ContextKind::PriorArg].into_iter().filter_map(|kind| error.get(kind)) {
             note_variables(&blamed.to_string(), &origins);
@@ -61,7 +65,8 @@ fn run(compat::Translation { lines, origins }: compat::Translation) -> anyhow::R
     let level = if runs.iter().any(|run| run.verbose) { Level::INFO } else { Level::WARN };
     let log = tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr).log_internal_errors(false);
     log.without_time().with_level(false).with_target(false).init();
-    let outcome = commands::run(runs.into_iter().map(|run| run.command), Arguments::command);
+    let line = commands::CommandLine { definition: Arguments::command, words: &lines[0] };
+    let outcome = commands::run(runs.into_iter().map(|run| run.command), line);
     if let Err(error) = &outcome
         && error.is::<usage::UsageError>()
     {

@@ -35,6 +35,11 @@ impl Bars {
         move |done, total| self.show(task, "{human_pos} of {human_len} tokens", done, total)
     }
 
+    /// Shows one task's requests done and requests in all, until the result is dropped.
+    pub fn requests(self, task: &str) -> impl Fn(u64, u64) {
+        move |done, total| self.show(task, "{human_pos} of {human_len} requests", done, total)
+    }
+
     /// Updates the bar. Another `task` gets a new bar.
     fn show(&self, task: &str, amounts: &str, done: u64, total: u64) {
         let mut bar = self.0.borrow_mut();

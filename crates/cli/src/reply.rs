@@ -9,7 +9,7 @@ use ingle::{Ending, Event, Reply, Scored, Tokenizer, Usage};
 use ingle_server::ReasoningFormat;
 use serde_json::json;
 
-use crate::{compat::tool_in_use, output::note};
+use crate::{compat::tool_in_use, output::note, terminal::Pane};
 
 /// How a reply is printed.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,7 +17,8 @@ pub enum Layout {
     /// Exactly as it was generated.
     Completion,
     /// With a line break at its end. Reasoning goes to stderr if it is separate, and else to stdout between tags.
-    Answer(ReasoningFormat),
+    /// One that `is_rendered` is wrapped on a terminal, where its Markdown is shown as styles and its reasoning is dim.
+    Answer { reasoning: ReasoningFormat, is_rendered: bool },
 }
 
 /// Prints a reply as it comes, and then its timings.
@@ -25,7 +26,10 @@ pub enum Layout {
 /// If its tokens have log probabilities, a line of JSON for each takes the place of the text.
 pub fn stream(mut reply: Reply, layout: Layout) -> anyhow::Result<()> {
     let exact = layout == Layout::Completion;
-    let shows_reasoning = matches!(layout, Layout::Answer(format) if format != ReasoningFormat::Separate);
+    let shows_reasoning = matches!(layout, Layout::Answer { reasoning, .. } if reasoning != ReasoningFormat::Separate);
+    let is_rendered = matches!(layout, Layout::Answer { is_rendered: true, .. });
+    let mut answer_pane = Pane::for_answer().filter(|_| is_rendered);
+    let mut thinking_pane = Pane::for_thinking().filter(|_| is_rendered);
     let mut out = io::stdout();
     let mut mid_line = false;
     let mut is_scored = false;
@@ -38,6 +42,7 @@ pub fn stream(mut reply: Reply, layout: Layout) -> anyhow::Result<()> {
     let mut is_thinking = false;
     for event in &mut reply {
         if !matches!(event, Ok(Event::Reasoning(_))) && std::mem::take(&mut is_thinking) {
+            thinking_pane.iter_mut().for_each(Pane::settle);
             if shows_reasoning {
                 writeln!(out, "\n</think>\n")?;
             } else {
@@ -55,13 +60,19 @@ pub fn stream(mut reply: Reply, layout: Layout) -> anyhow::Result<()> {
                 if shows_reasoning {
                     write!(out, "{}{text}", if is_thinking { "" } else { "<think>\n" })?;
                     out.flush()?;
+                } else if let Some(pane) = &mut thinking_pane {
+                    pane.push(&text)?;
                 } else {
                     write!(io::stderr(), "{text}")?;
                 }
+                answer_pane.iter_mut().for_each(Pane::settle);
                 is_thinking = true;
             }
             Ok(Event::Text(text)) => {
-                out.write_all(text.as_bytes()).and_then(|()| out.flush())?;
+                match &mut answer_pane {
+                    Some(pane) => pane.push(&text)?,
+                    None => out.write_all(text.as_bytes()).and_then(|()| out.flush())?,
+                }
                 mid_line = !text.ends_with('\n');
             }
             other => {
@@ -75,6 +86,7 @@ pub fn stream(mut reply: Reply, layout: Layout) -> anyhow::Result<()> {
                     mid_line = false;
                 }
                 end_line(&mut mid_line)?;
+                answer_pane.iter_mut().for_each(Pane::settle);
                 match other? {
                     Event::DroppedTurns(1) => note("[The context is full, so the oldest turn was dropped.]"),
                     Event::DroppedTurns(turns) => {

@@ -225,6 +225,11 @@ impl Devices {
         Ok(())
     }
 
+    /// The share of its layers that the latest program has on GPUs.
+    pub fn offloaded(&self) -> f64 {
+        self.lock().placer.offloaded()
+    }
+
     /// Warns of each pattern of [`Devices::keep_on_cpu`] that matches no matrix of `graph`.
     pub fn warn_of_unmatched(&self, graph: &Graph) {
         for pattern in &self.lock().placer.options.cpu_tensors {

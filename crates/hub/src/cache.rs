@@ -7,6 +7,7 @@
 //!     snapshots/COMMIT/PATH        a link to a blob, or the file itself where links are not allowed
 //!     refs/main                    the newest commit fetched
 //!     trees/COMMIT.json            huggingface_hub's listing, only read here
+//!     ingle/downloads/HASH         empty; says that it was ingle that downloaded the blob
 //!     ingle/COMMIT/files.json      ingle's listing
 //!     ingle/COMMIT/TYPE.gguf       a converted model
 //!     ingle/COMMIT/HASH.header     the start of a projector
@@ -110,21 +111,45 @@ impl Repo {
         replace(&self.head(), snapshot.commit.as_bytes())
     }
 
-    /// Takes the lock called `key` until the result is dropped, calling `waiting` now and then while another has it.
+    /// Takes the repo's [`lock`] called `key`.
     pub fn lock(&self, key: &str, waiting: impl Fn() -> Result<(), Error>) -> Result<File, Error> {
-        let path = self.locks.join(format!("{key}.lock"));
-        create_parent(&path)?;
-        let file = File::options().write(true).create(true).truncate(false).open(&path).at(&path)?;
-        loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(file),
-                // Without locks work may be done twice, but files still appear only by renaming.
-                Err(TryLockError::Error(error)) if error.kind() == ErrorKind::Unsupported => return Ok(file),
-                Err(TryLockError::Error(error)) => return Err(error).at(&path),
-                Err(TryLockError::WouldBlock) => waiting()?,
-            }
-            thread::sleep(Duration::from_millis(100));
+        lock(&self.locks.join(format!("{key}.lock")), waiting)
+    }
+
+    fn download_note(&self, hash: &str) -> PathBuf {
+        self.folder.join("ingle").join("downloads").join(hash)
+    }
+
+    pub fn note_download(&self, hash: &str) -> Result<(), Error> {
+        replace(&self.download_note(hash), &[])
+    }
+
+    /// Whether it was ingle that downloaded this `file` of a `snapshot`.
+    pub fn has_downloaded(&self, snapshot: &Snapshot, file: &str) -> bool {
+        let blob = snapshot.listing.as_ref().and_then(|listing| listing.get(file));
+        blob.is_some_and(|blob| self.download_note(&blob.hash).exists())
+    }
+
+    /// Deletes a blob, and the note of its download.
+    pub fn remove_blob(&self, hash: &str) -> Result<(), Error> {
+        remove_if_present(&self.blob(hash))?;
+        remove_if_present(&self.download_note(hash))
+    }
+}
+
+/// Locks the file at `path` until the result is dropped, calling `waiting` now and then while another has it.
+pub(crate) fn lock(path: &Path, waiting: impl Fn() -> Result<(), Error>) -> Result<File, Error> {
+    create_parent(path)?;
+    let file = File::options().write(true).create(true).truncate(false).open(path).at(path)?;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            // Without locks work may be done twice, but files still appear only by renaming.
+            Err(TryLockError::Error(error)) if error.kind() == ErrorKind::Unsupported => return Ok(file),
+            Err(TryLockError::Error(error)) => return Err(error).at(path),
+            Err(TryLockError::WouldBlock) => waiting()?,
         }
+        thread::sleep(Duration::from_millis(100));
     }
 }
 
@@ -149,6 +174,11 @@ impl Snapshot {
 
     pub fn holds_all(&self, files: &[impl AsRef<str>]) -> bool {
         files.iter().all(|file| self.holds(file.as_ref()))
+    }
+
+    /// The listed size of `files` together.
+    pub fn listed_bytes(&self, files: &[String]) -> u64 {
+        files.iter().filter_map(|file| Some(self.listing.as_ref()?.get(file)?.size)).fold(0, u64::saturating_add)
     }
 
     /// Whether `huggingface_hub` asked for `file` and noted that the repo lacks it.

@@ -1,6 +1,5 @@
-//! The hub's HTTP interface.
+//! The HTTP interfaces of the hub and of Ollama's library.
 
-use std::io::Read;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -10,7 +9,7 @@ use serde_json::Value;
 use ureq::config::RedirectAuthHeaders;
 use ureq::http::{Response, Uri};
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
-use ureq::{Agent, Body, Proxy};
+use ureq::{Agent, Body, BodyReader, Proxy};
 
 use crate::error::At;
 use crate::listing::{self, Blob, Listing};
@@ -33,8 +32,8 @@ pub(crate) struct Revision {
 }
 
 /// A file's contents, and the offset in the file at which they start.
-pub(crate) struct FileBody<R> {
-    pub body: R,
+pub(crate) struct FileBody {
+    pub body: BodyReader<'static>,
     pub start: u64,
 }
 
@@ -108,20 +107,28 @@ impl Client {
     }
 
     /// Requests a file's contents from `offset` on. The server may start them earlier.
-    pub fn file(
-        &self,
-        repo: &str,
-        commit: &str,
-        path: &str,
-        offset: u64,
-    ) -> Result<FileBody<impl Read + use<>>, Error> {
+    pub fn file(&self, repo: &str, commit: &str, path: &str, offset: u64) -> Result<FileBody, Error> {
         let url = format!("{}/{repo}/resolve/{commit}/{}", self.endpoint, utf8_percent_encode(path, ESCAPED_IN_PATH));
-        let response = self.get(repo, &url, offset)?;
+        self.contents(repo, &url, offset)
+    }
+
+    /// Fetches the manifest of a model in a registry. `waiting` is called while that asks for a pause.
+    pub fn manifest(&self, repo: &str, tag: &str, waiting: Waiting) -> Result<Value, Error> {
+        Ok(self.json(repo, &format!("{}/v2/{repo}/manifests/{tag}", self.endpoint), waiting)?.json)
+    }
+
+    /// Requests the contents of a registry's blob from `offset` on. The server may start them earlier.
+    pub fn blob(&self, repo: &str, hash: &str, offset: u64) -> Result<FileBody, Error> {
+        self.contents(repo, &format!("{}/v2/{repo}/blobs/sha256:{hash}", self.endpoint), offset)
+    }
+
+    fn contents(&self, repo: &str, url: &str, offset: u64) -> Result<FileBody, Error> {
+        let response = self.get(repo, url, offset)?;
         let start = match response.status().as_u16() {
             206 => header(&response, "content-range")
                 .and_then(|range| range.strip_prefix("bytes ")?.split_once('-')?.0.parse().ok())
                 .filter(|&start| start <= offset)
-                .ok_or_else(|| Error::BadReply(format!("the wrong part of {path}")))?,
+                .ok_or_else(|| Error::BadReply(format!("the wrong part of {url}")))?,
             _ => 0,
         };
         Ok(FileBody { body: response.into_body().into_reader(), start })
@@ -158,6 +165,9 @@ impl Client {
         let mut request = self.agent.get(url);
         if let Some(token) = &self.token {
             request = request.header("authorization", format!("Bearer {token}"));
+        }
+        if url.strip_prefix(&self.endpoint).is_some_and(|path| path.starts_with("/v2/")) {
+            request = request.header("accept", "application/vnd.docker.distribution.manifest.v2+json, */*");
         }
         if offset > 0 {
             request = request.header("range", format!("bytes={offset}-"));

@@ -12,6 +12,16 @@ use crate::retry::LONGEST_WAIT;
 pub enum Error {
     #[error("{0:?} is not a model name. Write owner/name, or owner/name:TYPE as in owner/name:Q4_K_M.")]
     BadName(String),
+    #[error("{0} is not the address of a model. Copy that of its page, as in https://huggingface.co/owner/name.")]
+    NotModelAddress(String),
+    #[error("{address} is in the revision {revision}, and only main is downloaded. Download that file, and name it.")]
+    OtherRevision { address: String, revision: String },
+    #[error("{0} was not found at https://ollama.com/library.")]
+    NotInLibrary(String),
+    #[error("{} is not the manifest of a model that can be read: {cause}.", path.display())]
+    BadManifest { path: PathBuf, cause: String },
+    #[error("{0}")]
+    TooLarge(String),
     #[error("there is no home folder to keep models in. Set HF_HOME.")]
     NoHome,
     #[error("the hub address {0:?} is not an http or https URL. Check HF_ENDPOINT.")]

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use crate::cache::{Repo, Snapshot};
 use crate::download::Download;
-use crate::{Error, Hub, Name, folder, variant};
+use crate::variant::{self, Variant};
+use crate::{Error, Hub, Name, folder};
 
 /// Where a fetched model lies.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +32,22 @@ pub struct Progress<'a> {
 /// A callback for a download's progress, which may cancel it. What has arrived is kept for the next attempt.
 pub type Watch<'a> = &'a dyn Fn(Progress) -> ControlFlow<()>;
 
+/// Weights that are about to be downloaded.
+#[derive(Debug)]
+pub struct Offer {
+    /// The model's name.
+    pub name: String,
+    /// The size of the weights' files.
+    pub bytes: u64,
+    /// Whether they are safetensors, and not GGUF.
+    pub is_folder: bool,
+    /// The name and size of each of the repo's GGUF models.
+    pub alternatives: Vec<(String, u64)>,
+}
+
+/// Says why weights should not be downloaded, if they should not.
+pub type SizeCheck = fn(&Offer) -> Result<(), String>;
+
 impl Hub {
     /// The repo's GGUF of the named type or, if it has no GGUFs, its safetensors folder.
     ///
@@ -52,16 +69,32 @@ impl Hub {
 
         let download = |files: &[String]| self.download(name, &repo, &snapshot, files, progress);
         let variants = snapshot.variants();
-        let model = if !snapshot.is_gguf_repo(name) {
-            let entry = folder::weights_entry(&snapshot).ok_or_else(|| Error::NoModel(name.repo().to_owned()))?;
-            download(&[folder::small_files(&snapshot), vec![entry.to_owned()]].concat())?;
-            if entry == folder::INDEX {
-                download(&folder::indexed_weights(&snapshot)?)?;
+        let is_folder = !snapshot.is_gguf_repo(name);
+        let download_weights = |files: &[String]| {
+            let models = variants.iter().filter(|variant| !variant.is_draft);
+            let alternative = |variant: &Variant| {
+                (format!("{}:{}", name.repo(), variant.label(&variants)), snapshot.listed_bytes(&variant.files))
+            };
+            let alternatives = models.map(alternative).collect();
+            let offer = Offer { name: name.to_string(), bytes: snapshot.listed_bytes(files), is_folder, alternatives };
+            if !snapshot.holds_all(files) {
+                (self.size_check)(&offer).map_err(Error::TooLarge)?;
             }
+            download(files)
+        };
+        let model = if is_folder {
+            let entry = folder::weights_entry(&snapshot).ok_or_else(|| Error::NoModel(name.repo().to_owned()))?;
+            download(&folder::small_files(&snapshot))?;
+            let mut weights = vec![entry.to_owned()];
+            if entry == folder::INDEX {
+                download(&weights)?;
+                weights = folder::indexed_weights(&snapshot)?;
+            }
+            download_weights(&weights)?;
             Fetched::Folder(snapshot.folder.clone())
         } else {
             let files = &variant::choose(&variants, name)?.files;
-            download(files)?;
+            download_weights(files)?;
             Fetched::Gguf(snapshot.path(&files[0]))
         };
         // Moved last, so that an interrupted update leaves the older model in use.

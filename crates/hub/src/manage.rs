@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::cache::{self, Repo, Snapshot};
 use crate::error::At;
+use crate::projector::is_projector;
 use crate::{Error, Hub, Name, folder, listing, name, variant};
 
 /// A model that is wholly in the cache.
@@ -18,6 +19,19 @@ pub struct Cached {
     pub bytes: u64,
     /// The file, first shard or folder.
     pub path: PathBuf,
+    /// How the model is stored.
+    pub form: Form,
+}
+
+/// How a cached model is stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// A GGUF file, as it was downloaded.
+    Gguf,
+    /// A safetensors folder.
+    Folder,
+    /// A GGUF file that ingle made.
+    Converted,
 }
 
 impl Hub {
@@ -68,6 +82,33 @@ impl Hub {
         Ok(models.into_values().collect())
     }
 
+    /// Whether the cache holds anything of this repo.
+    pub fn has(&self, name: &Name) -> bool {
+        Repo::new(&self.cache, name).folder.is_dir()
+    }
+
+    /// The files that [`Hub::remove`] would delete, and that ingle is not known to have downloaded.
+    pub fn foreign_files(&self, name: &Name) -> Vec<String> {
+        let repo = Repo::new(&self.cache, name);
+        let mut foreign = Vec::new();
+        for snapshot in repo.snapshots() {
+            let mut files = cache::files_below(&snapshot.folder);
+            if let Some(quant) = name.quant() {
+                let variants = snapshot.variants();
+                let doomed = variant::matching(&variants, quant);
+                let is_doomed = |file: &String| doomed.iter().any(|variant| variant.files.contains(file));
+                let has_other_model = variants.iter().any(|variant| {
+                    !variant.is_mtp_head() && !is_doomed(&variant.files[0]) && snapshot.holds_all(&variant.files)
+                });
+                let heads = snapshot.mtp_heads();
+                let is_companion = |file: &String| is_projector(file) || heads.contains(file);
+                files.retain(|file| is_doomed(file) || (!has_other_model && is_companion(file)));
+            }
+            foreign.extend(files.into_iter().filter(|file| !repo.has_downloaded(&snapshot, file)));
+        }
+        foreign
+    }
+
     /// Deletes a repo from the cache, or only the named type, at every revision. Returns the bytes freed.
     pub fn remove(&self, name: &Name) -> Result<u64, Error> {
         let repo = Repo::new(&self.cache, name);
@@ -95,16 +136,26 @@ fn models_in(snapshot: &Snapshot, repo: &str) -> Vec<Cached> {
     let mut models = Vec::new();
     for variant in variants.iter().filter(|variant| snapshot.holds_all(&variant.files)) {
         let name = format!("{repo}:{}", variant.label(&variants));
-        models.push(Cached { name, bytes: total(&variant.files), path: snapshot.path(&variant.files[0]) });
+        models.push(Cached {
+            name,
+            bytes: total(&variant.files),
+            path: snapshot.path(&variant.files[0]),
+            form: Form::Gguf,
+        });
     }
     if let Some(files) = folder::cached_files(snapshot)
         && variants.iter().all(|variant| variant.is_draft)
     {
-        models.push(Cached { name: repo.to_owned(), bytes: total(&files), path: snapshot.folder.clone() });
+        models.push(Cached {
+            name: repo.to_owned(),
+            bytes: total(&files),
+            path: snapshot.folder.clone(),
+            form: Form::Folder,
+        });
     }
     for quant in snapshot.converted_types() {
         let path = snapshot.conversion(&quant);
-        models.push(Cached { name: format!("{repo}:{quant}"), bytes: size(&path), path });
+        models.push(Cached { name: format!("{repo}:{quant}"), bytes: size(&path), path, form: Form::Converted });
     }
     models
 }
@@ -140,7 +191,7 @@ fn remove_type(repo: &Repo, quant: &str) -> Result<bool, Error> {
         }
     }
     for blob in linked_before.difference(&linked_blobs(&snapshots)) {
-        cache::remove_if_present(&repo.blob(&blob.to_string_lossy()))?;
+        repo.remove_blob(&blob.to_string_lossy())?;
     }
     Ok(true)
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::Error;
+use crate::{Error, address};
 
 /// The hub's own limit on an owner or a name.
 const MAX_PART_BYTES: usize = 96;
@@ -19,6 +19,11 @@ impl Name {
     /// `owner/name`.
     pub fn repo(&self) -> &str {
         &self.repo
+    }
+
+    /// Whether `text` is meant as an address on the hub, be it a valid one or not.
+    pub fn is_address(text: &str) -> bool {
+        address::path_of(text).is_some()
     }
 
     /// What follows the colon, as it was written.
@@ -50,9 +55,12 @@ impl FromStr for Name {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let (repo, quant) = match text.split_once(':') {
+        let name = address::to_name(text)?;
+        let (repo, quant) = match name.split_once(':') {
+            // Ollama's clients add this tag to a name that has none.
+            Some((repo, "latest")) => (repo, None),
             Some((repo, quant)) => (repo, Some(quant)),
-            None => (text, None),
+            None => (&*name, None),
         };
         match repo.split_once('/') {
             Some((owner, name)) if is_repo_part(owner) && is_repo_part(name) && quant.is_none_or(is_quant) => {

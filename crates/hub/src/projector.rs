@@ -63,7 +63,7 @@ fn cached_header(snapshot: &Snapshot, download: &Download) -> Result<Vec<u8>, Er
     if let Ok(header) = fs::read(&path) {
         return Ok(header);
     }
-    let header = download.header()?;
+    let header = download.transfer().header()?;
     // No hash vouches for a part of a file, and this may be a proxy's error page.
     if header.starts_with(b"GGUF") {
         cache::replace(&path, &header)?;

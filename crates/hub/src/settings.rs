@@ -1,11 +1,15 @@
-//! Where the hub and the cache are, by the environment variables of `huggingface_hub`.
+//! Where the hub, the cache and other programs' stores are, by the environment variables that those programs read.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
 
 use crate::Error;
+
+/// Where Ollama keeps its models when it runs as a service on Linux.
+const OLLAMA_SERVICE_STORES: [&str; 3] =
+    ["/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models", "/var/snap/ollama/common/models"];
 
 /// How to reach a hub and where to keep its files.
 #[derive(Clone)]
@@ -22,13 +26,27 @@ pub struct Settings {
     pub use_proxy: bool,
     /// How long a connection may stay silent.
     pub stall_timeout: Duration,
+    /// The base URL of Ollama's library.
+    pub library: String,
+    /// The folder for the models that ingle downloads from Ollama's library.
+    pub library_cache: PathBuf,
+    /// Ollama's own stores, which need not exist.
+    pub ollama_stores: Vec<PathBuf>,
+    /// LM Studio's folders of models, which need not exist.
+    pub lm_studio_folders: Vec<PathBuf>,
 }
 
 impl Settings {
     /// The public hub, reached directly and without a token.
     pub fn new(cache: impl Into<PathBuf>) -> Self {
+        let cache = cache.into();
         Self {
-            cache: cache.into(),
+            library: "https://registry.ollama.ai".to_owned(),
+            // `huggingface_hub` sets `assets/LIBRARY` aside for other libraries' files.
+            library_cache: cache.with_file_name("assets").join("ingle").join("ollama"),
+            ollama_stores: Vec::new(),
+            lm_studio_folders: Vec::new(),
+            cache,
             endpoint: "https://huggingface.co".to_owned(),
             token: None,
             offline: false,
@@ -61,6 +79,11 @@ impl Settings {
         let token = text("HF_TOKEN").or_else(|| Some(saved_token()?.trim().to_owned()));
         let stall_seconds = text("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse::<u32>().ok());
 
+        let usual_stores = || {
+            let own = user_home.iter().map(|home| home.join(".ollama").join("models"));
+            own.chain(OLLAMA_SERVICE_STORES.map(PathBuf::from)).collect()
+        };
+
         let defaults = Self::new(cache.ok_or(Error::NoHome)?);
         Ok(Self {
             endpoint: text("HF_ENDPOINT").unwrap_or(defaults.endpoint),
@@ -73,14 +96,29 @@ impl Settings {
                 _ => defaults.stall_timeout,
             },
             cache: defaults.cache,
+            library: text("INGLE_OLLAMA_LIBRARY").unwrap_or(defaults.library),
+            library_cache: defaults.library_cache,
+            ollama_stores: path("OLLAMA_MODELS").map_or_else(usual_stores, |store| vec![store]),
+            lm_studio_folders: user_home.as_deref().map(lm_studio_folders).unwrap_or_default(),
         })
     }
 }
 
+/// For each place where LM Studio may have its home, the folder that its settings name, or else the default.
+fn lm_studio_folders(user_home: &Path) -> Vec<PathBuf> {
+    let homes = match fs::read_to_string(user_home.join(".lmstudio-home-pointer")) {
+        Ok(pointer) => vec![pointer.trim().into()],
+        Err(_) => vec![user_home.join(".lmstudio"), user_home.join(".cache").join("lm-studio")],
+    };
+    let chosen = |home: &Path| {
+        let settings: serde_json::Value = serde_json::from_slice(&fs::read(home.join("settings.json")).ok()?).ok()?;
+        settings["downloadsFolder"].as_str().map(PathBuf::from)
+    };
+    homes.iter().map(|home| chosen(home).unwrap_or_else(|| home.join("models"))).collect()
+}
+
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
-
     use super::*;
 
     fn settings(user_home: &Path, variables: &[(&str, &str)]) -> Settings {
@@ -106,6 +144,18 @@ mod tests {
         for (skip, expected) in [Some("given"), Some("saved"), None].into_iter().enumerate() {
             assert_eq!(settings(home.path(), &all[skip..]).token.as_deref(), expected);
         }
+    }
+
+    #[test]
+    fn other_programs_stores_are_where_those_programs_are_told() {
+        let home = tempfile::tempdir().unwrap();
+        let home = home.path();
+        assert_eq!(settings(home, &[]).ollama_stores[0], home.join(".ollama/models"));
+        assert_eq!(settings(home, &[("OLLAMA_MODELS", "~/disk")]).ollama_stores, [home.join("disk")]);
+        assert_eq!(settings(home, &[]).lm_studio_folders[0], home.join(".lmstudio/models"));
+        fs::write(home.join(".lmstudio-home-pointer"), format!("{}\n", home.display())).unwrap();
+        fs::write(home.join("settings.json"), r#"{"downloadsFolder": "/disk/models"}"#).unwrap();
+        assert_eq!(settings(home, &[]).lm_studio_folders, [Path::new("/disk/models")]);
     }
 
     #[test]

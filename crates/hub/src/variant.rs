@@ -13,7 +13,7 @@ const DRAFTS: [&str; 4] = ["MTP", "EAGLE3", "DFLASH", "DSPARK"];
 #[derive(Debug)]
 pub(crate) struct Variant {
     /// The path without shard numbers or extension, spelled so that it can follow the colon of a name.
-    stem: String,
+    pub stem: String,
     /// The quantization type in upper case, if the path names one. A draft has none, so only its whole name picks it.
     quant: Option<String>,
     pub is_draft: bool,
@@ -56,6 +56,15 @@ impl Variant {
     pub fn label<'a>(&'a self, all: &[Self]) -> &'a str {
         let unique = |quant: &&str| all.iter().filter(|other| other.is_called(quant)).count() == 1;
         self.quant.as_deref().filter(unique).unwrap_or(&self.stem)
+    }
+}
+
+/// What picks the model of a GGUF file, or of a folder that is named after a type.
+pub(crate) fn label_of(path: &str) -> Option<String> {
+    match Variant::from_path(path) {
+        Some(variant) => Some(variant.stem),
+        None if path.contains('.') => None,
+        None => last_type(&path.to_ascii_uppercase()),
     }
 }
 

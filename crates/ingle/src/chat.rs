@@ -31,7 +31,8 @@ pub struct Chat {
 
 impl Chat {
     pub(crate) fn new(model: Model) -> Self {
-        Self { model, history: History { conversation: Conversation::new(Vec::new()), dropped_turns: 0 } }
+        let conversation = Conversation::new(model.0.opening.clone());
+        Self { model, history: History { conversation, dropped_turns: 0 } }
     }
 
     /// The messages and tools, as [`Model::respond`] and [`Model::render`] take them.
@@ -74,6 +75,11 @@ impl Chat {
     /// Sets whether replies call a tool, and which. By default the model decides.
     pub fn set_tool_choice(&mut self, choice: ToolChoice) {
         self.history.conversation.tool_choice = choice;
+    }
+
+    /// Sets variables for the chat template, as a JSON object such as `{"enable_thinking": false}`.
+    pub fn set_template_arguments(&mut self, arguments: Option<String>) {
+        self.history.conversation.template_arguments = arguments;
     }
 
     /// Sends the user's message. As much of the reply as is read becomes the assistant's message, with its reasoning
@@ -151,6 +157,16 @@ impl Chat {
         self.history.conversation.messages.push(Message::new("assistant", ""));
         reply.history = Some(&mut self.history);
         Ok(reply)
+    }
+}
+
+impl Model {
+    /// The conversation without as many of its oldest turns as a [`Chat`] would drop to fit the context.
+    #[doc(hidden)]
+    pub fn fit(&self, conversation: Conversation) -> Result<Conversation, Error> {
+        let mut fitter = PromptFitter::new(self, conversation)?;
+        fitter.fit(0)?;
+        Ok(fitter.conversation)
     }
 }
 

@@ -2,12 +2,15 @@
 
 use ingle_gguf::Metadata;
 use ingle_grammar::{Calls, Constraint as Grammar};
+use ingle_hub::ollama::Manifest;
 use ingle_models::{Projector, Source};
 use ingle_text::{ChatTemplate, Prompt, ReplyParser, ReplyReader};
 
 use crate::{
     Constraint, Conversation, Error, ErrorKind, LoadOptions, Model, Reply, ReplyOptions, ToolChoice,
     constraint::after_thinking,
+    history::is_system,
+    modelfile,
     reply::PendingRequest,
     vision::{self, RenderedPrompt},
 };
@@ -61,6 +64,14 @@ impl Model {
         options.iter().map(|options| self.answer(&rendered, conversation, options)).collect()
     }
 
+    /// Puts the model's opening messages before the first turn, and its system prompt first unless there is one.
+    #[doc(hidden)]
+    pub fn add_opening(&self, conversation: &mut Conversation) {
+        let own_system = conversation.messages.iter().take_while(|message| is_system(message)).count();
+        let opening = self.0.opening.iter().filter(|message| own_system == 0 || !is_system(message));
+        conversation.messages.splice(own_system..own_system, opening.cloned());
+    }
+
     fn answer(
         &self,
         rendered: &RenderedPrompt,
@@ -97,18 +108,27 @@ impl Model {
 pub(crate) fn template(
     source: &Source,
     projector: Option<&Projector>,
+    manifest: &Manifest,
     options: &LoadOptions,
 ) -> Result<Result<ChatTemplate, String>, Error> {
     let refusal = |error| Error::of_kind(ErrorKind::Setting, error);
+    let parse = |given: &str| {
+        let mut metadata = Metadata::default();
+        metadata.set("tokenizer.chat_template", given);
+        ChatTemplate::from_gguf(&metadata)
+    };
     let found = match &options.chat_template {
         Some(given) => {
-            let mut metadata = Metadata::default();
-            metadata.set("tokenizer.chat_template", given.as_str());
             let blank = || Error::of_kind(ErrorKind::Setting, "The chat template is empty. Give one, or leave it out.");
-            Ok(Some(ChatTemplate::from_gguf(&metadata).map_err(refusal)?.ok_or_else(blank)?))
+            Ok(Some(parse(given).map_err(refusal)?.ok_or_else(blank)?))
         }
         None if source.path.is_dir() => ChatTemplate::from_folder(&source.path),
         None => ChatTemplate::from_gguf(&source.metadata),
+    };
+    let found = match (found, modelfile::chat_template(manifest)) {
+        (Ok(None), Ok(Some(stand_in))) => parse(stand_in),
+        (Ok(None), Err(problem)) => return Ok(Err(problem)),
+        (found, _) => found,
     };
     let usual = projector.and_then(Projector::chat_template);
     let usual = || usual.map_or_else(|| Ok(ChatTemplate::chatml()), ChatTemplate::generic);

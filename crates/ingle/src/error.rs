@@ -159,7 +159,8 @@ impl Cause for ingle_grammar::Error {
 impl Cause for ingle_hub::Error {
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::UnknownRepo { .. } => ErrorKind::NotFound,
+            Self::UnknownRepo { .. } | Self::NotInLibrary(_) | Self::NotCached(_) => ErrorKind::NotFound,
+            Self::BadName(_) | Self::NotModelAddress(_) | Self::OtherRevision { .. } => ErrorKind::Input,
             Self::Cancelled(_) => ErrorKind::Cancelled,
             _ => ErrorKind::Other,
         }

@@ -57,6 +57,8 @@ macro_rules! ensure {
     };
 }
 
+#[doc(hidden)]
+pub mod catalog;
 mod chat;
 mod constraint;
 mod conversation;
@@ -72,6 +74,7 @@ mod identity;
 mod loader;
 mod locate;
 mod model;
+mod modelfile;
 mod options;
 mod overrides;
 mod prefixes;
@@ -111,6 +114,8 @@ pub use transcribe::{
 // Hidden items are for the command line, the server and the bindings, and may change in any release.
 #[doc(hidden)]
 pub use ingle_memory as memory;
+#[doc(hidden)]
+pub use locate::{is_missing_library_name, locate_whole, pull_if_it_fits};
 #[doc(hidden)]
 pub use reply_overrides::{Bias, BiasedToken, OverrideError, ReplyOverrides, SpecType, Texts, one_or_many};
 #[doc(hidden)]

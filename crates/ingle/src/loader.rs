@@ -11,6 +11,8 @@ use crate::{Error, ErrorKind, LoadOptions, Tokenizer, identity::check_draft, loc
 /// A model's files, open, with the overrides among its keys.
 pub struct Loader<'a> {
     pub source: Source,
+    /// The projector that the model's manifest lists.
+    pub listed_projector: Option<PathBuf>,
     adapters: Vec<Adapter>,
     options: &'a LoadOptions,
 }
@@ -19,7 +21,7 @@ impl<'a> Loader<'a> {
     pub fn open(path: &Path, options: &'a LoadOptions) -> Result<Self, Error> {
         let source = overrides::apply(Source::open(path).map_err(Error::new)?, options)?;
         let adapters = options.adapters.iter().map(|(path, scale)| open_adapter(path, *scale));
-        Ok(Self { source, adapters: adapters.collect::<Result<_, _>>()?, options })
+        Ok(Self { source, listed_projector: None, adapters: adapters.collect::<Result<_, _>>()?, options })
     }
 
     pub fn tokenizer(&self) -> Result<Tokenizer, Error> {
@@ -72,7 +74,7 @@ impl<'a> Loader<'a> {
         let path = match &options.projector {
             _ if options.text_only => None,
             Some(named) => Some(named.clone()),
-            None => Projector::beside(&source.path),
+            None => self.listed_projector.clone().or_else(|| Projector::beside(&source.path)),
         };
         let Some(path) = path else { return Ok((self.text_model()?, None)) };
         let with_vision = Projector::open(&path).and_then(|mut projector| {

@@ -16,12 +16,13 @@ use ingle_models::{SUPPRESS_TOKENS, Source};
 use ingle_text::ChatTemplate;
 
 use crate::{
-    Chat, Constraint, Error, ErrorKind, LoadOptions, Reply, ReplyOptions, Tokenizer, conversation,
+    Chat, Constraint, Error, ErrorKind, LoadOptions, Message, Reply, ReplyOptions, ReplyOverrides, Tokenizer, catalog,
+    conversation,
     embed::EmbedConfig,
     gguf::Value,
     identity::Fingerprint,
     loader::{Drafter, Loader, open_drafter},
-    locate_with, overrides, prefixes,
+    locate_whole, modelfile, overrides, prefixes,
     reply::PendingRequest,
     vision::{self, PromptImage, Vision},
 };
@@ -45,7 +46,12 @@ pub(crate) struct Loaded {
     pub embed_config: EmbedConfig,
     room: Option<usize>,
     vocabulary: usize,
-    sampling: Sampling,
+    defaults: ReplyOptions,
+    /// The messages that a chat begins with.
+    pub opening: Vec<Message>,
+    /// The weights' type and the devices, in words.
+    setup: String,
+    gpu_share: f64,
     fingerprint: Fingerprint,
     /// The vocabulary as grammars match it, which is built for the first constraint.
     grammar_vocabulary: OnceLock<Vocabulary>,
@@ -74,7 +80,11 @@ impl Model {
     pub fn load_with(name: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Error> {
         let mut devices = crate::devices::open(options)?;
         let disk = prefixes::open_folder(options)?;
-        let loader = Loader::open(&locate_with(name, options, &|_| {})?, options)?;
+        let path = locate_whole(name.as_ref(), options, &|_| {})?;
+        let manifest = modelfile::open(&path)?;
+        let options = &modelfile::load_options(&manifest, options);
+        let mut loader = Loader::open(&manifest.weights, options)?;
+        loader.listed_projector = manifest.projector.clone();
         let (model, projector) = loader.model_and_projector()?;
         let tokenizer = loader.tokenizer()?;
         let longest = options.context.unwrap_or(model.context);
@@ -89,7 +99,13 @@ impl Model {
         let vocabulary = model.vocabulary();
         devices.warn_of_unmatched(&model.graph);
         let templating = LoadOptions { chat_template: overrides::chat_template(options), ..options.clone() };
-        let template = conversation::template(&source, projector.as_ref(), &templating)?;
+        let template = conversation::template(&source, projector.as_ref(), &manifest, &templating)?;
+        let defaults = ReplyOptions { sampling: Sampling::recommended(&source.metadata), ..ReplyOptions::default() };
+        let defaults = ReplyOverrides::from_ollama(&manifest.parameters)
+            .and_then(|parameters| parameters.apply(defaults, &tokenizer))
+            .map_err(|error| {
+                Error::new(format!("{}: its parameter {}: {}", path.display(), error.field, error.message))
+            })?;
 
         let embed_config = EmbedConfig::new(&source, &model, &tokenizer.0, options)?;
         let context = within("context size", embed_config.context, MAX_CONTEXT)?;
@@ -108,6 +124,7 @@ impl Model {
         // The model picks the devices, and its draft goes along.
         devices.choose_for(&graph);
         tracing::info!("Running {} on {devices}.", source.path.display());
+        let setup = format!("{}, on {devices}", catalog::file_type(&source));
         let fingerprint = Fingerprint::new(&source, projector.as_ref(), &options.adapters, &graph, types)?;
         let replies = options.parallel.unwrap_or(DEFAULT_PARALLEL);
         devices.set_sequences(ingle_engine::Layers::of(&graph).max_hybrid_states(
@@ -119,6 +136,7 @@ impl Model {
         let compile = |graph: Graph| Compiled::new(devices.clone(), graph.fused(), capacity.limits());
         let draft = draft.map(compile).transpose().map_err(Error::new)?;
         let mut engine = Engine::new(compile(graph).map_err(Error::new)?, draft, tokenizer.0.clone(), capacity);
+        let gpu_share = devices.offloaded();
         engine.suppress(suppressed_tokens(&source)?);
         engine.limit_parallel(parallel);
         prefixes::configure(&mut engine, options, context, disk, &fingerprint)?;
@@ -137,7 +155,10 @@ impl Model {
             room,
             embed_config,
             vocabulary,
-            sampling: Sampling::recommended(&source.metadata),
+            defaults,
+            opening: modelfile::opening(&manifest),
+            setup,
+            gpu_share,
             fingerprint,
             grammar_vocabulary: OnceLock::new(),
             has_lost_weights: AtomicBool::new(false),
@@ -165,6 +186,18 @@ impl Model {
         self.0.context
     }
 
+    /// The weights' type and the devices that run them, in words.
+    #[doc(hidden)]
+    pub fn setup(&self) -> &str {
+        &self.0.setup
+    }
+
+    /// The share of the layers that were put on GPUs.
+    #[doc(hidden)]
+    pub fn gpu_share(&self) -> f64 {
+        self.0.gpu_share
+    }
+
     /// How many tokens the memory budget had room for in the KV cache when the model was loaded, if they take any.
     #[doc(hidden)]
     pub fn room(&self) -> Option<usize> {
@@ -185,10 +218,10 @@ impl Model {
 
     /// The default options for this model's replies, with the sampling settings that it recommends, and else ingle's.
     pub fn reply_options(&self) -> ReplyOptions {
-        ReplyOptions { sampling: self.0.sampling.clone(), ..ReplyOptions::default() }
+        self.0.defaults.clone()
     }
 
-    /// Starts a conversation.
+    /// Starts a conversation. That with one of Ollama's models begins with its system prompt and its messages.
     pub fn chat(&self) -> Chat {
         Chat::new(self.clone())
     }

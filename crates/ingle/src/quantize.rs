@@ -6,7 +6,7 @@ use ingle_workshop::quantize::{Options, Plan};
 
 use crate::{
     Error, Format, Progress,
-    locate::{hub_name, original},
+    locate::{Target, repo::original, weights_of},
     model::within,
     progress::report,
 };
@@ -96,7 +96,10 @@ pub fn plan_quantizing(
     will_write: bool,
     progress: &dyn Fn(Progress),
 ) -> Result<Plan, Error> {
-    let Some(name) = hub_name(input)? else { return Plan::new(input, &options).map_err(Error::new) };
+    let name = match Target::of(input)? {
+        Target::Local(path) => return Plan::new(&weights_of(path)?, &options).map_err(Error::new),
+        Target::Repo(name) => name,
+    };
     if will_write
         && options.imatrix.is_none()
         && let Some(mix) = options.mix

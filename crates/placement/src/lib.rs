@@ -88,12 +88,14 @@ pub struct Placer<C> {
     gpus: Vec<Arc<Gpu>>,
     /// Held from a plan's making until its memory is promised.
     planning: Mutex<()>,
+    /// The share of its layers that the latest program has off the CPU.
+    offloaded: Mutex<f64>,
 }
 
 impl<C: Backend> Placer<C> {
     /// A placer over `cpu` and `devices`. Earlier devices get earlier layers.
     pub fn new(cpu: C, devices: Vec<Device>, options: PlacementOptions) -> Self {
-        Self { cpu, options, gpus: Gpu::all(devices), planning: Mutex::default() }
+        Self { cpu, options, gpus: Gpu::all(devices), planning: Mutex::default(), offloaded: Mutex::default() }
     }
 
     /// Makes later programs use other devices.
@@ -104,6 +106,11 @@ impl<C: Backend> Placer<C> {
     /// The devices beside the CPU that are not lost.
     pub fn devices(&self) -> impl Iterator<Item = &Device> {
         self.gpus.iter().filter(|gpu| !gpu.is_lost()).map(|gpu| &gpu.device)
+    }
+
+    /// The share of its layers that the latest program has off the CPU.
+    pub fn offloaded(&self) -> f64 {
+        *self.offloaded.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Compiles a graph as if the devices with the names in `left_out` were not there.
@@ -138,7 +145,9 @@ impl<C: Backend> Placer<C> {
     ) -> Result<Box<dyn Program>, Error> {
         let build =
             |owners: &[Owner], needs: &[u64]| Parts { cpu: &self.cpu, gpus, needs, limits }.build(graph, owners);
+        let note_offloaded = |share: f64| *self.offloaded.lock().unwrap_or_else(PoisonError::into_inner) = share;
         if gpus.is_empty() {
+            note_offloaded(0.0);
             return build(&vec![CPU; graph.nodes.len()], &[]).map_err(|(_, error)| error);
         }
         let budgets = Vec::from_iter(gpus.iter().map(|gpu| gpu.unpromised()));
@@ -159,6 +168,9 @@ impl<C: Backend> Placer<C> {
                 Ok(program) => {
                     problem.describe(&plan).iter().for_each(|line| tracing::info!("{line}"));
                     problem.warn_of_short_steps(&plan, limits);
+                    note_offloaded(
+                        plan.layers_on(|owner| owner != CPU) as f64 / plan.layers_on(|_| true).max(1) as f64,
+                    );
                     return Ok(program);
                 }
                 Err((_, error @ Error::DeviceLost(_))) => return Err(error),

@@ -13,7 +13,9 @@ use axum::{
 use ingle::ErrorKind;
 
 use crate::{
-    error_body::{AnthropicCause, AnthropicError, ErrorBody, NativeCause, NativeError, OpenAiCause, OpenAiError},
+    error_body::{
+        AnthropicCause, AnthropicError, ErrorBody, NativeCause, NativeError, OllamaError, OpenAiCause, OpenAiError,
+    },
     literal::ErrorType,
 };
 
@@ -24,12 +26,14 @@ pub enum Dialect {
     Anthropic,
     /// llama-server's own API.
     Native,
+    Ollama,
 }
 
 impl Dialect {
     pub fn of(path: &str) -> Self {
         match path {
             _ if path.starts_with("/v1/messages") => Self::Anthropic,
+            _ if path.starts_with("/api/") => Self::Ollama,
             _ if path.starts_with("/v1/") || path.starts_with("/v2/") => Self::OpenAi,
             "/chat/completions" | "/responses" | "/models" => Self::OpenAi,
             _ => Self::Native,
@@ -85,6 +89,7 @@ impl ApiError {
             Dialect::OpenAi => ErrorBody::OpenAi(self.openai_body()),
             Dialect::Anthropic => ErrorBody::Anthropic(self.anthropic_body()),
             Dialect::Native => ErrorBody::Native(self.native_body()),
+            Dialect::Ollama => ErrorBody::Ollama(OllamaError { error: self.sentence() }),
         }
     }
 

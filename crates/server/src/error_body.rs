@@ -12,6 +12,12 @@ pub enum ErrorBody {
     OpenAi(OpenAiError),
     Anthropic(AnthropicError),
     Native(NativeError),
+    Ollama(OllamaError),
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct OllamaError {
+    pub error: String,
 }
 
 #[derive(Serialize, ToSchema)]

@@ -30,9 +30,10 @@ pub enum Input {
 }
 
 impl Input {
-    /// Leaves out the earlier images that `model` cannot be shown.
-    fn omit_unsupported_images(&mut self, model: &Model) {
+    /// Begins a chat with the model's own opening, and leaves out the earlier images that it cannot be shown.
+    fn adapt_to(&mut self, model: &Model) {
         if let Self::Chat(conversation) = self {
+            model.add_opening(conversation);
             history::omit_unsupported_images(conversation, model.sees());
         }
     }
@@ -55,13 +56,15 @@ pub struct Job {
     pub settings: Settings,
     /// The field to blame for a bad input.
     pub input_field: &'static str,
+    /// Whether a chat that is too long loses its oldest turns, in place of being refused.
+    pub drops_turns: bool,
 }
 
 impl Job {
     /// One choice for one input, which came from `messages` or `prompt`.
     pub fn new(model: Option<String>, input: Input, settings: Settings) -> Self {
         let input_field = if matches!(input, Input::Chat(_)) { "messages" } else { "prompt" };
-        Self { model, inputs: vec![input], n: 1, settings, input_field }
+        Self { model, inputs: vec![input], n: 1, settings, input_field, drops_turns: false }
     }
 
     fn choices(&self) -> Result<usize, ApiError> {
@@ -96,9 +99,9 @@ impl Job {
         }
         let mut replies = Vec::new();
         for mut input in std::mem::take(&mut self.inputs) {
-            input.omit_unsupported_images(model);
+            input.adapt_to(model);
             let started: Result<Vec<_>, _> = match &mut input {
-                Input::Chat(conversation) => respond(model, conversation, &choices),
+                Input::Chat(conversation) => respond(model, conversation, &choices, self.drops_turns),
                 input => {
                     let tokens = input.tokens(model)?;
                     choices.iter().map(|options| model.complete_tokens(&tokens, options)).collect()
@@ -126,15 +129,20 @@ impl Job {
 }
 
 /// Starts a reply for each of `choices`. Damage past an image's header shows only as a reply starts, which is then
-/// tried again without that image.
+/// tried again without that image. With `drops_turns`, one that is too long is tried again without its oldest turns.
 fn respond(
     model: &Model,
     conversation: &mut Conversation,
     choices: &[ReplyOptions],
+    mut drops_turns: bool,
 ) -> Result<Vec<Reply<'static>>, ingle::Error> {
     for _ in 0..MAX_DAMAGED_IMAGES {
         match model.respond_each(conversation, choices) {
             Err(error) if history::omit_damaged_image(conversation, &error) => {}
+            Err(error) if drops_turns && matches!(error.kind(), ErrorKind::TooLong { .. }) => {
+                drops_turns = false;
+                *conversation = model.fit(conversation.clone())?;
+            }
             started => return started,
         }
     }
@@ -147,7 +155,7 @@ impl AppState {
         let permit = self.permits(job.choices()?)?;
         let served = self.model(job.model.as_deref()).await?;
         let state = self.clone();
-        let format = job.settings.reasoning_format.map_or(self.models.chat.reasoning_format, Into::into);
+        let format = job.settings.reasoning_format.map_or(served.reasoning_format, Into::into);
         blocking(move || Ok(Generation::new(job.submit(&served)?, format, Arc::clone(&served), permit, state))).await
     }
 
@@ -155,7 +163,7 @@ impl AppState {
     pub async fn prompts(&self, mut job: Job) -> Result<Vec<Vec<u32>>, ApiError> {
         job.choices()?;
         self.with_model(job.model.clone().as_deref(), move |Served { model, .. }| {
-            job.inputs.iter_mut().for_each(|input| input.omit_unsupported_images(model));
+            job.inputs.iter_mut().for_each(|input| input.adapt_to(model));
             job.inputs.iter().map(|input| input.tokens(model).map_err(|error| job.blame(error))).collect()
         })
         .await

@@ -4,6 +4,7 @@ mod access;
 mod allowance;
 mod anthropic;
 mod audio;
+mod batch;
 mod body;
 mod connections;
 mod content;
@@ -21,6 +22,7 @@ mod literal;
 mod metrics;
 mod models;
 mod native;
+mod ollama;
 mod openai;
 mod openapi;
 mod page;
@@ -37,12 +39,13 @@ use axum::Router;
 pub use self::{
     access::{Access, Closed},
     allowance::Allowance,
-    audio::Speech,
+    batch::{Answer, Order},
     listen::Server,
-    models::{ChatOptions, Defaults, Models, Served, Shelf},
+    models::{ChatOptions, LoadError, Models, Named, Profile, Served, Shelf, Target},
     reasoning::ReasoningFormat,
 };
 use self::{
+    audio::Speech,
     body::Body,
     error::{ApiError, Dialect},
     generation::{Choice, Generation},
@@ -58,6 +61,7 @@ fn guarded_routes() -> Router<AppState> {
         .merge(anthropic::routes())
         .merge(audio::routes())
         .merge(native::routes())
+        .merge(ollama::routes())
         .merge(openapi::routes())
         .merge(vectors::routes())
 }

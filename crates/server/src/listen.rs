@@ -45,37 +45,9 @@ impl Server {
     /// Serves until SIGTERM or Ctrl-C, and then delivers the replies in flight and drops the models, which finishes
     /// their writes to disk. A second signal cuts that short. `ready` is called once signals are heeded.
     pub fn run(self, listener: TcpListener, ready: impl FnOnce()) -> io::Result<()> {
-        audio::check_defaults(&self.form_defaults, &self.models)
-            .map_err(|error| io::Error::other(format!("A default for transcribing is wrong. {}", error.sentence())))?;
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime.worker_threads(2).max_blocking_threads(BLOCKING_THREADS).enable_all().build()?;
-        let served = runtime.block_on(self.serve(listener, ready));
-        // Otherwise the runtime is dropped, which waits for any thread that still holds a model.
-        if served.is_err() {
-            runtime.shutdown_background();
-        }
-        served
-    }
-
-    async fn serve(self, listener: TcpListener, ready: impl FnOnce()) -> io::Result<()> {
-        let guard = Guard { access: self.access, is_loopback: listener.local_addr()?.ip().is_loopback() };
-        let state = AppState::new(self.models, self.parallel, self.queue, self.form_defaults);
-        let mut signals = Signals::new()?;
-        // In a burst of connections, one that finds the backlog full would wait a second to try again.
-        _ = socket2::SockRef::from(&listener).listen(SPARE_CONNECTIONS as i32);
-        listener.set_nonblocking(true)?;
-        let listener = tokio::net::TcpListener::from_std(listener)?;
-        let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-        let router = router(Arc::new(guard)).layer(from_fn_with_state(Arc::new(self.allowance), allowance::reserve));
-        let places = self.parallel.saturating_add(self.queue).min(1 << 20);
-        let connections = connections::make_room_for(places + SPARE_CONNECTIONS);
-        let limits = Limits { header_timeout: HEADER_TIMEOUT, connections };
-        let serving = async {
-            connections::serve(listener, router.with_state(state.clone()), limits, stopped).await;
-            state.models.unload_all().await;
-        };
-        ready();
-        let ending = async {
+        self.run_until(listener, async |state, stop| {
+            let mut signals = Signals::new()?;
+            ready();
             signals.next().await;
             drop(stop);
             if !state.is_idle() {
@@ -83,12 +55,77 @@ impl Server {
             }
             signals.next().await;
             Err(io::Error::other("Stopped before the replies in flight were finished."))
-        };
-        tokio::select! {
-            () = serving => Ok(()),
-            ended = ending => ended,
-        }
+        })
     }
+
+    /// Serves while `client` runs on another thread, and then stops as [`Server::run`] does. It heeds no signal.
+    pub fn run_for<T: Send + 'static>(
+        self,
+        listener: TcpListener,
+        client: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let mut outcome = None;
+        self.run_until(listener, async |_, stop| {
+            outcome = Some(tokio::task::spawn_blocking(client).await?);
+            drop(stop);
+            std::future::pending().await
+        })?;
+        Ok(outcome.expect("only the client's end stops the server"))
+    }
+
+    /// Serves until `control` drops its [`Stop`] and the replies in flight are finished, or until `control` fails.
+    fn run_until(
+        self,
+        listener: TcpListener,
+        control: impl AsyncFnOnce(&AppState, Stop) -> io::Result<()>,
+    ) -> io::Result<()> {
+        audio::check_defaults(&self.form_defaults, &self.models)
+            .map_err(|error| io::Error::other(format!("A default for transcribing is wrong. {}", error.sentence())))?;
+        let places = self.parallel.saturating_add(self.queue).min(1 << 20);
+        let connections = connections::make_room_for(places + SPARE_CONNECTIONS);
+        let limits = Limits { header_timeout: HEADER_TIMEOUT, connections };
+        let (router, state) = self.into_router(listener.local_addr()?.ip().is_loopback());
+        // In a burst of connections, one that finds the backlog full would wait a second to try again.
+        _ = socket2::SockRef::from(&listener).listen(SPARE_CONNECTIONS as i32);
+        listener.set_nonblocking(true)?;
+
+        let runtime = runtime()?;
+        let served = runtime.block_on(async {
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            let (stop, stopped) = tokio::sync::oneshot::channel();
+            let serving = async {
+                connections::serve(listener, router, limits, stopped).await;
+                state.models.unload_all().await;
+            };
+            tokio::select! {
+                biased;
+                ended = control(&state, stop) => ended,
+                () = serving => Ok(()),
+                () = state.models.expire() => Ok(()),
+            }
+        });
+        // Dropping the runtime would wait for any thread that still holds a model.
+        if served.is_err() {
+            runtime.shutdown_background();
+        }
+        served
+    }
+
+    /// The routes behind all their middleware, and what they share.
+    pub(crate) fn into_router(self, is_loopback: bool) -> (Router, AppState) {
+        let state = AppState::new(self.models, self.parallel, self.queue, self.form_defaults);
+        let router = router(Arc::new(Guard { access: self.access, is_loopback }));
+        let router = router.layer(from_fn_with_state(Arc::new(self.allowance), allowance::reserve));
+        (router.with_state(state.clone()), state)
+    }
+}
+
+/// Closes the port when it is dropped.
+type Stop = tokio::sync::oneshot::Sender<()>;
+
+pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.worker_threads(2).max_blocking_threads(BLOCKING_THREADS).enable_all().build()
 }
 
 pub fn router(guard: Arc<Guard>) -> Router<AppState> {
@@ -101,8 +138,10 @@ pub fn router(guard: Arc<Guard>) -> Router<AppState> {
         .allow_headers(AllowHeaders::mirror_request())
         .allow_private_network(true)
         .expose_headers([RETRY_AFTER]);
-    let missing = async |uri: Uri| {
-        ApiError::new(StatusCode::NOT_FOUND, format!("There is no route {}. See /openapi.json.", uri.path()))
+    let missing = async |method: Method, uri: Uri| match (method, uri.path()) {
+        // Ollama's command line asks this of a server before anything else, even of one without the page.
+        (Method::HEAD, "/") => Ok(()),
+        (_, path) => Err(ApiError::new(StatusCode::NOT_FOUND, format!("There is no route {path}. See /openapi.json."))),
     };
     let misused = async |method: Method, uri: Uri| {
         ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}.", uri.path()))

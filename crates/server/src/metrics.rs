@@ -76,8 +76,7 @@ impl Metrics {
         let total = |count: fn(&Activity) -> usize| activities.iter().map(count).sum::<usize>() as f64;
         let running = total(|model| model.running.len());
         let waiting = total(|model| model.waiting);
-        let pages: usize =
-            models.iter().map(|served| all.token_capacity(&served.model).div_ceil(Activity::PAGE_TOKENS)).sum();
+        let pages: usize = models.iter().map(|served| served.token_capacity.div_ceil(Activity::PAGE_TOKENS)).sum();
         let in_use = (total(|model| model.pages_in_use) / pages.max(1) as f64).min(1.0);
         let gauges = [
             ("llamacpp:prompt_tokens_seconds", "Mean speed of a prompt", rate(&self.computed, &self.prompt_time)),

@@ -3,6 +3,7 @@
 use std::{ops::Deref, sync::Arc};
 
 use axum::http::StatusCode;
+use ingle::catalog::Task;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{ApiError, Served, allowance, metrics::Metrics, models::Models};
@@ -52,7 +53,12 @@ impl AppState {
 
     /// The model that a request's `model` means, loaded if need be. It is not unloaded while this is held.
     pub async fn model(&self, name: Option<&str>) -> Result<Arc<Served>, ApiError> {
-        self.models.get(name.filter(|name| !name.is_empty())).await
+        self.model_for(name, Task::Generate).await
+    }
+
+    /// The model that a request for `task` means, as [`AppState::model`] gives it.
+    pub async fn model_for(&self, name: Option<&str>, task: Task) -> Result<Arc<Served>, ApiError> {
+        self.models.get(name.filter(|name| !name.is_empty()), task).await
     }
 
     /// Runs work that needs a model's tokenizer or template, with a place in the queue.

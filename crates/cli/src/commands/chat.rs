@@ -2,22 +2,26 @@
 
 mod conversation;
 mod saved;
+mod settings;
 
 use std::path::PathBuf;
 
 use anyhow::ensure;
 
-use self::conversation::Settings;
+use self::{conversation::Settings, settings::Session};
 use crate::{
-    flags::{ModelFlags, listed},
+    compat::tool_in_use,
+    flags::{ModelFlags, fetch_from_library, listed},
     generation::GenerationFlags,
     input::{Prompt, as_message, read_file},
     reply::{Layout, stream},
     template::TemplateFlags,
+    usage::usage_error,
     vision::{TEXT_ONLY, VisionFlags, read_image},
 };
 
 #[derive(clap::Args)]
+#[command(mut_group("ModelName", |group| group.multiple(true)))]
 pub struct Chat {
     #[command(flatten)]
     prompt: Prompt,
@@ -41,6 +45,9 @@ pub struct Chat {
     multiline_input: bool,
     #[command(flatten)]
     model: ModelFlags,
+    /// A question to answer, as with -p
+    #[arg(value_name = "QUESTION", help_heading = None)]
+    question: Vec<String>,
     #[command(flatten)]
     generation: GenerationFlags,
     #[command(flatten)]
@@ -50,7 +57,15 @@ pub struct Chat {
 }
 
 impl Chat {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(mut self) -> anyhow::Result<()> {
+        let question = Vec::from_iter(self.model.name.spare_argument().into_iter().chain(self.question)).join(" ");
+        if !question.is_empty() {
+            // To llama.cpp it is a mistake, such as a value that has lost its flag.
+            if tool_in_use().is_some() {
+                return Err(usage_error(format!("The argument {question:.40?} is unexpected. Give a prompt with -p.")));
+            }
+            self.prompt.set_question(question)?;
+        }
         let is_multi_turn = self.conversation && !self.single_turn;
         let message = match (is_multi_turn, self.single_turn) {
             (true, _) => self.prompt.given(false)?.filter(|text| !text.trim().is_empty()),
@@ -65,7 +80,9 @@ impl Chat {
             .flat_map(|list| listed(list))
             .map(|path| read_image(&path))
             .collect::<anyhow::Result<Vec<_>>>()?;
+        let name = self.model.name.given();
         let load = || {
+            fetch_from_library(name)?;
             self.model.load_with(|options| {
                 self.vision.apply(options);
                 self.template.apply(options)
@@ -74,7 +91,9 @@ impl Chat {
         let (model, mut options) = self.generation.load(&self.prompt, load)?;
         ensure!(images.is_empty() || model.sees(), TEXT_ONLY);
         options.reasoning_budget = self.template.reasoning_budget();
-        let layout = Layout::Answer(self.template.reasoning_format);
+        // What keeps to a constraint, or is printed under another program's name, is for a program to read.
+        let is_rendered = options.constraint.is_none() && tool_in_use().is_none();
+        let layout = Layout::Answer { reasoning: self.template.reasoning_format, is_rendered };
         let mut chat = model.chat();
         if let Some(system) = system.or(self.system_prompt.map(|text| self.prompt.unescaped(&text))) {
             chat.set_system(system);
@@ -82,10 +101,9 @@ impl Chat {
         match message.map(|text| as_message(&text)) {
             Some(text) if !is_multi_turn => stream(chat.send_with(&text, &images, &options)?, layout),
             opening => {
-                let settings =
-                    Settings { opening, multiline: self.multiline_input, single_turn: self.single_turn, layout };
+                let settings = Settings { opening, multiline: self.multiline_input, single_turn: self.single_turn };
                 let images = if model.sees() { Some(images) } else { None };
-                conversation::converse(chat, options, images, settings)
+                conversation::converse(Session::new(name, model, chat, options, layout), images, settings)
             }
         }
     }

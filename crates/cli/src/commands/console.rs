@@ -8,9 +8,9 @@ use std::{
 
 use anyhow::anyhow;
 use ingle::{Canceller, Reply};
-use rustyline::{Behavior, Config, DefaultEditor, error::ReadlineError};
+use rustyline::{Behavior, CompletionType, Config, Editor, error::ReadlineError, history::DefaultHistory};
 
-use crate::input::with_line_feeds;
+use crate::{input::with_line_feeds, terminal::Completions};
 
 pub enum Typed {
     Text(String),
@@ -22,16 +22,21 @@ pub enum Typed {
 
 pub struct Console {
     /// The line editor. Piped input needs none.
-    editor: Option<DefaultEditor>,
+    editor: Option<Editor<Completions, DefaultHistory>>,
     /// Piped lines that are read and not yet taken.
     unread: VecDeque<String>,
     latest: Arc<Mutex<Option<Canceller>>>,
 }
 
 impl Console {
-    pub fn open() -> anyhow::Result<Self> {
-        let config = Config::builder().auto_add_history(true).behavior(Behavior::PreferTerm).build();
-        let editor = if io::stdin().is_terminal() { Some(DefaultEditor::with_config(config)?) } else { None };
+    /// Opens the console, on which Tab completes these `commands`.
+    pub fn open(commands: &'static [&'static str]) -> anyhow::Result<Self> {
+        let config = Config::builder().auto_add_history(true).behavior(Behavior::PreferTerm);
+        let config = config.completion_type(CompletionType::List).build();
+        let mut editor = if io::stdin().is_terminal() { Some(Editor::with_config(config)?) } else { None };
+        if let Some(editor) = editor.as_mut().filter(|_| !commands.is_empty()) {
+            editor.set_helper(Some(Completions(commands)));
+        }
         // The editor installs a handler of its own, so ours must come after it.
         let latest = Arc::new(Mutex::new(None::<Canceller>));
         let interrupted = latest.clone();

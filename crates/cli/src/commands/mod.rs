@@ -1,5 +1,6 @@
 //! One module for each command, or for a few that belong together.
 
+mod batch;
 mod bench;
 mod cache;
 mod chat;
@@ -8,23 +9,54 @@ mod console;
 mod devices;
 mod embed;
 mod gguf;
+mod launch;
 mod links;
 mod manual;
 mod measure;
 mod quantize;
+mod running;
 mod serve;
+mod show;
 mod tokenize;
 mod trace;
 mod transcribe;
 
+use std::ffi::OsString;
+
+pub use self::launch::AgentStatus;
+
+/// A model that is small enough for any machine, for the commands that newcomers are shown.
+const FIRST_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
+
+/// The end of `ingle --help`.
+pub fn examples() -> String {
+    format!(
+        "To begin, download a small model and talk with it:\n  ingle run {FIRST_MODEL}\n\
+         A model is a file, a folder, a huggingface.co address, or a name in Ollama's library such as qwen3:8b."
+    )
+}
+
+/// The command line that is being run, in ingle's own flags.
+#[derive(Clone, Copy)]
+pub struct CommandLine<'a> {
+    /// Builds the definition of all the commands.
+    pub definition: fn() -> clap::Command,
+    pub words: &'a [OsString],
+}
+
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Talk with a model; with -p, -f or piped input, get one answer
+    /// Talk with a model; with a question or piped input, get one answer
+    #[command(visible_alias = "run")]
     Chat(chat::Chat),
     /// Continue a text
     Complete(complete::Complete),
-    /// Serve the OpenAI, Anthropic and llama-server APIs, and a chat page
+    /// Serve the OpenAI, Anthropic, Ollama and llama-server APIs, and a chat page
     Serve(serve::Serve),
+    /// Start a coding agent on a model: claude, codex or opencode
+    Launch(launch::Launch),
+    /// Answer a JSONL file of OpenAI requests, and go on after an interruption
+    Batch(batch::Batch),
     /// Turn speech into text or subtitles
     Transcribe(transcribe::Transcribe),
     /// Turn texts into vectors, or score pairs of them
@@ -49,11 +81,19 @@ pub enum Command {
     /// List what models can run on, or test it
     Devices(devices::Devices),
     /// Download a model, or its newest revision
-    Pull(cache::Repo),
-    /// List the models in the cache
+    Pull(cache::Pull),
+    /// List the models on this machine: in the cache, and those of Ollama and LM Studio
+    #[command(visible_alias = "ls")]
     List,
-    /// Delete a model from the cache; with :QUANT, only that type
-    Remove(cache::Repo),
+    /// Describe a model on this machine
+    Show(show::Show),
+    /// Delete models from the cache; with :QUANT, only that type
+    #[command(visible_alias = "rm")]
+    Remove(cache::Remove),
+    /// List the models that a running server has in memory
+    Ps(running::Ps),
+    /// Have a running server unload a model
+    Stop(running::Stop),
     /// Link this program under the names of llama.cpp's and whisper.cpp's, so that it acts as they do
     Links(links::Links),
     /// Print the script that completes commands and flags in a shell
@@ -63,9 +103,7 @@ pub enum Command {
 }
 
 /// Runs the parsed commands. There is only one, unless they are the runs of a benchmark sweep.
-///
-/// `definition` builds the whole command line's definition, for the man pages and completions.
-pub fn run(commands: impl Iterator<Item = Command>, definition: fn() -> clap::Command) -> anyhow::Result<()> {
+pub fn run(commands: impl Iterator<Item = Command>, line: CommandLine) -> anyhow::Result<()> {
     let mut benches = Vec::new();
     for command in commands {
         match command {
@@ -73,7 +111,9 @@ pub fn run(commands: impl Iterator<Item = Command>, definition: fn() -> clap::Co
             Command::Links(command) => command.run()?,
             Command::Chat(command) => command.run()?,
             Command::Complete(command) => command.run()?,
-            Command::Serve(command) => command.run()?,
+            Command::Serve(command) => command.run(line)?,
+            Command::Launch(command) => command.run()?,
+            Command::Batch(command) => command.run()?,
             Command::Transcribe(command) => command.run()?,
             Command::Embed(command) => command.run()?,
             Command::Tokenize(command) => command.run()?,
@@ -84,11 +124,14 @@ pub fn run(commands: impl Iterator<Item = Command>, definition: fn() -> clap::Co
             Command::Gguf(command) => command.run()?,
             Command::Trace(command) => command.run()?,
             Command::Devices(command) => command.run()?,
-            Command::Pull(repo) => repo.pull()?,
+            Command::Pull(command) => command.run()?,
             Command::List => cache::list()?,
-            Command::Remove(repo) => repo.remove()?,
-            Command::Completions(command) => command.run(definition())?,
-            Command::Manual(command) => command.run(definition())?,
+            Command::Show(command) => command.run()?,
+            Command::Remove(command) => command.run()?,
+            Command::Ps(command) => command.run()?,
+            Command::Stop(command) => command.run()?,
+            Command::Completions(command) => command.run((line.definition)())?,
+            Command::Manual(command) => command.run((line.definition)())?,
         }
     }
     bench::run(&benches)

@@ -20,6 +20,11 @@ fn up_to_key(word: &str) -> Option<&str> {
     ends.map(|end| &name[..end]).find(|start| ["apikey", "apitoken"].iter().any(|key| bare(start).ends_with(key)))
 }
 
+/// Whether the name of a flag or a variable has "API key" or "API token" in any spelling.
+pub fn names_key(name: &str) -> bool {
+    ["apikey", "apitoken"].iter().any(|key| bare(name).contains(key))
+}
+
 /// Whether `word` starts with a hyphen or a dash. Word processors turn a flag's hyphens into dashes.
 fn starts_as_flag(word: &str) -> bool {
     word.starts_with(['-', '\u{2013}', '\u{2014}'])

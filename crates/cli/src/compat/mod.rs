@@ -17,12 +17,10 @@ use std::{
 
 use clap::Command;
 
-use self::{
-    flag::{Diagnostics, Flag},
-    lookup::Scope,
-    rules::Policy,
-};
+use self::{flag::Diagnostics, lookup::Scope, rules::Policy};
 pub use self::{
+    flag::Flag,
+    keys::names_key,
     lookup::parse_bool,
     tools::{TOOLS, tool_in_use},
 };
@@ -106,10 +104,14 @@ pub unsafe fn translate(mut root: Command) -> anyhow::Result<Translation> {
     // A download that could only end in a refusal is not started.
     let is_refused = |flag: &Flag| find(&flag.spelling).is_some_and(|known| known.refuses(flag.value.as_deref()));
     let may_fetch = diagnostics.refusals.is_empty() && !flags.iter().any(is_refused);
-    let head = match tool {
+    let mut head = match tool {
         Some(tool) => split(dispatch::command_for(tool, &flags, may_fetch)?),
         None => heads[0].clone(),
     };
+    if flags.iter().any(|flag| flag.name == "model") {
+        // A server would take the tool's default as a second model.
+        head.retain(|word| !word.as_encoded_bytes().starts_with(b"--model="));
+    }
     let mut own = Vec::new();
     for flag in flags {
         own.extend(resolve(flag, scope(&head), &mut diagnostics)?);
@@ -124,6 +126,29 @@ pub unsafe fn translate(mut root: Command) -> anyhow::Result<Translation> {
     let line =
         |flags: &Vec<Flag>| [split("ingle"), head.clone(), flags.iter().flat_map(Flag::words).collect()].concat();
     Ok(Translation { lines: runs.iter().map(line).collect(), origins })
+}
+
+/// The flags of `ingle serve` that a preset's `keys` stand for. Each is a flag without its dashes, or a variable.
+pub fn preset_flags(mut root: Command, keys: &[(&str, &str)]) -> anyhow::Result<Vec<Flag>> {
+    root.build();
+    let scope = Scope { tool: None, command: descend(&root, &["serve".into()]).0 };
+    let find = |spelling: &str| scope.find(spelling);
+    let mut diagnostics = Diagnostics::default();
+    let mut flags = Vec::new();
+    for &(key, value) in keys {
+        let name = variables::flag_name(key).unwrap_or(key.trim_start_matches('-').into());
+        match [format!("--{name}"), format!("-{name}")].into_iter().find(|spelling| find(spelling).is_some()) {
+            Some(spelling) => flags.extend(variables::with_value(find, spelling, key, value.into(), &mut diagnostics)),
+            None => diagnostics.refusals.push(format!("{key} is no flag of `ingle serve`.")),
+        }
+    }
+    name_one_model(&mut flags, &mut diagnostics, true, scope);
+    let mut own = Vec::new();
+    for flag in flags {
+        own.extend(resolve(flag, scope, &mut diagnostics)?);
+    }
+    anyhow::ensure!(diagnostics.refusals.is_empty(), diagnostics.refusals.join(" "));
+    Ok(own)
 }
 
 /// The command that the first of `words` name, and how many of them that takes.

@@ -105,17 +105,15 @@ pub const RULES: &[Rule] = &[
     ("serve", ExpandsTo("--hf-repo=ggml-org/Qwen2.5-Coder-7B-Q8_0-GGUF --port=8012"), "--fim-qwen-7b-default"),
     ("serve", TUNING, "-cb,--cont-batching -nocb,--no-cont-batching
         --cache-idle-slots --no-cache-idle-slots --cache-reuse= --threads-http=
-        -sps,--slot-prompt-similarity= -to,--timeout= --sleep-idle-seconds= --reuse-port -lcs,--lookup-cache-static=
+        -sps,--slot-prompt-similarity= -to,--timeout= --reuse-port -lcs,--lookup-cache-static=
         -lcd,--lookup-cache-dynamic="),
     ("serve", Ignored("that route is always served"), "--embedding,--embeddings --rerank,--reranking --props"),
-    ("serve", NEEDLESS, "--tags= --models-autoload --no-webui-mcp-proxy,--no-ui-mcp-proxy
+    ("serve", NEEDLESS, "--tags= --no-webui-mcp-proxy,--no-ui-mcp-proxy
         --tts-use-guide-tokens --webui-config,--ui-config= --webui-config-file,--ui-config-file="),
     ("serve", Refused("Put a proxy with TLS before the server"), "--ssl-key-file= --ssl-cert-file="),
     ("serve", Refused("The routes and the page are fixed; a proxy can change them"), "--path=| --api-prefix=|"),
     ("serve", Refused("No request reads or writes a path, runs a program or calls another server"),
         "--slot-save-path= --media-path= --tools= --webui-mcp-proxy,--ui-mcp-proxy"),
-    ("serve", Refused("With no model named, those of `ingle list` are served, each when it is asked for"),
-        "--models-dir= --models-preset= --no-models-autoload"),
     ("serve", Refused("A request can ask for this itself"), "--embd-normalize=2"),
     ("serve", Refused("A reply ends when the context is full"), "--context-shift"),
     ("serve", Refused("Adapters are applied from the start"), "--lora-init-without-apply"),

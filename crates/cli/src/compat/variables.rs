@@ -1,5 +1,7 @@
 //! llama.cpp's variables, as flags. `LLAMA_ARG_TOP_K` stands for `--top-k`, and so on, but for those listed here.
 
+use std::ffi::OsString;
+
 use super::{
     flag::{Diagnostics, Flag},
     keys,
@@ -36,7 +38,7 @@ const IRREGULAR: [(&str, &str); 22] = [
 /// Where the tools keep downloads and get them from, each with the variable of ingle's that it overrides.
 pub const HUB_VARIABLES: [(&str, &str); 2] = [("LLAMA_CACHE", "HF_HUB_CACHE"), ("MODEL_ENDPOINT", "HF_ENDPOINT")];
 
-fn flag_name(variable: &str) -> Option<String> {
+pub fn flag_name(variable: &str) -> Option<String> {
     if let Some(rest) = variable.strip_prefix("LLAMA_ARG_NO_") {
         return Some(format!("no-{}", flag_name(&format!("{PREFIX}{rest}"))?));
     }
@@ -67,35 +69,40 @@ pub fn flags(find: impl Fn(&str) -> Option<KnownFlag>, typed: &[Flag], diagnosti
         if value.is_empty() && !name.starts_with("api-key") {
             continue;
         }
-        let mut spelling = format!("--{name}");
+        let spelling = format!("--{name}");
         let Some(known) = find(&spelling) else {
             diagnostics.notes.push(format!("{variable} is ignored: this command has no such flag."));
             continue;
         };
-        if is_typed(&known.name) {
-            continue;
+        if !is_typed(&known.name) {
+            flags.extend(with_value(&find, spelling, &variable, value, diagnostics));
         }
-        if known.takes.is_none() {
-            match parse_bool(&value) {
-                Some(true) => {}
-                Some(false) => spelling = format!("--no-{name}"),
-                None => diagnostics
-                    .refusals
-                    .push(format!("{variable} is {value:?}, but must be 1, true, on, 0, false or off.")),
-            }
-        }
-        let flag = |KnownFlag { name, takes, .. }| Flag {
-            shown: variable,
-            spelling: spelling.clone(),
-            name,
-            value: takes.map(|_| value),
-            is_apart: false,
-        };
-        flags.extend(find(&spelling).map(flag));
     }
     if find("--api-key").is_some() {
         let has_key = typed.iter().chain(&flags).any(|flag| flag.name.starts_with("api-key"));
         diagnostics.refusals.extend(unknown.iter().filter_map(|variable| keys::refuse_variable(variable, has_key)));
     }
     flags
+}
+
+/// The flag with this `spelling` and a `value` that was given under the name `shown`. A switch is on or off by its value,
+/// and one that is off is its opposite, if it has one.
+pub fn with_value(
+    find: impl Fn(&str) -> Option<KnownFlag>,
+    mut spelling: String,
+    shown: &str,
+    value: OsString,
+    diagnostics: &mut Diagnostics,
+) -> Option<Flag> {
+    if find(&spelling)?.takes.is_none() {
+        match parse_bool(&value) {
+            Some(true) => {}
+            Some(false) => spelling = format!("--no-{}", spelling.trim_start_matches('-')),
+            None => {
+                diagnostics.refusals.push(format!("{shown} is {value:?}, but must be 1, true, on, 0, false or off."))
+            }
+        }
+    }
+    let KnownFlag { name, takes, .. } = find(&spelling)?;
+    Some(Flag { shown: shown.into(), spelling, name, value: takes.map(|_| value), is_apart: false })
 }

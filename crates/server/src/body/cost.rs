@@ -46,6 +46,8 @@ pub struct Meter {
     is_in_string: bool,
     is_escaped: bool,
     is_in_token_field: bool,
+    /// Whether the latest field is Ollama's list of images, and has not ended.
+    is_in_images: bool,
     /// The start of the latest string, which a colon shows to be a field's name.
     name: Vec<u8>,
     holds: Holds,
@@ -88,6 +90,10 @@ impl Meter {
             b'"' => {
                 self.is_in_string = true;
                 self.name.clear();
+                if self.is_in_images {
+                    self.holds = Holds::Base64;
+                    self.add(VALUE);
+                }
                 if self.is_in_token_field {
                     self.add(VALUE);
                 }
@@ -97,8 +103,12 @@ impl Meter {
                 self.holds = Holds::Text;
                 self.add(CONTAINER);
             }
-            b']' | b'}' => self.depth = self.depth.saturating_sub(1),
+            b']' | b'}' => {
+                self.depth = self.depth.saturating_sub(1);
+                self.is_in_images = false;
+            }
             b':' => {
+                self.is_in_images = self.name == b"images";
                 if self.depth == 1 {
                     self.is_in_token_field = self.token_fields.iter().any(|field| field.as_bytes() == self.name);
                 }

@@ -1,251 +1,290 @@
-//! The models that are served: those that were named, or all of the cache's, loaded on demand.
+//! The models that are served: which one a request means, and loading that on demand.
 
 mod residents;
+mod shelf;
 
 use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
     pin::pin,
-    sync::Arc,
+    sync::{Arc, Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
 use axum::http::StatusCode;
-use ingle::{LoadOptions, Model, ReplyOptions, Transcriber, is_speech_model, memory::Budget};
-use ingle_hub::{Cached, Hub};
+use ingle::{
+    Pooling,
+    catalog::{self, Card, Catalog, Entry, Miss, Task},
+    memory::Budget,
+};
 
-pub use self::residents::Served;
-use self::residents::{Loaded, POLL, Residents, Room};
-use crate::{ApiError, ReasoningFormat, Speech, state::blocking};
+use self::residents::{POLL, Residents, Room};
+pub use self::{
+    residents::{Loaded, Residence, Served},
+    shelf::{LoadError, Named, Offered, Profile, Shelf, Target},
+};
+use crate::{ApiError, Speech, state::blocking};
 
 /// How long after its arrival a request stops waiting for a busy model to make room for its own.
 const EVICTION_TIMEOUT: Duration = Duration::from_secs(120);
+/// How often the models are checked for having been idle too long.
+const EXPIRY_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Gives the options that a model's replies start from.
-pub type Defaults = Box<dyn Fn(&Model) -> Result<ReplyOptions, String> + Send + Sync>;
-
-/// How every model's conversations are read and answered, where a request is silent.
+/// How every model's conversations are read, where a request is silent.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ChatOptions {
-    /// Where a reply has the model's reasoning.
-    pub reasoning_format: ReasoningFormat,
     /// Whether OpenAI's routes continue a last message from the assistant, as llama-server's do. A reply that is not
     /// streamed then begins with that message.
     pub prefill_assistant: bool,
 }
 
-/// The models of a Hugging Face cache, and how many of them may be in memory.
-pub struct Shelf {
-    /// The hub, of which only the cache is read. Nothing is ever downloaded.
-    pub hub: Hub,
-    /// How each model is loaded.
-    pub options: LoadOptions,
-    /// Gives each model's default reply options.
-    pub defaults: Defaults,
-    /// The most that all models' files may take together. The memory budget bounds them too.
-    pub bytes: Option<u64>,
-    /// The most models that are loaded at once.
-    pub count: usize,
-}
-
-/// A model that can be asked for.
-pub(crate) struct Listed {
-    pub name: String,
-    pub is_speech: bool,
-}
-
-impl From<Cached> for Listed {
-    fn from(cached: Cached) -> Self {
-        Self { is_speech: is_speech_model(&cached.path), name: cached.name }
-    }
-}
-
-/// What a server serves. By default, nothing.
-#[derive(Default)]
+/// What a server serves.
 pub struct Models {
-    shelf: Option<Shelf>,
+    shelf: Shelf,
+    /// All the models, if there is no catalog to bring more.
+    fixed: Option<Vec<Offered>>,
     residents: Residents,
     /// Models are loaded one at a time, in the order in which they were asked for.
     loading: Arc<tokio::sync::Mutex<()>>,
-    /// The speech model that was named at the start. It is never unloaded.
-    speech: Option<Arc<Speech>>,
+    /// The cards that have been read, by their models' revisions and weights.
+    cards: Mutex<HashMap<(String, PathBuf), Arc<Card>>>,
+    /// The damage that has been reported.
+    warnings: Mutex<HashSet<String>>,
     pub(crate) chat: ChatOptions,
-    /// Whether one context bounds all of a model's running replies, and not the memory budget.
-    shares_context: bool,
 }
 
 impl Models {
-    /// One model, which answers to any name.
-    pub fn one(served: Served) -> Self {
-        let models = Self::default();
-        let files = Cached { name: served.name.clone(), bytes: 0, path: Default::default() };
-        models.residents.add(Loaded::Text(Arc::new(served)), files);
+    /// The models of `shelf`, of which none is loaded yet.
+    pub fn new(shelf: Shelf, chat: ChatOptions) -> Self {
+        let fixed = if shelf.catalog.is_none() { shelf.offered().ok() } else { None };
+        Self {
+            shelf,
+            fixed,
+            residents: Residents::default(),
+            loading: Arc::default(),
+            cards: Mutex::default(),
+            warnings: Mutex::default(),
+            chat,
+        }
+    }
+
+    /// One model called `tiny`, which is loaded.
+    #[cfg(test)]
+    pub fn only(path: PathBuf, profile: Profile, chat: ChatOptions) -> Self {
+        let named =
+            Named { name: "tiny".into(), aliases: Vec::new(), target: Target::Path(path), profile: Ok(profile.into()) };
+        let models = Self::new(Shelf { named: vec![named], ..Shelf::default() }, chat);
+        models.load_now("tiny").unwrap();
         models
     }
 
-    /// The cache's models, each loaded when a request names it.
-    pub fn cached(shelf: Shelf) -> Self {
-        Self { shelf: Some(shelf), ..Self::default() }
+    /// Loads the model `name` before the server starts. It is returned if it is a text model.
+    pub fn load_now(&self, name: &str) -> Result<Option<Arc<Served>>, LoadError> {
+        let offered = self.shelf.offered()?;
+        let missing = |_| LoadError::Preset(format!("{name} is not on this machine. Fetch it with `ingle pull`."));
+        let offered = catalog::find(&offered, name).map_err(missing)?;
+        let model = self.shelf.load(offered)?;
+        self.residents.add(model.clone(), offered);
+        Ok(model.text())
     }
 
-    /// Adds a speech model that transcribes every recording, whatever its request calls it.
-    pub fn with_speech(self, speech: Speech) -> Self {
-        Self { speech: Some(Arc::new(speech)), ..self }
-    }
-
-    /// Sets how conversations are read and answered.
-    pub fn with_chat_options(self, chat: ChatOptions) -> Self {
-        Self { chat, ..self }
-    }
-
-    /// Says whether the models are loaded with a context size, which then bounds their running replies together.
-    pub fn with_shared_context(self, shares_context: bool) -> Self {
-        Self { shares_context, ..self }
-    }
-
-    /// How many tokens the running replies of `model` may hold together.
-    pub(crate) fn token_capacity(&self, model: &Model) -> usize {
-        match model.room() {
-            Some(room) if !self.shares_context => room,
-            _ => model.context_size(),
-        }
+    /// How many models can be served now. Each damaged one is reported.
+    pub fn count(&self) -> Result<usize, ingle::Error> {
+        Ok(self.without_damaged(self.shelf.offered()?).len())
     }
 
     /// The text models in memory, least recently used first.
     pub(crate) fn loaded(&self) -> Vec<Arc<Served>> {
-        let text = |model| match model {
-            Loaded::Text(served) => Some(served),
-            Loaded::Speech(_) => None,
-        };
-        self.residents.all().into_iter().filter_map(text).collect()
+        self.residents.all().into_iter().filter_map(|resident| resident.model.text()).collect()
     }
 
-    /// The speech models in memory.
+    /// The speech models in memory, least recently used first.
     pub(crate) fn loaded_speech(&self) -> Vec<Arc<Speech>> {
-        let speech = |model| match model {
-            Loaded::Speech(speech) => Some(speech),
-            Loaded::Text(_) => None,
-        };
-        self.residents.all().into_iter().filter_map(speech).chain(self.speech.clone()).collect()
+        self.residents.all().into_iter().filter_map(|resident| resident.model.speech()).collect()
     }
 
-    /// Drops each model of the cache, or the one text model, as soon as it is idle.
-    pub(crate) async fn unload_all(&self) {
-        self.residents.unload_when_idle(|_| true).await;
+    /// The models in memory, of both kinds.
+    pub(crate) fn residences(&self) -> Vec<Residence> {
+        self.residents.all()
     }
 
-    /// Whether there is at most one of each kind, whatever a request calls it.
-    fn is_single(&self) -> bool {
-        self.shelf.is_none()
-    }
-
-    /// What the cache holds now, if that is what is served.
-    async fn in_cache(self: &Arc<Self>) -> Result<Vec<Cached>, ApiError> {
-        let this = self.clone();
-        blocking(move || {
-            this.shelf.as_ref().map_or(Ok(Vec::new()), |shelf| shelf.hub.list()).map_err(ApiError::internal)
+    /// The catalog, if requests may add to its cache and delete from it.
+    pub(crate) fn managed_catalog(&self) -> Result<&Catalog, ApiError> {
+        self.shelf.catalog.as_ref().filter(|_| self.shelf.is_managed_by_requests).ok_or_else(|| {
+            let message = "Requests may not download or delete models. Use `ingle pull` and `ingle remove`, or start \
+                           the server with --manage-models.";
+            ApiError::new(StatusCode::FORBIDDEN, message)
         })
-        .await
     }
 
-    /// The models that were named when the server started.
-    fn named(&self) -> Vec<Listed> {
-        let mut named = Vec::new();
-        if self.is_single()
-            && let Some(served) = self.loaded().pop()
-        {
-            named.push(Listed { name: served.name.clone(), is_speech: false });
-        }
-        if let Some(speech) = &self.speech {
-            named.push(Listed { name: speech.name.clone(), is_speech: true });
-        }
-        named
+    /// Sets how long the loaded model `name` stays in memory with no request. `None` is for ever.
+    pub(crate) fn keep_alive(&self, name: &str, idle_limit: Option<Duration>) {
+        self.residents.set_idle_limit(name, idle_limit);
     }
 
+    /// Unloads the model `name` if it is idle, and otherwise as soon as it is.
+    pub(crate) async fn unload(&self, name: &str) {
+        self.keep_alive(name, Some(Duration::ZERO));
+        self.residents.unload_expired().await;
+    }
+
+    /// Unloads each model once it has been idle for its limit. It never returns.
+    pub(crate) async fn expire(&self) {
+        loop {
+            tokio::time::sleep(EXPIRY_INTERVAL).await;
+            self.residents.unload_expired().await;
+        }
+    }
+
+    /// Drops each model as soon as it is idle.
+    pub(crate) async fn unload_all(&self) {
+        self.residents.unload_all().await;
+    }
+
+    async fn offered(self: &Arc<Self>) -> Result<Vec<Offered>, ApiError> {
+        if let Some(fixed) = &self.fixed {
+            return Ok(fixed.clone());
+        }
+        let this = self.clone();
+        blocking(move || this.shelf.offered().map_err(ApiError::internal)).await
+    }
+
+    /// Leaves out the models that cannot be loaded, and reports each one's damage once.
+    fn without_damaged(&self, mut offered: Vec<Offered>) -> Vec<Offered> {
+        let mut warnings = self.warnings.lock().unwrap_or_else(PoisonError::into_inner);
+        for damage in offered.iter().filter_map(|model| model.entry.damage.as_ref()) {
+            if warnings.insert(damage.clone()) {
+                tracing::warn!("{damage}");
+            }
+        }
+        offered.retain(|model| model.entry.damage.is_none() && model.profile.is_ok());
+        offered
+    }
+
+    /// The models that can be asked for, each with its card.
     pub(crate) async fn list(self: &Arc<Self>) -> Result<Vec<Listed>, ApiError> {
-        let cached = self.in_cache().await?;
-        let named = self.named();
-        let mut listed: Vec<Listed> = blocking(|| Ok(cached.into_iter().map(Listed::from).collect())).await?;
-        listed.retain(|model| !model.is_speech || self.speech.is_none());
-        listed.extend(named);
+        let mut listed = Vec::new();
+        for offered in self.without_damaged(self.offered().await?) {
+            listed.push(self.describe(offered).await?);
+        }
         Ok(listed)
     }
 
-    pub(crate) async fn look_up(self: &Arc<Self>, name: &str) -> Result<Listed, ApiError> {
-        let mut named = self.named();
-        if let Some(place) = named.iter().position(|model| model.name == name) {
-            return Ok(named.swap_remove(place));
-        } else if self.is_single() && !named.is_empty() {
-            return Ok(named.swap_remove(0));
-        }
-        let cached = find(self.in_cache().await?, Some(name))?;
-        blocking(|| Ok(cached.into())).await
+    async fn describe(&self, offered: Offered) -> Result<Listed, ApiError> {
+        let card = self.card(&offered.entry).await?;
+        let task = match offered.profile.as_ref().ok().and_then(|profile| profile.options.pooling) {
+            _ if card.task == Task::Transcribe => card.task,
+            Some(Pooling::Rank) => Task::Rerank,
+            Some(_) => Task::Embed,
+            None => card.task,
+        };
+        Ok(Listed { offered, card, task })
     }
 
-    pub(crate) async fn get(self: &Arc<Self>, name: Option<&str>) -> Result<Arc<Served>, ApiError> {
-        let only = if self.is_single() { self.residents.all().pop() } else { None };
-        let model = match (only, &self.speech) {
-            (Some(model), _) => model,
-            (None, Some(speech)) if self.is_single() || name == Some(&speech.name) => Loaded::Speech(speech.clone()),
-            (None, _) => self.fetch(self.resolve(name, false).await?).await?,
-        };
-        let Loaded::Text(served) = model else {
+    /// A model's card. The cache is shared with other programs, so it may well hold models that ingle cannot read. Theirs
+    /// are blank, and loading them says why.
+    pub(crate) async fn card(&self, entry: &Entry) -> Result<Arc<Card>, ApiError> {
+        let cards = || self.cards.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (entry.revision(), entry.weights.clone());
+        if let Some(card) = cards().get(&key) {
+            return Ok(card.clone());
+        }
+        let entry = entry.clone();
+        let Some(card) = blocking(move || Ok(Card::read(&entry).ok())).await? else { return Ok(Arc::default()) };
+        Ok(cards().entry(key).or_insert(card.into()).clone())
+    }
+
+    /// The model that a request about `name` means. It is not loaded.
+    pub(crate) async fn look_up(self: &Arc<Self>, name: Option<&str>) -> Result<Listed, ApiError> {
+        self.describe(self.resolve(name, Task::Generate).await?).await
+    }
+
+    /// The text model that a request for `task` means, loaded if need be.
+    pub(crate) async fn get(self: &Arc<Self>, name: Option<&str>, task: Task) -> Result<Arc<Served>, ApiError> {
+        let model = self.fetch(self.resolve(name, task).await?, false).await?;
+        model.text().ok_or_else(|| {
             let message =
                 format!("{} is a speech model. Send it a recording at /v1/audio/transcriptions.", model.name());
-            return Err(ApiError::invalid("model", message));
-        };
-        Ok(served)
+            ApiError::invalid("model", message)
+        })
     }
 
-    /// The speech model that `name` means. With OpenAI's name for Whisper, or none, that is the one used last, or else
-    /// the cache's first.
+    /// The speech model that `name` means. With OpenAI's name for Whisper, or none, that is the one that was named at the
+    /// start, or else the one used last, or else the first.
     pub(crate) async fn speech(self: &Arc<Self>, name: Option<&str>) -> Result<Arc<Speech>, ApiError> {
-        if let Some(speech) = &self.speech {
-            return Ok(speech.clone());
-        }
-        let last_used = self.loaded_speech().pop().map(|speech| speech.name.clone());
-        let name = match name {
-            Some(name) if !self.is_single() && name != "whisper-1" => Some(name),
-            _ => last_used.as_deref(),
-        };
         let refusal = |cause: &str| {
             ApiError::invalid("model", format!("{cause} Start the server with --speech-model openai/whisper-base."))
         };
-        let cached = match name {
-            Some(_) => self.resolve(name, true).await?,
-            None => {
-                let first = self.of_kind(None, true).await?.into_iter().next();
-                first.ok_or_else(|| refusal("No speech model is served."))?
+        let mut candidates = self.list().await?;
+        candidates.retain(|model| model.task == Task::Transcribe);
+        let is_pinned = |model: &&Listed| model.offered.profile.as_ref().is_ok_and(|profile| profile.is_pinned);
+        let pinned = candidates.iter().find(is_pinned);
+        let last_used = self.loaded_speech().pop().and_then(|speech| catalog::find(&candidates, &speech.name).ok());
+        let offered = match (name, name.and_then(|name| catalog::find(&candidates, name).ok())) {
+            (_, Some(named)) => named.offered.clone(),
+            (Some(name), None) if name != "whisper-1" && pinned.is_none() && self.fixed.is_none() => {
+                self.resolve(Some(name), Task::Transcribe).await?
+            }
+            _ => {
+                let usual = pinned.or(last_used).or(candidates.first());
+                usual.ok_or_else(|| refusal("No speech model is served."))?.offered.clone()
             }
         };
-        match self.fetch(cached).await? {
-            Loaded::Speech(speech) => Ok(speech),
-            other => Err(refusal(&format!("{} is not a speech model.", other.name()))),
+        let model = self.fetch(offered, false).await?;
+        model.speech().ok_or_else(|| refusal(&format!("{} is not a speech model.", model.name())))
+    }
+
+    /// Loads the model `name`, because a request says so.
+    pub(crate) async fn load(self: &Arc<Self>, name: Option<&str>) -> Result<Loaded, ApiError> {
+        self.fetch(self.resolve(name, Task::Generate).await?, true).await
+    }
+
+    /// The model that `name` means now. A loaded model that has left the catalog keeps its name until it is unloaded.
+    async fn resolve(self: &Arc<Self>, name: Option<&str>, task: Task) -> Result<Offered, ApiError> {
+        let mut offered = self.offered().await?;
+        if let Some(name) = name {
+            for Residence { offered: loaded, .. } in self.residents.all() {
+                if offered.iter().all(|model| model.entry.name != loaded.entry.name) {
+                    offered.push(loaded);
+                }
+            }
+            match catalog::find(&offered, name) {
+                Ok(model) => return Ok(model.clone()),
+                Err(Miss::Ambiguous(names)) => {
+                    return Err(ApiError::invalid("model", format!("It could be {names}. Give a whole name.")));
+                }
+                Err(Miss::Unknown) if self.fixed.is_none() => return Err(not_found(name, &offered, "")),
+                Err(Miss::Unknown) => {}
+            }
+        }
+
+        let mut listed = self.list().await?;
+        if listed.iter().any(|model| model.task != Task::Transcribe) {
+            listed.retain(|model| model.task != Task::Transcribe);
+        }
+        if listed.len() > 1 && listed.iter().any(|model| model.task == task) {
+            listed.retain(|model| model.task == task);
+        }
+        match (&listed[..], name) {
+            // They would be stored beside those of the model that was meant, and match nothing.
+            ([only], Some(name)) if task == Task::Embed && only.task == Task::Generate => {
+                let own = &only.offered.entry.name;
+                let cause = format!(" {own} is a chat model, and gives its vectors only under its own name.");
+                Err(not_found(name, &offered, &cause))
+            }
+            ([only], _) => Ok(only.offered.clone()),
+            (_, Some(name)) => Err(not_found(name, &offered, "")),
+            (_, None) => Err(ApiError::invalid("model", "This field is required. Name one of those at /v1/models.")),
         }
     }
 
-    /// The cached models that a request could mean. Without a name, those are the ones of its kind.
-    async fn of_kind(self: &Arc<Self>, name: Option<&str>, is_speech: bool) -> Result<Vec<Cached>, ApiError> {
-        let mut cached = self.in_cache().await?;
-        let is_named = name.is_some();
-        blocking(move || {
-            cached.retain(|model| is_named || is_speech_model(&model.path) == is_speech);
-            Ok(cached)
-        })
-        .await
-    }
-
-    /// The files that `name` means now. A loaded model that has left the cache keeps its name until it is unloaded.
-    async fn resolve(self: &Arc<Self>, name: Option<&str>, is_speech: bool) -> Result<Cached, ApiError> {
-        let mut cached = self.of_kind(name, is_speech).await?;
-        cached.extend(name.and_then(|name| self.residents.files_of(name)));
-        find(cached, name)
-    }
-
-    /// A model of the cache, which is loaded if need be.
-    async fn fetch(self: &Arc<Self>, cached: Cached) -> Result<Loaded, ApiError> {
+    /// A model in memory, which is loaded if need be. `is_told` says that the request is for just that.
+    async fn fetch(self: &Arc<Self>, offered: Offered, is_told: bool) -> Result<Loaded, ApiError> {
         let arrival = Instant::now();
+        let name = offered.entry.name.clone();
         let mut turn = pin!(self.loading.clone().lock_owned());
         let load_lock = loop {
-            if let Some(model) = self.residents.touch(&cached, arrival) {
+            if let Some(model) = self.residents.touch(&offered.entry, arrival) {
                 return Ok(model);
             }
             if let Ok(load_lock) = tokio::time::timeout(POLL, &mut turn).await {
@@ -253,64 +292,64 @@ impl Models {
             }
         };
         // A pull may have ended during the wait, and an older revision must not replace a newer.
-        let cached = self.resolve(Some(&cached.name), false).await?;
-        if let Some(model) = self.residents.touch(&cached, arrival) {
+        let offered = self.resolve(Some(&name), Task::Generate).await?;
+        if let Some(model) = self.residents.touch(&offered.entry, arrival) {
             return Ok(model);
         }
-        let shelf = self.shelf.as_ref().expect("only a shelf has cached models");
-        let is_newer = self.residents.files_of(&cached.name).is_some();
-        let room = Room { budget: Budget::host(), bytes: shelf.bytes.unwrap_or(u64::MAX), count: shelf.count };
-        if !self.residents.make_room(cached.bytes, &room, arrival + EVICTION_TIMEOUT).await {
+        let is_newer = self.residents.all().iter().any(|resident| resident.model.name() == name);
+        if self.shelf.loads_only_when_told && !is_told && !is_newer {
+            return Err(ApiError::invalid("model", format!("{name} is not loaded. Load it at /models/load.")));
+        }
+        let refusal = |name: &str, cause: &str| ApiError::invalid("model", format!("{name} cannot be loaded. {cause}"));
+        if let Some(cause) = offered.entry.damage.as_ref().or(offered.profile.as_ref().err()) {
+            return Err(refusal(&name, cause));
+        }
+        let Shelf { max_bytes, max_count, .. } = self.shelf;
+        let room = Room {
+            budget: Budget::host(),
+            bytes: max_bytes.unwrap_or(u64::MAX),
+            count: max_count.unwrap_or(usize::MAX),
+        };
+        if !self.residents.make_room(offered.entry.bytes, &room, arrival + EVICTION_TIMEOUT).await {
             let message = "There is no room for this model while the others are busy. Try again later.";
             return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, message).at("model"));
         }
         // Once begun, a load is finished and counted even if its client leaves.
         let this = self.clone();
         blocking(move || {
-            let model = this.load(cached.clone())?;
+            let model = this.shelf.load(&offered).map_err(|error| refusal(&name, &error.to_string()))?;
             if is_newer {
-                tracing::warn!("Serving the revision of {} that was pulled since it was loaded.", cached.name);
+                tracing::warn!("Serving the revision of {name} that was pulled since it was loaded.");
             }
-            this.residents.add(model.clone(), cached);
+            // Loading may have converted the model, and so changed its size.
+            let now = this.shelf.offered().unwrap_or_default();
+            let is_same = |other: &&Offered| other.entry.name == name && other.entry.path == offered.entry.path;
+            let converted = now.iter().find(is_same).filter(|_| offered.entry.is_in_hub_cache());
+            this.residents.add(model.clone(), converted.unwrap_or(&offered));
             drop(load_lock);
-            tokio::spawn(async move { this.residents.unload_when_idle(|resident| resident.is_superseded).await });
             Ok(model)
         })
         .await
     }
+}
 
-    fn load(&self, Cached { name, path, .. }: Cached) -> Result<Loaded, ApiError> {
-        let shelf = self.shelf.as_ref().expect("only a shelf has cached models");
-        // The cache is shared with other programs, so it may well hold models that ingle cannot run.
-        let refusal = |cause: String| ApiError::invalid("model", format!("{name} cannot be loaded. {cause}"));
-        let model = if is_speech_model(&path) {
-            let transcriber =
-                Transcriber::load_with(path, &shelf.options).map_err(|error| refusal(error.to_string()))?;
-            Loaded::Speech(Arc::new(Speech::new(name, transcriber)))
-        } else {
-            let model = Model::load_with(path, &shelf.options).map_err(|error| refusal(error.to_string()))?;
-            let defaults = (shelf.defaults)(&model).map_err(refusal)?;
-            Loaded::Text(Arc::new(Served { name, model, defaults }))
-        };
-        Ok(model)
+/// A model that can be asked for, with what is known of it without loading it.
+pub(crate) struct Listed {
+    pub offered: Offered,
+    pub card: Arc<Card>,
+    /// What the model is served for. A pooling makes any model one that embeds.
+    pub task: Task,
+}
+
+impl AsRef<Entry> for Listed {
+    fn as_ref(&self) -> &Entry {
+        &self.offered.entry
     }
 }
 
-/// The cached model that `name` means.
-///
-/// A request's name is only ever compared with the cache's names, so it cannot lead to a path or a download.
-fn find(mut models: Vec<Cached>, name: Option<&str>) -> Result<Cached, ApiError> {
-    let Some(name) = name else {
-        if models.len() == 1 {
-            return Ok(models.remove(0));
-        }
-        return Err(ApiError::invalid("model", "This field is required. Name one of those at /v1/models."));
-    };
-    let wanted = ["", ":Q4_K_M", ":Q8_0"].map(|quant| format!("{name}{quant}"));
-    let exact = wanted.iter().find_map(|name| models.iter().find(|model| model.name.eq_ignore_ascii_case(name)));
-    let of_repo = |model: &&Cached| model.name.split_once(':').is_some_and(|(repo, _)| repo.eq_ignore_ascii_case(name));
-    exact.or_else(|| models.iter().find(of_repo)).cloned().ok_or_else(|| {
-        let message = format!("\"{name:.200}\" is not in the cache. See /v1/models, or fetch it with `ingle pull`.");
-        ApiError::new(StatusCode::NOT_FOUND, message).at("model")
-    })
+/// Ollama's clients look for the words "not found".
+fn not_found(name: &str, offered: &[Offered], cause: &str) -> ApiError {
+    let near = catalog::suggestion(offered, name);
+    let message = format!("\"{name:.200}\" was not found.{cause}{near} See /v1/models, or fetch it with `ingle pull`.");
+    ApiError::new(StatusCode::NOT_FOUND, message).at("model")
 }

@@ -5,10 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ingle::{Model, ReplyOptions, memory::Budget};
-use ingle_hub::Cached;
+use ingle::{Model, ReplyOptions, catalog::Entry, memory::Budget};
 
-use crate::Speech;
+use super::Offered;
+use crate::{ReasoningFormat, Speech};
 
 /// How often a waiter looks again.
 pub const POLL: Duration = Duration::from_millis(20);
@@ -21,6 +21,10 @@ pub struct Served {
     pub model: Model,
     /// The options that a request's settings are laid over.
     pub defaults: ReplyOptions,
+    /// Where a reply has the model's reasoning, unless its request says.
+    pub reasoning_format: ReasoningFormat,
+    /// How many tokens its running replies may hold together.
+    pub token_capacity: usize,
 }
 
 /// A model in memory, of either kind.
@@ -38,6 +42,14 @@ impl Loaded {
         }
     }
 
+    pub fn text(&self) -> Option<Arc<Served>> {
+        if let Self::Text(served) = self { Some(served.clone()) } else { None }
+    }
+
+    pub fn speech(&self) -> Option<Arc<Speech>> {
+        if let Self::Speech(speech) = self { Some(speech.clone()) } else { None }
+    }
+
     /// Whether no request holds it.
     fn is_idle(&self) -> bool {
         match self {
@@ -47,14 +59,33 @@ impl Loaded {
     }
 }
 
+/// A loaded model as others see it. It counts as busy while this is held.
+pub struct Residence {
+    pub model: Loaded,
+    pub offered: Offered,
+    /// How long it will stay if no request comes, unless that is for ever.
+    pub time_left: Option<Duration>,
+}
+
 /// A loaded model, and where it came from.
-pub struct Resident {
+struct Resident {
     model: Loaded,
-    files: Cached,
+    offered: Offered,
+    revision: String,
+    is_pinned: bool,
+    idle_limit: Option<Duration>,
+    /// When it was last seen with a request.
+    last_used: Instant,
     /// Whether another revision has been loaded, so that this one only finishes its replies.
-    pub is_superseded: bool,
+    is_superseded: bool,
     /// Since when another model has waited for its room. Requests that come later wait behind that one.
     draining_since: Option<Instant>,
+}
+
+impl Resident {
+    fn has_expired(&self) -> bool {
+        self.is_superseded || self.idle_limit.is_some_and(|limit| self.last_used.elapsed() >= limit)
+    }
 }
 
 /// The bounds on the models that are loaded together.
@@ -70,33 +101,52 @@ pub struct Room {
 pub struct Residents(Mutex<Vec<Resident>>);
 
 impl Residents {
-    pub fn all(&self) -> Vec<Loaded> {
-        self.lock().iter().map(|resident| resident.model.clone()).collect()
-    }
-
-    /// The files from which the model `name` was last loaded, if it is in memory.
-    pub fn files_of(&self, name: &str) -> Option<Cached> {
-        let residents = self.lock();
-        let current = residents.iter().find(|resident| !resident.is_superseded && resident.files.name == name);
-        current.map(|resident| resident.files.clone())
+    pub fn all(&self) -> Vec<Residence> {
+        let residence = |resident: &Resident| Residence {
+            model: resident.model.clone(),
+            offered: resident.offered.clone(),
+            time_left: resident.idle_limit.map(|limit| limit.saturating_sub(resident.last_used.elapsed())),
+        };
+        self.lock().iter().map(residence).collect()
     }
 
     /// Adds a model, which supersedes any of its name.
-    pub fn add(&self, model: Loaded, files: Cached) {
+    pub fn add(&self, model: Loaded, offered: &Offered) {
+        let profile = offered.profile.clone().unwrap_or_default();
+        let resident = Resident {
+            model,
+            offered: offered.clone(),
+            revision: offered.entry.revision(),
+            is_pinned: profile.is_pinned,
+            idle_limit: profile.idle_limit,
+            last_used: Instant::now(),
+            is_superseded: false,
+            draining_since: None,
+        };
         let mut residents = self.lock();
-        for resident in residents.iter_mut() {
-            resident.is_superseded |= resident.files.name == files.name;
+        for older in residents.iter_mut() {
+            older.is_superseded |= older.model.name() == resident.model.name();
         }
-        residents.push(Resident { model, files, is_superseded: false, draining_since: None });
+        residents.push(resident);
     }
 
-    /// The model of these `files`, if it takes a request that came at `arrival`. It becomes the most recently used.
-    pub fn touch(&self, files: &Cached, arrival: Instant) -> Option<Loaded> {
+    pub fn set_idle_limit(&self, name: &str, idle_limit: Option<Duration>) {
+        for resident in self.lock().iter_mut().filter(|resident| resident.model.name() == name) {
+            resident.idle_limit = idle_limit;
+        }
+    }
+
+    /// The model of this `entry`, if it takes a request that came at `arrival`. It becomes the most recently used.
+    pub fn touch(&self, entry: &Entry, arrival: Instant) -> Option<Loaded> {
+        let revision = entry.revision();
         let mut residents = self.lock();
-        let place = residents.iter().position(|resident| resident.files == *files && !resident.is_superseded)?;
+        let place = residents.iter().position(|resident| {
+            resident.model.name() == entry.name && resident.revision == revision && !resident.is_superseded
+        })?;
         if residents[place].draining_since.is_some_and(|since| since < arrival) {
             return None;
         }
+        residents[place].last_used = Instant::now();
         residents[place..].rotate_left(1);
         residents.last().map(|resident| resident.model.clone())
     }
@@ -106,7 +156,7 @@ impl Residents {
     pub async fn make_room(&self, bytes: u64, room: &Room, deadline: Instant) -> bool {
         let drain = Drain(self);
         while !self.has_room(bytes, room) {
-            if self.unload_an_idle(|_| true).await {
+            if self.unload_an_idle(|resident| !resident.is_pinned).await {
                 continue;
             } else if Instant::now() >= deadline {
                 return false;
@@ -119,16 +169,25 @@ impl Residents {
 
     fn has_room(&self, bytes: u64, room: &Room) -> bool {
         let residents = self.lock();
-        let together = bytes + residents.iter().map(|resident| resident.files.bytes).sum::<u64>();
+        let sizes = Vec::from_iter(residents.iter().filter(|one| !one.is_pinned).map(|one| one.offered.entry.bytes));
+        let together = bytes + sizes.iter().sum::<u64>();
         // Loading takes idle prefixes' memory back. Beside its weights, a model needs some for its own work.
         let is_in_budget = bytes + bytes / 8 <= (room.budget.left() + room.budget.cached()) as u64;
-        residents.is_empty() || (is_in_budget && together <= room.bytes && residents.len() < room.count)
+        sizes.is_empty() || (is_in_budget && together <= room.bytes && sizes.len() < room.count)
     }
 
-    /// Unloads each model that is `chosen`, as soon as no request holds it.
-    pub async fn unload_when_idle(&self, chosen: fn(&Resident) -> bool) {
-        while self.lock().iter().any(chosen) {
-            if !self.unload_an_idle(chosen).await {
+    /// Unloads the idle models that are superseded, or past their limit. A busy one's time starts again.
+    pub async fn unload_expired(&self) {
+        for resident in self.lock().iter_mut().filter(|resident| !resident.model.is_idle()) {
+            resident.last_used = Instant::now();
+        }
+        while self.unload_an_idle(Resident::has_expired).await {}
+    }
+
+    /// Unloads each model as soon as no request holds it.
+    pub async fn unload_all(&self) {
+        while !self.lock().is_empty() {
+            if !self.unload_an_idle(|_| true).await {
                 tokio::time::sleep(POLL).await;
             }
         }
@@ -155,7 +214,7 @@ impl Drain<'_> {
     fn begin(&self) {
         let mut residents = self.0.lock();
         if residents.iter().all(|resident| resident.draining_since.is_none())
-            && let Some(oldest) = residents.first_mut()
+            && let Some(oldest) = residents.iter_mut().find(|resident| !resident.is_pinned)
         {
             oldest.draining_since = Some(Instant::now());
         }
@@ -175,11 +234,12 @@ async fn a_busy_model_takes_no_new_requests_while_another_waits_for_its_memory()
     use futures_util::FutureExt;
 
     let folder = tempfile::tempdir().unwrap();
-    let model = Model::load(ingle_testkit::Tiny::dense(64).write_folder(folder.path())).unwrap();
-    let busy = Loaded::Text(Arc::new(Served { name: "tiny".into(), defaults: model.reply_options(), model }));
-    let files = Cached { name: "tiny".into(), bytes: 1, path: folder.path().into() };
+    let path = ingle_testkit::Tiny::dense(64).write_folder(folder.path());
+    let profile = super::Profile::default();
+    let busy = profile.load("tiny".into(), &path).unwrap();
+    let files = Entry { bytes: 1, ..Entry::at("tiny".into(), &path) };
     let residents = Residents::default();
-    residents.add(busy.clone(), files.clone());
+    residents.add(busy.clone(), &Offered { entry: files.clone(), profile: Ok(profile.into()) });
     let room = Room { budget: Budget::new(1000), bytes: u64::MAX, count: 4 };
     let cache = room.budget.lease();
     assert!(cache.try_grow(900));

@@ -104,9 +104,7 @@ pub async fn complete(State(state): State<AppState>, body: Body) -> Result<Respo
 pub async fn infill(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {
     let InfillRequest { input, options, settings } = body.read()?;
     generate(state, options, settings, "input_prefix", move |tokenizer| {
-        let message = "It cannot fill in the middle: its vocabulary has no tokens for a prefix, a suffix and a middle, \
-                       such as <|fim_prefix|>. Serve a model that was trained for this, such as Qwen2.5-Coder.";
-        let fim = FimTokens::find(tokenizer).ok_or_else(|| ApiError::invalid("model", message))?;
+        let fim = FimTokens::of(tokenizer)?;
         Ok(Tokenized { prompts: vec![fim.prompt(tokenizer, &input)?], ends: fim.ends() })
     })
     .await
@@ -141,10 +139,8 @@ async fn generate(
             };
             let texts = prompts.iter().map(|prompt| tokenizer.decode(prompt).into()).collect();
             let plan = Plan { prompts: texts, n, ends, settings: ReplyOverrides::describe(&options).into(), is_silent };
-            Ok((
-                Job { model, inputs: prompts.into_iter().map(Input::Tokens).collect(), n, settings, input_field },
-                plan,
-            ))
+            let inputs = prompts.into_iter().map(Input::Tokens).collect();
+            Ok((Job { model, inputs, n, settings, input_field, drops_turns: false }, plan))
         })
         .await?;
 

@@ -48,9 +48,22 @@ pub struct FimTokens {
     file: Option<u32>,
 }
 
+impl InfillInput {
+    pub fn between(prefix: &str, suffix: &str) -> Self {
+        Self { input_prefix: Prompt::text(prefix), input_suffix: Prompt::text(suffix), input_extra: None, prompt: None }
+    }
+}
+
 impl FimTokens {
+    /// The FIM tokens of a model that has them.
+    pub fn of(tokenizer: &Tokenizer) -> Result<Self, ApiError> {
+        let message = "It cannot fill in the middle: its vocabulary has no tokens for a prefix, a suffix and a middle, \
+                       such as <|fim_prefix|>. Serve a model that was trained for this, such as Qwen2.5-Coder.";
+        Self::find(tokenizer).ok_or_else(|| ApiError::invalid("model", message))
+    }
+
     /// Finds the FIM tokens by name, since some vocabularies hold them as ordinary tokens that follow a space.
-    pub fn find(tokenizer: &Tokenizer) -> Option<Self> {
+    fn find(tokenizer: &Tokenizer) -> Option<Self> {
         let pieces = (0..tokenizer.vocabulary_size() as u32).map(|token| (token, tokenizer.piece(token)));
         let tags = pieces.filter(|(_, piece)| piece.ends_with(b">")).filter_map(|(token, piece)| {
             str::from_utf8(piece).ok().map(|name| (token, name.trim_start_matches([' ', '▁'])))

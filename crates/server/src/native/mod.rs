@@ -15,6 +15,7 @@ use axum::{
 };
 use utoipa::openapi::path::ParameterIn;
 
+pub use self::infill::{FimTokens, InfillInput};
 use self::{
     completion::{CompletionRequest, InfillRequest},
     props::Props,

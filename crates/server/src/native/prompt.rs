@@ -79,7 +79,7 @@ pub enum Prompt {
 }
 
 impl Prompt {
-    fn text(text: &str) -> Self {
+    pub fn text(text: &str) -> Self {
         Self::Bare(PromptString::Text(text.into()))
     }
 

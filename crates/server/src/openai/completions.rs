@@ -69,7 +69,8 @@ pub async fn create(State(state): State<AppState>, body: Body) -> Result<Respons
         settings.overrides.prompt_logprobs = request.logprobs;
     }
     let inputs = super::prompt::inputs(request.prompt);
-    let job = Job { model: request.model, inputs: inputs.clone(), n, settings, input_field: "prompt" };
+    let job =
+        Job { model: request.model, inputs: inputs.clone(), n, settings, input_field: "prompt", drops_turns: false };
     let generation = state.start(job).await?;
     let tokenizer = generation.served.model.tokenizer().clone();
     let form = move |input| Completion::new(input, echo, request.logprobs.is_some(), &tokenizer);

@@ -25,8 +25,8 @@ use std::{
 use axum::{Router, routing::post};
 
 pub use self::{
-    logprobs::TokenLogprobs,
-    messages::ChatConversation,
+    logprobs::{Logprobs, TokenLogprobs},
+    messages::{ChatConversation, Role},
     usage::{Timings, timings},
 };
 use crate::{ApiError, AppState, Body, openapi::Document};

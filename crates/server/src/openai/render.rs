@@ -57,7 +57,7 @@ async fn render(
     inputs: Vec<Input>,
     field: &'static str,
 ) -> Result<Response, ApiError> {
-    let job = Job { model, inputs, n: 1, settings: Settings::default(), input_field: field };
+    let job = Job { model, inputs, n: 1, settings: Settings::default(), input_field: field, drops_turns: false };
     let prompts = state.prompts(job).await.map_err(steering::rename)?;
     blocking(move || spell(prompts, field)).await
 }

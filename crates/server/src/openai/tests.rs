@@ -1,23 +1,18 @@
 //! What the server's own options change in OpenAI's routes.
 
 use axum::{body::to_bytes, extract::State};
-use ingle::Model;
 use ingle_testkit::{END_OF_TURN, Format, Tiny};
 use serde_json::{Value, json};
 
 use super::{chat, responses};
-use crate::{AppState, Body, ChatOptions, Models, ReasoningFormat, Served};
+use crate::{AppState, Body, ChatOptions, Models, Profile, ReasoningFormat};
 
 /// The body of the reply to a chat, or to a response if it has an `input`. The model recites `script`.
-fn answer(script: &str, template: Option<&str>, options: ChatOptions, request: Value) -> String {
+fn answer(script: &str, profile: Profile, options: ChatOptions, request: Value) -> String {
     let folder = tempfile::tempdir().unwrap();
     let script = Vec::from_iter(script.bytes().map(u32::from).chain([END_OF_TURN]));
     let file = Tiny::reciting(&script).write_gguf(folder.path().join("tiny.gguf"), Format::F16);
-    let mut loading = ingle::LoadOptions::default();
-    loading.chat_template = template.map(String::from);
-    let model = Model::load_with(file, &loading).unwrap();
-    let models = Models::one(Served { name: "tiny".into(), defaults: model.reply_options(), model });
-    let state = State(AppState::new(models.with_chat_options(options), 1, 0, Vec::new()));
+    let state = State(AppState::new(Models::only(file, profile, options), 1, 0, Vec::new()));
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let response = if request["input"].is_null() {
             chat::create(state, Body::of(&request)).await
@@ -42,7 +37,7 @@ fn streamed_text(stream: &str) -> String {
 fn a_last_assistant_message_is_continued_if_the_server_prefills() {
     let messages = json!([{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Oh,"}]);
     let ask = |prefill_assistant, request| {
-        answer("\nHi, Zoë!", None, ChatOptions { prefill_assistant, ..ChatOptions::default() }, request)
+        answer("\nHi, Zoë!", Profile::default(), ChatOptions { prefill_assistant }, request)
     };
     let content = |reply: String| at(&reply, "/choices/0/message/content");
     assert_eq!(content(ask(false, json!({"messages": messages}))), "Hi, Zoë!");
@@ -55,9 +50,10 @@ fn a_last_assistant_message_is_continued_if_the_server_prefills() {
 #[test]
 fn the_servers_reasoning_format_holds_unless_a_request_has_its_own() {
     let ask = |format: Value| {
-        let options = ChatOptions { reasoning_format: ReasoningFormat::Inline, ..ChatOptions::default() };
+        let mut profile = Profile { reasoning_format: ReasoningFormat::Inline, ..Profile::default() };
+        profile.options.chat_template = Some("{{ '<think>\\n' }}".into());
         let request = json!({"messages": [{"role": "user", "content": "Hello"}], "reasoning_format": format});
-        at(&answer("\nSo</think>A", Some("{{ '<think>\\n' }}"), options, request), "/choices/0/message")
+        at(&answer("\nSo</think>A", profile, ChatOptions::default(), request), "/choices/0/message")
     };
     let inline = ask(Value::Null);
     assert_eq!(

@@ -15,7 +15,7 @@ use utoipa::{
 
 use crate::{
     Dialect,
-    error_body::{AnthropicError, NativeError, OpenAiError},
+    error_body::{AnthropicError, NativeError, OllamaError, OpenAiError},
 };
 
 const JSON: &str = "application/json";
@@ -67,10 +67,11 @@ impl BodySchema {
     }
 }
 
-/// What a route takes and gives. It is a POST if it takes a body, and otherwise a GET.
+/// What a route takes and gives. Unless it deletes, it is a POST if it takes a body, and otherwise a GET.
 pub struct Operation {
     tag: &'static str,
     summary: &'static str,
+    deletes: bool,
     parameters: Vec<Parameter>,
     /// The request's media type and schema.
     request: Option<(&'static str, BodySchema)>,
@@ -80,7 +81,7 @@ pub struct Operation {
 
 impl Operation {
     pub fn new(tag: &'static str, summary: &'static str) -> Self {
-        Self { tag, summary, parameters: Vec::new(), request: None, replies: Vec::new() }
+        Self { tag, summary, deletes: false, parameters: Vec::new(), request: None, replies: Vec::new() }
     }
 
     /// Adds a string parameter. It is required if it is a part of the path.
@@ -89,6 +90,10 @@ impl Operation {
         let parameter = ParameterBuilder::new().name(name).parameter_in(place).required(required);
         self.parameters.push(parameter.schema(Some(Object::with_type(Type::String))).build());
         self
+    }
+
+    pub fn deletes(self) -> Self {
+        Self { deletes: true, ..self }
     }
 
     /// Sets the request's JSON body.
@@ -116,6 +121,11 @@ impl Operation {
         self.reply("text/event-stream", event)
     }
 
+    /// Adds a reply that has a line of this JSON for each event.
+    pub fn streams_lines(self, line: BodySchema) -> Self {
+        self.reply("application/x-ndjson", line)
+    }
+
     fn reply(mut self, media_type: &'static str, body: BodySchema) -> Self {
         self.replies.push((media_type, body));
         self
@@ -133,10 +143,13 @@ impl Document {
     /// Describes an operation that is served at each of `paths`.
     pub fn add(&mut self, paths: &[&str], operation: Operation) {
         for path in paths {
-            let is_post = operation.request.is_some();
-            let method = if is_post { HttpMethod::Post } else { HttpMethod::Get };
+            let (method, verb) = match operation.request {
+                _ if operation.deletes => (HttpMethod::Delete, "delete"),
+                Some(_) => (HttpMethod::Post, "post"),
+                None => (HttpMethod::Get, "get"),
+            };
             let name = path.replace(['{', '}'], "").replace(['/', '-', '.'], "_");
-            let id = format!("{}{name}", if is_post { "post" } else { "get" });
+            let id = format!("{verb}{name}");
             let described = self.describe(&operation, Dialect::of(path)).operation_id(Some(id));
             self.paths.add_path_operation(path, vec![method], described);
         }
@@ -158,6 +171,7 @@ impl Document {
             Dialect::OpenAi => schema::<OpenAiError>(),
             Dialect::Anthropic => schema::<AnthropicError>(),
             Dialect::Native => schema::<NativeError>(),
+            Dialect::Ollama => schema::<OllamaError>(),
         };
         let failure = ResponseBuilder::new().description("A refusal or a failure.").content(JSON, self.content(&error));
 

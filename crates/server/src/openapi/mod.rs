@@ -10,7 +10,7 @@ use utoipa::openapi::{
 };
 
 pub use self::builder::{BodySchema, Document, OPEN, Operation, instance, schema};
-use crate::{AppState, Closed, anthropic, audio, native, openai, page, status, vectors};
+use crate::{AppState, Closed, anthropic, audio, native, ollama, openai, page, status, vectors};
 
 pub fn routes() -> Router<AppState> {
     Router::new().route("/openapi.json", get(async |Extension(closed)| Json(document(closed))))
@@ -21,6 +21,7 @@ fn document(closed: Closed) -> Value {
     openai::describe(&mut document);
     anthropic::describe(&mut document);
     native::describe(&mut document);
+    ollama::describe(&mut document);
     vectors::describe(&mut document);
     audio::describe(&mut document);
     status::describe(&mut document, closed);

@@ -1,5 +1,6 @@
 //! The routes that tell how the server is: health, models, slots and metrics.
 
+mod loading;
 mod reply;
 
 use axum::{
@@ -7,8 +8,9 @@ use axum::{
     extract::{Path, State},
     http::{HeaderMap, StatusCode, header::CONTENT_TYPE},
     response::IntoResponse,
-    routing::get,
+    routing::{get, post},
 };
+use ingle::catalog::Task;
 use utoipa::openapi::path::ParameterIn;
 
 use self::reply::{Health, InputModality, LoadState, Model, ModelList, ModelMeta, ModelStatus, Slot, SlotProgress};
@@ -24,6 +26,8 @@ pub fn routes(closed: Closed) -> Router<AppState> {
     let unless = |is_closed, path, route| if is_closed { Router::new() } else { Router::new().route(path, route) };
     Router::new()
         .route("/models", get(models))
+        .route("/models/load", post(loading::load))
+        .route("/models/unload", post(loading::unload))
         .route("/v1/models", get(models))
         .route("/v1/models/{*name}", get(model))
         .merge(unless(closed.slots, "/slots", get(slots)))
@@ -39,6 +43,7 @@ pub fn describe(document: &mut Document, closed: Closed) {
     document.add(&["/v1/models", "/models"], Operation::new("OpenAI", "List the models").gives(schema::<ModelList>()));
     let model = Operation::new("OpenAI", "Describe a model").parameter("name", ParameterIn::Path);
     document.add(&["/v1/models/{name}"], model.gives(schema::<Model>()));
+    loading::describe(document);
     if !closed.slots {
         let slots = Operation::new("llama-server", "Show the replies that are running");
         document.add(&["/slots"], slots.gives(schema::<Slot>().list()));
@@ -67,7 +72,8 @@ fn is_anthropic(headers: &HeaderMap) -> bool {
 }
 
 /// A model's entry. When it was made is not known, for which both APIs take the epoch.
-fn entry(state: &AppState, Listed { name, is_speech }: &Listed, headers: &HeaderMap) -> Model {
+fn entry(state: &AppState, Listed { offered, task, .. }: &Listed, headers: &HeaderMap) -> Model {
+    let name = &offered.entry.name;
     if is_anthropic(headers) {
         return Model::Anthropic {
             id: name.clone(),
@@ -81,10 +87,11 @@ fn entry(state: &AppState, Listed { name, is_speech }: &Listed, headers: &Header
     let is_loaded = served.is_some() || state.models.loaded_speech().iter().any(|speech| speech.name == *name);
     Model::OpenAi {
         id: name.clone(),
+        aliases: offered.entry.aliases.clone(),
         object: ModelObject,
         created: 0,
         owned_by: "ingle",
-        input: if *is_speech { InputModality::Audio } else { InputModality::Text },
+        input: if *task == Task::Transcribe { InputModality::Audio } else { InputModality::Text },
         status: ModelStatus { value: if is_loaded { LoadState::Loaded } else { LoadState::Unloaded } },
         meta: served.map(|served| ModelMeta { n_ctx: served.model.context_size() }),
     }
@@ -96,8 +103,8 @@ async fn models(State(state): State<AppState>, headers: HeaderMap) -> Result<Jso
     if !is_anthropic(&headers) {
         return Ok(Json(ModelList::OpenAi { object: ListObject, data }));
     }
-    let first_id = listed.first().map(|model| model.name.clone());
-    let last_id = listed.last().map(|model| model.name.clone());
+    let first_id = listed.first().map(|model| model.offered.entry.name.clone());
+    let last_id = listed.last().map(|model| model.offered.entry.name.clone());
     Ok(Json(ModelList::Anthropic { data, has_more: false, first_id, last_id }))
 }
 
@@ -107,7 +114,7 @@ async fn model(
     headers: HeaderMap,
 ) -> Result<Json<Model>, ApiError> {
     let Path(name) = name.map_err(|error| ApiError::invalid("model", error.body_text()))?;
-    Ok(Json(entry(&state, &state.models.look_up(&name).await?, &headers)))
+    Ok(Json(entry(&state, &state.models.look_up(Some(&name)).await?, &headers)))
 }
 
 async fn slots(State(state): State<AppState>, caller: Option<Extension<Caller>>) -> Json<Vec<Slot>> {
@@ -155,9 +162,9 @@ async fn health_is_503_once_a_models_thread_has_died() {
     }
 
     let folder = tempfile::tempdir().unwrap();
-    let model = ingle::Model::load(ingle_testkit::Tiny::dense(64).write_folder(folder.path().join("tiny"))).unwrap();
-    let served = crate::Served { name: "tiny".into(), model: model.clone(), defaults: model.reply_options() };
-    let state = AppState::new(crate::Models::one(served), 1, 0, Vec::new());
+    let path = ingle_testkit::Tiny::dense(64).write_folder(folder.path().join("tiny"));
+    let state = AppState::new(crate::Models::only(path, Default::default(), Default::default()), 1, 0, Vec::new());
+    let model = state.model(None).await.unwrap().model.clone();
     let health = check(State(state.clone())).await.unwrap().0;
     assert_eq!(serde_json::to_string(&health).unwrap(), r#"{"status":"ok"}"#);
 

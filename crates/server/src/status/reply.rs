@@ -16,6 +16,7 @@ pub struct Health {
 pub enum Model {
     OpenAi {
         id: String,
+        aliases: Vec<String>,
         object: ModelObject,
         created: u64,
         owned_by: &'static str,

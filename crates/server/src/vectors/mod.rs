@@ -12,7 +12,7 @@ use axum::{
     routing::post,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
-use ingle::{EmbedInput, EmbedOptions, ErrorKind, Model, Pooling};
+use ingle::{EmbedInput, EmbedOptions, ErrorKind, Model, Pooling, catalog::Task};
 
 use self::{
     reply::{
@@ -74,12 +74,12 @@ struct Work {
 }
 
 /// The vectors that a [`Work`] made.
-struct Done {
+pub struct Done {
     model: String,
-    tokens: usize,
+    pub tokens: usize,
     /// Elements in a vector, or in each token's part of one.
     width: usize,
-    vectors: Vec<Vec<f32>>,
+    pub vectors: Vec<Vec<f32>>,
 }
 
 /// Calls its function when the handler is dropped, as it is when the client leaves.
@@ -117,7 +117,8 @@ impl Work {
     ) -> Result<Response, ApiError> {
         at_most(self.field, "inputs", self.inputs.len(), MAX_INPUTS)?;
         let permit = state.permit()?;
-        let served = state.model(self.model.take().as_deref()).await?;
+        let task = if self.query.is_some() { Task::Rerank } else { Task::Embed };
+        let served = state.model_for(self.model.take().as_deref(), task).await?;
         let model = served.model.clone();
         let (vectors, width, permit) =
             blocking(move || self.start(&model).map(|(all, width)| (all, width, permit))).await?;
@@ -164,6 +165,19 @@ impl Done {
     fn usage(&self) -> EmbeddingUsage {
         EmbeddingUsage { prompt_tokens: self.tokens, total_tokens: self.tokens }
     }
+}
+
+/// Embeds `texts`, which came from `field`, and replies with what `spell` writes.
+pub async fn embed(
+    state: AppState,
+    model: String,
+    field: &'static str,
+    texts: Vec<String>,
+    options: EmbedOptions,
+    spell: impl FnOnce(Done) -> serde_json::Result<String> + Send + 'static,
+) -> Result<Response, ApiError> {
+    let inputs = texts.into_iter().map(TextOrTokens::Text).collect();
+    Work { model: Some(model), check: Model::check_embeds, field, inputs, query: None, options }.run(state, spell).await
 }
 
 async fn openai(State(state): State<AppState>, body: Body) -> Result<Response, ApiError> {

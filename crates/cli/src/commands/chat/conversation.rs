@@ -6,14 +6,17 @@ use std::{
 };
 
 use anyhow::{anyhow, bail, ensure};
-use ingle::{Chat, Image, Message, ReplyOptions};
+use ingle::{Image, Message};
 
-use super::saved;
+use super::{
+    saved,
+    settings::{QUOTES, Session, unquoted},
+};
 use crate::{
     commands::console::{Console, Typed, take_line},
     input::{as_message, read_file},
     output::note,
-    reply::{Layout, stream},
+    reply::stream,
     vision::{TEXT_ONLY, read_image},
 };
 
@@ -25,15 +28,25 @@ const HELP: &str = "\
 /image FILE    put an image before the next message
 /save FILE     write the conversation to a file
 /load FILE     go on from a saved conversation
-/exit          leave, as Ctrl-D does
-End a line with \\ to add another; with --multiline-input, to send.
-Start with a space to send what looks like a command.";
+/set           change a parameter, the thinking or the format
+/show          describe the model, its parameters or its template
+/bye           leave, as /exit and Ctrl-D do
+Put \"\"\" before and after several lines, or end a line with \\ to add another.
+Tab completes commands and files. Start with a space to send what looks like a command.";
+
+/// What Tab completes. A file's name follows those that end in a space.
+#[rustfmt::skip]
+const COMPLETIONS: &[&str] = &[
+    "/bye", "/clear", "/exit", "/help", "/image ", "/load ", "/read ", "/regen", "/save ", "/system",
+    "/set format json", "/set noformat", "/set nothink", "/set nowordwrap", "/set system", "/set think", "/set wordwrap",
+    "/set parameter min_p", "/set parameter num_predict", "/set parameter repeat_penalty", "/set parameter seed",
+    "/set parameter stop", "/set parameter temperature", "/set parameter top_k", "/set parameter top_p",
+    "/show info", "/show parameters", "/show system", "/show template",
+];
 
 struct Conversation {
-    chat: Chat,
-    options: ReplyOptions,
+    session: Session,
     console: Console,
-    layout: Layout,
     /// The texts that `/read` has put before the next message.
     files: Vec<String>,
     /// The images that `/image` has put before the next message. It is `None` for a text-only model.
@@ -45,18 +58,15 @@ pub struct Settings {
     pub opening: Option<String>,
     pub multiline: bool,
     pub single_turn: bool,
-    pub layout: Layout,
 }
 
-pub fn converse(
-    chat: Chat,
-    options: ReplyOptions,
-    images: Option<Vec<Image>>,
-    settings: Settings,
-) -> anyhow::Result<()> {
-    let Settings { opening, multiline, single_turn, layout } = settings;
-    let mut conversation = Conversation { chat, options, console: Console::open()?, layout, files: Vec::new(), images };
+pub fn converse(session: Session, images: Option<Vec<Image>>, settings: Settings) -> anyhow::Result<()> {
+    let Settings { opening, multiline, single_turn } = settings;
+    let mut conversation = Conversation { session, console: Console::open(COMPLETIONS)?, files: Vec::new(), images };
+    // A model may begin every chat with messages of its own.
+    let given_turns = turns(conversation.session.chat.messages()).len();
     if io::stdin().is_terminal() {
+        note(conversation.session.heading());
         note("Ctrl-C stops a reply, Ctrl-D leaves, and /help lists the commands.");
         if multiline {
             note("End a line with \\ to send the message.");
@@ -66,6 +76,11 @@ pub fn converse(
         conversation.send(&message)?;
     }
     let take = |text: &mut String, line: &str| {
+        if opens_quotes(text.lines().next().unwrap_or(line)) {
+            let is_closed = !text.is_empty() && line.trim_end().ends_with(QUOTES);
+            text.extend([line, "\n"]);
+            return !is_closed;
+        }
         let multiline = multiline && command(if text.is_empty() { line } else { text }).is_none();
         // Addresses and paths end in a slash, so it is a mark only where one is needed.
         if !multiline && line.ends_with('/') {
@@ -75,7 +90,7 @@ pub fn converse(
         take_line(text, line, multiline)
     };
     let mut failures = 0;
-    while !single_turn || turns(conversation.chat.messages()).is_empty() {
+    while !single_turn || turns(conversation.session.chat.messages()).len() <= given_turns {
         let text = match conversation.console.read("> ", ". ", take)? {
             Typed::Text(text) if text.trim().is_empty() => continue,
             Typed::Text(text) => text,
@@ -86,9 +101,9 @@ pub fn converse(
             Typed::End => break,
         };
         let outcome = match command(&text) {
-            Some(("exit" | "quit", "")) => break,
+            Some(("exit" | "quit" | "bye", "")) => break,
             Some((name, argument)) => conversation.run_command(name, argument),
-            None => conversation.send(text.trim_end_matches('\n')),
+            None => conversation.send(unquoted(&text).unwrap_or(text.trim_end_matches('\n'))),
         };
         match outcome {
             Err(error) if error.is::<io::Error>() => return Err(error),
@@ -112,11 +127,17 @@ fn turns(messages: &[Message]) -> &[Message] {
     }
 }
 
+/// Whether a message's first line begins a text of several lines, by itself or as the system prompt.
+fn opens_quotes(line: &str) -> bool {
+    let text = ["/set system ", "/system "].iter().find_map(|command| line.strip_prefix(command)).unwrap_or(line);
+    text.strip_prefix(QUOTES).is_some_and(|rest| !rest.contains(QUOTES))
+}
+
 /// The name and argument of a command. A text that starts with a path, such as `/usr/bin`, is none.
 fn command(text: &str) -> Option<(&str, &str)> {
     let text = text.strip_prefix('/')?;
     let (name, argument) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-    let is_command = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphabetic());
+    let is_command = name == "?" || (!name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphabetic()));
     if is_command { Some((name, argument.trim())) } else { None }
 }
 
@@ -135,9 +156,13 @@ fn path(argument: &str) -> anyhow::Result<PathBuf> {
 impl Conversation {
     fn run_command(&mut self, name: &str, argument: &str) -> anyhow::Result<()> {
         match (name, argument) {
-            ("help", _) => note(HELP),
+            ("help" | "?", _) => note(HELP),
+            ("set", setting) => self.session.set(setting)?,
+            ("show", subject) => self.session.show(subject)?,
             ("clear", "") => {
-                self.chat.restore(Vec::from_iter(self.chat.system().map(|prompt| Message::new("system", prompt))));
+                self.session
+                    .chat
+                    .restore(Vec::from_iter(self.session.chat.system().map(|prompt| Message::new("system", prompt))));
                 self.files.clear();
                 if let Some(images) = &mut self.images {
                     images.clear();
@@ -145,12 +170,8 @@ impl Conversation {
                 note("[The conversation is cleared.]");
             }
             ("regen", "") => self.regenerate()?,
-            ("clear" | "regen" | "exit" | "quit", _) => bail!("/{name} takes nothing after it."),
-            ("system", "") => note(self.chat.system().unwrap_or("[There is no system prompt but the model's own.]")),
-            ("system", prompt) => {
-                self.chat.set_system(prompt);
-                note("[The system prompt is set.]");
-            }
+            ("clear" | "regen" | "exit" | "quit" | "bye", _) => bail!("/{name} takes nothing after it."),
+            ("system", prompt) => self.session.system(unquoted(prompt).unwrap_or(prompt)),
             ("read", file) => {
                 let path = path(file)?;
                 let text = as_message(&read_file(&path)?);
@@ -169,7 +190,7 @@ impl Conversation {
                 let has_images = messages.iter().flat_map(Message::images).next().is_some();
                 ensure!(self.images.is_some() || !has_images, TEXT_ONLY);
                 note(format_args!("[Loaded {} messages.]", turns(&messages).len()));
-                self.chat.restore(messages);
+                self.session.chat.restore(messages);
             }
             _ => bail!("There is no command /{name}. See /help, or start with a space to send it as a message."),
         }
@@ -186,25 +207,25 @@ impl Conversation {
             (_, false) => " The files were taken off again.",
         };
         parts.push(text.into());
-        let reply = self.chat.send_with(&parts.join("\n\n"), &images, &self.options);
+        let reply = self.session.chat.send_with(&parts.join("\n\n"), &images, &self.session.options);
         let reply = reply.map_err(|error| anyhow!("{error}{advice}"))?;
         self.console.watch(&reply);
-        stream(reply, self.layout)
+        stream(reply, self.session.layout)
     }
 
     fn regenerate(&mut self) -> anyhow::Result<()> {
-        let messages = self.chat.messages();
+        let messages = self.session.chat.messages();
         ensure!(!turns(messages).is_empty(), "There is no reply to make again.");
-        let mut chat = self.chat.clone();
+        let mut chat = self.session.chat.clone();
         chat.restore(messages[..messages.len() - 1].to_vec());
-        self.options.sampling.seed = self.options.sampling.seed.map(|seed| seed.wrapping_add(1));
-        if self.options.sampling.temperature <= 0.0 || self.options.beams.count > 1 {
+        self.session.options.sampling.seed = self.session.options.sampling.seed.map(|seed| seed.wrapping_add(1));
+        if self.session.options.sampling.temperature <= 0.0 || self.session.options.beams.count > 1 {
             note("[With --temp 0 or --beams, nothing is left to chance.]");
         }
-        let reply = chat.send_messages(Vec::new(), &self.options)?;
+        let reply = chat.send_messages(Vec::new(), &self.session.options)?;
         self.console.watch(&reply);
-        stream(reply, self.layout)?;
-        self.chat = chat;
+        stream(reply, self.session.layout)?;
+        self.session.chat = chat;
         Ok(())
     }
 
@@ -215,7 +236,7 @@ impl Conversation {
         if file.len() < 1 << 28
             && let Ok(old) = saved::load(path)
         {
-            let is_continued = turns(self.chat.messages()).starts_with(turns(&old));
+            let is_continued = turns(self.session.chat.messages()).starts_with(turns(&old));
             return if is_continued { None } else { Some("has messages that this chat does not") };
         }
         Some("is not a saved chat")
@@ -230,7 +251,7 @@ impl Conversation {
             note("[Nothing was saved.]");
             return Ok(());
         }
-        saved::save(self.chat.messages(), path)?;
+        saved::save(self.session.chat.messages(), path)?;
         note(format_args!("[Saved to {}.]", path.display()));
         Ok(())
     }

@@ -63,7 +63,7 @@ impl InteractiveFlags {
             note(timings(usage));
             return Ok(());
         }
-        let mut console = Console::open()?;
+        let mut console = Console::open(&[])?;
         let tokenizer = model.tokenizer();
         let [prefix, suffix] = [&self.in_prefix, &self.in_suffix].map(|text| prompt.unescaped(text));
         let sends = if self.multiline_input { "A line that ends in \\" } else { "Enter" };
