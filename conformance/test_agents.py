@@ -5,13 +5,15 @@ thoughts, so the last answer shows that each tool ran, and that its result and t
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
+import pytest
 from PIL import Image
 
 from agents import workplace
-from scripted import Step, calling, thinking
+from scripted import Step, calling, thinking, write_model
 
 VAULT = [sys.executable, str(Path(__file__).with_name("mcp_vault.py"))]
 # Its output is not in its text.
@@ -138,3 +140,28 @@ def test_codex_compacts_as_it_nears_the_context_that_it_was_told(tmp_path):
         write_chapters(place.project)
         window = f"model_context_window={SMALL_CONTEXT}"
         assert place.run("codex", "exec", "--skip-git-repo-check", "--config", window, "End of 0.").strip() == DONE
+
+
+@pytest.mark.parametrize(
+    ("agent", "call", "arguments"),
+    [
+        ("claude", calling("Bash", command=COMMAND), ["-p", "Begin.", "--allowedTools", "Bash"]),
+        (
+            "codex",
+            calling("exec_command", cmd=COMMAND),
+            ["exec", "--skip-git-repo-check", "--sandbox", "workspace-write", "Begin."],
+        ),
+        ("opencode", calling("bash", command=COMMAND, description="Shouts"), ["run", "Begin."]),
+    ],
+    ids=["claude", "codex", "opencode"],
+)
+def test_launch_points_an_agent_at_its_own_server_and_leaves_its_settings(tmp_path, agent, call, arguments):
+    launched = write_model(tmp_path / "launched", [Step("Begin.", call), Step("MARMALADE", DONE)])
+    # The agent's own settings name another server, whose model gives another answer.
+    with workplace(tmp_path, [Step("Begin.", "Wrong server.")]) as place:
+        furnish(place.project)
+        settings = {file: file.read_bytes() for file in place.home.rglob("*") if file.is_file()}
+        launch = [os.environ["INGLE"], "launch", agent, launched, "-t", 1, "--device", "cpu", "-c", 65536]
+        assert DONE in place.run(*launch, "--", *arguments)
+        assert {file: file.read_bytes() for file in settings} == settings
+    assert (place.project / "shouted.txt").read_text() == "MARMALADE"

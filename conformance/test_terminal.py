@@ -9,12 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pexpect
+import pyte
 
 from programs import INGLE, ingle
+from scripted import Step, thinking, write_model
 
 UP, LEFT, BACKSPACE, START_OF_LINE, INTERRUPT, END_OF_INPUT = "\x1b[A", "\x1b[D", "\x7f", "\x01", "\x03", "\x04"
 # The line editor turns bracketed paste on when it starts to read a line, and off when it has one.
 READING, READ = "\x1b[?2004h", "\x1b[?2004l"
+COLUMNS = 300
 TIMINGS = re.compile(r"\[prompt: (\d+) tokens(?: \((\d+) reused\))?[^\]]*reply: (\d+) tokens[^\]]*\]")
 
 
@@ -38,7 +41,10 @@ class Terminal:
     def reply(self) -> Turn:
         self.process.expect(TIMINGS)
         counts = (int(count or 0) for count in self.process.match.groups())
-        return Turn(self.process.before.replace("\r\n", "\n").strip(), *counts)
+        # Rows are drawn again as Markdown's marks close, so the text is what a screen is left with.
+        screen = pyte.Screen(COLUMNS, 200)
+        pyte.Stream(screen).feed(self.process.before)
+        return Turn("\n".join(row.rstrip() for row in screen.display).strip(), *counts)
 
     def ask(self, keys: str) -> Turn:
         self.enter(keys + "\r")
@@ -59,7 +65,9 @@ class Terminal:
 def chat(model: Path, *flags: str, command: str = "chat") -> Iterator[Terminal]:
     """A greedy conversation, which Ctrl-D must end cleanly."""
     arguments, environment = [command, str(model), "--temp", "0", *flags], os.environ | {"TERM": "xterm"}
-    with pexpect.spawn(str(INGLE), arguments, env=environment, encoding="utf-8", timeout=120) as process:
+    with pexpect.spawn(
+        str(INGLE), arguments, env=environment, encoding="utf-8", timeout=120, dimensions=(200, COLUMNS)
+    ) as process:
         terminal = Terminal(process)
         yield terminal
         terminal.enter(END_OF_INPUT)
@@ -188,3 +196,48 @@ def test_a_constraint_holds_in_every_turn(smol_f16: Path, tmp_path: Path) -> Non
         assert all(re.fullmatch(r"=\d{3}=", terminal.ask(question).text) for question in ["Hello", "Again"])
     with chat(smol_f16, "-if", "--beams", "2", *flags, command="complete") as terminal:
         assert all(re.search(r"=\d{3}=", terminal.write(line)) for line in ["Hello\r", "Again\r"])
+
+
+def test_the_chat_names_its_model_and_has_ollamas_commands(smol_f16: Path, tmp_path: Path) -> None:
+    saved = tmp_path / "chat.json"
+    with chat(smol_f16, command="run") as terminal:
+        terminal.process.expect(r": F16, on \w+ with \d+ threads; 8,192 tokens")
+        terminal.command("/?", "/bye")
+        terminal.command("/set par\tnum_\t5", "is set")
+        terminal.command("/set parameter top_p most", "error: top_p")
+        terminal.command("/sho\tpar\t", "n_predict              5")
+        terminal.command("/show info", "architecture         llama")
+        terminal.enter('/set system """Be\r')
+        terminal.command('brief."""', "is set")
+        for line in ['"""/clear', "", "  twice\\"]:
+            terminal.enter(line + "\r")
+        assert terminal.ask('"""').reply_tokens <= 5
+        terminal.command(f"/save {saved}", "Saved")
+    contents = [message["content"] for message in json.loads(saved.read_bytes())["messages"]]
+    assert contents[:2] == ["Be\nbrief.", "/clear\n\n  twice\\"]
+
+
+def test_a_reply_is_wrapped_and_rendered_and_its_thinking_is_dim(tmp_path: Path) -> None:
+    answer = "# Plan\n\n* Pack **both warm coats** and `boots` for 2**3 or 3**2 days of sleet\n\x1b[2J"
+    model = write_model(tmp_path, [Step("Go.", thinking("Hmm.") + answer)])
+    environment = {name: value for name, value in os.environ.items() if name != "NO_COLOR"} | {"TERM": "xterm"}
+    command = [str(model), "Go.", "--temp", "0"]
+    with pexpect.spawn(str(INGLE), ["run", *command], env=environment, dimensions=(24, 30), timeout=120) as process:
+        written = process.read()
+    screen = pyte.Screen(30, 24)
+    pyte.ByteStream(screen).feed(written)
+    rows = [row.rstrip() for row in screen.display]
+    expected = [
+        "Hmm.",
+        "",
+        "Plan",
+        "",
+        "• Pack both warm coats and",
+        "  boots for 2**3 or 3**2 days",
+        "  of sleet",
+        "\ufffd[2J",
+    ]
+    assert rows[:8] == expected
+    assert "".join(cell.data for cell in screen.buffer[4].values() if cell.bold) == "bothwarmcoats"
+    assert b"\x1b[2mHmm." in written
+    assert ingle("run", *command) == answer + "\n"

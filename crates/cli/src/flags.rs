@@ -12,7 +12,9 @@ use ingle_cpu::MAX_THREADS;
 use ingle_graph::CacheTypes;
 use ingle_quant::Format;
 
-use crate::{compat::tool_in_use, output::Bars, overrides::OverrideFlags, placement::TensorPlacementFlags};
+use crate::{
+    compat::tool_in_use, output::Bars, overrides::OverrideFlags, placement::TensorPlacementFlags, usage::usage_error,
+};
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
@@ -35,9 +37,13 @@ impl ModelName {
     }
 
     /// The argument in MODEL's place, if a flag names the model. Only a command that takes more arguments allows that.
-    pub fn spare_argument(&self) -> Option<String> {
-        let spare = self.name.as_ref().filter(|_| self.model.is_some() || self.hf_repo.is_some());
-        spare.map(|word| word.to_string_lossy().into())
+    pub fn spare_argument(&self) -> anyhow::Result<Option<String>> {
+        match self.name.as_ref().filter(|_| self.model.is_some() || self.hf_repo.is_some()) {
+            Some(path) if path.exists() => {
+                Err(usage_error(format!("Both {} and --model name a model. Give one of them.", path.display())))
+            }
+            spare => Ok(spare.map(|word| word.to_string_lossy().into())),
+        }
     }
 
     /// The model's path, as [`locate`] finds it.

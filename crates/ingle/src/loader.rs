@@ -74,7 +74,7 @@ impl<'a> Loader<'a> {
         let path = match &options.projector {
             _ if options.text_only => None,
             Some(named) => Some(named.clone()),
-            None => self.listed_projector.clone().or_else(|| Projector::beside(&source.path)),
+            None => self.listed_projector.clone().or_else(|| Projector::of(source)),
         };
         let Some(path) = path else { return Ok((self.text_model()?, None)) };
         let with_vision = Projector::open(&path).and_then(|mut projector| {

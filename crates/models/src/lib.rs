@@ -13,6 +13,7 @@ mod media_encoder;
 mod model;
 mod mtp;
 mod net;
+mod ollama;
 pub mod ports;
 mod rearrange;
 mod rope;

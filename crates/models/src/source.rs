@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use ingle_gguf::{Gguf, Metadata, Tensor};
 use ingle_graph::Weight;
 
-use crate::{Error, ModelError, folder, speech::ggml};
+use crate::{Error, ModelError, architectures, folder, ollama, speech::ggml};
 
 /// A tensor. A vector is one row.
 #[derive(Clone, Debug)]
@@ -48,12 +48,18 @@ pub struct Source {
 
 impl Source {
     /// Opens a GGUF file of any architecture, a safetensors folder of a known one, or a `.bin` file of whisper.cpp's.
+    /// A file of Ollama's gets llama.cpp's names, and loses its towers.
     pub fn open(path: &Path) -> Result<Self, Error> {
         if path.is_dir() {
             return folder::open(path);
         } else if let Some(bytes) = ggml::map(path) {
             return ggml::open(path, &bytes).map_err(|error| error.at(path));
         }
+        Self::open_gguf(path).map(ollama::text_model)
+    }
+
+    /// Opens a GGUF file as it is stored.
+    pub(crate) fn open_gguf(path: &Path) -> Result<Self, Error> {
         let Gguf { metadata, tensors } = Gguf::open(path)?;
         Ok(Self { path: path.into(), metadata, tensors: tensors.into_iter().map(Stored::from).collect() })
     }
@@ -61,6 +67,11 @@ impl Source {
     /// The name of the source's architecture, which is empty if it has none.
     pub(crate) fn architecture(&self) -> &str {
         self.metadata.require("general.architecture").unwrap_or_default()
+    }
+
+    /// Whether the source is of an architecture that only encodes.
+    pub fn is_encoder(&self) -> bool {
+        architectures::named(self.architecture()).is_ok_and(|architecture| architecture.is_encoder())
     }
 
     /// Refuses a source that is only a vocabulary, an adapter, a projector or an MTP head.

@@ -4,7 +4,7 @@
 //! What the user has just sent is refused if it cannot be read. Anything older, and any tool's result, gives way to a
 //! note that tells the model what is missing.
 
-use ingle::{Conversation, Message, Part, ToolCall};
+use ingle::{Conversation, Message, Model, Part, ToolCall};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -62,8 +62,14 @@ fn newest_message(conversation: &Conversation) -> Option<usize> {
     newest(conversation.messages.iter().map(|message| message.role.as_str()))
 }
 
+/// Begins a conversation with the model's own opening, and leaves out the earlier images that the model cannot be shown.
+pub fn adapt(conversation: &mut Conversation, model: &Model) {
+    model.add_opening(conversation);
+    omit_unsupported_images(conversation, model.sees());
+}
+
 /// Puts a note in place of each image of the history that cannot be shown to the model.
-pub fn omit_unsupported_images(conversation: &mut Conversation, has_vision: bool) {
+fn omit_unsupported_images(conversation: &mut Conversation, has_vision: bool) {
     let newest = newest_message(conversation);
     for (index, message) in conversation.messages.iter_mut().enumerate() {
         if Some(index) == newest {

@@ -30,11 +30,9 @@ pub enum Input {
 }
 
 impl Input {
-    /// Begins a chat with the model's own opening, and leaves out the earlier images that it cannot be shown.
     fn adapt_to(&mut self, model: &Model) {
         if let Self::Chat(conversation) = self {
-            model.add_opening(conversation);
-            history::omit_unsupported_images(conversation, model.sees());
+            history::adapt(conversation, model);
         }
     }
 

@@ -58,7 +58,7 @@ pub struct Chat {
 
 impl Chat {
     pub fn run(mut self) -> anyhow::Result<()> {
-        let question = Vec::from_iter(self.model.name.spare_argument().into_iter().chain(self.question)).join(" ");
+        let question = Vec::from_iter(self.model.name.spare_argument()?.into_iter().chain(self.question)).join(" ");
         if !question.is_empty() {
             // To llama.cpp it is a mistake, such as a value that has lost its flag.
             if tool_in_use().is_some() {

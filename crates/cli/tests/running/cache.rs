@@ -71,6 +71,6 @@ fn an_unknown_repo_and_an_unreachable_hub_are_told_apart() {
         sandbox.refuses("chat no/such -p Hi", &words);
         sandbox.refuses("pull no/such", &words);
     }
-    sandbox.refuses("pull nameless", &["nameless", "owner/name"]);
+    sandbox.refuses("pull a/b/c", &["a/b/c", "owner/name"]);
     assert_eq!(sandbox.output("list"), "");
 }

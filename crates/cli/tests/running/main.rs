@@ -1,6 +1,7 @@
 //! The commands that run models and keep the cache, driven as a user drives them.
 
 mod bad_input;
+mod batch;
 mod bench;
 mod cache;
 mod chat;
@@ -12,6 +13,7 @@ mod cuda_stand_in;
 mod devices;
 mod embed;
 mod keys;
+mod models;
 mod overrides;
 mod reasoning;
 mod sampling;

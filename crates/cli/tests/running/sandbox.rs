@@ -45,13 +45,15 @@ impl Sandbox {
         command.stdin(File::open(self.path("stdin")).unwrap());
         for (name, _) in std::env::vars_os() {
             let upper = name.to_string_lossy().to_uppercase();
-            if ["HF_", "HUGGINGFACE_", "LLAMA_"].iter().any(|start| upper.starts_with(start))
+            if ["HF_", "HUGGINGFACE_", "LLAMA_", "OLLAMA_"].iter().any(|start| upper.starts_with(start))
                 || upper.ends_with("_PROXY")
             {
                 command.env_remove(name);
             }
         }
         command.env("HF_HOME", self.path("home")).env("XDG_CACHE_HOME", self.path("caches")).env("INGLE_DEVICE", "cpu");
+        command.env("HOME", self.path("user")).env("OLLAMA_MODELS", self.path("ollama"));
+        command.env("INGLE_OLLAMA_LIBRARY", self.endpoint.as_deref().unwrap_or("http://127.0.0.1:1"));
         command.envs(variables.iter().filter_map(|word| word.split_once('=')));
         match &self.endpoint {
             Some(endpoint) => command.env("HF_ENDPOINT", endpoint),

@@ -1,4 +1,4 @@
-//! Runs a server for a sandbox's model `tiny` on a free loopback port, until it is dropped.
+//! Runs a server in a sandbox, on a free loopback port, until it is dropped.
 
 use std::{
     io::{BufRead, BufReader, Read, Write},
@@ -13,19 +13,45 @@ use crate::sandbox::Sandbox;
 pub struct Server {
     process: Child,
     address: String,
+    /// The lines before its address.
+    pub warnings: String,
     /// The line that follows its address.
     pub access: String,
 }
 
 impl Server {
+    /// Starts a server for the model `tiny`.
     pub fn start(sandbox: &Sandbox, line: &str) -> Self {
-        let process = sandbox.command(&format!("{line} -m tiny --port 0 -t 1")).stderr(Stdio::piped()).spawn().unwrap();
-        let mut server = Self { process, address: String::new(), access: String::new() };
+        let server = Self::of_any_models(sandbox, &format!("{line} -m tiny"));
+        assert_eq!(server.warnings, "", "{line}");
+        server
+    }
+
+    /// Starts a server for the models that `line` names, or for none.
+    pub fn of_any_models(sandbox: &Sandbox, line: &str) -> Self {
+        let process = sandbox.command(&format!("{line} --port 0 -t 1")).stderr(Stdio::piped()).spawn().unwrap();
+        let mut server = Self { process, address: String::new(), warnings: String::new(), access: String::new() };
         let mut said = BufReader::new(server.process.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
-        let first = said.next().unwrap();
-        server.address = first.split_once("http://").unwrap_or_else(|| panic!("{line}: {first}")).1.into();
+        server.address = loop {
+            let next = said.next().unwrap_or_else(|| panic!("{line}: {}", server.warnings));
+            match next.split_once("http://") {
+                Some((_, address)) => break address.into(),
+                None => server.warnings += &format!("{next}\n"),
+            }
+        };
         server.access = said.next().unwrap();
         server
+    }
+
+    pub fn port(&self) -> &str {
+        self.address.rsplit(':').next().unwrap()
+    }
+
+    /// The status and the JSON of the reply to a request, which is a method and a path.
+    pub fn ask(&self, request: &str, body: &Value) -> (u16, Value) {
+        let response = self.send(request, "none", &body.to_string());
+        let json = serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap();
+        (response.split(' ').nth(1).unwrap().parse().unwrap(), json)
     }
 
     /// The whole response to a request, which is a method and a path.
@@ -48,9 +74,9 @@ impl Server {
     }
 
     pub fn post(&self, path: &str, body: &Value) -> Value {
-        let response = self.send(&format!("POST {path}"), "none", &body.to_string());
-        assert_eq!(response.split(' ').nth(1), Some("200"), "{response}");
-        serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap()
+        let (status, reply) = self.ask(&format!("POST {path}"), body);
+        assert_eq!(status, 200, "{reply}");
+        reply
     }
 }
 

@@ -66,7 +66,7 @@ impl Card {
         if ingle_models::is_speech(weights) {
             card.task = Task::Transcribe;
         }
-        card.has_vision |= manifest.projector.is_some() || Projector::beside(weights).is_some();
+        card.has_vision |= manifest.projector.is_some();
         Ok(Self { template: card.template.or(manifest.template.clone()), manifest, ..card })
     }
 
@@ -92,13 +92,14 @@ impl Card {
             Some(RANK_POOLING) => Task::Rerank,
             None if has_classifier => Task::Rerank,
             Some(1..) => Task::Embed,
-            _ if setting("attention.causal") == Some(&Json::Bool(false)) => Task::Embed,
+            _ if source.is_encoder() => Task::Embed,
             _ => Task::Generate,
         };
         let elements =
             source.tensors.iter().map(|tensor| tensor.shape.iter().map(|&size| size as f64).product::<f64>());
         Ok(Self {
             task,
+            has_vision: Projector::of(&source).is_some_and(|path| Projector::open(&path).is_ok()),
             file_type: file_type(&source),
             parameters: Some(elements.sum::<f64>() as u64),
             context: number("context_length"),
@@ -134,6 +135,7 @@ impl Card {
         Ok(Self {
             architecture: config["model_type"].as_str().unwrap_or_default().into(),
             task,
+            has_vision: Projector::beside(folder).is_some(),
             file_type: file_type.into(),
             context: setting(&["max_position_embeddings", "n_positions"]).as_u64(),
             embedding_length: setting(&["hidden_size", "n_embd", "d_model"]).as_u64(),

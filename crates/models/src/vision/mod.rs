@@ -24,7 +24,7 @@ pub use layout::{ImagePart, ImageRun};
 use crate::{
     Error, MediaEncoder, MediaInput, ModelError, Pass, Source,
     net::{BuildOptions, Net},
-    ports,
+    ollama, ports,
 };
 
 /// An image encoder with its projection into a text model: what llama.cpp calls an `mmproj`. Clones share it.
@@ -61,9 +61,19 @@ impl Projector {
         }
     }
 
-    /// Opens a safetensors folder or an `mmproj` GGUF file, and checks every setting and tensor.
+    /// Where the projector of an open `model` lies: within its file, as Ollama keeps it, or else [beside](Self::beside) it.
+    pub fn of(model: &Source) -> Option<PathBuf> {
+        let has_keys = model.metadata.get(&format!("{}.vision.block_count", model.architecture())).is_some();
+        let is_within = has_keys && Source::open_gguf(&model.path).is_ok_and(|file| ollama::has_tower(&file));
+        if is_within { Some(model.path.clone()) } else { Self::beside(&model.path) }
+    }
+
+    /// Opens a safetensors folder, an `mmproj` GGUF file or the tower in a file of Ollama's, and checks every setting and tensor.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let source = if path.is_dir() { folder::open(path)? } else { Source::open(path)? };
+        let mut source = if path.is_dir() { folder::open(path)? } else { Source::open_gguf(path)? };
+        if ollama::has_tower(&source) {
+            source = ollama::projector(source).map_err(|error| error.at(path))?;
+        }
         Ok(Self { model: Arc::new(VisionModel::new(source).map_err(|error| error.at(path))?), max_tokens: None })
     }
 

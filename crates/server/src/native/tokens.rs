@@ -112,7 +112,7 @@ pub async fn apply_template(State(state): State<AppState>, body: Body) -> Result
     let (mut conversation, _) = request.read(state.models.chat)?;
     state
         .with_model(request.model.as_deref(), move |served| {
-            history::omit_unsupported_images(&mut conversation, served.model.sees());
+            history::adapt(&mut conversation, &served.model);
             Ok(Json(Rendered { prompt: served.model.render(&conversation)?.0 }))
         })
         .await

@@ -1,0 +1,104 @@
+"""The files that Ollama's own converter writes give what the safetensors that they were made from give."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from transformers import AutoConfig
+
+import real_ollama
+from programs import DATA, INGLE, SMOL, download, ingle, our_logits, run
+from test_architectures import EXPECTED, converted
+
+CASES = [json.loads(line) for file in sorted(EXPECTED.glob("*.jsonl")) for line in file.read_bytes().splitlines()]
+CASES = {case["name"]: case for case in CASES}
+IMAGES = {case["name"]: case | {"gains": {}} for case in json.loads((EXPECTED / "images.json").read_bytes())}
+TOKENS = list(range(5, 85, 2))
+# Ollama's converter drops a setting in which no published model differs, so these have the published values.
+GEMMA = {"query_pre_attn_scalar": 32, "rope_scaling": None, "rope_parameters": None}
+FAMILIES = [
+    ("Llama 3 RoPE", "LlamaForCausalLM", {}),
+    ("Qwen 2", "Qwen2ForCausalLM", {}),
+    ("Gemma 2", "Gemma2ForCausalLM", GEMMA | {"rope_theta": 1e4}),
+    ("Gemma 3", "Gemma3ForCausalLM", GEMMA),
+    ("Gemma 4 with experts and other senses", "Gemma4ForConditionalGeneration", {}),
+    ("gpt-oss in MXFP4", "GptOssForCausalLM", {"experts_per_token": 3, "initial_context_length": 64}),
+    ("GLM-4.7-Flash", "Glm4MoeLiteForCausalLM", {}),
+    ("LFM2", "Lfm2ForCausalLM", {}),
+    ("LFM2 MoE", "Lfm2MoeForCausalLM", {}),
+    ("Ministral 3", "Ministral3ForCausalLM", {}),
+    ("Mistral Small 3.1", "Mistral3ForConditionalGeneration", {}),
+    ("Phi-4", "Phi3ForCausalLM", {}),
+    ("Qwen3-VL MoE", "Qwen3VLMoeForConditionalGeneration", {}),
+    ("Qwen 3.5 MoE with vision", "Qwen3_5MoeForConditionalGeneration", {}),
+]
+
+
+@pytest.fixture(scope="module")
+def ollama(tmp_path_factory):
+    with real_ollama.running(tmp_path_factory.mktemp("ollama")) as running:
+        yield running
+
+
+def merged(defaults, given):
+    both = defaults | given
+    nested = [key for key in given if isinstance(given[key], dict) and isinstance(defaults.get(key), dict)]
+    return both | {key: merged(defaults[key], given[key]) for key in nested}
+
+
+def made_by_ollama(ollama, case, architecture, changes, folder):
+    """Writes the case into `folder` with every default spelled out, as published configs have them."""
+    config = merged(case["config"], changes)
+    defaults = json.loads(AutoConfig.for_model(**json.loads(json.dumps(config))).to_json_string(use_diff=False))
+    config = merged(defaults, config) | {"architectures": [architecture]}
+    converted(case | {"config": config}, folder).unlink()
+    (folder / "preprocessor_config.json").write_text(json.dumps(config.get("preprocessor", {})))
+    return ollama.create("converted", f"FROM {folder}")
+
+
+def assert_close(found, expected):
+    assert np.abs(found - expected).max() < 2e-3 * np.abs(expected).max()
+
+
+@pytest.mark.parametrize(("name", "architecture", "changes"), FAMILIES, ids=[family[0] for family in FAMILIES])
+def test_a_family_gives_the_same_logits(ollama, name, architecture, changes, tmp_path):
+    shapes = CASES[name]["shapes"]
+    # These stand for towers that the fixture does not have, and so have no names in Ollama.
+    case = CASES[name] | {"shapes": {key: shapes[key] for key in shapes if "audio" not in key and ".x." not in key}}
+    file = made_by_ollama(ollama, case, architecture, changes, tmp_path)
+    assert_close(our_logits(file, TOKENS), our_logits(tmp_path, TOKENS))
+
+
+@pytest.mark.parametrize(
+    ("name", "architecture", "changes"),
+    [
+        ("gemma3", "Gemma3ForConditionalGeneration", {"num_attention_heads": 4, "num_key_value_heads": 2}),
+        ("qwen3vl", "Qwen3VLForConditionalGeneration", {}),
+        ("qwen35", "Qwen3_5ForConditionalGeneration", {}),
+    ],
+)
+def test_a_tower_within_the_file_gives_the_same_embeddings(ollama, name, architecture, changes, tmp_path):
+    case = IMAGES[name]
+    if name == "gemma3":
+        # The published names, and the published mean, which Ollama's files leave out.
+        shapes = {key.replace("vision_tower.", "vision_tower.vision_model."): it for key, it in case["shapes"].items()}
+        case = case | {"shapes": shapes}
+        changes = changes | {"preprocessor": {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}}
+    file = made_by_ollama(ollama, case, architecture, changes, tmp_path)
+    (tmp_path / "rgb").write_bytes(np.random.default_rng(0).bytes(3 * 24 * 16))
+
+    def embeddings(projector):
+        run(INGLE.parent / "examples/encode_image", projector, 24, 16, tmp_path)
+        return np.fromfile(tmp_path / "embeddings", "<f4")
+
+    assert_close(embeddings(file), embeddings(tmp_path))
+    assert "vision" in ingle("show", file)
+
+
+def test_real_weights_keep_their_tokens_and_their_answer(ollama, tmp_path):
+    folder = shutil.copytree(download(SMOL), tmp_path / "smol")
+    file = ollama.create("smol", f"FROM {folder}")
+    text = (DATA / "wikitext-2-eval.txt").read_text(encoding="utf-8")[:3000] + "<|im_end|> Zoë 12345"
+    assert ingle("tokenize", file, "-p", text, "--ids") == ingle("tokenize", folder, "-p", text, "--ids")
+    assert "Paris" in ingle("chat", file, "What is the capital of France?", "--temp", 0, "-n", 20)
