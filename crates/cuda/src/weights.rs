@@ -36,6 +36,7 @@ impl Cut {
         let (stripe, grain) = match format {
             F32 => (0..64, 16),
             F16 | BF16 => (0..32, 8),
+            Q2_0 => (2..18, 1),
             Q4_0 | IQ4_NL => (2..18, 4),
             Q4_1 => (4..20, 4),
             Q5_0 => (6..22, 4),
@@ -52,7 +53,7 @@ impl Cut {
             IQ4_XS => (8..136, 4),
             IQ3_XXS | IQ3_S => (2..66, 1),
             // Two places need the same bytes.
-            IQ1_S | IQ1_M | IQ2_XXS | IQ2_XS | IQ2_S | NVFP4 => (0..0, 4),
+            Q1_0 | IQ1_S | IQ1_M | IQ2_XXS | IQ2_XS | IQ2_S | NVFP4 => (0..0, 4),
         };
         let block_len = format.block_len().max(16);
         let piece_len = if format.is_float() { 64 } else { block_len.max(128) };

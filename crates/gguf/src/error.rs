@@ -89,6 +89,11 @@ pub enum Error {
     Misaligned { tensor: String, offset: usize, alignment: usize },
     #[error("the data of tensors {0:?} and {1:?} overlap. {DAMAGED}")]
     Overlap(String, String),
+    #[error(
+        "tensor {0:?} is in the Q2_0 of Prism ML's fork of llama.cpp, whose blocks have 128 weights and not 64. \
+         Download the model's file with g64 in its name."
+    )]
+    ForkedQ2_0(String),
     #[error("this is shard {number} of {count}. Name the first one, {}.", first.display())]
     LaterShard { number: usize, count: usize, first: PathBuf },
     #[error("this is one of {count} shards, but is not named like one. Restore names like x-00001-of-{count:05}.gguf.")]

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use ingle_quant::Format;
+
 use crate::wire::Reader;
 use crate::{Bytes, Error, MAGIC, Metadata, Tensor, TensorInfo, shards, tensor};
 
@@ -76,11 +78,17 @@ fn check_version(version: u32) -> Result<(), Error> {
 }
 
 /// The bytes of a file that one tensor takes.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Extent<'a> {
     start: usize,
     end: usize,
-    name: &'a str,
+    info: &'a TensorInfo,
+}
+
+/// Whether a tensor that is given `space` bytes has 128 weights in each 34, as early Ternary Bonsai files do under
+/// Q2_0's id.
+fn is_forked_q2_0(info: &TensorInfo, space: usize, alignment: usize) -> bool {
+    let weights: usize = info.shape.iter().product();
+    info.format == Format::Q2_0 && space == (weights / 128 * 34).next_multiple_of(alignment)
 }
 
 /// Checks that each tensor is aligned, lies inside the file and has its bytes to itself.
@@ -92,11 +100,14 @@ fn check_offsets(placed: &[(TensorInfo, usize)], data_start: usize, alignment: u
         if !offset.is_multiple_of(alignment) {
             return Err(Error::Misaligned { tensor: info.name.clone(), offset, alignment });
         }
-        extents.push(Extent { start: data_start + offset, end, name: &info.name });
+        extents.push(Extent { start: data_start + offset, end, info });
     }
-    extents.sort_unstable();
+    extents.sort_by_key(|extent| (extent.start, extent.end));
     if let Some([first, second]) = extents.windows(2).find(|pair| pair[0].end > pair[1].start) {
-        return Err(Error::Overlap(first.name.to_owned(), second.name.to_owned()));
+        if is_forked_q2_0(first.info, second.start - first.start, alignment) {
+            return Err(Error::ForkedQ2_0(first.info.name.clone()));
+        }
+        return Err(Error::Overlap(first.info.name.clone(), second.info.name.clone()));
     }
     match extents.last() {
         Some(last) if last.end > len => Err(Error::Truncated { len, needed: last.end }),

@@ -20,6 +20,8 @@ impl Format {
             Self::F32 => blocks(bytes, out, |block, [x]| *x = f32::from_le_bytes(*block)),
             Self::F16 => halves(bytes, out),
             Self::BF16 => blocks(bytes, out, |b, [x]| *x = f32::from_bits(u32::from(u16::from_le_bytes(*b)) << 16)),
+            Self::Q1_0 => blocks(bytes, out, q1_0),
+            Self::Q2_0 => blocks(bytes, out, q2_0),
             Self::Q4_0 => blocks(bytes, out, q4_0),
             Self::Q4_1 => blocks(bytes, out, q4_1),
             Self::Q5_0 => blocks(bytes, out, q5_0),
@@ -83,6 +85,16 @@ fn join<const N: usize>(low: [u8; N], low_bits: u32, high: [u8; N]) -> [u8; N] {
 
 fn centred(code: u8, zero: i16) -> f32 {
     f32::from(i16::from(code) - zero)
+}
+
+fn q1_0(block: &[u8; 18], out: &mut [f32; 128]) {
+    let scale = f16_at(block, 0);
+    *out = unpack::<1, 1, 128>(&block[2..]).map(|bit| scale * centred(2 * bit, 1));
+}
+
+fn q2_0(block: &[u8; 18], out: &mut [f32; 64]) {
+    let scale = f16_at(block, 0);
+    *out = unpack::<2, 1, 64>(&block[2..]).map(|code| scale * centred(code, 1));
 }
 
 fn q4_0(block: &[u8; 18], out: &mut [f32; 32]) {

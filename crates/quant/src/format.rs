@@ -89,6 +89,10 @@ formats! {
     MXFP4 = 39: 32 in 17,
     /// 4-bit floats with an 8-bit float scale for every 16.
     NVFP4 = 40: 64 in 36,
+    /// Signs with a scale.
+    Q1_0 = 41: 128 in 18,
+    /// The integers from −1 to 2 with a scale.
+    Q2_0 = 42: 64 in 18,
 }
 
 impl Format {

@@ -1,4 +1,4 @@
-//! Decoders and format facts against the `gguf` Python package, through the digests that `scripts/digests.py` writes.
+//! Decoders and format facts against the `gguf` package and ggml, through the digests that `scripts/digests.py` writes.
 
 use ingle_quant::Format;
 
@@ -18,7 +18,7 @@ fn digest(values: &[f32]) -> u64 {
 }
 
 #[test]
-fn every_format_decodes_random_blocks_as_the_gguf_package_does() {
+fn every_format_decodes_random_blocks_as_ggml_does() {
     let expected: Vec<&str> = include_str!("digests.txt").lines().collect();
     assert_eq!(expected.len(), Format::ALL.len());
     for &format in Format::ALL {

@@ -36,6 +36,8 @@ fn bound(format: Format) -> f64 {
         F16 => 0.0003,
         BF16 => 0.002,
         Q8_0 => 0.0058,
+        Q1_0 => 0.64,
+        Q2_0 => 0.40,
         Q4_0 => 0.087,
         Q4_1 => 0.074,
         Q5_0 => 0.043,
@@ -103,7 +105,7 @@ proptest! {
             let with = error(&row, &with, &importance);
             let without = error(&row, &without, &importance);
             // With so few scales to choose from, these may find nothing better.
-            let slack = if matches!(format, TQ1_0 | TQ2_0 | MXFP4) { 1.03 } else { 1.0 };
+            let slack = if matches!(format, Q1_0 | TQ1_0 | TQ2_0 | MXFP4) { 1.03 } else { 1.0 };
             prop_assert!(with < without * slack, "{format}: {with} against {without}");
         }
     }
@@ -145,9 +147,25 @@ proptest! {
     #[test]
     fn ternary_weights_are_kept_exactly(trits in prop::collection::vec(-1i8..=1, 512), size in 1u16..2048) {
         let row: Vec<f32> = trits.iter().map(|&trit| f32::from(trit) * f32::from(size) / 4096.0).collect();
-        for format in [TQ1_0, TQ2_0] {
+        for format in [TQ1_0, TQ2_0, Q2_0] {
             prop_assert_eq!(&round_trip(format, &row, None), &row);
         }
+    }
+
+    #[test]
+    fn binary_weights_are_kept_exactly(signs in normal(), importance in log_normal(), size in 1u16..2000) {
+        let scale = |column: usize| f32::from(size + column as u16 / 128) / 4096.0;
+        let row: Vec<f32> = signs.iter().enumerate().map(|(column, &sign)| scale(column).copysign(sign)).collect();
+        for format in [Q1_0, Q2_0] {
+            prop_assert_eq!(&round_trip(format, &row, None), &row);
+            prop_assert_eq!(&round_trip(format, &row, Some(&importance)), &row);
+        }
+    }
+
+    #[test]
+    fn two_bit_integers_are_kept_exactly(levels in prop::collection::vec(-1i8..=2, 512), size in -2047i16..2048) {
+        let row: Vec<f32> = levels.iter().map(|&level| f32::from(level) * f32::from(size) / 4096.0).collect();
+        prop_assert_eq!(round_trip(Q2_0, &row, None), row);
     }
 
     #[test]

@@ -74,7 +74,7 @@ fn family(format: Format) -> &'static str {
     use Format::*;
     match format {
         F32 | F16 | BF16 => files!("formats/floats"),
-        Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | TQ1_0 | TQ2_0 => files!("formats/simple"),
+        Q1_0 | Q2_0 | Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | TQ1_0 | TQ2_0 => files!("formats/simple"),
         Q2_K | Q3_K | Q4_K | Q5_K | Q6_K => files!("formats/k_quants"),
         IQ1_S | IQ1_M | IQ2_XXS | IQ2_XS | IQ2_S | IQ3_XXS | IQ3_S | IQ4_NL | IQ4_XS | MXFP4 | NVFP4 => {
             files!("formats/codebook")
@@ -92,7 +92,7 @@ fn description(format: Format) -> String {
     let blocks = Blocks::of(format);
     let Blocks { len, bytes, quads, spare_words, leading_words, scale_bytes, .. } = blocks;
     let zero_point = match format {
-        TQ1_0 | TQ2_0 => 1,
+        Q1_0 | Q2_0 | TQ1_0 | TQ2_0 => 1,
         Q3_K => 4,
         Q4_0 => 8,
         Q5_0 => 16,

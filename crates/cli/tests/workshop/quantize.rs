@@ -25,6 +25,28 @@ fn a_mix_has_llama_quantizes_formats_and_the_size_that_a_dry_run_gives() {
 }
 
 #[test]
+fn one_and_two_bit_mixes_have_llama_quantizes_formats_and_numbers() {
+    let sandbox = workshop(&Tiny::dense(256));
+    let names = ["token_embd", "output", "blk.0.attn_v", "blk.1.ffn_down"];
+    for (file_type, expected) in [(40, ["Q1_0", "Q6_K", "Q1_0", "Q1_0"]), (41, ["Q4_K", "Q6_K", "Q2_0", "Q2_0"])] {
+        sandbox.output(&format!("quantize tiny.gguf out.gguf {}", expected[3]));
+        assert_eq!(formats(&sandbox, "out.gguf", names), expected);
+        let metadata = Gguf::open(sandbox.path("out.gguf")).unwrap().metadata;
+        assert_eq!(metadata.require::<u32>("general.file_type").unwrap(), file_type);
+    }
+}
+
+#[test]
+fn a_model_in_a_rotated_basis_is_refused_by_its_key_even_after_quantizing() {
+    let sandbox = workshop(&Tiny::dense(64));
+    sandbox.output("quantize tiny.gguf plain.gguf Q2_0");
+    sandbox.output("complete plain.gguf -p Hi -n 1");
+    sandbox.output("gguf set tiny.gguf prism.hadamard.version 1 --type u32");
+    sandbox.output("quantize tiny.gguf rotated.gguf Q2_0");
+    sandbox.refuses("complete rotated.gguf -p Hi -n 1", &["rotated.gguf", "prism.hadamard.version", "not supported"]);
+}
+
+#[test]
 fn a_folder_and_its_f16_file_give_the_same_tensors_on_any_number_of_threads() {
     let sandbox = workshop(&Tiny { shards: 2, ..Tiny::experts(256) });
     sandbox.output("quantize tiny.gguf one.gguf Q3_K_M 1");

@@ -32,7 +32,7 @@ pub fn kernel<S: Simd>(format: Format, columns: usize, is_in_encoder: bool) -> K
         };
     }
     kernels! {
-        simple: Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 IQ4_NL MXFP4 NVFP4;
+        simple: Q1_0 Q2_0 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 IQ4_NL MXFP4 NVFP4;
         k_quants: Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_XS;
         codebook: IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S;
         ternary: TQ1_0 TQ2_0;
@@ -55,6 +55,9 @@ pub enum SubScales {
 pub struct Shape {
     /// Columns that share a sub-scale and a sub-min: 16 or 32.
     pub group: usize,
+    /// Columns from one byte of a word of codes to the next. Above 1, each `4 × column_step` columns come transposed,
+    /// and activations are put in the same order.
+    pub column_step: usize,
     /// Subtracted from each unsigned code.
     pub offset: u32,
     /// The largest magnitude of `code − offset`. Above 64, the codes are signed bytes and `offset` is 0.
@@ -68,7 +71,7 @@ pub struct Shape {
 impl Shape {
     /// Codes with one scale for the whole block.
     const fn plain(offset: u32, peak: u32) -> Self {
-        Self { group: 32, offset, peak, sub_scales: SubScales::None, has_mins: false, grid: None }
+        Self { group: 32, column_step: 1, offset, peak, sub_scales: SubScales::None, has_mins: false, grid: None }
     }
 
     /// Codes with an integer sub-scale for each `group` columns.

@@ -13,6 +13,22 @@ fn five_bits<S: Simd>(s: S, tile: Tile, base: usize, word: usize) -> S::I {
 }
 
 format_is! {
+    /// A byte holds eight neighbouring columns. Each bit is doubled, so that −1 and 1 are the codes 0 and 2.
+    Q1_0: Shape { column_step: 8, ..Shape::plain(1, 1) };
+    fn codes(s, tile, strip, word) -> I {
+        let signs = tile.word(s, strip);
+        let doubled = if word == 0 { s.shl(signs, 1) } else { s.shr(signs, word - 1) };
+        s.and(doubled, s.word(0x0202_0202))
+    }
+}
+
+format_is! {
+    /// A byte holds four neighbouring columns.
+    Q2_0: Shape { column_step: 4, ..Shape::plain(1, 2) };
+    fn codes(s, tile, strip, word) -> I { s.byte_field(tile.word(s, 2 * strip + word / 4), word % 4 * 2, 2) }
+}
+
+format_is! {
     Q4_0: Shape::plain(8, 8);
     fn codes(s, tile, _strip, word) -> I { nibbles(s, tile, 0, word) }
 }

@@ -17,6 +17,8 @@ use crate::{
 pub struct ActivationLayout {
     /// Columns that share a scale: the weight's block. [`ActivationLayout::FLOAT`] has only the columns, as they are.
     pub columns: usize,
+    /// The order of the codes, as [`Shape::column_step`](crate::formats::Shape::column_step) gives it.
+    pub column_step: usize,
     /// 2 if each word of codes is kept as two words of 16-bit halves, as [`Simd::halves`] gives them; otherwise 1.
     pub parts: usize,
     /// Words whose products are summed before they are scaled.
@@ -28,10 +30,10 @@ pub struct ActivationLayout {
 }
 
 impl ActivationLayout {
-    pub const FLOAT: Self = Self { columns: FLOAT_BLOCK, parts: 1, run: 0, offset: 0, summed: 0 };
+    pub const FLOAT: Self = Self { columns: FLOAT_BLOCK, column_step: 1, parts: 1, run: 0, offset: 0, summed: 0 };
 
     /// A block's 16-bit codes in column order, and then its scale, as [`int16`](super::int16) writes them.
-    pub const INT16: Self = Self { columns: 128, parts: 2, run: 32, offset: 0, summed: 0 };
+    pub const INT16: Self = Self { columns: 128, column_step: 1, parts: 2, run: 32, offset: 0, summed: 0 };
 
     pub const fn of<S: Simd, U: Unpack>() -> Self {
         let shape = U::SHAPE;
@@ -52,6 +54,7 @@ impl ActivationLayout {
         }
         Self {
             columns: U::FORMAT.block_len(),
+            column_step: shape.column_step,
             parts,
             run,
             offset,
@@ -116,6 +119,11 @@ impl ActivationLayout {
                     codes.copy_from_slice(&cast::<_, [u32; 8]>(halves));
                 }
             }
+            if self.column_step > 1 {
+                for strip in codes.as_chunks_mut().0 {
+                    *strip = transposed(*strip, self.column_step);
+                }
+            }
             tail[0] = (peak / 127.0).to_bits();
             let (starts, sums) = tail[1..].split_at_mut(self.sums_at() - self.starts_at());
             for (start, codes) in starts.iter_mut().zip(codes.chunks_exact(self.run)) {
@@ -133,6 +141,19 @@ impl ActivationLayout {
             out[self.scale_at()] = f32::NAN.to_bits();
         }
     }
+}
+
+/// A strip's codes, reordered so that the bytes of each word are `step` columns apart.
+#[inline(always)]
+fn transposed(strip: [u32; 8], step: usize) -> [u32; 8] {
+    let codes: [u8; 32] = cast(strip);
+    let mut reordered = [[0; 4]; 8];
+    for (word, bytes) in reordered.iter_mut().enumerate() {
+        for (place, byte) in bytes.iter_mut().enumerate() {
+            *byte = codes[(word / step * 4 + place) * step + word % step];
+        }
+    }
+    cast(reordered)
 }
 
 /// The sum of bytes 0 and 1 of all `words`, and that of bytes 2 and 3, as signed numbers.

@@ -31,6 +31,24 @@ struct ScaleAndOffset : ScaleFirst {
     static INLINE float offset(Block block) { return block.half(2); }
 };
 
+struct Q1_0 : ScaleFirst {
+    // A byte of 0 becomes −1, and one of 1 stays.
+    static INLINE unsigned codes(Block block, unsigned run) {
+        return ~(bits_as_bytes(block.field(2, run, 16) >> 4 * fragment_place()) * 0xfe);
+    }
+};
+
+// The lane has a byte of each run. Its codes select their levels, for two runs at once.
+struct Q2_0 : ScaleFirst {
+    static INLINE unsigned codes(Block block, unsigned run) {
+        constexpr unsigned LEVELS = 0x020100ff;
+        const unsigned both = block.striped(0) >> run / 2 * 16;
+        const unsigned even = permute_bytes(LEVELS, 0, both & 0x3333);
+        const unsigned odd = permute_bytes(LEVELS, 0, both >> 2 & 0x3333);
+        return permute_bytes(even, odd, run % 2 ? 0x7362 : 0x5140);
+    }
+};
+
 struct Q4_0 : ScaleFirst {
     static INLINE unsigned codes(Block block, unsigned run) { return centred(packed(block, 2, 4, 16, run), 8); }
 };

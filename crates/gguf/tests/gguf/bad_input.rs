@@ -80,6 +80,21 @@ fn damaged_tensors_are_named() {
 }
 
 #[test]
+fn q2_0_with_blocks_of_128_is_told_apart_from_damage() {
+    let infos = [info("first", Format::Q2_0, &[128, 33]), info("second", Format::F32, &[1])];
+    let mut writer = Writer::new(Vec::new(), &Metadata::default(), &infos).unwrap();
+    writer.write(&[0; 66 * 18 + 4]).unwrap();
+    let mut file = writer.finish().unwrap();
+    assert!(parse(&file).is_ok());
+    let offset_at = file.windows(6).position(|window| window == b"second").unwrap() + 6 + 4 + 8 + 4;
+    // The first is 33 × 34 bytes, aligned to 32.
+    for (offset, expected) in [(1152_u64, "\"first\" is in the Q2_0 of Prism ML's fork"), (1120, "overlap")] {
+        file[offset_at..][..8].copy_from_slice(&offset.to_le_bytes());
+        assert_refused(parse(&file), expected);
+    }
+}
+
+#[test]
 fn arrays_nest_eight_deep_and_no_deeper() {
     let write = |depth| {
         let mut metadata = Metadata::default();

@@ -28,6 +28,9 @@ const RESULT_CHANGING_KEYS: &[&str] = &[
     "swiglu_clamp_shexp",
 ];
 
+/// Keys with this prefix say that weights are stored in a rotated basis, into which their inputs must be turned too.
+const HADAMARD_PREFIX: &str = "prism.hadamard.";
+
 const LAYER_LIST: &str = "a list with a whole number for each layer";
 
 impl<'a> Net<'a> {
@@ -118,7 +121,9 @@ impl<'a> Net<'a> {
         };
         let asked = self.asked.borrow();
         let mut unread = RESULT_CHANGING_KEYS.iter().filter(|&&key| !asked.contains(key)).map(|key| self.full_key(key));
-        match unread.find(|key| self.metadata.get(key).is_some_and(is_set)) {
+        let rotation = self.metadata.iter().map(|(key, _)| key).find(|key| key.starts_with(HADAMARD_PREFIX));
+        let refused = unread.find(|key| self.metadata.get(key).is_some_and(is_set));
+        match refused.as_deref().or(rotation) {
             Some(key) => Err(ModelError::Unsupported(format!("the key {key}"))),
             None => Ok(()),
         }

@@ -68,15 +68,15 @@ impl<V: Lanes> Sums<V> {
         self.level_value = sub.level_value.mul_add(scale, self.level_value);
     }
 
-    /// The sums over all lanes, in every lane.
+    /// The sums over each run of `lanes`, in all of them.
     #[inline(always)]
-    pub fn total(&self) -> Self {
+    pub fn total(&self, lanes: usize) -> Self {
         Self {
-            cost: self.cost.total(),
-            value: self.value.total(),
-            level: self.level.total(),
-            level_level: self.level_level.total(),
-            level_value: self.level_value.total(),
+            cost: self.cost.total(lanes),
+            value: self.value.total(lanes),
+            level: self.level.total(lanes),
+            level_level: self.level_level.total(lanes),
+            level_value: self.level_value.total(lanes),
         }
     }
 

@@ -59,6 +59,21 @@ impl<V: Lanes, const OFFSET: bool> Levels<V> for Even<OFFSET> {
     }
 }
 
+/// −1 and 1, with the codes 0 and 1. A weight's level is its sign on any line, so fitted scales are never negative.
+pub struct Binary;
+
+impl<V: Lanes> Levels<V> for Binary {
+    #[inline(always)]
+    fn round(&mut self, points: &[Point<V>], _: Line<V>, mut emit: impl FnMut(Point<V>, V, V)) {
+        let zero = V::splat(0.0);
+        let one = V::splat(1.0);
+        for &point in points {
+            let is_negative = point.value.less(zero);
+            emit(point, is_negative.select(one.neg(), one), is_negative.select(zero, one));
+        }
+    }
+}
+
 /// Unevenly spaced levels. A level's code is its place in the list.
 #[derive(Clone, Copy)]
 pub struct Uneven {

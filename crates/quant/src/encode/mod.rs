@@ -11,7 +11,7 @@ mod search;
 mod tile;
 
 use self::lanes::{Lanes, Task};
-use self::levels::{Even, Levels, Line};
+use self::levels::{Binary, Even, Levels, Line};
 use self::plan::{Kind, Plan};
 use self::search::{Encoding, Search};
 use self::tile::{Point, TILE};
@@ -53,6 +53,7 @@ impl Task for Job<'_> {
             );
         };
         match plan.kind {
+            Kind::Binary => self.search::<V>(plan, Binary),
             Kind::Centred { low, high } => self.search::<V>(plan, Even::<false> { low, high }),
             Kind::Offset { high } => self.search::<V>(plan, Even::<true> { low: 0.0, high }),
             Kind::Uneven(levels) => self.search::<V>(plan, levels),
@@ -76,7 +77,7 @@ impl Job<'_> {
                     let [a, b] = &mut padding;
                     let weights = whole(&row[number * TILE..], a);
                     let importance = importance.map(|importance| whole(&importance[number * TILE..], b));
-                    tile::load(&mut tile, weights, importance, format.block_len() == TILE);
+                    tile::load(&mut tile, weights, importance, plan.unit_lanes());
                     search.encode(&tile, &mut encoding);
                     for (number, out) in out.chunks_exact_mut(format.block_bytes()).enumerate() {
                         pack::block(format, &encoding, number, out);

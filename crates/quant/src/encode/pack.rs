@@ -13,6 +13,8 @@ use crate::decode::{TQ1_RUNS, Tq1Run};
 pub fn block(format: Format, tile: &Encoding, number: usize, out: &mut [u8]) {
     match format {
         Format::F32 | Format::F16 | Format::BF16 | Format::Q8_0 => unreachable!("{format} needs no search"),
+        Format::Q1_0 => consecutive::<1, 128>(tile, number, out),
+        Format::Q2_0 => consecutive::<2, 64>(tile, number, out),
         Format::Q4_0 | Format::Q4_1 | Format::Q5_0 | Format::Q5_1 | Format::IQ4_NL => small(format, tile, number, out),
         Format::MXFP4 => fp4::<16, 32>(tile, number, out),
         Format::NVFP4 => fp4::<8, 64>(tile, number, out),
@@ -84,6 +86,12 @@ fn low_bytes<const N: usize>(indices: [u16; N]) -> [u8; N] {
 
 fn high_bytes<const N: usize>(indices: [u16; N]) -> [u8; N] {
     indices.map(|index| (index >> 8) as u8)
+}
+
+/// The formats that have a scale and then `N` codes in column order.
+fn consecutive<const BITS: usize, const N: usize>(tile: &Encoding, number: usize, out: &mut [u8]) {
+    put(out, 0, half(tile.subs[number * N / 32].scale));
+    pack::<BITS, 1>(&tile.bytes::<N>(number), &mut out[2..]);
 }
 
 /// The formats of 32 weights: a scale, perhaps an offset, perhaps fifth bits, and the low four bits.

@@ -7,6 +7,8 @@ use crate::{Format, codebooks};
 /// A format's levels.
 #[derive(Clone, Copy)]
 pub enum Kind {
+    /// −1 and 1.
+    Binary,
     /// The integers in a range around zero.
     Centred {
         low: f32,
@@ -50,7 +52,7 @@ const fn sweep(first: f32, last: f32, count: usize, floor: f32) -> Sweep {
 #[derive(Clone, Copy)]
 pub struct Plan {
     pub kind: Kind,
-    /// The number of weights that share a scale: 16 or 32.
+    /// The number of weights that share a scale: 16 or 32, or with [`Scales::Half`] up to 128.
     pub sub_len: usize,
     pub scales: Scales,
     pub sweeps: &'static [Sweep],
@@ -81,6 +83,21 @@ impl Plan {
         Self { kind, sub_len, scales, sweeps, refits: 0, trials: 1, stretch: 0.01, neighbours: 0, passes: 1, gain: 1.0 }
     }
 
+    /// How many of a sub-block's weights one lane holds.
+    pub fn part_len(&self) -> usize {
+        self.sub_len.min(32)
+    }
+
+    /// How many neighbouring lanes a sub-block spans.
+    pub fn sub_lanes(&self) -> usize {
+        self.sub_len.div_ceil(32)
+    }
+
+    /// How many neighbouring lanes are fitted together. They have no effect on the others.
+    pub fn unit_lanes(&self) -> usize {
+        if matches!(self.scales, Scales::Multiples { .. }) { 8 } else { self.sub_lanes() }
+    }
+
     /// The plan for a format that needs a search.
     #[rustfmt::skip]
     pub fn of(format: Format) -> Option<Self> {
@@ -95,6 +112,9 @@ impl Plan {
         let fp4 = Kind::Uneven(Uneven::FP4);
         Some(match format {
             F32 | F16 | BF16 | Q8_0 => return None,
+            Q1_0 => plan!(Kind::Binary, 128, Half, [(1.0, 1.0, 1, 0.0)]),
+            // The first probe keeps ternary weights exactly.
+            Q2_0 => plan!(centred(-1.0, 2.0), 64, Half, [(1.0, 3.8, 8, 0.0), (-1.4, -3.8, 5, 0.0)], refits: 1),
             Q4_0 => plan!(centred(-8.0, 7.0), 32, Half, [(-7.0, -9.8, 9, 0.0), (6.0, 7.4, 3, 0.0)], refits: 1),
             Q5_0 => plan!(centred(-16.0, 15.0), 32, Half, [(-12.5, -17.0, 11, 0.0), (14.5, 15.3, 3, 0.0)], refits: 1),
             Q4_1 => plan!(offset(15.0), 32, Half,

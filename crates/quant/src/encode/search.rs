@@ -19,7 +19,8 @@ const MAX_PROBES: usize = 32;
 pub struct Encoding {
     /// The block's scale and offset, where sub-blocks hold multiples of them.
     pub unit: Line<f32>,
-    /// Each sub-block's multipliers; or its scale and offset, or scale byte, in formats with no unit.
+    /// Each sub-block's multipliers; or its scale and offset, or scale byte, in formats with no unit. A sub-block
+    /// of several lanes has an entry for each.
     pub subs: [Line<f32>; 16],
     pub codes: [u16; TILE],
 }
@@ -54,7 +55,7 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
     pub fn encode(&mut self, tile: &Tile<V>, out: &mut Encoding) {
         let plan = self.plan;
         let one = V::splat(1.0);
-        for (part, points) in tile.chunks_exact(plan.sub_len).enumerate() {
+        for (part, points) in tile.chunks_exact(plan.part_len()).enumerate() {
             self.explore(part, points);
         }
         // A sub-block's line is always `unit × subs[part]`, whichever of the two the format stores.
@@ -66,7 +67,7 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
             Scales::Half => unit = self.parts[0].best.line.storable(),
             Scales::Multiples { low, high } => (unit, subs) = self.choose_multiples(tile, low, high),
             Scales::Byte { value, last } => {
-                for (part, points) in tile.chunks_exact(plan.sub_len).enumerate() {
+                for (part, points) in tile.chunks_exact(plan.part_len()).enumerate() {
                     (bytes[part].scale, subs[part].scale) = self.choose_byte(part, points, value, last);
                 }
             }
@@ -83,7 +84,7 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
             Scales::Multiples { .. } => subs,
             Scales::Byte { .. } => bytes,
         };
-        let parts = 32 / plan.sub_len;
+        let parts = 32 / plan.part_len();
         for (part, line) in stored[..parts].iter().enumerate() {
             let scales = line.scale.array();
             let offsets = line.offset.array();
@@ -103,6 +104,7 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
     #[inline(always)]
     fn probe(&mut self, part: usize, points: &[Point<V>], count: usize, line: impl Fn(usize) -> Line<V>) {
         let ceiling = self.offset_ceiling();
+        let lanes = self.plan.sub_lanes();
         let part = &mut self.parts[part];
         let levels = &mut self.levels;
         let probes = &mut part.probes[part.count..][..count];
@@ -120,6 +122,7 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
                 }
                 let mut best = part.best;
                 for (sums, scale) in probes {
+                    *sums = sums.total(lanes);
                     let fitted = sums.best_line::<L>(*scale, ceiling);
                     best.keep_if_better(fitted, sums.error::<L>(fitted));
                     *scale = fitted.scale;
@@ -139,6 +142,8 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
             low = low.min(point.value);
             high = high.max(point.value);
         }
+        low = low.reduce(plan.sub_lanes(), V::min);
+        high = high.reduce(plan.sub_lanes(), V::max);
         let state = &mut self.parts[part];
         state.empty = Sums::new(points);
         state.count = 0;
@@ -193,7 +198,7 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
     fn choose_multiples(&mut self, tile: &Tile<V>, low: f32, high: f32) -> (Line<V>, [Line<V>; 2]) {
         let plan = self.plan;
         let first = self.parts[0].best.line;
-        let last = self.parts[32 / plan.sub_len - 1].best.line;
+        let last = self.parts[32 / plan.part_len() - 1].best.line;
         let full = Line {
             scale: first.scale.further(last.scale).furthest() / V::splat(if low < 0.0 { low } else { high }),
             offset: first.offset.further(last.offset).furthest() / V::splat(high),
@@ -219,7 +224,7 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
         if plan.neighbours == 0 {
             return (unit, subs);
         }
-        for ((part, points), sub) in tile.chunks_exact(plan.sub_len).enumerate().zip(subs) {
+        for ((part, points), sub) in tile.chunks_exact(plan.part_len()).enumerate().zip(subs) {
             self.probe(
                 part,
                 points,
@@ -242,7 +247,7 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
         let fraction = V::splat(low - low.floor());
         let mut subs = [unit; 2];
         let mut total = V::splat(0.0);
-        for (part, sub) in self.parts[..32 / self.plan.sub_len].iter().zip(&mut subs) {
+        for (part, sub) in self.parts[..32 / self.plan.part_len()].iter().zip(&mut subs) {
             let mut best = Best::none();
             let per_residual = per_offset / part.empty.cost;
             for (sums, scale) in &part.probes[..part.count] {
@@ -254,7 +259,7 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
             *sub = best.line;
             total = total + best.error;
         }
-        (subs, total.total().array()[0])
+        (subs, total.total(8).array()[0])
     }
 
     /// Rounds every weight to its code, and gives the unit that fits those codes best.
@@ -262,16 +267,13 @@ impl<'a, V: Lanes, L: Levels<V>> Search<'a, V, L> {
     fn settle(&mut self, tile: &Tile<V>, unit: Line<V>, subs: &[Line<V>], codes: &mut [V; 32]) -> Line<V> {
         let mut block = Sums::new(&[]);
         let mut next = 0;
-        for ((part, points), &sub) in self.parts.iter().zip(tile.chunks_exact(self.plan.sub_len)).zip(subs) {
+        for ((part, points), &sub) in self.parts.iter().zip(tile.chunks_exact(self.plan.part_len())).zip(subs) {
             let keep = |code| {
                 codes[next % 32] = code;
                 next += 1;
             };
             block.include(&part.empty.rounded(&mut self.levels, points, unit.times(sub), keep), sub);
         }
-        if matches!(self.plan.scales, Scales::Multiples { .. }) {
-            block = block.total();
-        }
-        block.best_line::<L>(unit.scale, self.offset_ceiling()).storable()
+        block.total(self.plan.unit_lanes()).best_line::<L>(unit.scale, self.offset_ceiling()).storable()
     }
 }

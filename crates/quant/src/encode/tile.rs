@@ -26,12 +26,12 @@ pub struct Point<V> {
     pub cost: V,
 }
 
-/// Lane `l` of point `i` is weight `32 × l + i`, so a sub-block is a run of points in one lane.
+/// Lane `l` of point `i` is weight `32 × l + i`, so a sub-block is a run of points in one lane, or whole lanes.
 pub type Tile<V> = [Point<V>; 32];
 
-/// Fills `tile`. With `one_block` the lanes are parts of one block; otherwise no lane has any effect on another.
+/// Fills `tile`. Costs are relative within each run of so many `lanes`, which has no effect on another.
 #[inline(always)]
-pub fn load<V: Lanes>(tile: &mut Tile<V>, weights: &[f32; TILE], importance: Option<&[f32; TILE]>, one_block: bool) {
+pub fn load<V: Lanes>(tile: &mut Tile<V>, weights: &[f32; TILE], importance: Option<&[f32; TILE]>, lanes: usize) {
     let mut squares = V::splat(1e-30);
     let mut greatest = V::splat(1e-30);
     for (eighth, points) in tile.as_chunks_mut::<8>().0.iter_mut().enumerate() {
@@ -44,12 +44,8 @@ pub fn load<V: Lanes>(tile: &mut Tile<V>, weights: &[f32; TILE], importance: Opt
             points[i] = point;
         }
     }
-    if one_block {
-        squares = squares.total() * V::splat(1.0 / 8.0);
-        greatest = greatest.furthest();
-    }
-    let per_square = V::splat(32.0) / squares;
-    let per_importance = V::splat(1.0) / greatest;
+    let per_square = V::splat(32.0 * lanes as f32) / squares.total(lanes);
+    let per_importance = V::splat(1.0) / greatest.reduce(lanes, V::max);
     for point in tile {
         let importance = point.cost.mul_add(per_importance, V::splat(IMPORTANCE_FLOOR));
         point.cost = cost(importance, point.value * point.value * per_square);

@@ -30,7 +30,8 @@ const MIXES: &[(&str, u32, Format)] = &[
     ("IQ3_M", 27, IQ3_S), ("IQ3_S", 26, IQ3_S), ("IQ3_XS", 22, IQ3_S), ("IQ3_XXS", 23, IQ3_XXS),
     ("Q2_K", 10, Q2_K), ("Q2_K_S", 21, Q2_K),
     ("IQ2_M", 29, IQ2_S), ("IQ2_S", 28, IQ2_XS), ("IQ2_XS", 20, IQ2_XS), ("IQ2_XXS", 19, IQ2_XXS),
-    ("IQ1_M", 31, IQ1_M), ("IQ1_S", 24, IQ1_S), ("TQ2_0", 37, TQ2_0), ("TQ1_0", 36, TQ1_0),
+    ("IQ1_M", 31, IQ1_M), ("IQ1_S", 24, IQ1_S),
+    ("Q2_0", 41, Q2_0), ("TQ2_0", 37, TQ2_0), ("TQ1_0", 36, TQ1_0), ("Q1_0", 40, Q1_0),
 ];
 
 /// What a tensor does in its model.
@@ -117,7 +118,7 @@ const RULES: &[(Role, &[Rule])] = &[
     (Role::Embeddings, &[
         ("IQ2_S IQ2_M IQ3_XXS", |_| true, IQ3_S),
         (TINY, |_| true, Q2_K),
-        ("TQ1_0 TQ2_0", |_| true, Q4_K),
+        ("TQ1_0 TQ2_0 Q2_0", |_| true, Q4_K),
     ]),
     (Role::Query, &[
         ("IQ3_XS", |_| true, IQ3_XXS),
@@ -238,7 +239,7 @@ pub fn fitting(format: Format, columns: usize) -> Format {
         Q6_K => Q8_0,
         Q5_K => Q5_1,
         Q4_K => Q5_0,
-        Q3_K | Q2_K | TQ2_0 | TQ1_0 => Q4_0,
+        Q3_K | Q2_K | Q2_0 | TQ2_0 | TQ1_0 | Q1_0 => Q4_0,
         _ => IQ4_NL,
     };
     [format, shorter].into_iter().find(|format| columns.is_multiple_of(format.block_len())).unwrap_or(F16)

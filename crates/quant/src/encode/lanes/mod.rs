@@ -90,11 +90,28 @@ pub trait Lanes:
         self / self.mul_add(self, Self::splat(1e-30))
     }
 
-    /// The sum of the lanes, in every lane.
+    /// Reduces each run of 1, 2, 4 or 8 `lanes` with a commutative `combine`. All of a run's lanes get its result.
     #[inline(always)]
-    fn total(self) -> Self {
-        let [a, b, c, d, e, f, g, h] = self.array();
-        Self::splat(((a + e) + (c + g)) + ((b + f) + (d + h)))
+    fn reduce(mut self, lanes: usize, combine: impl Fn(Self, Self) -> Self) -> Self {
+        if lanes > 4 {
+            let [a, b, c, d, e, f, g, h] = self.array();
+            self = combine(self, Self::load([e, f, g, h, a, b, c, d]));
+        }
+        if lanes > 2 {
+            let [a, b, c, d, e, f, g, h] = self.array();
+            self = combine(self, Self::load([c, d, a, b, g, h, e, f]));
+        }
+        if lanes > 1 {
+            let [a, b, c, d, e, f, g, h] = self.array();
+            self = combine(self, Self::load([b, a, d, c, f, e, h, g]));
+        }
+        self
+    }
+
+    /// The sum of each run of `lanes`, in all of them.
+    #[inline(always)]
+    fn total(self, lanes: usize) -> Self {
+        self.reduce(lanes, Self::add)
     }
 
     /// Whichever of `self` and `other` is further from zero.

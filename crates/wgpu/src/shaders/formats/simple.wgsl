@@ -1,5 +1,16 @@
 // Integers with one scale to a block.
 
+fn unpack_q1_0(group: u32, half: u32) -> Run {
+    return with_zero_point(2u * bits_as_bytes(word(group) >> (16u * half)), block_scale());
+}
+
+// Each byte is spread over a word: first its nibbles, and then their halves.
+fn unpack_q2_0(group: u32, half: u32) -> Run {
+    let bytes = (vec4(word(2u * group + half)) >> (8u * COUNTING)) & vec4(255u);
+    let nibbles = (bytes | (bytes << vec4(12u))) & vec4(0x000f000fu);
+    return with_zero_point((nibbles | (nibbles << vec4(6u))) & vec4(3u * ONES), block_scale());
+}
+
 fn unpack_q4_0(group: u32, half: u32) -> Run {
     return with_zero_point(layer(0u, 4u * half, 15u), block_scale());
 }
