@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 # The tests of GPUs name their own.
 os.environ["INGLE_DEVICE"] = "cpu"
 # Neither the models of an Ollama on this machine nor its library play a part.
-os.environ |= {"OLLAMA_MODELS": os.devnull, "INGLE_OLLAMA_LIBRARY": "http://127.0.0.1:1"}
+os.environ |= {"OLLAMA_MODELS": os.devnull, "HF_ASSETS_CACHE": os.devnull, "INGLE_OLLAMA_LIBRARY": "http://127.0.0.1:1"}
 INGLE = Path(os.environ["INGLE"])
 DATA = Path(os.environ["INGLE_TEST_DATA"])
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -276,7 +276,12 @@ def library(store):
 
 def test_run_fetches_a_name_from_the_library_once(library, tmp_path, monkeypatch):
     address, requests = library
-    for name, value in {"INGLE_OLLAMA_LIBRARY": address, "HF_HUB_CACHE": tmp_path / "hub", "HF_TOKEN": "hf_x"}.items():
+    for name, value in {
+        "INGLE_OLLAMA_LIBRARY": address,
+        "HF_HUB_CACHE": tmp_path / "hub",
+        "HF_ASSETS_CACHE": tmp_path,
+        "HF_TOKEN": "hf_x",
+    }.items():
         monkeypatch.setenv(name, str(value))
     assert "Paris" in ingle("run", "smol:135m", "What is the capital of France?")
     assert requests
@@ -310,6 +315,7 @@ def test_requests_pull_and_delete_only_in_ingles_own_cache(library, store, tmp_p
     environment = {
         "INGLE_OLLAMA_LIBRARY": library[0],
         "HF_HUB_CACHE": str(tmp_path / "hub"),
+        "HF_ASSETS_CACHE": str(tmp_path),
         "OLLAMA_MODELS": str(theirs),
     }
     with serve_process("--manage-models", env=environment) as (url, _):

@@ -42,8 +42,7 @@ impl Settings {
         let cache = cache.into();
         Self {
             library: "https://registry.ollama.ai".to_owned(),
-            // `huggingface_hub` sets `assets/LIBRARY` aside for other libraries' files.
-            library_cache: cache.with_file_name("assets").join("ingle").join("ollama"),
+            library_cache: library_cache(cache.with_file_name("assets")),
             ollama_stores: Vec::new(),
             lm_studio_folders: Vec::new(),
             cache,
@@ -97,11 +96,18 @@ impl Settings {
             },
             cache: defaults.cache,
             library: text("INGLE_OLLAMA_LIBRARY").unwrap_or(defaults.library),
-            library_cache: defaults.library_cache,
+            library_cache: path("HF_ASSETS_CACHE")
+                .or_else(|| in_home("assets"))
+                .map_or(defaults.library_cache, library_cache),
             ollama_stores: path("OLLAMA_MODELS").map_or_else(usual_stores, |store| vec![store]),
             lm_studio_folders: user_home.as_deref().map(lm_studio_folders).unwrap_or_default(),
         })
     }
+}
+
+/// ingle's part of the folder that `huggingface_hub` sets aside for other libraries' files.
+fn library_cache(assets: PathBuf) -> PathBuf {
+    assets.join("ingle").join("ollama")
 }
 
 /// For each place where LM Studio may have its home, the folder that its settings name, or else the default.
