@@ -151,7 +151,7 @@ def test_codex_compacts_as_it_nears_the_context_that_it_was_told(tmp_path):
             calling("exec_command", cmd=COMMAND),
             ["exec", "--skip-git-repo-check", "--sandbox", "workspace-write", "Begin."],
         ),
-        ("opencode", calling("bash", command=COMMAND, description="Shouts"), ["run", "Begin."]),
+        ("opencode", calling("bash", command=COMMAND), ["run", "Begin."]),
     ],
     ids=["claude", "codex", "opencode"],
 )

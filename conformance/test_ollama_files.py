@@ -1,6 +1,7 @@
 """The files that Ollama's own converter writes give what the safetensors that they were made from give."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -8,7 +9,9 @@ import pytest
 from transformers import AutoConfig
 
 import real_ollama
+from calls import call
 from programs import DATA, INGLE, SMOL, download, ingle, our_logits, run
+from serving import serve
 from test_architectures import EXPECTED, converted
 
 CASES = [json.loads(line) for file in sorted(EXPECTED.glob("*.jsonl")) for line in file.read_bytes().splitlines()]
@@ -23,7 +26,11 @@ FAMILIES = [
     ("Gemma 2", "Gemma2ForCausalLM", GEMMA | {"rope_theta": 1e4}),
     ("Gemma 3", "Gemma3ForCausalLM", GEMMA),
     ("Gemma 4 with experts and other senses", "Gemma4ForConditionalGeneration", {}),
-    ("gpt-oss in MXFP4", "GptOssForCausalLM", {"experts_per_token": 3, "initial_context_length": 64}),
+    (
+        "gpt-oss in MXFP4",
+        "GptOssForCausalLM",
+        {"experts_per_token": 3, "initial_context_length": 64, "rope_scaling": {"truncate": False}},
+    ),
     ("GLM-4.7-Flash", "Glm4MoeLiteForCausalLM", {}),
     ("LFM2", "Lfm2ForCausalLM", {}),
     ("LFM2 MoE", "Lfm2MoeForCausalLM", {}),
@@ -102,3 +109,37 @@ def test_real_weights_keep_their_tokens_and_their_answer(ollama, tmp_path):
     text = (DATA / "wikitext-2-eval.txt").read_text(encoding="utf-8")[:3000] + "<|im_end|> Zoë 12345"
     assert ingle("tokenize", file, "-p", text, "--ids") == ingle("tokenize", folder, "-p", text, "--ids")
     assert "Paris" in ingle("chat", file, "What is the capital of France?", "--temp", 0, "-n", 20)
+
+
+CITY = {"type": "string", "description": "Where.", "enum": ["Oslo", "Lima"]}
+PARAMETERS = {"type": "object", "required": ["city"], "properties": {"city": CITY, "days": {"type": "integer"}}}
+TOOL = {"type": "function", "function": {"name": "sky", "description": "Looks up.", "parameters": PARAMETERS}}
+CALLS = [{"id": city, "function": {"name": "sky", "arguments": {"city": city, "days": 2}}} for city in ["Oslo", "Lima"]]
+CHAT = [
+    {"role": "system", "content": "Be kind."},
+    {"role": "user", "content": "Hello."},
+    {"role": "assistant", "content": "Hi."},
+    {"role": "user", "content": "Rain?"},
+    {"role": "assistant", "content": "", "tool_calls": CALLS},
+    {"role": "tool", "content": "Sleet.", "tool_call_id": "Oslo"},
+    {"role": "tool", "content": "Sun.", "tool_call_id": "Lima"},
+    {"role": "assistant", "content": "Some."},
+    {"role": "user", "content": "Thanks."},
+]
+
+
+@pytest.mark.parametrize(
+    ("renderer", "parser"),
+    [("gemma4-small", "gemma4"), ("gemma4-large", "gemma4"), ("glm-4.7", "glm-4.7"), ("lfm2", "lfm2-thinking")],
+)
+def test_a_model_without_a_template_gets_the_prompt_of_ollamas_renderer(ollama, renderer, parser, tmp_path):
+    case = CASES["Llama"]
+    file = converted(case | {"config": case["config"] | {"max_position_embeddings": 4096}}, tmp_path)
+    ollama.create("rendered", f"FROM {file}\nTEMPLATE {{{{ .Prompt }}}}\nRENDERER {renderer}\nPARSER {parser}")
+    with serve("rendered", env={"OLLAMA_MODELS": str(ollama.store)}) as url:
+        for messages, tools, think in [(CHAT[1:2], [], False), (CHAT[:7], [TOOL], True), (CHAT, [TOOL], False)]:
+            request = {"model": "rendered", "messages": messages, "tools": tools}
+            theirs = call(ollama.url, "/api/chat", request | {"think": think, "_debug_render_only": True}).json()
+            ours = call(url, "/apply-template", request | {"chat_template_kwargs": {"enable_thinking": think}}).json()
+            expected = re.sub(r"^(<bos>|<\|startoftext\|>)", "", theirs["_debug_info"]["rendered_template"])
+            assert ours["prompt"].removeprefix("<s>") == expected

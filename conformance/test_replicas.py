@@ -76,7 +76,7 @@ def test_the_openai_client_works_through_the_router(fleet):
     assert "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices) == whole
     assert client.responses.create(**france, input=question[0]["content"], max_output_tokens=8).output_text == whole
     assert "Paris" in client.completions.create(**france, prompt="The capital of France is").choices[0].text
-    assert len(client.embeddings.create(model="any", input="Paris").data[0].embedding) == 576
+    assert len(client.embeddings.create(model="", input="Paris").data[0].embedding) == 576
     message = {"messages": question, "max_tokens": 8, **france}
     assert (
         call(f"http://127.0.0.1:{client.base_url.port}", "/v1/messages", message).json()["content"][0]["text"] == whole

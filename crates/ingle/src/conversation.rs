@@ -125,8 +125,8 @@ pub(crate) fn template(
         None if source.path.is_dir() => ChatTemplate::from_folder(&source.path),
         None => ChatTemplate::from_gguf(&source.metadata),
     };
-    let found = match (found, modelfile::chat_template(manifest)) {
-        (Ok(None), Ok(Some(stand_in))) => parse(stand_in),
+    let found = match (found, modelfile::chat_template(manifest, &source.metadata)) {
+        (Ok(None), Ok(Some(stand_in))) => parse(&stand_in),
         (Ok(None), Err(problem)) => return Ok(Err(problem)),
         (found, _) => found,
     };

@@ -6,4 +6,4 @@ mod linux;
 mod system;
 
 pub use budget::{Budget, Lease};
-pub use system::{available, fit_allocator_to_limits};
+pub use system::{available, fit_allocator_to_limits, installed};

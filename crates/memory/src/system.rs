@@ -68,6 +68,14 @@ pub fn available() -> usize {
     Free::now().least()
 }
 
+/// The bytes that the process could take within its limits if the machine ran nothing else.
+pub fn installed() -> usize {
+    let mut system = System::new();
+    system.refresh_memory();
+    let machine = usize::try_from(system.total_memory()).ok().filter(|&bytes| bytes > 0);
+    machine.unwrap_or(usize::MAX).min(Free::now().process)
+}
+
 /// Keeps glibc from spending a `ulimit -v` on arenas, each of which takes 64 MiB of addresses for a thread, and from
 /// keeping large blocks once they are freed. A program calls it before it starts threads.
 pub fn fit_allocator_to_limits() {

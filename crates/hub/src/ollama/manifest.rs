@@ -83,7 +83,7 @@ impl Layers {
     /// Fails unless `store` holds all that the model needs to run.
     pub fn check_whole(&self, store: &Path) -> Result<(), String> {
         self.weights()?;
-        match self.all().find(|layer| !matches!(layer.kind(), "license" | "config") && !layer.is_in(store)) {
+        match self.all().find(|layer| layer.kind() != "license" && !layer.is_in(store)) {
             Some(layer) => Err(format!("its blob {} is missing or cut short", layer.path(store).display())),
             None => Ok(()),
         }
@@ -108,6 +108,8 @@ pub struct Manifest {
     pub adapters: Vec<PathBuf>,
     /// The prompt's template, in Go's syntax.
     pub template: Option<String>,
+    /// What writes the prompt in place of a template, by its name within Ollama.
+    pub renderer: Option<String>,
     /// The system prompt.
     pub system: Option<String>,
     /// The messages that every conversation begins with.
@@ -151,6 +153,10 @@ impl Manifest {
                 "system" => manifest.system = Some(read_text(&blob)?).filter(|text| !text.is_empty()),
                 "messages" => manifest.messages = serde_json::from_str(&read_text(&blob)?).map_err(malformed)?,
                 "params" => manifest.parameters = serde_json::from_str(&read_text(&blob)?).map_err(malformed)?,
+                "config" => {
+                    let config: Value = serde_json::from_str(&read_text(&blob)?).map_err(malformed)?;
+                    manifest.renderer = config["renderer"].as_str().filter(|name| !name.is_empty()).map(String::from);
+                }
                 _ => {}
             }
         }

@@ -13,9 +13,8 @@ use crate::{Error, gguf::Value, modelfile};
 
 /// The `pooling_type` of a reranker.
 const RANK_POOLING: u64 = 4;
-/// What a chat template, in Jinja's syntax or in Go's, has if its model can think.
-const THINKING_MARKS: [&str; 6] =
-    ["<think>", "enable_thinking", "reasoning_content", "<|channel|>", "[THINK]", ".Think"];
+/// What a chat template has if its model can think.
+const THINKING_MARKS: [&str; 5] = ["<think>", "enable_thinking", "reasoning_content", "<|channel|>", "[THINK]"];
 
 /// What a model was made for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,7 +47,7 @@ pub struct Card {
     pub context: Option<u64>,
     /// The width of its hidden states.
     pub embedding_length: Option<u64>,
-    /// Its chat template: its own in Jinja, or else its manifest's.
+    /// Its chat template in Jinja, or the name of a built-in layout.
     pub template: Option<String>,
     /// A GGUF file's keys, but for the lists.
     pub keys: Map<String, Json>,
@@ -62,15 +61,15 @@ impl Card {
         entry.check_sound()?;
         let manifest = modelfile::open(&entry.path)?;
         let weights = &entry.weights;
-        let mut card = if weights.is_dir() { Self::of_folder(weights)? } else { Self::of_file(weights)? };
+        let mut card = if weights.is_dir() { Self::of_folder(weights)? } else { Self::of_file(weights, &manifest)? };
         if ingle_models::is_speech(weights) {
             card.task = Task::Transcribe;
         }
         card.has_vision |= manifest.projector.is_some();
-        Ok(Self { template: card.template.or(manifest.template.clone()), manifest, ..card })
+        Ok(Self { manifest, ..card })
     }
 
-    fn of_file(path: &Path) -> Result<Self, Error> {
+    fn of_file(path: &Path, manifest: &Manifest) -> Result<Self, Error> {
         let source = Source::open(path).map_err(Error::new)?;
         let mut keys = Map::new();
         for (key, value) in source.metadata.iter().filter(|(_, value)| !matches!(value, ingle_gguf::Value::Array(_))) {
@@ -104,7 +103,8 @@ impl Card {
             parameters: Some(elements.sum::<f64>() as u64),
             context: number("context_length"),
             embedding_length: number("embedding_length"),
-            template: text("tokenizer.chat_template"),
+            template: text("tokenizer.chat_template")
+                .or(modelfile::chat_template(manifest, &source.metadata).ok().flatten()),
             architecture,
             keys,
             ..Self::default()

@@ -8,7 +8,7 @@ use ingle_workshop::quantize::Mix;
 const SMALLER_TYPES: [&str; 5] = ["Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M", "Q2_K"];
 
 pub fn check(offer: &Offer) -> Result<(), String> {
-    let host = ingle_memory::available() as u64;
+    let host = ingle_memory::installed() as u64;
     // Listing the GPUs starts their drivers.
     check_against(offer, host).or_else(|_| {
         let gpus = ingle_devices::list().into_iter().filter(|gpu| gpu.kind == Kind::Discrete);
@@ -33,14 +33,14 @@ fn check_against(offer: &Offer, memory: u64) -> Result<(), String> {
     if bytes <= memory {
         return Ok(());
     }
-    // A suggestion leaves room for a KV cache.
-    let fitting = alternatives.into_iter().filter(|(_, bytes)| *bytes <= memory - memory / 5);
+    // A suggestion leaves room for a KV cache, and for other programs.
+    let fitting = alternatives.into_iter().filter(|(_, bytes)| *bytes <= memory - memory / 4);
     let advice = match fitting.max_by_key(|(_, bytes)| *bytes) {
         Some((name, bytes)) => format!("{name} would fit, at {}", size(bytes)),
         None => "Choose a smaller model or type".into(),
     };
     Err(format!(
-        "{name} takes {}, and this machine has {} of memory free, so it was not downloaded. {advice}. To fetch it all \
+        "{name} takes {}, and this machine has {} of memory, so it was not downloaded. {advice}. To fetch it all \
          the same, run `ingle pull --force {name}`.",
         size(bytes),
         size(memory)

@@ -99,7 +99,7 @@ impl ModelName {
 #[derive(Serialize, ToSchema)]
 #[schema(as = OllamaDescription)]
 pub struct Description {
-    /// The chat template, which is mostly in Jinja.
+    /// The chat template in Jinja, or the name of a built-in layout.
     template: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     system: Option<String>,

@@ -45,7 +45,9 @@ struct Body<'a> {
 pub fn read(path: &Path, model: &Path) -> anyhow::Result<Vec<Request>> {
     let bytes = fs::read(path).map_err(|error| anyhow!("{} cannot be read: {error}.", path.display()))?;
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
-    let model = XxHash3_64::oneshot(model.file_name().unwrap_or_default().as_encoded_bytes());
+    // A model is known by what stays the same when its folder is moved.
+    let size = model.metadata().ok().filter(fs::Metadata::is_file).map_or(0, |file| file.len());
+    let model = XxHash3_64::oneshot_with_seed(size, model.file_name().unwrap_or_default().as_encoded_bytes());
     let mut repeats = HashMap::<u64, usize>::new();
     let mut requests = Vec::new();
     for (number, line) in (1..).zip(crate::input::with_line_feeds(&text).lines().map(str::trim)) {

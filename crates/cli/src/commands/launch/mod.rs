@@ -15,7 +15,7 @@ use indicatif::HumanCount;
 
 use self::agents::{Agent, Endpoint};
 use super::serve::ProfileFlags;
-use crate::{flags::fetch_from_library, output::note};
+use crate::output::note;
 
 /// An agent's instructions and tools alone take up to half of this many tokens.
 const LEAST_USEFUL_CONTEXT: usize = 32_768;
@@ -51,7 +51,6 @@ impl Launch {
         let path = which::which(program).map_err(|_| {
             anyhow!("{program} is not on the PATH. Install it, as with `npm install -g {}`.", self.agent.package())
         })?;
-        fetch_from_library(&self.name)?;
         let (server, served) = self.profile.server_of(&self.name)?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let endpoint = Endpoint {

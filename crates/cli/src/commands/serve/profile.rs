@@ -7,7 +7,7 @@ use ingle_server::{Access, Allowance, ChatOptions, LoadError, Models, Named, Pro
 
 use crate::{
     commands::{embed::PoolingFlag, show::find},
-    flags::{LoadFlags, locate_whole, positive},
+    flags::{LoadFlags, fetch_from_library, locate_whole, positive},
     generation::{Overrides, ReplyFlags},
     input::unescape,
     template::TemplateFlags,
@@ -76,6 +76,7 @@ impl ProfileFlags {
     /// A server of the one text model that was `given`, which is loaded. Any program on this machine may call it.
     pub fn server_of(&self, given: &Path) -> anyhow::Result<(Server, Arc<Served>)> {
         let settings = self.read()?;
+        fetch_from_library(given)?;
         let named = settings.named(given)?;
         let name = named.name.clone();
         let allowance = Allowance::set_aside(&Budget::host());

@@ -1,11 +1,14 @@
 //! Applies what one of Ollama's manifests adds to a model's file: its projector, adapters, template, parameters and
 //! opening messages.
 
+mod template;
+
 use std::path::Path;
 
 use ingle_hub::ollama::Manifest;
 use serde_json::{Map, Value};
 
+pub use self::template::chat_template;
 use crate::{Error, LoadOptions, Message, OverrideError, ReplyOverrides};
 
 /// Ollama's options that are reply options under the same names. The others, such as `num_ctx` and `num_gpu`, only tune
@@ -27,31 +30,6 @@ const REPLY_OPTIONS: [&str; 14] = [
     "mirostat_eta",
 ];
 
-/// The built-in layout that a template in Go's syntax spells, by a text that only it has. The first that fits counts.
-const LAYOUTS: [(&str, &str); 18] = [
-    ("<|channel|>", "gpt-oss"),
-    ("<start_of_turn>", "gemma"),
-    ("<|start_header_id|>", "llama3"),
-    ("<|im_sep|>", "phi4"),
-    ("<|im_start|>", "chatml"),
-    ("<|start_of_role|>", "granite"),
-    ("<｜Assistant｜>", "deepseek3"),
-    ("[gMASK]", "chatglm4"),
-    ("[SYSTEM_PROMPT] ", "mistral-v7"),
-    ("[SYSTEM_PROMPT]", "mistral-v7-tekken"),
-    ("<<SYS>>", "llama2-sys"),
-    ("[INST] ", "mistral-v3"),
-    ("[INST]", "mistral-v3-tekken"),
-    ("<|end|>", "phi3"),
-    ("<|assistant|>", "zephyr"),
-    ("GPT4 Correct", "openchat"),
-    ("### Instruction", "deepseek"),
-    ("ASSISTANT:", "vicuna"),
-];
-
-/// A base model's template, which continues the text as it is.
-const BARE_TEMPLATE: &str = "{% for message in messages %}{{ message.content }}{% endfor %}";
-
 /// The manifest at `path`. Any other model is given one that names only its weights.
 pub fn open(path: &Path) -> Result<Manifest, Error> {
     match Manifest::store_of(path) {
@@ -64,20 +42,6 @@ pub fn open(path: &Path) -> Result<Manifest, Error> {
 pub fn load_options(manifest: &Manifest, options: &LoadOptions) -> LoadOptions {
     let adapters = manifest.adapters.iter().map(|path| (path.clone(), 1.0)).chain(options.adapters.clone()).collect();
     LoadOptions { adapters, ..options.clone() }
-}
-
-/// What stands in for the manifest's template where the file has none: a layout's name, or Jinja.
-pub fn chat_template(manifest: &Manifest) -> Result<Option<&'static str>, String> {
-    let Some(template) = &manifest.template else { return Ok(None) };
-    if template.replace(|c: char| c.is_whitespace() || c == '-', "") == "{{.Prompt}}" {
-        return Ok(Some(BARE_TEMPLATE));
-    }
-    match LAYOUTS.iter().find(|(mark, _)| template.contains(mark)) {
-        Some((_, layout)) => Ok(Some(layout)),
-        None => Err("The model has only a template in Go's syntax, of no layout that is built in. Give one in Jinja \
-                     with --chat-template."
-            .into()),
-    }
 }
 
 /// The messages that a conversation with the model begins with.
