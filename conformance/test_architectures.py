@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from gguf import GGUFReader
+from sentence_transformers.sentence_transformer.modules import Dense, Pooling
 from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoModel, AutoTokenizer
 
@@ -144,12 +145,32 @@ def test_that_comparison_shows_a_wrong_detail(name: str, key: str, value: float,
     assert perplexity_ratio_and_divergence(file)[1] > 10 * DIVERGENCE
 
 
-@pytest.mark.parametrize("name", ["XLM-RoBERTa", "RoBERTa", "nomic-bert", "nomic-bert, resaved"])
-def test_llama_cpp_embeds_the_same_from_a_converted_file(name: str, tmp_path: Path) -> None:
-    file = converted(CASES[name], tmp_path)
+def assert_both_embed_alike(file: Path) -> None:
     text, flags = "Bees gather nectar and fan it in the comb.", ["-m", str(file), "--pooling", "mean", "-t", "1"]
     ours = ingle("embed", *flags, "-p", text, "--embd-normalize", -1, "--embd-output-format", "array")
     np.testing.assert_allclose(json.loads(ours), llama_embeddings([text], flags), atol=0.003)
+
+
+@pytest.mark.parametrize("name", ["XLM-RoBERTa", "RoBERTa", "nomic-bert", "nomic-bert, resaved", "ModernBERT"])
+def test_llama_cpp_embeds_the_same_from_a_converted_file(name: str, tmp_path: Path) -> None:
+    assert_both_embed_alike(converted(CASES[name], tmp_path))
+
+
+def test_llama_cpp_embeds_the_same_with_nomics_experts_if_their_bias_is_zero(tmp_path: Path) -> None:
+    assert_both_embed_alike(converted(CASES["nomic-bert MoE"] | {"gains": {"experts.bias": 0}}, tmp_path))
+
+
+def test_llama_cpp_embeds_the_same_with_embeddinggemmas_dense_modules(tmp_path: Path) -> None:
+    torch.manual_seed(0)
+    modules = {"1_Pooling": Pooling(64), "2_Dense": Dense(64, 96, False, None), "3_Dense": Dense(96, 64, False, None)}
+    for name, module in modules.items():
+        (tmp_path / name).mkdir()
+        module.save(str(tmp_path / name))
+    listed = [{"type": f"sentence_transformers.models.{name[2:]}", "path": name} for name in modules]
+    (tmp_path / "modules.json").write_text(json.dumps(listed))
+    file = converted(CASES["EmbeddingGemma"], tmp_path)
+    assert {"dense_2.weight", "dense_3.weight"} < {tensor.name for tensor in GGUFReader(file).tensors}
+    assert_both_embed_alike(file)
 
 
 def test_gpt2_matches_transformers() -> None:

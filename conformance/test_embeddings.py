@@ -12,6 +12,7 @@ import pytest
 import torch
 from huggingface_hub import snapshot_download
 from sentence_transformers import CrossEncoder, SentenceTransformer
+from sentence_transformers.sentence_transformer.modules import Dense
 from transformers import AutoModel, AutoTokenizer
 
 from calls import call
@@ -20,6 +21,7 @@ from programs import SMOL, download, ingle
 from serving import serve
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+MODERNBERT = "ibm-granite/granite-embedding-small-english-r2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 QUERY = "How do bees make honey?"
 TEXTS = [
@@ -77,6 +79,21 @@ def vectors(client: openai.OpenAI, texts: object, **options: object) -> list[lis
 
 def test_vectors_match_sentence_transformers(folder: Path, expected: np.ndarray) -> None:
     np.testing.assert_allclose(embed(folder), expected, atol=2e-4)
+
+
+def test_modernbert_matches_sentence_transformers() -> None:
+    """The last text is longer than the local layers' window."""
+    folder = snapshot_download(MODERNBERT, allow_patterns=["*.json", "model.safetensors"])
+    oracle = SentenceTransformer(folder, device="cpu").float()
+    np.testing.assert_allclose(embed(folder), oracle.encode(TEXTS, normalize_embeddings=True), atol=5e-4)
+
+
+def test_dense_modules_match_sentence_transformers(folder: Path, tmp_path: Path) -> None:
+    torch.manual_seed(0)
+    oracle = SentenceTransformer(str(folder), device="cpu")
+    oracle = SentenceTransformer(modules=[*list(oracle)[:2], Dense(384, 96), Dense(96, 32, False, None)], device="cpu")
+    oracle.save(str(tmp_path), create_model_card=False)
+    np.testing.assert_allclose(embed(tmp_path, "--embd-normalize", -1), oracle.encode(TEXTS), atol=2e-4)
 
 
 def test_a_hub_name_is_converted_with_its_settings(

@@ -9,7 +9,8 @@ use std::{
     },
 };
 
-use ingle_graph::{Limits, Step, Store};
+use ingle_graph::{Limits, Step, Store, Task};
+use ingle_models::ports;
 use ingle_text::Token;
 
 use crate::{
@@ -55,7 +56,8 @@ pub struct EmbedRequest {
     pub passages: VecDeque<Passage>,
     /// How a passage's rows become its vector.
     pub pooling: Pooling,
-    /// The name of the model's output whose rows are pooled.
+    /// The name of the model's output whose rows are pooled. If it is one of [`ports::POOLED`], the hidden states are
+    /// pooled and then go through that entry point.
     pub output: &'static str,
     /// Once this is set, the request is dropped without a word.
     pub cancelled: Arc<AtomicBool>,
@@ -70,6 +72,8 @@ struct Job {
     /// A decoder's pages for the first passage. They are never published, so that nothing takes them for a prefix.
     page_table: PageTable,
     pooled: Vec<f32>,
+    /// The vectors of the first passages, from the end of their step until they are delivered.
+    finished: Vec<Vec<f32>>,
     /// The tokens and the wanted rows that its passages have in the planned step.
     planned: Vec<Planned>,
     /// Whether there is no memory for the first passage, even alone.
@@ -99,6 +103,7 @@ impl Embedder {
             computed: 0,
             page_table: PageTable::default(),
             pooled: Vec::new(),
+            finished: Vec::new(),
             planned: Vec::new(),
             is_starved: false,
         });
@@ -155,7 +160,7 @@ impl Embedder {
             self.sweep(cache, |job| job.is_starved);
             return Ok(());
         }
-        let wanted = model.text.output(output).expect("the model has the output");
+        let wanted = model.text.output(output).or(model.text.output(ports::HIDDEN)).expect("the model has the output");
         let width = graph.width(wanted);
         // Whatever follows the wanted value, such as logits, leaves nothing in the cache.
         let writer = graph.nodes.iter().position(|node| node.outputs.contains(&wanted)).expect("a node writes it");
@@ -164,20 +169,28 @@ impl Embedder {
         self.spent.drain(..).for_each(|page_table| cache.release(page_table));
         let mut rows = match rows.map_err(Error::from) {
             Ok(rows) => rows.chunks(width),
-            Err(loss @ Error::DeviceLost(_)) => return Err(loss),
-            Err(error) => {
-                self.jobs.iter_mut().for_each(|job| cache.release(take(&mut job.page_table)));
-                self.fail(&error);
-                return Ok(());
-            }
+            Err(error) => return self.end_step_with(error, cache),
         };
         for job in &mut self.jobs {
             job.advance(&mut rows);
             cache.pools.settle(&mut job.page_table.hybrid);
             cache.pools.trim(&mut job.page_table.hybrid, job.computed);
         }
+        if let Err(error) = self.jobs.iter_mut().try_for_each(|job| job.deliver(model)) {
+            return self.end_step_with(error.into(), cache);
+        }
         self.jobs.rotate_left(1);
         self.sweep(cache, |job| job.request.passages.is_empty());
+        Ok(())
+    }
+
+    /// Passes on the loss of a device. Any other `error` ends every request.
+    fn end_step_with(&mut self, error: Error, cache: &mut Cache) -> Result<(), Error> {
+        if let Error::DeviceLost(_) = error {
+            return Err(error);
+        }
+        self.jobs.iter_mut().for_each(|job| cache.release(take(&mut job.page_table)));
+        self.fail(&error);
         Ok(())
     }
 
@@ -244,7 +257,7 @@ impl Job {
 
     /// Takes its rows of the step that has run. They are added in the order of their positions, whatever the steps.
     fn advance<'a>(&mut self, rows: &mut impl Iterator<Item = &'a [f32]>) {
-        let EmbedRequest { passages, pooling, on_event, .. } = &mut self.request;
+        let EmbedRequest { passages, pooling, .. } = &self.request;
         for Planned { tokens, output_rows } in self.planned.drain(..) {
             for row in rows.by_ref().take(output_rows) {
                 if self.pooled.is_empty() || *pooling == Pooling::None {
@@ -254,15 +267,35 @@ impl Job {
                 }
             }
             self.computed += tokens;
-            if passages.pop_front_if(|passage| passage.tokens.len() == self.computed).is_some() {
+            if passages[self.finished.len()].tokens.len() == self.computed {
                 let length = take(&mut self.computed);
                 let mut vector = take(&mut self.pooled);
                 if *pooling == Pooling::Mean {
                     vector.iter_mut().for_each(|sum| *sum /= length as f32);
                 }
-                let is_finite = vector.iter().all(|element| element.is_finite());
-                on_event(if is_finite { Ok(vector) } else { Err(Error::NotANumber) });
+                self.finished.push(vector);
             }
         }
+    }
+
+    /// Hands over the finished vectors, after any layers that follow pooling. If those fail, the passages stay to do.
+    fn deliver(&mut self, model: &mut Compiled) -> Result<(), ingle_graph::Error> {
+        let mut vectors = take(&mut self.finished);
+        let count = vectors.len();
+        let output = self.request.output;
+        if count > 0 && model.text.output(output).is_none() {
+            let mut step = Step::default();
+            step.push_uncached(&vec![0; count], count);
+            let program = &mut *model.program;
+            let mut task = Task::start(program, ports::POOLED, step, &[(ports::HIDDEN, &vectors.concat())])?;
+            let rows = task.read(program, output)?;
+            vectors = rows.chunks(rows.len() / count).map(Vec::from).collect();
+        }
+        self.request.passages.drain(..count);
+        for vector in vectors {
+            let is_finite = vector.iter().all(|element| element.is_finite());
+            (self.request.on_event)(if is_finite { Ok(vector) } else { Err(Error::NotANumber) });
+        }
+        Ok(())
     }
 }

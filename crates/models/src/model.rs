@@ -5,7 +5,7 @@ use ingle_graph::{Graph, Op};
 use crate::{
     Adapter, Error, MediaEncoder, ModelError, MtpHead, Projector, Source,
     architectures::{self, Kind},
-    blocks::{Head, Outputs},
+    blocks::{Head, Outputs, PooledLayers, dense},
     net::{BuildOptions, INPUT_LENGTH, Net, WeightUses},
     ports, rope,
 };
@@ -33,7 +33,8 @@ impl<'a> From<&'a MtpHead> for Companions<'a> {
 
 /// A text model, ready for a back end.
 pub struct Model {
-    /// The forward pass, not yet fused, whose entry points are [`ports::TEXT`] and, with a head, [`ports::MTP`].
+    /// The forward pass, not yet fused, whose entry points are [`ports::TEXT`] and perhaps [`ports::MTP`] or
+    /// [`ports::POOLED`].
     ///
     /// The first's outputs are [`ports::LOGITS`] or [`ports::SCORES`] if the model has either, and then [`ports::HIDDEN`]. With
     /// a projector, its inputs are [`ports::TEXT_MASK`] and [`ports::MEDIA_EMBEDDINGS`].
@@ -46,7 +47,7 @@ pub struct Model {
     pub positions: Option<usize>,
     /// Whether the model has the output [`ports::LOGITS`].
     pub generates: bool,
-    /// Whether the model has the output [`ports::SCORES`].
+    /// Whether one of the entry points has the output [`ports::SCORES`].
     pub has_classifier: bool,
     /// How hidden states are pooled into an embedding, as GGUF's `pooling_type` codes it.
     pub pooling_type: Option<u32>,
@@ -110,13 +111,21 @@ impl Model {
         match head {
             Some(Head::Logits(logits)) => net.output(ports::LOGITS, logits),
             Some(Head::Scores(scores)) => net.output(ports::SCORES, scores),
-            None => {}
+            Some(Head::ScoresOfMean(_)) | None => {}
         }
         net.output(ports::HIDDEN, hidden);
         if let Some(all_hidden) = all_hidden {
             net.output(ports::ALL_HIDDEN, all_hidden);
         }
         net.end_entry_point(ports::TEXT, None);
+        let width = net.width(hidden);
+        match head {
+            Some(Head::ScoresOfMean(classifier)) => add_pooled(&mut net, width, classifier, ports::SCORES)?,
+            None if architecture.is_encoder() && dense::is_present(&net) => {
+                add_pooled(&mut net, width, dense::apply, ports::EMBEDDINGS)?;
+            }
+            _ => {}
+        }
 
         let has_rope = net.graph().nodes.iter().any(|node| matches!(node.op, Op::Rope { .. }));
         let stretched_context = if has_rope { rope::stretched_context(&net)? } else { None };
@@ -131,7 +140,7 @@ impl Model {
             encoder_positions,
             positions: learned_positions.or(encoder_positions),
             generates: matches!(head, Some(Head::Logits(_))),
-            has_classifier: matches!(head, Some(Head::Scores(_))),
+            has_classifier: matches!(head, Some(Head::Scores(_) | Head::ScoresOfMean(_))),
             pooling_type,
             vocabulary,
             weight_uses,
@@ -148,4 +157,13 @@ impl Model {
         let error = if self.encoder_positions.is_some() { ModelError::IsEncoder } else { ModelError::NoLogits };
         if self.generates { Ok(()) } else { Err(error.at(&source.path)) }
     }
+}
+
+/// Adds the entry point [`ports::POOLED`], whose `layers` turn rows of this `width` into its `output`.
+fn add_pooled(net: &mut Net, width: usize, layers: PooledLayers, output: &str) -> Result<(), ModelError> {
+    let pooled = net.input(ports::HIDDEN, width);
+    let result = layers(net, pooled)?;
+    net.output(output, result);
+    net.end_entry_point(ports::POOLED, None);
+    Ok(())
 }

@@ -39,6 +39,32 @@ impl Tiny {
         folder
     }
 
+    /// Makes `folder` as sentence-transformers would, with mean pooling and then a `Dense` module for each of `widths`.
+    /// Those have biases and a tanh.
+    pub fn write_with_dense(&self, folder: impl Into<PathBuf>, widths: &[usize]) -> PathBuf {
+        let folder = self.write_folder(folder);
+        let mut modules = Vec::new();
+        let mut add = |kind: &str, config: serde_json::Value| {
+            let path = format!("{}_{kind}", modules.len() + 1);
+            modules.push(json!({"type": format!("sentence_transformers.models.{kind}"), "path": path}));
+            let own = folder.join(path);
+            fs::create_dir(&own).unwrap();
+            fs::write(own.join("config.json"), config.to_string()).unwrap();
+            own
+        };
+        add("Pooling", json!({"pooling_mode": "mean"}));
+        let mut inputs = self.config["hidden_size"].as_u64().unwrap() as usize;
+        for &outputs in widths {
+            let own = add("Dense", json!({"in_features": inputs, "out_features": outputs}));
+            let weight = Tensor::seeded("linear.weight", &[outputs, inputs]);
+            let bias = Tensor::seeded("linear.bias", &[outputs]);
+            fs::write(own.join("model.safetensors"), safetensors([weight, bias].iter())).unwrap();
+            inputs = outputs;
+        }
+        fs::write(folder.join("modules.json"), json!(modules).to_string()).unwrap();
+        folder
+    }
+
     /// Writes `file` and gives it back. Each matrix that `format` fits is in it, except routers. The rest is F32.
     pub fn write_gguf(&self, file: impl Into<PathBuf>, format: Format) -> PathBuf {
         let file = file.into();

@@ -15,7 +15,7 @@ pub(crate) const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../model
 pub struct Fixture {
     /// The case's name, such as "Gemma 3, resaved".
     pub name: String,
-    /// The model's `model_type`.
+    /// The model's `model_type`, or another name if two architectures share that.
     pub family: String,
     /// The model, which has the tiny tokenizer's vocabulary.
     pub model: Tiny,
@@ -41,10 +41,10 @@ impl Fixture {
         fixtures
     }
 
-    /// The first case of each `model_type`.
+    /// The first case of each family.
     pub fn families() -> Vec<Self> {
         let mut seen = HashSet::new();
-        cases().into_iter().filter(|case| seen.insert(case["config"]["model_type"].clone())).map(Self::new).collect()
+        cases().into_iter().filter(|case| seen.insert(family(case))).map(Self::new).collect()
     }
 
     /// The case with this name.
@@ -61,7 +61,7 @@ impl Fixture {
         let object = |key: &str| case[key].as_object().unwrap().clone();
         Self {
             name: case["name"].as_str().unwrap().into(),
-            family: case["config"]["model_type"].as_str().unwrap().into(),
+            family: family(&case),
             model: seeded(&case["config"], object("shapes"), &case["gains"]),
             is_encoder: !case["second"].is_null(),
             second: case["second"].as_u64().unwrap_or(0) as usize,
@@ -70,6 +70,10 @@ impl Fixture {
             refused: object("refused"),
         }
     }
+}
+
+fn family(case: &Value) -> String {
+    case.get("family").unwrap_or(&case["config"]["model_type"]).as_str().unwrap().into()
 }
 
 /// A model with the weights that `weights.py` writes.

@@ -36,6 +36,7 @@ pub const END_TOKENS: &str = "tokenizer.ingle.eos_token_ids";
 pub const STRIP_LEFT: &str = "tokenizer.ingle.lstrip_token_ids";
 pub const STRIP_RIGHT: &str = "tokenizer.ingle.rstrip_token_ids";
 pub const AFTER_BOS: &str = "tokenizer.ingle.after_bos_token_ids";
+pub const PAIR_SEPARATOR: &str = "tokenizer.ingle.pair_separator";
 pub const TEMPLATE_WRITES_BOS: &str = "tokenizer.ingle.template_writes_bos";
 pub const IGNORE_MERGES: &str = "tokenizer.ingle.ignore_merges";
 pub const MERGE_BY_ID: &str = "tokenizer.ingle.merge_by_id";

@@ -95,8 +95,12 @@ impl Tokenizer {
             }
             _ => wanted(keys::ADD_EOS, is_unigram, special.eos)?,
         };
-        let pair_separator = if name == "bert" { None } else { special.separator };
-        let reopening = wanted(keys::ADD_SEPARATOR, is_unigram, pair_separator)?;
+        let reopening = match name {
+            "bert" => wanted(keys::PAIR_SEPARATOR, false, special.separator)?,
+            // llama.cpp's converter asks for a second separator, which ModernBERT's pairs do not have.
+            _ if metadata.optional(keys::PRE)? == Some("modern-bert") => None,
+            _ => wanted(keys::ADD_SEPARATOR, is_unigram, special.separator)?,
+        };
         let nfc = keys::NFC.read(metadata)?.unwrap_or(false);
         let template_writes_bos = chat::is_left_to_template(metadata)?;
         Ok(Self { vocabulary, special, added, opening, template_writes_bos, closing, reopening, model, nfc })

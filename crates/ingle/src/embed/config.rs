@@ -19,9 +19,11 @@ pub struct YesNo {
 /// How a model embeds or ranks.
 pub struct EmbedConfig {
     pub pooling: Pooling,
-    /// The name of the output whose rows are pooled.
+    /// How the engine pools rows, which for `Rank` depends on the model.
+    pub row_pooling: Pooling,
+    /// The name of the output that gives the vectors.
     pub output: &'static str,
-    /// The pooled output's width.
+    /// The output's width.
     pub width: usize,
     pub is_encoder: bool,
     pub generates: bool,
@@ -71,15 +73,25 @@ impl EmbedConfig {
         if pooling == Pooling::Rank && !has_classifier && yes_no.is_none() {
             return Err(refusal("it has no classifier to rank with. Choose another pooling or model.".into()));
         }
+        let after_pooling = |name| graph.entry_point(ports::POOLED).and_then(|layers| layers.output(name));
         let output = match pooling {
             Pooling::Rank if has_classifier => ports::SCORES,
             Pooling::Rank => ports::LOGITS,
+            Pooling::None => ports::HIDDEN,
+            _ if after_pooling(ports::EMBEDDINGS).is_some() => ports::EMBEDDINGS,
             _ => ports::HIDDEN,
+        };
+        let row_pooling = match pooling {
+            Pooling::Rank if is_decoder_reranker => Pooling::Last,
+            Pooling::Rank if after_pooling(ports::SCORES).is_some() => Pooling::Mean,
+            other => other,
         };
         Ok(Self {
             pooling,
+            row_pooling,
             output,
-            width: graph.width(graph.main().output(output).expect("the model was seen to have it")),
+            width: graph
+                .width(graph.main().output(output).or(after_pooling(output)).expect("the model was seen to have it")),
             is_encoder: positions.is_some(),
             generates: model.generates,
             rank_prompt: if is_decoder_reranker {

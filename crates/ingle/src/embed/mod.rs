@@ -95,7 +95,7 @@ impl Model {
         let vectors = Vectors::new(self.clone(), &passages, options, receiver, Arc::clone(&cancelled));
         let request = EmbedRequest {
             passages: passages.into(),
-            pooling: if embed_config.rank_prompt.is_some() { Pooling::Last } else { embed_config.pooling },
+            pooling: embed_config.row_pooling,
             output: embed_config.output,
             cancelled,
             on_event: Box::new(move |vector| _ = sender.send(vector)),

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use ingle::{EmbedInput, EmbedOptions, LoadOptions, Model, Normalization, Pooling};
-use ingle_testkit::{Format, Tiny};
+use ingle_testkit::{Fixture, Format, Tensor, Tiny};
 use tempfile::TempDir;
 
 use crate::{finish, greedy, load};
@@ -57,6 +57,43 @@ fn each_pooling_is_what_its_name_says_of_the_tokens_vectors() {
         assert_eq!(by(Pooling::Last), all[128..]);
         assert_eq!(by(Pooling::Mean), Vec::from_iter((0..64).map(|at| (all[at] + all[64 + at] + all[128 + at]) / 3.0)));
     }
+}
+
+#[test]
+fn dense_modules_follow_the_pooling_and_give_the_same_bits_in_any_batch() {
+    let scratch = tempfile::tempdir().unwrap();
+    let plain = Model::load(Tiny::encoder(0).write_folder(scratch.path().join("plain"))).unwrap();
+    let folder = Tiny::encoder(0).write_with_dense(scratch.path().join("dense"), &[96, 24]);
+    let model = Model::load(&folder).unwrap();
+    let dense = |input: Vec<f32>, outputs: usize| {
+        let weight = Tensor::seeded("linear.weight", &[outputs, input.len()]).values;
+        let bias = Tensor::seeded("linear.bias", &[outputs]).values;
+        let dot = |row: &[f32]| row.iter().zip(&input).map(|(a, b)| a * b).sum::<f32>();
+        Vec::from_iter(weight.chunks(input.len()).zip(bias).map(|(row, bias)| (dot(row) + bias).tanh()))
+    };
+    let expected = [96, 24].into_iter().fold(vector(&plain, "abc", Normalization::None, None), dense);
+    let found = vector(&model, "abc", Normalization::None, None);
+    assert_eq!((model.embedding_size(), found.len()), (24, 24));
+    assert!(found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-4), "{found:?} {expected:?}");
+
+    let alone: Vec<_> = texts().iter().flat_map(|text| model.embed(&[text]).unwrap()).collect();
+    assert_eq!(model.embed(&texts()).unwrap(), alone);
+
+    let mut options = LoadOptions::default();
+    options.pooling = Some(Pooling::None);
+    assert_eq!(vector(&Model::load_with(folder, &options).unwrap(), "abc", Normalization::None, None).len(), 3 * 64);
+}
+
+#[test]
+fn a_classifier_of_the_mean_gives_the_scores_that_transformers_does() {
+    let fixture = Fixture::named("ModernBERT with a classifier of the mean, resaved");
+    let scratch = tempfile::tempdir().unwrap();
+    let model = Model::load(fixture.model.write_folder(scratch.path())).unwrap();
+    let tokens = Fixture::tokens();
+    let inputs = [EmbedInput::Text("another"), EmbedInput::Tokens(&tokens)];
+    let scores = model.vectors(&inputs, &EmbedOptions::default()).unwrap().last().unwrap().unwrap();
+    assert_eq!(scores.len(), fixture.expected.len());
+    assert!(fixture.expected.iter().all(|&(label, score)| (scores[label] - score).abs() < 0.005), "{scores:?}");
 }
 
 #[test]

@@ -16,11 +16,19 @@ const UNUSED_POSITIONS: &str = "ingle.dropped_positions";
 
 pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let attention = SelfAttention::bidirectional(net, None)?;
+    build_with(net, |net, hidden| attention.apply(net, hidden))
+}
+
+/// The forward pass of a model that differs from BERT only in its `attention`.
+pub fn build_with(
+    net: &mut Net,
+    attention: impl Fn(&mut Net, Value) -> Result<Value, ModelError>,
+) -> Result<Outputs, ModelError> {
     let token_embeddings = embed(net)?;
     let width = net.width(token_embeddings);
     let positions = net.size("context_length")?;
     let embedded = add_positions(net, token_embeddings, positions)?;
-    let outputs = encode(net, embedded, &attention, |net, hidden| ffn::mlp(net, hidden, Activation::Gelu))?;
+    let outputs = encode(net, embedded, attention, |net, _, hidden| ffn::mlp(net, hidden, Activation::Gelu))?;
 
     let Some(labels) = net.rows("cls.output.weight") else { return Ok(outputs) };
     if !net.has("cls.weight") {
@@ -50,22 +58,22 @@ pub fn embed(net: &mut Net) -> Result<Value, ModelError> {
     })
 }
 
-/// Builds the post-norm encoder layers, each with bidirectional `attention` and then `ffn`.
+/// Builds the post-norm encoder layers, each with bidirectional `attention` and then `ffn`, which is told its layer.
 pub fn encode(
     net: &mut Net,
     embedded: Value,
-    attention: &SelfAttention,
-    ffn: fn(&mut Net, Value) -> Result<Value, ModelError>,
+    attention: impl Fn(&mut Net, Value) -> Result<Value, ModelError>,
+    ffn: impl Fn(&mut Net, usize, Value) -> Result<Value, ModelError>,
 ) -> Result<Outputs, ModelError> {
     let mut hidden = net.layer_norm("token_embd_norm", embedded)?;
     for layer in 0..net.size("block_count")? {
         net.layer(Some(layer));
-        let attended = attention.apply(net, hidden)?;
+        let attended = attention(net, hidden)?;
         let update = net.linear("attn_output", attended, net.width(hidden))?;
         let sum = net.add(hidden, update, 1.0);
         hidden = net.layer_norm("attn_output_norm", sum)?;
 
-        let update = ffn(net, hidden)?;
+        let update = ffn(net, layer, hidden)?;
         let sum = net.add(hidden, update, 1.0);
         hidden = net.layer_norm("layer_output_norm", sum)?;
     }
@@ -85,17 +93,8 @@ pub fn import(import: &mut Import) -> Result<(), ModelError> {
     config.require("hidden_act", &"gelu".into())?;
     config.require("position_embedding_type", &"absolute".into())?;
     config.require("is_decoder", &false.into())?;
-    import.sizes(&[
-        ("num_hidden_layers", "block_count"),
-        ("max_position_embeddings", "context_length"),
-        ("hidden_size", "embedding_length"),
-        ("intermediate_size", "feed_forward_length"),
-        ("num_attention_heads", "attention.head_count"),
-    ])?;
+    import.encoder()?;
     import.factors(&[("layer_norm_eps", "attention.layer_norm_epsilon")])?;
-    import.set("attention.causal", false);
-    let class = config.get("architectures").and_then(|names| names[0].as_str());
-    import.has_head = class.is_some_and(|class| class.ends_with("ForSequenceClassification"));
     if import.model_type != "bert" {
         // Positions are counted from after the padding token's id, and the classifier has its own pooler.
         let padding = config.count("pad_token_id")?.unwrap_or(1);
@@ -114,7 +113,9 @@ fn used_positions(net: &Net, rows: usize) -> Result<Runs, ModelError> {
     Ok(std::iter::once(net.optional_size(UNUSED_POSITIONS)?.unwrap_or(0).min(rows)..rows).collect())
 }
 
-pub const TENSORS: &[&[Rename]] = &[&[
+pub const TENSORS: &[&[Rename]] = &[NAMES];
+
+pub const NAMES: &[Rename] = &[
     ("embeddings.word_embeddings", "token_embd", View::Whole),
     ("embeddings.token_type_embeddings", "token_types", View::Whole),
     ("embeddings.position_embeddings", "position_embd", View::Rows(used_positions)),
@@ -135,4 +136,4 @@ pub const TENSORS: &[&[Rename]] = &[&[
     ("cls.predictions.*", "", View::Ignored),
     ("cls.seq_relationship", "", View::Ignored),
     ("lm_head.*", "", View::Ignored),
-]];
+];

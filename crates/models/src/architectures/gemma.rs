@@ -1,6 +1,8 @@
 //! Gemma 2 and 3: GQA and GeGLU, with an RMSNorm before and after each, and a sliding window in most layers.
+//!
+//! EmbeddingGemma is Gemma 3 with bidirectional attention, whose window reaches half as far to each side.
 
-use ingle_graph::RopeLayout;
+use ingle_graph::{Mask, RopeLayout};
 use serde_json::{Value as Json, json};
 
 use super::standard;
@@ -12,8 +14,11 @@ use crate::{
     rope::{self, Rotary},
 };
 
+const ENCODER: &str = "gemma-embedding";
+
 pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
-    let is_gemma3 = net.architecture == "gemma3";
+    let is_gemma3 = net.architecture != "gemma2";
+    let is_encoder = net.architecture == ENCODER;
     // The first GGUF files of Gemma 2 have no keys for the window or the soft caps, and need its published values.
     let cap = |net: &Net, key: &str, default: f32| match net.optional::<f32>(key)? {
         None if !is_gemma3 => Ok(Some(default)),
@@ -34,12 +39,19 @@ pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     if is_gemma3 && window.is_some() {
         sliding.rope = Some(Rotary::load(net, rope.head_size, RopeLayout::Halves, "_swa")?.unscaled());
     }
+    if is_encoder {
+        full.mask = Mask::Bidirectional;
+        sliding.mask = window.map_or(Mask::Bidirectional, |window| Mask::Local(window / 2));
+    }
 
     let mut decoder = embed(net)?;
     while let Some(layer) = decoder.next_layer(net) {
         let attention = if has_sliding_window(net, layer, if is_gemma3 { 6 } else { 2 })? { &sliding } else { &full };
         decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
         decoder.ffn(net, "ffn_norm", ffn::geglu)?;
+    }
+    if is_encoder {
+        return decoder.finish_without_head(net);
     }
     let outputs = decoder.finish(net)?;
     let cap = cap(net, "final_logit_softcapping", 30.0)?;
@@ -71,8 +83,18 @@ pub fn import(import: &mut Import) -> Result<(), ModelError> {
     let config = import.config;
     let is_gemma3 = import.model_type != "gemma2";
     config.require("hidden_activation", &"gelu_pytorch_tanh".into())?;
-    config.require("use_bidirectional_attention", &false.into())?;
+    let is_encoder = is_gemma3 && config.flag("use_bidirectional_attention")? == Some(true);
+    if is_encoder {
+        import.switch_to(ENCODER)?;
+    } else {
+        config.require("use_bidirectional_attention", &false.into())?;
+    }
     let head_size = import.decoder()?;
+    if is_encoder {
+        import.has_head = false;
+        import.skipped_modules = &["lm_head"];
+        import.set("attention.causal", false);
+    }
     import.set("attention.scale", config.factor("query_pre_attn_scalar")?.sqrt().recip() as f32);
     for cap in ["attn_logit_softcapping", "final_logit_softcapping"] {
         import.set(cap, config.optional_factor(cap)?.unwrap_or(0.0) as f32);

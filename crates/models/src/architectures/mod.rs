@@ -12,6 +12,8 @@ mod granite;
 mod lfm2;
 mod llama;
 mod mistral3;
+mod modern_bert;
+mod mpnet;
 mod mpt;
 mod nomic_bert;
 mod phi2;
@@ -37,7 +39,7 @@ use crate::{
 pub struct Architecture {
     /// The architecture's name in GGUF's `general.architecture`.
     pub name: &'static str,
-    /// The values of `model_type` in a `config.json` that it covers.
+    /// The values of `model_type` in a `config.json` that it covers. It has none if another's `import` switches to it.
     model_types: &'static [&'static str],
     pub kind: Kind,
     /// The tables from tensor names in folders and their adapters to those in GGUF.
@@ -119,6 +121,10 @@ static ALL: &[Architecture] = &[
     entry!(Decoder "mpt", ["mpt"], mpt),
     entry!(Encoder "bert", ["bert", "roberta", "xlm-roberta"], bert),
     entry!(Encoder "nomic-bert", ["nomic_bert"], nomic_bert),
+    entry!(Encoder "nomic-bert-moe", [], nomic_bert),
+    entry!(Encoder "modern-bert", ["modernbert"], modern_bert),
+    entry!(Encoder "mpnet", ["mpnet"], mpnet),
+    entry!(Encoder "gemma-embedding", [], gemma),
     entry!(Speech "whisper", ["whisper"], whisper),
 ];
 

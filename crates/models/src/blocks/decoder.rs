@@ -177,6 +177,12 @@ impl Decoder {
         self.finish_with_norm(net, "output_norm")
     }
 
+    /// Applies `output_norm`, and ends an encoder that has a decoder's frame.
+    pub fn finish_without_head(self, net: &mut Net) -> Result<Outputs, ModelError> {
+        let hidden = self.norm(net, "output_norm", self.hidden)?;
+        Ok(Outputs { hidden, all_hidden: None, head: None, learned_positions: None })
+    }
+
     /// Applies the last `norm`, and then the LM head. A reranker has a classifier instead, and a model that only embeds
     /// has neither.
     pub fn finish_with_norm(self, net: &mut Net, norm: &str) -> Result<Outputs, ModelError> {

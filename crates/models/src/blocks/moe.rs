@@ -73,6 +73,18 @@ impl Moe {
         Ok(net.add(routed, shared, 1.0))
     }
 
+    /// Like [`Moe::apply`], for experts that are two-layer MLPs with this `activation`, and have no biases.
+    pub fn apply_mlps(&self, net: &mut Net, input: Value, activation: Activation) -> Result<Value, ModelError> {
+        let width = net.width(input);
+        let routes = self.route(net, input)?;
+        let up = net.matrix("ffn_up_exps", &[width, self.intermediate_size, self.count])?;
+        let down = net.matrix("ffn_down_exps", &[self.intermediate_size, width, self.count])?;
+        let projected = net.matmul(input, up, Some(routes));
+        let activated = net.activate(projected, activation);
+        let outputs = net.matmul(activated, down, Some(routes));
+        Ok(net.combine(outputs, routes))
+    }
+
     /// Runs the router, which gives each token's top k experts and their routing weights.
     pub fn route(&self, net: &mut Net, input: Value) -> Result<Value, ModelError> {
         let router_logits = net.linear("ffn_gate_inp", input, self.count)?;

@@ -2,6 +2,11 @@
 
 use ingle_graph::Value;
 
+use crate::{ModelError, net::Net};
+
+/// Builds the layers that follow pooling, whose input has a row for each text.
+pub type PooledLayers = fn(&mut Net, Value) -> Result<Value, ModelError>;
+
 /// The results of a text model's forward pass.
 pub struct Outputs {
     /// The last hidden state of each wanted token.
@@ -21,6 +26,8 @@ pub enum Head {
     Logits(Value),
     /// A classifier's scores.
     Scores(Value),
+    /// A classifier of the mean hidden state, which is still to be built.
+    ScoresOfMean(PooledLayers),
 }
 
 impl Outputs {

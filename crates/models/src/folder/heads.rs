@@ -2,17 +2,17 @@
 
 use std::path::Path;
 
-use super::{Config, Import, read_json, sentences::RANK};
+use super::{
+    Config, Import, read_json,
+    sentences::{LAST_TOKEN_POOLING, RANK},
+};
 use crate::{Error, ModelError, Stored, rearrange};
-
-/// GGUF's `pooling_type` for the last token.
-const LAST_TOKEN_POOLING: u32 = 3;
 
 fn class(config: Config<'_>) -> &str {
     config.get("architectures").and_then(|classes| classes[0].as_str()).unwrap_or_default()
 }
 
-fn is_classifier(config: Config) -> bool {
+pub fn is_classifier(config: Config) -> bool {
     class(config).ends_with("ForSequenceClassification")
 }
 

@@ -1,12 +1,12 @@
 //! Gives a folder's settings their GGUF names.
 
-use std::ops::Range;
+use std::{ops::Range, path::PathBuf};
 
 use ingle_gguf::{Metadata, Tensor, TensorInfo, Value};
 use ingle_quant::Format;
 use serde_json::Value as Json;
 
-use super::{Config, packed};
+use super::{Config, heads, packed};
 use crate::{
     ModelError, Stored,
     architectures::{self, Architecture},
@@ -27,7 +27,9 @@ pub struct Import<'a> {
     /// The modules that the folder may hold and that are not loaded, as a name table spells them.
     pub skipped_modules: &'static [&'static str],
     /// For a reranker, the tokens for yes and no.
-    pub(super) answers: Option<super::heads::Answers>,
+    pub(super) answers: Option<heads::Answers>,
+    /// The folders of sentence-transformers' `Dense` modules, in order.
+    pub(super) dense_folders: Vec<PathBuf>,
     pub(super) metadata: Metadata,
     pub(super) computed: Vec<Stored>,
 }
@@ -81,6 +83,7 @@ impl<'a> Import<'a> {
             has_head: true,
             skipped_layers: 0..0,
             answers: None,
+            dense_folders: Vec::new(),
             skipped_modules: &[],
             metadata: Metadata::default(),
             computed: Vec::new(),
@@ -88,6 +91,13 @@ impl<'a> Import<'a> {
         import.metadata.set("general.architecture", architecture.name);
         (architecture.import)(&mut import)?;
         Ok(import)
+    }
+
+    /// Makes the model one of the architecture called `name`, which shares its model type. No key may have been set.
+    pub fn switch_to(&mut self, name: &str) -> Result<(), ModelError> {
+        self.architecture = architectures::named(name)?;
+        self.metadata.set("general.architecture", name);
+        Ok(())
     }
 
     /// Sets one of the architecture's keys.
@@ -117,6 +127,19 @@ impl<'a> Import<'a> {
     fn present<'k>(&self, keys: &'k str) -> &'k str {
         let mut names = keys.split('|');
         names.clone().find(|key| self.config.get(key).is_some()).or(names.next()).unwrap_or(keys)
+    }
+
+    /// Imports the sizes that encoders since BERT share, and whether there is a classifier.
+    pub fn encoder(&mut self) -> Result<(), ModelError> {
+        self.has_head = heads::is_classifier(self.config);
+        self.set("attention.causal", false);
+        self.sizes(&[
+            ("num_hidden_layers", "block_count"),
+            ("max_position_embeddings", "context_length"),
+            ("hidden_size", "embedding_length"),
+            ("intermediate_size", "feed_forward_length"),
+            ("num_attention_heads", "attention.head_count"),
+        ])
     }
 
     /// Imports the settings that decoders since Llama share, except RoPE and the activation. Returns the head size.

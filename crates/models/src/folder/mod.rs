@@ -1,6 +1,7 @@
 //! A Hugging Face folder as a [`Source`].
 
 mod config;
+mod dense;
 mod generation;
 mod heads;
 mod import;
@@ -17,9 +18,13 @@ pub use generation::SUPPRESS_TOKENS;
 pub use import::Import;
 pub use names::{Names, Rename};
 pub use safetensors::read_file as read_safetensors;
+pub use sentences::{CLS_POOLING, MEAN_POOLING};
 pub use views::View;
 
-use crate::{Error, ModelError, Source, Stored};
+use crate::{Error, ModelError, Source, Stored, rearrange};
+
+/// A vector whose GGUF name starts with this becomes a key, because llama.cpp refuses a tensor that it does not know.
+const AS_KEY: &str = "ingle.";
 
 fn with_import<T>(folder: &Path, then: impl FnOnce(Import) -> Result<T, Error>) -> Result<T, Error> {
     let path = folder.join("config.json");
@@ -56,6 +61,10 @@ pub fn open(folder: &Path) -> Result<Source, Error> {
             names.rename(packed::unpack(stored, import.config)?, import.has_head)
         });
         tensors.extend(renamed.map_err(|error| error.at(folder))?);
+        tensors.extend(dense::tensors(&import.dense_folders)?);
+        for Stored { weight, .. } in tensors.extract_if(.., |tensor| tensor.weight.name.starts_with(AS_KEY)) {
+            import.set(&weight.name, rearrange::decoded(&weight));
+        }
         heads::keep_answers(&mut import, &mut tensors).map_err(|error| error.at(folder))?;
         Ok(Source { path: folder.into(), metadata: import.metadata, tensors })
     })

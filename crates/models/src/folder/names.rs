@@ -14,7 +14,8 @@ use crate::{ModelError, Stored, architectures, net::Net};
 pub type Rename = (&'static str, &'static str, View);
 
 /// What the classes around a model put before the names of its body. Tables leave them out.
-const WRAPPERS: &[&str] = &["model", "language_model", "text_model", "transformer", "bert", "roberta", "nomic_bert"];
+const WRAPPERS: &[&str] =
+    &["model", "language_model", "text_model", "transformer", "bert", "roberta", "mpnet", "nomic_bert"];
 /// The parts of a folder that are not its text model.
 #[rustfmt::skip]
 const TOWERS: &[&str] = &[

@@ -12,9 +12,9 @@ fn beside(modules: &[&str], files: &[(&str, Value)]) -> Result<Model, Error> {
     let scratch = tempfile::tempdir().unwrap();
     let folder = Tiny::encoder(0).write_folder(scratch.path());
     let module = |name: &&str| json!({"type": format!("sentence_transformers.models.{name}"), "path": name});
-    let modules = Value::from_iter(["Transformer"].iter().chain(modules).map(module));
-    fs::create_dir(folder.join("Pooling")).unwrap();
-    for (name, contents) in files.iter().chain(&[("modules.json", modules)]) {
+    let list = Value::from_iter(["Transformer"].iter().chain(modules).map(module));
+    modules.iter().for_each(|name| fs::create_dir(folder.join(name)).unwrap());
+    for (name, contents) in files.iter().chain(&[("modules.json", list)]) {
         fs::write(folder.join(name), format!("\u{feff}{contents:#}").replace('\n', "\r\n")).unwrap();
     }
     Model::build(&Source::open(&folder)?)
@@ -48,11 +48,27 @@ fn the_tuned_length_is_the_context_as_far_as_the_positions_go() {
 #[test]
 fn what_would_give_other_vectors_is_refused_by_name() {
     for (last, settings, expected) in [
-        ("Dense", json!({}), "the module \"sentence_transformers.models.Dense\" is not supported"),
+        ("LayerNorm", json!({}), "the module \"sentence_transformers.models.LayerNorm\" is not supported"),
         ("Normalize", json!({"pooling_mode_max_tokens": true}), "pooling by pooling_mode_max_tokens is not supported"),
         ("Normalize", json!({"pooling_mode": ["cls", "mean"]}), "pooling by cls with mean is not supported"),
     ] {
         let message = beside(&["Pooling", last], &[("Pooling/config.json", settings)]).err().unwrap().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn a_dense_module_that_is_not_implemented_is_refused_by_name() {
+    for (modules, settings, expected) in [
+        (&["Dense", "Pooling"][..], json!({}), "Dense\" anywhere but after an encoder's pooling"),
+        (&["Pooling", "Normalize", "Dense"], json!({}), "Dense\" anywhere but after an encoder's pooling"),
+        (&["Pooling", "Dense"], json!({"use_residual": true}), "use_residual"),
+        (&["Pooling", "Dense"], json!({"module_input_name": "token_embeddings"}), "module_input_name"),
+        (&["Pooling", "Dense"], json!({"activation_function": "torch.nn.modules.activation.ReLU"}), "ReLU"),
+        (&["Pooling", "Dense"], json!({"in_features": 64, "out_features": 8}), "model.safetensors"),
+    ] {
+        let files = [("Pooling/config.json", json!({})), ("Dense/config.json", settings)];
+        let message = beside(modules, &files).err().unwrap().to_string();
         assert!(message.contains(expected), "{message}");
     }
 }

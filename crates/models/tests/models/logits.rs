@@ -1,8 +1,8 @@
 //! Every architecture's results against those that `fixtures/generate.py` got from `transformers`.
 
 use ingle_cpu::Cpu;
-use ingle_graph::{Backend, Limits, Reference, Step};
-use ingle_models::{Error, Model, Source};
+use ingle_graph::{Backend, Limits, Reference, Step, Task};
+use ingle_models::{Error, Model, Source, ports};
 use ingle_testkit::{Fixture, Format, Tensor, Tiny, logits};
 
 /// The results are of size 1 to 10. What is left is the rounding of cached keys and values to F16.
@@ -25,7 +25,19 @@ fn results(fixture: &Fixture, source: &Source, backend: &dyn Backend) -> Result<
     let mut step = Step::default();
     step.push_uncached(&tokens, tokens.len());
     step.mark_second_segment(fixture.second);
-    Ok(backend.compile(&graph, Limits { tokens: 80, outputs: 80 }).unwrap().run(&step).unwrap().to_vec())
+    let mut program = backend.compile(&graph, Limits { tokens: 80, outputs: 80 }).unwrap();
+    let rows = program.run(&step).unwrap().to_vec();
+    if graph.entry_point(ports::POOLED).is_none() {
+        return Ok(rows);
+    }
+    let width = rows.len() / tokens.len();
+    let mean = Vec::from_iter(
+        (0..width).map(|column| rows[column..].iter().step_by(width).sum::<f32>() / tokens.len() as f32),
+    );
+    step.clear();
+    step.push_uncached(&[0], 1);
+    let mut task = Task::start(&mut *program, ports::POOLED, step, &[(ports::HIDDEN, &mean)]).unwrap();
+    Ok(task.read(&mut *program, ports::SCORES).unwrap().to_vec())
 }
 
 pub fn largest_difference(fixture: &Fixture, source: &Source, backend: &dyn Backend) -> Result<f32, Error> {

@@ -79,6 +79,9 @@ pub fn tokenizer_metadata(folder: &Path, vocab_size: Option<usize>) -> Result<Me
     metadata.set(keys::TEMPLATE_WRITES_BOS, true);
     metadata.set(keys::ADD_EOS, adds("add_eos_token", closing));
     metadata.set(keys::ADD_SEPARATOR, reopening.is_some() && !wordpiece);
+    if reopening.is_some() && wordpiece {
+        metadata.set(keys::PAIR_SEPARATOR, true);
+    }
     match settings.model["type_vocab_size"].as_u64().and_then(|count| u32::try_from(count).ok()) {
         Some(count) => metadata.set(keys::SEGMENT_TYPES, count),
         None if wordpiece => metadata.set(keys::SEGMENT_TYPES, 2_u32),

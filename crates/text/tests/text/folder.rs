@@ -89,6 +89,17 @@ fn a_text_may_open_with_several_tokens_and_a_pair_may_be_divided_by_two() {
 }
 
 #[test]
+fn a_wordpiece_pair_has_two_separators_if_its_file_says_so_as_mpnets_does() {
+    let mut file = tokenizer_json("uncased");
+    let [open, close, a, b] = ["<s>", "</s>", "a", "b"].map(|text| id(&file, text));
+    for (kind, second) in [("BertProcessing", vec![b, close]), ("RobertaProcessing", vec![close, b, close])] {
+        file["post_processor"] = json!({"type": kind, "cls": ["<s>", open], "sep": ["</s>", close]});
+        let tokenizer = Tokenizer::from_folder(folder(&[("tokenizer.json", file.clone())]).path()).unwrap();
+        assert_eq!(tokenizer.encode_pair("a", "b"), [vec![open, a, close], second]);
+    }
+}
+
+#[test]
 fn unigram_without_ingles_keys_gives_the_ids_that_sentencepiece_gives() {
     let folder = folder(&[("tokenizer.json", tokenizer_json("unigram-split"))]);
     let mut metadata = folder_metadata(folder.path(), 1024).unwrap();
