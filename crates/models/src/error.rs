@@ -1,6 +1,10 @@
 //! What can be wrong with a model.
 
+mod nearest;
+
 use std::path::PathBuf;
+
+pub(crate) use nearest::nearest;
 
 /// Why a model cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -22,8 +26,8 @@ pub enum Error {
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages say it")]
 pub enum ModelError {
-    #[error("the architecture \"{name}\" is not supported. These are: {known}.")]
-    UnknownArchitecture { name: String, known: String },
+    #[error("the architecture \"{name}\" is not supported, and the nearest name that ingle runs is \"{nearest}\".")]
+    UnknownArchitecture { name: String, nearest: &'static str },
     #[error("{0} is not supported, and the model would give wrong results without it.")]
     Unsupported(String),
     #[error("{key} is {value}, but must be {expected}.")]
@@ -76,8 +80,8 @@ pub enum ModelError {
     OtherHead(String),
     #[error("it is a {0} model, not an image projector. Name the file with mmproj in its name.")]
     NotProjector(String),
-    #[error("the projector type \"{name}\" is not supported. These are: {known}.")]
-    UnknownProjector { name: String, known: String },
+    #[error("the projector type \"{name}\" is not supported, and the nearest name that ingle runs is \"{nearest}\".")]
+    UnknownProjector { name: String, nearest: &'static str },
     #[error("the model type \"{0}\" has no image encoder that is supported. SmolVLM, LLaVA, Gemma 3 and Qwen3-VL do.")]
     NoTower(String),
     #[error("this folder has no preprocessor_config.json, which says how to prepare images. Download it too.")]

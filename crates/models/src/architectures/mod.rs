@@ -31,6 +31,7 @@ use self::gemma4::assistant as gemma4_assistant;
 use crate::{
     AlignmentHead, ModelError, SpeechSizes,
     blocks::Outputs,
+    error::nearest,
     folder::{Import, Rename},
     mtp::Prediction,
     net::Net,
@@ -139,6 +140,6 @@ pub fn for_model_type(name: &str) -> Result<&'static Architecture, ModelError> {
 fn find(name: &str, names: fn(&Architecture) -> &[&'static str]) -> Result<&'static Architecture, ModelError> {
     ALL.iter().find(|architecture| names(architecture).contains(&name)).ok_or_else(|| ModelError::UnknownArchitecture {
         name: name.into(),
-        known: ALL.iter().flat_map(names).copied().collect::<Vec<_>>().join(", "),
+        nearest: nearest(name, ALL.iter().flat_map(names).copied()),
     })
 }

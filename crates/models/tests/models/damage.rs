@@ -16,8 +16,23 @@ fn an_unknown_architecture_is_refused_by_name_even_around_a_known_one() {
     wrapped.config = serde_json::json!({"model_type": "rwkv7", "text_config": wrapped.config});
     for error in [Model::build(&source).err(), folder(&wrapped).err()] {
         let message = error.unwrap().to_string();
-        assert!(message.contains("\"rwkv7\" is not supported") && message.contains("qwen3"), "{message}");
+        assert!(message.contains("\"rwkv7\" is not supported"), "{message}");
     }
+}
+
+#[test]
+fn an_unknown_architectures_error_is_one_sentence_that_names_the_nearest() {
+    let mut source = converted(&Tiny::dense(64));
+    for (name, nearest) in [("gemma3n", "gemma3"), ("eurobert", "bert"), ("Llama4", "llama"), ("phi3v", "phi3")] {
+        source.metadata.set("general.architecture", name);
+        let message = Model::build(&source).err().unwrap().to_string();
+        let expected = format!(
+            ": the architecture \"{name}\" is not supported, and the nearest name that ingle runs is \"{nearest}\"."
+        );
+        assert!(message.ends_with(&expected), "{message}");
+    }
+    let message = folder(&Tiny::dense(64).with("model_type", "granitemoehybrid")).unwrap_err().to_string();
+    assert!(message.ends_with("ingle runs is \"granitemoe\"."), "{message}");
 }
 
 #[test]

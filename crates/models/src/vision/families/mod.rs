@@ -10,7 +10,7 @@ mod siglip;
 use ingle_gguf::Metadata;
 
 use super::family::Family;
-use crate::ModelError;
+use crate::{ModelError, error::nearest};
 
 static ALL: [&Family; 4] = [&idefics3::FAMILY, &llava::FAMILY, &gemma3::FAMILY, &qwen3_vl::FAMILY];
 
@@ -23,9 +23,9 @@ pub fn of(metadata: &Metadata) -> Result<&'static Family, ModelError> {
     // The first files of LLaVA name no type.
     let name = metadata.optional("clip.vision.projector_type")?.or(metadata.optional("clip.projector_type")?);
     let name: &str = name.unwrap_or(llava::FAMILY.projector_type);
-    let known = || ALL.map(|family| family.projector_type).join(", ");
+    let known = ALL.map(|family| family.projector_type);
     let family = ALL.into_iter().find(|family| family.projector_type == name);
-    family.ok_or_else(|| ModelError::UnknownProjector { name: name.into(), known: known() })
+    family.ok_or_else(|| ModelError::UnknownProjector { name: name.into(), nearest: nearest(name, known) })
 }
 
 pub fn for_model_type(model_type: &str) -> Option<&'static Family> {
