@@ -25,7 +25,8 @@ pub use error::Error;
 pub use folder::folder_metadata;
 pub use ranked::ranked_metadata;
 pub use reply::{
-    CallForm, CallJudge, Fit, Notation, Piece, ReplyParser, ReplyReader, Tags, Thinking, TriggerScan, Triggers,
+    CallForm, CallJudge, Fit, Notation, Piece, ReplyParser, ReplyReader, StringFlag, Tags, Thinking, TriggerScan,
+    Triggers,
 };
 pub use rerank::RankPrompt;
 pub use stream::TextStream;

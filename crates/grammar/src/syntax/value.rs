@@ -185,35 +185,48 @@ impl<'w, 'a> Writer<'w, 'a> {
         self.rules.lexeme(&Concat(vec![quote(), rest, after]))
     }
 
-    /// An argument's value, up to the end of the tag `next`. It ends at the first of [`Tags::value_ends`].
+    /// An argument's value, up to the end of the tag `next`.
     fn between_tags(&mut self, node: NodeId, tags: &Tags, next: &'static str) -> Vec<Vec<SymIdx>> {
-        let any_of = |texts: Vec<String>| Or(texts.into_iter().map(RegexAst::Literal).collect());
         let padded_end = Concat(vec![any_of(tags.padded_closers()), literal(next)]);
-        // Only a string that may be anything can do without the padding, which would otherwise count as a part of it.
         let is_free = self.texts(node).any(|text| *text == Text::default());
-        let scalars = if is_free {
+        let words = Or(self.words_and_numbers(node));
+        let raw_strings = self.raw_strings(node).unwrap_or(RegexAst::NoMatch);
+        // Only a string that may be anything can do without the padding, which would otherwise count as a part of it.
+        let strings = if is_free {
             Concat(vec![self.anything(0), any_of(tags.value_ends(next))])
         } else {
-            let spellings = self.words_and_numbers(node).into_iter().chain(self.raw_strings(node));
-            Concat(vec![Or(spellings.collect()), padded_end.clone()])
+            Concat(vec![raw_strings, padded_end.clone()])
         };
-
-        let ends = any_of([tags.value_ends(tags.key_open), tags.value_ends(tags.close)].concat());
-        let goes_on = Concat(vec![self.anything(0), ends, self.anything(1)]);
-        // After a padded closing tag, a model that begins any tag is held to the one that is due.
-        let other_tag = And(vec![Concat(vec![literal("<"), self.anything(0)]), Not(Box::new(literal(next)))]);
-        let strays = Concat(vec![self.anything(0), any_of(tags.padded_closers()), other_tag]);
-        let has_strings = self.texts(node).next().is_some();
-        let scalars = if has_strings { And(vec![scalars, Not(Box::new(Or(vec![goes_on, strays])))]) } else { scalars };
+        let strings = self.up_to_first_end(strings, tags, next);
+        let words = Concat(vec![words, padded_end.clone()]);
+        let scalars = match tags.string_flag {
+            Some(flag) => Or(vec![Concat(vec![literal(flag.yes), strings]), Concat(vec![literal(flag.no), words])]),
+            None if is_free => strings,
+            None => Or(vec![strings, words]),
+        };
 
         let mut sequences = Vec::new();
         if self.rules.speller.intern(&scalars) != ExprRef::NO_MATCH {
             sequences.push(vec![self.rules.lexeme(&scalars)]);
         }
-        if !is_free && let Some(container) = self.container(node) {
-            sequences.push(vec![container, self.rules.lexeme(&padded_end)]);
+        // Without a flag, a string that may be anything spells every container too.
+        if (!is_free || tags.string_flag.is_some())
+            && let Some(container) = self.container(node)
+        {
+            let flag = tags.string_flag.map(|flag| self.rules.lexeme(&literal(flag.no)));
+            sequences.push(flag.into_iter().chain([container, self.rules.lexeme(&padded_end)]).collect());
         }
         sequences
+    }
+
+    /// Those of `strings`, each with the tags after it, that end at the first of [`Tags::value_ends`].
+    fn up_to_first_end(&mut self, strings: RegexAst, tags: &Tags, next: &'static str) -> RegexAst {
+        let ends = any_of([tags.value_ends(tags.key_open), tags.value_ends(tags.close)].concat());
+        let goes_on = Concat(vec![self.anything(0), ends, self.anything(1)]);
+        // After a padded closing tag, a model that begins any tag is held to the one that is due.
+        let other_tag = And(vec![Concat(vec![literal("<"), self.anything(0)]), Not(Box::new(literal(next)))]);
+        let strays = Concat(vec![self.anything(0), any_of(tags.padded_closers()), other_tag]);
+        And(vec![strings, Not(Box::new(Or(vec![goes_on, strays])))])
     }
 
     /// At least `min` characters.
@@ -289,6 +302,10 @@ impl<'w, 'a> Writer<'w, 'a> {
 
 /// No context has room for this many items, so a larger `maxItems` needs no counting.
 const MAX_COUNTED: u32 = 1 << 24;
+
+fn any_of(texts: Vec<String>) -> RegexAst {
+    Or(texts.into_iter().map(RegexAst::Literal).collect())
+}
 
 /// What may stand between two parts of a value.
 pub fn space() -> RegexAst {

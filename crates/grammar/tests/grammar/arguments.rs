@@ -74,6 +74,22 @@ fn a_value_between_tags_may_lack_its_last_line_break() {
 }
 
 #[test]
+fn a_string_flag_decides_the_type_and_must_fit_the_schema() {
+    let schema = json!({"properties": {"any": {}, "text": {"type": "string"}, "n": {"type": "integer"}}});
+    for (key, written, expected) in [
+        ("any", "true\">12", Some(json!("12"))),
+        ("any", "12", Some(json!(12))),
+        ("any", "true\">[1]", Some(json!("[1]"))),
+        ("any", "[1]", Some(json!([1]))),
+        ("any", "word", None),
+        ("text", "12", None),
+        ("n", "true\">12", None),
+    ] {
+        assert_eq!(called(&CallForm::DSML, &schema, &[(key, written)]), expected.map(|value| json!({key: value})));
+    }
+}
+
+#[test]
 fn numbers_keep_their_digits_and_pythons_escapes_are_read() {
     let schema = json!({"properties": {"id": {"type": "integer", "format": "uint64"}, "rate": {"minimum": 0}}});
     for (form, _) in FORMS {

@@ -24,7 +24,14 @@ fn any_reply_that_a_form_allows_parses_to_valid_calls() {
     let mut random = 1_u64;
     let json = [&Form::GENERIC, &Form::HERMES, &Form::GRANITE, &Form::LLAMA, &Form::MISTRAL, &Form::MISTRAL_ARGS];
     let more = [&Form::PHI, &Form::DEEPSEEK, &Form::DEEPSEEK_FENCED, &Form::QWEN_XML, &Form::GLM, &Form::GEMMA];
-    for form in json.into_iter().chain(more).chain([&Form::LFM2, &MARKED]) {
+    for form in json.into_iter().chain(more).chain([
+        &Form::LFM2,
+        &Form::OLMO,
+        &Form::MINIMAX,
+        &Form::DSML,
+        &Form::KIMI,
+        &MARKED,
+    ]) {
         let start = start(&required(form, &tools(), true));
         let mut most = 0;
         for _ in 0..20 {

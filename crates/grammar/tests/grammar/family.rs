@@ -9,7 +9,7 @@ use ingle_text::{
 };
 
 /// Each form, with a call of `f` in it. `@` stands for the arguments.
-pub const FORMS: [(&CallForm, &str); 14] = [
+pub const FORMS: [(&CallForm, &str); 18] = [
     (&CallForm::GENERIC, r#"<tool_call>[{"name": "f", "arguments": @}]</tool_call>"#),
     (&CallForm::HERMES, "<tool_call>\n{\"name\": \"f\", \"arguments\": @}\n</tool_call>"),
     (&CallForm::GRANITE, r#"<|tool_call|>[{"name": "f", "arguments": @}]"#),
@@ -25,14 +25,25 @@ pub const FORMS: [(&CallForm, &str); 14] = [
         &CallForm::DEEPSEEK_FENCED,
         "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n```json\n@\n```<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
     ),
+    (
+        &CallForm::KIMI,
+        "<|tool_calls_section_begin|><|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>@<|tool_call_end|><|tool_calls_section_end|>",
+    ),
     (&CallForm::HARMONY, "<|channel|>commentary to=functions.f <|constrain|>json<|message|>@"),
     (&CallForm::QWEN_XML, "<tool_call>\n<function=f>\n@</function>\n</tool_call>"),
     (&CallForm::GLM, "<tool_call>f\n@</tool_call>"),
     (&CallForm::GEMMA, "<|tool_call>call:f@<tool_call|>"),
     (&CallForm::LFM2, "<|tool_call_start|>[f@]<|tool_call_end|>"),
+    (&CallForm::OLMO, "<function_calls>f@</function_calls>"),
+    (&CallForm::MINIMAX, "<minimax:tool_call>\n<invoke name=\"f\">\n@</invoke>\n</minimax:tool_call>"),
+    (
+        &CallForm::DSML,
+        "<｜DSML｜function_calls>\n<｜DSML｜invoke name=\"f\">\n@</｜DSML｜invoke>\n</｜DSML｜function_calls>",
+    ),
 ];
 
-/// Arguments in the notation of `form`, from their names and their values as they are written.
+/// Arguments in the notation of `form`, from their names and their values as they are written. Where the form has a
+/// string flag, a value is flagged as no string unless it starts with its own flag.
 pub fn arguments(form: &CallForm, entries: &[(&str, &str)]) -> String {
     let each =
         |write: &dyn Fn(&str, &str) -> String| Vec::from_iter(entries.iter().map(|(key, value)| write(key, value)));
@@ -41,11 +52,13 @@ pub fn arguments(form: &CallForm, entries: &[(&str, &str)]) -> String {
         Notation::Python => format!("({})", each(&|key, value| format!("{key}={value}")).join(", ")),
         Notation::Gemma => format!("{{{}}}", each(&|key, value| format!("{key}:{value}")).join(",")),
         Notation::Tagged(tags) => each(&|key, value| {
+            let flag = tags.string_flag.filter(|flag| !value.starts_with(flag.yes)).map_or("", |flag| flag.no);
             [
                 tags.key_open,
                 key,
                 tags.key_close,
                 tags.value_open,
+                flag,
                 tags.padding,
                 value,
                 tags.padding,

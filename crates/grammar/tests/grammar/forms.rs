@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use crate::family::Family;
 use crate::fixture::refused;
 
-const NOT_JSON: [&CallForm; 4] = [&CallForm::QWEN_XML, &CallForm::GLM, &CallForm::GEMMA, &CallForm::LFM2];
+const NOT_JSON: [&CallForm; 6] =
+    [&CallForm::QWEN_XML, &CallForm::GLM, &CallForm::GEMMA, &CallForm::LFM2, &CallForm::MINIMAX, &CallForm::DSML];
 
 impl Family {
     fn prompt(&self, source: &str, conversation: &Conversation) -> Prompt {
@@ -100,7 +101,22 @@ fn what_a_template_writes_fits_its_forms_grammar_and_is_read_back() {
     let harmony = format!(
         "{{% set c = m.tool_calls[0].function %}} to=functions.{{{{ c.name }}}}<|channel|>commentary json<|message|>{json}"
     );
+    let invokes = |mark: &str, block: &str, flag: &str| {
+        let open = format!("<{mark}parameter name=\"{{{{ k }}}}\"{flag}>");
+        let each = pairs(&format!("{open}{{{{ v if v is string else v | tojson }}}}</{mark}parameter>\n"));
+        format!("<{block}>\nEACH<{mark}invoke name=\"{{{{ c.name }}}}\">\n{each}</{mark}invoke>\nEND</{block}>")
+    };
+    let kimi = "<|tool_calls_section_begin|>{% for c in m.tool_calls %}<|tool_call_begin|>{{ c.id }}\
+        <|tool_call_argument_begin|>{{ c.function.arguments | tojson }}<|tool_call_end|>END<|tool_calls_section_end|>";
+    let keywords = pairs("{{ k }}={{ v | tojson }}{{ ', ' if not loop.last }}");
+    let olmo = ["<function_calls>EACH{{ c.name }}(", &keywords, "){{ '\n' if not loop.last }}END</function_calls>"];
+    let string_flag = " string=\"{{ (v is string) | tojson }}\"";
     for (form, source) in [
+        (&CallForm::MINIMAX, template(listing, &invokes("", "minimax:tool_call", ""))),
+        (&CallForm::DSML, template(listing, &invokes("｜DSML｜", "｜DSML｜function_calls", string_flag))),
+        (&CallForm::KIMI, template(listing, kimi)),
+        (&CallForm::KIMI, template(listing, "")),
+        (&CallForm::OLMO, template(listing, &olmo.concat())),
         (
             &CallForm::QWEN_XML,
             template(

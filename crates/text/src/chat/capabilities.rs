@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{CallForm, Tokenizer};
 
 /// What a template writes for the probe's tool call, white space aside, in each form.
-const SAMPLES: [(&str, &CallForm); 11] = [
+const SAMPLES: [(&str, &CallForm); 15] = [
     (r#"<tool_call>{"name":"probe_call","arguments":{"key":1}"#, &CallForm::HERMES),
     (r#"[TOOL_CALLS][{"name":"probe_call","arguments":{"key":1}"#, &CallForm::MISTRAL),
     (r#"[TOOL_CALLS]probe_call[ARGS]{"key":1}"#, &CallForm::MISTRAL_ARGS),
@@ -16,6 +16,13 @@ const SAMPLES: [(&str, &CallForm); 11] = [
     ("<|tool_call>call:probe_call{key:1}", &CallForm::GEMMA),
     ("<|tool_call_start|>[probe_call(key=1)]", &CallForm::LFM2),
     (r#"<｜tool▁call▁begin｜>probe_call<｜tool▁sep｜>{"key":1}"#, &CallForm::DEEPSEEK),
+    (
+        r#"<｜DSML｜function_calls><｜DSML｜invokename="probe_call"><｜DSML｜parametername="key"string="false">1<"#,
+        &CallForm::DSML,
+    ),
+    (r#"<minimax:tool_call><invokename="probe_call"><parametername="key">1<"#, &CallForm::MINIMAX),
+    (r#"<|tool_call_begin|>functions.probe_call:0<|tool_call_argument_begin|>{"key":1}"#, &CallForm::KIMI),
+    ("<function_calls>probe_call(key=1)", &CallForm::OLMO),
     (r#"to=functions.probe_call<|channel|>commentaryjson<|message|>{"key":1}"#, &CallForm::HARMONY),
 ];
 
@@ -110,13 +117,15 @@ impl Capabilities {
         let parameters = json!({"type": "object", "properties": {"key": key}, "required": ["key"]});
         let function = json!({"name": "probe_tool", "description": "A tool.", "parameters": parameters});
         let tools = json!([{"type": "function", "function": function}]);
+        // Kimi's templates write a call's id, and not its name.
+        let id = if source.contains("<|tool_call_argument_begin|>") { "functions.probe_call:0" } else { "call00000" };
         let calling = |style: ArgumentsFormat, count: usize| {
             let arguments = if style == ArgumentsFormat::Object { json!({"key": 1}) } else { json!(r#"{"key": 1}"#) };
             let function = json!({"name": "probe_call", "arguments": arguments});
-            let call = json!({"id": "call00000", "type": "function", "function": function});
+            let call = json!({"id": id, "type": "function", "function": function});
             json!({"role": "assistant", "content": "", "tool_calls": vec![call; count]})
         };
-        let result = json!({"role": "tool", "content": "probe_text", "tool_call_id": "call00000", "name": "f"});
+        let result = json!({"role": "tool", "content": "probe_text", "tool_call_id": id, "name": "f"});
         let exchange = |style, count| written(json!([user, calling(style, count), result]), &tools);
 
         let listing = written(json!([user]), &tools);
@@ -145,6 +154,7 @@ impl Capabilities {
             }
             None if listing.contains(r#"<tool_call>{"name":"#) => (&CallForm::HERMES, None),
             None if has_token(&CallForm::LFM2) => (&CallForm::LFM2, None),
+            None if has_token(&CallForm::KIMI) => (&CallForm::KIMI, None),
             None => (&CallForm::GENERIC, None),
         };
         let style = arguments.unwrap_or(ArgumentsFormat::Object);

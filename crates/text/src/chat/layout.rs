@@ -90,6 +90,7 @@ fn write_calls(text: &str, calls: &[(&str, &Value)], form: &CallForm) -> Vec<Str
     const NAME: &str = r#"{"name": ""#;
     const ARGUMENTS: &str = r#"", "arguments": "#;
     // What comes first, before and after each name, after each call's arguments, between two calls, and last.
+    // A `#` after a name stands for the call's index.
     let [open, before, after, end, between, close] = match form {
         _ if *form == CallForm::HERMES => ["", "<tool_call>\n{\"name\": \"", ARGUMENTS, "}\n</tool_call>", "\n", ""],
         _ if *form == CallForm::GRANITE => ["<|tool_call|>[", NAME, ARGUMENTS, "}", ", ", "]"],
@@ -107,13 +108,24 @@ fn write_calls(text: &str, calls: &[(&str, &Value)], form: &CallForm) -> Vec<Str
             let before = "<｜tool▁call▁begin｜>function<｜tool▁sep｜>";
             [form.openers[0], before, "\n```json\n", "\n```<｜tool▁call▁end｜>", "\n", "<｜tool▁calls▁end｜>"]
         }
+        _ if *form == CallForm::KIMI => {
+            let after = ":#<|tool_call_argument_begin|>";
+            [
+                form.openers[0],
+                "<|tool_call_begin|>functions.",
+                after,
+                "<|tool_call_end|>",
+                "",
+                "<|tool_calls_section_end|>",
+            ]
+        }
         _ => ["<tool_call>[", NAME, ARGUMENTS, "}", ", ", "]</tool_call>"],
     };
     let mut parts = vec![text.to_owned()];
     for (index, (name, arguments)) in calls.iter().enumerate() {
         let lead = if index == 0 { [open, before].concat() } else { [end, between, before].concat() };
         let arguments = if form.notation == Notation::Python { python_arguments(arguments) } else { dumps(arguments) };
-        parts.extend([lead, (*name).to_owned(), after.to_owned(), arguments]);
+        parts.extend([lead, (*name).to_owned(), after.replace('#', &index.to_string()), arguments]);
     }
     parts.push([end, close].concat());
     parts
@@ -175,7 +187,7 @@ impl Layout<'_> {
                 let id = message.tool_call_id.as_deref().unwrap_or_default();
                 let GivenCall { id, name } = match self.calls.get(id) {
                     Some(call) => call.clone(),
-                    None => GivenCall { id: self.id(id), name: String::new() },
+                    None => GivenCall { id: self.id(id, ""), name: String::new() },
                 };
                 let role = self.capabilities.tool_role;
                 self.turns.push(json!({"role": role, "content": content, "tool_call_id": id, "name": name}));
@@ -266,15 +278,21 @@ impl Layout<'_> {
         if self.capabilities.arguments == Some(ArgumentsFormat::Text) {
             arguments = dumps(&arguments).into();
         }
-        let given = self.id(id);
+        let given = self.id(id, name);
         self.calls.insert(id.clone(), GivenCall { id: given.clone(), name: name.clone() });
         json!({"id": given, "type": "function", "function": {"name": name, "arguments": arguments}})
     }
 
-    /// The id that the template is given for a call. Mistral's templates require nine letters and digits.
-    fn id(&mut self, id: &str) -> String {
+    /// The id that the template is given for a call of the tool `name`. Mistral's templates require nine letters and
+    /// digits, and Kimi's show the id in place of the name.
+    fn id(&mut self, id: &str, name: &str) -> String {
         self.count += 1;
-        let mistral = [CallForm::MISTRAL, CallForm::MISTRAL_ARGS].contains(self.capabilities.form);
-        if mistral { format!("call{:05}", self.count % 100_000) } else { id.into() }
+        match self.capabilities.form {
+            form if [CallForm::MISTRAL, CallForm::MISTRAL_ARGS].contains(form) => {
+                format!("call{:05}", self.count % 100_000)
+            }
+            form if *form == CallForm::KIMI => format!("functions.{name}:{}", self.count - 1),
+            _ => id.into(),
+        }
     }
 }

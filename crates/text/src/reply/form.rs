@@ -1,6 +1,6 @@
 //! How models write their thinking and their calls. Parsers and grammars both work from these descriptions.
 
-use super::{Notation, Tags};
+use super::{Notation, StringFlag, Tags};
 
 /// The tags around a model's thinking, which comes before its answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -163,6 +163,7 @@ impl CallForm {
             key_open: "<parameter=",
             key_close: ">",
             value_open: "",
+            string_flag: None,
             padding: "\n",
             value_close: "</parameter>",
             close: "</function>",
@@ -181,6 +182,7 @@ impl CallForm {
             key_open: "<arg_key>",
             key_close: "</arg_key>",
             value_open: "<arg_value>",
+            string_flag: None,
             padding: "",
             value_close: "</arg_value>",
             close: "</tool_call>",
@@ -249,6 +251,82 @@ impl CallForm {
         between: r"\n?```<｜tool▁call▁end｜>~<｜tool▁call▁begin｜>",
         end: r"\n?```<｜tool▁call▁end｜>~<｜tool▁calls▁end｜>",
         ..Self::DEEPSEEK
+    };
+
+    /// MiniMax M2: `<invoke name="f"><parameter name="a">1</parameter></invoke>` for each call, within two more tags.
+    pub const MINIMAX: Self = Self {
+        openers: &["<minimax:tool_call>"],
+        bare: None,
+        call_starts: &["<i"],
+        gap: "~<invoke ",
+        leads: &["name=\""],
+        name_ends: "\"",
+        before_arguments: "\">",
+        notation: Notation::Tagged(&Tags {
+            key_open: "<parameter name=\"",
+            key_close: "\">",
+            value_open: "",
+            string_flag: None,
+            padding: "",
+            value_close: "</parameter>",
+            close: "</invoke>",
+        }),
+        between: "~<invoke ",
+        end: "~</minimax:tool_call>",
+        markers: &["<minimax:tool_call>", "</minimax:tool_call>"],
+    };
+
+    /// DeepSeek V3.2: MiniMax's form with `｜DSML｜` in each tag, where an argument says whether it is a string.
+    pub const DSML: Self = Self {
+        openers: &["<｜DSML｜function_calls>"],
+        call_starts: &["<｜"],
+        gap: "~<｜DSML｜invoke ",
+        notation: Notation::Tagged(&Tags {
+            key_open: "<｜DSML｜parameter name=\"",
+            key_close: "\" string=\"",
+            value_open: "",
+            string_flag: Some(StringFlag { yes: "true\">", no: "false\">" }),
+            padding: "",
+            value_close: "</｜DSML｜parameter>",
+            close: "</｜DSML｜invoke>",
+        }),
+        between: "~<｜DSML｜invoke ",
+        end: "~</｜DSML｜function_calls>",
+        markers: &["｜DSML｜"],
+        ..Self::MINIMAX
+    };
+
+    /// Kimi K2: `<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{}<|tool_call_end|>` for each call, within
+    /// two more tags. The number counts the conversation's calls.
+    pub const KIMI: Self = Self {
+        openers: &["<|tool_calls_section_begin|>"],
+        bare: None,
+        call_starts: &["<|"],
+        gap: r"~<\|tool_call_begin\|>",
+        leads: &["functions."],
+        name_ends: ":",
+        before_arguments: r":[0-9]{1,6}<\|tool_call_argument_begin\|>",
+        notation: Notation::Json,
+        between: r"<\|tool_call_end\|>~<\|tool_call_begin\|>",
+        end: r"<\|tool_call_end\|>~<\|tool_calls_section_end\|>",
+        markers: &[
+            "<|tool_calls_section_begin|>",
+            "<|tool_call_begin|>",
+            "<|tool_call_argument_begin|>",
+            "<|tool_call_end|>",
+            "<|tool_calls_section_end|>",
+        ],
+    };
+
+    /// OLMo 3: `<function_calls>f(a=1)</function_calls>`, with a line for each call.
+    pub const OLMO: Self = Self {
+        openers: &["<function_calls>"],
+        call_starts: &[Self::NAME],
+        gap: "",
+        between: r"\n",
+        end: "</function_calls>",
+        markers: &["<function_calls>", "</function_calls>"],
+        ..Self::LFM2
     };
 
     /// gpt-oss: one message, whose header names the tool after its channel or before it.

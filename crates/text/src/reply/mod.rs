@@ -12,7 +12,7 @@ mod trigger;
 
 pub use form::{CallForm, Thinking};
 pub use judge::CallJudge;
-pub use notation::{Notation, Tags, python_arguments};
+pub use notation::{Notation, StringFlag, Tags, python_arguments};
 pub use parser::{Piece, ReplyParser};
 pub use reader::ReplyReader;
 pub use trigger::{Fit, TriggerScan, Triggers};

@@ -11,11 +11,12 @@ pub enum Notation {
     Python,
     /// `{a:<|"|>text<|"|>,b:[true]}`
     Gemma,
-    /// Each between tags: a string as it is, and any other value as JSON. Only the tool's schema tells them apart.
+    /// Each between tags: a string as it is, and any other value as JSON. Without a [`StringFlag`], only the tool's schema
+    /// tells them apart.
     Tagged(&'static Tags),
 }
 
-/// `key_open key key_close value_open padding value padding value_close` for each argument, and then `close`.
+/// `key_open key key_close value_open string_flag padding value padding value_close` for each argument, and then `close`.
 /// A line break may come before `key_open`, `value_open` and `close`.
 #[derive(Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the layout above names them")]
@@ -23,9 +24,19 @@ pub struct Tags {
     pub key_open: &'static str,
     pub key_close: &'static str,
     pub value_open: &'static str,
+    pub string_flag: Option<StringFlag>,
     pub padding: &'static str,
     pub value_close: &'static str,
     pub close: &'static str,
+}
+
+/// What says whether the value that follows is a string, in a form that does not leave that to the schema.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StringFlag {
+    /// What stands before a string.
+    pub yes: &'static str,
+    /// What stands before any other value.
+    pub no: &'static str,
 }
 
 impl Notation {

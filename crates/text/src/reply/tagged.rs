@@ -10,6 +10,7 @@ use super::{CallJudge, Tags};
 
 /// The most schemas that are read to learn one argument's types. References may go in circles.
 const MAX_SCHEMAS: usize = 256;
+const NOT_STRINGS: [&str; 5] = ["null", "boolean", "number", "array", "object"];
 
 #[derive(Clone, Debug)]
 enum State {
@@ -55,7 +56,7 @@ impl Tagged {
 
     /// Appends what `c` settles to `json`, and tells whether it ends the arguments.
     pub fn push(&mut self, c: char, json: &mut String) -> bool {
-        let Tags { key_open, key_close, value_open, padding, close, .. } = *self.tags;
+        let Tags { key_open, key_close, value_open, string_flag, padding, close, .. } = *self.tags;
         self.held.push(c);
         let next = match &mut self.state {
             State::BeforeKey if self.held.ends_with(close) => {
@@ -68,12 +69,20 @@ impl Tagged {
                 let key = self.key.as_str();
                 json.extend([if self.count == 0 { "{" } else { ", " }, &Value::from(key).to_string(), ": "]);
                 self.count += 1;
-                State::BeforeValue(types_of(key, &self.schema))
+                let types = types_of(key, &self.schema);
+                let is_value_next = value_open.is_empty() && padding.is_empty() && string_flag.is_none();
+                if is_value_next { begin_value(types, json) } else { State::BeforeValue(types) }
             }
-            State::BeforeValue(types) if self.held.ends_with(&[value_open, padding].concat()) => {
-                let is_text = !types.is_empty() && types.iter().all(|name| name == "string");
-                json.extend(is_text.then_some('"'));
-                if is_text { State::Text } else { State::Open(take(types)) }
+            State::BeforeValue(_) if string_flag.is_some_and(|flag| self.held.ends_with(flag.yes)) => {
+                begin_value(vec!["string".into()], json)
+            }
+            State::BeforeValue(_) if string_flag.is_some_and(|flag| self.held.ends_with(flag.no)) => {
+                begin_value(NOT_STRINGS.map(String::from).into(), json)
+            }
+            State::BeforeValue(types)
+                if string_flag.is_none() && self.held.ends_with(&[value_open, padding].concat()) =>
+            {
+                begin_value(take(types), json)
             }
             State::Text if stream(&mut self.held, &self.value_ends, json) => {
                 json.push('"');
@@ -133,6 +142,15 @@ impl Tagged {
         };
         if is_other { json } else { string.to_string() }
     }
+}
+
+/// The state at the start of a value that may have these `types`.
+fn begin_value(types: Vec<String>, json: &mut String) -> State {
+    if types.is_empty() || types.iter().any(|name| name != "string") {
+        return State::Open(types);
+    }
+    json.push('"');
+    State::Text
 }
 
 fn allows(types: &[String], name: &str) -> bool {
