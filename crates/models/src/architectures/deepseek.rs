@@ -1,9 +1,9 @@
-//! DeepSeek V2, V3 and R1, and GLM-4.7-Flash: MLA, and an MoE with shared experts (DeepSeek-AI, 2024).
+//! DeepSeek V2, V3 and R1, Kimi K2 and GLM-4.7-Flash: MLA, and an MoE with shared experts (DeepSeek-AI, 2024).
 
 use ingle_graph::Value;
 use serde_json::{Value as Json, json};
 
-use super::standard;
+use super::{mistral3, standard};
 use crate::{
     ModelError,
     blocks::{Decoder, Mla, Moe, Outputs, ffn},
@@ -14,13 +14,14 @@ use crate::{
 
 pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let mut attention = Mla::load(net)?;
+    attention.scoring.temperature = mistral3::temperature(net)?;
     // With this key, YaRN's `mscale` multiplies the whole score, and not only its RoPE part.
     if let Some(log_multiplier) = net.factor("rope.scaling.yarn_log_multiplier")?
         && net.optional("rope.scaling.type")? == Some("yarn")
     {
         let factor = net.factor("rope.scaling.factor")?.unwrap_or(1.0).into();
         let mscale = yarn_mscale(factor, 10.0 * f64::from(log_multiplier));
-        attention.scale *= (mscale * mscale) as f32;
+        attention.scoring.scale *= (mscale * mscale) as f32;
         attention.rope.magnitude /= yarn_mscale(factor, 1.0) as f32;
     }
 
@@ -48,7 +49,7 @@ pub fn defaults(model_type: &str) -> Json {
             "rms_norm_eps": 1e-6, "q_lora_rank": 1536, "first_k_dense_replace": 0, "n_shared_experts": 2,
             "topk_method": "greedy",
         }),
-        "deepseek_v3" => json!({
+        "deepseek_v3" | "kimi_k2" => json!({
             "rms_norm_eps": 1e-6, "q_lora_rank": 1536, "first_k_dense_replace": 3, "n_shared_experts": 1,
             "n_group": 8, "topk_group": 4, "routed_scaling_factor": 2.5, "norm_topk_prob": true,
         }),
@@ -60,20 +61,27 @@ pub fn defaults(model_type: &str) -> Json {
 }
 
 pub fn import(import: &mut Import) -> Result<(), ModelError> {
+    import_mla(import)?;
+    import_moe(import)
+}
+
+/// Imports all of a decoder's settings but its MoE's.
+pub fn import_mla(import: &mut Import) -> Result<(), ModelError> {
     let config = import.config;
     config.require("hidden_act", &"silu".into())?;
     config.require("rope_interleave", &true.into())?;
     import.decoder_without_heads()?;
-    import_moe(import)?;
     import.sizes(&[("kv_lora_rank", "attention.kv_lora_rank"), ("v_head_dim", "attention.value_length_mla")])?;
     let kv_lora_rank = config.size("kv_lora_rank")?;
     let rope_dim = config.size("qk_rope_head_dim")?;
     import.set("attention.q_lora_rank", config.optional_size("q_lora_rank")?.unwrap_or(0));
-    import.set("attention.key_length_mla", config.size("qk_nope_head_dim")? + rope_dim);
+    let head_size = config.size("qk_nope_head_dim")? + rope_dim;
+    import.set("attention.key_length_mla", head_size);
     import.set("attention.head_count_kv", 1_u32);
     import.set("attention.key_length", kv_lora_rank + rope_dim);
     import.set("attention.value_length", kv_lora_rank);
-    rope::import(import, rope_dim)?;
+    // Of these families, only Mistral 4 takes `partial_rotary_factor` as a fraction of the whole head.
+    rope::import_partial(import, if import.model_type == "mistral4" { head_size } else { rope_dim }, rope_dim)?;
     rope::import_whole_score_yarn(import)
 }
 
@@ -94,6 +102,18 @@ pub fn import_moe(import: &mut Import) -> Result<(), ModelError> {
     if is_v2 {
         config.require("norm_topk_prob", &false.into())?;
     }
+    import.set("expert_gating_func", if is_v2 { 1_u32 } else { 2 });
+
+    // The multi-token prediction (MTP) layers follow the last decoder layer.
+    let layers = config.size("num_hidden_layers")?;
+    let mtp_layers = config.count("num_nextn_predict_layers")?.or(config.count("num_mtp_layers")?);
+    import.skipped_layers = layers as usize..(layers + mtp_layers.unwrap_or((!is_v2).into())) as usize;
+    import_experts(import)
+}
+
+/// Imports the MoE settings that do not depend on how experts are scored.
+pub fn import_experts(import: &mut Import) -> Result<(), ModelError> {
+    let config = import.config;
     import.sizes(&[
         ("n_routed_experts", "expert_count"),
         ("num_experts_per_tok", "expert_used_count"),
@@ -105,14 +125,8 @@ pub fn import_moe(import: &mut Import) -> Result<(), ModelError> {
         None => config.count("first_k_dense_replace")?.unwrap_or(0),
     };
     import.set("leading_dense_block_count", dense_layers);
-    import.set("expert_gating_func", if is_v2 { 1_u32 } else { 2 });
     import.set("expert_weights_norm", config.flag("norm_topk_prob")?.unwrap_or(false));
     import.set("expert_weights_scale", config.optional_factor("routed_scaling_factor")?.unwrap_or(1.0) as f32);
-
-    // The multi-token prediction (MTP) layers follow the last decoder layer.
-    let layers = config.size("num_hidden_layers")?;
-    let mtp_layers = config.count("num_nextn_predict_layers")?.or(config.count("num_mtp_layers")?);
-    import.skipped_layers = layers as usize..(layers + mtp_layers.unwrap_or((!is_v2).into())) as usize;
     Ok(())
 }
 

@@ -28,7 +28,7 @@ pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     decoder.finish_with_norm(net, "token_embd_norm")
 }
 
-fn short_convolution(net: &mut Net, input: Value) -> Result<Value, ModelError> {
+pub fn short_convolution(net: &mut Net, input: Value) -> Result<Value, ModelError> {
     let [input_gate, output_gate, signal] = net.split_linear("shortconv.in_proj", input, [net.width(input); 3])?;
     let gated = net.multiply(input_gate, signal);
     let convolved = net.convolve("shortconv.conv", gated, "shortconv.l_cache")?;
@@ -55,9 +55,7 @@ pub fn import(import: &mut Import) -> Result<(), ModelError> {
     let by_number =
         (0..config.size("num_hidden_layers")?).map(|at| listed.is_none_or(|list| list.contains(&at.into())));
     let attends = import.layer_types(["full_attention", "conv"])?.unwrap_or_else(|| by_number.collect());
-    let kv_heads = config.size("num_key_value_heads")? as i32;
-    let kv_heads: Vec<_> = attends.into_iter().map(|attends| if attends { kv_heads } else { 0 }).collect();
-    import.set("attention.head_count_kv", kv_heads);
+    import_kv_heads(import, attends.into_iter())?;
 
     if import.model_type == "lfm2_moe" {
         import.sizes(&[
@@ -73,6 +71,13 @@ pub fn import(import: &mut Import) -> Result<(), ModelError> {
         import.set("feed_forward_length", intermediate_size(config)?);
     }
     rope::import(import, head_size)
+}
+
+/// Lists each layer's KV heads, given whether it `attends`. A convolution has none.
+pub fn import_kv_heads(import: &mut Import, attends: impl Iterator<Item = bool>) -> Result<(), ModelError> {
+    let kv_heads = import.config.size("num_key_value_heads")? as i32;
+    import.set("attention.head_count_kv", Vec::from_iter(attends.map(|attends| if attends { kv_heads } else { 0 })));
+    Ok(())
 }
 
 /// The FFN's intermediate size. A config may instead give that of an ungated MLP with about as many weights.
@@ -91,7 +96,7 @@ fn intermediate_size(config: Config) -> Result<u32, ModelError> {
 
 pub const TENSORS: &[&[Rename]] = &[standard::TENSORS, OWN];
 
-const OWN: &[Rename] = &[
+pub const OWN: &[Rename] = &[
     ("embedding_norm", "token_embd_norm", View::Whole),
     ("layers.#.operator_norm", "blk.#.attn_norm", View::Whole),
     ("layers.#.conv.in_proj", "blk.#.shortconv.in_proj", View::Whole),

@@ -83,12 +83,15 @@ pub fn import(import: &mut Import) -> Result<(), ModelError> {
     rope::import(import, head_size)
 }
 
-pub const TENSORS: &[&[Rename]] = &[standard::TENSORS, OWN];
+pub const TENSORS: &[&[Rename]] = &[standard::TENSORS, OWN, MIXTRAL_EXPERTS];
 
 /// Llama's own tensors. GGUF's RoPE rotates adjacent elements of a head, where a folder's rotates its two halves.
 pub const OWN: &[Rename] = &[
     ("layers.#.self_attn.q_proj", "blk.#.attn_q", View::Interleaved),
     ("layers.#.self_attn.k_proj", "blk.#.attn_k", View::Interleaved),
+];
+
+pub const MIXTRAL_EXPERTS: &[Rename] = &[
     ("layers.#.block_sparse_moe.gate", "blk.#.ffn_gate_inp", View::Whole),
     ("layers.#.block_sparse_moe.experts.#.w1", "blk.#.ffn_gate_exps", View::Expert),
     ("layers.#.block_sparse_moe.experts.#.w3", "blk.#.ffn_up_exps", View::Expert),

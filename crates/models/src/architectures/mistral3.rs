@@ -14,15 +14,21 @@ use crate::{
 };
 
 const ORIGINAL: &str = "rope.scaling.original_context_length";
+pub const PERIOD: &str = "attention.temperature_length";
 
 pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let rope = llama::load_rope(net)?;
     let mut attention = SelfAttention::load(net, Some(&rope))?;
-    let period = net.optional_size(ORIGINAL)?.unwrap_or(net.size("context_length")?);
-    attention.scoring.temperature = net.factor("attention.temperature_scale")?.map(|beta| Temperature { period, beta });
+    attention.scoring.temperature = temperature(net)?;
     attention.mask = causal_mask(net.optional_size("attention.sliding_window")?);
 
     standard::build_with(net, &attention)
+}
+
+/// The attention temperature, if the model has one.
+pub fn temperature(net: &Net) -> Result<Option<Temperature>, ModelError> {
+    let period = net.optional_size(PERIOD)?.or(net.optional_size(ORIGINAL)?).unwrap_or(net.size("context_length")?);
+    Ok(net.factor("attention.temperature_scale")?.map(|beta| Temperature { period, beta }))
 }
 
 pub fn defaults(_: &str) -> Json {
@@ -39,16 +45,22 @@ pub fn defaults(_: &str) -> Json {
 
 pub fn import(import: &mut Import) -> Result<(), ModelError> {
     let config = import.config;
-    let scaling = rope::parameters(import.config)?;
     config.require("hidden_act", &"silu".into())?;
     config.require("is_causal", &true.into())?;
     let head_size = import.decoder()?;
     if let Some(window) = config.optional_size("sliding_window")? {
         import.set("attention.sliding_window", window);
     }
+    import_temperature(import, ORIGINAL)?;
+    rope::import(import, head_size)
+}
+
+/// Imports the attention temperature, with its period under `period_key`.
+pub fn import_temperature(import: &mut Import, period_key: &str) -> Result<(), ModelError> {
+    let scaling = rope::parameters(import.config)?;
     if let Some(beta) = scaling.optional_number("llama_4_scaling_beta")? {
         import.set("attention.temperature_scale", beta as f32);
-        import.set(ORIGINAL, scaling.size("original_max_position_embeddings")?);
+        import.set(period_key, scaling.size("original_max_position_embeddings")?);
     }
-    rope::import(import, head_size)
+    Ok(())
 }

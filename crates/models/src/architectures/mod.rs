@@ -10,12 +10,16 @@ mod gpt2;
 mod gpt_oss;
 mod granite;
 mod lfm2;
+mod lfm3;
 mod llama;
+mod minimax_m2;
 mod mistral3;
+mod mistral4;
 mod modern_bert;
 mod mpnet;
 mod mpt;
 mod nomic_bert;
+mod olmo2;
 mod phi2;
 mod phi3;
 mod qwen;
@@ -104,10 +108,13 @@ static ALL: &[Architecture] = &[
     entry!(Decoder "qwen3vlmoe", ["qwen3_vl_moe", "qwen3_vl_moe_text"], qwen3_vl),
     entry!(Decoder "qwen35", ["qwen3_5", "qwen3_5_text"], qwen35),
     entry!(Decoder "qwen35moe", ["qwen3_5_moe", "qwen3_5_moe_text"], qwen35),
-    entry!(Decoder "deepseek2", ["deepseek_v2", "deepseek_v3", "glm4_moe_lite"], deepseek),
+    entry!(Decoder "deepseek2", ["deepseek_v2", "deepseek_v3", "glm4_moe_lite", "kimi_k2"], deepseek),
     entry!(Decoder "glm4moe", ["glm4_moe"], glm4_moe),
     entry!(Decoder "lfm2", ["lfm2"], lfm2),
     entry!(Decoder "lfm2moe", ["lfm2_moe"], lfm2),
+    entry!(Decoder "lfm3", ["lfm3"], lfm3),
+    entry!(Decoder "minimax-m2", ["minimax_m2"], minimax_m2),
+    entry!(Decoder "olmo2", ["olmo2", "olmo3"], olmo2),
     entry!(Decoder "gemma2", ["gemma2"], gemma),
     entry!(Decoder "gemma3", ["gemma3_text", "gemma3"], gemma),
     entry!(Decoder "gemma4", ["gemma4_text", "gemma4", "gemma4_unified_text", "gemma4_unified"], gemma4),
@@ -116,6 +123,7 @@ static ALL: &[Architecture] = &[
     entry!(Decoder "phi2", ["phi"], phi2),
     entry!(Decoder "phi3", ["phi3"], phi3),
     entry!(Decoder "mistral3", ["ministral3", "mistral3"], mistral3),
+    entry!(Decoder "mistral4", ["mistral4"], mistral4),
     entry!(Decoder "smollm3", ["smollm3"], smollm3),
     entry!(Decoder "gpt2", ["gpt2"], gpt2),
     entry!(Decoder "bloom", ["bloom"], bloom),

@@ -65,6 +65,14 @@ impl SelfAttention {
         self.attend(net, projected)
     }
 
+    /// Applies attention whose QK norm is over all of a token's heads together, and not over each.
+    pub fn apply_with_joint_qk_norm(&self, net: &mut Net, input: Value) -> Result<Value, ModelError> {
+        let Qkv { query, key, value } = self.project_qkv(net, input)?;
+        let query = net.rms_norm("attn_q_norm", query)?;
+        let key = net.rms_norm("attn_k_norm", key)?;
+        self.attend(net, Qkv { query, key, value })
+    }
+
     /// Gated attention (Qiu et al., 2025): each head of `attn_q` is followed by a sigmoid gate for that head's output.
     pub fn apply_gated(&self, net: &mut Net, input: Value) -> Result<Value, ModelError> {
         let widths = self.widths(net)?;

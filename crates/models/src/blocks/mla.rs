@@ -4,7 +4,7 @@
 //! the RoPE part that all keys share. The key projection `w_uk` is absorbed into the queries, and the value projection
 //! `w_uv` is applied after attention, so the attention itself is MQA whose values are the `c_kv` within its keys.
 
-use ingle_graph::{Norm, Rope, RopeLayout, Value, Weight, WeightId};
+use ingle_graph::{Norm, Rope, RopeLayout, Scoring, Value, Weight, WeightId};
 
 use super::MAX_HEAD_SIZE;
 use crate::{
@@ -21,7 +21,7 @@ const EPSILON: f32 = 1e-6;
 pub struct Mla {
     sizes: Sizes,
     pub rope: Rope,
-    pub scale: f32,
+    pub scoring: Scoring,
 }
 
 #[derive(Clone, Copy)]
@@ -93,7 +93,8 @@ impl Mla {
     pub fn load(net: &mut Net) -> Result<Self, ModelError> {
         let sizes = Sizes::load(net)?;
         let rope = Rotary::load(net, sizes.rope_dim, RopeLayout::Adjacent, "")?.scaled(net)?;
-        Ok(Self { sizes, rope, scale: 1.0 / ((sizes.nope_dim + sizes.rope_dim) as f32).sqrt() })
+        let scale = 1.0 / ((sizes.nope_dim + sizes.rope_dim) as f32).sqrt();
+        Ok(Self { sizes, rope, scoring: scale.into() })
     }
 
     pub fn apply(&self, net: &mut Net, input: Value) -> Result<Value, ModelError> {
@@ -125,7 +126,7 @@ impl Mla {
         let k_pe = net.rope(k_pe, &self.rope);
         let key = net.concat(c_kv, k_pe);
 
-        let attended = net.latent_attention(query, key, kv_lora_rank, self.scale);
+        let attended = net.latent_attention(query, key, kv_lora_rank, self.scoring.clone());
         Ok(net.batched_matmul(attended, w_uv))
     }
 

@@ -178,13 +178,19 @@ impl<'a> Import<'a> {
 
     /// If the config has `layer_types`, whether each layer is of the first of two `kinds`. A third is refused.
     pub fn layer_types(&self, kinds: [&str; 2]) -> Result<Option<Vec<bool>>, ModelError> {
+        Ok(self.layer_kinds(&kinds)?.map(|layers| layers.into_iter().map(|kind| kind == kinds[0]).collect()))
+    }
+
+    /// If the config has `layer_types`, which of the `known` kinds each layer is. Any other is refused.
+    pub fn layer_kinds<'k>(&self, known: &[&'k str]) -> Result<Option<Vec<&'k str>>, ModelError> {
         let Some(types) = self.config.list("layer_types", self.config.size("num_hidden_layers")? as usize)? else {
             return Ok(None);
         };
-        match types.iter().find(|kind| kinds.iter().all(|known| kind != known)) {
-            Some(other) => Err(ModelError::Unsupported(format!("{other} in layer_types"))),
-            None => Ok(Some(types.iter().map(|kind| kind == kinds[0]).collect())),
-        }
+        let recognize = |kind: &Json| match known.iter().find(|&known| kind == known) {
+            Some(&kind) => Ok(kind),
+            None => Err(ModelError::Unsupported(format!("{kind} in layer_types"))),
+        };
+        types.iter().map(recognize).collect::<Result<_, _>>().map(Some)
     }
 
     /// Adds a tensor that GGUF stores and folders do not.

@@ -107,6 +107,13 @@ pub fn import(import: &mut Import, head_size: u32) -> Result<(), ModelError> {
     Ok(())
 }
 
+/// Imports RoPE for `rotary_dim` elements of a head, unless the config gives those as a fraction of `head_size`.
+pub fn import_partial(import: &mut Import, head_size: u32, rotary_dim: u32) -> Result<(), ModelError> {
+    let sections = [import.config, parameters(import.config)?];
+    let has_fraction = sections.iter().any(|section| section.get("partial_rotary_factor").is_some());
+    self::import(import, if has_fraction { head_size } else { rotary_dim })
+}
+
 /// Imports M-RoPE's sections: how many pairs follow an image's time, height and width. For text the three are equal.
 pub fn import_sections(import: &mut Import, default: [i32; 3]) -> Result<(), ModelError> {
     let given = parameters(import.config)?.get("mrope_section").cloned().unwrap_or(default.into());

@@ -7,7 +7,7 @@ mod overrides;
 
 use std::f64::consts::TAU;
 
-pub use import::{import, import_sections, import_whole_score_yarn, parameters};
+pub use import::{import, import_partial, import_sections, import_whole_score_yarn, parameters};
 use ingle_graph::{Rope, RopeLayout};
 pub use overrides::{RopeOverrides, RopeScaling};
 

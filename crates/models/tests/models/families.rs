@@ -20,6 +20,13 @@ fn a_gpt_oss_file_that_does_not_say_has_yarn_untruncated() {
     assert_matches(&fixture, &source);
 }
 
+/// Moonshot's config is DeepSeek V3's under another name, which `transformers` does not know.
+#[test]
+fn kimi_k2_is_deepseek_v3() {
+    let fixture = Fixture::named("DeepSeek V3");
+    assert_matches(&fixture, &converted(&fixture.model.with("model_type", "kimi_k2")));
+}
+
 #[test]
 fn tied_embeddings_may_be_stored_under_either_name_or_both() {
     let mut fixture = Fixture::named("SmolLM3");

@@ -2,11 +2,12 @@
 
 mod files;
 mod pipeline;
+mod tiktoken;
 mod tokens;
 mod unigram;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ingle_gguf::{Array, Metadata};
 use serde::Deserialize;
@@ -27,8 +28,7 @@ pub fn folder_metadata(folder: &Path, vocab_size: usize) -> Result<Metadata, Err
 }
 
 pub fn tokenizer_metadata(folder: &Path, vocab_size: Option<usize>) -> Result<Metadata, Error> {
-    let path = folder.join("tokenizer.json");
-    let json = read_text(&path)?;
+    let (path, json) = read_pipeline(folder)?;
     let mut pipeline: Pipeline = parse(&path, &json)?;
     let mut metadata = Metadata::default();
     let algorithm = pipeline.describe(&mut metadata).map_err(|refusal| refusal.in_file(&path))?;
@@ -89,6 +89,17 @@ pub fn tokenizer_metadata(folder: &Path, vocab_size: Option<usize>) -> Result<Me
     }
     tokens.write(&mut metadata);
     Ok(metadata)
+}
+
+/// The folder's tokenizer.json or what stands for it, and the file that it was read from.
+fn read_pipeline(folder: &Path) -> Result<(PathBuf, String), Error> {
+    let path = folder.join("tokenizer.json");
+    let ranks = folder.join("tiktoken.model");
+    // Only its model says how such a vocabulary splits text.
+    if !path.exists() && ranks.exists() && read_settings(&folder.join("config.json"))?["model_type"] == "kimi_k2" {
+        return tiktoken::as_tokenizer_json(&ranks).map(|json| (ranks, json));
+    }
+    read_text(&path).map(|json| (path, json))
 }
 
 /// Sets the key of the default chat template, and those of any others.

@@ -8,8 +8,8 @@ mod unnamed;
 
 use Pattern::*;
 pub use classes::is_any_punctuation;
-pub use expression::ONE_PUNCTUATION;
 use expression::*;
+pub use expression::{KIMI_K2, ONE_PUNCTUATION};
 pub use pattern::Pattern;
 pub use thousands::Thousands;
 pub use unnamed::recognize;

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use ingle_text::{Token, Tokenizer, folder_metadata, ranked_metadata};
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -28,6 +29,32 @@ fn a_folder_and_its_metadata_give_the_ids_that_tokenizers_gives() {
             }
         }
     }
+}
+
+#[test]
+fn kimis_list_of_ranks_gives_the_ids_of_the_tokenizer_json_with_those_tokens() {
+    let file = tokenizer_json("kimi-k2");
+    let added = file["added_tokens"].as_array().unwrap();
+    let listed = Value::from_iter(added.iter().map(|token| (token["id"].to_string(), token.clone())));
+    let config = ("tokenizer_config.json", json!({"added_tokens_decoder": listed}));
+    let folder = folder(&[config, ("config.json", json!({"model_type": "kimi_k2"}))]);
+    let known = tokenizer("kimi-k2");
+    let ordinary = (0..known.len() as Token).filter(|&rank| added.iter().all(|token| token["id"] != rank));
+    let lines =
+        String::from_iter(ordinary.map(|rank| format!("{} {rank}\r\n", BASE64_STANDARD.encode(known.piece(rank)))));
+    std::fs::write(folder.path().join("tiktoken.model"), &lines).unwrap();
+
+    let found = Tokenizer::from_folder(folder.path()).unwrap();
+    // tiktoken takes a word that is a token whole, so a text with one that no merges make would differ.
+    let mut whole_words = file.clone();
+    whole_words["model"]["ignore_merges"] = true.into();
+    let oracle = Tokenizer::from_folder(crate::fixture::folder(&[("tokenizer.json", whole_words)]).path()).unwrap();
+    for text in FIXTURE["texts"].as_array().unwrap().iter().map(|text| text.as_str().unwrap()) {
+        assert_eq!(found.encode(text, PARSE), oracle.encode(text, PARSE), "{text:?}");
+    }
+
+    std::fs::write(folder.path().join("tiktoken.model"), "YQ== 0\nYg==\n").unwrap();
+    assert!(Tokenizer::from_folder(folder.path()).unwrap_err().to_string().contains("line 2"));
 }
 
 proptest! {
