@@ -71,6 +71,15 @@ def largest_gemma(layers: int) -> Callable[[Contents], None]:
     return deepen
 
 
+def fused_delta_projection(contents: Contents) -> None:
+    """The first files of Qwen3-Next keep a folder's matrix, which has q, k, v and the gate for each key head."""
+    key_heads, key_size = contents.keys["ssm.group_count"][0], contents.keys["ssm.state_size"][0]
+    qkv, gate = (contents.tensors.pop(f"blk.0.{name}.weight") for name in ("attn_qkv", "attn_gate"))
+    parts = [*np.split(qkv, [key_heads * key_size, 2 * key_heads * key_size]), gate]
+    by_head = np.concatenate([part.reshape(key_heads, -1, gate.shape[1]) for part in parts], axis=1)
+    contents.tensors["blk.0.ssm_in.weight"] = by_head.reshape(-1, gate.shape[1])
+
+
 def split_experts(contents: Contents) -> None:
     for layer in contents.layers():
         halves = np.split(contents.tensors.pop(f"{layer}ffn_gate_up_exps.weight"), 2, axis=1)
@@ -171,6 +180,7 @@ def dequantized_nvfp4(contents: Contents) -> None:
 FORMS: dict[str, tuple[str, Callable[[Contents], None]]] = {
     "the first Qwen 2": ("Qwen 2", first_qwen2),
     "Qwen 3.5 with joined experts": ("Qwen 3.5 MoE, resaved", joined_experts),
+    "the first Qwen3-Next": ("Qwen3-Next", fused_delta_projection),
     "the first DeepSeek V2": ("DeepSeek V2 Lite", first_deepseek),
     "GLM-4 MoE with its guessing layer": ("GLM-4 MoE", guessing_layer),
     "the first Gemma 2": ("Gemma 2", first_gemma2),

@@ -77,8 +77,8 @@ def test_llama_cpp_predicts_the_same_from_a_converted_file(name: str, tmp_path: 
 @pytest.mark.parametrize("name", [name for name, head in HEADS.items() if "config" not in head and name in CASES])
 def test_llama_cpp_predicts_the_same_from_a_file_of_a_model_with_an_mtp_head(name: str, tmp_path: Path) -> None:
     case = CASES[name] | {"shapes": CASES[name]["shapes"] | HEADS[name]["shapes"]}
-    # The installed llama.cpp is older than its support for the heads of `deepseek2`.
-    keeps_head = "kv_lora_rank" not in case["config"]
+    # The installed llama.cpp is older than its support for the heads of `deepseek2` and `qwen3next`.
+    keeps_head = "kv_lora_rank" not in case["config"] and name != "Qwen3-Next"
     file = converted(case, tmp_path, *([] if keeps_head else ["--no-mtp"]))
     assert any(tensor.name.endswith(".nextn.eh_proj.weight") for tensor in GGUFReader(file).tensors) == keeps_head
     assert_both_predict_alike(file)

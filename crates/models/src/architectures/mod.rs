@@ -24,6 +24,7 @@ mod phi2;
 mod phi3;
 mod qwen;
 mod qwen35;
+mod qwen3_next;
 mod qwen3_vl;
 mod smollm3;
 mod standard;
@@ -106,6 +107,7 @@ static ALL: &[Architecture] = &[
     entry!(Decoder "qwen3moe", ["qwen3_moe"], qwen),
     entry!(Decoder "qwen3vl", ["qwen3_vl", "qwen3_vl_text"], qwen3_vl),
     entry!(Decoder "qwen3vlmoe", ["qwen3_vl_moe", "qwen3_vl_moe_text"], qwen3_vl),
+    entry!(Decoder "qwen3next", ["qwen3_next"], qwen3_next),
     entry!(Decoder "qwen35", ["qwen3_5", "qwen3_5_text"], qwen35),
     entry!(Decoder "qwen35moe", ["qwen3_5_moe", "qwen3_5_moe_text"], qwen35),
     entry!(Decoder "deepseek2", ["deepseek_v2", "deepseek_v3", "glm4_moe_lite", "kimi_k2"], deepseek),

@@ -51,6 +51,16 @@ pub fn defaults(model_type: &str) -> Json {
 }
 
 pub fn import(import: &mut Import) -> Result<(), ModelError> {
+    let head_size = import_layers(import)?;
+    if import.model_type.contains("moe") {
+        qwen::import_moe(import)?;
+    }
+    rope::import_sections(import, [11, 11, 10])?;
+    rope::import(import, head_size)
+}
+
+/// Imports the settings of both token mixers, but for RoPE. Returns the attention's head size.
+pub fn import_layers(import: &mut Import) -> Result<u32, ModelError> {
     let config = import.config;
     config.require("hidden_act", &"silu".into())?;
     config.require("attn_output_gate", &true.into())?;
@@ -70,18 +80,16 @@ pub fn import(import: &mut Import) -> Result<(), ModelError> {
         import.set("full_attention_interval", first as u32 + 1);
         import.set("attention.recurrent_layers", recurrent);
     }
-    if import.model_type.contains("moe") {
-        qwen::import_moe(import)?;
-    }
-    rope::import_sections(import, [11, 11, 10])?;
-    rope::import(import, head_size)
+    Ok(head_size)
 }
 
 pub const TENSORS: &[&[Rename]] = &[standard::TENSORS, qwen::SHARED_EXPERT, OWN];
 
 const VALUES: View = View::Rows(GatedDeltaNet::reorder_values);
 const HEADS: View = View::Rows(GatedDeltaNet::reorder_heads);
-const OWN: &[Rename] = &[
+/// The view of `A_log` as the rates of decay.
+pub const RATES: View = View::Mapped(|log| -libm::expf(log));
+pub const OWN: &[Rename] = &[
     ("norm", "output_norm", View::PLUS_ONE),
     ("layers.#.input_layernorm", "blk.#.attn_norm", View::PLUS_ONE),
     ("layers.#.post_attention_layernorm", "blk.#.post_attention_norm", View::PLUS_ONE),
@@ -92,7 +100,7 @@ const OWN: &[Rename] = &[
     ("layers.#.linear_attn.in_proj_a", "blk.#.ssm_alpha", HEADS),
     ("layers.#.linear_attn.in_proj_b", "blk.#.ssm_beta", HEADS),
     ("layers.#.linear_attn.dt_bias", "blk.#.ssm_dt.bias", HEADS),
-    ("layers.#.linear_attn.A_log", "blk.#.ssm_a.", View::Chain(&[HEADS, View::Mapped(|log| -libm::expf(log))])),
+    ("layers.#.linear_attn.A_log", "blk.#.ssm_a.", View::Chain(&[HEADS, RATES])),
     ("layers.#.linear_attn.conv1d", "blk.#.ssm_conv1d", View::Chain(&[View::Squeezed, VALUES])),
     ("layers.#.linear_attn.norm", "blk.#.ssm_norm", View::Whole),
     ("layers.#.linear_attn.out_proj", "blk.#.ssm_out", View::Columns(GatedDeltaNet::reorder_values)),

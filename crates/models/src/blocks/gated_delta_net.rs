@@ -6,7 +6,7 @@ use super::MAX_HEAD_SIZE;
 use crate::{
     ModelError,
     net::{Net, NormKind},
-    rearrange::Runs,
+    rearrange::{Runs, split_runs},
 };
 
 /// The sizes of a Gated DeltaNet layer, which GGUF stores under Mamba's `ssm.*` keys.
@@ -15,6 +15,14 @@ pub struct GatedDeltaNet {
     key_size: usize,
     value_heads: usize,
     value_size: usize,
+}
+
+/// A layer's projections of its input.
+struct Projections {
+    qkv: Value,
+    gate: Value,
+    beta: Value,
+    decay: Value,
 }
 
 impl GatedDeltaNet {
@@ -40,19 +48,73 @@ impl GatedDeltaNet {
 
     pub fn apply(&self, net: &mut Net, input: Value) -> Result<Value, ModelError> {
         let &Self { key_heads, key_size, value_heads, value_size } = self;
-        let qkv = net.linear("attn_qkv", input, (2 * key_heads * key_size) + value_heads * value_size)?;
-        let gate = net.linear("attn_gate", input, value_heads * value_size)?;
-        let beta = net.linear("ssm_beta", input, value_heads)?;
-        let decay = net.linear("ssm_alpha", input, value_heads)?;
+        // Qwen3-Next's files, which alone have this tensor, keep a folder's order of the value heads.
+        let is_grouped = net.has("ssm_ba.weight");
+        let Projections { qkv, gate, beta, decay } = self.project(net, input)?;
         let bias = net.vector("ssm_dt.bias", value_heads)?;
         let decay = net.bias(decay, bias);
 
         let convolved = net.convolve("ssm_conv1d", qkv, "ssm.conv_kernel")?;
         let qkv = net.activate(convolved, Activation::Silu);
         let rates = net.vector("ssm_a", value_heads)?;
-        let output = net.delta([qkv, decay, beta], rates, key_heads, key_size);
+        let output = if is_grouped {
+            let repeated = net.slice(qkv, self.with_key_heads_repeated());
+            net.delta([repeated, decay, beta], rates, value_heads, key_size)
+        } else {
+            net.delta([qkv, decay, beta], rates, key_heads, key_size)
+        };
         let normed = net.norm_parts(NormKind::RmsNorm, "ssm_norm", output, value_size)?;
         Ok(net.gated(gate, normed))
+    }
+
+    fn project(&self, net: &mut Net, input: Value) -> Result<Projections, ModelError> {
+        let &Self { key_heads, key_size, value_heads, value_size } = self;
+        let [qkv, gate] = if net.has("ssm_in.weight") {
+            net.linear_parts("ssm_in", input, self.fused_rows())?
+        } else {
+            let values = value_heads * value_size;
+            [net.linear("attn_qkv", input, 2 * key_heads * key_size + values)?, net.linear("attn_gate", input, values)?]
+        };
+        let [beta, decay] = if net.has("ssm_ba.weight") {
+            net.split_linear_by_head("ssm_ba", input, [value_heads / key_heads; 2], key_heads)?
+        } else {
+            [net.linear("ssm_beta", input, value_heads)?, net.linear("ssm_alpha", input, value_heads)?]
+        };
+        Ok(Projections { qkv, gate, beta, decay })
+    }
+
+    /// The columns of queries, keys and values, with each query and key head once for each value head in its group.
+    fn with_key_heads_repeated(&self) -> Runs {
+        let group_size = self.value_heads / self.key_heads;
+        let starts = (0..2 * self.value_heads).map(|head| head / group_size * self.key_size);
+        let first_value = 2 * self.key_heads * self.key_size;
+        let values = first_value..first_value + self.value_heads * self.value_size;
+        starts.map(|start| start..start + self.key_size).chain([values]).collect()
+    }
+
+    /// The rows of the queries, keys and values, and those of the gates, in a matrix that has all four for each key head.
+    fn fused_rows(&self) -> [Runs; 2] {
+        let values = self.value_heads / self.key_heads * self.value_size;
+        let [query, key, value, gate] = split_runs([self.key_size, self.key_size, values, values], self.key_heads);
+        [[query, key, value].concat(), gate]
+    }
+
+    /// The rows of a folder's `in_proj_qkvz` that are GGUF's `attn_qkv`.
+    pub fn qkv_rows(net: &Net, length: usize) -> Result<Runs, ModelError> {
+        Self::checked_fused_rows(net, length).map(|[qkv, _]| qkv)
+    }
+
+    /// The rows of a folder's `in_proj_qkvz` that are GGUF's `attn_gate`.
+    pub fn gate_rows(net: &Net, length: usize) -> Result<Runs, ModelError> {
+        Self::checked_fused_rows(net, length).map(|[_, gate]| gate)
+    }
+
+    fn checked_fused_rows(net: &Net, length: usize) -> Result<[Runs; 2], ModelError> {
+        let rows = Self::load(net)?.fused_rows();
+        match rows.iter().flatten().map(|run| run.len()).sum::<usize>() {
+            expected if expected == length => Ok(rows),
+            expected => Err(ModelError::bad_value("the length of in_proj_qkvz", length, expected)),
+        }
     }
 
     /// GGUF's order for `length` rows or columns that end with `size` for each value head.

@@ -79,7 +79,7 @@ fn no_value_of_any_key_panics() {
 
 #[test]
 fn a_tensor_of_another_shape_is_refused_whatever_its_view() {
-    for name in ["Qwen 3.5", "DeepSeek V2 Lite", "LFM2"] {
+    for name in ["Qwen 3.5", "Qwen3-Next, resaved", "DeepSeek V2 Lite", "LFM2"] {
         let whole = Fixture::named(name).model;
         for (index, Tensor { name, shape, .. }) in
             whole.tensors.iter().enumerate().filter(|(_, t)| t.name.contains("s.0.") && !t.name.contains("s.1."))
