@@ -1,4 +1,4 @@
-"""llama.cpp's embeddings, from its server. On a busy machine llama-embedding exits before it has printed them all."""
+"""llama.cpp's server, and embeddings from it. On a busy machine llama-embedding exits before it has printed all."""
 
 import http.client
 import json
@@ -6,6 +6,8 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def ask(address: str, method: str, path: str, body: str | None = None) -> bytes:
@@ -20,16 +22,23 @@ def ask(address: str, method: str, path: str, body: str | None = None) -> bytes:
         return response.read() if response.status == 200 else b""
 
 
-def llama_embeddings(texts: list[str], flags: list[str]) -> list[list[float]]:
-    """A pooled vector for each text, not normalized."""
+@contextmanager
+def llama_server(flags: list[str]) -> Iterator[str]:
+    """The socket of a server that is ready."""
     with tempfile.TemporaryDirectory() as folder:
         address = f"{folder}/llama.sock"
-        command = ["llama-server", *flags, "--embeddings", "--host", address, "--no-warmup", "-fit", "off"]
+        command = ["llama-server", *flags, "--host", address, "--no-warmup", "-fit", "off"]
         with subprocess.Popen(command) as server:
             try:
                 while server.poll() is None and not ask(address, "GET", "/health"):
                     time.sleep(0.1)
-                bodies = [json.dumps({"content": text, "embd_normalize": -1}) for text in texts]
-                return [json.loads(ask(address, "POST", "/embedding", body))[0]["embedding"][0] for body in bodies]
+                yield address
             finally:
                 server.kill()
+
+
+def llama_embeddings(texts: list[str], flags: list[str]) -> list[list[float]]:
+    """A pooled vector for each text, not normalized."""
+    with llama_server([*flags, "--embeddings"]) as address:
+        bodies = [json.dumps({"content": text, "embd_normalize": -1}) for text in texts]
+        return [json.loads(ask(address, "POST", "/embedding", body))[0]["embedding"][0] for body in bodies]

@@ -34,7 +34,8 @@ DIVERGENCE = 1e-5
 def converted(case: dict, folder: Path, *flags: str) -> Path:
     """The model as an F32 file, with a token for each byte."""
     tokenizer = ByteLevelBPETokenizer()
-    tokenizer.train_from_iterator([TEXT], vocab_size=260, special_tokens=["<s>"], show_progress=False)
+    special = ["<s>", *case.get("special_tokens", [])]
+    tokenizer.train_from_iterator([TEXT], vocab_size=260, special_tokens=special, show_progress=False)
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": "<s>", "eos_token": "<s>"}))
     (folder / "config.json").write_text(json.dumps(case["config"]))

@@ -61,6 +61,8 @@ pub enum Mask {
     Bidirectional,
     /// Bidirectional, up to so many positions to either side.
     Local(usize),
+    /// Bidirectional, within the token's block of [`Step::bidirectional_rows`]. A token in none sees only itself.
+    Block,
     /// Cross-attention: all of the span's [context](Step::set_context).
     Cross,
 }
@@ -79,6 +81,7 @@ impl Mask {
             Self::Chunked(chunk) => position / chunk * chunk..causal_end,
             Self::Bidirectional => 0..span_end,
             Self::Local(reach) => position.saturating_sub(reach)..span_end.min(position + reach + 1),
+            Self::Block => step.block_starts()[row]..causal_end,
             Self::Cross => 0..span.context,
         }
     }
@@ -87,7 +90,7 @@ impl Mask {
     pub fn window(self) -> Option<usize> {
         match self {
             Self::Sliding(window) | Self::Chunked(window) => Some(window),
-            Self::Causal | Self::Bidirectional | Self::Local(_) | Self::Cross => None,
+            Self::Causal | Self::Bidirectional | Self::Local(_) | Self::Block | Self::Cross => None,
         }
     }
 }
@@ -140,4 +143,5 @@ fn each_mask_gives_the_positions_of_its_definition() {
     let visible = |row| masks.map(|mask| mask.visible(&step, &step.spans()[0], row));
     assert_eq!(visible(0), [0..5, 2..5, 0..5, 0..9, 1..6, 0..20]);
     assert_eq!(visible(4), [0..8, 6..8, 4..8, 0..9, 5..9, 0..20]);
+    assert_eq!([0, 1, 4].map(|row| Mask::Block.visible(&step, &step.spans()[0], row)), [3..5, 3..5, 7..8]);
 }

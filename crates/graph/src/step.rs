@@ -40,6 +40,7 @@ pub struct Step {
     tokens: Vec<u32>,
     positions: Vec<usize>,
     coordinates: Vec<[usize; 3]>,
+    block_starts: Vec<usize>,
     mask_ends: Vec<usize>,
     in_second_segment: Vec<bool>,
     generated: Vec<bool>,
@@ -56,6 +57,7 @@ impl Step {
         self.tokens.clear();
         self.positions.clear();
         self.coordinates.clear();
+        self.block_starts.clear();
         self.mask_ends.clear();
         self.in_second_segment.clear();
         self.outputs.clear();
@@ -76,6 +78,7 @@ impl Step {
         self.tokens.extend(tokens);
         self.positions.extend(position..position + tokens.len());
         self.coordinates.extend((position..position + tokens.len()).map(|position| [position; 3]));
+        self.block_starts.extend(position..position + tokens.len());
         self.mask_ends.extend(position + 1..=position + tokens.len());
         self.in_second_segment.resize(rows.end, false);
         self.outputs.extend(rows.end - wanted..rows.end);
@@ -127,10 +130,17 @@ impl Step {
         self.coordinates[row] = coordinates;
     }
 
-    /// Lets some `rows` of one span, such as an image's, all see one another under a causal [`Mask`](crate::Mask).
+    /// Lets some `rows` of one span, such as an image's, all see one another under a causal [`Mask`](crate::Mask). Under
+    /// [`Mask::Block`](crate::Mask::Block), they see nothing else.
     pub fn bidirectional_rows(&mut self, rows: Range<usize>) {
         let end = self.positions[rows.end - 1] + 1;
+        self.block_starts[rows.clone()].fill(self.positions[rows.start]);
         self.mask_ends[rows].fill(end);
+    }
+
+    /// For each row, the first position of its block of [`Step::bidirectional_rows`], or else its own.
+    pub(crate) fn block_starts(&self) -> &[usize] {
+        &self.block_starts
     }
 
     /// Says that the last `count` tokens were generated or drafted, and so are no part of a prompt.

@@ -82,7 +82,7 @@ pub enum ModelError {
     NotProjector(String),
     #[error("the projector type \"{name}\" is not supported, and the nearest name that ingle runs is \"{nearest}\".")]
     UnknownProjector { name: String, nearest: &'static str },
-    #[error("the model type \"{0}\" has no image encoder that is supported. SmolVLM, LLaVA, Gemma 3 and Qwen3-VL do.")]
+    #[error("the model type \"{0}\" has no image encoder that is supported. Use one that has, such as Qwen3-VL.")]
     NoTower(String),
     #[error("this folder has no preprocessor_config.json, which says how to prepare images. Download it too.")]
     NoProcessor,

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The architectures whose head is one more layer, which GGUF calls NextN.
-const WITH_NEXTN: [&str; 5] = ["qwen3next", "qwen35", "qwen35moe", "deepseek2", "glm4moe"];
+const WITH_NEXTN: [&str; 6] = ["qwen3next", "qwen35", "qwen35moe", "deepseek2", "glm4", "glm4moe"];
 /// A tensor that every such layer has, and no other.
 const MARK: &str = "nextn.enorm.weight";
 const LAYERS: &str = "nextn_predict_layers";

@@ -111,7 +111,7 @@ fn in_one_step(folder: &Path, tokens: &[u32], shades: &[u8], wanted: usize) -> V
 
 #[test]
 fn a_reply_to_two_images_is_what_one_plain_step_gives() {
-    for family in FAMILIES.into_iter().chain(["llava"]) {
+    for family in FAMILIES.into_iter().chain(["llava", "qwen25vl", "glm-ocr", "pixtral"]) {
         let folder = folder(family);
         let conversation = asking("Which?", &[0, 77]);
         let model = load(folder.path(), |options| options.batch = Some(7));

@@ -103,12 +103,17 @@ pub fn import_moe(import: &mut Import) -> Result<(), ModelError> {
         config.require("norm_topk_prob", &false.into())?;
     }
     import.set("expert_gating_func", if is_v2 { 1_u32 } else { 2 });
+    skip_mtp_layers(import, (!is_v2).into())?;
+    import_experts(import)
+}
 
-    // The multi-token prediction (MTP) layers follow the last decoder layer.
+/// Leaves out the multi-token prediction (MTP) layers after the decoder's, of which there are `usual` unless the config says.
+pub fn skip_mtp_layers(import: &mut Import, usual: u32) -> Result<(), ModelError> {
+    let config = import.config;
     let layers = config.size("num_hidden_layers")?;
     let mtp_layers = config.count("num_nextn_predict_layers")?.or(config.count("num_mtp_layers")?);
-    import.skipped_layers = layers as usize..(layers + mtp_layers.unwrap_or((!is_v2).into())) as usize;
-    import_experts(import)
+    import.skipped_layers = layers as usize..(layers + mtp_layers.unwrap_or(usual)) as usize;
+    Ok(())
 }
 
 /// Imports the MoE settings that do not depend on how experts are scored.

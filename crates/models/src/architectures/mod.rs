@@ -5,6 +5,7 @@ mod bloom;
 mod deepseek;
 mod gemma;
 mod gemma4;
+mod glm4;
 mod glm4_moe;
 mod gpt2;
 mod gpt_oss;
@@ -23,6 +24,7 @@ mod olmo2;
 mod phi2;
 mod phi3;
 mod qwen;
+mod qwen25_vl;
 mod qwen35;
 mod qwen3_next;
 mod qwen3_vl;
@@ -103,6 +105,7 @@ static ALL: &[Architecture] = &[
     entry!(Decoder "granitemoe", ["granitemoe"], granite),
     entry!(Decoder "qwen2", ["qwen2"], qwen),
     entry!(Decoder "qwen2moe", ["qwen2_moe"], qwen),
+    entry!(Decoder "qwen2vl", ["qwen2_5_vl", "qwen2_5_vl_text"], qwen25_vl),
     entry!(Decoder "qwen3", ["qwen3"], qwen),
     entry!(Decoder "qwen3moe", ["qwen3_moe"], qwen),
     entry!(Decoder "qwen3vl", ["qwen3_vl", "qwen3_vl_text"], qwen3_vl),
@@ -111,6 +114,7 @@ static ALL: &[Architecture] = &[
     entry!(Decoder "qwen35", ["qwen3_5", "qwen3_5_text"], qwen35),
     entry!(Decoder "qwen35moe", ["qwen3_5_moe", "qwen3_5_moe_text"], qwen35),
     entry!(Decoder "deepseek2", ["deepseek_v2", "deepseek_v3", "glm4_moe_lite", "kimi_k2"], deepseek),
+    entry!(Decoder "glm4", ["glm4", "glm_ocr", "glm_ocr_text"], glm4),
     entry!(Decoder "glm4moe", ["glm4_moe"], glm4_moe),
     entry!(Decoder "lfm2", ["lfm2"], lfm2),
     entry!(Decoder "lfm2moe", ["lfm2_moe"], lfm2),

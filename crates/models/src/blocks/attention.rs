@@ -118,7 +118,9 @@ impl SelfAttention {
         let qkv = Qkv { query, key, value };
         let scoring = self.scoring.clone();
         Ok(match self.mask {
-            Mask::Bidirectional | Mask::Local(_) => net.encoder_attention(qkv, self.head_size, scoring, self.mask),
+            Mask::Bidirectional | Mask::Local(_) | Mask::Block => {
+                net.encoder_attention(qkv, self.head_size, scoring, self.mask)
+            }
             _ => net.attention(qkv, self.head_size, scoring, self.mask),
         })
     }

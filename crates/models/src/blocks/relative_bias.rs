@@ -3,8 +3,7 @@
 //! The bias is made a part of the product of query and key, so attention needs no other kernel. Each key head is extended
 //! by its position, one-hot, and each query head by its bias toward every position.
 
-use ingle_graph::{Index, Qkv, Value, Weight};
-use ingle_quant::Format;
+use ingle_graph::{Index, Qkv, Value};
 
 use super::{MAX_HEAD_SIZE, SelfAttention};
 use crate::{ModelError, net::Net};
@@ -82,8 +81,7 @@ fn bucket(query: usize, key: usize, buckets: usize) -> usize {
 
 /// Looks up each token's position in a table with these `elements`.
 fn by_position(net: &mut Net, name: &str, elements: &[f32], positions: usize) -> Value {
-    let bytes = Vec::from_iter(elements.iter().flat_map(|element| element.to_le_bytes()));
-    let table = net.weight(Weight::new(name, Format::F32, [1, positions, elements.len() / positions], &bytes.into()));
+    let table = net.computed_matrix(name, elements, positions);
     net.embed_by(table, Index::Position)
 }
 

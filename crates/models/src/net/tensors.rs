@@ -1,6 +1,7 @@
 //! Takes tensors by name and shape, and builds the linear layers, convolutions and norms that use them.
 
-use ingle_graph::{Convolution, Norm, Operand, Stage, Value, Vector, WeightId};
+use ingle_graph::{Convolution, Norm, Operand, Stage, Value, Vector, Weight, WeightId};
+use ingle_quant::Format;
 
 use super::Net;
 use crate::{
@@ -71,6 +72,12 @@ impl<'a> Net<'a> {
         }))
     }
 
+    /// Adds a matrix of so many `rows` to the graph, whose `elements` were computed from the source.
+    pub fn computed_matrix(&mut self, name: &str, elements: &[f32], rows: usize) -> WeightId {
+        let bytes = Vec::from_iter(elements.iter().flat_map(|element| element.to_le_bytes()));
+        self.graph.weight(Weight::new(name, Format::F32, [1, rows, elements.len() / rows], &bytes.into()))
+    }
+
     /// Takes a small tensor, and decodes all its elements.
     pub fn elements(&mut self, name: &str, shape: &[usize]) -> Result<Vector, ModelError> {
         Ok(rearrange::decoded(&self.take(name, shape)?.weight).into())
@@ -121,7 +128,7 @@ impl<'a> Net<'a> {
     }
 
     /// Adds `name.bias` to `input`, if the model has that tensor.
-    fn optional_bias(&mut self, name: &str, input: Value) -> Result<Value, ModelError> {
+    pub fn optional_bias(&mut self, name: &str, input: Value) -> Result<Value, ModelError> {
         Ok(match self.optional_vector(&format!("{name}.bias"), self.width(input))? {
             Some(bias) => self.bias(input, bias),
             None => input,
@@ -203,8 +210,9 @@ impl<'a> Net<'a> {
     }
 
     pub fn epsilon(&self, kind: NormKind) -> Result<f32, ModelError> {
-        let key =
-            if kind == NormKind::RmsNorm { "attention.layer_norm_rms_epsilon" } else { "attention.layer_norm_epsilon" };
+        // A vision tower has one key for both kinds.
+        let has_own_key = kind == NormKind::RmsNorm && !self.architecture.starts_with("clip");
+        let key = if has_own_key { "attention.layer_norm_rms_epsilon" } else { "attention.layer_norm_epsilon" };
         self.factor(key)?.ok_or_else(|| self.bad_value(key, "missing or 0", "a positive number"))
     }
 }

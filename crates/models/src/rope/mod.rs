@@ -40,14 +40,28 @@ pub fn yarn_mscale(factor: f64, mscale: f64) -> f64 {
 /// Loads the RoPE of a model that has only one, with its scaling.
 pub fn load(net: &mut Net, layout: RopeLayout) -> Result<Rope, ModelError> {
     let mut rope = Rotary::load(net, head_size(net)?, layout, "")?.scaled(net)?;
-    // Interleaved M-RoPE: the pairs follow time, height and width in turn, until the last two sections are used up.
-    if let Some(sections @ [_, _, _, ..]) = net.optional::<&[i32]>(SECTIONS)?
+    if let Some(&[time, height, width, ..]) = net.optional::<&[i32]>(SECTIONS)?
         && net.options.media_width.is_some()
     {
-        let axis = |pair: usize| if ((pair / 3) as i32) < sections[pair % 3] { (pair % 3) as u8 } else { 0 };
-        rope.axes = Some((0..rope.frequencies.len()).map(axis).collect());
+        let axis = if matches!(net.architecture, "qwen2vl" | "glm4") { axis_by_section } else { interleaved_axis };
+        rope.axes = Some((0..rope.frequencies.len() as i32).map(|pair| axis(pair, [time, height, width])).collect());
     }
     Ok(rope)
+}
+
+/// Whether the model has M-RoPE. Files write sections of 0 for one that has not.
+pub fn has_sections(net: &Net) -> Result<bool, ModelError> {
+    Ok(net.optional::<&[i32]>(SECTIONS)?.is_some_and(|sections| sections.iter().any(|&pairs| pairs > 0)))
+}
+
+/// M-RoPE (Wang et al., 2024): a section of the pairs follows time, the next height, and the rest width.
+fn axis_by_section(pair: i32, [time, height, _]: [i32; 3]) -> u8 {
+    u8::from(pair >= time) + u8::from(pair >= time.saturating_add(height))
+}
+
+/// Interleaved M-RoPE: the pairs follow time, height and width in turn, until the last two sections are used up.
+fn interleaved_axis(pair: i32, sections: [i32; 3]) -> u8 {
+    if pair / 3 < sections[pair as usize % 3] { (pair % 3) as u8 } else { 0 }
 }
 
 /// The keys that say how RoPE is scaled.

@@ -31,6 +31,7 @@ pub fn open(path: &Path) -> Result<Source, Error> {
     let vision = with_overrides(defaults.vision, &config["vision_config"]);
     let processor = with_overrides(defaults.processor, &given);
     let import = Import {
+        folder: path,
         model_type,
         config: Config(&config),
         vision: Config(&vision),

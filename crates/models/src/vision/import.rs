@@ -1,5 +1,7 @@
 //! Gives a folder's vision settings their GGUF names.
 
+use std::path::Path;
+
 use ingle_gguf::{Metadata, Tensor, Value};
 use ingle_media::Filter;
 use serde_json::{Value as Json, json};
@@ -7,8 +9,14 @@ use serde_json::{Value as Json, json};
 use super::patches::{KEY_PREFIX, RESAMPLE};
 use crate::{ModelError, folder::Config};
 
+/// The mean of each channel by which CLIP's processor normalises pixels, as many others do.
+pub const CLIP_MEAN: [f64; 3] = [0.481_454_66, 0.457_827_5, 0.408_210_73];
+/// The standard deviation that goes with [`CLIP_MEAN`].
+pub const CLIP_STD: [f64; 3] = [0.268_629_54, 0.261_302_58, 0.275_777_11];
+
 /// What a family reads of a folder, and the keys and tensors that it makes of that.
 pub struct Import<'a> {
+    pub folder: &'a Path,
     pub model_type: &'a str,
     /// All of `config.json`.
     pub config: Config<'a>,
@@ -69,6 +77,15 @@ impl Import<'_> {
         }
     }
 
+    /// Refuses a tower whose RoPE has another base than 10,000, as GGUF has no key for it.
+    pub fn require_usual_rope(&self) -> Result<(), ModelError> {
+        let parameters = self.vision.section("rope_parameters")?.unwrap_or(self.vision);
+        match parameters.optional_factor("rope_theta")? {
+            Some(base) if base != 1e4 => Err(ModelError::Unsupported(format!("rope_theta = {base}"))),
+            _ => Ok(()),
+        }
+    }
+
     /// Imports the keys that every family has.
     pub fn common(&mut self, projector_type: &str, default_filter: Filter) -> Result<(), ModelError> {
         let vision = self.vision;
@@ -77,8 +94,11 @@ impl Import<'_> {
         self.metadata.set("general.type", "mmproj");
         self.metadata.set("clip.has_vision_encoder", true);
         self.metadata.set("clip.projector_type", projector_type);
-        vision.require_one_of("hidden_act", &["quick_gelu", "gelu_pytorch_tanh", "gelu_new"])?;
-        self.metadata.set("clip.use_gelu", vision.text("hidden_act")? != Some("quick_gelu"));
+        vision.require_one_of("hidden_act", &["quick_gelu", "gelu_pytorch_tanh", "gelu_new", "silu"])?;
+        match vision.text("hidden_act")? {
+            Some("silu") => self.metadata.set("clip.use_silu", true),
+            name => self.metadata.set("clip.use_gelu", name != Some("quick_gelu")),
+        }
         self.sizes(&[
             ("patch_size", "patch_size"),
             ("hidden_size", "embedding_length"),

@@ -1,9 +1,12 @@
 //! A tile as the vision tower's inputs: each patch's normalised pixels, and its position embedding.
 
+mod windows;
+
 use ingle_gguf::Metadata;
 use ingle_graph::{Step, Vector};
 use ingle_media::{Filter, RgbImage, Size};
 
+pub use self::windows::Windows;
 use crate::{ModelError, Pass, net::Net, ports};
 
 /// What the keys of a vision tower start with, in place of their architecture, `clip`.
@@ -12,6 +15,8 @@ pub const KEY_PREFIX: &str = "clip.vision";
 pub const MAX_SIDE: usize = 4096;
 /// The key for Pillow's number of the filter, which standard GGUF has no place for.
 pub const RESAMPLE: &str = "ingle.resample";
+/// The usual key for [`Patches::merge`].
+pub const MERGE: &str = "spatial_merge_size";
 
 /// How a tile is cut into patches, and what is added to each patch's embedding.
 pub struct Patches {
@@ -21,11 +26,14 @@ pub struct Patches {
     pub tile: usize,
     /// The spatial merge size: patches along the side of a square that makes one image token.
     pub merge: usize,
+    /// Image tokens along the side of a window, if some layers attend only within one.
+    pub window: Option<usize>,
     pub filter: Filter,
     /// The state of CLIP's class token, which has no pixels.
     pub class: Option<Vec<f32>>,
     /// Each channel's value for each byte.
     levels: [[f32; 256]; 3],
+    /// The learned position embeddings, which a tower with only RoPE has none of.
     position_table: Vec<f32>,
     bias: Vector,
 }
@@ -39,6 +47,20 @@ struct PatchPosition {
 impl Patches {
     /// Loads the patches of a tower whose projector takes each by itself.
     pub fn load(net: &mut Net, default_filter: Filter, class_embedding: Option<Vector>) -> Result<Self, ModelError> {
+        let patches = Self::without_positions(net, default_filter)?;
+        let width = patches.bias.len();
+        let first = usize::from(class_embedding.is_some());
+        let table = net.elements("v.position_embd.weight", &[width, first + (patches.tile / patches.size).pow(2)])?;
+        let with_position = |own: Vector| own.iter().zip(&table[..]).map(|(own, position)| own + position).collect();
+        Ok(Self {
+            class: class_embedding.map(with_position),
+            position_table: table[first * width..].to_vec(),
+            ..patches
+        })
+    }
+
+    /// Loads the patches of a tower that has no learned positions.
+    pub fn without_positions(net: &mut Net, default_filter: Filter) -> Result<Self, ModelError> {
         let size = net.size("patch_size")?;
         let tile = net.size("image_size")?;
         let width = net.size("embedding_length")?;
@@ -47,18 +69,15 @@ impl Patches {
         }
         let filter = net.optional(RESAMPLE)?.map_or(Some(default_filter), Filter::numbered);
         let filter = filter.ok_or_else(|| ModelError::Unsupported("a resample other than 1, 2 or 3".into()))?;
-
-        let first = usize::from(class_embedding.is_some());
-        let table = net.elements("v.position_embd.weight", &[width, first + (tile / size).pow(2)])?;
-        let with_position = |own: Vector| own.iter().zip(&table[..]).map(|(own, position)| own + position).collect();
         Ok(Self {
             size,
             tile,
             merge: 1,
+            window: None,
             filter,
-            class: class_embedding.map(with_position),
+            class: None,
             levels: levels(net.metadata)?,
-            position_table: table[first * width..].to_vec(),
+            position_table: Vec::new(),
             bias: net.optional_vector("v.patch_embd.bias", width)?.unwrap_or_else(|| vec![0.0; width].into()),
         })
     }
@@ -71,6 +90,11 @@ impl Patches {
             return Err(net.bad_value(key, merge, format!("a divisor of the {side} patches along a side")));
         }
         Ok(Self { merge, ..self })
+    }
+
+    /// Pixels along the side of the square that makes one image token.
+    pub fn unit(&self) -> usize {
+        self.size * self.merge
     }
 
     /// The number of elements in a patch's pixel values.
@@ -93,8 +117,20 @@ impl Patches {
 
         let mut step = Step::default();
         step.push_uncached(&vec![0; rows], 0);
-        for (index, PatchPosition { row, column }) in self.positions(tile.size).enumerate() {
-            step.set_coordinates(index, [0, row, column]);
+        let mut coordinates = Vec::from_iter(self.positions(tile.size).map(|at| [0, at.row, at.column]));
+        if let Some(side) = self.window {
+            let windows = Windows::new(tile.size.map(|length| length / self.unit()), side);
+            pixel_values = windows.gather(&pixel_values);
+            position_embeddings = windows.gather(&position_embeddings);
+            coordinates = windows.gather(&coordinates);
+            let mut start = 0;
+            for tokens in windows.lengths() {
+                step.bidirectional_rows(start..start + self.rows(tokens));
+                start += self.rows(tokens);
+            }
+        }
+        for (row, place) in coordinates.into_iter().enumerate() {
+            step.set_coordinates(row, place);
         }
         let inputs = vec![(ports::PIXEL_VALUES, pixel_values), (ports::POSITION_EMBEDDINGS, position_embeddings)];
         Pass { step, inputs }
@@ -158,6 +194,9 @@ impl Patches {
                 .filter(|&(_, fraction)| fraction > 0.0)
         };
         let mut embeddings = self.bias.repeat(rows * columns);
+        if self.position_table.is_empty() {
+            return embeddings;
+        }
         for (PatchPosition { row, column }, sums) in self.positions(tile).zip(embeddings.chunks_mut(width)) {
             for (y, down) in neighbours(row, rows) {
                 for (x, across) in neighbours(column, columns) {

@@ -141,6 +141,23 @@ fn embeddings_and_logits_match_transformers_from_folders_and_from_gguf_files() {
     }
 }
 
+#[test]
+fn a_slightly_wrong_setting_of_a_tower_is_far_outside_the_tolerance() {
+    let cpu = Cpu::new(Some(1)).unwrap();
+    for (name, setting, value) in [
+        ("qwen25vl", "vision_config.window_size", json!(24)),
+        ("qwen25vl", "vision_config.fullatt_block_indexes", json!([2])),
+        ("glm-ocr", "vision_config.rms_norm_eps", json!(0.3)),
+        ("pixtral", "text_config.rms_norm_eps", json!(0.8)),
+    ] {
+        let case = vision_cases().into_iter().find(|case| case["name"] == name).unwrap();
+        let sizes = from_value::<Vec<_>>(case["sizes"].clone()).unwrap();
+        let wrong = projector(&Tiny::vision(name).with(setting, value)).unwrap();
+        let difference = largest_difference(&encode(&wrong, &sizes, &cpu).concat(), &case["embeddings"]);
+        assert!(difference > 8.0 * TOLERANCE, "{setting} moves {name} by only {difference}");
+    }
+}
+
 /// It names no layer to stop at, ends in a spare one, and has the FFN matrices under each other's names.
 #[test]
 fn a_file_in_moondreams_form_gives_the_embeddings_of_the_same_weights_as_a_llava() {
@@ -167,9 +184,18 @@ fn a_file_in_moondreams_form_gives_the_embeddings_of_the_same_weights_as_a_llava
 #[test]
 fn a_limit_on_image_tokens_holds_for_every_shape() {
     let cpu = Cpu::new(Some(1)).unwrap();
-    for (name, most) in
-        [("smolvlm", 20), ("smolvlm", 4), ("llava-next", 60), ("llava-next", 16), ("qwen3vl", 7), ("qwen3vl", 1)]
-    {
+    for (name, most) in [
+        ("smolvlm", 20),
+        ("smolvlm", 4),
+        ("llava-next", 60),
+        ("llava-next", 16),
+        ("qwen3vl", 7),
+        ("qwen3vl", 1),
+        ("qwen25vl", 7),
+        ("glm-ocr", 7),
+        ("pixtral", 7),
+        ("pixtral", 1),
+    ] {
         let mut projector = projector(&Tiny::vision(name)).unwrap();
         assert!(count(&projector, [200, 170]) > most);
         projector.limit_tokens(most);
@@ -212,6 +238,11 @@ fn a_setting_that_is_not_implemented_is_refused_by_name() {
         ("gemma3", "preprocessor.do_pan_and_scan", json!(true)),
         ("gemma3", "mm_tokens_per_image", json!(9)),
         ("qwen3vl", "vision_config.deepstack_visual_indexes", json!([0, 3])),
+        ("qwen25vl", "vision_config.fullatt_block_indexes", json!([0, 2])),
+        ("qwen25vl", "vision_config.window_size", json!(4)),
+        ("glm-ocr", "vision_config.hidden_act", json!("gelu_new")),
+        ("pixtral", "vision_config.rope_theta", json!(100.0)),
+        ("pixtral", "vision_feature_layer", json!(-2)),
     ];
     for (name, setting, value) in cases {
         let message = projector(&Tiny::vision(name).with(setting, value)).err().unwrap().to_string();
@@ -222,7 +253,7 @@ fn a_setting_that_is_not_implemented_is_refused_by_name() {
 #[test]
 fn no_value_of_any_key_and_no_lost_matrix_makes_a_panic() {
     let cpu = Cpu::new(Some(1)).unwrap();
-    for name in ["smolvlm", "llava-next", "gemma3", "qwen3vl"] {
+    for name in ["smolvlm", "llava-next", "gemma3", "qwen3vl", "qwen25vl", "glm-ocr", "pixtral"] {
         let source = projector(&Tiny::vision(name)).unwrap().source().clone();
         for (key, value) in
             source.metadata.iter().flat_map(|(key, _)| [0, 1, 3, 64, u32::MAX].map(|value| (key, value)))

@@ -13,7 +13,7 @@ use crate::{
     net::Net,
     vision::{
         family::{Defaults, Family, ImageProcessor, Tower},
-        import::Import,
+        import::{CLIP_MEAN, CLIP_STD, Import},
         layout::{ImagePart, ImageRun},
         patches::Patches,
         vit,
@@ -133,8 +133,7 @@ fn defaults(config: &Json) -> Defaults {
         "hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 12,
         "image_size": 224, "patch_size": 32, "layer_norm_eps": 1e-5, "hidden_act": "quick_gelu",
     });
-    let processor =
-        json!({"image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]});
+    let processor = json!({"image_mean": CLIP_MEAN, "image_std": CLIP_STD});
     Defaults { vision, processor }
 }
 

@@ -1,18 +1,30 @@
 //! The registry of vision families.
 
 mod gemma3;
+mod glm_ocr;
 mod idefics3;
 mod llava;
 mod llava_grid;
+mod pixtral;
+mod qwen25_vl;
 mod qwen3_vl;
 mod siglip;
+mod smart_resize;
 
 use ingle_gguf::Metadata;
 
 use super::family::Family;
 use crate::{ModelError, error::nearest};
 
-static ALL: [&Family; 4] = [&idefics3::FAMILY, &llava::FAMILY, &gemma3::FAMILY, &qwen3_vl::FAMILY];
+static ALL: [&Family; 7] = [
+    &idefics3::FAMILY,
+    &llava::FAMILY,
+    &gemma3::FAMILY,
+    &qwen25_vl::FAMILY,
+    &qwen3_vl::FAMILY,
+    &glm_ocr::FAMILY,
+    &pixtral::FAMILY,
+];
 
 /// The family of an `mmproj` file with these keys.
 pub fn of(metadata: &Metadata) -> Result<&'static Family, ModelError> {
