@@ -81,6 +81,7 @@ pub fn import(import: &mut Import) -> Result<(), ModelError> {
     if let Some(base) = scaling.optional_factor("rope_theta")? {
         import.set("rope.freq_base", base as f32);
     }
+    import.has_head = false;
     import.set("attention.causal", false);
     import.factors(&[("layer_norm_eps|layer_norm_epsilon", "attention.layer_norm_epsilon")])
 }

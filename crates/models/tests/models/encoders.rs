@@ -4,7 +4,7 @@ use std::fs;
 
 use ingle_graph::Store;
 use ingle_models::{Error, Model, Source, ports};
-use ingle_testkit::Tiny;
+use ingle_testkit::{Fixture, Tiny};
 use serde_json::{Value, json};
 
 /// An encoder with these files beside it, and with `modules` after its transformer.
@@ -30,6 +30,15 @@ fn pooling_is_read_in_its_old_and_new_spelling() {
     ] {
         let model = beside(&["Pooling", "Normalize"], &[("Pooling/config.json", settings)]).unwrap();
         assert_eq!(model.pooling_type, Some(code));
+    }
+}
+
+#[test]
+fn only_an_encoder_with_a_classifier_ranks_by_default() {
+    const RANK: u32 = 4;
+    for fixture in Fixture::all().into_iter().filter(|fixture| fixture.is_encoder) {
+        let model = Model::build(&crate::logits::folder(&fixture.model).unwrap()).unwrap();
+        assert_eq!(model.pooling_type == Some(RANK), model.has_classifier, "{}", fixture.name);
     }
 }
 
