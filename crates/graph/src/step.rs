@@ -130,8 +130,8 @@ impl Step {
         self.coordinates[row] = coordinates;
     }
 
-    /// Lets some `rows` of one span, such as an image's, all see one another under a causal [`Mask`](crate::Mask). Under
-    /// [`Mask::Block`](crate::Mask::Block), they see nothing else.
+    /// Lets some `rows` of one span, such as an image's, all see one another under a causal [`Mask`](crate::Mask).
+    /// Under [`Mask::Block`](crate::Mask::Block), they see nothing else.
     pub fn bidirectional_rows(&mut self, rows: Range<usize>) {
         let end = self.positions[rows.end - 1] + 1;
         self.block_starts[rows.clone()].fill(self.positions[rows.start]);

@@ -6,8 +6,8 @@ pub const TEXT: &str = "text";
 pub const ENCODER: &str = "encoder";
 /// The entry point of a multi-token prediction (MTP) head, which takes tokens too.
 pub const MTP: &str = "mtp";
-/// The entry point of an encoder's layers that follow pooling. Its input is [`HIDDEN`], with a row for each text, and its
-/// output is [`EMBEDDINGS`] or [`SCORES`].
+/// The entry point of an encoder's layers that follow pooling. Its input is [`HIDDEN`], with a row for each text, and
+/// its output is [`EMBEDDINGS`] or [`SCORES`].
 pub const POOLED: &str = "pooled";
 
 /// An output: the last hidden state of each wanted row.

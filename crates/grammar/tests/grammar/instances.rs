@@ -224,7 +224,8 @@ proptest! {
         let mut tools = [Tool::new("f", "", schema.to_string())];
         tools[0].strict = true;
         // One of the eleven forms that hold JSON, and half of the others.
-        for (form, call) in [FORMS[seed as usize % 11]].iter().chain(FORMS[11 + seed as usize % 2..].iter().step_by(2)) {
+        let others = FORMS[11 + seed as usize % 2..].iter().step_by(2);
+        for (form, call) in [FORMS[seed as usize % 11]].iter().chain(others) {
             let mut speller = Speller { dice: Dice(seed), notation: form.notation, shuffles: true };
             let reply = call.replace('@', &speller.arguments(form, &instance));
             let parts = Family::new(form.markers).reply(form, &tools, &reply);
@@ -291,8 +292,10 @@ proptest! {
                 let parser = ReplyParser::new(None).with_calls(form, &tools, false).with_judge(constraint.call_judge());
                 let json = if index == 0 { reply.clone() } else { family.read(parser, &reply).remove(3) };
                 // The validator reads a number as a double, which takes a long one with a fraction for an integer.
-                let is_rounded = json.split(|c: char| !c.is_ascii_digit() && c != '.').any(|number| number.len() > 16 && number.contains('.'));
-                prop_assert!(jsonschema::is_valid(&schema, &json.parse().unwrap()) || is_rounded, "{} under {}", reply, schema);
+                let mut numbers = json.split(|c: char| !c.is_ascii_digit() && c != '.');
+                let is_rounded = numbers.any(|number| number.len() > 16 && number.contains('.'));
+                let is_valid = jsonschema::is_valid(&schema, &json.parse().unwrap());
+                prop_assert!(is_valid || is_rounded, "{} under {}", reply, schema);
             }
         }
     }

@@ -107,7 +107,7 @@ pub fn import_moe(import: &mut Import) -> Result<(), ModelError> {
     import_experts(import)
 }
 
-/// Leaves out the multi-token prediction (MTP) layers after the decoder's, of which there are `usual` unless the config says.
+/// Leaves out the multi-token prediction (MTP) layers after the decoder's: the config's number, or else `usual`.
 pub fn skip_mtp_layers(import: &mut Import, usual: u32) -> Result<(), ModelError> {
     let config = import.config;
     let layers = config.size("num_hidden_layers")?;

@@ -1,4 +1,4 @@
-//! LFM3: LFM2's short convolutions between layers of full and of sliding-window attention, whose heads each have a gate.
+//! LFM3: LFM2's short convolutions between layers of full and of sliding-window attention, with a gate for each head.
 
 use ingle_graph::{Activation, RopeLayout, Value};
 use serde_json::{Value as Json, json};

@@ -92,7 +92,7 @@ impl GatedDeltaNet {
         starts.map(|start| start..start + self.key_size).chain([values]).collect()
     }
 
-    /// The rows of the queries, keys and values, and those of the gates, in a matrix that has all four for each key head.
+    /// The rows of the queries, keys and values, and those of the gates, where each key head has all four in turn.
     fn fused_rows(&self) -> [Runs; 2] {
         let values = self.value_heads / self.key_heads * self.value_size;
         let [query, key, value, gate] = split_runs([self.key_size, self.key_size, values, values], self.key_heads);

@@ -1,7 +1,7 @@
 //! T5's relative position bias (Raffel et al., 2020), for an encoder with few positions.
 //!
-//! The bias is made a part of the product of query and key, so attention needs no other kernel. Each key head is extended
-//! by its position, one-hot, and each query head by its bias toward every position.
+//! The bias is made a part of the product of query and key, so attention needs no other kernel. Each key head is
+//! extended by its position, one-hot, and each query head by its bias toward every position.
 
 use ingle_graph::{Index, Qkv, Value};
 
@@ -9,6 +9,8 @@ use super::{MAX_HEAD_SIZE, SelfAttention};
 use crate::{ModelError, net::Net};
 
 const BUCKETS: &str = "attention.relative_buckets_count";
+/// The most heads, each of which takes up to 4 MB of biases.
+const MAX_HEADS: usize = 64;
 /// The distance up to which buckets grow.
 const MAX_DISTANCE: f64 = 128.0;
 
@@ -30,6 +32,9 @@ impl RelativeBias {
         if head_size + width > MAX_HEAD_SIZE {
             let most = (MAX_HEAD_SIZE - head_size) / 32 * 32;
             return Err(net.bad_value("context_length", positions, format!("at most {most}")));
+        }
+        if heads > MAX_HEADS {
+            return Err(net.bad_value("attention.head_count", heads, format!("at most {MAX_HEADS}")));
         }
         let buckets = net.size(BUCKETS)?;
         if !(4..=256).contains(&buckets) {

@@ -11,13 +11,13 @@ pub enum Notation {
     Python,
     /// `{a:<|"|>text<|"|>,b:[true]}`
     Gemma,
-    /// Each between tags: a string as it is, and any other value as JSON. Without a [`StringFlag`], only the tool's schema
-    /// tells them apart.
+    /// Each between tags: a string as it is, and any other value as JSON. Without a [`StringFlag`], only the tool's
+    /// schema tells them apart.
     Tagged(&'static Tags),
 }
 
-/// `key_open key key_close value_open string_flag padding value padding value_close` for each argument, and then `close`.
-/// A line break may come before `key_open`, `value_open` and `close`.
+/// `key_open key key_close value_open string_flag padding value padding value_close` for each argument, and then
+/// `close`. A line break may come before `key_open`, `value_open` and `close`.
 #[derive(Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the layout above names them")]
 pub struct Tags {

@@ -1,4 +1,4 @@
-//! GLM-OCR: a tower of Llama's layers with a QK norm, a strided convolution that merges patches, and a SwiGLU projector.
+//! GLM-OCR: a tower of Llama's layers with a QK norm, a convolution that merges patches, and a SwiGLU projector.
 
 use std::ops::RangeInclusive;
 

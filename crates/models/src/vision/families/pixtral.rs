@@ -1,5 +1,5 @@
-//! Pixtral (Agrawal et al., 2024), the tower of Mistral's models: one tile at the image's own aspect ratio, with a token
-//! of text after each row of its image tokens.
+//! Pixtral (Agrawal et al., 2024), the tower of Mistral's models: one tile at the image's own aspect ratio, with a
+//! token of text after each row of its image tokens.
 
 use ingle_gguf::{Tensor, TensorInfo};
 use ingle_graph::{Activation, Norm, RopeLayout, Value};
@@ -110,7 +110,7 @@ impl ImageProcessor for Pixtral {
 fn defaults(_: &Json) -> Defaults {
     let vision = json!({
         "num_hidden_layers": 24, "hidden_size": 1024, "intermediate_size": 4096, "num_attention_heads": 16,
-        "image_size": 1540, "patch_size": 14, "hidden_act": "gelu", "layer_norm_eps": 1e-5,
+        "image_size": 1024, "patch_size": 16, "hidden_act": "gelu", "layer_norm_eps": 1e-5,
     });
     let size = json!({"longest_edge": 1024});
     Defaults { vision, processor: json!({"image_mean": CLIP_MEAN, "image_std": CLIP_STD, "size": size}) }
@@ -134,7 +134,7 @@ fn import(import: &mut Import) -> Result<(), ModelError> {
     Ok(())
 }
 
-/// The row of the text model's `table` for a break, which only llama.cpp needs, if the folder's tokenizer has that token.
+/// A break's row of the text model's `table`, if the folder's tokenizer has that token. Only llama.cpp needs it.
 fn break_embedding(import: &Import, Tensor { info, data }: &Tensor) -> Option<Tensor> {
     let tokenizer = read_json(&import.folder.join("tokenizer.json")).ok()?;
     let token = tokenizer["added_tokens"].as_array()?.iter().find(|token| token["content"] == BREAK)?["id"].as_u64()?;
