@@ -5,19 +5,28 @@ mod bloom;
 mod deepseek;
 mod gemma;
 mod gemma4;
+mod glm4;
 mod glm4_moe;
 mod gpt2;
 mod gpt_oss;
 mod granite;
 mod lfm2;
+mod lfm3;
 mod llama;
+mod minimax_m2;
 mod mistral3;
+mod mistral4;
+mod modern_bert;
+mod mpnet;
 mod mpt;
 mod nomic_bert;
+mod olmo2;
 mod phi2;
 mod phi3;
 mod qwen;
+mod qwen25_vl;
 mod qwen35;
+mod qwen3_next;
 mod qwen3_vl;
 mod smollm3;
 mod standard;
@@ -29,6 +38,7 @@ use self::gemma4::assistant as gemma4_assistant;
 use crate::{
     AlignmentHead, ModelError, SpeechSizes,
     blocks::Outputs,
+    error::nearest,
     folder::{Import, Rename},
     mtp::Prediction,
     net::Net,
@@ -37,7 +47,7 @@ use crate::{
 pub struct Architecture {
     /// The architecture's name in GGUF's `general.architecture`.
     pub name: &'static str,
-    /// The values of `model_type` in a `config.json` that it covers.
+    /// The values of `model_type` in a `config.json` that it covers. It has none if another's `import` switches to it.
     model_types: &'static [&'static str],
     pub kind: Kind,
     /// The tables from tensor names in folders and their adapters to those in GGUF.
@@ -95,16 +105,22 @@ static ALL: &[Architecture] = &[
     entry!(Decoder "granitemoe", ["granitemoe"], granite),
     entry!(Decoder "qwen2", ["qwen2"], qwen),
     entry!(Decoder "qwen2moe", ["qwen2_moe"], qwen),
+    entry!(Decoder "qwen2vl", ["qwen2_5_vl", "qwen2_5_vl_text"], qwen25_vl),
     entry!(Decoder "qwen3", ["qwen3"], qwen),
     entry!(Decoder "qwen3moe", ["qwen3_moe"], qwen),
     entry!(Decoder "qwen3vl", ["qwen3_vl", "qwen3_vl_text"], qwen3_vl),
     entry!(Decoder "qwen3vlmoe", ["qwen3_vl_moe", "qwen3_vl_moe_text"], qwen3_vl),
+    entry!(Decoder "qwen3next", ["qwen3_next"], qwen3_next),
     entry!(Decoder "qwen35", ["qwen3_5", "qwen3_5_text"], qwen35),
     entry!(Decoder "qwen35moe", ["qwen3_5_moe", "qwen3_5_moe_text"], qwen35),
-    entry!(Decoder "deepseek2", ["deepseek_v2", "deepseek_v3", "glm4_moe_lite"], deepseek),
+    entry!(Decoder "deepseek2", ["deepseek_v2", "deepseek_v3", "glm4_moe_lite", "kimi_k2"], deepseek),
+    entry!(Decoder "glm4", ["glm4", "glm_ocr", "glm_ocr_text"], glm4),
     entry!(Decoder "glm4moe", ["glm4_moe"], glm4_moe),
     entry!(Decoder "lfm2", ["lfm2"], lfm2),
     entry!(Decoder "lfm2moe", ["lfm2_moe"], lfm2),
+    entry!(Decoder "lfm3", ["lfm3"], lfm3),
+    entry!(Decoder "minimax-m2", ["minimax_m2"], minimax_m2),
+    entry!(Decoder "olmo2", ["olmo2", "olmo3"], olmo2),
     entry!(Decoder "gemma2", ["gemma2"], gemma),
     entry!(Decoder "gemma3", ["gemma3_text", "gemma3"], gemma),
     entry!(Decoder "gemma4", ["gemma4_text", "gemma4", "gemma4_unified_text", "gemma4_unified"], gemma4),
@@ -113,12 +129,17 @@ static ALL: &[Architecture] = &[
     entry!(Decoder "phi2", ["phi"], phi2),
     entry!(Decoder "phi3", ["phi3"], phi3),
     entry!(Decoder "mistral3", ["ministral3", "mistral3"], mistral3),
+    entry!(Decoder "mistral4", ["mistral4"], mistral4),
     entry!(Decoder "smollm3", ["smollm3"], smollm3),
     entry!(Decoder "gpt2", ["gpt2"], gpt2),
     entry!(Decoder "bloom", ["bloom"], bloom),
     entry!(Decoder "mpt", ["mpt"], mpt),
     entry!(Encoder "bert", ["bert", "roberta", "xlm-roberta"], bert),
     entry!(Encoder "nomic-bert", ["nomic_bert"], nomic_bert),
+    entry!(Encoder "nomic-bert-moe", [], nomic_bert),
+    entry!(Encoder "modern-bert", ["modernbert"], modern_bert),
+    entry!(Encoder "mpnet", ["mpnet"], mpnet),
+    entry!(Encoder "gemma-embedding", [], gemma),
     entry!(Speech "whisper", ["whisper"], whisper),
 ];
 
@@ -133,6 +154,6 @@ pub fn for_model_type(name: &str) -> Result<&'static Architecture, ModelError> {
 fn find(name: &str, names: fn(&Architecture) -> &[&'static str]) -> Result<&'static Architecture, ModelError> {
     ALL.iter().find(|architecture| names(architecture).contains(&name)).ok_or_else(|| ModelError::UnknownArchitecture {
         name: name.into(),
-        known: ALL.iter().flat_map(names).copied().collect::<Vec<_>>().join(", "),
+        nearest: nearest(name, ALL.iter().flat_map(names).copied()),
     })
 }
