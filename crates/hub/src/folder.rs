@@ -14,12 +14,13 @@ pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
 const WEIGHTS: &str = "model.safetensors";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
-const SMALL_FILES: [&str; 18] = [
+const SMALL_FILES: [&str; 23] = [
     CONFIG,
     "generation_config.json",
     TOKENIZER_CONFIG,
     "tokenizer.json",
     "tokenizer.model",
+    "tiktoken.model",
     "special_tokens_map.json",
     "added_tokens.json",
     "vocab.json",
@@ -33,6 +34,10 @@ const SMALL_FILES: [&str; 18] = [
     "sentence_bert_config.json",
     "1_Pooling/config.json",
     "1_LogitScore/config.json",
+    "2_Dense/config.json",
+    "2_Dense/model.safetensors",
+    "3_Dense/config.json",
+    "3_Dense/model.safetensors",
 ];
 
 /// The config and tokenizer files that the repo offers.
@@ -61,8 +66,13 @@ pub(crate) fn cached_small_files(snapshot: &Snapshot) -> Option<Vec<String>> {
     let files = small_files(snapshot);
     // Without a listing there is no telling what is missing, except what every model needs.
     let has_essentials = || {
-        let vocabularies: [&[&str]; 4] =
-            [&["tokenizer.json"], &["tokenizer.model"], &["vocab.txt"], &["vocab.json", "merges.txt"]];
+        let vocabularies: [&[&str]; 5] = [
+            &["tokenizer.json"],
+            &["tokenizer.model"],
+            &["tiktoken.model"],
+            &["vocab.txt"],
+            &["vocab.json", "merges.txt"],
+        ];
         snapshot.holds(CONFIG)
             && (snapshot.holds(TOKENIZER_CONFIG) || snapshot.is_marked_absent(TOKENIZER_CONFIG))
             && vocabularies.iter().any(|files| snapshot.holds_all(files))

@@ -44,7 +44,7 @@ fn a_damaged_gguf_file_is_named_with_the_cause() {
 fn a_gguf_file_that_is_not_a_known_and_whole_model_is_refused() {
     type Change = fn(&mut Gguf);
     let cases: [(Change, &[&str]); 5] = [
-        (|file| file.metadata.set("general.architecture", "novel"), &["architecture \"novel\"", "llama"]),
+        (|file| file.metadata.set("general.architecture", "novel"), &["architecture \"novel\"", "nearest"]),
         (|file| file.metadata.set("tokenizer.ggml.pre", "novel"), &["novel", "does not support"]),
         (
             |file| file.tensors.retain(|tensor| tensor.info.name != "blk.1.ffn_up.weight"),
@@ -102,7 +102,7 @@ fn a_damaged_or_missing_file_in_a_folder_is_named_with_the_cause() {
 fn a_folder_that_is_not_a_known_and_whole_model_is_refused() {
     type Change = fn(&mut Tiny);
     let cases: [(Change, &[&str]); 4] = [
-        (|model| model.config["model_type"] = "novel".into(), &["architecture \"novel\"", "mixtral"]),
+        (|model| model.config["model_type"] = "novel".into(), &["architecture \"novel\"", "nearest"]),
         (|model| model.tensors.retain(|tensor| tensor.name != "lm_head.weight"), &["lm_head.weight is missing"]),
         (|model| _ = model.tensors.pop(), &["blk.1.ffn_down.weight is missing"]),
         (|model| model.config["intermediate_size"] = 96.into(), &["ffn_gate.weight", "[64, 128]", "[64, 96]"]),

@@ -3,7 +3,7 @@
 use ingle_gguf::Value;
 
 use super::{Draft, is_of_tower, tokenizer};
-use crate::Source;
+use crate::{Source, rope::yarn_mscale};
 
 /// Ollama's keys that are llama.cpp's under another name, in any architecture.
 const RENAMED_KEYS: [(&str, &str); 8] = [
@@ -28,11 +28,13 @@ pub fn text_model(source: Source) -> Source {
         "gemma3" => gemma3(&mut draft),
         "gemma4" => draft.rename_tensors(&[("ffn_gate_inp.per_expert_scale", "ffn_down_exps.scale")]),
         "glm4moelite" => glm4_moe_lite(&mut draft),
+        "glmocr" => glm_ocr(&mut draft),
         "gptoss" => gpt_oss(&mut draft),
         "lfm2" | "lfm2moe" => lfm2(&mut draft),
-        "olmo3" => draft.rename_architecture("olmo2"),
+        "olmo3" => olmo3(&mut draft),
         // These are written even for a model that has no LongRoPE.
         "phi3" => draft.source.tensors.retain(|tensor| tensor.shape != [0]),
+        "qwen25vl" => draft.rename_architecture("qwen2vl"),
         "qwen35" | "qwen35moe" | "qwen3next" => qwen35(&mut draft),
         "qwen3vl" | "qwen3vlmoe" => qwen3_vl(&mut draft),
         _ => {}
@@ -88,6 +90,17 @@ fn glm4_moe_lite(draft: &mut Draft) {
     draft.set("attention.head_count_kv", 1_u32);
 }
 
+fn glm_ocr(draft: &mut Draft) {
+    draft.rename_architecture("glm4");
+    let share = draft.remove("rope.partial_rotary_factor");
+    if let (Some(Value::F32(share)), Some(head_size)) = (share, draft.size("attention.key_length")) {
+        draft.set_default("rope.dimension_count", (head_size as f32 * share) as u32);
+    }
+    let renames =
+        [("attn_out", "attn_output"), ("post_attn_norm", "post_attention_norm"), ("post_ffn_norm", "post_ffw_norm")];
+    draft.rename_tensors(&renames);
+}
+
 fn gpt_oss(draft: &mut Draft) {
     draft.rename_architecture("gpt-oss");
     draft.set_default("rope.scaling.type", "yarn");
@@ -105,6 +118,17 @@ fn lfm2(draft: &mut Draft) {
     // Some files have the size of an ungated MLP.
     if let Some(size) = draft.rows("blk.0.ffn_gate.weight") {
         draft.set("feed_forward_length", size);
+    }
+}
+
+/// Ollama's attention factor includes YaRN's own, and llama.cpp's multiplies it.
+fn olmo3(draft: &mut Draft) {
+    const ATTN_FACTOR: &str = "rope.scaling.attn_factor";
+    draft.rename_architecture("olmo2");
+    if let (Some(&Value::F32(whole)), Some(&Value::F32(factor))) =
+        (draft.get(ATTN_FACTOR), draft.get("rope.scaling.factor"))
+    {
+        draft.set(ATTN_FACTOR, whole / yarn_mscale(factor.into(), 1.0) as f32);
     }
 }
 

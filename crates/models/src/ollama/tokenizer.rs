@@ -23,6 +23,10 @@ pub fn translate(metadata: &mut Metadata, architecture: &str) {
     if let Some(pre) = pre.filter(|_| text(metadata, MODEL) == "gpt2" && text(metadata, PRE) == "default") {
         metadata.set(PRE, pre);
     }
+    // Some of its files name Llama's.
+    if architecture == "glmocr" {
+        metadata.set(PRE, "chatglm-bpe");
+    }
     if let Some(ends) = metadata.remove("tokenizer.ggml.eos_token_ids") {
         metadata.set("tokenizer.ingle.eos_token_ids", ends);
     }

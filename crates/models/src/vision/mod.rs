@@ -17,6 +17,7 @@ use std::{
 };
 
 use family::{Family, Tower};
+pub(crate) use import::{CLIP_MEAN, CLIP_STD};
 use ingle_graph::{Graph, Limits};
 use ingle_media::{RgbImage, Size};
 pub use layout::{ImagePart, ImageRun};
