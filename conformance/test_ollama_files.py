@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 from transformers import AutoConfig
+from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 import real_ollama
 from calls import call
@@ -20,6 +21,14 @@ IMAGES = {case["name"]: case | {"gains": {}} for case in json.loads((EXPECTED / 
 TOKENS = list(range(5, 85, 2))
 # Ollama's converter drops a setting in which no published model differs, so these have the published values.
 GEMMA = {"query_pre_attn_scalar": 32, "rope_scaling": None, "rope_parameters": None}
+CLIP = {"image_mean": OPENAI_CLIP_MEAN, "image_std": OPENAI_CLIP_STD}
+# The published config has the text model's settings at its top.
+QWEN25_VL = IMAGES["qwen25vl"]["config"]["text_config"] | {
+    "model_type": "qwen2_5_vl",
+    "rope_theta": 20.0,
+    "rope_scaling": {"type": "mrope", "mrope_section": [2, 3, 3]},
+    "preprocessor": CLIP | {"min_pixels": 3136, "max_pixels": 12845056},
+}
 FAMILIES = [
     ("Llama 3 RoPE", "LlamaForCausalLM", {}),
     ("Qwen 2", "Qwen2ForCausalLM", {}),
@@ -39,6 +48,7 @@ FAMILIES = [
     ("Mistral Small 3.1", "Mistral3ForConditionalGeneration", {}),
     ("OLMo 3", "Olmo3ForCausalLM", {"rope_scaling": {"attention_factor": 1.2}}),
     ("Phi-4", "Phi3ForCausalLM", {}),
+    ("qwen25vl", "Qwen2_5_VLForConditionalGeneration", QWEN25_VL),
     ("Qwen3-Next", "Qwen3NextForCausalLM", {}),
     ("Qwen3-VL MoE", "Qwen3VLMoeForConditionalGeneration", {}),
     ("Qwen 3.5 MoE with vision", "Qwen3_5MoeForConditionalGeneration", {}),
@@ -73,9 +83,10 @@ def assert_close(found, expected):
 
 @pytest.mark.parametrize(("name", "architecture", "changes"), FAMILIES, ids=[family[0] for family in FAMILIES])
 def test_a_family_gives_the_same_logits(ollama, name, architecture, changes, tmp_path):
-    shapes = CASES[name]["shapes"]
+    case = (CASES | IMAGES)[name]
+    shapes = case["shapes"]
     # These stand for towers that the fixture does not have, and so have no names in Ollama.
-    case = CASES[name] | {"shapes": {key: shapes[key] for key in shapes if "audio" not in key and ".x." not in key}}
+    case = case | {"shapes": {key: shapes[key] for key in shapes if "audio" not in key and ".x." not in key}}
     file = made_by_ollama(ollama, case, architecture, changes, tmp_path)
     assert_close(our_logits(file, TOKENS), our_logits(tmp_path, TOKENS))
 
@@ -85,8 +96,8 @@ def test_a_family_gives_the_same_logits(ollama, name, architecture, changes, tmp
     [
         ("gemma3", "Gemma3ForConditionalGeneration", {"num_attention_heads": 4, "num_key_value_heads": 2}),
         ("glm-ocr", "GlmOcrForConditionalGeneration", {}),
-        ("pixtral", "Mistral3ForConditionalGeneration", {}),
-        ("qwen25vl", "Qwen2_5_VLForConditionalGeneration", {}),
+        ("pixtral", "Mistral3ForConditionalGeneration", {"preprocessor": CLIP}),
+        ("qwen25vl", "Qwen2_5_VLForConditionalGeneration", QWEN25_VL),
         ("qwen3vl", "Qwen3VLForConditionalGeneration", {}),
         ("qwen35", "Qwen3_5ForConditionalGeneration", {}),
     ],
