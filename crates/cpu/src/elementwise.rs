@@ -111,6 +111,10 @@ fn activated<S: Simd>(s: S, x: S::F, activation: Activation) -> S::F {
     let one = s.splat(1.0);
     match activation {
         Activation::Relu => s.max(s.splat(0.0), x),
+        Activation::ReluSquared => {
+            let positive = s.max(s.splat(0.0), x);
+            s.mul(positive, positive)
+        }
         Activation::Silu => s.times_sigmoid(x, x),
         Activation::Sigmoid => s.times_sigmoid(one, x),
         Activation::Tanh => s.tanh(x),

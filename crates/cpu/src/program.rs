@@ -121,7 +121,7 @@ impl<S: Simd> Program for Compiled<S> {
                 }
                 Op::KvAppend(op) => self.attention.append(s, pool, *op, Rotation::default(), &values),
                 Op::Convolution(op) => self.recurrence.convolve(s, pool, op, outputs[0], &values),
-                Op::Delta(op) => self.recurrence.delta(s, pool, op, outputs[0], &values),
+                Op::LinearRecurrence(op) => self.recurrence.recur(s, pool, op, outputs[0], &values),
                 Op::Gather { input, selection } => self.gather.run(pool, *input, *selection, outputs[0], &values),
                 op => {
                     let weights = &self.matmul.packed;
@@ -216,7 +216,7 @@ impl RowNode<'_> {
             | Op::Attention(_)
             | Op::KvAppend(_)
             | Op::Convolution(_)
-            | Op::Delta(_) => unreachable!("these are not row by row"),
+            | Op::LinearRecurrence(_) => unreachable!("these are not row by row"),
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use ingle_graph::Elementwise;
 use ingle_lowering::{
-    Args, AttentionParams, ConvolutionArgs, DeltaArgs, EmbedArgs, GroupArgs, MAX_STACKED, PrepareArgs, ProductParams,
-    RearrangeArgs, RouteParams, Signature, SourceParams, StageParams, TopKArgs, kernel_args,
+    Args, AttentionParams, ConvolutionArgs, EmbedArgs, GroupArgs, LinearRecurrenceArgs, MAX_STACKED, PrepareArgs,
+    ProductParams, RearrangeArgs, RouteParams, Signature, SourceParams, StageParams, TopKArgs, kernel_args,
 };
 
 use crate::hand_off::HandOffParams;
@@ -17,7 +17,7 @@ pub const ALL: [Signature; 11] = [
     RouterArgs::SIGNATURE,
     GroupArgs::SIGNATURE,
     ConvolutionArgs::SIGNATURE,
-    DeltaArgs::SIGNATURE,
+    LinearRecurrenceArgs::SIGNATURE,
     TopKArgs::SIGNATURE,
     MatMulArgs::SIGNATURE,
     AttentionArgs::SIGNATURE,

@@ -75,6 +75,8 @@ pub enum Operand {
 pub enum Activation {
     /// ReLU: `max(x, 0)`.
     Relu,
+    /// Squared ReLU (Primer; So et al., 2021): `max(x, 0)²`.
+    ReluSquared,
     /// GELU (Hendrycks and Gimpel, 2016): `x` times the standard normal CDF at `x`.
     Gelu,
     /// The tanh approximation of [`Activation::Gelu`]: `x × sigmoid(√(8/π) × (x + 0.044715 x³))`.

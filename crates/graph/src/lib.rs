@@ -31,7 +31,7 @@ pub use ingle_gguf::MappedFiles;
 pub use op::{Epilogue, ExpertGroups, Index, MatMul, Matrices, Norm, Op, Projection, Rope, RopeLayout, Routing};
 pub use plan::MemoryPlan;
 pub use quota::{Footprint, Quota};
-pub use recurrent::{Convolution, Delta};
+pub use recurrent::{Convolution, HeadStarts, LinearRecurrence, Update};
 pub use reference::Reference;
 pub use step::{PAGE_TOKENS, Span, Step};
 pub use task::{Observer, Task};

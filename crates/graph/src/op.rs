@@ -2,7 +2,9 @@
 
 use std::{ops::Range, sync::Arc};
 
-use crate::{Attention, Convolution, Delta, Elementwise, Gating, KvAppend, Selection, Step, Value, Vector, WeightId};
+use crate::{
+    Attention, Convolution, Elementwise, Gating, KvAppend, LinearRecurrence, Selection, Step, Value, Vector, WeightId,
+};
 
 /// RMSNorm (Zhang and Sennrich, 2019) or LayerNorm (Ba et al., 2016) of each part of a row that is as long as the gain.
 #[derive(Clone, Debug)]
@@ -190,8 +192,8 @@ pub enum Op {
     KvAppend(KvAppend),
     /// A causal depthwise convolution: see [`Convolution`].
     Convolution(Convolution),
-    /// The gated delta rule: see [`Delta`].
-    Delta(Delta),
+    /// The gated delta rule or Mamba-2: see [`LinearRecurrence`].
+    LinearRecurrence(LinearRecurrence),
 }
 
 impl Op {
@@ -217,7 +219,7 @@ impl Op {
                 [query].into_iter().chain(new_kv.into_iter().flat_map(|kv| kv.inputs())).collect()
             }
             Op::KvAppend(KvAppend { new_kv, .. }) => new_kv.inputs().collect(),
-            Op::Delta(Delta { heads, decay, beta, .. }) => vec![heads, decay, beta],
+            Op::LinearRecurrence(ref op) => [op.heads, op.decay].into_iter().chain(op.beta()).collect(),
         }
     }
 
@@ -241,7 +243,9 @@ impl Op {
     /// The recurrent state that the op uses, as an index into [`Graph::states`](crate::Graph::states).
     pub fn state(&self) -> Option<usize> {
         match *self {
-            Op::Convolution(Convolution { state, .. }) | Op::Delta(Delta { state, .. }) => Some(state),
+            Op::Convolution(Convolution { state, .. }) | Op::LinearRecurrence(LinearRecurrence { state, .. }) => {
+                Some(state)
+            }
             _ => None,
         }
     }

@@ -1,6 +1,6 @@
 //! Lays an op's small vectors out as its kernel reads them.
 
-use ingle_graph::{Convolution, Graph, MatMul, Op, Vector};
+use ingle_graph::{Convolution, Graph, MatMul, Op, Update, Vector};
 
 use crate::functions::chain_words;
 
@@ -15,7 +15,10 @@ pub fn constant_words(graph: &Graph, op: &Op) -> Vec<u32> {
         Op::Norm { norm, .. } | Op::MatMul(MatMul { norm: Some(norm), .. }) => {
             bytemuck::cast_slice(&norm.gain).to_vec()
         }
-        Op::Delta(delta) => bytemuck::cast_slice(&delta.rates).to_vec(),
+        Op::LinearRecurrence(op) => match &op.update {
+            Update::Delta { .. } => bytemuck::cast_slice(&op.rates).to_vec(),
+            Update::Mamba2 { skips } => op.rates.iter().chain(skips.iter()).map(|x| x.to_bits()).collect(),
+        },
         Op::Slice { runs, .. } => runs.iter().cloned().flatten().map(|column| column as u32).collect(),
         Op::Route { scores, routing, .. } => {
             side_by_side(graph.width(*scores), [(&routing.bias, 0.0), (&routing.gains, 1.0)])

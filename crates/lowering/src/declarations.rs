@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use ingle_graph::{Delta, Index, PAGE_TOKENS};
+use ingle_graph::{Index, LinearRecurrence, PAGE_TOKENS};
 
 use crate::{
     args::{BufferArg, Fields, Signature, Type},
@@ -22,7 +22,7 @@ pub fn shared_constants() -> impl Iterator<Item = (String, usize)> {
         ("MAX_STACKED", MAX_STACKED),
         ("MAX_HEAD_SIZE", MAX_HEAD_SIZE),
         ("MAX_EXPERTS", MAX_EXPERTS),
-        ("MAX_KEY_SIZE", Delta::MAX_KEY_SIZE),
+        ("MAX_KEY_SIZE", LinearRecurrence::MAX_KEY_SIZE),
     ];
     sizes.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(activation_constants())
 }

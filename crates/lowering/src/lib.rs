@@ -42,8 +42,8 @@ pub use layout::{Layout, PageRun};
 pub use limits::{accept, out_of_memory, stopped, too_many, unsupported_op, value_bytes};
 pub use metadata::{List, Phase};
 pub use ops::{
-    Chain, ConvolutionArgs, DeltaArgs, ElementwiseArgs, EmbedArgs, FoldedSum, GroupArgs, RearrangeArgs, RouteArgs,
-    RouteParams, ScratchSizes,
+    Chain, ConvolutionArgs, ElementwiseArgs, EmbedArgs, FoldedSum, GroupArgs, LinearRecurrenceArgs, RearrangeArgs,
+    RouteArgs, RouteParams, ScratchSizes,
 };
 pub use product::{Consumer, EpilogueKind, Form, InputLayout, PrepareArgs, Product, ProductParams, SourceParams};
 pub use program::{Compiled, Transfers};

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, ops::Range};
 
-use ingle_graph::{Attention, Convolution, Delta, EntryPoint, Graph, KvAppend, Node, Op, Value, WeightId};
+use ingle_graph::{Attention, Convolution, EntryPoint, Graph, KvAppend, LinearRecurrence, Node, Op, Value, WeightId};
 
 use crate::Owner;
 
@@ -142,7 +142,7 @@ impl Part {
             Op::Attention(Attention { cache, .. }) | Op::KvAppend(KvAppend { cache, .. }) => {
                 *cache = renumbered(&mut self.caches, *cache);
             }
-            Op::Convolution(Convolution { state, .. }) | Op::Delta(Delta { state, .. }) => {
+            Op::Convolution(Convolution { state, .. }) | Op::LinearRecurrence(LinearRecurrence { state, .. }) => {
                 *state = renumbered(&mut self.states, *state);
             }
             _ => {}

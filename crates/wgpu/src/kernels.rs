@@ -43,7 +43,7 @@ impl WgslKernels {
                 Op::Elementwise(_) => vec![Kernel::plain("elementwise")],
                 Op::Route { .. } => vec![Kernel::plain("route")],
                 Op::Convolution(_) => vec![Kernel::plain("convolution")],
-                Op::Delta(_) => vec![Kernel::plain("delta")],
+                Op::LinearRecurrence(_) => vec![Kernel::plain("linear_recurrence")],
                 Op::Norm { .. } => vec![Kernel::plain("prepare")],
                 Op::MatMul(op) => self.matmuls.kernels(graph, op),
                 Op::Attention(op) => AttentionKernels::of(device, graph.caches[op.cache]).all().to_vec(),

@@ -5,7 +5,7 @@
 use std::fmt::{Display, Write};
 
 use ingle_lowering::{
-    Args, Constant, ConvolutionArgs, DeltaArgs, ElementwiseArgs, EmbedArgs, GroupArgs, Kernel, PrepareArgs,
+    Args, Constant, ConvolutionArgs, ElementwiseArgs, EmbedArgs, GroupArgs, Kernel, LinearRecurrenceArgs, PrepareArgs,
     RearrangeArgs, RouteArgs, Signature, TopKArgs, declare_in_wgsl, shared_constants,
 };
 use ingle_quant::Format;
@@ -65,7 +65,7 @@ pub static SHADERS: [Shader; 17] = [
     shader::<RouteArgs>("route", files!("reduce", "route")),
     shader::<GroupArgs>("group_by_expert", files!("matmul/group")),
     shader::<ConvolutionArgs>("convolution", files!("metadata", "spans", "convolution")),
-    shader::<DeltaArgs>("delta", files!("metadata", "spans", "delta")),
+    shader::<LinearRecurrenceArgs>("linear_recurrence", files!("metadata", "spans", "linear_recurrence")),
     shader::<TopKArgs>("top_k", files!("top_k")),
     shader::<EmbedArgs>("embed", files!("metadata", "embed")),
     shader::<MatMulArgs>("gemv", files!("reduce", "activations", "matmul/operands", "matmul/gemv")),

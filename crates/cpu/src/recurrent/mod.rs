@@ -4,7 +4,7 @@
 //! a line of 16 elements for each row. So a task has its own columns side by side, and they stay in the L1 cache.
 
 mod convolution;
-mod delta;
+mod linear;
 
 use std::ops::Range;
 
@@ -43,7 +43,7 @@ impl Layer {
 pub struct Recurrence {
     pub states: Entries,
     layers: Vec<Layer>,
-    /// What the delta rule works out for each token before it starts.
+    /// What a linear recurrence works out for each token before it starts.
     prepared: Buffer<f32>,
     /// The strip that a sequence starts from.
     zeros: Vec<Line>,
@@ -57,8 +57,8 @@ impl Recurrence {
         for (node, limits) in graph.nodes_with_limits(limits) {
             let (state, matrices, columns) = match &node.op {
                 Op::Convolution(op) => (op.state, 1, graph.width(op.input)),
-                Op::Delta(op) => {
-                    prepared = prepared.max(limits.tokens * op.key_heads * delta::prepared_len(op));
+                Op::LinearRecurrence(op) => {
+                    prepared = prepared.max(limits.tokens * op.key_heads * linear::prepared_len(op));
                     (op.state, op.rates.len(), op.value_size)
                 }
                 _ => continue,

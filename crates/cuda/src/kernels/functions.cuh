@@ -10,6 +10,8 @@ INLINE float activated(float x, FunctionParams function) {
     switch (function.activation) {
     case ACTIVATION_RELU:
         return fmaxf(x, 0.0f);
+    case ACTIVATION_RELU_SQUARED:
+        return fmaxf(x, 0.0f) * fmaxf(x, 0.0f);
     case ACTIVATION_GELU:
         return 0.5f * x * (1.0f + erff(0.70710678f * x));
     case ACTIVATION_GELU_TANH:

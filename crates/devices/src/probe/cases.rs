@@ -3,7 +3,8 @@
 use std::fmt;
 
 use ingle_graph::{
-    Builder, CacheShape, Graph, Mask, MatMul, Norm, Op, Qkv, Rope, RopeLayout, Rows, Store, Value, Weight, WeightId,
+    Builder, CacheShape, Graph, Mask, MatMul, Norm, Op, Qkv, Rope, RopeLayout, Rows, Store, Update, Value, Weight,
+    WeightId,
 };
 use ingle_quant::Format;
 
@@ -43,8 +44,8 @@ pub enum Case {
     Experts(Matrix),
     /// GQA or MLA with `group` query heads for each KV head, after the products that feed it.
     Attention { cache: CacheShape, group: usize, format: Format },
-    /// A convolution and the gated delta rule.
-    Delta { key_size: usize, value_size: usize },
+    /// A convolution, and then the gated delta rule or Mamba-2.
+    Recurrence { is_delta: bool, key_size: usize, value_size: usize },
     /// The highest of so many logits.
     TopK { vocabulary: usize },
 }
@@ -70,8 +71,13 @@ impl Case {
                     let cache = CacheShape { heads, store: Store::Pages, ..shape };
                     Self::Attention { cache, group, format: latest_format }.join(&mut cases);
                 }
-                Op::Delta(delta) => {
-                    Self::Delta { key_size: delta.key_size, value_size: delta.value_size }.join(&mut cases);
+                Op::LinearRecurrence(op) => {
+                    Self::Recurrence {
+                        is_delta: op.beta().is_some(),
+                        key_size: op.key_size,
+                        value_size: op.value_size,
+                    }
+                    .join(&mut cases);
                 }
                 _ => {}
             }
@@ -89,7 +95,7 @@ impl Case {
             // More than a GEMM's tile.
             Self::Products(_) | Self::Experts(_) => 140,
             // The reference must compute each of these rows.
-            Self::Attention { .. } | Self::Delta { .. } => 40,
+            Self::Attention { .. } | Self::Recurrence { .. } => 40,
             Self::TopK { .. } => 2,
         }
     }
@@ -123,7 +129,7 @@ impl Case {
             Self::Products(matrix) => builder.products(matrix),
             Self::Experts(matrix) => builder.experts(matrix),
             Self::Attention { cache, group, format } => builder.attention(cache, group, format),
-            Self::Delta { key_size, value_size } => builder.delta(key_size, value_size),
+            Self::Recurrence { is_delta, key_size, value_size } => builder.recurrence(is_delta, key_size, value_size),
             Self::TopK { vocabulary } => builder.top_k(vocabulary),
         };
         watched.iter().for_each(|watched| builder.graph.output("watched", watched.value()));
@@ -148,8 +154,9 @@ impl fmt::Display for Case {
                 let values = format!("{} values of {value_size}", types.values);
                 write!(formatter, "{kind} after {format} products, in {heads} × {group} heads with {keys} and {values}")
             }
-            Self::Delta { key_size, value_size } => {
-                write!(formatter, "the delta rule with keys of {key_size} and values of {value_size}")
+            Self::Recurrence { is_delta, key_size, value_size } => {
+                let kind = if is_delta { "the delta rule" } else { "Mamba-2" };
+                write!(formatter, "{kind} with keys of {key_size} and values of {value_size}")
             }
             Self::TopK { vocabulary } => write!(formatter, "the top k of {vocabulary} logits"),
         }
@@ -243,12 +250,17 @@ impl CaseBuilder<'_> {
         vec![Watched::Rows { value: output, tolerance: if is_coarse { COARSE_CACHE } else { SEVERAL_OPS } }]
     }
 
-    fn delta(&mut self, key_size: usize, value_size: usize) -> Vec<Watched> {
+    fn recurrence(&mut self, is_delta: bool, key_size: usize, value_size: usize) -> Vec<Watched> {
         let width = 2 * key_size + 2 * value_size;
         let input = self.graph.input("input", width);
         let heads = self.graph.convolution(input, &self.random.elements(4 * width, 1.0));
-        let [decay, beta] = ["decay", "beta"].map(|name| self.graph.input(name, 2));
-        let value = self.graph.delta([heads, decay, beta], [-0.3, -0.05].into(), 1, key_size);
+        let decay = self.graph.input("decay", 2);
+        let update = if is_delta {
+            Update::Delta { beta: self.graph.input("beta", 2) }
+        } else {
+            Update::Mamba2 { skips: [0.5, -1.0].into() }
+        };
+        let value = self.graph.linear_recurrence([heads, decay], update, [-0.3, -0.05].into(), 1, key_size);
         vec![Watched::Rows { value, tolerance: ONE_PRODUCT }]
     }
 

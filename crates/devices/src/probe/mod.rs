@@ -45,7 +45,9 @@ impl Probe {
             let workload = Workload::new(case);
             // Without a cache or a state, results repeat as the inputs do.
             let expected = match case {
-                Case::Attention { .. } | Case::Delta { .. } => workload.run(&Reference, case.prompt(), &DECODE_STEPS),
+                Case::Attention { .. } | Case::Recurrence { .. } => {
+                    workload.run(&Reference, case.prompt(), &DECODE_STEPS)
+                }
                 Case::Products(_) | Case::Experts(_) | Case::TopK { .. } => workload.run(&Reference, PERIOD, &[]),
             };
             Prepared { expected: expected.expect("the reference cannot fail"), workload }

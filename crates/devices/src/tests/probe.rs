@@ -164,7 +164,7 @@ fn each_fault_is_found_by_the_cases_that_have_it() {
     let without_norms_or_decay = |graph: &mut Graph| {
         each_op(graph, |op| match op {
             Op::MatMul(matmul) => matmul.norm = None,
-            Op::Delta(delta) => delta.rates = [0.0; 2].into(),
+            Op::LinearRecurrence(delta) => delta.rates = [0.0; 2].into(),
             _ => {}
         })
     };

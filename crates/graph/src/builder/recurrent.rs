@@ -1,7 +1,7 @@
 //! Builds recurrent nodes, and declares their states.
 
 use super::Builder;
-use crate::{Convolution, Delta, Op, Rows, Value, Vector};
+use crate::{Convolution, LinearRecurrence, Op, Rows, Update, Value, Vector};
 
 impl Builder {
     /// A causal depthwise [`Convolution`]. `taps` are column after column, as files have them, each oldest first.
@@ -14,7 +14,7 @@ impl Builder {
         self.push("convolution", width, Op::Convolution(Convolution { input, taps, state }))
     }
 
-    /// The gated [`Delta`] rule on its `heads`, `decay` and `beta`. The value heads' size follows from the rest.
+    /// A [`LinearRecurrence`] by the delta rule, on its `heads`, `decay` and `beta`.
     pub fn delta(
         &mut self,
         [heads, decay, beta]: [Value; 3],
@@ -22,17 +22,31 @@ impl Builder {
         key_heads: usize,
         key_size: usize,
     ) -> Value {
+        self.linear_recurrence([heads, decay], Update::Delta { beta }, rates, key_heads, key_size)
+    }
+
+    /// A [`LinearRecurrence`] on its `heads` and `decay`. The value heads' size follows from the rest.
+    pub fn linear_recurrence(
+        &mut self,
+        [heads, decay]: [Value; 2],
+        update: Update,
+        rates: Vector,
+        key_heads: usize,
+        key_size: usize,
+    ) -> Value {
         let width = self.width(heads) - 2 * key_heads * key_size;
         let value_heads = rates.len();
+        let (name, updated_heads) = match &update {
+            Update::Delta { beta } => ("delta", self.width(*beta)),
+            Update::Mamba2 { skips } => ("mamba2", skips.len()),
+        };
         assert!(width > 0 && width.is_multiple_of(value_heads) && value_heads.is_multiple_of(key_heads));
-        assert!(self.width(decay) == value_heads && self.width(beta) == value_heads && key_size <= Delta::MAX_KEY_SIZE);
+        assert!(self.width(decay) == value_heads && updated_heads == value_heads);
+        assert!(key_size <= LinearRecurrence::MAX_KEY_SIZE);
         let state = self.declare_state(heads, key_size * width);
         let value_size = width / value_heads;
-        self.push(
-            "delta",
-            width,
-            Op::Delta(Delta { heads, decay, beta, rates, key_heads, key_size, value_size, state }),
-        )
+        let op = LinearRecurrence { heads, decay, rates, update, key_heads, key_size, value_size, state };
+        self.push(name, width, Op::LinearRecurrence(op))
     }
 
     fn declare_state(&mut self, input: Value, len: usize) -> usize {

@@ -56,7 +56,7 @@ impl Program for Interpreter {
                     Op::Input => continue,
                     Op::Gather { input, selection } => self.gather(*input, *selection, step),
                     Op::Convolution(op) => self.scan(op.state, step, |own, state, row| own.convolve(op, state, row)),
-                    Op::Delta(op) => self.scan(op.state, step, |own, state, row| own.delta(op, state, row)),
+                    Op::LinearRecurrence(op) => self.scan(op.state, step, |own, state, row| own.recur(op, state, row)),
                     op => rows.map(|row| self.row(op, index, self.graph.width(output), step, row)).collect(),
                 };
             }
@@ -126,7 +126,12 @@ impl Interpreter {
                 Epilogue::Add { residual, scale } => add(of(&residual), &self.product(matmul, 0, row), scale),
             },
             Op::Attention(attention) => self.attend(attention, step, row),
-            Op::Input | Op::Keep { .. } | Op::Gather { .. } | Op::KvAppend(_) | Op::Convolution(_) | Op::Delta(_) => {
+            Op::Input
+            | Op::Keep { .. }
+            | Op::Gather { .. }
+            | Op::KvAppend(_)
+            | Op::Convolution(_)
+            | Op::LinearRecurrence(_) => {
                 unreachable!("these are not row by row")
             }
         }

@@ -4,7 +4,7 @@ use super::{
     Interpreter, Row,
     rows::{add, dot, sigmoid, weighted_sum},
 };
-use crate::{Convolution, Delta, Step, Store};
+use crate::{Convolution, LinearRecurrence, Step, Store, Update};
 
 impl Interpreter {
     /// The rows that `advance` gives, as it takes each span's state of one layer through that span's rows.
@@ -43,26 +43,47 @@ impl Interpreter {
         output
     }
 
-    pub(super) fn delta(&self, op: &Delta, state: &mut Row, row: usize) -> Row {
-        let &Delta { key_heads, key_size, value_size, .. } = op;
-        let [heads, decay, beta] = [op.heads, op.decay, op.beta].map(|value| &self.values[value.0][row]);
-        let unit = |index: usize| -> Row {
-            let head = &heads[index * key_size..][..key_size];
-            head.iter().map(|x| x / (dot(head, head) as f32 + Delta::EPSILON).sqrt()).collect()
-        };
-        let values = heads[2 * key_heads * key_size..].chunks(value_size);
+    pub(super) fn recur(&self, op: &LinearRecurrence, state: &mut Row, row: usize) -> Row {
+        let &LinearRecurrence { key_size, value_size, .. } = op;
+        let [heads, decay] = [op.heads, op.decay].map(|value| &self.values[value.0][row]);
+        let starts = op.starts();
         let mut output = Vec::new();
-        for (head, (state, value)) in state.chunks_mut(key_size * value_size).zip(values).enumerate() {
-            let query = unit(head % key_heads);
-            let key = unit(key_heads + head % key_heads);
-            let alpha = (f64::from(op.rates[head]) * f64::from(decay[head]).exp().ln_1p()).exp() as f32;
+        for (head, state) in state.chunks_mut(key_size * value_size).enumerate() {
+            let query = &heads[starts.queries + op.key_head(head) * key_size..][..key_size];
+            let key = &heads[starts.keys + op.key_head(head) * key_size..][..key_size];
+            let value = &heads[starts.values + head * value_size..][..value_size];
+            let time_step = softplus(decay[head].into());
+            let alpha = (f64::from(op.rates[head]) * time_step).exp() as f32;
             state.iter_mut().for_each(|element| *element *= alpha);
-            let error = add(value, &weighted_sum(&key, state.chunks(value_size)), -1.0);
-            for (line, factor) in state.chunks_mut(value_size).zip(key) {
-                line.copy_from_slice(&add(line, &error, factor * sigmoid(beta[head].into()) as f32));
+            match &op.update {
+                Update::Delta { beta } => {
+                    let key = unit(key);
+                    let error = add(value, &weighted_sum(&key, state.chunks(value_size)), -1.0);
+                    add_outer_product(state, &key, &error, sigmoid(self.values[beta.0][row][head].into()) as f32);
+                    let recalled = weighted_sum(&unit(query), state.chunks(value_size));
+                    output.extend(recalled.iter().map(|x| x / (key_size as f32).sqrt()));
+                }
+                Update::Mamba2 { skips } => {
+                    add_outer_product(state, key, value, time_step as f32);
+                    output.extend(add(&weighted_sum(query, state.chunks(value_size)), value, skips[head]));
+                }
             }
-            output.extend(weighted_sum(&query, state.chunks(value_size)).iter().map(|x| x / (key_size as f32).sqrt()));
         }
         output
+    }
+}
+
+fn softplus(x: f64) -> f64 {
+    x.max(0.0) + (-x.abs()).exp().ln_1p()
+}
+
+fn unit(head: &[f32]) -> Row {
+    head.iter().map(|x| x / (dot(head, head) as f32 + LinearRecurrence::EPSILON).sqrt()).collect()
+}
+
+/// `state ← state + key ⊗ value × scale`.
+fn add_outer_product(state: &mut [f32], key: &[f32], value: &[f32], scale: f32) {
+    for (line, factor) in state.chunks_mut(value.len()).zip(key) {
+        line.copy_from_slice(&add(line, value, factor * scale));
     }
 }

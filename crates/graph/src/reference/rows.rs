@@ -42,6 +42,7 @@ pub fn activated(x: f32, activation: Activation) -> f32 {
     let x = f64::from(x);
     (match activation {
         Activation::Relu => x.max(0.0),
+        Activation::ReluSquared => x.max(0.0) * x.max(0.0),
         Activation::Gelu => x * (1.0 + libm::erf(x / SQRT_2)) / 2.0,
         Activation::GeluTanh => x * sigmoid((8.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))),
         Activation::Silu => x * sigmoid(x),

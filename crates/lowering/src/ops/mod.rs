@@ -7,7 +7,7 @@ mod rows;
 
 use ingle_graph::{Error, Graph, Limits, Node, Op};
 pub use matmul::{GroupArgs, consumer};
-pub use recurrent::{ConvolutionArgs, DeltaArgs};
+pub use recurrent::{ConvolutionArgs, LinearRecurrenceArgs};
 pub use rows::{Chain, ElementwiseArgs, EmbedArgs, FoldedSum, RearrangeArgs, RouteArgs, RouteParams};
 
 use crate::{dispatcher::Dispatcher, kernels::Kernels, plans::NodePlan, queue::Grid};
@@ -73,7 +73,7 @@ pub fn lower<K: Kernels>(
             kernels.route(dispatcher, grid, args)
         }
         Op::Convolution(op) => dispatcher.convolution(op, constants, output),
-        Op::Delta(op) => dispatcher.delta(op, constants, output),
+        Op::LinearRecurrence(op) => dispatcher.linear_recurrence(op, constants, output),
         Op::Norm { input, norm } => matmul::norm::<K>(dispatcher, *input, norm, constants, output),
         Op::MatMul(op) => matmul::matmul(kernels, dispatcher, op, plan, &node.outputs),
         Op::Attention(op) => attention::attention(kernels, dispatcher, op, constants, output),

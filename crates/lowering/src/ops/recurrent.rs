@@ -1,6 +1,6 @@
 //! The ops that carry a state. A grid's first axis runs over the step's spans and their snapshots.
 
-use ingle_graph::{Convolution, Delta, Error, Value};
+use ingle_graph::{Convolution, Error, LinearRecurrence, Value};
 
 use crate::{
     dispatcher::Dispatcher,
@@ -10,8 +10,8 @@ use crate::{
     view::View,
 };
 
-/// The most rows of a span that one launch of the delta rule takes, so that none runs for long.
-const DELTA_ROWS: usize = 512;
+/// The most rows of a span that one launch of a linear recurrence takes, so that none runs for long.
+const LAUNCH_ROWS: usize = 512;
 
 kernel_types! {
     /// The spans and the states that one launch takes.
@@ -45,9 +45,17 @@ kernel_args! {
         }
     }
 
-    /// What `delta` takes.
-    pub struct DeltaArgs {
-        reads { metadata: u32, heads: f32, decay: f32, beta: f32, rates: f32 }
+    /// What `linear_recurrence` takes.
+    pub struct LinearRecurrenceArgs {
+        reads {
+            metadata: u32,
+            heads: f32,
+            decay: f32,
+            /// Only the delta rule reads this.
+            beta: f32,
+            /// Each value head's rate, and for Mamba-2 then each one's skip.
+            rates: f32,
+        }
         writes { states: f32, output: f32 }
         params {
             base: SpanParams,
@@ -59,6 +67,13 @@ kernel_args! {
             key_size: u32,
             value_heads: u32,
             value_size: u32,
+            /// How many neighbouring value heads go with one key head.
+            run: u32,
+            first_query: u32,
+            first_key: u32,
+            first_value: u32,
+            /// Whether the update is the delta rule, and not Mamba-2's.
+            is_delta: u32,
             epsilon: f32,
         }
     }
@@ -82,31 +97,37 @@ impl<Q: Queue> Dispatcher<'_, Q> {
         })
     }
 
-    pub(super) fn delta(&mut self, op: &Delta, rates: View, output: Value) -> Result<(), Error> {
+    pub(super) fn linear_recurrence(&mut self, op: &LinearRecurrence, rates: View, output: Value) -> Result<(), Error> {
+        let starts = op.starts();
         let longest = self.step.spans().iter().map(|span| span.rows.len()).max().unwrap_or(0);
         // A block takes 16 columns of a head's state. Under CUDA, each has eight threads.
         let grid =
             Grid::new([self.written_states(), op.rates.len(), op.value_size.div_ceil(16)], 8 * op.value_size, 128);
         self.for_each_segment(op.state, |own, states, base| {
-            for skipped in (0..longest).step_by(DELTA_ROWS) {
-                let args = DeltaArgs {
+            for skipped in (0..longest).step_by(LAUNCH_ROWS) {
+                let args = LinearRecurrenceArgs {
                     metadata: own.device_metadata,
                     heads: own.view(op.heads),
                     decay: own.view(op.decay),
-                    beta: own.view(op.beta),
+                    beta: own.view(op.beta().unwrap_or(op.decay)),
                     rates,
                     states,
                     output: own.view(output),
                     base: if skipped == 0 { base } else { SpanParams { is_in_place: 1, ..base } },
                     skipped: skipped as u32,
-                    taken: DELTA_ROWS as u32,
+                    taken: LAUNCH_ROWS as u32,
                     key_heads: op.key_heads as u32,
                     key_size: op.key_size as u32,
                     value_heads: op.rates.len() as u32,
                     value_size: op.value_size as u32,
-                    epsilon: Delta::EPSILON,
+                    run: op.run() as u32,
+                    first_query: starts.queries as u32,
+                    first_key: starts.keys as u32,
+                    first_value: starts.values as u32,
+                    is_delta: op.beta().is_some().into(),
+                    epsilon: LinearRecurrence::EPSILON,
                 };
-                own.queue.launch(Kernel::plain("delta"), grid, &args)?;
+                own.queue.launch(Kernel::plain("linear_recurrence"), grid, &args)?;
             }
             Ok(())
         })

@@ -1,6 +1,6 @@
 //! Gated DeltaNet (Yang et al., 2024): linear attention by the gated delta rule, up to the output projection.
 
-use ingle_graph::{Activation, Delta, Value};
+use ingle_graph::{Activation, LinearRecurrence, Value};
 
 use super::MAX_HEAD_SIZE;
 use crate::{
@@ -23,8 +23,8 @@ impl GatedDeltaNet {
         let key_size = net.size("ssm.state_size")?;
         let value_heads = net.size("ssm.time_step_rank")?;
         let inner = net.size("ssm.inner_size")?;
-        if key_size > Delta::MAX_KEY_SIZE {
-            Err(net.bad_value("ssm.state_size", key_size, format!("at most {}", Delta::MAX_KEY_SIZE)))
+        if key_size > LinearRecurrence::MAX_KEY_SIZE {
+            Err(net.bad_value("ssm.state_size", key_size, format!("at most {}", LinearRecurrence::MAX_KEY_SIZE)))
         } else if !value_heads.is_multiple_of(key_heads) {
             Err(net.bad_value("ssm.group_count", key_heads, format!("a divisor of the {value_heads} value heads")))
         } else if !inner.is_multiple_of(value_heads) || inner / value_heads > MAX_HEAD_SIZE {

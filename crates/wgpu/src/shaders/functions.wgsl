@@ -22,6 +22,7 @@ fn normal_cdf(x: f32) -> f32 {
 fn activated(x: f32, activation: u32, parameter: f32) -> f32 {
     switch activation {
         case ACTIVATION_RELU: { return max(x, 0.0); }
+        case ACTIVATION_RELU_SQUARED: { return max(x, 0.0) * max(x, 0.0); }
         case ACTIVATION_GELU: { return x * normal_cdf(x); }
         case ACTIVATION_GELU_TANH: { return x * sigmoid(1.59576912 * fma(0.044715 * x, x * x, x)); }
         case ACTIVATION_SILU: { return x * sigmoid(x); }

@@ -1,5 +1,5 @@
-// The gated delta rule (Yang et al., 2024). A workgroup takes 16 columns of a head's state through some of a span's
-// rows. Each thread keeps every sixteenth element of one column in registers.
+// The gated delta rule (Yang et al., 2024) or Mamba-2 (Dao and Gu, 2024). A workgroup takes 16 columns of a head's state
+// through some of a span's rows. Each thread keeps every sixteenth element of one column in registers.
 
 // Each thread's parts of k·S and q·S, and each slice's of k·k, q·q and q·k.
 var<workgroup> with_state: array<vec2f, 256>;
@@ -32,6 +32,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
         return;
     }
     let head = id.y;
+    let key_head = head / params.run % params.key_heads;
     let slice = thread / 16u;
     let is_inside = 16u * id.z + thread % 16u < params.value_size;
     let column = min(16u * id.z + thread % 16u, params.value_size - 1u);
@@ -52,8 +53,8 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     let width = params.value_heads * params.value_size;
     for (var row = first_row; row < min(span.end_row, first_row + params.taken); row++) {
         let start = row * (2u * keys_width + width);
-        let query = slice_of_head(start + head % params.key_heads * params.key_size, slice);
-        let key = slice_of_head(start + keys_width + head % params.key_heads * params.key_size, slice);
+        let query = slice_of_head(start + params.first_query + key_head * params.key_size, slice);
+        let key = slice_of_head(start + params.first_key + key_head * params.key_size, slice);
         with_state[thread] = vec2(product(key, state), product(query, state));
         if thread % 16u == 0u {
             with_each_other[slice] = vec3(product(key, key), product(query, query), product(query, key));
@@ -67,16 +68,25 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
         }
         workgroupBarrier();
 
-        let inverse_norms = inverseSqrt(products.xy + params.epsilon);
         let x = decay[row * params.value_heads + head];
-        let retention = exp(rates[head] * (max(x, 0.0) + log(1.0 + exp(-abs(x)))));
-        let value = heads[start + 2u * keys_width + head * params.value_size + column];
-        let error = value - retention * recalled.x * inverse_norms.x;
-        let change = error * sigmoid(beta[row * params.value_heads + head]) * inverse_norms.x;
+        let time_step = max(x, 0.0) + log(1.0 + exp(-abs(x)));
+        let retention = exp(rates[head] * time_step);
+        let value = heads[start + params.first_value + head * params.value_size + column];
+        var change: f32;
+        var answer: f32;
+        if params.is_delta != 0u {
+            let inverse_norms = inverseSqrt(products.xy + params.epsilon);
+            let error = value - retention * recalled.x * inverse_norms.x;
+            change = error * sigmoid(beta[row * params.value_heads + head]) * inverse_norms.x;
+            answer = (retention * recalled.y + products.z * change) * inverse_norms.y;
+            answer *= inverseSqrt(f32(params.key_size));
+        } else {
+            change = value * time_step;
+            answer = retention * recalled.y + products.z * change + value * rates[params.value_heads + head];
+        }
         state = state * retention + key * change;
         if slice == 0u && is_inside {
-            let answer = (retention * recalled.y + products.z * change) * inverse_norms.y;
-            output[row * width + head * params.value_size + column] = answer * inverseSqrt(f32(params.key_size));
+            output[row * width + head * params.value_size + column] = answer;
         }
     }
 
