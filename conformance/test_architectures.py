@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from gguf import GGUFReader
+from sentence_transformers.sentence_transformer.modules import Dense, Pooling
 from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoModel, AutoTokenizer
 
@@ -33,7 +34,8 @@ DIVERGENCE = 1e-5
 def converted(case: dict, folder: Path, *flags: str) -> Path:
     """The model as an F32 file, with a token for each byte."""
     tokenizer = ByteLevelBPETokenizer()
-    tokenizer.train_from_iterator([TEXT], vocab_size=260, special_tokens=["<s>"], show_progress=False)
+    special = ["<s>", *case.get("special_tokens", [])]
+    tokenizer.train_from_iterator([TEXT], vocab_size=260, special_tokens=special, show_progress=False)
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": "<s>", "eos_token": "<s>"}))
     (folder / "config.json").write_text(json.dumps(case["config"]))
@@ -76,8 +78,8 @@ def test_llama_cpp_predicts_the_same_from_a_converted_file(name: str, tmp_path: 
 @pytest.mark.parametrize("name", [name for name, head in HEADS.items() if "config" not in head and name in CASES])
 def test_llama_cpp_predicts_the_same_from_a_file_of_a_model_with_an_mtp_head(name: str, tmp_path: Path) -> None:
     case = CASES[name] | {"shapes": CASES[name]["shapes"] | HEADS[name]["shapes"]}
-    # The installed llama.cpp is older than its support for the heads of `deepseek2`.
-    keeps_head = "kv_lora_rank" not in case["config"]
+    # The installed llama.cpp is older than its support for the heads of `deepseek2` and `qwen3next`.
+    keeps_head = "kv_lora_rank" not in case["config"] and name != "Qwen3-Next"
     file = converted(case, tmp_path, *([] if keeps_head else ["--no-mtp"]))
     assert any(tensor.name.endswith(".nextn.eh_proj.weight") for tensor in GGUFReader(file).tensors) == keeps_head
     assert_both_predict_alike(file)
@@ -144,12 +146,32 @@ def test_that_comparison_shows_a_wrong_detail(name: str, key: str, value: float,
     assert perplexity_ratio_and_divergence(file)[1] > 10 * DIVERGENCE
 
 
-@pytest.mark.parametrize("name", ["XLM-RoBERTa", "RoBERTa", "nomic-bert", "nomic-bert, resaved"])
-def test_llama_cpp_embeds_the_same_from_a_converted_file(name: str, tmp_path: Path) -> None:
-    file = converted(CASES[name], tmp_path)
+def assert_both_embed_alike(file: Path) -> None:
     text, flags = "Bees gather nectar and fan it in the comb.", ["-m", str(file), "--pooling", "mean", "-t", "1"]
     ours = ingle("embed", *flags, "-p", text, "--embd-normalize", -1, "--embd-output-format", "array")
     np.testing.assert_allclose(json.loads(ours), llama_embeddings([text], flags), atol=0.003)
+
+
+@pytest.mark.parametrize("name", ["XLM-RoBERTa", "RoBERTa", "nomic-bert", "nomic-bert, resaved", "ModernBERT"])
+def test_llama_cpp_embeds_the_same_from_a_converted_file(name: str, tmp_path: Path) -> None:
+    assert_both_embed_alike(converted(CASES[name], tmp_path))
+
+
+def test_llama_cpp_embeds_the_same_with_nomics_experts_if_their_bias_is_zero(tmp_path: Path) -> None:
+    assert_both_embed_alike(converted(CASES["nomic-bert MoE"] | {"gains": {"experts.bias": 0}}, tmp_path))
+
+
+def test_llama_cpp_embeds_the_same_with_embeddinggemmas_dense_modules(tmp_path: Path) -> None:
+    torch.manual_seed(0)
+    modules = {"1_Pooling": Pooling(64), "2_Dense": Dense(64, 96, False, None), "3_Dense": Dense(96, 64, False, None)}
+    for name, module in modules.items():
+        (tmp_path / name).mkdir()
+        module.save(str(tmp_path / name))
+    listed = [{"type": f"sentence_transformers.models.{name[2:]}", "path": name} for name in modules]
+    (tmp_path / "modules.json").write_text(json.dumps(listed))
+    file = converted(CASES["EmbeddingGemma"], tmp_path)
+    assert {"dense_2.weight", "dense_3.weight"} < {tensor.name for tensor in GGUFReader(file).tensors}
+    assert_both_embed_alike(file)
 
 
 def test_gpt2_matches_transformers() -> None:

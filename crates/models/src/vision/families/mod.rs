@@ -1,18 +1,30 @@
 //! The registry of vision families.
 
 mod gemma3;
+mod glm_ocr;
 mod idefics3;
 mod llava;
 mod llava_grid;
+mod pixtral;
+mod qwen25_vl;
 mod qwen3_vl;
 mod siglip;
+mod smart_resize;
 
 use ingle_gguf::Metadata;
 
 use super::family::Family;
-use crate::ModelError;
+use crate::{ModelError, error::nearest};
 
-static ALL: [&Family; 4] = [&idefics3::FAMILY, &llava::FAMILY, &gemma3::FAMILY, &qwen3_vl::FAMILY];
+static ALL: [&Family; 7] = [
+    &idefics3::FAMILY,
+    &llava::FAMILY,
+    &gemma3::FAMILY,
+    &qwen25_vl::FAMILY,
+    &qwen3_vl::FAMILY,
+    &glm_ocr::FAMILY,
+    &pixtral::FAMILY,
+];
 
 /// The family of an `mmproj` file with these keys.
 pub fn of(metadata: &Metadata) -> Result<&'static Family, ModelError> {
@@ -23,9 +35,9 @@ pub fn of(metadata: &Metadata) -> Result<&'static Family, ModelError> {
     // The first files of LLaVA name no type.
     let name = metadata.optional("clip.vision.projector_type")?.or(metadata.optional("clip.projector_type")?);
     let name: &str = name.unwrap_or(llava::FAMILY.projector_type);
-    let known = || ALL.map(|family| family.projector_type).join(", ");
+    let known = ALL.map(|family| family.projector_type);
     let family = ALL.into_iter().find(|family| family.projector_type == name);
-    family.ok_or_else(|| ModelError::UnknownProjector { name: name.into(), known: known() })
+    family.ok_or_else(|| ModelError::UnknownProjector { name: name.into(), nearest: nearest(name, known) })
 }
 
 pub fn for_model_type(model_type: &str) -> Option<&'static Family> {
