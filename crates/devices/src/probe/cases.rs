@@ -155,7 +155,7 @@ impl fmt::Display for Case {
                 write!(formatter, "{kind} after {format} products, in {heads} × {group} heads with {keys} and {values}")
             }
             Self::Recurrence { is_delta, key_size, value_size } => {
-                let kind = if is_delta { "the delta rule" } else { "Mamba-2" };
+                let kind = if *is_delta { "the delta rule" } else { "Mamba-2" };
                 write!(formatter, "{kind} with keys of {key_size} and values of {value_size}")
             }
             Self::TopK { vocabulary } => write!(formatter, "the top k of {vocabulary} logits"),
