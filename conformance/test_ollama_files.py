@@ -21,6 +21,7 @@ IMAGES = {case["name"]: case | {"gains": {}} for case in json.loads((EXPECTED / 
 TOKENS = list(range(5, 85, 2))
 # Ollama's converter drops a setting in which no published model differs, so these have the published values.
 GEMMA = {"query_pre_attn_scalar": 32, "rope_scaling": None, "rope_parameters": None}
+GEMMA4 = {"preprocessor": {"max_soft_tokens": 280}}
 CLIP = {"image_mean": OPENAI_CLIP_MEAN, "image_std": OPENAI_CLIP_STD}
 # The published config has the text model's settings at its top.
 QWEN25_VL = IMAGES["qwen25vl"]["config"]["text_config"] | {
@@ -95,6 +96,8 @@ def test_a_family_gives_the_same_logits(ollama, name, architecture, changes, tmp
     ("name", "architecture", "changes"),
     [
         ("gemma3", "Gemma3ForConditionalGeneration", {"num_attention_heads": 4, "num_key_value_heads": 2}),
+        ("gemma4", "Gemma4ForConditionalGeneration", GEMMA4),
+        ("gemma4-large", "Gemma4ForConditionalGeneration", GEMMA4),
         ("glm-ocr", "GlmOcrForConditionalGeneration", {}),
         ("pixtral", "Mistral3ForConditionalGeneration", {"preprocessor": CLIP}),
         ("qwen25vl", "Qwen2_5_VLForConditionalGeneration", QWEN25_VL),

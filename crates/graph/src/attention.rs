@@ -53,6 +53,8 @@ pub struct KvAppend {
 pub enum Mask {
     /// The token itself and its past, and the rest of its block if it is among [`Step::bidirectional_rows`].
     Causal,
+    /// The token itself and its past, even among [`Step::bidirectional_rows`].
+    StrictlyCausal,
     /// Causal, within a sliding window of so many positions, the token's own included.
     Sliding(usize),
     /// Causal, within the token's chunk of so many positions.
@@ -77,6 +79,7 @@ impl Mask {
         let span_end = step.positions()[span.rows.end - 1] + 1;
         match self {
             Self::Causal => 0..causal_end,
+            Self::StrictlyCausal => 0..position + 1,
             Self::Sliding(window) => (position + 1).saturating_sub(window)..causal_end,
             Self::Chunked(chunk) => position / chunk * chunk..causal_end,
             Self::Bidirectional => 0..span_end,
@@ -90,7 +93,9 @@ impl Mask {
     pub fn window(self) -> Option<usize> {
         match self {
             Self::Sliding(window) | Self::Chunked(window) => Some(window),
-            Self::Causal | Self::Bidirectional | Self::Local(_) | Self::Block | Self::Cross => None,
+            Self::Causal | Self::StrictlyCausal | Self::Bidirectional | Self::Local(_) | Self::Block | Self::Cross => {
+                None
+            }
         }
     }
 }
@@ -144,4 +149,5 @@ fn each_mask_gives_the_positions_of_its_definition() {
     assert_eq!(visible(0), [0..5, 2..5, 0..5, 0..9, 1..6, 0..20]);
     assert_eq!(visible(4), [0..8, 6..8, 4..8, 0..9, 5..9, 0..20]);
     assert_eq!([0, 1, 4].map(|row| Mask::Block.visible(&step, &step.spans()[0], row)), [3..5, 3..5, 7..8]);
+    assert_eq!(Mask::StrictlyCausal.visible(&step, &step.spans()[0], 0), 0..4);
 }

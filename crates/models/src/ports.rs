@@ -24,7 +24,8 @@ pub const PREVIOUS_HIDDEN: &str = "previous_hidden";
 /// An output of an MTP head with a large vocabulary: the first of its [`LOGITS`], which are computed before the rest.
 pub const TRIMMED_LOGITS: &str = "trimmed_logits";
 
-/// An input of a decoder that takes media: an element for each row, which is 1 for text and 0 for media.
+/// An input of a decoder that takes media: an element for each row, which is 1 for text and 0 for media. The token
+/// of a row of media is 0.
 pub const TEXT_MASK: &str = "text_mask";
 /// An input of a decoder that takes media: each row's media embedding, which is all zeros for text.
 pub const MEDIA_EMBEDDINGS: &str = "media_embeddings";

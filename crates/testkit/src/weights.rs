@@ -23,6 +23,8 @@ impl Tensor {
             match shape {
                 _ if name.ends_with("_blocks") => f32::from(byte),
                 _ if name.ends_with("_scales") => f32::from(122 + byte % 3),
+                [] if name.ends_with("_min") => -f32::from(64 + byte / 2) / 64.0,
+                [] if name.ends_with("_max") => f32::from(64 + byte / 2) / 64.0,
                 [_] if name.ends_with(".weight") || name.ends_with("_scalar") => f32::from(64 + byte / 2) / 128.0,
                 [_] => f32::from(byte as i8) / 256.0,
                 _ => f32::from(byte as i8) / (64 << (shape.last().unwrap_or(&1).ilog2() / 2)) as f32,

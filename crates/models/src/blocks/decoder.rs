@@ -112,6 +112,13 @@ impl Decoder {
         Ok(())
     }
 
+    /// Puts media among the embeddings now, and not at the first layer, for a model that computes more from them.
+    pub fn merge_media(&mut self, net: &mut Net) {
+        if let Some(media) = self.media.take() {
+            self.hidden = media.merge(net, 0, self.hidden);
+        }
+    }
+
     /// Enters the next layer and returns its index, or leaves the last and returns `None`.
     pub fn next_layer(&mut self, net: &mut Net) -> Option<usize> {
         let layer = self.layers.next();

@@ -173,7 +173,8 @@ fn tie(tensors: &mut Vec<Stored>) {
 
 /// A tensor's module and its suffix. A stack of experts may be a bare parameter, with no module of its own.
 fn split(name: &str) -> (&str, &str) {
-    name.rsplit_once('.').filter(|(_, suffix)| matches!(*suffix, "weight" | "bias")).unwrap_or((name, "weight"))
+    const SUFFIXES: [&str; 6] = ["weight", "bias", "input_min", "input_max", "output_min", "output_max"];
+    name.rsplit_once('.').filter(|(_, suffix)| SUFFIXES.contains(suffix)).unwrap_or((name, "weight"))
 }
 
 fn stacked(parts: BTreeMap<usize, Stored>) -> Result<Stored, ModelError> {

@@ -40,6 +40,11 @@ impl<'a> Net<'a> {
         self.unused.remove(format!("{}{name}", self.scope).as_str());
     }
 
+    /// Skips every tensor whose name starts with one of `prefixes`.
+    pub fn ignore_all(&mut self, prefixes: &[&str]) {
+        self.unused.retain(|name, _| !prefixes.iter().any(|prefix| name.starts_with(prefix)));
+    }
+
     pub fn take(&mut self, name: &str, shape: &[usize]) -> Result<&'a Stored, ModelError> {
         let name = format!("{}{name}", self.scope);
         let Some(tensor) = self.unused.remove(name.as_str()) else { return Err(ModelError::MissingTensor(name)) };

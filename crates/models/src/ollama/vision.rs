@@ -19,6 +19,7 @@ type Translation = (&'static str, Levels, fn(&mut Draft));
 fn translation(architecture: &str) -> Option<Translation> {
     match architecture {
         "gemma3" => Some(("gemma3", SIGLIP, gemma3)),
+        "gemma4" => Some(("gemma4v", [[0.0; 3], [1.0; 3]], gemma4)),
         "glmocr" => Some(("glm4v", CLIP, glm_ocr)),
         "mistral3" => Some(("pixtral", CLIP, pixtral)),
         "qwen25vl" => Some(("qwen2.5vl_merger", CLIP, qwen25_vl)),
@@ -88,6 +89,12 @@ fn gemma3(draft: &mut Draft) {
     if let Some(merge) = patches.and_then(|patches| patches.checked_div(tokens)) {
         draft.set("projector.scale_factor", merge as u32);
     }
+}
+
+fn gemma4(draft: &mut Draft) {
+    // This repeats the clipping bounds.
+    draft.source.tensors.retain(|tensor| tensor.weight.name != "v.clamp_data");
+    draft.set_default("image_size", 224_u32);
 }
 
 /// Ollama stores these two towers' patch embeddings by frame already.

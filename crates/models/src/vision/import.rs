@@ -77,11 +77,11 @@ impl Import<'_> {
         }
     }
 
-    /// Refuses a tower whose RoPE has another base than 10,000, as GGUF has no key for it.
-    pub fn require_usual_rope(&self) -> Result<(), ModelError> {
+    /// Refuses a tower whose RoPE has another base than its family's `usual`, as GGUF has no key for it.
+    pub fn require_rope_base(&self, usual: f64) -> Result<(), ModelError> {
         let parameters = self.vision.section("rope_parameters")?.unwrap_or(self.vision);
         match parameters.optional_factor("rope_theta")? {
-            Some(base) if base != 1e4 => Err(ModelError::Unsupported(format!("rope_theta = {base}"))),
+            Some(base) if base != usual => Err(ModelError::Unsupported(format!("rope_theta = {base}"))),
             _ => Ok(()),
         }
     }
@@ -105,7 +105,7 @@ impl Import<'_> {
             ("intermediate_size", "feed_forward_length"),
         ])?;
 
-        for key in ["do_resize", "do_rescale", "do_normalize"] {
+        for key in ["do_resize", "do_rescale"] {
             processor.require(key, &json!(true))?;
         }
         if let Some(factor) = processor.optional_factor("rescale_factor")?
@@ -113,8 +113,9 @@ impl Import<'_> {
         {
             return Err(ModelError::Unsupported(format!("rescale_factor = {factor}")));
         }
-        for key in ["image_mean", "image_std"] {
-            let given = processor.get(key).cloned().unwrap_or_default();
+        let normalizes = processor.flag("do_normalize")? != Some(false);
+        for (key, neutral) in [("image_mean", [0; 3]), ("image_std", [1; 3])] {
+            let given = if normalizes { processor.get(key).cloned().unwrap_or_default() } else { json!(neutral) };
             let numbers = serde_json::from_value::<[f32; 3]>(given.clone());
             self.set(key, numbers.map_err(|_| ModelError::bad_value(key, given, "three numbers"))?.to_vec());
         }

@@ -35,6 +35,8 @@ pub struct Patches {
     levels: [[f32; 256]; 3],
     /// The learned position embeddings, which a tower with only RoPE has none of.
     position_table: Vec<f32>,
+    /// In place of those, an embedding for each column and then one for each row.
+    axis_tables: Vector,
     bias: Vector,
 }
 
@@ -78,8 +80,27 @@ impl Patches {
             class: None,
             levels: levels(net.metadata)?,
             position_table: Vec::new(),
+            axis_tables: Vector::default(),
             bias: net.optional_vector("v.patch_embd.bias", width)?.unwrap_or_else(|| vec![0.0; width].into()),
         })
+    }
+
+    /// Loads the patches of a tower whose position embedding is the sum of a column's and a row's.
+    pub fn with_axis_positions(net: &mut Net, default_filter: Filter) -> Result<Self, ModelError> {
+        const TABLES: &str = "v.position_embd.weight";
+        let patches = Self::without_positions(net, default_filter)?;
+        let shape = [patches.bias.len(), net.rows(TABLES).unwrap_or(1), 2];
+        Ok(Self { axis_tables: net.elements(TABLES, &shape)?, ..patches })
+    }
+
+    /// How many columns or rows of patches [`Patches::with_axis_positions`] has embeddings for.
+    pub fn axis_positions(&self) -> usize {
+        self.axis_tables.len() / 2 / self.bias.len()
+    }
+
+    /// Takes pixel values from between 0 and 1 to between −1 and 1.
+    pub fn signed(self) -> Self {
+        Self { levels: self.levels.map(|channel| channel.map(|level| 2.0 * (level - 0.5))), ..self }
     }
 
     /// Sets [`Patches::merge`] from `key`, or to `default` where a file has none.
@@ -180,7 +201,8 @@ impl Patches {
         values
     }
 
-    /// The patch embedding's bias plus each patch's position embedding, interpolated bilinearly with aligned corners.
+    /// The patch embedding's bias plus each patch's position embedding. A square's are interpolated bilinearly, with
+    /// aligned corners.
     fn position_embeddings(&self, tile: Size) -> Vec<f32> {
         let side = self.tile / self.size;
         let width = self.bias.len();
@@ -194,14 +216,18 @@ impl Patches {
                 .filter(|&(_, fraction)| fraction > 0.0)
         };
         let mut embeddings = self.bias.repeat(rows * columns);
-        if self.position_table.is_empty() {
-            return embeddings;
-        }
         for (PatchPosition { row, column }, sums) in self.positions(tile).zip(embeddings.chunks_mut(width)) {
-            for (y, down) in neighbours(row, rows) {
-                for (x, across) in neighbours(column, columns) {
-                    let learned = &self.position_table[(y * side + x) * width..];
-                    sums.iter_mut().zip(learned).for_each(|(sum, element)| *sum += down * across * element);
+            let mut add = |table: &[f32], index: usize, weight: f32| {
+                sums.iter_mut().zip(&table[index * width..]).for_each(|(sum, element)| *sum += weight * element);
+            };
+            if !self.axis_tables.is_empty() {
+                add(&self.axis_tables, column, 1.0);
+                add(&self.axis_tables, self.axis_positions() + row, 1.0);
+            } else if !self.position_table.is_empty() {
+                for (y, down) in neighbours(row, rows) {
+                    for (x, across) in neighbours(column, columns) {
+                        add(&self.position_table, y * side + x, down * across);
+                    }
                 }
             }
         }

@@ -10,6 +10,9 @@ use crate::{
     ports,
 };
 
+/// The base of most towers' RoPE.
+pub const ROPE_BASE: f64 = 1e4;
+
 /// Declares the tower's inputs, and returns each patch's embedding plus its position embedding.
 pub fn embed(net: &mut Net, patches: &Patches) -> Result<Value, ModelError> {
     let width = net.size("embedding_length")?;
@@ -37,7 +40,7 @@ fn patch_kernel(net: &mut Net, size: usize, width: usize) -> Result<WeightId, Mo
 
 /// 2D RoPE: the first half of a head's pairs rotate with a patch's row, and the rest with its column. The column's
 /// frequencies lie `column_offset` of a step below the row's.
-pub fn rope_2d(net: &Net, layout: RopeLayout, column_offset: f64) -> Result<Rope, ModelError> {
+pub fn rope_2d(net: &Net, layout: RopeLayout, base: f64, column_offset: f64) -> Result<Rope, ModelError> {
     let head_size = head_size(net)?;
     if !head_size.is_multiple_of(4) {
         return Err(ModelError::bad_value("the head size", head_size, "a multiple of 4"));
@@ -45,7 +48,7 @@ pub fn rope_2d(net: &Net, layout: RopeLayout, column_offset: f64) -> Result<Rope
     let pairs_per_axis = head_size / 4;
     let frequency = |pair: usize| {
         let steps = (pair % pairs_per_axis) as f64 + (pair / pairs_per_axis) as f64 * column_offset;
-        libm::pow(1e4, -steps / pairs_per_axis as f64) as f32
+        libm::pow(base, -steps / pairs_per_axis as f64) as f32
     };
     let frequencies = (0..2 * pairs_per_axis).map(frequency).collect();
     let axes = Some((0..2 * pairs_per_axis).map(|pair| 1 + (pair / pairs_per_axis) as u8).collect());

@@ -68,7 +68,7 @@ fn logits(
             for run in runs(projector, sizes[index]) {
                 bidirectional.extend(run.bidirectional.then_some(tokens.len()..tokens.len() + run.count));
                 coordinates.extend((0..run.count).map(|row| run.coordinates(row, next)));
-                tokens.resize(tokens.len() + run.count, 1);
+                tokens.resize(tokens.len() + run.count, 0);
                 next += run.advance();
             }
             mask.resize(tokens.len(), 0.0);
@@ -147,6 +147,7 @@ fn a_slightly_wrong_setting_of_a_tower_is_far_outside_the_tolerance() {
     for (name, setting, value) in [
         ("qwen25vl", "vision_config.window_size", json!(24)),
         ("qwen25vl", "vision_config.fullatt_block_indexes", json!([2])),
+        ("gemma4", "vision_config.rms_norm_eps", json!(0.1)),
         ("glm-ocr", "vision_config.rms_norm_eps", json!(0.3)),
         ("pixtral", "text_config.rms_norm_eps", json!(0.8)),
     ] {

@@ -31,6 +31,7 @@ pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
 
     let vocabulary = net.rows("token_embd.weight").unwrap_or(1);
     let mut decoder = gemma::embed(net)?;
+    decoder.merge_media(net);
     let per_layer = net.optional_size("embedding_length_per_layer_input")?;
     let inputs = match per_layer {
         Some(size) => Some(per_layer_embeddings(net, decoder.hidden, vocabulary, layers, size)?),
@@ -48,7 +49,7 @@ pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
                 return attend_shared(net, attention, normed, *earlier);
             }
             let scoring = 1.0.into();
-            let mask = if sliding { Mask::Sliding(window) } else { Mask::Causal };
+            let mask = if sliding { Mask::Sliding(window) } else { Mask::StrictlyCausal };
             let attention = SelfAttention { scoring, mask, qk_norm: true, ..SelfAttention::load(net, Some(rope))? };
             let attended = attend(net, &attention, normed)?;
             *kv_owner = Some((attention, attended));
@@ -113,7 +114,7 @@ fn per_layer_embeddings(
 /// Attends in a layer that has its own KV cache. Values go through an RMSNorm with no weight.
 fn attend(net: &mut Net, attention: &SelfAttention, input: Value) -> Result<Value, ModelError> {
     let lacks_values = net.has("attn_k.weight") && !net.has("attn_v.weight");
-    let mut qkv = if attention.mask == Mask::Causal && net.optional(KEYS_AS_VALUES)?.unwrap_or(lacks_values) {
+    let mut qkv = if attention.mask.window().is_none() && net.optional(KEYS_AS_VALUES)?.unwrap_or(lacks_values) {
         let query = net.linear("attn_q", input, attention.heads * attention.head_size)?;
         let key = net.linear("attn_k", input, attention.kv_heads * attention.head_size)?;
         Qkv { query, key, value: key }

@@ -43,7 +43,7 @@ fn build(net: &mut Net) -> Result<Tower, ModelError> {
         return Err(ModelError::Unsupported("GLM-4V's tower, which learns its positions,".into()));
     }
     let patches = Patches::without_positions(net, FAMILY.default_filter)?.merged(net, MERGE, 2)?;
-    let rope = vit::rope_2d(net, RopeLayout::Halves, 0.0)?;
+    let rope = vit::rope_2d(net, RopeLayout::Halves, vit::ROPE_BASE, 0.0)?;
     let attention = SelfAttention { qk_norm: true, ..SelfAttention::bidirectional(net, Some(&rope))? };
     let mut hidden = vit::embed(net, &patches)?;
     for layer in 0..net.size("block_count")? {

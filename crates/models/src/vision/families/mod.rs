@@ -1,6 +1,7 @@
 //! The registry of vision families.
 
 mod gemma3;
+mod gemma4;
 mod glm_ocr;
 mod idefics3;
 mod llava;
@@ -16,10 +17,11 @@ use ingle_gguf::Metadata;
 use super::family::Family;
 use crate::{ModelError, error::nearest};
 
-static ALL: [&Family; 7] = [
+static ALL: [&Family; 8] = [
     &idefics3::FAMILY,
     &llava::FAMILY,
     &gemma3::FAMILY,
+    &gemma4::FAMILY,
     &qwen25_vl::FAMILY,
     &qwen3_vl::FAMILY,
     &glm_ocr::FAMILY,

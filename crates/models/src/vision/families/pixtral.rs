@@ -39,7 +39,7 @@ const MERGER_EPSILON: &str = "ingle.merger_epsilon";
 
 fn build(net: &mut Net) -> Result<Tower, ModelError> {
     let patches = Patches::without_positions(net, FAMILY.default_filter)?.merged(net, MERGE, 1)?;
-    let rope = vit::rope_2d(net, RopeLayout::Adjacent, 0.5)?;
+    let rope = vit::rope_2d(net, RopeLayout::Adjacent, vit::ROPE_BASE, 0.5)?;
     let attention = SelfAttention::bidirectional(net, Some(&rope))?;
     let embedded = vit::embed(net, &patches)?;
     let mut hidden = net.rms_norm("v.pre_ln", embedded)?;
@@ -121,7 +121,7 @@ fn import(import: &mut Import) -> Result<(), ModelError> {
     import.vision.require("hidden_act", &"silu".into())?;
     config.require("projector_hidden_act", &"gelu".into())?;
     config.require("vision_feature_layer", &(-1).into())?;
-    import.require_usual_rope()?;
+    import.require_rope_base(vit::ROPE_BASE)?;
     import.tower("multi_modal_projector.linear_2.weight")?;
     import.set("image_size", import.processor.section("size")?.unwrap_or(import.processor).size("longest_edge")?);
     import.set(MERGE, config.optional_size(MERGE)?.unwrap_or(2));

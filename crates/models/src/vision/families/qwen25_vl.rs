@@ -50,7 +50,7 @@ fn build(net: &mut Net) -> Result<Tower, ModelError> {
     patches.window = Some(window / patches.unit());
     let period = net.size(PERIOD)?;
 
-    let rope = vit::rope_2d(net, RopeLayout::Halves, 0.0)?;
+    let rope = vit::rope_2d(net, RopeLayout::Halves, vit::ROPE_BASE, 0.0)?;
     let full = SelfAttention::bidirectional(net, Some(&rope))?;
     let windowed = SelfAttention { mask: Mask::Block, ..full.clone() };
     let mut hidden = vit::embed(net, &patches)?;

@@ -47,7 +47,7 @@ fn build(net: &mut Net) -> Result<Tower, ModelError> {
         Some(_) => return Err(net.bad_value(DEEPSTACK_LAYERS, "something else", "a flag for each layer")),
     };
 
-    let rope = vit::rope_2d(net, RopeLayout::Halves, 0.0)?;
+    let rope = vit::rope_2d(net, RopeLayout::Halves, vit::ROPE_BASE, 0.0)?;
     let attention = SelfAttention::bidirectional(net, Some(&rope))?;
     let mut hidden = vit::embed(net, &patches)?;
     let mut deepstack = Vec::new();

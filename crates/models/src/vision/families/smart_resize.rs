@@ -14,6 +14,7 @@ use crate::{
         import::Import,
         layout::{ImagePart, ImageRun},
         patches::{MERGE, Patches, Windows},
+        vit,
     },
 };
 
@@ -117,7 +118,7 @@ pub fn import(import: &mut Import, frames: u32) -> Result<(), ModelError> {
     let processor = import.processor;
     import.vision.require("in_channels", &3.into())?;
     import.vision.require("temporal_patch_size", &2.into())?;
-    import.require_usual_rope()?;
+    import.require_rope_base(vit::ROPE_BASE)?;
     import.sizes(&[("depth", "block_count"), ("num_heads", "attention.head_count"), (MERGE, MERGE)])?;
     for (bound, edge) in [("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge")] {
         let pixels = match processor.optional_size(bound)? {
