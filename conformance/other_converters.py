@@ -147,6 +147,11 @@ def granite4_micro(contents: Contents) -> None:
     contents.keys |= {key: (size, [GGUFValueType.UINT32]) for key, size in sizes.items()}
 
 
+def nemotron_experts(contents: Contents) -> None:
+    """That the router is a sigmoid follows from the architecture."""
+    contents.remove("expert_gating_func", "expert_group_used_count", "leading_dense_block_count")
+
+
 def without_rope(contents: Contents) -> None:
     contents.keys["rope.scaling.finetuned"] = False, [GGUFValueType.BOOL]
 
@@ -191,6 +196,7 @@ FORMS: dict[str, tuple[str, Callable[[Contents], None]]] = {
     "Phi-2 with one attention matrix": ("Phi-2", joined_attention),
     "Ministral 3": ("Ministral 3", log_multiplier),
     "Granite 4.0 Micro": ("Granite", granite4_micro),
+    "Nemotron 3": ("Nemotron 3 with latent experts", nemotron_experts),
     "Granite without RoPE": ("Granite", without_rope),
     "SmolLM3": ("SmolLM3", plain),
     "MPT with learned positions and biases": ("MPT", positions_and_biases),

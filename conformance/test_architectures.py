@@ -78,8 +78,8 @@ def test_llama_cpp_predicts_the_same_from_a_converted_file(name: str, tmp_path: 
 @pytest.mark.parametrize("name", [name for name, head in HEADS.items() if "config" not in head and name in CASES])
 def test_llama_cpp_predicts_the_same_from_a_file_of_a_model_with_an_mtp_head(name: str, tmp_path: Path) -> None:
     case = CASES[name] | {"shapes": CASES[name]["shapes"] | HEADS[name]["shapes"]}
-    # The installed llama.cpp is older than its support for the heads of `deepseek2` and `qwen3next`.
-    keeps_head = "kv_lora_rank" not in case["config"] and name != "Qwen3-Next"
+    # The installed llama.cpp is older than its support for the heads of `deepseek2`, `qwen3next` and Nemotron.
+    keeps_head = "kv_lora_rank" not in case["config"] and not name.startswith(("Qwen3-Next", "Nemotron"))
     file = converted(case, tmp_path, *([] if keeps_head else ["--no-mtp"]))
     assert any(tensor.name.endswith(".nextn.eh_proj.weight") for tensor in GGUFReader(file).tensors) == keeps_head
     assert_both_predict_alike(file)
@@ -137,9 +137,10 @@ def test_nvfp4_with_scales_is_what_gguf_dequantizes_and_what_llama_cpp_runs(name
         ("gpt-oss", "gpt-oss.attention.sliding_window", 12),
         ("Ministral 3", "mistral3.attention.temperature_scale", 0.25),
         ("MPT", "mpt.attention.max_alibi_bias", 7),
+        ("Granite 4-H", "granitehybrid.rope.scaling.finetuned", "true"),
     ],
 )
-def test_that_comparison_shows_a_wrong_detail(name: str, key: str, value: float, tmp_path: Path) -> None:
+def test_that_comparison_shows_a_wrong_detail(name: str, key: str, value: float | str, tmp_path: Path) -> None:
     file = converted(CASES[name], tmp_path)
     save_llama_cpps_predictions(file)
     ingle("gguf", "set", file, key, value)

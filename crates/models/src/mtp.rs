@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The architectures whose head is one more layer, which GGUF calls NextN.
-const WITH_NEXTN: [&str; 6] = ["qwen3next", "qwen35", "qwen35moe", "deepseek2", "glm4", "glm4moe"];
+const WITH_NEXTN: [&str; 7] = ["qwen3next", "qwen35", "qwen35moe", "deepseek2", "glm4", "glm4moe", "nemotron_h_moe"];
 /// A tensor that every such layer has, and no other.
 const MARK: &str = "nextn.enorm.weight";
 const LAYERS: &str = "nextn_predict_layers";
@@ -53,6 +53,12 @@ impl MtpHead {
             if let Some(Setting::Array(Array::Bool(recurrent))) = model.metadata.get(&key("attention.recurrent_layers"))
             {
                 head.metadata.set(key("attention.recurrent_layers"), [&recurrent[..], &[false]].concat());
+            }
+            // The head has both attention and an FFN, where a model's layer may have 0 for either.
+            for key in ["attention.head_count_kv", "feed_forward_length"].map(key) {
+                if let Some(Setting::Array(Array::I32(sizes))) = model.metadata.get(&key) {
+                    head.metadata.set(key, Vec::from_iter(sizes.iter().chain(sizes.iter().max()).copied()));
+                }
             }
         }
         Ok(has_nextn(&head).then_some(Self(head)))

@@ -22,7 +22,7 @@ pub use chat::{
     ChatTemplate, Conversation, Image, ImagePiece, Message, Part, Prompt, PromptImages, Tool, ToolCall, ToolChoice,
 };
 pub use error::Error;
-pub use folder::folder_metadata;
+pub use folder::{folder_metadata, tag_non_finite};
 pub use ranked::ranked_metadata;
 pub use reply::{
     CallForm, CallJudge, Fit, Notation, Piece, ReplyParser, ReplyReader, StringFlag, Tags, Thinking, TriggerScan,

@@ -30,6 +30,7 @@ fn any_reply_that_a_form_allows_parses_to_valid_calls() {
         &Form::MINIMAX,
         &Form::DSML,
         &Form::KIMI,
+        &Form::NEMOTRON,
         &MARKED,
     ]) {
         let start = start(&required(form, &tools(), true));

@@ -9,9 +9,10 @@ use ingle_text::{
 };
 
 /// Each form, with a call of `f` in it. `@` stands for the arguments.
-pub const FORMS: [(&CallForm, &str); 18] = [
+pub const FORMS: [(&CallForm, &str); 19] = [
     (&CallForm::GENERIC, r#"<tool_call>[{"name": "f", "arguments": @}]</tool_call>"#),
     (&CallForm::HERMES, "<tool_call>\n{\"name\": \"f\", \"arguments\": @}\n</tool_call>"),
+    (&CallForm::NEMOTRON, r#"<TOOLCALL>[{"name": "f", "arguments": @}]</TOOLCALL>"#),
     (&CallForm::GRANITE, r#"<|tool_call|>[{"name": "f", "arguments": @}]"#),
     (&CallForm::LLAMA, r#"<|python_tag|>{"name": "f", "parameters": @}"#),
     (&CallForm::MISTRAL, r#"[TOOL_CALLS][{"name": "f", "arguments": @}]"#),

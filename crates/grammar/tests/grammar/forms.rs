@@ -110,10 +110,12 @@ fn what_a_template_writes_fits_its_forms_grammar_and_is_read_back() {
         <|tool_call_argument_begin|>{{ c.function.arguments | tojson }}<|tool_call_end|>END<|tool_calls_section_end|>";
     let keywords = pairs("{{ k }}={{ v | tojson }}{{ ', ' if not loop.last }}");
     let olmo = ["<function_calls>EACH{{ c.name }}(", &keywords, "){{ '\n' if not loop.last }}END</function_calls>"];
+    let nemotron = "<TOOLCALL>[EACH{{ c | tojson }}{{ ', ' if not loop.last }}END]</TOOLCALL>\n";
     let string_flag = " string=\"{{ (v is string) | tojson }}\"";
     for (form, source) in [
         (&CallForm::MINIMAX, template(listing, &invokes("", "minimax:tool_call", ""))),
         (&CallForm::DSML, template(listing, &invokes("｜DSML｜", "｜DSML｜function_calls", string_flag))),
+        (&CallForm::NEMOTRON, template(listing, nemotron)),
         (&CallForm::KIMI, template(listing, kimi)),
         (&CallForm::KIMI, template(listing, "")),
         (&CallForm::OLMO, template(listing, &olmo.concat())),

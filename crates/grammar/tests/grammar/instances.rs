@@ -223,9 +223,9 @@ proptest! {
 
         let mut tools = [Tool::new("f", "", schema.to_string())];
         tools[0].strict = true;
-        // One of the eleven forms that hold JSON, and half of the others.
-        let others = FORMS[11 + seed as usize % 2..].iter().step_by(2);
-        for (form, call) in [FORMS[seed as usize % 11]].iter().chain(others) {
+        // One of the twelve forms that hold JSON, and half of the others.
+        let others = FORMS[12 + seed as usize % 2..].iter().step_by(2);
+        for (form, call) in [FORMS[seed as usize % 12]].iter().chain(others) {
             let mut speller = Speller { dice: Dice(seed), notation: form.notation, shuffles: true };
             let reply = call.replace('@', &speller.arguments(form, &instance));
             let parts = Family::new(form.markers).reply(form, &tools, &reply);
@@ -266,7 +266,7 @@ proptest! {
     fn a_random_walk_never_gets_stuck_and_ends_in_a_valid_instance(schema in small_schemas(), seed in any::<u64>()) {
         let family = Family::new(&[]);
         let mut dice = Dice(seed);
-        let (form, _) = dice.pick(&FORMS[10..]);
+        let (form, _) = dice.pick(&FORMS[11..]);
         let schema = json!({"properties": {"v": {"type": "array", "items": schema, "minItems": 1}}, "required": ["v"]});
         let mut tools = [Tool::new("f", "", schema.to_string())];
         tools[0].strict = true;

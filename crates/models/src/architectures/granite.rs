@@ -1,5 +1,7 @@
 //! Granite and Granite MoE: Llama with multipliers on the embeddings, attention scores, residuals and logits.
 
+use ingle_graph::Rope;
+
 pub use super::llama::defaults;
 use super::{
     llama::{self, Multipliers},
@@ -13,16 +15,24 @@ use crate::{
 };
 
 pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
-    let multipliers = Multipliers {
+    let rope = load_rope(net)?;
+    llama::build_with(net, rope.as_ref(), load_multipliers(net)?)
+}
+
+pub fn load_multipliers(net: &Net) -> Result<Multipliers, ModelError> {
+    Ok(Multipliers {
         embedding: net.factor("embedding_scale")?,
         attention: net.factor("attention.scale")?,
         residual: net.factor("residual_scale")?,
         logits: net.factor("logit_scale")?.map(f32::recip),
-    };
-    // Granite's files use this key to say whether there is RoPE at all.
-    let has_rope = net.optional("rope.scaling.finetuned")?.unwrap_or(true);
-    let rope = if has_rope { Some(llama::load_rope(net)?) } else { None };
-    llama::build_with(net, rope.as_ref(), multipliers)
+    })
+}
+
+/// The key with which Granite's files say whether there is RoPE at all.
+pub const HAS_ROPE: &str = "rope.scaling.finetuned";
+
+pub fn load_rope(net: &mut Net) -> Result<Option<Rope>, ModelError> {
+    if net.optional(HAS_ROPE)?.unwrap_or(true) { llama::load_rope(net).map(Some) } else { Ok(None) }
 }
 
 pub fn import(import: &mut Import) -> Result<(), ModelError> {
@@ -40,7 +50,10 @@ pub fn import(import: &mut Import) -> Result<(), ModelError> {
 
 pub const TENSORS: &[&[Rename]] = &[standard::TENSORS, llama::OWN, OWN];
 
-const OWN: &[Rename] = &[
+pub const OWN: &[Rename] = &[
+    ("layers.#.shared_mlp.input_linear", "blk.#.ffn_gate~", View::Half(0)),
+    ("layers.#.shared_mlp.input_linear", "blk.#.ffn_up~", View::Half(1)),
+    ("layers.#.shared_mlp.output_linear", "blk.#.ffn_down~", View::Whole),
     ("layers.#.block_sparse_moe.router.layer", "blk.#.ffn_gate_inp", View::Whole),
     ("layers.#.block_sparse_moe.input_linear", "blk.#.ffn_gate_exps", View::Half(0)),
     ("layers.#.block_sparse_moe.input_linear", "blk.#.ffn_up_exps", View::Half(1)),

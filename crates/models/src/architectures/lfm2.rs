@@ -73,9 +73,9 @@ pub fn import(import: &mut Import) -> Result<(), ModelError> {
     rope::import(import, head_size)
 }
 
-/// Lists each layer's KV heads, given whether it `attends`. A convolution has none.
+/// Lists each layer's KV heads, given whether it `attends`. A convolution or a recurrence has none.
 pub fn import_kv_heads(import: &mut Import, attends: impl Iterator<Item = bool>) -> Result<(), ModelError> {
-    let kv_heads = import.config.size("num_key_value_heads")? as i32;
+    let kv_heads = import.config.size(import.present("num_key_value_heads|num_attention_heads"))? as i32;
     import.set("attention.head_count_kv", Vec::from_iter(attends.map(|attends| if attends { kv_heads } else { 0 })));
     Ok(())
 }

@@ -22,6 +22,30 @@ pub struct Multipliers {
     pub logits: Option<f32>,
 }
 
+impl Multipliers {
+    /// Reads the attention's settings, and gives it its scale.
+    pub fn load_attention(&self, net: &Net, rope: Option<&Rope>) -> Result<SelfAttention, ModelError> {
+        let mut attention = SelfAttention::load(net, rope)?;
+        attention.mask = causal_mask(net.optional_size("attention.sliding_window")?);
+        attention.scoring.scale = self.attention.unwrap_or(attention.scoring.scale);
+        Ok(attention)
+    }
+
+    /// Starts a decoder whose embeddings and sublayers' outputs are multiplied.
+    pub fn embed(&self, net: &mut Net) -> Result<Decoder, ModelError> {
+        let mut decoder = Decoder::embed(net, NormKind::RmsNorm)?;
+        decoder.hidden = net.scale(decoder.hidden, self.embedding.unwrap_or(1.0));
+        decoder.residual_scale = self.residual.unwrap_or(1.0);
+        Ok(decoder)
+    }
+
+    /// Finishes a `decoder`, and multiplies its logits.
+    pub fn finish(&self, net: &mut Net, decoder: Decoder) -> Result<Outputs, ModelError> {
+        let outputs = decoder.finish(net)?;
+        Ok(outputs.map_head(|logits| net.scale(logits, self.logits.unwrap_or(1.0))))
+    }
+}
+
 pub fn build(net: &mut Net) -> Result<Outputs, ModelError> {
     let multipliers = Multipliers { attention: net.factor("attention.scale")?, ..Multipliers::default() };
     let rope = load_rope(net)?;
@@ -41,13 +65,8 @@ pub fn load_rope(net: &mut Net) -> Result<Rope, ModelError> {
 }
 
 pub fn build_with(net: &mut Net, rope: Option<&Rope>, multipliers: Multipliers) -> Result<Outputs, ModelError> {
-    let mut attention = SelfAttention::load(net, rope)?;
-    attention.mask = causal_mask(net.optional_size("attention.sliding_window")?);
-    attention.scoring.scale = multipliers.attention.unwrap_or(attention.scoring.scale);
-
-    let mut decoder = Decoder::embed(net, NormKind::RmsNorm)?;
-    decoder.hidden = net.scale(decoder.hidden, multipliers.embedding.unwrap_or(1.0));
-    decoder.residual_scale = multipliers.residual.unwrap_or(1.0);
+    let attention = multipliers.load_attention(net, rope)?;
+    let mut decoder = multipliers.embed(net)?;
     while decoder.next_layer(net).is_some() {
         decoder.token_mixer(net, "attn_output", |net, normed| attention.apply(net, normed))?;
         decoder.ffn(net, "ffn_norm", |net, normed| match net.optional_size("expert_count")? {
@@ -55,8 +74,7 @@ pub fn build_with(net: &mut Net, rope: Option<&Rope>, multipliers: Multipliers) 
             None => ffn::swiglu(net, normed),
         })?;
     }
-    let outputs = decoder.finish(net)?;
-    Ok(outputs.map_head(|logits| net.scale(logits, multipliers.logits.unwrap_or(1.0))))
+    multipliers.finish(net, decoder)
 }
 
 pub fn defaults(model_type: &str) -> Json {

@@ -10,6 +10,7 @@ mod glm4_moe;
 mod gpt2;
 mod gpt_oss;
 mod granite;
+mod granite_hybrid;
 mod lfm2;
 mod lfm3;
 mod llama;
@@ -19,6 +20,7 @@ mod mistral4;
 mod modern_bert;
 mod mpnet;
 mod mpt;
+mod nemotron_h;
 mod nomic_bert;
 mod olmo2;
 mod phi2;
@@ -103,6 +105,7 @@ static ALL: &[Architecture] = &[
     entry!(Decoder "llama", ["llama", "mistral", "mixtral"], llama),
     entry!(Decoder "granite", ["granite"], granite),
     entry!(Decoder "granitemoe", ["granitemoe"], granite),
+    entry!(Decoder "granitehybrid", ["granitemoehybrid"], granite_hybrid),
     entry!(Decoder "qwen2", ["qwen2"], qwen),
     entry!(Decoder "qwen2moe", ["qwen2_moe"], qwen),
     entry!(Decoder "qwen2vl", ["qwen2_5_vl", "qwen2_5_vl_text"], qwen25_vl),
@@ -120,6 +123,8 @@ static ALL: &[Architecture] = &[
     entry!(Decoder "lfm2moe", ["lfm2_moe"], lfm2),
     entry!(Decoder "lfm3", ["lfm3"], lfm3),
     entry!(Decoder "minimax-m2", ["minimax_m2"], minimax_m2),
+    entry!(Decoder "nemotron_h", ["nemotron_h"], nemotron_h),
+    entry!(Decoder "nemotron_h_moe", [], nemotron_h),
     entry!(Decoder "olmo2", ["olmo2", "olmo3"], olmo2),
     entry!(Decoder "gemma2", ["gemma2"], gemma),
     entry!(Decoder "gemma3", ["gemma3_text", "gemma3"], gemma),

@@ -28,7 +28,9 @@ fn mlp_or_moe(net: &mut Net, layer: usize, hidden: Value) -> Result<Value, Model
     if layer % net.size("moe_every_n_layers")? != 1 {
         return ffn::mlp(net, hidden, Activation::Gelu);
     }
-    let sum = Moe::load(net, false)?.apply_mlps(net, hidden, Activation::Gelu)?;
+    let moe = Moe::load(net, false)?;
+    let routes = moe.route(net, hidden)?;
+    let sum = moe.apply_mlps(net, hidden, routes, Activation::Gelu)?;
     // llama.cpp's converter drops this bias.
     let key = format!("ingle.blk.{layer}.ffn_moe.bias");
     match net.optional::<&[f32]>(&key)? {

@@ -87,8 +87,6 @@ pub const TENSORS: &[&[Rename]] = &[standard::TENSORS, qwen::SHARED_EXPERT, OWN]
 
 const VALUES: View = View::Rows(GatedDeltaNet::reorder_values);
 const HEADS: View = View::Rows(GatedDeltaNet::reorder_heads);
-/// The view of `A_log` as the rates of decay.
-pub const RATES: View = View::Mapped(|log| -libm::expf(log));
 pub const OWN: &[Rename] = &[
     ("norm", "output_norm", View::PLUS_ONE),
     ("layers.#.input_layernorm", "blk.#.attn_norm", View::PLUS_ONE),
@@ -100,7 +98,7 @@ pub const OWN: &[Rename] = &[
     ("layers.#.linear_attn.in_proj_a", "blk.#.ssm_alpha", HEADS),
     ("layers.#.linear_attn.in_proj_b", "blk.#.ssm_beta", HEADS),
     ("layers.#.linear_attn.dt_bias", "blk.#.ssm_dt.bias", HEADS),
-    ("layers.#.linear_attn.A_log", "blk.#.ssm_a.", View::Chain(&[HEADS, RATES])),
+    ("layers.#.linear_attn.A_log", "blk.#.ssm_a.", View::Chain(&[HEADS, View::DECAY_RATES])),
     ("layers.#.linear_attn.conv1d", "blk.#.ssm_conv1d", View::Chain(&[View::Squeezed, VALUES])),
     ("layers.#.linear_attn.norm", "blk.#.ssm_norm", View::Whole),
     ("layers.#.linear_attn.out_proj", "blk.#.ssm_out", View::Columns(GatedDeltaNet::reorder_values)),

@@ -38,7 +38,7 @@ const OWN: &[Rename] = &[
     ("layers.#.linear_attn.in_proj_qkvz", "blk.#.attn_gate", View::Rows(GatedDeltaNet::gate_rows)),
     ("layers.#.linear_attn.in_proj_ba", "blk.#.ssm_ba", View::Whole),
     ("layers.#.linear_attn.dt_bias", "blk.#.ssm_dt.bias", View::Whole),
-    ("layers.#.linear_attn.A_log", "blk.#.ssm_a.", qwen35::RATES),
+    ("layers.#.linear_attn.A_log", "blk.#.ssm_a.", View::DECAY_RATES),
     ("layers.#.linear_attn.conv1d", "blk.#.ssm_conv1d", View::Squeezed),
     ("layers.#.linear_attn.out_proj", "blk.#.ssm_out", View::Whole),
 ];

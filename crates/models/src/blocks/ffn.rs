@@ -11,9 +11,20 @@ pub const GEGLU: Gating = Gating::By(Activation::GeluTanh);
 
 /// The two-layer MLP: `ffn_down(activation(ffn_up(input)))`.
 pub fn mlp(net: &mut Net, input: Value, activation: Activation) -> Result<Value, ModelError> {
-    let up = net.linear("ffn_up", input, net.size("feed_forward_length")?)?;
+    sized_mlp(net, "", input, net.size("feed_forward_length")?, activation)
+}
+
+/// A two-layer MLP of any `intermediate_size`, whose tensors have `suffix` after their names.
+pub fn sized_mlp(
+    net: &mut Net,
+    suffix: &str,
+    input: Value,
+    intermediate_size: usize,
+    activation: Activation,
+) -> Result<Value, ModelError> {
+    let up = net.linear(&format!("ffn_up{suffix}"), input, intermediate_size)?;
     let activated = net.activate(up, activation);
-    net.linear("ffn_down", activated, net.width(input))
+    net.linear(&format!("ffn_down{suffix}"), activated, net.width(input))
 }
 
 /// The GeGLU FFN: `ffn_down(gelu(ffn_gate(input)) × ffn_up(input))`.

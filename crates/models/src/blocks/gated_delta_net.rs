@@ -1,20 +1,17 @@
 //! Gated DeltaNet (Yang et al., 2024): linear attention by the gated delta rule, up to the output projection.
 
-use ingle_graph::{Activation, LinearRecurrence, Value};
+use ingle_graph::{Activation, Value};
 
-use super::MAX_HEAD_SIZE;
+use super::ssm_sizes::SsmSizes;
 use crate::{
     ModelError,
     net::{Net, NormKind},
     rearrange::{Runs, split_runs},
 };
 
-/// The sizes of a Gated DeltaNet layer, which GGUF stores under Mamba's `ssm.*` keys.
+/// A Gated DeltaNet layer.
 pub struct GatedDeltaNet {
-    key_heads: usize,
-    key_size: usize,
-    value_heads: usize,
-    value_size: usize,
+    sizes: SsmSizes,
 }
 
 /// A layer's projections of its input.
@@ -27,27 +24,11 @@ struct Projections {
 
 impl GatedDeltaNet {
     pub fn load(net: &Net) -> Result<Self, ModelError> {
-        let key_heads = net.size("ssm.group_count")?;
-        let key_size = net.size("ssm.state_size")?;
-        let value_heads = net.size("ssm.time_step_rank")?;
-        let inner = net.size("ssm.inner_size")?;
-        if key_size > LinearRecurrence::MAX_KEY_SIZE {
-            Err(net.bad_value("ssm.state_size", key_size, format!("at most {}", LinearRecurrence::MAX_KEY_SIZE)))
-        } else if !value_heads.is_multiple_of(key_heads) {
-            Err(net.bad_value("ssm.group_count", key_heads, format!("a divisor of the {value_heads} value heads")))
-        } else if !inner.is_multiple_of(value_heads) || inner / value_heads > MAX_HEAD_SIZE {
-            Err(net.bad_value(
-                "ssm.inner_size",
-                inner,
-                format!("{value_heads} heads of up to {MAX_HEAD_SIZE} elements"),
-            ))
-        } else {
-            Ok(Self { key_heads, key_size, value_heads, value_size: inner / value_heads })
-        }
+        Ok(Self { sizes: SsmSizes::load(net)? })
     }
 
     pub fn apply(&self, net: &mut Net, input: Value) -> Result<Value, ModelError> {
-        let &Self { key_heads, key_size, value_heads, value_size } = self;
+        let SsmSizes { key_heads, key_size, value_heads, value_size } = self.sizes;
         // Qwen3-Next's files, which alone have this tensor, keep a folder's order of the value heads.
         let is_grouped = net.has("ssm_ba.weight");
         let Projections { qkv, gate, beta, decay } = self.project(net, input)?;
@@ -68,7 +49,7 @@ impl GatedDeltaNet {
     }
 
     fn project(&self, net: &mut Net, input: Value) -> Result<Projections, ModelError> {
-        let &Self { key_heads, key_size, value_heads, value_size } = self;
+        let SsmSizes { key_heads, key_size, value_heads, value_size } = self.sizes;
         let [qkv, gate] = if net.has("ssm_in.weight") {
             net.linear_parts("ssm_in", input, self.fused_rows())?
         } else {
@@ -85,17 +66,19 @@ impl GatedDeltaNet {
 
     /// The columns of queries, keys and values, with each query and key head once for each value head in its group.
     fn with_key_heads_repeated(&self) -> Runs {
-        let group_size = self.value_heads / self.key_heads;
-        let starts = (0..2 * self.value_heads).map(|head| head / group_size * self.key_size);
-        let first_value = 2 * self.key_heads * self.key_size;
-        let values = first_value..first_value + self.value_heads * self.value_size;
-        starts.map(|start| start..start + self.key_size).chain([values]).collect()
+        let SsmSizes { key_heads, key_size, value_heads, value_size } = self.sizes;
+        let group_size = value_heads / key_heads;
+        let starts = (0..2 * value_heads).map(|head| head / group_size * key_size);
+        let first_value = 2 * key_heads * key_size;
+        let values = first_value..first_value + value_heads * value_size;
+        starts.map(|start| start..start + key_size).chain([values]).collect()
     }
 
     /// The rows of the queries, keys and values, and those of the gates, where each key head has all four in turn.
     fn fused_rows(&self) -> [Runs; 2] {
-        let values = self.value_heads / self.key_heads * self.value_size;
-        let [query, key, value, gate] = split_runs([self.key_size, self.key_size, values, values], self.key_heads);
+        let SsmSizes { key_heads, key_size, value_heads, value_size } = self.sizes;
+        let values = value_heads / key_heads * value_size;
+        let [query, key, value, gate] = split_runs([key_size, key_size, values, values], key_heads);
         [[query, key, value].concat(), gate]
     }
 
@@ -121,19 +104,20 @@ impl GatedDeltaNet {
     ///
     /// A folder groups the value heads by their key head, where GGUF interleaves the groups.
     fn gguf_order(&self, length: usize, size: usize) -> Runs {
-        let first = length.saturating_sub(self.value_heads * size);
-        let group_size = self.value_heads / self.key_heads;
-        if group_size == 1 || length < self.value_heads * size {
+        let SsmSizes { key_heads, value_heads, .. } = self.sizes;
+        let first = length.saturating_sub(value_heads * size);
+        let group_size = value_heads / key_heads;
+        if group_size == 1 || length < value_heads * size {
             return std::iter::once(0..length).collect();
         }
-        let start = |head: usize| first + (head % self.key_heads * group_size + head / self.key_heads) * size;
-        std::iter::once(0..first).chain((0..self.value_heads).map(|head| start(head)..start(head) + size)).collect()
+        let start = |head: usize| first + (head % key_heads * group_size + head / key_heads) * size;
+        std::iter::once(0..first).chain((0..value_heads).map(|head| start(head)..start(head) + size)).collect()
     }
 
     /// Reorders `length` rows or columns that end with the value heads, from a folder's order to GGUF's.
     pub fn reorder_values(net: &Net, length: usize) -> Result<Runs, ModelError> {
         let layer = Self::load(net)?;
-        Ok(layer.gguf_order(length, layer.value_size))
+        Ok(layer.gguf_order(length, layer.sizes.value_size))
     }
 
     /// Reorders `length` rows that are one for each value head, from a folder's order to GGUF's.

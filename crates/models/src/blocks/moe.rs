@@ -73,15 +73,22 @@ impl Moe {
         Ok(net.add(routed, shared, 1.0))
     }
 
-    /// Like [`Moe::apply`], for experts that are two-layer MLPs with this `activation`, and have no biases.
-    pub fn apply_mlps(&self, net: &mut Net, input: Value, activation: Activation) -> Result<Value, ModelError> {
+    /// Like [`Moe::apply_routed`], for experts that are two-layer MLPs with this `activation`, and have no biases.
+    pub fn apply_mlps(
+        &self,
+        net: &mut Net,
+        input: Value,
+        routes: Value,
+        activation: Activation,
+    ) -> Result<Value, ModelError> {
         let width = net.width(input);
-        let routes = self.route(net, input)?;
+        let up_scales = net.weight_scales("ffn_up_exps", self.count)?;
+        let down_scales = net.weight_scales("ffn_down_exps", self.count)?;
         let up = net.matrix("ffn_up_exps", &[width, self.intermediate_size, self.count])?;
         let down = net.matrix("ffn_down_exps", &[self.intermediate_size, width, self.count])?;
-        let projected = net.matmul(input, up, Some(routes));
+        let projected = net.routed_product(input, up, routes, up_scales.as_ref());
         let activated = net.activate(projected, activation);
-        let outputs = net.matmul(activated, down, Some(routes));
+        let outputs = net.routed_product(activated, down, routes, down_scales.as_ref());
         Ok(net.combine(outputs, routes))
     }
 

@@ -10,6 +10,7 @@ use crate::{Error, ModelError, net::MAX_SIZE};
 pub fn read_json(path: &Path) -> Result<Value, Error> {
     let bytes = Bytes::map(path)?;
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let text = ingle_text::tag_non_finite(&text);
     serde_json::from_str(&text).map_err(|error| super::damaged(path, &bytes, format!("not valid JSON ({error})")))
 }
 

@@ -26,6 +26,9 @@ pub struct Import<'a> {
     pub skipped_layers: Range<usize>,
     /// The modules that the folder may hold and that are not loaded, as a name table spells them.
     pub skipped_modules: &'static [&'static str],
+    /// For an MTP head that is stored as several layers, the starts of its tensors' names and what replaces each, to
+    /// make them those of one layer.
+    pub mtp_renames: &'static [(&'static str, &'static str)],
     /// For a reranker, the tokens for yes and no.
     pub(super) answers: Option<heads::Answers>,
     /// The folders of sentence-transformers' `Dense` modules, in order.
@@ -85,6 +88,7 @@ impl<'a> Import<'a> {
             answers: None,
             dense_folders: Vec::new(),
             skipped_modules: &[],
+            mtp_renames: &[],
             metadata: Metadata::default(),
             computed: Vec::new(),
         };
@@ -124,7 +128,8 @@ impl<'a> Import<'a> {
         Ok(())
     }
 
-    fn present<'k>(&self, keys: &'k str) -> &'k str {
+    /// Of the config's `keys`, given as `one|other`, the first that is there, or else the first.
+    pub fn present<'k>(&self, keys: &'k str) -> &'k str {
         let mut names = keys.split('|');
         names.clone().find(|key| self.config.get(key).is_some()).or(names.next()).unwrap_or(keys)
     }

@@ -75,7 +75,10 @@ pub fn read_mtp_layer(folder: &Path, layers: usize) -> Result<Vec<Stored>, Error
     with_import(folder, |import| {
         let stored = safetensors::read(folder)?;
         let renamed = Names::of(&import.metadata).and_then(|names| {
-            let own = stored.into_iter().filter_map(|(name, raw)| Some((names::in_mtp_layer(&name, layers)?, raw)));
+            let joined =
+                |name: &str| import.mtp_renames.iter().fold(name.to_owned(), |name, (old, new)| name.replace(old, new));
+            let own =
+                stored.into_iter().filter_map(|(name, raw)| Some((names::in_mtp_layer(&joined(&name), layers)?, raw)));
             let own = own.filter(|(name, _)| !names.is_skipped(name, &(0..0), &[]));
             names.rename(packed::unpack(own.collect(), import.config)?, false)
         });

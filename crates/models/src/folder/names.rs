@@ -10,12 +10,13 @@ use crate::{ModelError, Stored, architectures, net::Net};
 /// A folder's name for a module, GGUF's, and how one shows as the other.
 ///
 /// Each `#` stands for a number, and a last `.*` for the module and all in it. A tensor keeps its `.weight` or `.bias`,
-/// and a bare parameter gains `.weight`, unless GGUF's name ends in `.bias` or a dot.
+/// and a bare parameter gains `.weight`, unless GGUF's name ends in `.bias` or a dot. A `~` in GGUF's name stands for
+/// `_shexp` if the model has routed experts, and otherwise for nothing.
 pub type Rename = (&'static str, &'static str, View);
 
 /// What the classes around a model put before the names of its body. Tables leave them out.
 const WRAPPERS: &[&str] =
-    &["model", "language_model", "text_model", "transformer", "bert", "roberta", "mpnet", "nomic_bert"];
+    &["model", "language_model", "text_model", "transformer", "backbone", "bert", "roberta", "mpnet", "nomic_bert"];
 /// The parts of a folder that are not its text model.
 #[rustfmt::skip]
 const TOWERS: &[&str] = &[
@@ -91,11 +92,14 @@ impl<'a> Names<'a> {
     }
 
     pub fn places(&self, module: &str) -> Vec<Place> {
+        let has_experts = matches!(self.net.optional_size("expert_count"), Ok(Some(_)));
+        let shared = if has_experts { "_shexp" } else { "" };
         let place = |(row, &(theirs, ours, view)): (usize, &Rename)| {
             let indices = indices(theirs, module)?;
             let layer = indices.first().copied();
             let expert = if let View::Expert = view { indices[indices.len() - 1] } else { 0 };
-            Some(Place { name: ours.replace('#', &layer.unwrap_or(0).to_string()), view, expert, order: (layer, row) })
+            let name = ours.replace('#', &layer.unwrap_or(0).to_string()).replace('~', shared);
+            Some(Place { name, view, expert, order: (layer, row) })
         };
         self.table.iter().enumerate().filter_map(place).collect()
     }

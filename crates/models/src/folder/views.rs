@@ -45,6 +45,8 @@ pub enum View {
 impl View {
     /// The view of a zero-centred norm weight, which a folder stores as `weight − 1`.
     pub const PLUS_ONE: Self = Self::Mapped(|gain| gain + 1.0);
+    /// The view of a recurrent layer's `A_log` as its rates of decay.
+    pub const DECAY_RATES: Self = Self::Mapped(|log| -libm::expf(log));
 
     /// Applies the view to `tensor`, which has its GGUF name already.
     pub fn of(self, net: &Net, mut tensor: Stored) -> Result<Stored, ModelError> {

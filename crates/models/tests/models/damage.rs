@@ -31,7 +31,7 @@ fn an_unknown_architectures_error_is_one_sentence_that_names_the_nearest() {
         );
         assert!(message.ends_with(&expected), "{message}");
     }
-    let message = folder(&Tiny::dense(64).with("model_type", "granitemoehybrid")).unwrap_err().to_string();
+    let message = folder(&Tiny::dense(64).with("model_type", "granitemoeshared")).unwrap_err().to_string();
     assert!(message.ends_with("ingle runs is \"granitemoe\"."), "{message}");
 }
 
@@ -79,7 +79,7 @@ fn no_value_of_any_key_panics() {
 
 #[test]
 fn a_tensor_of_another_shape_is_refused_whatever_its_view() {
-    for name in ["Qwen 3.5", "Qwen3-Next, resaved", "DeepSeek V2 Lite", "LFM2"] {
+    for name in ["Qwen 3.5", "Qwen3-Next, resaved", "DeepSeek V2 Lite", "LFM2", "Nemotron-H"] {
         let whole = Fixture::named(name).model;
         for (index, Tensor { name, shape, .. }) in
             whole.tensors.iter().enumerate().filter(|(_, t)| t.name.contains("s.0.") && !t.name.contains("s.1."))

@@ -28,6 +28,36 @@ fn kimi_k2_is_deepseek_v3() {
 }
 
 #[test]
+fn a_config_may_have_pythons_infinity_as_nemotrons_do() {
+    let fixture = Fixture::named("Nemotron-H");
+    let scratch = tempfile::tempdir().unwrap();
+    let folder = fixture.model.write_folder(scratch.path());
+    let config = fixture.model.config.to_string().replacen('{', r#"{"time_step_limit": [0.0, Infinity], "#, 1);
+    std::fs::write(folder.join("config.json"), config).unwrap();
+    assert_matches(&fixture, &Source::open(&folder).unwrap());
+    ingle_text::folder_metadata(&folder, ingle_testkit::VOCABULARY).unwrap();
+}
+
+#[test]
+fn granite4_with_attention_alone_is_converted_to_granite_as_by_llama_cpp() {
+    let source = converted(&Fixture::named("Granite 4 with attention alone").model);
+    assert_eq!(source.metadata.require::<&str>("general.architecture").unwrap(), "granite");
+}
+
+/// No setting says how these are used, so the mistakes are made in the weights.
+#[test]
+fn each_heads_rate_time_step_and_skip_in_mamba2_shows() {
+    for name in ["Nemotron-H", "Granite 4-H"] {
+        for part in ["A_log", "dt_bias", ".D"] {
+            let mut fixture = Fixture::named(name);
+            fixture.model.tensors.iter_mut().find(|tensor| tensor.name.ends_with(part)).unwrap().values.swap(0, 1);
+            let difference = largest_difference(&fixture, &converted(&fixture.model), &Cpu::new(Some(1)).unwrap());
+            assert!(difference.unwrap() > 4.0 * TOLERANCE, "{part} of {name}");
+        }
+    }
+}
+
+#[test]
 fn tied_embeddings_may_be_stored_under_either_name_or_both() {
     let mut fixture = Fixture::named("SmolLM3");
     let table = fixture.model.tensor("model.embed_tokens.weight").clone();

@@ -48,6 +48,7 @@ fn a_matrix_or_an_expert_is_multiplied_by_its_scale_before_its_bias() {
         "Phi-4",
         "gpt-oss",
         "Qwen 3.5 MoE, resaved",
+        "Nemotron 3 with latent experts",
         "Gemma 4 with per-layer embeddings and shared caches",
     ] {
         let source = converted(&Fixture::named(name).model);

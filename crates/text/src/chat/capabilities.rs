@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use crate::{CallForm, Tokenizer};
 
 /// What a template writes for the probe's tool call, white space aside, in each form.
-const SAMPLES: [(&str, &CallForm); 15] = [
+const SAMPLES: [(&str, &CallForm); 16] = [
     (r#"<tool_call>{"name":"probe_call","arguments":{"key":1}"#, &CallForm::HERMES),
+    (r#"<TOOLCALL>[{"name":"probe_call","arguments":{"key":1}"#, &CallForm::NEMOTRON),
     (r#"[TOOL_CALLS][{"name":"probe_call","arguments":{"key":1}"#, &CallForm::MISTRAL),
     (r#"[TOOL_CALLS]probe_call[ARGS]{"key":1}"#, &CallForm::MISTRAL_ARGS),
     (r#"[TOOL_CALLS]probe_call[CALL_ID]call00000[ARGS]{"key":1}"#, &CallForm::MISTRAL_ARGS),

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::tag_non_finite;
 use crate::Error;
 
 pub fn read_text(path: &Path) -> Result<String, Error> {
@@ -26,7 +27,7 @@ pub fn read_optional_text(path: &Path) -> Result<Option<String>, Error> {
 /// Reads a JSON object, which is empty if the file is missing.
 pub fn read_settings(path: &Path) -> Result<Value, Error> {
     let settings = match read_optional_text(path)? {
-        Some(text) => parse(path, &text)?,
+        Some(text) => parse(path, &tag_non_finite(&text))?,
         None => Map::new(),
     };
     Ok(Value::Object(settings))

@@ -1,6 +1,7 @@
 //! Describes a Hugging Face folder's tokenizer and chat templates as GGUF metadata.
 
 mod files;
+mod non_finite;
 mod pipeline;
 mod tiktoken;
 mod tokens;
@@ -14,6 +15,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use self::files::{malformed, parse, read_optional_text, read_settings, read_text};
+pub use self::non_finite::tag_non_finite;
 use self::pipeline::{Added, Algorithm, Pipeline};
 use self::tokens::Tokens;
 use crate::{Error, Token, keys};

@@ -105,6 +105,15 @@ impl CallForm {
         ..Self::GENERIC
     };
 
+    /// Nemotron Nano 2: `<TOOLCALL>[{"name": "f", "arguments": {}}]</TOOLCALL>`.
+    pub const NEMOTRON: Self = Self {
+        openers: &["<TOOLCALL>"],
+        bare: None,
+        end: r"\}~\]~</TOOLCALL>~",
+        markers: &["<TOOLCALL>", "</TOOLCALL>"],
+        ..Self::GENERIC
+    };
+
     /// `{"name": "f", "parameters": {}}`.
     pub const LLAMA: Self = Self {
         openers: &["<|python_tag|>"],
