@@ -17,7 +17,7 @@ from test_architectures import EXPECTED, converted
 
 CASES = [json.loads(line) for file in sorted(EXPECTED.glob("*.jsonl")) for line in file.read_bytes().splitlines()]
 CASES = {case["name"]: case for case in CASES}
-IMAGES = {case["name"]: case | {"gains": {}} for case in json.loads((EXPECTED / "images.json").read_bytes())}
+IMAGES = {case["name"]: case for case in json.loads((EXPECTED / "images.json").read_bytes())}
 TOKENS = list(range(5, 85, 2))
 # Ollama's converter drops a setting in which no published model differs, so these have the published values.
 GEMMA = {"query_pre_attn_scalar": 32, "rope_scaling": None, "rope_parameters": None}

@@ -52,7 +52,7 @@ def test_prompt_pixels_embeddings_and_greedy_answer_match_transformers(tmp_path:
 
 def tiny(name: str) -> dict:
     cases = json.loads((EXPECTED / "images.json").read_bytes())
-    return next(case for case in cases if case["name"] == name) | {"gains": {}}
+    return next(case for case in cases if case["name"] == name)
 
 
 def converted_with_projector(case: dict, folder: Path, kind: str) -> tuple[Path, Path]:
@@ -103,7 +103,7 @@ def assert_both_predict_alike_after_an_image(case: dict, width: int, tmp_path: P
     np.testing.assert_allclose(found, expected, atol=0.005)
 
 
-@pytest.mark.parametrize("name", ["llava", "llava-next", "gemma3", "qwen3vl", "qwen35"])
+@pytest.mark.parametrize("name", ["llava", "llava-next", "gemma3", "gemma4", "qwen3vl", "qwen35"])
 def test_llama_cpp_takes_an_image_with_each_familys_converted_files(name: str, tmp_path: Path) -> None:
     """It resizes images in its own way, so its numbers are no oracle. SmolVLM is in llama_cpp_vision.py."""
     text, projector = converted_with_projector(tiny(name), tmp_path, "f16")

@@ -3,9 +3,9 @@
 use ingle_graph::{Backend, Task};
 use ingle_media::{RgbImage, Size};
 use ingle_models::{MediaEncoder, MediaInput, Pass, ProcessedImage, Projector, ports};
-use serde_json::{Value, from_value};
+use serde_json::Value;
 
-use crate::Tiny;
+use crate::{Tiny, fixture::seeded};
 
 /// Each model's config and shapes, with what `transformers` computes for it.
 pub fn vision_cases() -> Vec<Value> {
@@ -51,7 +51,6 @@ impl Tiny {
     /// One of the [`vision_cases`], such as `smolvlm`, `llava`, `gemma3` or `qwen3vl`. Its tiles have 16 × 16 pixels.
     pub fn vision(name: &str) -> Self {
         let case = vision_cases().into_iter().find(|case| case["name"] == name).unwrap_or_else(|| panic!("no {name}"));
-        let shapes = case["shapes"].as_object().unwrap().clone().into_iter();
-        Self::new(case["config"].clone(), shapes.map(|(name, shape)| (name, from_value(shape).unwrap())))
+        seeded(&case["config"], case["shapes"].as_object().unwrap().clone(), &case["gains"])
     }
 }

@@ -231,7 +231,7 @@ fn a_setting_that_is_not_implemented_is_refused_by_name() {
     let cases = [
         ("smolvlm", "vision_config.hidden_act", json!("relu")),
         ("smolvlm", "preprocessor.resample", json!(0)),
-        ("smolvlm", "preprocessor.do_normalize", json!(false)),
+        ("smolvlm", "preprocessor.do_rescale", json!(false)),
         ("smolvlm", "scale_factor", json!(3)),
         ("llava", "vision_feature_layer", json!([-2, -1])),
         ("llava", "preprocessor.crop_size", json!(12)),
