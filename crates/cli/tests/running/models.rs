@@ -41,7 +41,8 @@ fn embed(server: &Server, model: Option<&str>) -> (u16, Value) {
 
 #[test]
 fn several_models_are_all_served_and_another_name_means_the_one_that_suits() {
-    let server = Server::of_any_models(&sandbox(), &format!("serve -m tiny.gguf -m encoder.gguf {GREEDY}"));
+    let sandbox = sandbox();
+    let server = Server::of_any_models(&sandbox, &format!("serve -m tiny.gguf -m encoder.gguf {GREEDY}"));
     assert_eq!(listed(&server, "/id"), ["tiny.gguf", "encoder.gguf"]);
     assert_eq!(complete(&server, "gpt-4").1["model"], "tiny.gguf");
     assert_eq!(embed(&server, Some("text-embedding-3-small")).1["model"], "encoder.gguf");
