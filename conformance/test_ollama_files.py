@@ -21,7 +21,7 @@ IMAGES = {case["name"]: case for case in json.loads((EXPECTED / "images.json").r
 TOKENS = list(range(5, 85, 2))
 # Ollama's converter drops a setting in which no published model differs, so these have the published values.
 GEMMA = {"query_pre_attn_scalar": 32, "rope_scaling": None, "rope_parameters": None}
-GEMMA4 = {"preprocessor": {"max_soft_tokens": 280}}
+GEMMA4 = {"preprocessor": {"max_soft_tokens": 280}, "vision_config": {"rms_norm_eps": 1e-6}}
 CLIP = {"image_mean": OPENAI_CLIP_MEAN, "image_std": OPENAI_CLIP_STD}
 # The published config has the text model's settings at its top.
 QWEN25_VL = IMAGES["qwen25vl"]["config"]["text_config"] | {
@@ -30,6 +30,7 @@ QWEN25_VL = IMAGES["qwen25vl"]["config"]["text_config"] | {
     "rope_scaling": {"type": "mrope", "mrope_section": [2, 3, 3]},
     "preprocessor": CLIP | {"min_pixels": 3136, "max_pixels": 12845056},
 }
+NEMOTRON_MOE = ["n_routed_experts", "num_experts_per_tok", "moe_intermediate_size"]
 FAMILIES = [
     ("Llama 3 RoPE", "LlamaForCausalLM", {}),
     ("Qwen 2", "Qwen2ForCausalLM", {}),
@@ -47,6 +48,8 @@ FAMILIES = [
     ("LFM2 MoE", "Lfm2MoeForCausalLM", {}),
     ("Ministral 3", "Ministral3ForCausalLM", {}),
     ("Mistral Small 3.1", "Mistral3ForConditionalGeneration", {}),
+    ("Nemotron-H", "NemotronHForCausalLM", dict.fromkeys(NEMOTRON_MOE, 0)),
+    ("Nemotron 3 with latent experts", "NemotronHForCausalLM", {}),
     ("OLMo 3", "Olmo3ForCausalLM", {"rope_scaling": {"attention_factor": 1.2}}),
     ("Phi-4", "Phi3ForCausalLM", {}),
     ("qwen25vl", "Qwen2_5_VLForConditionalGeneration", QWEN25_VL),

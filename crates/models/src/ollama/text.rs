@@ -31,6 +31,7 @@ pub fn text_model(source: Source) -> Source {
         "glmocr" => glm_ocr(&mut draft),
         "gptoss" => gpt_oss(&mut draft),
         "lfm2" | "lfm2moe" => lfm2(&mut draft),
+        "nemotron_h_moe" | "nemotron_h_omni" => nemotron_h_moe(&mut draft),
         "olmo3" => olmo3(&mut draft),
         // These are written even for a model that has no LongRoPE.
         "phi3" => draft.source.tensors.retain(|tensor| tensor.shape != [0]),
@@ -119,6 +120,14 @@ fn lfm2(draft: &mut Draft) {
     if let Some(size) = draft.rows("blk.0.ffn_gate.weight") {
         draft.set("feed_forward_length", size);
     }
+}
+
+fn nemotron_h_moe(draft: &mut Draft) {
+    draft.rename_architecture("nemotron_h_moe");
+    if let Some(size) = draft.rows("ffn_latent_in.weight") {
+        draft.set_default("moe_latent_size", size);
+    }
+    draft.rename_tensors(&[("ffn_latent_in", "ffn_latent_down"), ("ffn_latent_out", "ffn_latent_up")]);
 }
 
 /// Ollama's attention factor includes YaRN's own, and llama.cpp's multiplies it.
