@@ -126,7 +126,8 @@ fn no_head_changes_a_reply_beside_others_with_too_few_pages_or_past_a_full_conte
             options.skip_mtp_head = true;
         });
         let plain = plain.unwrap();
-        let (mut drafted, mut accepted) = (0, 0);
+        let mut drafted = 0;
+        let mut accepted = 0;
         for ((prompt, options), mut reply) in requests.iter().zip(replies) {
             let found = Vec::from_iter(reply.by_ref().map(Result::unwrap));
             assert!(found == events(&plain, prompt, options).0, "{}", fixture.name);

@@ -1,13 +1,13 @@
 //! Mamba-2 (Dao and Gu, 2024): a selective state space layer, up to the output projection.
 
-use ingle_graph::{Activation, Norm, Operand, Stage, Update, Value, Weight};
+use ingle_graph::{Activation, Operand, Stage, Update, Value, Weight};
 use serde_json::Value as Json;
 
 use super::ssm_sizes::SsmSizes;
 use crate::{
     ModelError, Stored,
     folder::{Config, View},
-    net::{Net, NormKind},
+    net::Net,
 };
 
 /// A Mamba-2 layer.
@@ -60,8 +60,7 @@ fn group_norm(net: &mut Net, input: Value, groups: usize) -> Result<Value, Model
     }
     let group_size = net.width(input) / groups;
     let gain = net.elements("ssm_norm.weight", &[group_size, groups])?;
-    let epsilon = net.epsilon(NormKind::RmsNorm)?;
-    let normed = net.norm(input, Norm { gain: vec![1.0; group_size].into(), epsilon, centered: false });
+    let normed = net.rms_norm_with(vec![1.0; group_size].into(), input)?;
     Ok(net.stage("ssm_norm", normed, Stage::Multiply(Operand::Vector(gain))))
 }
 

@@ -197,6 +197,12 @@ impl<'a> Net<'a> {
         self.norm_parts(NormKind::RmsNorm, name, input, self.width(input))
     }
 
+    /// An RMSNorm of each part of a row that is as long as `gain`, for a gain that is not a tensor as it is stored.
+    pub fn rms_norm_with(&mut self, gain: Vector, input: Value) -> Result<Value, ModelError> {
+        let epsilon = self.epsilon(NormKind::RmsNorm)?;
+        Ok(self.norm(input, Norm { gain, epsilon, centered: false }))
+    }
+
     pub fn layer_norm(&mut self, name: &str, input: Value) -> Result<Value, ModelError> {
         self.norm_parts(NormKind::LayerNorm, name, input, self.width(input))
     }

@@ -7,7 +7,7 @@ pub mod assistant;
 mod import;
 
 pub use import::{TENSORS, defaults, import};
-use ingle_graph::{Mask, Norm, Qkv, Rope, RopeLayout, Value};
+use ingle_graph::{Mask, Qkv, Rope, RopeLayout, Value};
 
 use super::gemma;
 use crate::{
@@ -121,9 +121,7 @@ fn attend(net: &mut Net, attention: &SelfAttention, input: Value) -> Result<Valu
     } else {
         attention.project_qkv(net, input)?
     };
-    let gain = vec![1.0; attention.head_size].into();
-    let epsilon = net.epsilon(NormKind::RmsNorm)?;
-    qkv.value = net.norm(qkv.value, Norm { gain, epsilon, centered: false });
+    qkv.value = net.rms_norm_with(vec![1.0; attention.head_size].into(), qkv.value)?;
     attention.attend(net, qkv)
 }
 
@@ -142,11 +140,10 @@ fn attend_shared(net: &mut Net, attention: &SelfAttention, input: Value, earlier
 /// Adds the MoE's output to the `dense` FFN's. The router and the experts each have their own RMSNorm of `hidden`.
 fn add_moe(net: &mut Net, hidden: Value, dense: Value) -> Result<Value, ModelError> {
     let width = net.width(hidden);
-    let epsilon = net.epsilon(NormKind::RmsNorm)?;
     let mut moe = Moe { gating: ffn::GEGLU, ..Moe::load(net, true)? };
     moe.routing.gains = Some(net.vector("ffn_down_exps.scale", moe.count)?);
     let gain = net.vector("ffn_gate_inp.scale", width)?.iter().map(|gain| gain / (width as f32).sqrt()).collect();
-    let normed = net.norm(hidden, Norm { gain, epsilon, centered: false });
+    let normed = net.rms_norm_with(gain, hidden)?;
     let routes = moe.route(net, normed)?;
     let normed = net.rms_norm("pre_ffw_norm_2", hidden)?;
     let routed = moe.apply_routed(net, normed, routes)?;

@@ -2,7 +2,7 @@
 //! average-pooled.
 
 use ingle_gguf::{Tensor, TensorInfo};
-use ingle_graph::{Activation, Norm, Operand, Qkv, RopeLayout, Stage, Value, Vector};
+use ingle_graph::{Activation, Operand, Qkv, RopeLayout, Stage, Value};
 use ingle_media::{Filter, RgbImage, Size};
 use serde_json::{Value as Json, json};
 
@@ -10,7 +10,7 @@ use crate::{
     ModelError,
     blocks::{SelfAttention, ffn},
     folder::{Rename, View},
-    net::{Net, NormKind},
+    net::Net,
     rearrange::Runs,
     vision::{
         family::{Defaults, Family, ImageProcessor, Tower},
@@ -74,7 +74,7 @@ fn layer(net: &mut Net, attention: &SelfAttention, hidden: Value) -> Result<Valu
     let query = rotated_heads(net, "attn_q", normed, attention.heads, attention.head_size)?;
     let key = rotated_heads(net, "attn_k", normed, attention.kv_heads, attention.head_size)?;
     let value = clipped_linear(net, "attn_v", normed, attention.kv_heads * attention.head_size)?;
-    let value = norm(net, value, vec![1.0; attention.head_size].into())?;
+    let value = net.rms_norm_with(vec![1.0; attention.head_size].into(), value)?;
     let attended = attention.attend(net, Qkv { query, key, value })?;
     let update = clipped_linear(net, "attn_out", attended, width)?;
     let update = net.rms_norm("attn_post_norm", update)?;
@@ -97,7 +97,7 @@ fn rotated_heads(net: &mut Net, name: &str, input: Value, heads: usize, size: us
     let gain = net.vector(&format!("{name}_norm.weight"), size)?;
     let gain = quarters(0).into_iter().flatten().map(|element| gain[element]).collect();
     let projected = clipped_rows(net, name, input, (0..heads).flat_map(|head| quarters(head * size)).collect())?;
-    norm(net, projected, gain)
+    net.rms_norm_with(gain, projected)
 }
 
 /// Pools each square of patches, and takes it to the text model's width.
@@ -113,13 +113,8 @@ fn project(net: &mut Net, patches: &Patches, states: Value) -> Result<Value, Mod
         let centered = net.bias(pooled, bias.iter().map(|bias| -bias).collect());
         pooled = net.stage("standardized", centered, Stage::Multiply(scale));
     }
-    let normed = norm(net, pooled, vec![1.0; width].into())?;
+    let normed = net.rms_norm_with(vec![1.0; width].into(), pooled)?;
     clipped_linear(net, PROJECTION, normed, net.rows(&format!("{PROJECTION}.weight")).unwrap_or(1))
-}
-
-fn norm(net: &mut Net, input: Value, gain: Vector) -> Result<Value, ModelError> {
-    let epsilon = net.epsilon(NormKind::RmsNorm)?;
-    Ok(net.norm(input, Norm { gain, epsilon, centered: false }))
 }
 
 fn clipped_linear(net: &mut Net, name: &str, input: Value, rows: usize) -> Result<Value, ModelError> {
@@ -135,8 +130,8 @@ fn clipped_rows(net: &mut Net, name: &str, input: Value, rows: Runs) -> Result<V
 
 /// Clips `input` to between the tensors `name_min` and `name_max`, if there are such.
 fn clip(net: &mut Net, name: &str, input: Value) -> Result<Value, ModelError> {
-    let Some(least) = net.optional_vector(&format!("{name}_min"), 1)? else { return Ok(input) };
-    let (least, most) = (least[0], net.vector(&format!("{name}_max"), 1)?[0]);
+    let Some(least) = net.optional_vector(&format!("{name}_min"), 1)?.map(|bound| bound[0]) else { return Ok(input) };
+    let most = net.vector(&format!("{name}_max"), 1)?[0];
     if least <= f32::MIN && most >= f32::MAX {
         return Ok(input);
     }
